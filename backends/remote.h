@@ -1,0 +1,172 @@
+/*
+ * The remote tier: an object store behind blocking, thread-safe calls. Keys are relative to the
+ * remote's prefix. A call makes a few quick attempts; retrying for ever is the engine's job.
+ *
+ * Beyond -ENOMEM and what a callback or cancel_check() returned, a call fails with:
+ *   -ENOENT  the object is certainly absent
+ *   -ESTALE  the object is no longer the version that was asked for
+ *   -EAGAIN  the remote is unreachable, overloaded or talking nonsense: try later
+ *   -EACCES  the credentials are missing, wrong or not allowed to do this
+ *   -ENXIO   there is no such bucket or folder
+ *   -EINVAL  the remote refuses this request, and will again
+ */
+#pragma once
+
+#include "util/cancel.h"
+#include "util/problem.h"
+
+#define REMOTE_ETAG_SIZE 96
+#define REMOTE_KEY_MAX 1024 /* with the prefix */
+#define REMOTE_REMOVE_MAX 1000
+#define REMOTE_CHUNK (2 * MIB)
+
+struct remote;
+
+struct remote_config {
+	const char *url;                         /* s3://bucket/prefix or file:///dir */
+	const char *endpoint, *region, *profile; /* NULL: as the AWS CLI would choose */
+	bool anonymous;
+	bool read_only;          /* every write fails with -EROFS */
+	unsigned upload_workers; /* most requests with a large body in flight, over all calls */
+	uint64_t part_size, multipart_threshold;
+};
+
+struct remote_call {
+	const struct cancel *cancel; /* optional */
+	struct problem problem;      /* out, on failure; never holds a secret */
+	/* Out, even on success: a write was sent and never answered, so it may still land. */
+	bool in_doubt;
+};
+
+/* What tierfs stores beside an object's bytes. Zero means that the object does not say. */
+struct remote_tags {
+	uint64_t checksum;
+	uint64_t writer; /* the node that uploaded it */
+};
+
+struct remote_object {
+	uint64_t size;               /* of the whole object */
+	int64_t mtime;               /* clock_wall() units, by the remote's clock */
+	char etag[REMOTE_ETAG_SIZE]; /* opaque, unquoted; equal in every call for one version */
+	struct remote_tags tags;     /* zero in listings */
+};
+
+struct remote_sink {
+	/*
+	 * Runs on the calling thread, with an offset into the object. Never sees an error's body or
+	 * bytes outside the range, but a retry may deliver a range again.
+	 */
+	int (*write)(void *context, uint64_t offset, const void *data, size_t length);
+	void *context;
+};
+
+struct remote_source {
+	uint64_t size;
+	struct remote_tags tags;
+	/*
+	 * Any thread, several at once, maybe twice for a chunk. The offset is a multiple of
+	 * REMOTE_CHUNK; length is REMOTE_CHUNK or what is left. The buffer is aligned to 4096 and
+	 * has room for length rounded up to that.
+	 */
+	int (*read)(void *context, uint64_t offset, void *buffer, size_t length);
+	void *context;
+};
+
+/* Optional. Lets the caller record unfinished uploads, to remote_abort() them after a crash. */
+struct remote_journal {
+	int (*began)(void *context, const char *key, const char *upload_id);
+	/* Completed or aborted. Not called if the abort failed too. */
+	void (*ended)(void *context, const char *upload_id);
+	void *context;
+};
+
+struct remote_listing {
+	const char *prefix;
+	const char *start_after; /* optional; a hint that a remote may ignore */
+	bool shallow;            /* stop at the next slash, and report those prefixes */
+	unsigned max_keys;       /* a page; 0 for as many as the remote gives */
+	/* In and out: NULL for the first page, and again after the last. Heap; the caller frees it.
+	 */
+	char *token;
+	/*
+	 * Called once the whole page has proved valid, in no particular order. A common prefix has
+	 * a NULL object. Nonzero ends the call with that result.
+	 */
+	int (*visit)(void *context, const char *key, const struct remote_object *object);
+	void *context;
+};
+
+/* Checks the configuration and makes no request. */
+MUST_CHECK int remote_open(const struct remote_config *config, struct remote **out,
+                           struct problem *problem);
+void remote_close(struct remote *remote);
+
+/* The URL in one spelling, with defaults filled in. */
+const char *remote_url(const struct remote *remote);
+/* The longest key that fits behind the prefix. */
+size_t remote_key_room(const struct remote *remote);
+
+/* Whether the bucket exists and the credentials can list it. Changes nothing. */
+MUST_CHECK int remote_probe(struct remote *remote, struct remote_call *call);
+MUST_CHECK int remote_head(struct remote *remote, struct remote_call *call, const char *key,
+                           struct remote_object *out);
+/*
+ * Delivers exactly [offset, offset + length) of the version `etag`, or fails. With a NULL etag it
+ * delivers the whole of the current version, or -EFBIG if that is longer than length.
+ */
+MUST_CHECK int remote_get(struct remote *remote, struct remote_call *call, const char *key,
+                          const char *etag, uint64_t offset, uint64_t length,
+                          const struct remote_sink *sink, struct remote_object *out);
+/* Stores a whole object or nothing. A key that ends in a slash marks a directory. */
+MUST_CHECK int remote_put(struct remote *remote, struct remote_call *call, const char *key,
+                          const struct remote_source *source, const struct remote_journal *journal,
+                          struct remote_object *out);
+/* Copies one version with its tags, inside the remote. -EOPNOTSUPP if the remote cannot. */
+MUST_CHECK int remote_copy(struct remote *remote, struct remote_call *call, const char *from,
+                           const char *etag, uint64_t size, const char *to,
+                           const struct remote_journal *journal, struct remote_object *out);
+/* Fills in a result for each key, and returns the first failure. An absent key is a success. */
+MUST_CHECK int remote_remove(struct remote *remote, struct remote_call *call,
+                             const char *const *keys, size_t count, int *results);
+/* One page. */
+MUST_CHECK int remote_list(struct remote *remote, struct remote_call *call,
+                           struct remote_listing *listing);
+/* An upload that is already gone is a success. */
+MUST_CHECK int remote_abort(struct remote *remote, struct remote_call *call, const char *key,
+                            const char *upload_id);
+
+/* remote_put() of bytes in memory. */
+MUST_CHECK int remote_put_bytes(struct remote *remote, struct remote_call *call, const char *key,
+                                const void *data, size_t length, const struct remote_tags *tags,
+                                struct remote_object *out);
+/* The current version, at most `limit` bytes, on the heap with a NUL after its out->size bytes. */
+MUST_CHECK int remote_get_bytes(struct remote *remote, struct remote_call *call, const char *key,
+                                size_t limit, char **data, struct remote_object *out);
+
+/* Requests as they are billed: every attempt counts. */
+#define REMOTE_KINDS(X) X(get) X(head) X(list) X(put) X(post) X(copy) X(delete)
+
+enum remote_kind {
+#define X(name) REMOTE_KIND_##name,
+	REMOTE_KINDS(X)
+#undef X
+	        REMOTE_KIND_COUNT
+};
+
+struct remote_stats {
+	struct {
+		uint64_t requests, failures, bytes_sent, bytes_received;
+	} kinds[REMOTE_KIND_COUNT];
+	uint64_t retries, hedges;
+};
+
+void remote_stats(struct remote *remote, struct remote_stats *out);
+
+/*
+ * The breaker. True from the third call in a row that ended in -EAGAIN, -EACCES or -ENXIO, or once
+ * requests have been waiting for 3 s with no byte from or to any of them; false again at the next
+ * good reply. It stops no call: callers decide what not to try. Cheap, and never blocks.
+ */
+bool remote_failing(struct remote *remote);
+/* The current time by the remote's clock, as well as it is known. */
+int64_t remote_clock(struct remote *remote);

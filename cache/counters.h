@@ -1,0 +1,61 @@
+/* Every counter and gauge of the engine, declared once for status, JSON, metrics and the manual. */
+#pragma once
+
+#include <stdint.h>
+
+/* X(name, help). Counters start at 0 with each mount and only grow. */
+#define ENGINE_COUNTERS(X)                                                                       \
+	X(memory_hits, "Files opened for reading that were in memory")                           \
+	X(disk_hits, "Files opened for reading that needed the disk")                            \
+	X(remote_hits, "Files opened for reading that needed the remote")                        \
+	X(misses, "Lookups of absent names, and opens of files that could not be had")           \
+	X(passthrough_opens, "Files whose reads went straight to the memory tier")               \
+	X(written_bytes, "Bytes that clients wrote")                                             \
+	X(read_bytes, "Bytes that clients read; a file read by passthrough counts once in full") \
+	X(disk_written_bytes, "Bytes written to the disk tier")                                  \
+	X(disk_read_bytes, "Bytes read from the disk tier")                                      \
+	X(uploads, "Files uploaded or copied in the bucket")                                     \
+	X(uploaded_bytes, "Bytes of files uploaded")                                             \
+	X(upload_failures, "Uploads and deletions that failed and will be tried again")          \
+	X(downloaded_bytes, "Bytes of files downloaded")                                         \
+	X(memory_evicted_bytes, "Bytes that left memory to make room")                           \
+	X(disk_evictions, "Files that lost their local copies to make room, or by ttl")          \
+	X(dropped_files, "Files of class cache that lost their only copy")                       \
+	X(prefetch_used_bytes, "Bytes prefetched and then opened")                               \
+	X(prefetch_wasted_bytes, "Bytes prefetched and evicted unread")                          \
+	X(checksum_failures, "Pages and objects that failed their checksum")                     \
+	X(disk_errors, "Failed reads and writes of the disk tier and the catalog")               \
+	X(healed_files, "Files whose bad copy was replaced from another tier")                   \
+	X(space_waits, "Requests that waited for memory or disk space")                          \
+	X(space_refusals, "Requests refused with ENOSPC")                                        \
+	X(listings, "Completed listings of the whole bucket")                                    \
+	X(remote_changes, "Changes by other nodes and tools that were taken in")
+
+#define ENGINE_GAUGES(X)                                                                        \
+	X(files, "Files, directories and links in the catalog")                                 \
+	X(open_files, "Open file handles")                                                      \
+	X(memory_limit_bytes, "Budget of the memory tier")                                      \
+	X(memory_used_bytes, "Bytes in the memory tier")                                        \
+	X(memory_pinned_bytes, "Bytes pinned in memory")                                        \
+	X(memory_lent_bytes, "Bytes held by passthrough readers, mappings and views")           \
+	X(disk_limit_bytes,                                                                     \
+	  "Bound of the disk tier, lowered while the filesystem is short of space")             \
+	X(disk_used_bytes, "Bytes on the disk tier, or reserved there")                         \
+	X(disk_droppable_bytes, "Bytes on the disk tier that can be given up")                  \
+	X(remote_bytes, "Bytes known to be in the bucket")                                      \
+	X(unsaved_files, "Files of class keep or local that a power loss would still set back") \
+	X(backlog_files, "Uploads, renames and deletions that the bucket has yet to see")       \
+	X(backlog_bytes, "Bytes that wait for upload")                                          \
+	X(backlog_age_seconds, "Age of the oldest change that the bucket has yet to see")       \
+	X(remote_failing, "1 while the remote is taken to be down")                             \
+	X(indexed, "1 once this mount has listed the whole bucket")
+
+#define ENGINE_FIELD(name, help) uint64_t name;
+
+struct engine_counters {
+	ENGINE_COUNTERS(ENGINE_FIELD)
+};
+
+struct engine_gauges {
+	ENGINE_GAUGES(ENGINE_FIELD)
+};

@@ -1,0 +1,265 @@
+/*
+ * The engine: a tree of files kept in memory, on disk and in a bucket. It knows neither FUSE nor
+ * HTTP. Every call is thread-safe, may block, and returns 0 or -errno.
+ *
+ * Files are named by inode numbers, which are stable across restarts and never reused. A number
+ * whose file has vanished gives -ESTALE: look the name up again.
+ *
+ * Permissions are the caller's business, as the kernel checks them for a mount. Whoever acts for
+ * another process uses engine_resolve() and engine_permits(). The calls of cache/admin.h check
+ * for themselves.
+ */
+#pragma once
+
+#include "cache/settings.h"
+#include "util/cancel.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#define ENGINE_ROOT 1
+#define ENGINE_PAGE (2 * MIB)
+#define ENGINE_MIN_MEMORY (8 * MIB)
+#define ENGINE_MIN_DISK (8 * MIB)
+#define ENGINE_MAX_FILE_SIZE (GIB << 16)
+/* Files up to this size are fetched and verified whole, before engine_open() returns. */
+#define ENGINE_WHOLE_FILE (64 * MIB)
+
+struct engine;
+struct handle;
+struct remote;
+
+enum disk_io { DISK_IO_AUTO, DISK_IO_URING, DISK_IO_THREADS };
+enum tier { TIER_NONE, TIER_MEMORY, TIER_DISK, TIER_REMOTE };
+
+struct engine_config {
+	const char *disk_dir; /* absolute; created if missing */
+	const char
+	        *memory_dir; /* NULL: a private tmpfs in disk_dir, or else a folder in /dev/shm */
+	uint64_t memory;
+	uint64_t disk_size;  /* 0: disk_percent of what the filesystem can give */
+	double disk_percent; /* 0: 80 */
+	enum disk_io disk_io;
+	struct remote *remote;                     /* optional; outlives the engine */
+	bool read_only;                            /* never changes the bucket */
+	unsigned upload_workers, download_workers; /* 0: 8 and 32 */
+	int64_t refresh;                           /* 0: a minute, longer for a huge bucket */
+	const char *root_class;                    /* optional: --class */
+	const char *const *sets;                   /* each --set: "DIR name=value ..." */
+	size_t set_count;
+	uid_t root_uid; /* of the root directory, when the catalog is new */
+	gid_t root_gid;
+	mode_t root_mode;
+};
+
+/* Who asks. Zeroed, it is root, and waits for as long as it takes. */
+struct caller {
+	uid_t uid;
+	gid_t gid;
+	const gid_t *groups;
+	size_t group_count;
+	uint32_t thread; /* consecutive uses by one thread form a chain */
+	struct cancel cancel;
+	/* Optional. Called with the engine locked, before the call has to wait. */
+	void (*will_block)(void *context);
+};
+
+struct attributes {
+	struct stat stat;
+	bool cold; /* its stats steer prefetching, so they should not be cached */
+};
+
+/* Recovers what the folder holds and starts the engine's threads. */
+MUST_CHECK int engine_start(const struct engine_config *config, struct engine **out,
+                            struct problem *problem);
+/*
+ * Closes what is still open, saves everything to disk, uploads for up to `drain`, and frees the
+ * engine. If something could not be saved, it fails and leaves the memory tier for the next start.
+ */
+MUST_CHECK int engine_stop(struct engine *engine, int64_t drain);
+/* Frees the engine and saves nothing, leaving its folders as kill -9 would. */
+void engine_abandon(struct engine *engine);
+/* Checks the engine's bookkeeping against itself. Holds at any moment; costs a pass over memory. */
+MUST_CHECK int engine_check_invariants(struct engine *engine, struct problem *problem);
+
+/* Whoever caches what the engine said learns here that it has changed behind their back. */
+struct engine_watcher {
+	/* Both are called with the engine locked: take a note and return. */
+	void (*attributes_changed)(void *context, uint64_t ino);
+	void (*name_gone)(void *context, uint64_t parent, const char *name);
+	void *context;
+};
+
+/* NULL ends the watch. */
+void engine_watch(struct engine *engine, const struct engine_watcher *watcher);
+
+/* Names. */
+
+MUST_CHECK int engine_lookup(struct engine *engine, const struct caller *caller, uint64_t parent,
+                             const char *name, struct attributes *out);
+/*
+ * Walks a relative path from `start`, with the caller's search permission and without following
+ * symlinks. `..` gives -EINVAL. An empty path is `start` itself.
+ */
+MUST_CHECK int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t start,
+                              const char *path, struct attributes *out);
+/* Whether the modes give the caller R_OK, W_OK and X_OK as wanted. */
+bool engine_permits(const struct caller *caller, const struct stat *stat, int wanted);
+/* The path from the root, with no leading slash; empty for the root. */
+MUST_CHECK int engine_path(struct engine *engine, uint64_t ino, char *out, size_t size);
+
+struct new_node {
+	mode_t mode;        /* with the type */
+	dev_t device;       /* of a device node */
+	const char *target; /* of a symlink */
+};
+
+MUST_CHECK int engine_make(struct engine *engine, const struct caller *caller, uint64_t parent,
+                           const char *name, const struct new_node *what, struct attributes *out);
+MUST_CHECK int engine_unlink(struct engine *engine, const struct caller *caller, uint64_t parent,
+                             const char *name);
+MUST_CHECK int engine_rmdir(struct engine *engine, const struct caller *caller, uint64_t parent,
+                            const char *name);
+/* flags: RENAME_NOREPLACE or RENAME_EXCHANGE. */
+MUST_CHECK int engine_rename(struct engine *engine, const struct caller *caller, uint64_t parent,
+                             const char *name, uint64_t new_parent, const char *new_name,
+                             unsigned flags);
+MUST_CHECK int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t ino,
+                               char out[PATH_MAX]);
+
+struct dir_entry {
+	uint64_t ino;
+	mode_t type;
+	char name[NAME_MAX + 1];
+};
+
+/* Up to *count entries that sort after `after` ("" at first). Fewer means the end. No . or .. */
+MUST_CHECK int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t dir,
+                              const char *after, struct dir_entry *entries, size_t *count);
+MUST_CHECK int engine_parent(struct engine *engine, uint64_t dir, uint64_t *parent);
+
+/* Attributes. */
+
+enum {
+	CHANGE_MODE = 1 << 0,
+	CHANGE_UID = 1 << 1,
+	CHANGE_GID = 1 << 2,
+	CHANGE_SIZE = 1 << 3,
+	CHANGE_ATIME = 1 << 4,
+	CHANGE_MTIME = 1 << 5,
+};
+
+MUST_CHECK int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t ino,
+                              struct attributes *out);
+/* Takes from `values` the fields that `changes` names. A time may be UTIME_NOW. */
+MUST_CHECK int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t ino,
+                              const struct stat *values, unsigned changes, struct attributes *out);
+/* *size is the room in `out`, then the length. With no room, only the length is reported. */
+MUST_CHECK int engine_getxattr(struct engine *engine, uint64_t ino, const char *name, void *out,
+                               size_t *size);
+MUST_CHECK int engine_listxattr(struct engine *engine, uint64_t ino, char *out, size_t *size);
+/* A NULL value removes the attribute. flags: XATTR_CREATE or XATTR_REPLACE. */
+MUST_CHECK int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t ino,
+                               const char *name, const void *value, size_t size, int flags);
+void engine_statfs(struct engine *engine, struct statvfs *out);
+
+/* Files. */
+
+/*
+ * flags: the access mode and O_TRUNC. A `cache` file that cannot be had within 2 s gives -ENOENT,
+ * or -ESTALE if it was to be written.
+ */
+MUST_CHECK int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino,
+                           int flags, struct handle **out);
+/* Makes an empty file and opens it for reading and writing. -EEXIST if the name is taken. */
+MUST_CHECK int engine_create(struct engine *engine, const struct caller *caller, uint64_t parent,
+                             const char *name, mode_t mode, struct attributes *attributes,
+                             struct handle **out);
+void engine_close(struct handle *handle);
+
+struct handle_facts {
+	uint64_t ino, size;
+	enum file_class class;
+	enum tier served_by; /* the slowest tier that held a part of the file when it was opened */
+};
+
+void engine_handle_facts(struct handle *handle, struct handle_facts *out);
+
+/*
+ * Calls deliver once, unlocked, with the bytes: fewer than asked for only at the end of the file.
+ * It is not called after a failure. Reads and writes take at most ENGINE_PAGE bytes a call.
+ */
+MUST_CHECK int engine_read(struct handle *handle, const struct caller *caller, uint64_t offset,
+                           size_t length,
+                           void (*deliver)(void *context, const void *data, size_t length),
+                           void *context);
+MUST_CHECK int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
+                            const void *data, size_t length);
+/* engine_write(), with `fill` storing the bytes in the descriptor at that offset, unlocked. */
+MUST_CHECK int engine_write_with(struct handle *handle, const struct caller *caller,
+                                 uint64_t offset, size_t length,
+                                 int (*fill)(void *context, int fd, uint64_t offset, size_t length),
+                                 void *context);
+/* mode: as for fallocate(2), with KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. */
+MUST_CHECK int engine_fallocate(struct handle *handle, const struct caller *caller, int mode,
+                                uint64_t offset, uint64_t length);
+/* What close() promises: the file now survives the daemon's death. */
+MUST_CHECK int engine_flush(struct handle *handle, const struct caller *caller);
+/* What fsync() promises, for a file or a directory: it now survives a power loss. */
+MUST_CHECK int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino);
+
+/* Starts loading files that are about to be opened, as far as there is room, and returns at once.
+ */
+void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count);
+
+/*
+ * Loans: the memory tier's own file, handed to the kernel or to a client. It stays whole and in
+ * place until every copy of the descriptor, and every mapping of it, is gone, which the engine
+ * finds out by itself. Loans take at most half of the memory tier, pinned files aside.
+ */
+
+/*
+ * A new read-only descriptor of the whole file, which the caller closes. -EAGAIN unless the file
+ * is wholly in memory, has no writer and fits: use engine_read() then.
+ */
+MUST_CHECK int engine_lend(struct handle *handle, int *fd);
+
+/* How the kernel is given a file for passthrough. Called unlocked. */
+struct passthrough {
+	int (*attach)(void *context, int fd, int *id);
+	void (*detach)(void *context, int id);
+	void *context;
+	bool direct_writes;
+};
+
+enum route {
+	ROUTE_DAEMON, /* every request comes to the engine */
+	ROUTE_DIRECT, /* none does */
+	ROUTE_MIXED,  /* reads and writes do, and mappings go to the backing file */
+};
+
+/*
+ * Chooses how the kernel serves a handle. The kernel wants one backing id for all the handles of
+ * a file, or none for any, so every handle of a mount must pass through here.
+ */
+MUST_CHECK int engine_route(struct handle *handle, const struct passthrough *passthrough,
+                            enum route *route, int *id);
+
+/* Atomic puts: a file is written with no name, and then appears whole. */
+
+/* The file has `parent`'s class. Closing it unpublished discards it. */
+MUST_CHECK int engine_create_unnamed(struct engine *engine, const struct caller *caller,
+                                     uint64_t parent, mode_t mode, struct handle **out);
+/*
+ * Makes an empty, unnamed file `size` long, with its space reserved, and gives a new writable
+ * descriptor of it, which the caller closes. -EAGAIN if it does not fit among the loans: use
+ * engine_write() then.
+ */
+MUST_CHECK int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size,
+                                 int *fd);
+/*
+ * Names the file, replacing any other, with the promises of close() and rename(). -EBUSY while a
+ * blank's descriptor or a mapping of it still exists; -EINVAL if its size was changed.
+ */
+MUST_CHECK int engine_publish(struct handle *handle, const struct caller *caller, const char *name);

@@ -1,0 +1,37 @@
+/* A directory's settings. They hold for everything under it, until a directory below sets others.
+ */
+#pragma once
+
+#include "util/problem.h"
+
+enum file_class { CLASS_KEEP, CLASS_CACHE, CLASS_LOCAL };
+enum upload_rule { UPLOAD_ALWAYS, UPLOAD_REUSED, UPLOAD_NEVER };
+enum fsync_rule { FSYNC_DISK, FSYNC_REMOTE };
+
+enum setting { SETTING_CLASS, SETTING_UPLOAD, SETTING_FSYNC, SETTING_TTL, SETTING_COUNT };
+
+/* Zeroed, it has the defaults and sets nothing. */
+struct settings {
+	unsigned given; /* a bit for each enum setting that is set, not inherited */
+	enum file_class class;
+	enum upload_rule upload;
+	enum fsync_rule fsync;
+	int64_t ttl; /* 0: none */
+};
+
+#define SETTINGS_TEXT_SIZE 128
+
+/*
+ * Applies "name=value ...", separated by white space. The value `inherit` takes a setting out.
+ * After an error the settings are as they were.
+ */
+MUST_CHECK int settings_parse(struct settings *settings, const char *text, struct problem *problem);
+/* The given settings, as settings_parse() reads them. */
+void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SIZE]);
+/* Takes from `outer` what it gives and `settings` does not. */
+void settings_inherit(struct settings *settings, const struct settings *outer);
+
+const char *settings_name(enum setting setting);
+const char *settings_class_name(enum file_class class);
+/* One setting's value, given or not. */
+void settings_value(const struct settings *settings, enum setting setting, char *out, size_t size);

@@ -1,0 +1,61 @@
+/* The FUSE mount: the engine, as the kernel sees it. */
+#pragma once
+
+#include "cache/engine.h"
+#include "util/locate.h"
+
+struct mount;
+
+enum passthrough_mode { PASSTHROUGH_AUTO, PASSTHROUGH_ON, PASSTHROUGH_OFF };
+
+#define MOUNT_OPS(X)                                                                        \
+	X(lookup)                                                                           \
+	X(getattr) X(setattr) X(create) X(open) X(read) X(write) X(flush) X(fsync) X(mkdir) \
+	        X(unlink) X(rename) X(readdir) X(other)
+
+enum mount_op {
+#define X(name) MOUNT_OP_##name,
+	MOUNT_OPS(X)
+#undef X
+	        MOUNT_OP_COUNT
+};
+
+struct mount_event {
+	enum mount_op op;
+	int result; /* 0 or -errno */
+	int64_t duration;
+	uint64_t ino;     /* the file, or the directory that holds `name` */
+	const char *name; /* optional */
+	uint64_t offset, length;
+	uid_t uid;
+	uint32_t thread;
+};
+
+struct mount_config {
+	const char *mountpoint;   /* absolute */
+	const char *source;       /* as the mount table shows it */
+	const char *fuse_options; /* optional, with commas: ro, nosuid, allow_other and the like */
+	enum passthrough_mode passthrough;
+	bool direct_writes;
+	struct location location; /* all but the path */
+	/* Optional. Called after each reply, unlocked, from many threads. */
+	void (*observe)(void *context, const struct mount_event *event);
+	/* The kernel has let go of the mount, as after umount. Any thread; must not block. */
+	void (*ended)(void *context);
+	void *context;
+};
+
+struct mount_status {
+	bool passthrough, direct_writes;
+	char passthrough_why[160]; /* why not, and the fix */
+};
+
+/* Returns once the mount answers. After a failure nothing is left mounted. */
+MUST_CHECK int mount_start(const struct mount_config *config, struct engine *engine,
+                           struct mount **out, struct problem *problem);
+/* Unmounts, even if busy, and returns once no request is in the engine. */
+void mount_stop(struct mount *mount);
+
+void mount_status(const struct mount *mount, struct mount_status *out);
+/* Returns once the kernel has dropped the attributes that changes made beside it outdated. */
+void mount_settle(struct mount *mount);

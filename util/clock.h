@@ -1,0 +1,17 @@
+/* Time. Everything is in nanoseconds; intervals and deadlines use the monotonic clock. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#define MICROSECOND ((int64_t)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+
+int64_t clock_now(void);
+int64_t clock_wall(void);
+
+/* Initialises a condition variable whose deadlines are clock_now() values. */
+void clock_cond_init(pthread_cond_t *cond);
+/* Waits for a signal or the deadline; 0 means no deadline. */
+void clock_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t deadline);

@@ -1,0 +1,16 @@
+/* System calls that either do the whole job or say why not. */
+#pragma once
+
+#include "util/base.h"
+
+#include <sys/types.h>
+
+MUST_CHECK int io_write_at(int fd, const void *data, size_t length, uint64_t offset);
+/* Stops early only at the end of the file. */
+MUST_CHECK int io_read_at(int fd, void *data, size_t length, uint64_t offset, size_t *got);
+/* mkdir -p. Only the last component gets `mode`; missing parents get 0755. */
+MUST_CHECK int io_make_folders(const char *path, mode_t mode);
+/* Calls visit for each entry but . and .., until it returns nonzero, which is passed on. */
+MUST_CHECK int io_each_entry(int parent_fd, const char *folder,
+                             int (*visit)(void *context, int folder_fd, const char *name),
+                             void *context);

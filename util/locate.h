@@ -1,0 +1,33 @@
+/* How a client finds the daemon from any path in a mount: it reads a virtual attribute. */
+#pragma once
+
+#include "util/problem.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+/*
+ * Its value is these fields, each ended by a NUL: the daemon's uid in decimal, the abstract name of
+ * the control socket, the path of the same socket or nothing, and the file's path from the root of
+ * the mount. Later versions may add fields. The system namespace needs no read permission.
+ */
+#define LOCATE_XATTR "system.tierfs.locate"
+
+struct location {
+	uid_t daemon_uid;
+	char abstract_name[108], socket_path[108];
+	char path[PATH_MAX]; /* no leading slash; empty for the root */
+};
+
+/* A connection's first byte says what it speaks. */
+enum protocol {
+	PROTOCOL_CONTROL = 'C', /* tierctl's lines of JSON */
+	PROTOCOL_DATA = 'D',    /* libtierfs's batches */
+};
+
+/* Returns the length of the attribute's value, or -ERANGE. */
+ssize_t locate_encode(const struct location *location, char *out, size_t size);
+MUST_CHECK int locate_path(const char *path, struct location *out, struct problem *problem);
+/* Connects a stream socket, checks who answers, and sends the first byte. */
+MUST_CHECK int locate_connect(const struct location *location, enum protocol protocol, int *fd,
+                              struct problem *problem);
