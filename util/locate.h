@@ -25,7 +25,7 @@ enum protocol {
 	PROTOCOL_DATA = 'D',    /* libtierfs's batches */
 };
 
-/* Returns the length of the attribute's value, or -ERANGE. */
+/* Returns the length of the attribute's value, or -ERANGE. With no room, only measures it. */
 ssize_t locate_encode(const struct location *location, char *out, size_t size);
 MUST_CHECK int locate_path(const char *path, struct location *out, struct problem *problem);
 /* Connects a stream socket, checks who answers, and sends the first byte. */

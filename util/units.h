@@ -9,7 +9,7 @@ MUST_CHECK int units_parse_size(const char *text, uint64_t whole, uint64_t *byte
 /* Seconds, or 500ms, 10m, 7d. */
 MUST_CHECK int units_parse_time(const char *text, int64_t *nanoseconds, struct problem *problem);
 
-/* Returned by value, so that a call can stand in a printf: units_size(n).text. */
+/* Rounded for people. Returned by value, so that it can stand in a printf: units_size(n).text. */
 struct units_text {
 	char text[24];
 };
