@@ -1,0 +1,30 @@
+"""Throwaway mounts and a MinIO for the Python tests and the benchmark. Put tools/ on the path.
+
+    with Rig() as rig:
+        first = rig.mount("--class", "cache", remote=True)
+        (first.path / "block").write_bytes(b"kv")
+        first.sync()
+        cold = rig.mount("--class", "cache", remote=True)
+
+Everything listens on loopback and lives in one temporary folder, under $TIERFS_SCRATCH or
+/var/tmp. The programs come from $TIERFS_BUILD, or build/.
+"""
+
+from .minio import Minio
+from .mounts import Mount, Tierfs
+from .rig import Rig
+from .system import GIB, KIB, MIB, RigError, program, run, wait_until
+
+__all__ = [
+    "GIB",
+    "KIB",
+    "MIB",
+    "Minio",
+    "Mount",
+    "Rig",
+    "RigError",
+    "Tierfs",
+    "program",
+    "run",
+    "wait_until",
+]

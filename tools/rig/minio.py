@@ -1,0 +1,78 @@
+"""A MinIO server with one bucket."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from .system import ACCESS_KEY, REGION, SECRET_KEY, RigError, run, spawn, unused_port, wait_until
+
+
+class Minio:
+    bucket = "rig"
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder = folder
+        self.address = f"127.0.0.1:{unused_port()}"
+        self.endpoint = f"http://{self.address}"
+        self.start()
+        self.request("PUT")
+
+    def start(self) -> None:
+        places = ["--certs-dir", self.folder / "certs", self.folder / "data"]
+        self.process = spawn(
+            ["minio", "server", "--quiet", "--address", self.address, *places],
+            self.folder / "log",
+            MINIO_ROOT_USER=ACCESS_KEY,
+            MINIO_ROOT_PASSWORD=SECRET_KEY,
+            MINIO_BROWSER="off",
+            MINIO_CALLHOME_ENABLE="off",
+            MINIO_UPDATE="off",
+        )
+        try:
+            wait_until(self._answers, f"MinIO to start; see {self.folder / 'log'}")
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        """An outage in which connections are refused."""
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """An outage in which requests get no answer."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def request(self, method: str, key: str = "") -> str:
+        """Sends a request with an empty body about a key, or about the bucket."""
+        return self._curl(method, quote(f"/{self.bucket}/{key}"))
+
+    def _curl(self, method: str, path: str) -> str:
+        return run(
+            *("curl", "--disable", "--silent", "--show-error", "--fail", "--request", method),
+            *("--aws-sigv4", f"aws:amz:{REGION}:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"),
+            *("--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--data", ""),
+            self.endpoint + path,
+        )
+
+    def _answers(self) -> bool:
+        try:
+            return "ListAllMyBucketsResult" in self._curl("GET", "/")
+        except RigError:
+            return False

@@ -1,0 +1,79 @@
+"""The owner of a temporary folder and of every process that works in it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TypeVar
+
+from .minio import Minio
+from .mounts import Mount, Tierfs
+from .system import GIB, MIB, detach, wait_until
+
+AnyMount = TypeVar("AnyMount", bound=Mount)
+
+
+class Rig:
+    def __init__(self) -> None:
+        # The disk tier needs a real disk, which /tmp often is not.
+        parent = os.environ.get("TIERFS_SCRATCH", "/var/tmp")
+        self.folder = Path(tempfile.mkdtemp(prefix="tierfs-rig-", dir=parent)).resolve()
+        self.mounts: list[Mount] = []
+        self._minio: Minio | None = None
+
+    @property
+    def minio(self) -> Minio:
+        """Started when first asked for."""
+        if self._minio is None:
+            self._minio = Minio(self.folder / "minio")
+        return self._minio
+
+    def new_folder(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))
+
+    def start(self, mount: AnyMount) -> AnyMount:
+        """Starts a daemon, which the rig will end."""
+        mount.start()
+        self.mounts.append(mount)
+        return mount
+
+    def mount(
+        self,
+        *options: object,
+        memory: int = 64 * MIB,
+        disk: int = GIB,
+        remote: bool = False,
+        prefix: str = "kv",
+    ) -> Tierfs:
+        """Mounts tierfs with empty local tiers. With a remote, it has listed the bucket."""
+        words = ["--memory", memory, "--disk-size", disk, *options]
+        if remote:
+            words += ["--remote", f"s3://{self.minio.bucket}/{prefix}"]
+            words += ["--endpoint", self.minio.endpoint]
+        mount = self.start(Tierfs(self.new_folder("tierfs"), words))
+        if remote:
+            wait_until(lambda: mount.figure("indexed"), "the first listing")
+        return mount
+
+    def discard(self, mount: Mount) -> None:
+        """Ends a daemon at once, and frees its memory and its disk space."""
+        self.mounts.remove(mount)
+        if mount.running and os.geteuid() != 0:
+            mount.stop()  # only the daemon knows its folder in /dev/shm
+        mount.kill()
+        detach(mount.folder)
+        shutil.rmtree(mount.folder, ignore_errors=True)
+
+    def close(self) -> None:
+        while self.mounts:
+            self.discard(self.mounts[-1])
+        if self._minio:
+            self._minio.stop()
+        detach(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self) -> "Rig":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,89 @@
+"""Running programs and waiting for them."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+ROOT = Path(__file__).resolve().parents[2]
+ACCESS_KEY, SECRET_KEY, REGION = "rig", "rig-secret-key", "us-east-1"
+
+
+class RigError(Exception):
+    """A program failed, or a wait ran out."""
+
+
+def program(name: str) -> Path:
+    """The path of tierfs, tierctl or another product of the build."""
+    return ROOT / os.environ.get("TIERFS_BUILD", "build") / name
+
+
+def environment() -> dict[str, str]:
+    """The caller's environment, less whatever could lead a child to a real bucket."""
+    foreign = ("AWS_", "TIERFS_", "RCLONE_", "MINIO_")
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(foreign) and not name.lower().endswith("_proxy")
+    }
+    return kept | {
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_REGION": REGION,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+def run(*words: object, timeout: float = 120) -> str:
+    """Runs a command to its end and returns what it printed."""
+    command = [str(word) for word in words]
+    done = subprocess.run(
+        command, env=environment(), capture_output=True, text=True, timeout=timeout, check=False
+    )
+    if done.returncode:
+        raise RigError(f"{' '.join(command)}: status {done.returncode}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def spawn(words: list[object], log: Path, **variables: str) -> "subprocess.Popen[bytes]":
+    """Starts a server whose output is appended to a file."""
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [str(word) for word in words],
+            env=environment() | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RigError(f"waited {timeout} s for {what}")
+        time.sleep(0.01)
+
+
+def unused_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def mountpoints(folder: Path) -> list[Path]:
+    """What is mounted at or below a folder, newest first. Never touches the mounts themselves."""
+    with open("/proc/self/mounts", encoding="unicode_escape") as table:
+        points = [Path(" ".join(line.split(" ")[1:-4])) for line in table]
+    return [point for point in reversed(points) if point.is_relative_to(folder)]
+
+
+def detach(folder: Path) -> None:
+    """Unmounts whatever is left at or below a folder."""
+    command = ["umount", "--lazy"] if os.geteuid() == 0 else ["fusermount3", "-uz"]
+    for point in mountpoints(folder):
+        subprocess.run([*command, str(point)], capture_output=True, check=False)
