@@ -1,19 +1,111 @@
+# tierfs. `make help` lists the targets and the variables.
+#
+# Every mk/*.mk is included below, and joins in by adding prerequisites:
+#   all: FILE              built by plain `make`
+#   check: TARGET          run by `make test`, once what the tests need is installed
+#   install: TARGET        copies into $(DESTDIR)$(BINDIR), $(LIBDIR), $(INCLUDEDIR) and so on
+#   uninstall: TARGET      removes the same files
+# They may use $(call objects,FOLDERS), $(call archives,LAYERS), $(LINK), $(LIBS), $(PYTHON), and
+# $(TEST_ENV) in front of a command that tests.
+
+VERSION := 0.1.0
+
 BUILD ?= build
 CFLAGS ?= -O2 -g
+SANITIZE ?=
+WERROR ?=
+PKG_CONFIG ?= pkg-config
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+
+# Test servers and Python tools that the machine lacks are installed here, for every BUILD.
+TOOLS := $(CURDIR)/build-tools
+PYTHON ?= $(firstword $(wildcard $(TOOLS)/venv/bin/python3) python3)
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDEXPANSION:
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+
 PACKAGES := fuse3 liburing libcurl libxxhash sqlite3 libcrypto expat jansson libmicrohttpd
-ALL_CFLAGS = -std=c17 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -pthread -fPIC -Wall -Wextra \
-	$(shell pkg-config --cflags $(PACKAGES)) $(CFLAGS)
-LIBS = -pthread -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
+PACKAGE_LIBS := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null)
+
+SANITIZE_FLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+ALL_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DTIERFS_VERSION='"$(VERSION)"' -I. \
+	$(PACKAGE_CFLAGS) $(CPPFLAGS)
+ALL_CFLAGS = -std=c17 $(ALL_CPPFLAGS) -pthread -fPIC -fno-semantic-interposition \
+	-fstack-protector-strong -Wall -Wextra $(if $(filter-out 0,$(WERROR)),-Werror) \
+	$(SANITIZE_FLAGS) $(CFLAGS)
+LINK = $(CC) $(SANITIZE_FLAGS) $(CFLAGS) -pthread -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
+LIBS = $(PACKAGE_LIBS) -lm
+
+# One short line a step, unless V=1.
+say = $(if $(V),,@printf '  %-5s %s\n' $1 $@;)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$1)))
+archives = $(patsubst %,$(BUILD)/layers/%.a,$1)
 
-all: $(BUILD)/tierfs
+# A layer is a static archive, so a program links only what it uses, and only from the layers
+# named for it. They are listed from the top down, which is the way dependencies point.
+DAEMON_LAYERS := fs cache backends util
+TIERCTL_LAYERS := tierctl client backends util
+ALL_LAYERS := fs cache tierctl client backends util
+folders_backends := backends backends/s3
+folders_tierctl := tools/tierctl
 
-$(BUILD)/tierfs: $(call objects,fs cache backends backends/s3 util)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+.PHONY: all clean help install uninstall FORCE
 
-$(BUILD)/%.o: %.c
+all: $(BUILD)/tierfs $(BUILD)/tierctl
+
+$(BUILD)/tierfs: $(BUILD)/fs/main.o $(call archives,$(DAEMON_LAYERS))
+	$(call say,LINK) $(LINK) -o $@ $^ $(LIBS)
+
+$(BUILD)/tierctl: $(BUILD)/tools/tierctl/main.o $(call archives,$(TIERCTL_LAYERS))
+	$(call say,LINK) $(LINK) -o $@ $^ $(LIBS)
+
+layer_objects = $(filter-out %/main.o,$(call objects,$(or $(folders_$1),$1)))
+
+$(call archives,$(ALL_LAYERS)): $(BUILD)/layers/%.a: $$(call layer_objects,$$*)
+	@mkdir -p $(@D) && rm -f $@
+	$(call say,AR) $(AR) qcs $@ $^
+
+$(BUILD)/%.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call say,CC) $(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+# Names any missing package before the compiler trips over it, and changes when the flags do.
+BUILD_FLAGS := $(subst ','\'',$(CC) $(ALL_CFLAGS) $(LDFLAGS) $(LIBS))
+$(BUILD)/flags: FORCE
+	@CC='$(CC)' PKG_CONFIG='$(PKG_CONFIG)' tools/setup/packages --check build
+	@mkdir -p $(@D)
+	@printf '%s\n' '$(BUILD_FLAGS)' | cmp -s - $@ || printf '%s\n' '$(BUILD_FLAGS)' >$@
+
+clean:
+	rm -rf $(BUILD)
+
+define HELP
+make            builds $(BUILD)/tierfs, $(BUILD)/tierctl and libtierfs; installs nothing
+make run        installs missing packages, builds, mounts and tries the mount out
+make test       installs what the tests need and runs them; `make check` only runs them
+make check-NAME runs tests/NAME alone; ARGS='--filter suite/test' goes to Criterion
+make soak       the long versions of the randomised tests
+make fuzz       every libFuzzer target, for FUZZ_SECONDS each
+make lint       formatting, static analysis and man pages; `make format` fixes the first
+make install    and uninstall, with PREFIX and DESTDIR; `make deb` builds a package
+
+Variables: BUILD=folder  SANITIZE=address,undefined|thread  WERROR=1  V=1  CC  CFLAGS  LDFLAGS
+endef
+
+help:
+	@: $(info $(HELP))
+
+include mk/test.mk
+-include $(filter-out mk/test.mk,$(wildcard mk/*.mk))
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/*/*/*.d)

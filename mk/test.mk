@@ -1,0 +1,52 @@
+# Each folder tests/NAME with C files in it is the Criterion program $(BUILD)/tests/NAME.
+
+TESTS ?= $(filter-out support fuzz,$(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*.c)))))
+TEST_PROGRAMS = $(TESTS:%=$(BUILD)/tests/%)
+TEST_LIBS = $(shell $(PKG_CONFIG) --libs criterion) $(LIBS)
+TEST_ENV = PATH="$$PATH:$(TOOLS)/bin:/usr/sbin:/sbin" TIERFS_BUILD=$(abspath $(BUILD)) \
+	AWS_EC2_METADATA_DISABLED=true
+# These call the layers directly, and need neither the daemon nor tierctl.
+UNIT_TESTS := policy feed backends engine
+
+# The programs have the folders' names, so their objects live elsewhere.
+test_objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/$1/*.c))
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(call say,CC) $(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+
+$(call archives,support): $(call test_objects,support)
+	@mkdir -p $(@D) && rm -f $@
+	$(call say,AR) $(AR) qcs $@ $^
+
+# A test program links the layers named here, or else all of them.
+layers_policy := cache util
+layers_feed := support cache backends util
+layers_backends := support backends util
+layers_engine := support cache backends util
+
+$(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call test_objects,$$*) \
+		$$(call archives,$$(or $$(layers_$$*),support $(ALL_LAYERS)))
+	@mkdir -p $(@D)
+	$(call say,LINK) $(LINK) -o $@ $(filter %.o %.a,$^) $(TEST_LIBS)
+
+.PHONY: test soak check test-programs $(TESTS:%=check-%)
+
+test-programs: all $(TEST_PROGRAMS)
+
+check: $(TESTS:%=check-%)
+
+$(filter-out $(UNIT_TESTS:%=check-%),$(TESTS:%=check-%)): all
+$(TESTS:%=check-%): check-%: $(BUILD)/tests/%
+	@echo '  TEST  $*'
+	@$(TEST_ENV) $< $(ARGS)
+
+# Make reads the libraries' flags as it starts, so it starts again once they are installed.
+test:
+	@tools/setup/packages build test
+	@tools/setup/test-tools $(TOOLS)
+	@$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) test-programs
+	@$(MAKE) -j1 --keep-going check
+
+soak:
+	@TIERFS_SOAK=1 $(MAKE) test
