@@ -11,6 +11,10 @@
 /* How long to wait for something that should happen soon, on a busy machine under a sanitizer. */
 #define PATIENCE (30 * SECOND)
 
+/* Unlike Criterion's own, these assertions show the logs of the test's daemons when they fail. */
+#define assert_that(condition, ...) \
+	((condition) ? (void)0      \
+	             : check_failed(__FILE__, __LINE__, #condition, strf(" " __VA_ARGS__)))
 /* For calls that return 0 or -errno. */
 #define assert_ok(call) check_result((call), 0, #call, __FILE__, __LINE__)
 #define assert_error(call, error) check_result((call), -(error), #call, __FILE__, __LINE__)
@@ -37,6 +41,8 @@ void *test_alloc(size_t size) __attribute__((returns_nonnull));
 _Noreturn void test_fail(const char *format, ...) PRINTF_LIKE(1);
 /* Skips the test for want of something on this machine. With CI=true it fails instead. */
 _Noreturn void test_skip(const char *format, ...) PRINTF_LIKE(1);
+/* The end of this file is shown if the test fails. */
+void show_on_failure(const char *path);
 void require_root(void);
 /* TIERFS_SOAK=1: randomised tests run long. */
 bool soaking(void);
@@ -53,6 +59,7 @@ struct waiter {
 
 struct waiter waiter_begin(int64_t limit);
 void waiter_pause(struct waiter *waiter, const char *what, const char *file, int line);
+_Noreturn void check_failed(const char *file, int line, const char *what, const char *why);
 void check_result(int64_t result, int expected, const char *what, const char *file, int line);
 int check_system(int64_t result, int error, const char *what, const char *file, int line);
 void check_equal(int64_t actual, int64_t expected, const char *what, const char *file, int line);

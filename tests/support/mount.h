@@ -1,4 +1,4 @@
-/* Real mounts of the built daemon. If the test fails, the end of each daemon's log is shown. */
+/* Real mounts of the built daemon. */
 #pragma once
 
 #include "tests/support/bucket.h"
