@@ -1,0 +1,69 @@
+/*
+ * The disk folder: data/XX/INO-ID holds the saved pages of one file, and staging/ a tmp link to it
+ * for each upload. I/O is direct where the filesystem allows. Every call is thread-safe.
+ */
+#pragma once
+
+#include "util/problem.h"
+
+#define DISK_BLOCK 4096
+
+struct disk;
+/* One thread's io_uring. NULL is valid everywhere, and means plain system calls. */
+struct disk_ring;
+
+struct disk_name {
+	uint64_t ino, id;
+};
+
+struct disk_facts {
+	bool direct_io;
+	char direct_io_why[160];
+};
+
+/* Creates and locks the folder, and touches nothing in it. */
+MUST_CHECK int disk_open(const char *path, struct disk **out, struct problem *problem);
+/* Makes the subfolders, empties staging/, and probes. Works on a full disk. */
+MUST_CHECK int disk_prepare(struct disk *disk, struct problem *problem);
+void disk_close(struct disk *disk);
+const struct disk_facts *disk_facts(const struct disk *disk);
+/* Whether data/ holds anything. */
+bool disk_has_data(struct disk *disk);
+/* Moves the named entries and data/ into a new subfolder, whose name it returns. */
+MUST_CHECK int disk_set_aside(struct disk *disk, const char *const *names, char *folder,
+                              size_t size);
+
+MUST_CHECK int disk_ring_open(struct disk_ring **out);
+void disk_ring_close(struct disk_ring *ring);
+
+/*
+ * Buffers and offsets are aligned to DISK_BLOCK, and buffers have room for the length rounded up
+ * to it. A read of a missing or short file gives -EIO.
+ */
+MUST_CHECK int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name,
+                         void *buffer, size_t length, uint64_t offset);
+MUST_CHECK int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name,
+                          void *buffer, size_t length, uint64_t offset);
+MUST_CHECK int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset,
+                          uint64_t length);
+MUST_CHECK int disk_remove(struct disk *disk, struct disk_name name);
+/* Makes a file's data and its name durable. */
+MUST_CHECK int disk_sync(struct disk *disk, struct disk_name name);
+MUST_CHECK int disk_sync_all(struct disk *disk);
+
+/* Links the file into staging/ and opens it, for disk_read_staged(). */
+MUST_CHECK int disk_stage(struct disk *disk, struct disk_name name, int *fd);
+MUST_CHECK int disk_read_staged(int fd, void *buffer, size_t length, uint64_t offset);
+void disk_unstage(struct disk *disk, struct disk_name name, int fd);
+
+/* Visits every data file with its length, until `visit` returns nonzero. */
+MUST_CHECK int disk_each(struct disk *disk,
+                         int (*visit)(void *context, struct disk_name name, uint64_t length),
+                         void *context);
+
+/* The bytes that the filesystem can still give. */
+MUST_CHECK int disk_available(struct disk *disk, uint64_t *bytes);
+/* A few MiB are set aside, so that the catalog can go on when something fills the disk. */
+void disk_take_ballast(struct disk *disk);
+/* Returns whether there was any. */
+bool disk_drop_ballast(struct disk *disk);

@@ -1,0 +1,386 @@
+#include "backends/memory.h"
+
+#include "backends/memory_folder.h"
+#include "util/io.h"
+#include "util/list.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_IDLE_DESCRIPTORS 4096
+
+struct memory {
+	struct memory_facts facts;
+	int folder;
+	size_t idle_limit;
+
+	pthread_mutex_t lock; /* guards idle, and each file's fd, users and link */
+	struct list idle;     /* open files with no user, oldest first */
+	size_t idle_count;
+};
+
+struct memory_file {
+	struct memory *memory;
+	uint64_t id;
+	struct list link;
+	int fd;
+	unsigned users;
+
+	pthread_mutex_t opening; /* guards exists; no open may meet our own lease. Taken first. */
+	bool exists;
+	uint64_t first_size;
+};
+
+struct file_name {
+	char text[20];
+};
+
+static struct file_name name_of(uint64_t id)
+{
+	struct file_name name;
+
+	text_format(name.text, sizeof(name.text), "%" PRIx64, id);
+	return name;
+}
+
+/* A write lease is granted only while nobody else has the file open or mapped. */
+static bool is_only_holder(int fd)
+{
+	/* An open during the lease signals us: choose a signal that does nothing by default. */
+	return !fcntl(fd, F_SETSIG, SIGURG) && !fcntl(fd, F_SETLEASE, F_WRLCK) &&
+	       !fcntl(fd, F_SETLEASE, F_UNLCK);
+}
+
+static bool probe_leases(int folder)
+{
+	int fd = openat(folder, "probe", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	bool works = fd >= 0 && is_only_holder(fd);
+
+	if (fd >= 0)
+		close(fd);
+	return !unlinkat(folder, "probe", 0) && works;
+}
+
+int memory_open(const struct memory_config *config, struct memory **out, struct problem *problem)
+{
+	struct memory *memory = calloc(1, sizeof(*memory));
+	struct rlimit descriptors;
+
+	if (!memory)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	int err = memory_folder_open(config, &memory->facts, &memory->folder, problem);
+
+	if (err) {
+		free(memory);
+		return err;
+	}
+	memory->facts.leases = probe_leases(memory->folder);
+	memory->idle_limit = getrlimit(RLIMIT_NOFILE, &descriptors)
+	                             ? 64
+	                             : min_u64(descriptors.rlim_cur / 4, MAX_IDLE_DESCRIPTORS);
+	pthread_mutex_init(&memory->lock, NULL);
+	list_init(&memory->idle);
+	*out = memory;
+	return 0;
+}
+
+static int remove_entry(void *context, int folder, const char *name)
+{
+	(void)context;
+	return unlinkat(folder, name, 0) && errno != ENOENT ? -errno : 0;
+}
+
+void memory_close(struct memory *memory, bool discard)
+{
+	int err = discard ? io_each_entry(memory->folder, ".", remove_entry, NULL) : 0;
+
+	if (err && err != -ENOENT)
+		log_warn("cannot empty the memory tier %s: %s", memory->facts.path, strerror(-err));
+	close(memory->folder);
+	if (discard)
+		memory_folder_remove(&memory->facts);
+	pthread_mutex_destroy(&memory->lock);
+	free(memory);
+}
+
+const struct memory_facts *memory_facts(const struct memory *memory)
+{
+	return &memory->facts;
+}
+
+int memory_mark_valid(struct memory *memory)
+{
+	int fd = openat(memory->folder, MEMORY_MARKER, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	return fd < 0 || close(fd) ? -errno : 0;
+}
+
+struct sweep {
+	bool (*wanted)(void *context, uint64_t id);
+	void *context;
+};
+
+static int sweep_entry(void *context, int folder, const char *name)
+{
+	const struct sweep *sweep = context;
+	char *end;
+	uint64_t id = strtoull(name, &end, 16);
+
+	return *end || sweep->wanted(sweep->context, id) ? 0 : remove_entry(NULL, folder, name);
+}
+
+int memory_sweep(struct memory *memory, bool (*wanted)(void *context, uint64_t id), void *context)
+{
+	struct sweep sweep = {wanted, context};
+
+	return io_each_entry(memory->folder, ".", sweep_entry, &sweep);
+}
+
+struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t size)
+{
+	struct memory_file *file = malloc(sizeof(*file));
+
+	if (!file)
+		return NULL;
+	*file = (struct memory_file){.memory = memory, .id = id, .fd = -1, .first_size = size};
+	pthread_mutex_init(&file->opening, NULL);
+	return file;
+}
+
+int memory_file_adopt(struct memory *memory, uint64_t id, struct memory_file **out)
+{
+	if (faccessat(memory->folder, name_of(id).text, F_OK, 0))
+		return -errno;
+	*out = memory_file_new(memory, id, 0);
+	if (!*out)
+		return -ENOMEM;
+	(*out)->exists = true;
+	return 0;
+}
+
+/* Returns the descriptor, which is -1 if the file is not open. */
+static int add_user(struct memory_file *file)
+{
+	struct memory *memory = file->memory;
+
+	pthread_mutex_lock(&memory->lock);
+	memory->idle_count -= list_linked(&file->link);
+	list_remove(&file->link);
+	file->users++;
+	int fd = file->fd;
+
+	pthread_mutex_unlock(&memory->lock);
+	return fd;
+}
+
+void memory_file_free(struct memory_file *file, bool remove)
+{
+	int fd = add_user(file);
+	int err = remove && file->exists
+	                  ? remove_entry(NULL, file->memory->folder, name_of(file->id).text)
+	                  : 0;
+
+	if (err)
+		log_warn("cannot remove a file of the memory tier: %s", strerror(-err));
+	if (fd >= 0)
+		close(fd);
+	pthread_mutex_destroy(&file->opening);
+	free(file);
+}
+
+uint64_t memory_file_id(const struct memory_file *file)
+{
+	return file->id;
+}
+
+/* With `opening` held. A file that went missing is an error, never a fresh file of zeros. */
+static int open_file(struct memory_file *file, int flags, int *fd)
+{
+	int folder = file->memory->folder;
+
+	if (!file->exists)
+		flags = O_RDWR | O_CREAT | O_TRUNC;
+	*fd = openat(folder, name_of(file->id).text, flags | O_CLOEXEC, 0600);
+	if (*fd < 0)
+		return errno == ENOENT ? -EIO : -errno;
+	if (!file->exists && file->first_size && ftruncate(*fd, (off_t)file->first_size)) {
+		int err = -errno;
+
+		close(*fd);
+		return err;
+	}
+	file->exists = true;
+	return 0;
+}
+
+int memory_acquire(struct memory_file *file, int *fd)
+{
+	struct memory *memory = file->memory;
+	int err = 0;
+
+	*fd = add_user(file);
+	if (*fd >= 0)
+		return 0;
+	pthread_mutex_lock(&file->opening);
+	/* While there is a user, fd changes only under both locks. */
+	*fd = file->fd;
+	if (*fd < 0)
+		err = open_file(file, O_RDWR, fd);
+	pthread_mutex_lock(&memory->lock);
+	if (err)
+		file->users--;
+	else
+		file->fd = *fd;
+	pthread_mutex_unlock(&memory->lock);
+	pthread_mutex_unlock(&file->opening);
+	return err;
+}
+
+void memory_release(struct memory_file *file)
+{
+	struct memory *memory = file->memory;
+	int spare = -1;
+
+	pthread_mutex_lock(&memory->lock);
+	if (!--file->users) {
+		list_append(&memory->idle, &file->link);
+		memory->idle_count++;
+	}
+	if (memory->idle_count > memory->idle_limit) {
+		struct memory_file *oldest =
+		        CONTAINER_OF(list_shift(&memory->idle), struct memory_file, link);
+
+		memory->idle_count--;
+		spare = oldest->fd;
+		oldest->fd = -1;
+	}
+	pthread_mutex_unlock(&memory->lock);
+	if (spare >= 0)
+		close(spare);
+}
+
+int memory_reopen(struct memory_file *file, int flags, int *fd)
+{
+	pthread_mutex_lock(&file->opening);
+	int err = open_file(file, flags, fd);
+
+	pthread_mutex_unlock(&file->opening);
+	return err;
+}
+
+bool memory_is_shared(struct memory_file *file)
+{
+	int fd;
+
+	if (memory_acquire(file, &fd))
+		return true;
+	pthread_mutex_lock(&file->opening);
+	bool shared = !is_only_holder(fd);
+
+	pthread_mutex_unlock(&file->opening);
+	memory_release(file);
+	return shared;
+}
+
+int memory_read(struct memory_file *file, void *data, size_t length, uint64_t offset)
+{
+	size_t got;
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	err = io_read_at(fd, data, length, offset, &got);
+	memory_release(file);
+	memset((char *)data + got, 0, length - got);
+	return err;
+}
+
+int memory_write(struct memory_file *file, const void *data, size_t length, uint64_t offset)
+{
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	err = io_write_at(fd, data, length, offset);
+	memory_release(file);
+	return err;
+}
+
+int memory_view(struct memory_file *file, uint64_t offset, size_t length,
+                void (*show)(void *context, const void *data, size_t length), void *context)
+{
+	uint64_t start = offset / (64 * KIB) * (64 * KIB); /* aligned for any page size */
+	size_t span = offset + length - start;
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	char *mapping = mmap(NULL, span, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, (off_t)start);
+
+	err = mapping == MAP_FAILED ? -errno : 0;
+	memory_release(file);
+	if (err)
+		return err;
+	show(context, mapping + (offset - start), length);
+	munmap(mapping, span);
+	return 0;
+}
+
+int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length)
+{
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length))
+		err = -errno;
+	memory_release(file);
+	return err;
+}
+
+int memory_resize(struct memory_file *file, uint64_t size)
+{
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	if (ftruncate(fd, (off_t)size))
+		err = -errno;
+	memory_release(file);
+	return err;
+}
+
+static int seek(struct memory_file *file, uint64_t offset, int whence, uint64_t *found)
+{
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	off_t at = lseek(fd, (off_t)offset, whence);
+
+	err = at < 0 && errno != ENXIO ? -errno : 0;
+	*found = at < 0 ? UINT64_MAX : (uint64_t)at;
+	memory_release(file);
+	return err;
+}
+
+int memory_size(struct memory_file *file, uint64_t *size)
+{
+	return seek(file, 0, SEEK_END, size);
+}
+
+int memory_next_data(struct memory_file *file, uint64_t offset, uint64_t *data)
+{
+	return seek(file, offset, SEEK_DATA, data);
+}

@@ -1,0 +1,71 @@
+/*
+ * The memory tier: a folder on a tmpfs, with one sparse file for each cached file. The files
+ * outlive a crashed daemon and can be handed to the kernel and to clients. Every call is
+ * thread-safe.
+ */
+#pragma once
+
+#include "util/problem.h"
+
+#include <limits.h>
+
+struct memory;
+struct memory_file;
+
+struct memory_config {
+	const char *disk_dir;   /* the private tmpfs is mounted inside it */
+	const char *memory_dir; /* optional: a tmpfs folder to use instead */
+	const char *previous;   /* optional: where the last run kept its files */
+	uint64_t owner;         /* tells this daemon's folder from others' */
+	uint64_t size;
+};
+
+struct memory_facts {
+	char path[PATH_MAX];
+	bool survived; /* the last run's files are here, so the machine has stayed up */
+	bool bounded;  /* the kernel enforces the size */
+	bool leases;   /* memory_is_shared() works */
+	bool huge_pages;
+	char huge_pages_why[160];
+};
+
+MUST_CHECK int memory_open(const struct memory_config *config, struct memory **out,
+                           struct problem *problem);
+/* With `discard`, removes the files and the folder too. Every memory_file is freed by then. */
+void memory_close(struct memory *memory, bool discard);
+const struct memory_facts *memory_facts(const struct memory *memory);
+/* Says that the folder and the catalog agree, so that the next start may trust it. */
+MUST_CHECK int memory_mark_valid(struct memory *memory);
+/* Removes each file for which `wanted` is false. */
+MUST_CHECK int memory_sweep(struct memory *memory, bool (*wanted)(void *context, uint64_t id),
+                            void *context);
+
+/* Makes no system call: the first use creates the file, `size` bytes long. NULL without memory. */
+struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t size);
+/* A file of the last run. -ENOENT if it is gone. */
+MUST_CHECK int memory_file_adopt(struct memory *memory, uint64_t id, struct memory_file **out);
+/* With `remove`, unlinks it, which is safe for those who still hold or map it. */
+void memory_file_free(struct memory_file *file, bool remove);
+uint64_t memory_file_id(const struct memory_file *file);
+
+/* The file's descriptor, valid until memory_release(). A bounded number stay open in between. */
+MUST_CHECK int memory_acquire(struct memory_file *file, int *fd);
+void memory_release(struct memory_file *file);
+/* A new descriptor, for someone else. */
+MUST_CHECK int memory_reopen(struct memory_file *file, int flags, int *fd);
+/* Whether anyone else holds or maps the file. In doubt, they do. */
+bool memory_is_shared(struct memory_file *file);
+
+/* What lies past the end reads as zeros. */
+MUST_CHECK int memory_read(struct memory_file *file, void *data, size_t length, uint64_t offset);
+MUST_CHECK int memory_write(struct memory_file *file, const void *data, size_t length,
+                            uint64_t offset);
+/* Shows a range that lies within the file, through a mapping. */
+MUST_CHECK int memory_view(struct memory_file *file, uint64_t offset, size_t length,
+                           void (*show)(void *context, const void *data, size_t length),
+                           void *context);
+MUST_CHECK int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length);
+MUST_CHECK int memory_resize(struct memory_file *file, uint64_t size);
+MUST_CHECK int memory_size(struct memory_file *file, uint64_t *size);
+/* The first allocated offset from `offset` on, or UINT64_MAX. */
+MUST_CHECK int memory_next_data(struct memory_file *file, uint64_t offset, uint64_t *data);

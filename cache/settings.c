@@ -1,0 +1,162 @@
+#include "cache/settings.h"
+
+#include "util/clock.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#define SPACE " \t\r\n"
+
+static const struct {
+	const char *name;
+	const char *values[4]; /* in the order of the setting's enum; none for a time */
+	const char *choices;
+} known[SETTING_COUNT] = {
+        [SETTING_CLASS] = {"class", {"keep", "cache", "local"}, "keep, cache or local"},
+        [SETTING_UPLOAD] = {"upload", {"always", "reused", "never"}, "always, reused or never"},
+        [SETTING_FSYNC] = {"fsync", {"disk", "remote"}, "disk or remote"},
+        [SETTING_TTL] = {"ttl", {NULL}, NULL},
+};
+
+static int64_t get(const struct settings *settings, enum setting setting)
+{
+	const int64_t values[SETTING_COUNT] = {settings->class, settings->upload, settings->fsync,
+	                                       settings->ttl};
+
+	return values[setting];
+}
+
+static void put(struct settings *settings, enum setting setting, int64_t value)
+{
+	if (setting == SETTING_CLASS)
+		settings->class = (enum file_class)value;
+	else if (setting == SETTING_UPLOAD)
+		settings->upload = (enum upload_rule)value;
+	else if (setting == SETTING_FSYNC)
+		settings->fsync = (enum fsync_rule)value;
+	else
+		settings->ttl = value;
+	settings->given |= 1U << setting;
+}
+
+static int parse_value(enum setting setting, const char *text, int64_t *value,
+                       struct problem *problem)
+{
+	if (setting == SETTING_TTL)
+		return strcasecmp(text, "none") ? units_parse_time(text, value, problem) : 0;
+	for (*value = 0; known[setting].values[*value]; ++*value)
+		if (!strcasecmp(text, known[setting].values[*value]))
+			return 0;
+	return problem_set(problem, -EINVAL, "%s cannot be '%s'; use %s", known[setting].name, text,
+	                   known[setting].choices);
+}
+
+static int parse_one(struct settings *settings, char *word, struct problem *problem)
+{
+	char *text = strchr(word, '=');
+	enum setting setting = 0;
+	int64_t value = 0;
+
+	if (!text)
+		return problem_set(problem, -EINVAL,
+		                   "'%s' is not a setting; write name=value, as in "
+		                   "class=cache",
+		                   word);
+	*text++ = '\0';
+	while (setting < SETTING_COUNT && strcasecmp(word, known[setting].name) != 0)
+		setting++;
+	if (setting == SETTING_COUNT)
+		return problem_set(problem, -EINVAL,
+		                   "there is no setting '%s'; use class, ttl, "
+		                   "upload or fsync",
+		                   word);
+	bool inherit = !strcasecmp(text, "inherit");
+	int err = inherit ? 0 : parse_value(setting, text, &value, problem);
+
+	put(settings, setting, err ? 0 : value);
+	if (inherit)
+		settings->given &= ~(1U << setting);
+	return err;
+}
+
+int settings_parse(struct settings *settings, const char *text, struct problem *problem)
+{
+	struct settings parsed = *settings;
+
+	for (text += strspn(text, SPACE); *text; text += strspn(text, SPACE)) {
+		size_t length = strcspn(text, SPACE);
+		char word[SETTINGS_TEXT_SIZE];
+
+		text_copy(word, min_u64(length + 1, sizeof(word)), text);
+		int err = length < sizeof(word)
+		                  ? parse_one(&parsed, word, problem)
+		                  : problem_set(problem, -EINVAL, "the setting '%s...' is too long",
+		                                word);
+
+		if (err)
+			return err;
+		text += length;
+	}
+	*settings = parsed;
+	return 0;
+}
+
+void settings_value(const struct settings *settings, enum setting setting, char *out, size_t size)
+{
+	static const struct {
+		int64_t length;
+		const char *suffix;
+	} units[] = {{86400 * SECOND, "d"},
+	             {3600 * SECOND, "h"},
+	             {60 * SECOND, "m"},
+	             {SECOND, "s"},
+	             {MILLISECOND, "ms"}};
+	int64_t value = get(settings, setting);
+	size_t unit = 0;
+
+	if (setting != SETTING_TTL || !value) {
+		text_copy(out, size,
+		          setting == SETTING_TTL ? "none" : known[setting].values[value]);
+		return;
+	}
+	while (unit + 1 < COUNT_OF(units) && value % units[unit].length)
+		unit++;
+	text_format(out, size, "%" PRIu64 "%s", max_u64(value / units[unit].length, 1),
+	            units[unit].suffix);
+}
+
+void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SIZE])
+{
+	text[0] = '\0';
+	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+		size_t used = strlen(text);
+		char value[32];
+
+		if (!(settings->given & 1U << setting))
+			continue;
+		settings_value(settings, setting, value, sizeof(value));
+		text_format(text + used, SETTINGS_TEXT_SIZE - used, "%s%s=%s", used ? " " : "",
+		            known[setting].name, value);
+	}
+}
+
+void settings_inherit(struct settings *settings, const struct settings *outer)
+{
+	for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
+		if (outer->given & ~settings->given & 1U << setting)
+			put(settings, setting, get(outer, setting));
+}
+
+const char *settings_name(enum setting setting)
+{
+	return known[setting].name;
+}
+
+const char *settings_class_name(enum file_class class)
+{
+	return known[SETTING_CLASS].values[class];
+}

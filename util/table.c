@@ -1,0 +1,67 @@
+#include "util/table.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define FIRST_BUCKETS 1024
+
+int table_init(struct table *table)
+{
+	*table = (struct table){.mask = FIRST_BUCKETS - 1};
+	table->buckets = calloc(FIRST_BUCKETS, sizeof(struct table_link *));
+	return table->buckets ? 0 : -ENOMEM;
+}
+
+void table_free(struct table *table)
+{
+	free(table->buckets);
+	table->buckets = NULL;
+}
+
+static void grow(struct table *table)
+{
+	size_t mask = table->mask * 2 + 1;
+	struct table_link **buckets = calloc(mask + 1, sizeof(struct table_link *));
+
+	if (!buckets)
+		return;
+	for (size_t i = 0; i <= table->mask; i++) {
+		for (struct table_link *link = table->buckets[i], *next; link; link = next) {
+			next = link->next;
+			link->next = buckets[link->hash & mask];
+			buckets[link->hash & mask] = link;
+		}
+	}
+	free(table->buckets);
+	table->buckets = buckets;
+	table->mask = mask;
+}
+
+void table_add(struct table *table, struct table_link *link, uint64_t hash)
+{
+	if (table->count++ > table->mask)
+		grow(table);
+	link->hash = hash;
+	link->next = table->buckets[hash & table->mask];
+	table->buckets[hash & table->mask] = link;
+}
+
+void table_remove(struct table *table, struct table_link *link)
+{
+	struct table_link **at = &table->buckets[link->hash & table->mask];
+
+	while (*at != link)
+		at = &(*at)->next;
+	*at = link->next;
+	table->count--;
+}
+
+struct table_link *table_find(const struct table *table, uint64_t hash,
+                              const struct table_link *after)
+{
+	struct table_link *link = after ? after->next : table->buckets[hash & table->mask];
+
+	while (link && link->hash != hash)
+		link = link->next;
+	return link;
+}
