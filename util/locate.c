@@ -18,8 +18,8 @@
 ssize_t locate_encode(const struct location *location, char *out, size_t size)
 {
 	char uid[16];
-	const char *fields[] = {uid, location->abstract_name, location->socket_path,
-	                        location->path};
+	const char *fields[] = {uid, location->abstract_name, location->socket_path, location->path,
+	                        location->ticket};
 	size_t used = 0;
 
 	text_format(uid, sizeof(uid), "%u", location->daemon_uid);
@@ -53,7 +53,8 @@ static bool decode(const char *value, size_t length, struct location *out)
 	if (!take_field(&value, end, uid, sizeof(uid)) ||
 	    !take_field(&value, end, out->abstract_name, sizeof(out->abstract_name)) ||
 	    !take_field(&value, end, out->socket_path, sizeof(out->socket_path)) ||
-	    !take_field(&value, end, out->path, sizeof(out->path)))
+	    !take_field(&value, end, out->path, sizeof(out->path)) ||
+	    !take_field(&value, end, out->ticket, sizeof(out->ticket)))
 		return false;
 	out->daemon_uid = (uid_t)strtoul(uid, &rest, 10);
 	return rest != uid && !*rest;
@@ -102,7 +103,7 @@ static int check_peer(int fd, uid_t daemon_uid, bool abstract)
 	return peer.uid == daemon_uid || (!abstract && peer.uid == UNMAPPED_UID) ? 0 : -EPERM;
 }
 
-static int dial(const char *name, bool abstract, uid_t daemon_uid, char first_byte, int *out)
+static int dial(const char *name, bool abstract, uid_t daemon_uid, const char *greeting, int *out)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	size_t length = strnlen(name, sizeof(address.sun_path) - 1);
@@ -121,7 +122,7 @@ static int dial(const char *name, bool abstract, uid_t daemon_uid, char first_by
 		err = set_send_timeout(fd, 0);
 	if (!err)
 		err = check_peer(fd, daemon_uid, abstract);
-	if (!err && TEMP_FAILURE_RETRY(send(fd, &first_byte, 1, MSG_NOSIGNAL)) != 1)
+	if (!err && TEMP_FAILURE_RETRY(send(fd, greeting, strlen(greeting), MSG_NOSIGNAL)) < 0)
 		err = -errno;
 	if (err)
 		close(fd);
@@ -133,11 +134,15 @@ static int dial(const char *name, bool abstract, uid_t daemon_uid, char first_by
 int locate_connect(const struct location *location, enum protocol protocol, int *fd,
                    struct problem *problem)
 {
-	int err = dial(location->abstract_name, true, location->daemon_uid, (char)protocol, fd);
+	char greeting[1 + sizeof(location->ticket)];
+
+	text_format(greeting, sizeof(greeting), "%c%s", protocol, location->ticket);
+
+	int err = dial(location->abstract_name, true, location->daemon_uid, greeting, fd);
 	bool by_path = (err == -ECONNREFUSED || err == -EPERM) && location->socket_path[0];
 
 	if (by_path)
-		err = dial(location->socket_path, false, location->daemon_uid, (char)protocol, fd);
+		err = dial(location->socket_path, false, location->daemon_uid, greeting, fd);
 	if (!err)
 		return 0;
 	if (err == -EPERM)

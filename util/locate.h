@@ -8,18 +8,23 @@
 
 /*
  * Its value is these fields, each ended by a NUL: the daemon's uid in decimal, the abstract name of
- * the control socket, the path of the same socket or nothing, and the file's path from the root of
- * the mount. Later versions may add fields. The system namespace needs no read permission.
+ * the control socket, the path of the same socket or nothing, the file's path from the root of the
+ * mount, and the ticket. Later versions may add fields. The system namespace needs no read
+ * permission.
  */
 #define LOCATE_XATTR "system.tierfs.locate"
+
+#define LOCATE_TICKET_LENGTH 32
 
 struct location {
 	uid_t daemon_uid;
 	char abstract_name[108], socket_path[108];
 	char path[PATH_MAX]; /* no leading slash; empty for the root */
+	/* Anyone can list sockets. Knowing this proves that a client can reach the mount too. */
+	char ticket[LOCATE_TICKET_LENGTH + 1];
 };
 
-/* A connection's first byte says what it speaks. */
+/* A connection's first byte says what it speaks. The ticket follows it. */
 enum protocol {
 	PROTOCOL_CONTROL = 'C', /* tierctl's lines of JSON */
 	PROTOCOL_DATA = 'D',    /* libtierfs's batches */
@@ -28,6 +33,6 @@ enum protocol {
 /* Returns the length of the attribute's value, or -ERANGE. With no room, only measures it. */
 ssize_t locate_encode(const struct location *location, char *out, size_t size);
 MUST_CHECK int locate_path(const char *path, struct location *out, struct problem *problem);
-/* Connects a stream socket, checks who answers, and sends the first byte. */
+/* Connects a stream socket, checks who answers, and sends the first byte and the ticket. */
 MUST_CHECK int locate_connect(const struct location *location, enum protocol protocol, int *fd,
                               struct problem *problem);

@@ -1,0 +1,26 @@
+/*
+ * The control socket, for tierctl and libtierfs: a thread a connection.
+ *
+ *   control_open()   clients can connect, and wait; so the mount may appear
+ *   control_start()  they are served
+ *   control_stop()   they are cut off; none is in the engine any more
+ *   control_close()  those who follow the stop learn how it went
+ */
+#pragma once
+
+#include "fs/daemon.h"
+
+#define CONTROL_CONNECTIONS 1024
+/* For users other than root and the one who mounted, who therefore cannot be crowded out. */
+#define CONTROL_CONNECTIONS_PER_USER 256
+#define CONTROL_CONNECTIONS_OF_OTHERS 768
+
+/* `path` is optional: --socket. Changes the umask for a moment, so call it early. */
+MUST_CHECK int control_open(const char *path, struct control **out, struct problem *problem);
+const struct location *control_location(const struct control *control);
+
+MUST_CHECK int control_start(struct control *control, const struct daemon *daemon,
+                             struct problem *problem);
+/* Returns true if `tierctl unmount` brought the stop about, and so has drained already. */
+bool control_stop(struct control *control);
+void control_close(struct control *control, int err, const struct problem *problem);

@@ -1,0 +1,16 @@
+/* Where a mount goes and where it keeps its state, checked before anything is touched. */
+#pragma once
+
+#include "fs/options.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+struct places {
+	char mountpoint[PATH_MAX], disk_dir[PATH_MAX]; /* resolved */
+	struct stat root;                              /* of the folder under the mount */
+};
+
+/* Also clears a dead tierfs mount from the mountpoint. Call it before any thread starts. */
+MUST_CHECK int places_prepare(const struct options *options, struct places *out,
+                              struct problem *problem);

@@ -1,0 +1,32 @@
+/* A request from tierctl, checked. Any local user may send one, so nothing in it is believed. */
+#pragma once
+
+#include "cache/admin.h"
+#include "util/message.h"
+
+#define REQUEST_COMMANDS(X) \
+	X(status)           \
+	X(sync) X(stat) X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(follow)
+
+enum command {
+#define X(name) COMMAND_##name,
+	REQUEST_COMMANDS(X)
+#undef X
+	        COMMAND_COUNT
+};
+
+struct request {
+	enum command command;
+	char path[PATH_MAX]; /* from the root of the mount */
+	int64_t timeout;     /* negative: none */
+	enum tier to;        /* warm, evict */
+	bool pin, no_wait;   /* warm */
+	bool repair;         /* check */
+	struct gc_request gc;
+	char assignments[1024]; /* set; empty to only read */
+};
+
+MUST_CHECK int request_parse(const json_t *message, struct request *out, struct problem *problem);
+
+/* "memory", "disk" or "remote"; NULL for TIER_NONE. */
+const char *request_tier_name(enum tier tier);

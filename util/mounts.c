@@ -1,0 +1,260 @@
+#include "util/mounts.h"
+
+#include "util/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define PING_MILLISECONDS 5000
+
+/* The table writes blanks and backslashes as \ooo. */
+static void unescape(char *text)
+{
+	char *out = text;
+
+	while (*text) {
+		if (text[0] == '\\' && strspn(text + 1, "01234567") >= 3) {
+			*out++ = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 |
+			                (text[3] - '0'));
+			text += 4;
+		} else {
+			*out++ = *text++;
+		}
+	}
+	*out = '\0';
+}
+
+/* id parent major:minor root point options [tags...] - type source options */
+static bool parse_entry(char *line, struct mount_entry *out)
+{
+	char *type = strstr(line, " - "), *fields[5], *minor;
+
+	for (size_t i = 0; i < COUNT_OF(fields); i++)
+		fields[i] = strsep(&line, " ");
+	if (!type || !fields[4])
+		return false;
+	type += 3;
+	type[strcspn(type, " ")] = '\0';
+	unescape(fields[4]);
+
+	unsigned major = (unsigned)strtoul(fields[2], &minor, 10);
+
+	if (*minor != ':')
+		return false;
+	out->device = makedev(major, (unsigned)strtoul(minor + 1, NULL, 10));
+	return text_copy(out->point, sizeof(out->point), fields[4]) &&
+	       text_copy(out->type, sizeof(out->type), type);
+}
+
+int mounts_each(int (*visit)(void *context, const struct mount_entry *entry), void *context)
+{
+	FILE *table = fopen("/proc/self/mountinfo", "re");
+	struct mount_entry entry;
+	char *line = NULL;
+	size_t room = 0;
+	int err = 0;
+
+	if (!table)
+		return -errno;
+	while (!err && getline(&line, &room, table) > 0)
+		if (parse_entry(line, &entry))
+			err = visit(context, &entry);
+	free(line);
+	(void)fclose(table);
+	return err;
+}
+
+bool mounts_path_within(const char *path, const char *folder)
+{
+	size_t length = strlen(folder);
+
+	return text_starts_with(path, folder) &&
+	       (length == 1 || !path[length] || path[length] == '/');
+}
+
+struct search {
+	const char *path;
+	struct mount_entry *found;
+};
+
+/* Of two mounts on one folder, the later one is on top. */
+static int keep_deepest(void *context, const struct mount_entry *entry)
+{
+	struct search *search = context;
+
+	if (mounts_path_within(search->path, entry->point) &&
+	    strlen(entry->point) >= strlen(search->found->point))
+		*search->found = *entry;
+	return 0;
+}
+
+int mounts_find(const char *path, struct mount_entry *out)
+{
+	struct search search = {path, out};
+
+	out->point[0] = '\0';
+
+	int err = mounts_each(keep_deepest, &search);
+
+	return err || out->point[0] ? err : -ENOENT;
+}
+
+/* O_PATH asks the last filesystem on the way nothing about its root. */
+static int resolve_existing(const char *path, char out[PATH_MAX])
+{
+	int fd = open(path, O_PATH | O_CLOEXEC);
+	char link[32];
+
+	if (fd < 0)
+		return -errno;
+	text_format(link, sizeof(link), "/proc/self/fd/%d", fd);
+
+	ssize_t length = readlink(link, out, PATH_MAX - 1);
+
+	close(fd);
+	if (length < 0)
+		return realpath(path, out) ? 0 : -errno;
+	out[length] = '\0';
+	return 0;
+}
+
+int mounts_resolve(const char *path, char out[PATH_MAX])
+{
+	char head[PATH_MAX];
+
+	if (!path[0])
+		return -ENOENT;
+	if (!text_format(head, sizeof(head), "%s%s", path[0] == '/' ? "" : "./", path))
+		return -ENAMETOOLONG;
+
+	char whole[PATH_MAX];
+	const char *tail = "";
+	int err;
+
+	text_copy(whole, sizeof(whole), head);
+	while ((err = resolve_existing(head[0] ? head : "/", out)) == -ENOENT) {
+		char *slash = strrchr(head, '/');
+
+		if (!slash)
+			break;
+		*slash = '\0';
+		tail = whole + (slash - head);
+	}
+	if (err)
+		return err;
+
+	size_t length = tail[0] && !out[1] ? 0 : strlen(out);
+
+	return text_copy(out + length, PATH_MAX - length, tail) ? 0 : -ENAMETOOLONG;
+}
+
+static int wait_for_child(pid_t child)
+{
+	int status;
+
+	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+		return -errno;
+	return WIFEXITED(status) ? WEXITSTATUS(status) : -EINTR;
+}
+
+/* statfs always reaches the daemon. A child makes the call, as a hung daemon never lets it return.
+ */
+int mounts_ping(const char *point)
+{
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC))
+		return -errno;
+
+	pid_t child = fork();
+	int err = child < 0 ? -errno : 0;
+
+	if (child == 0) {
+		struct statfs facts;
+
+		close(STDOUT_FILENO);
+		close(STDERR_FILENO);
+		_exit(statfs(point, &facts) && (errno == ENOTCONN || errno == ECONNABORTED));
+	}
+	close(ends[1]);
+
+	struct pollfd done = {.fd = ends[0]};
+
+	if (!err && TEMP_FAILURE_RETRY(poll(&done, 1, PING_MILLISECONDS)) <= 0) {
+		kill(child, SIGKILL);
+		err = -ETIMEDOUT;
+	}
+	close(ends[0]);
+	if (!err)
+		err = wait_for_child(child);
+	return err > 0 ? -ENOTCONN : err;
+}
+
+static int spawn_fusermount(const char *point, bool lazy, int error_fd, pid_t *child)
+{
+	const char *words[] = {"fusermount3", lazy ? "-uz" : "-u", "--", point, NULL};
+	const char *no_locale[] = {"LC_ALL=C", NULL};
+	posix_spawn_file_actions_t actions;
+	int err = posix_spawn_file_actions_init(&actions);
+
+	if (err)
+		return -err;
+	err = posix_spawn_file_actions_adddup2(&actions, error_fd, STDERR_FILENO);
+	if (!err)
+		err = posix_spawnp(child, words[0], &actions, NULL, (char **)words,
+		                   (char **)no_locale);
+	posix_spawn_file_actions_destroy(&actions);
+	return -err;
+}
+
+static int run_fusermount(const char *point, bool lazy, struct problem *problem)
+{
+	char said[PATH_MAX + 256] = "";
+	pid_t child = 0;
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC))
+		return problem_set(problem, -errno, "cannot make a pipe: %s", strerror(errno));
+
+	int err = spawn_fusermount(point, lazy, ends[1], &child);
+	int status = err ? 0 : wait_for_child(child);
+
+	close(ends[1]);
+	if (status && read(ends[0], said, sizeof(said) - 1) > 0 && text_ends_with(said, "\n"))
+		said[strlen(said) - 1] = '\0';
+	close(ends[0]);
+	if (err)
+		return problem_set(problem, err,
+		                   "cannot run fusermount3: %s; install fuse3, or unmount as root",
+		                   strerror(-err));
+	if (status && text_ends_with(said, "resource busy"))
+		return problem_set(problem, -EBUSY, "%s is in use", point);
+	if (status)
+		return problem_set(
+		        problem, -EPERM,
+		        "cannot unmount %s (%s); only root or the user who mounted it can", point,
+		        said);
+	return 0;
+}
+
+int mounts_unmount(const char *point, bool lazy, struct problem *problem)
+{
+	if (umount2(point, UMOUNT_NOFOLLOW | (lazy ? MNT_DETACH : 0)) == 0)
+		return 0;
+	if (errno == EPERM)
+		return run_fusermount(point, lazy, problem);
+	if (errno == EBUSY)
+		return problem_set(problem, -EBUSY, "%s is in use", point);
+	return problem_set(problem, -errno, "cannot unmount %s: %s", point, strerror(errno));
+}

@@ -1,0 +1,32 @@
+/* The kernel's table of mounts. Nothing here sends a request to a FUSE daemon unless it says so. */
+#pragma once
+
+#include "util/problem.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+#define MOUNTS_TIERFS "fuse.tierfs"
+
+struct mount_entry {
+	char point[PATH_MAX];
+	char type[64];
+	dev_t device;
+};
+
+/* Calls visit for each mount, oldest first, until it returns nonzero, which is passed on. */
+MUST_CHECK int mounts_each(int (*visit)(void *context, const struct mount_entry *entry),
+                           void *context);
+/* The mount that holds a resolved path. */
+MUST_CHECK int mounts_find(const char *path, struct mount_entry *out);
+
+/* realpath() that also works on the root of a dead mount, and on a path whose end is yet to be
+ * made. */
+MUST_CHECK int mounts_resolve(const char *path, char out[PATH_MAX]);
+/* Whether a resolved path is the resolved folder, or under it. */
+bool mounts_path_within(const char *path, const char *folder);
+
+/* Asks the mount's daemon: 0, -ENOTCONN if it is dead, or -ETIMEDOUT if it hangs. */
+MUST_CHECK int mounts_ping(const char *point);
+/* Directly, or else through fusermount3. -EBUSY if it is in use and `lazy` is false. */
+MUST_CHECK int mounts_unmount(const char *point, bool lazy, struct problem *problem);
