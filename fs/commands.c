@@ -1,5 +1,6 @@
 #include "fs/commands.h"
 
+#include "backends/checkup.h"
 #include "fs/status.h"
 #include "util/log.h"
 
@@ -134,6 +135,23 @@ static int run_set(struct job *job)
 	return err ? err : keep_result(job, settings_json(&settings));
 }
 
+/* Done here, because only the daemon has the daemon's credentials, proxies and network. */
+static int run_doctor(struct job *job)
+{
+	const struct daemon *daemon = job->daemon;
+
+	if (!commands_trust(&job->caller))
+		return problem_set(&job->report.problem, -EPERM,
+		                   "only root or the user who mounted it may test its bucket");
+
+	json_t *checks = json_array();
+
+	if (daemon->remote)
+		checkup_remote(checks, daemon->remote, daemon->options.read_only,
+		               &job->caller.cancel);
+	return keep_result(job, json_pack("{so}", "checks", checks));
+}
+
 static int run_on_target(struct job *job)
 {
 	const struct request *request = job->request;
@@ -182,6 +200,8 @@ static int run_job(struct job *job)
 
 	if (request->command == COMMAND_status)
 		return keep_result(job, status_json(daemon, commands_trust(&job->caller)));
+	if (request->command == COMMAND_doctor)
+		return run_doctor(job);
 	if (daemon->options.mounted_ro && alters_files(request))
 		return problem_set(&job->report.problem, -EROFS, "it was mounted with -o ro");
 

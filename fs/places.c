@@ -2,12 +2,11 @@
 
 #include "util/log.h"
 #include "util/mounts.h"
+#include "util/state.h"
 #include "util/text.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -74,36 +73,6 @@ static int prepare_mountpoint(const char *typed, struct places *out, struct prob
 	return 0;
 }
 
-static int check_fuse_device(struct problem *problem)
-{
-	int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-
-	if (fd < 0)
-		return problem_set(problem, -errno,
-		                   "cannot open /dev/fuse: %s; %s, or start the container with "
-		                   "--device /dev/fuse",
-		                   strerror(errno),
-		                   errno == EACCES ? "give it mode 0666" : "run modprobe fuse");
-	close(fd);
-	return 0;
-}
-
-static bool state_folder(char out[PATH_MAX])
-{
-	const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
-
-	if (geteuid() == 0)
-		return text_copy(out, PATH_MAX, "/var/lib");
-	if (state && state[0] == '/')
-		return text_copy(out, PATH_MAX, state);
-	if (!home || home[0] != '/') {
-		const struct passwd *account = getpwuid(geteuid());
-
-		home = account ? account->pw_dir : NULL;
-	}
-	return home && text_format(out, PATH_MAX, "%s/.local/state", home);
-}
-
 /* /mnt/kv gives mnt-kv-HASH. A mount finds its files again by this name, so it never changes. */
 static bool default_disk_dir(const char *mountpoint, char out[PATH_MAX])
 {
@@ -114,7 +83,7 @@ static bool default_disk_dir(const char *mountpoint, char out[PATH_MAX])
 		if (!isalnum((unsigned char)*at))
 			*at = '-';
 	return state_folder(state) &&
-	       text_format(out, PATH_MAX, "%s/tierfs/%s-%012llx", state, readable,
+	       text_format(out, PATH_MAX, "%s/%s-%012llx", state, readable,
 	                   (unsigned long long)XXH64(mountpoint, strlen(mountpoint), 0) >> 16);
 }
 
@@ -185,5 +154,5 @@ int places_prepare(const struct options *options, struct places *out, struct pro
 		err = choose_disk_dir(options->disk_dir, out, problem);
 	if (!err)
 		err = check_overlaps(options, out, problem);
-	return err ? err : check_fuse_device(problem);
+	return err ? err : mounts_check_device(problem);
 }

@@ -6,7 +6,8 @@
 
 #define REQUEST_COMMANDS(X) \
 	X(status)           \
-	X(sync) X(stat) X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(follow)
+	X(sync)             \
+	X(stat) X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(doctor) X(follow)
 
 enum command {
 #define X(name) COMMAND_##name,

@@ -159,6 +159,20 @@ int mounts_resolve(const char *path, char out[PATH_MAX])
 	return text_copy(out + length, PATH_MAX - length, tail) ? 0 : -ENAMETOOLONG;
 }
 
+int mounts_check_device(struct problem *problem)
+{
+	int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+
+	if (fd < 0)
+		return problem_set(problem, -errno,
+		                   "cannot open /dev/fuse: %s; %s, or start the container with "
+		                   "--device /dev/fuse",
+		                   strerror(errno),
+		                   errno == EACCES ? "give it mode 0666" : "run modprobe fuse");
+	close(fd);
+	return 0;
+}
+
 static int wait_for_child(pid_t child)
 {
 	int status;

@@ -26,6 +26,9 @@ MUST_CHECK int mounts_resolve(const char *path, char out[PATH_MAX]);
 /* Whether a resolved path is the resolved folder, or under it. */
 bool mounts_path_within(const char *path, const char *folder);
 
+/* Whether this user can open /dev/fuse. */
+MUST_CHECK int mounts_check_device(struct problem *problem);
+
 /* Asks the mount's daemon: 0, -ENOTCONN if it is dead, or -ETIMEDOUT if it hangs. */
 MUST_CHECK int mounts_ping(const char *point);
 /* Directly, or else through fusermount3. -EBUSY if it is in use and `lazy` is false. */

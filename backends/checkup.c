@@ -1,0 +1,176 @@
+#include "backends/checkup.h"
+
+#include "util/log.h"
+#include "util/message.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define STEP_TIME (10 * SECOND)
+/* S3 refuses requests from 15 minutes on; well before that, file times mislead. */
+#define TOLERABLE_SKEW (60 * SECOND)
+
+struct exam {
+	json_t *checks;
+	struct remote *remote;
+	struct cancel cancel;
+	struct remote_call call;
+};
+
+void checkup_add(json_t *checks, const char *name, enum verdict verdict, const char *format, ...)
+{
+	static const char *const verdicts[] = {"ok", "warning", "failed", "skipped"};
+	char detail[2 * sizeof(struct problem)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (vsnprintf(detail, sizeof(detail), format, arguments) < 0)
+		detail[0] = '\0';
+	va_end(arguments);
+	if (json_array_append_new(checks,
+	                          json_pack("{ss ss so}", "name", name, "verdict",
+	                                    verdicts[verdict], "detail", message_text(detail))))
+		log_error("out of memory for the result of the %s check", name);
+}
+
+static struct remote_call *next_call(struct exam *exam)
+{
+	exam->cancel.deadline = clock_now() + STEP_TIME;
+	exam->call = (struct remote_call){.cancel = &exam->cancel};
+	return &exam->call;
+}
+
+static const char *reason(const struct exam *exam, int err)
+{
+	return exam->call.problem.text[0] ? exam->call.problem.text : strerror(-err);
+}
+
+/* Names the variable and never its value, which may hold a password. */
+static void check_proxy(const struct exam *exam, bool reached)
+{
+	static const char *const variables[] = {"https_proxy", "HTTPS_PROXY", "http_proxy",
+	                                        "all_proxy", "ALL_PROXY"};
+
+	for (size_t i = 0; i < COUNT_OF(variables); i++) {
+		const char *value = getenv(variables[i]);
+
+		if (!value || !value[0])
+			continue;
+		checkup_add(exam->checks, "proxy", reached ? VERDICT_OK : VERDICT_WARNING,
+		            "%s is set; to go to the bucket directly, add its host to no_proxy",
+		            variables[i]);
+		return;
+	}
+	checkup_add(exam->checks, "proxy", VERDICT_OK, "none is set");
+}
+
+static void check_clock(const struct exam *exam)
+{
+	int64_t skew = llabs(remote_clock(exam->remote) - clock_wall());
+
+	if (skew <= TOLERABLE_SKEW)
+		checkup_add(exam->checks, "clock", VERDICT_OK, "agrees with the remote's");
+	else
+		checkup_add(exam->checks, "clock", VERDICT_WARNING,
+		            "%s off the remote's; set it, as with timedatectl set-ntp true",
+		            units_time(skew).text);
+}
+
+static int read_back(struct exam *exam, const char *key, const char *expected)
+{
+	struct remote_object object;
+	char *data = NULL;
+	int err = remote_get_bytes(exam->remote, next_call(exam), key, KIB, &data, &object);
+
+	if (!err && (object.size != strlen(expected) || strcmp(data, expected) != 0))
+		err = problem_set(&exam->call.problem, -EIO,
+		                  "it came back changed; look for a proxy that alters bodies");
+	free(data);
+	return err;
+}
+
+static void fail_round_trip(const struct exam *exam, const char *step, int err)
+{
+	checkup_add(exam->checks, "round_trip", VERDICT_FAILED, "cannot %s a test object: %s%s",
+	            step, reason(exam, err),
+	            err == -EACCES ? "; allow that in the bucket's policy, or use --read-only"
+	                           : "");
+}
+
+static void check_round_trip(struct exam *exam)
+{
+	const struct remote_tags tags = {0};
+	int64_t began = clock_now();
+	struct remote_object object;
+	char key[64];
+	int removed;
+
+	text_format(key, sizeof(key), ".tierfs/doctor-%" PRIx64 "-%d", clock_wall(), getpid());
+
+	int err = remote_put_bytes(exam->remote, next_call(exam), key, key, strlen(key), &tags,
+	                           &object);
+
+	if (err) {
+		fail_round_trip(exam, "write", err);
+		return;
+	}
+	err = read_back(exam, key, key);
+	if (err)
+		fail_round_trip(exam, "read", err);
+
+	int remove_err =
+	        remote_remove(exam->remote, next_call(exam), (const char *[]){key}, 1, &removed);
+
+	if (remove_err)
+		fail_round_trip(exam, "delete", remove_err);
+	else if (!err)
+		checkup_add(exam->checks, "round_trip", VERDICT_OK,
+		            "wrote, read and deleted an object in %s",
+		            units_time(clock_now() - began).text);
+}
+
+/* Whether the remote answered, whatever it said. */
+static bool check_access(struct exam *exam, bool *usable)
+{
+	int64_t began = clock_now();
+	int err = remote_probe(exam->remote, next_call(exam));
+	bool silent = err == -EAGAIN || err == -ETIMEDOUT;
+
+	*usable = !err;
+	if (err)
+		checkup_add(exam->checks, err == -EACCES ? "credentials" : "bucket", VERDICT_FAILED,
+		            "%s%s", reason(exam, err),
+		            silent ? "; check --endpoint and the network" : "");
+	else
+		checkup_add(exam->checks, "credentials", VERDICT_OK, "listed %s in %s",
+		            remote_url(exam->remote), units_time(clock_now() - began).text);
+	return !silent;
+}
+
+void checkup_remote(json_t *checks, struct remote *remote, bool read_only,
+                    const struct cancel *cancel)
+{
+	struct exam exam = {.checks = checks, .remote = remote};
+	bool usable;
+
+	if (cancel)
+		exam.cancel = *cancel;
+
+	bool reached = check_access(&exam, &usable);
+
+	if (text_starts_with(remote_url(remote), "s3://"))
+		check_proxy(&exam, reached);
+	if (usable)
+		check_clock(&exam);
+	if (usable && !read_only)
+		check_round_trip(&exam);
+	else
+		checkup_add(checks, "round_trip", VERDICT_SKIPPED, "%s",
+		            usable ? "the bucket is only to be read"
+		                   : "the bucket cannot be listed");
+}

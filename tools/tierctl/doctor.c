@@ -1,0 +1,152 @@
+/* doctor: tests a machine and a bucket before a mount, or those of a mount that is running. */
+#include "backends/checkup.h"
+#include "tools/tierctl/machine.h"
+#include "tools/tierctl/screen.h"
+#include "tools/tierctl/session.h"
+#include "util/state.h"
+#include "util/text.h"
+
+#include <string.h>
+
+#define INDENT 22
+
+static void examine_remote(json_t *checks, const struct arguments *arguments)
+{
+	const struct remote_config config = {
+	        .url = arguments->flags[FLAG_REMOTE].text,
+	        .endpoint = arguments->flags[FLAG_ENDPOINT].text,
+	        .region = arguments->flags[FLAG_REGION].text,
+	        .profile = arguments->flags[FLAG_PROFILE].text,
+	        .anonymous = has_flag(arguments, FLAG_ANONYMOUS),
+	        .read_only = has_flag(arguments, FLAG_READ_ONLY),
+	        .upload_workers = 1,
+	};
+	struct problem problem;
+	struct remote *remote;
+
+	if (!config.url) {
+		checkup_add(checks, "bucket", VERDICT_SKIPPED,
+		            "give --remote URL, or a mount's path");
+	} else if (remote_open(&config, &remote, &problem)) {
+		checkup_add(checks, "bucket", VERDICT_FAILED, "%s", problem.text);
+	} else {
+		checkup_remote(checks, remote, config.read_only, NULL);
+		remote_close(remote);
+	}
+}
+
+static void examine_machine(json_t *checks, const struct arguments *arguments)
+{
+	char usual[PATH_MAX];
+
+	machine_check_fuse(checks);
+	machine_check_fast_paths(checks);
+	if (has_flag(arguments, FLAG_DISK_DIR))
+		machine_check_folder(checks, arguments->flags[FLAG_DISK_DIR].text);
+	else if (state_folder(usual))
+		machine_check_folder(checks, usual);
+	else
+		checkup_add(checks, "disk_dir", VERDICT_FAILED,
+		            "this user has no home; give --disk-dir");
+	examine_remote(checks, arguments);
+}
+
+/* A running daemon has tried them all, so it knows better than any probe. */
+static void examine_fast_paths(json_t *checks, const json_t *status)
+{
+	static const char *const names[] = {"passthrough", "huge_pages", "io_uring", "direct_io"};
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		const json_t *path =
+		        json_object_get(json_object_get(status, "fast_paths"), names[i]);
+
+		if (json_is_true(json_object_get(path, "on")))
+			checkup_add(checks, names[i], VERDICT_OK, "on");
+		else
+			checkup_add(checks, names[i], VERDICT_WARNING, "off: %s",
+			            message_get_text(path, "why_not"));
+	}
+}
+
+static void examine_as_owner(json_t *checks, const char *path, const json_t *status)
+{
+	struct session session = {.path = path};
+	int err = session_run(&session, "doctor", json_object());
+
+	if (!err)
+		machine_check_folder(checks, message_get_text(status, "disk_dir"));
+	if (err)
+		checkup_add(checks, "bucket", err == -EPERM ? VERDICT_SKIPPED : VERDICT_FAILED,
+		            "%s", session.problem.text);
+	else if (!message_get_text(status, "remote")[0])
+		checkup_add(checks, "bucket", VERDICT_SKIPPED, "this mount has no remote");
+	else if (json_array_extend(checks, json_object_get(session.result, "checks")))
+		checkup_add(checks, "bucket", VERDICT_FAILED, "the daemon's answer makes no sense");
+	session_close(&session);
+}
+
+static void examine_mount(json_t *checks, const char *path)
+{
+	struct session session = {.path = path};
+
+	if (session_run(&session, "status", json_object())) {
+		checkup_add(checks, "fuse", VERDICT_FAILED, "%s", session.problem.text);
+	} else {
+		checkup_add(checks, "fuse", VERDICT_OK, "%s answers",
+		            message_get_text(session.result, "mountpoint"));
+		examine_fast_paths(checks, session.result);
+		examine_as_owner(checks, path, session.result);
+	}
+	session_close(&session);
+}
+
+static bool has_verdict(const json_t *check, const char *verdict)
+{
+	return strcmp(message_get_text(check, "verdict"), verdict) == 0;
+}
+
+static void print_check(const json_t *check)
+{
+	enum style style = has_verdict(check, "ok")        ? STYLE_GOOD
+	                   : has_verdict(check, "warning") ? STYLE_WARNING
+	                   : has_verdict(check, "failed")  ? STYLE_BAD
+	                                                   : STYLE_PLAIN;
+	char label[INDENT], escaped[INDENT];
+
+	text_format(label, sizeof(label), "%-9s%s", message_get_text(check, "verdict"),
+	            message_get_text(check, "name"));
+	screen_row(style, text_escape(escaped, sizeof(escaped), label), INDENT, "%s",
+	           message_get_text(check, "detail"));
+}
+
+static bool describes_a_setup(const struct arguments *arguments)
+{
+	for (enum flag flag = FLAG_DISK_DIR; flag <= FLAG_READ_ONLY; flag++)
+		if (has_flag(arguments, flag))
+			return true;
+	return false;
+}
+
+int command_doctor(const struct arguments *arguments)
+{
+	if (arguments->operand_count && describes_a_setup(arguments))
+		return screen_fail(EXIT_USAGE, "a mount has its own folder and bucket; give its "
+		                               "path or options, not both");
+
+	json_t *checks = json_array();
+	bool well = true;
+
+	if (arguments->operand_count)
+		examine_mount(checks, arguments->operands[0]);
+	else
+		examine_machine(checks, arguments);
+	for (size_t i = 0; i < json_array_size(checks); i++) {
+		well &= !has_verdict(json_array_get(checks, i), "failed");
+		if (!has_flag(arguments, FLAG_JSON))
+			print_check(json_array_get(checks, i));
+	}
+	if (has_flag(arguments, FLAG_JSON))
+		well &= screen_json(json_pack("{sb sO}", "ok", well, "checks", checks));
+	json_decref(checks);
+	return well ? EXIT_SUCCESS : EXIT_FAILURE;
+}

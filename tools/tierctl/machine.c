@@ -1,0 +1,235 @@
+#include "tools/tierctl/machine.h"
+
+#include "backends/checkup.h"
+#include "util/mounts.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#include <fcntl.h>
+#include <liburing.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#define SHMEM_HUGE "/sys/kernel/mm/transparent_hugepage/shmem_enabled"
+#define LITTLE_SPACE GIB
+#define NO_SPACE (16 * MIB)
+
+static bool read_setting(const char *path, char *out, size_t size)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : read(fd, out, size - 1);
+
+	if (fd >= 0)
+		close(fd);
+	out[length > 0 ? length : 0] = '\0';
+	return length > 0;
+}
+
+static bool may_mount(void)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	return syscall(SYS_capget, &header, sets) == 0 &&
+	       sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN);
+}
+
+/* Only the first user namespace maps every id. */
+static bool in_first_user_namespace(void)
+{
+	char map[128];
+
+	return !read_setting("/proc/self/uid_map", map, sizeof(map)) || strstr(map, "4294967295");
+}
+
+static bool has_fusermount(void)
+{
+	const char *folders = getenv("PATH");
+	char program[PATH_MAX];
+
+	for (const char *at = folders ? folders : ""; *at; at += strspn(at, ":")) {
+		size_t length = strcspn(at, ":");
+
+		text_format(program, sizeof(program), "%.*s/fusermount3", (int)length, at);
+		if (access(program, X_OK) == 0)
+			return true;
+		at += length;
+	}
+	return access("/usr/bin/fusermount3", X_OK) == 0;
+}
+
+void machine_check_fuse(json_t *checks)
+{
+	struct problem problem;
+
+	if (mounts_check_device(&problem))
+		checkup_add(checks, "fuse", VERDICT_FAILED, "%s", problem.text);
+	else if (may_mount())
+		checkup_add(checks, "fuse", VERDICT_OK, "/dev/fuse opens, and this user may mount");
+	else if (geteuid() == 0)
+		checkup_add(checks, "fuse", VERDICT_FAILED,
+		            "root lacks CAP_SYS_ADMIN here; start the container with --cap-add "
+		            "SYS_ADMIN");
+	else if (has_fusermount())
+		checkup_add(checks, "fuse", VERDICT_OK,
+		            "/dev/fuse opens, and fusermount3 is there");
+	else
+		checkup_add(checks, "fuse", VERDICT_FAILED,
+		            "fusermount3 is missing; install fuse3, or mount as root");
+}
+
+static void check_passthrough(json_t *checks)
+{
+	struct utsname system = {0};
+	char *rest;
+
+	uname(&system);
+
+	long first = strtol(system.release, &rest, 10);
+	long second = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+
+	if (first < 6 || (first == 6 && second < 9))
+		checkup_add(
+		        checks, "passthrough", VERDICT_WARNING,
+		        "this is Linux %ld.%ld; with 6.9 or later, reads from memory are faster",
+		        first, second);
+	else if (!may_mount() || !in_first_user_namespace())
+		checkup_add(checks, "passthrough", VERDICT_WARNING,
+		            "it needs CAP_SYS_ADMIN; mount as the host's root for faster reads");
+	else
+		checkup_add(checks, "passthrough", VERDICT_OK,
+		            "Linux %ld.%ld and this user allow it; a mount will confirm that",
+		            first, second);
+}
+
+static void check_huge_pages(json_t *checks)
+{
+	char setting[128];
+
+	if (!read_setting(SHMEM_HUGE, setting, sizeof(setting)))
+		checkup_add(
+		        checks, "huge_pages", VERDICT_WARNING,
+		        "the kernel has none for tmpfs; use one with CONFIG_TRANSPARENT_HUGEPAGE");
+	else if (strstr(setting, "[deny]"))
+		checkup_add(checks, "huge_pages", VERDICT_WARNING,
+		            "they are denied; write never, the usual value, to " SHMEM_HUGE);
+	else if (!may_mount() && !strstr(setting, "[force]"))
+		checkup_add(checks, "huge_pages", VERDICT_WARNING,
+		            "this user cannot mount a tmpfs; mount as root, or give --memory-dir a "
+		            "tmpfs with huge=within_size");
+	else
+		checkup_add(checks, "huge_pages", VERDICT_OK, "a tmpfs can have them");
+}
+
+static void check_io_uring(json_t *checks)
+{
+	struct io_uring ring;
+	int err = io_uring_queue_init(2, &ring, 0);
+
+	if (err) {
+		checkup_add(checks, "io_uring", VERDICT_WARNING,
+		            "%s, so threads will do the disk's I/O; allow it in the seccomp "
+		            "profile and "
+		            "in kernel.io_uring_disabled",
+		            strerror(-err));
+		return;
+	}
+	io_uring_queue_exit(&ring);
+	checkup_add(checks, "io_uring", VERDICT_OK, "a ring can be made");
+}
+
+void machine_check_fast_paths(json_t *checks)
+{
+	check_passthrough(checks);
+	check_huge_pages(checks);
+	check_io_uring(checks);
+}
+
+static bool is_one_of(const char *type, const char *const *types)
+{
+	for (; *types; types++)
+		if (strcmp(type, *types) == 0)
+			return true;
+	return false;
+}
+
+/* `existing` is the folder itself, or its nearest parent that exists. */
+static void check_permissions(json_t *checks, const char *folder, const char *existing,
+                              const struct stat *facts)
+{
+	static const char *const networked[] = {"nfs",    "nfs4", "cifs",   "smb3", "ceph", "9p",
+	                                        "lustre", "gpfs", "beegfs", "afs",  NULL};
+	static const char *const volatiles[] = {"tmpfs", "ramfs", NULL};
+	bool exists = strcmp(folder, existing) == 0;
+	struct mount_entry mount;
+
+	if (mounts_find(existing, &mount))
+		text_copy(mount.type, sizeof(mount.type), "an unknown filesystem");
+	if (!S_ISDIR(facts->st_mode) || access(existing, W_OK | X_OK))
+		checkup_add(checks, "disk_dir", VERDICT_FAILED,
+		            "cannot write in %s: %s; choose another --disk-dir", existing,
+		            strerror(S_ISDIR(facts->st_mode) ? errno : ENOTDIR));
+	else if (is_one_of(mount.type, networked) || text_starts_with(mount.type, "fuse."))
+		checkup_add(checks, "disk_dir", VERDICT_FAILED,
+		            "%s is on %s; give --disk-dir a local filesystem", folder, mount.type);
+	else if (is_one_of(mount.type, volatiles))
+		checkup_add(checks, "disk_dir", VERDICT_WARNING,
+		            "%s is in memory, and lost at a reboot; give --disk-dir a disk",
+		            folder);
+	else if (exists && facts->st_mode & (S_IWGRP | S_IWOTH))
+		checkup_add(checks, "disk_dir", VERDICT_WARNING,
+		            "other users can write in %s; chmod go-w it", folder);
+	else
+		checkup_add(checks, "disk_dir", VERDICT_OK, "%s %s, on %s", folder,
+		            exists ? "is writable" : "can be made", mount.type);
+}
+
+static void check_space(json_t *checks, const char *existing)
+{
+	struct statvfs space;
+
+	if (statvfs(existing, &space)) {
+		checkup_add(checks, "free_space", VERDICT_SKIPPED, "%s: %s", existing,
+		            strerror(errno));
+		return;
+	}
+
+	uint64_t bytes = (uint64_t)space.f_bavail * space.f_frsize;
+
+	if (space.f_files && !space.f_favail)
+		checkup_add(checks, "free_space", VERDICT_FAILED,
+		            "no inodes are left; delete files, or choose another --disk-dir");
+	else if (bytes < LITTLE_SPACE)
+		checkup_add(
+		        checks, "free_space", bytes < NO_SPACE ? VERDICT_FAILED : VERDICT_WARNING,
+		        "only %s; make room, or choose another --disk-dir", units_size(bytes).text);
+	else
+		checkup_add(checks, "free_space", VERDICT_OK, "%s", units_size(bytes).text);
+}
+
+void machine_check_folder(json_t *checks, const char *folder)
+{
+	char resolved[PATH_MAX], existing[PATH_MAX];
+	struct stat facts = {0};
+	int err = mounts_resolve(folder, resolved);
+
+	if (err) {
+		checkup_add(checks, "disk_dir", VERDICT_FAILED, "%s: %s; choose another --disk-dir",
+		            folder, strerror(-err));
+		return;
+	}
+	text_copy(existing, sizeof(existing), resolved);
+	while (stat(existing, &facts) && existing[1]) {
+		char *slash = strrchr(existing, '/');
+
+		slash[slash == existing ? 1 : 0] = '\0';
+	}
+	check_permissions(checks, resolved, existing, &facts);
+	check_space(checks, existing);
+}

@@ -1,0 +1,271 @@
+#include "tools/tierctl/session.h"
+
+#include "tools/tierctl/screen.h"
+#include "util/clock.h"
+#include "util/mounts.h"
+#include "util/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+/* How long past the deadline the daemon may take to say what is left. */
+#define GRACE (10 * SECOND)
+/* How long after an unmount the daemon may take to notice. */
+#define NOTICE_TIME (5 * SECOND)
+
+/* What is left of the path without its part inside the mount. A bound subfolder has no root here.
+ */
+static void find_root(struct session *session, const char *inside)
+{
+	char *root = session->root;
+
+	if (mounts_resolve(session->path, root) || !text_ends_with(root, inside))
+		root[0] = '\0';
+	else if (inside[0] && strlen(root) > strlen(inside))
+		root[strlen(root) - strlen(inside) - 1] = '\0';
+}
+
+static int add_finding(struct session *session, const json_t *finding)
+{
+	const char *inside = message_get_text(finding, "path");
+	char path[2 * PATH_MAX];
+
+	if (session->finding_count++ >= SESSION_FINDINGS_KEPT)
+		return 0;
+	inside += strspn(inside, "/");
+	text_format(path, sizeof(path), "%s%s%s", session->root,
+	            session->root[0] && inside[0] ? "/" : "", inside);
+	if (json_array_append_new(session->findings,
+	                          json_pack("{so ss}", "path", message_text(path), "what",
+	                                    message_get_text(finding, "what"))))
+		return problem_set(&session->problem, -ENOMEM, "out of memory");
+	return 0;
+}
+
+static int take_outcome(struct session *session, const json_t *done)
+{
+	int err = -(int)min_u64(message_get_count(done, "errno"), INT_MAX);
+
+	json_decref(session->result);
+	session->result = json_incref(json_object_get(done, "result"));
+	return problem_set(&session->problem, err, "%s", message_get_text(done, "error"));
+}
+
+static int explain_silence(struct session *session, int err)
+{
+	if (err == -ECONNRESET || err == -EPIPE)
+		return problem_set(
+		        &session->problem, -ECONNRESET,
+		        "the daemon hung up: it has stopped, or refused this connection; see "
+		        "its log");
+	return problem_set(&session->problem, err, "no answer from the daemon: %s", strerror(-err));
+}
+
+static int await_outcome(struct session *session, int64_t deadline)
+{
+	int64_t began = clock_now();
+	bool over = false;
+	int err = 0;
+
+	while (!err && !over) {
+		json_t *message;
+
+		err = message_receive(&session->reader, deadline, &message);
+		if (err)
+			return explain_silence(session, err);
+
+		const json_t *progress = json_object_get(message, "progress");
+		const json_t *finding = json_object_get(message, "finding");
+		const json_t *done = json_object_get(message, "done");
+
+		session->elapsed = clock_now() - began;
+		if (progress && session->label)
+			screen_progress(session->label, progress, session->elapsed);
+		if (finding)
+			err = add_finding(session, finding);
+		if (done)
+			err = take_outcome(session, done);
+		over = done != NULL;
+		json_decref(message);
+	}
+	return err;
+}
+
+static json_t *make_request(const struct session *session, const char *command, const char *inside,
+                            json_t *fields)
+{
+	int64_t left = session->deadline - clock_now();
+	json_t *request = json_pack("{si ss so so*}", "version", MESSAGE_VERSION, "command",
+	                            command, "path", message_bytes(inside), "timeout",
+	                            session->deadline ? json_integer(left > 0 ? left : 0) : NULL);
+
+	if (json_object_update(request, fields) == 0)
+		return request;
+	json_decref(request);
+	return NULL;
+}
+
+static int send_request(struct session *session, const char *command, json_t *fields)
+{
+	struct location location;
+	int err = locate_path(session->path, &location, &session->problem);
+
+	if (err)
+		return err;
+	session->reached = true;
+	find_root(session, location.path);
+	err = locate_connect(&location, PROTOCOL_CONTROL, &session->reader.fd, &session->problem);
+	if (err)
+		return err;
+	err = message_send(session->reader.fd,
+	                   make_request(session, command, location.path, fields));
+	return err ? explain_silence(session, err) : 0;
+}
+
+int session_run(struct session *session, const char *command, json_t *fields)
+{
+	session->reader.fd = -1;
+	session->findings = json_array();
+
+	int err = send_request(session, command, fields);
+	int64_t latest =
+	        (int64_t)max_u64((uint64_t)session->deadline, (uint64_t)clock_now()) + GRACE;
+
+	json_decref(fields);
+	if (!err)
+		err = await_outcome(session, session->deadline ? latest : 0);
+	screen_end_progress();
+	return err;
+}
+
+int session_await_stop(struct session *session)
+{
+	json_t *notice;
+	int err = message_receive(&session->reader, clock_now() + NOTICE_TIME, &notice);
+
+	if (err)
+		return explain_silence(session, err);
+	json_decref(notice);
+
+	int outcome = await_outcome(session, 0);
+
+	/* Its exit closes the socket. */
+	if (message_receive(&session->reader, clock_now() + NOTICE_TIME, &notice) == 0)
+		json_decref(notice);
+	return outcome;
+}
+
+void session_close(struct session *session)
+{
+	if (session->reader.fd >= 0)
+		close(session->reader.fd);
+	json_decref(session->result);
+	json_decref(session->findings);
+}
+
+void session_print_findings(const struct session *session, size_t most, bool as_errors)
+{
+	size_t shown = min_u64(json_array_size(session->findings), most);
+	char line[2 * PATH_MAX];
+
+	for (size_t i = 0; i < shown + (shown < session->finding_count ? 1 : 0); i++) {
+		const json_t *finding = json_array_get(session->findings, i);
+
+		if (i < shown)
+			text_format(line, sizeof(line), "%s: %s", message_get_text(finding, "path"),
+			            message_get_text(finding, "what"));
+		else
+			text_format(line, sizeof(line), "and %s more",
+			            screen_count(session->finding_count - shown).text);
+		if (as_errors)
+			screen_fail(EXIT_FAILURE, "%s", line);
+		else
+			screen_say("%s", line);
+	}
+}
+
+static json_t *outcome_json(const struct session *session, int err)
+{
+	uint64_t omitted = session->finding_count - json_array_size(session->findings);
+	json_t *object = json_pack("{so sb so* sO* so*}", "path", message_text(session->path), "ok",
+	                           !err, "error", err ? message_text(session->problem.text) : NULL,
+	                           "findings", session->finding_count ? session->findings : NULL,
+	                           "findings_omitted", omitted ? message_count(omitted) : NULL);
+
+	if (!session->result || json_object_update(object, session->result) == 0)
+		return object;
+	json_decref(object);
+	return NULL;
+}
+
+int session_conclude(struct session *session, const struct arguments *arguments, int err)
+{
+	if (has_flag(arguments, FLAG_JSON) && !screen_json(outcome_json(session, err)))
+		return EXIT_FAILURE;
+	if (!err)
+		return EXIT_SUCCESS;
+	return screen_fail(err == -ETIMEDOUT ? EXIT_TIMEOUT : EXIT_FAILURE, "%s%s%s",
+	                   session->reached ? session->path : "", session->reached ? ": " : "",
+	                   session->problem.text);
+}
+
+struct census {
+	char *last;
+	unsigned count;
+};
+
+static int count_mount(void *context, const struct mount_entry *entry)
+{
+	struct census *census = context;
+
+	if (strcmp(entry->type, MOUNTS_TIERFS) == 0) {
+		text_copy(census->last, PATH_MAX, entry->point);
+		census->count++;
+	}
+	return 0;
+}
+
+int session_default_path(char out[PATH_MAX], struct problem *problem)
+{
+	struct census census = {.last = out};
+	struct mount_entry entry;
+
+	if (mounts_resolve(".", out) == 0 && mounts_find(out, &entry) == 0)
+		count_mount(&census, &entry);
+
+	int err = census.count ? 0 : mounts_each(count_mount, &census);
+
+	if (err)
+		return problem_set(problem, err, "cannot list the mounts: %s; give a path",
+		                   strerror(-err));
+	if (!census.count)
+		return problem_set(problem, -ENOENT, "no tierfs is mounted; tierfs DIR mounts one");
+	if (census.count > 1)
+		return problem_set(problem, -EINVAL,
+		                   "%u tierfs mounts are here; name one, such as %s", census.count,
+		                   out);
+	return 0;
+}
+
+int session_each_path(const struct arguments *arguments,
+                      int (*run)(const struct arguments *arguments, const char *path))
+{
+	int worst = EXIT_SUCCESS;
+
+	if (!arguments->operand_count) {
+		struct problem problem;
+		char path[PATH_MAX];
+
+		if (session_default_path(path, &problem))
+			return screen_fail(EXIT_FAILURE, "%s", problem.text);
+		return run(arguments, path);
+	}
+	for (size_t i = 0; i < arguments->operand_count; i++) {
+		int status = run(arguments, arguments->operands[i]);
+
+		if (status != EXIT_SUCCESS && worst != EXIT_FAILURE)
+			worst = status;
+	}
+	return worst;
+}

@@ -1,0 +1,403 @@
+/* status: one screen, of totals or, with --watch, of what happened since the last one. */
+#include "tools/tierctl/screen.h"
+#include "tools/tierctl/session.h"
+#include "util/clock.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <time.h>
+
+#define INDENT 10
+#define BAR_WIDTH 24
+#define BUSIEST_SHOWN 5
+#define MOST_KINDS 32
+#define SHORTEST_INTERVAL (100 * MILLISECOND)
+#define CLEAR_SCREEN "\033[H\033[J"
+
+struct view {
+	const json_t *now;
+	const json_t *before; /* NULL: show totals */
+};
+
+/* A list in words, as it grows. */
+struct phrase {
+	char text[1024];
+};
+
+static void add(struct phrase *phrase, const char *format, ...) PRINTF_LIKE(2);
+
+static void add(struct phrase *phrase, const char *format, ...)
+{
+	size_t used = strlen(phrase->text);
+	va_list arguments;
+	char item[256];
+
+	va_start(arguments, format);
+	if (vsnprintf(item, sizeof(item), format, arguments) >= 0)
+		text_format(phrase->text + used, sizeof(phrase->text) - used, "%s%s",
+		            used ? ", " : "", item);
+	va_end(arguments);
+}
+
+static const json_t *inside(const json_t *status, const char *group, const char *name)
+{
+	return json_object_get(json_object_get(status, group), name);
+}
+
+static uint64_t gauge(const struct view *view, const char *name)
+{
+	return message_get_count(json_object_get(view->now, "gauges"), name);
+}
+
+static uint64_t total(const json_t *status, const char *name)
+{
+	return message_get_count(json_object_get(status, "counters"), name);
+}
+
+static uint64_t counter(const struct view *view, const char *name)
+{
+	return excess(total(view->now, name), total(view->before, name));
+}
+
+static uint64_t requests(const struct view *view, const char *group, const char *kind,
+                         const char *field)
+{
+	return excess(message_get_count(inside(view->now, group, kind), field),
+	              message_get_count(inside(view->before, group, kind), field));
+}
+
+static struct units_text seconds_text(const json_t *number)
+{
+	return units_time((int64_t)(json_number_value(number) * (double)SECOND + 0.5));
+}
+
+/* An amount since the last screen as a rate; a total as it is. */
+static uint64_t paced(const struct view *view, uint64_t amount)
+{
+	double span = json_number_value(json_object_get(view->now, "uptime_seconds")) -
+	              json_number_value(json_object_get(view->before, "uptime_seconds"));
+
+	return view->before && span > 0 ? (uint64_t)((double)amount / span + 0.5) : amount;
+}
+
+static const char *pace(const struct view *view)
+{
+	return view->before ? "/s" : "";
+}
+
+static void add_bytes(struct phrase *phrase, const struct view *view, const char *name,
+                      const char *what)
+{
+	add(phrase, "%s%s %s", units_size(paced(view, counter(view, name))).text, pace(view), what);
+}
+
+static void print_tier(const struct view *view, const char *label, const char *hits, uint64_t part,
+                       uint64_t whole)
+{
+	uint64_t opens = counter(view, "memory_hits") + counter(view, "disk_hits") +
+	                 counter(view, "remote_hits");
+	char use[64], share[32] = "no hits";
+
+	text_format(use, sizeof(use), "%s of %s", units_size(part).text, units_size(whole).text);
+	if (opens)
+		text_format(share, sizeof(share), "%.1f%% of hits",
+		            100 * (double)counter(view, hits) / (double)opens);
+	screen_row(STYLE_BOLD, label, INDENT, "%s  %-24s%16s",
+	           screen_bar(part, whole, BAR_WIDTH).text, use, share);
+}
+
+static void print_local_tiers(const struct view *view)
+{
+	print_tier(view, "memory", "memory_hits", gauge(view, "memory_used_bytes"),
+	           gauge(view, "memory_limit_bytes"));
+	screen_row(STYLE_PLAIN, "", INDENT, "%s pinned, %s held by readers",
+	           units_size(gauge(view, "memory_pinned_bytes")).text,
+	           units_size(gauge(view, "memory_lent_bytes")).text);
+	print_tier(view, "disk", "disk_hits", gauge(view, "disk_used_bytes"),
+	           gauge(view, "disk_limit_bytes"));
+	screen_row(STYLE_PLAIN, "", INDENT, "%s droppable, in %s",
+	           units_size(gauge(view, "disk_droppable_bytes")).text,
+	           message_get_text(view->now, "disk_dir"));
+}
+
+static void print_remote_requests(const struct view *view)
+{
+	json_t *kinds = json_object_get(view->now, "remote_requests");
+	struct phrase phrase = {""};
+	uint64_t failures = 0;
+
+	for (void *at = json_object_iter(kinds); at; at = json_object_iter_next(kinds, at)) {
+		const char *kind = json_object_iter_key(at);
+		uint64_t count = requests(view, "remote_requests", kind, "count");
+
+		failures += requests(view, "remote_requests", kind, "failures");
+		if (count)
+			add(&phrase, "%s %s%s", screen_count(paced(view, count)).text, kind,
+			    pace(view));
+	}
+	if (failures)
+		add(&phrase, "%s failed", screen_count(failures).text);
+	screen_row(STYLE_BOLD, "requests", INDENT, "%s", phrase.text[0] ? phrase.text : "none");
+}
+
+/* The bar is how much of what belongs in the bucket has arrived. */
+static void print_remote_tier(const struct view *view)
+{
+	const char *url = message_get_text(view->now, "remote");
+	uint64_t stored = gauge(view, "remote_bytes"), waiting = gauge(view, "backlog_bytes");
+	bool failing = gauge(view, "remote_failing");
+	struct phrase phrase = {""};
+
+	if (!url[0]) {
+		screen_row(STYLE_BOLD, "remote", INDENT,
+		           "none: the files are only on this machine");
+		return;
+	}
+	print_tier(view, "remote", "remote_hits", stored, stored + waiting);
+	add(&phrase, "%s", url);
+	if (json_is_true(json_object_get(view->now, "read_only")))
+		add(&phrase, "read-only");
+	if (!gauge(view, "indexed"))
+		add(&phrase, "not yet listed in full");
+	screen_row(STYLE_BAD, failing ? "  FAILING" : "", INDENT, "%s", phrase.text);
+}
+
+static void print_uploads(const struct view *view)
+{
+	uint64_t files = gauge(view, "backlog_files");
+
+	if (files)
+		screen_row(STYLE_BOLD, "backlog", INDENT, "%s, %s; the oldest has waited %s",
+		           screen_plural(files, "change").text,
+		           units_size(gauge(view, "backlog_bytes")).text,
+		           units_time((int64_t)gauge(view, "backlog_age_seconds") * SECOND).text);
+	else
+		screen_row(STYLE_BOLD, "backlog", INDENT, "none");
+	print_remote_requests(view);
+}
+
+static void print_activity(const struct view *view)
+{
+	uint64_t hits = counter(view, "memory_hits") + counter(view, "disk_hits") +
+	                counter(view, "remote_hits");
+	struct phrase traffic = {""}, prefetch = {""};
+
+	screen_row(STYLE_BOLD, "files", INDENT, "%s known, %s open, %s not yet safe on disk",
+	           screen_count(gauge(view, "files")).text,
+	           screen_count(gauge(view, "open_files")).text,
+	           screen_count(gauge(view, "unsaved_files")).text);
+	add_bytes(&prefetch, view, "prefetch_used_bytes", "used");
+	add_bytes(&prefetch, view, "prefetch_wasted_bytes", "wasted");
+	screen_row(STYLE_BOLD, "reads", INDENT, "%s hits%s, %s misses%s; prefetch: %s",
+	           screen_count(paced(view, hits)).text, pace(view),
+	           screen_count(paced(view, counter(view, "misses"))).text, pace(view),
+	           prefetch.text);
+	add_bytes(&traffic, view, "read_bytes", "read");
+	add_bytes(&traffic, view, "written_bytes", "written");
+	add_bytes(&traffic, view, "uploaded_bytes", "up");
+	add_bytes(&traffic, view, "downloaded_bytes", "down");
+	screen_row(STYLE_BOLD, "traffic", INDENT, "%s", traffic.text);
+}
+
+static uint64_t in_bucket(const json_t *status, const char *op, size_t bucket)
+{
+	const json_t *buckets = json_object_get(inside(status, "requests", op), "buckets");
+
+	return (uint64_t)json_integer_value(json_array_get(buckets, bucket));
+}
+
+/* The bound under which that share of the requests were answered. */
+static struct screen_text quantile(const struct view *view, const char *op, double share)
+{
+	const json_t *bounds = json_object_get(view->now, "bucket_bounds_seconds");
+	double wanted = share * (double)requests(view, "requests", op, "count");
+	uint64_t so_far = 0;
+	struct screen_text out = {"?"};
+
+	for (size_t i = 0; i < json_array_size(bounds); i++) {
+		so_far += excess(in_bucket(view->now, op, i), in_bucket(view->before, op, i));
+		text_format(out.text, sizeof(out.text), "%s%s",
+		            (double)so_far >= wanted ? "<" : ">",
+		            seconds_text(json_array_get(bounds, i)).text);
+		if ((double)so_far >= wanted)
+			break;
+	}
+	return out;
+}
+
+struct load {
+	const char *op;
+	uint64_t count;
+};
+
+static int busiest_first(const void *left, const void *right)
+{
+	const struct load *a = left, *b = right;
+
+	return a->count != b->count ? (a->count < b->count ? 1 : -1) : strcmp(a->op, b->op);
+}
+
+static void print_latency(const struct view *view)
+{
+	json_t *ops = json_object_get(view->now, "requests");
+	struct load loads[MOST_KINDS];
+	size_t count = 0;
+
+	for (void *at = json_object_iter(ops); at && count < MOST_KINDS;
+	     at = json_object_iter_next(ops, at)) {
+		const char *op = json_object_iter_key(at);
+
+		loads[count++] = (struct load){op, requests(view, "requests", op, "count")};
+	}
+	qsort(loads, count, sizeof(*loads), busiest_first);
+	screen_row(STYLE_BOLD, "latency", INDENT, "%-10s%12s%10s%10s", "request", "a second",
+	           "median", "99%");
+	for (size_t i = 0; i < count && i < BUSIEST_SHOWN && loads[i].count; i++)
+		screen_row(STYLE_PLAIN, "", INDENT, "%-10s%12s%10s%10s", loads[i].op,
+		           screen_count(paced(view, loads[i].count)).text,
+		           quantile(view, loads[i].op, 0.5).text,
+		           quantile(view, loads[i].op, 0.99).text);
+}
+
+static void print_limits(const json_t *status)
+{
+	const json_t *limits = json_object_get(status, "limits");
+	struct phrase phrase = {""};
+
+	if (message_get_text(status, "remote")[0]) {
+		add(&phrase, "%s up and %s down at once",
+		    screen_count(message_get_count(limits, "upload_workers")).text,
+		    screen_count(message_get_count(limits, "download_workers")).text);
+		add(&phrase, "parts of %s",
+		    units_size(message_get_count(limits, "part_size")).text);
+		add(&phrase, "refresh %s",
+		    seconds_text(json_object_get(limits, "refresh_seconds")).text);
+		add(&phrase, "drain %s",
+		    seconds_text(json_object_get(limits, "drain_timeout_seconds")).text);
+	}
+	add(&phrase, "%s in memory",
+	    screen_plural(message_get_count(limits, "memory_files"), "file").text);
+	add(&phrase, "%s",
+	    screen_plural(message_get_count(limits, "descriptors"), "descriptor").text);
+	screen_row(STYLE_BOLD, "limits", INDENT, "%s", phrase.text);
+}
+
+static void print_fast_paths(const json_t *status)
+{
+	json_t *paths = json_object_get(status, "fast_paths");
+	struct phrase on = {""};
+
+	for (void *at = json_object_iter(paths); at; at = json_object_iter_next(paths, at))
+		if (json_is_true(json_object_get(json_object_iter_value(at), "on")))
+			add(&on, "%s", json_object_iter_key(at));
+	if (on.text[0])
+		screen_row(STYLE_GOOD, "on", INDENT, "%s", on.text);
+	for (void *at = json_object_iter(paths); at; at = json_object_iter_next(paths, at))
+		if (!json_is_true(json_object_get(json_object_iter_value(at), "on")))
+			screen_row(STYLE_BOLD, "off", INDENT, "%s: %s", json_object_iter_key(at),
+			           message_get_text(json_object_iter_value(at), "why_not"));
+}
+
+static void print_trouble(const json_t *status)
+{
+	static const char *const troubles[][2] = {
+	        {"checksum_failures", "checksum failure"}, {"disk_errors", "disk error"},
+	        {"healed_files", "healed file"},           {"upload_failures", "failed upload"},
+	        {"space_refusals", "ENOSPC refusal"},
+	};
+	const json_t *last = json_object_get(status, "last_error");
+	const char *message = message_get_text(last, "message");
+	struct phrase phrase = {""};
+
+	for (size_t i = 0; i < COUNT_OF(troubles); i++)
+		if (total(status, troubles[i][0]))
+			add(&phrase, "%s",
+			    screen_plural(total(status, troubles[i][0]), troubles[i][1]).text);
+	if (phrase.text[0])
+		screen_row(STYLE_WARNING, "trouble", INDENT, "%s", phrase.text);
+	if (json_is_object(last))
+		screen_row(STYLE_WARNING, "error", INDENT, "%s ago: %.*s%s",
+		           seconds_text(json_object_get(last, "age_seconds")).text,
+		           3 * SCREEN_WIDTH,
+		           message[0] ? message : "shown only to root and the user who mounted",
+		           strlen(message) > 3 * SCREEN_WIDTH ? "..." : "");
+	else
+		screen_row(STYLE_BOLD, "error", INDENT, "none");
+}
+
+static void print_screen(const struct view *view)
+{
+	const json_t *status = view->now;
+
+	screen_row(STYLE_BOLD, "tierfs", INDENT, "%s, version %s, pid %lld, up %s",
+	           message_get_text(status, "mountpoint"), message_get_text(status, "version"),
+	           (long long)message_get_count(status, "pid"),
+	           seconds_text(json_object_get(status, "uptime_seconds")).text);
+	putchar('\n');
+	print_local_tiers(view);
+	print_remote_tier(view);
+	putchar('\n');
+	print_activity(view);
+	if (message_get_text(status, "remote")[0])
+		print_uploads(view);
+	if (!view->before) {
+		print_limits(status);
+		print_fast_paths(status);
+	}
+	print_trouble(status);
+	if (view->before)
+		print_latency(view);
+}
+
+/* Replaces *last, which is what the previous screen showed. */
+static int show_once(const struct arguments *arguments, const char *path, json_t **last)
+{
+	struct session session = {.path = path};
+	int err = session_run(&session, "status", json_object());
+
+	if (!err && !has_flag(arguments, FLAG_JSON)) {
+		bool redraws = has_flag(arguments, FLAG_WATCH) && screen_is_live();
+
+		fputs(redraws ? CLEAR_SCREEN : *last ? "\n" : "", stdout);
+		print_screen(&(struct view){session.result, *last});
+	}
+	json_decref(*last);
+	*last = json_incref(session.result);
+
+	int status = session_conclude(&session, arguments, err);
+
+	session_close(&session);
+	return status;
+}
+
+static int show_path(const struct arguments *arguments, const char *path)
+{
+	int64_t interval = has_flag(arguments, FLAG_INTERVAL)
+	                           ? arguments->flags[FLAG_INTERVAL].number
+	                           : SECOND;
+	const struct timespec pause = {interval / SECOND, interval % SECOND};
+	json_t *last = NULL;
+
+	setvbuf(stdout, NULL, _IOFBF, 0); /* a screen at a time does not flicker */
+
+	int status = show_once(arguments, path, &last);
+
+	while (status == EXIT_SUCCESS && has_flag(arguments, FLAG_WATCH) && fflush(stdout) == 0) {
+		nanosleep(&pause, NULL);
+		status = show_once(arguments, path, &last);
+	}
+	json_decref(last);
+	return status;
+}
+
+int command_status(const struct arguments *arguments)
+{
+	if (has_flag(arguments, FLAG_INTERVAL) &&
+	    (!has_flag(arguments, FLAG_WATCH) ||
+	     arguments->flags[FLAG_INTERVAL].number < SHORTEST_INTERVAL))
+		return screen_fail(EXIT_USAGE, "--interval goes with --watch, and is at least %s",
+		                   units_time(SHORTEST_INTERVAL).text);
+	return session_each_path(arguments, show_path);
+}

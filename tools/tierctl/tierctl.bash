@@ -1,0 +1,44 @@
+# Bash completion for tierctl and tierfs. The names come from the programs' own help.
+# shellcheck shell=bash
+
+_tierfs_offer() {
+	mapfile -t COMPREPLY < <(compgen -W "$1" -- "${COMP_WORDS[COMP_CWORD]}")
+}
+
+_tierfs_flags() {
+	"$@" --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p'
+}
+
+_tierctl() {
+	local program=${COMP_WORDS[0]} command=${COMP_WORDS[1]}
+	local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
+
+	COMPREPLY=()
+	if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
+		_tierfs_offer "$("$program" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p') help --version"
+	elif [[ $previous == --to && $command == evict ]]; then
+		_tierfs_offer 'disk remote'
+	elif [[ $previous == --to ]]; then
+		_tierfs_offer 'memory disk'
+	elif [[ $word == -* ]]; then
+		_tierfs_offer "$(_tierfs_flags "$program" "$command") --help"
+	elif [[ $command == set && $COMP_CWORD -gt 2 && $previous != --json ]]; then
+		compopt -o nospace 2>/dev/null
+		_tierfs_offer 'class= ttl= upload= fsync='
+	fi
+}
+
+_tierfs() {
+	local program=${COMP_WORDS[0]} previous=${COMP_WORDS[COMP_CWORD - 1]} choices
+
+	COMPREPLY=()
+	if [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
+		_tierfs_offer "$(_tierfs_flags "$program") --help --version"
+	elif [[ $previous =~ ^--[a-z-]+$ ]]; then
+		choices=$("$program" --help | sed -n "s/^  $previous \([a-z]*|[a-z|]*\).*/\1/p")
+		_tierfs_offer "${choices//|/ }"
+	fi
+}
+
+complete -o default -F _tierctl tierctl
+complete -o default -F _tierfs tierfs

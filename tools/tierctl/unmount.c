@@ -1,0 +1,174 @@
+/* unmount: drains where the user can watch it, unmounts, and sees the daemon out. */
+#include "tools/tierctl/holders.h"
+#include "tools/tierctl/screen.h"
+#include "tools/tierctl/session.h"
+#include "util/clock.h"
+#include "util/mounts.h"
+#include "util/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FEW_FINDINGS 10
+
+struct unmounting {
+	const struct arguments *arguments;
+	struct mount_entry mount;
+	bool drained;
+	bool stopped; /* the daemon has ended */
+	json_t *holders;
+	struct problem problem;
+};
+
+static int find_mount(struct unmounting *job, const char *path)
+{
+	char resolved[PATH_MAX];
+	int err = mounts_resolve(path, resolved);
+
+	if (!err)
+		err = mounts_find(resolved, &job->mount);
+	if (err)
+		return problem_set(&job->problem, err, "%s: %s", path, strerror(-err));
+	if (strcmp(job->mount.type, MOUNTS_TIERFS) != 0)
+		return problem_set(&job->problem, -EINVAL,
+		                   "%s is not a tierfs mount; findmnt -t fuse.tierfs lists them",
+		                   path);
+	if (strcmp(job->mount.point, resolved) != 0)
+		return problem_set(&job->problem, -EINVAL, "%s is not the mountpoint; name %s",
+		                   path, job->mount.point);
+	return 0;
+}
+
+/* The daemon's own --drain-timeout, unless --timeout says otherwise. */
+static int64_t drain_deadline(const struct unmounting *job)
+{
+	struct session session = {.path = job->mount.point};
+	double seconds = 0;
+
+	if (job->arguments->deadline)
+		return job->arguments->deadline;
+	if (session_run(&session, "status", json_object()) == 0)
+		seconds = json_number_value(json_object_get(
+		        json_object_get(session.result, "limits"), "drain_timeout_seconds"));
+	session_close(&session);
+	return clock_now() + (int64_t)(seconds * (double)SECOND);
+}
+
+/* What does not make it stays on the disk, so it is no reason to stay mounted. */
+static void drain(struct unmounting *job)
+{
+	struct session session = {
+	        .path = job->mount.point, .label = "draining", .deadline = drain_deadline(job)};
+
+	job->drained = session_run(&session, "sync", json_object()) == 0;
+	if (!job->drained) {
+		session_print_findings(&session, FEW_FINDINGS, true);
+		screen_fail(EXIT_SUCCESS, "%s: not all is uploaded (%s); the next mount will go on",
+		            job->mount.point, session.problem.text);
+	}
+	session_close(&session);
+}
+
+static int detach(struct unmounting *job)
+{
+	const char *point = job->mount.point;
+	char resolved[PATH_MAX];
+
+	/* Our own working directory must not be what keeps it busy. */
+	if (mounts_resolve(".", resolved) == 0 && mounts_path_within(resolved, point) && chdir("/"))
+		return problem_set(&job->problem, -errno, "cannot leave %s: %s", point,
+		                   strerror(errno));
+
+	int err = mounts_unmount(point, has_flag(job->arguments, FLAG_LAZY), &job->problem);
+
+	if (err != -EBUSY)
+		return err;
+	job->holders = holders_find(job->mount.device);
+	return problem_set(&job->problem, err, "%s is in use%s; or add --lazy", point,
+	                   json_array_size(job->holders)
+	                           ? ": end those processes"
+	                           : " by another user's process or a mount inside it: end that");
+}
+
+static int await_daemon(struct unmounting *job, struct session *follower)
+{
+	int err = session_await_stop(follower);
+
+	job->stopped = err != -ETIMEDOUT;
+	if (!job->stopped)
+		return screen_fail(
+		        0,
+		        "%s is unmounted here; its daemon runs on until the last process "
+		        "or container lets go",
+		        job->mount.point);
+	return err ? problem_set(&job->problem, err, "%s: %s", job->mount.point,
+	                         follower->problem.text)
+	           : 0;
+}
+
+static int unmount_live(struct unmounting *job)
+{
+	struct session follower = {.path = job->mount.point};
+	int err = session_run(&follower, "follow", json_object());
+
+	if (err) {
+		problem_set(&job->problem, err, "%s%s%s", follower.reached ? follower.path : "",
+		            follower.reached ? ": " : "", follower.problem.text);
+	} else {
+		drain(job);
+		err = detach(job);
+	}
+	if (!err)
+		err = await_daemon(job, &follower);
+	session_close(&follower);
+	return err;
+}
+
+static int unmount_dead(struct unmounting *job)
+{
+	job->stopped = true;
+	screen_fail(0, "the daemon of %s had died; mount it again to recover its files and memory",
+	            job->mount.point);
+	return mounts_unmount(job->mount.point, true, &job->problem);
+}
+
+static int report(const struct unmounting *job, const char *path, int err)
+{
+	if (has_flag(job->arguments, FLAG_JSON) &&
+	    !screen_json(json_pack("{so sb so* sb sb sO*}", "path", message_text(path), "ok", !err,
+	                           "error", err ? message_text(job->problem.text) : NULL, "drained",
+	                           job->drained, "stopped", job->stopped, "holders", job->holders)))
+		return EXIT_FAILURE;
+	for (size_t i = 0; i < json_array_size(job->holders); i++) {
+		const json_t *holder = json_array_get(job->holders, i);
+
+		screen_fail(EXIT_FAILURE, "%s (pid %lld) %s", message_get_text(holder, "name"),
+		            (long long)message_get_count(holder, "pid"),
+		            message_get_text(holder, "how"));
+	}
+	return err ? screen_fail(EXIT_FAILURE, "%s", job->problem.text) : EXIT_SUCCESS;
+}
+
+static int unmount_path(const struct arguments *arguments, const char *path)
+{
+	struct unmounting job = {.arguments = arguments};
+	int err = find_mount(&job, path);
+	int health = err ? 0 : mounts_ping(job.mount.point);
+
+	if (health == -ETIMEDOUT)
+		err = problem_set(&job.problem, health,
+		                  "the daemon of %s does not answer; kill it, and try again", path);
+	else if (!err)
+		err = health == -ENOTCONN ? unmount_dead(&job) : unmount_live(&job);
+
+	int status = report(&job, path, err);
+
+	json_decref(job.holders);
+	return status;
+}
+
+int command_unmount(const struct arguments *arguments)
+{
+	return session_each_path(arguments, unmount_path);
+}
