@@ -1,0 +1,188 @@
+/* Hit ratios on seeded synthetic traffic, against an LRU cache of the same size. */
+#include "cache/policy.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+
+#define ACCESSES 60000
+#define NAMES (1 << 17)
+/* What learning from noise may cost where recency is all there is to know, in points. */
+#define NOISE 0.5
+
+/* A request reads the longest cached prefix of its chain, and writes the blocks that are missing.
+ */
+static struct {
+	uint32_t name;
+	bool begins_request;
+} trace[ACCESSES];
+static size_t trace_length;
+static unsigned short seed[3] = {4, 5, 6};
+
+static uint32_t below(uint32_t limit)
+{
+	return nrand48(seed) % limit;
+}
+
+static bool add(uint32_t name, bool begins_request)
+{
+	if (trace_length == ACCESSES)
+		return false;
+	trace[trace_length].name = name % NAMES;
+	trace[trace_length++].begins_request = begins_request;
+	return true;
+}
+
+static size_t lru_hits(size_t capacity)
+{
+	size_t *last_use = calloc(NAMES, sizeof(*last_use)); /* its position + 1; 0 if not held */
+	size_t hits = 0, held = 0, oldest = 0;
+	bool unbroken = true;
+
+	cr_assert_not_null(last_use);
+	for (size_t i = 0; i < trace_length; i++) {
+		size_t *last = &last_use[trace[i].name];
+
+		unbroken = (unbroken || trace[i].begins_request) && *last;
+		hits += unbroken;
+		held += !*last;
+		*last = i + 1;
+		for (; held > capacity; oldest++) {
+			if (last_use[trace[oldest].name] == oldest + 1) {
+				last_use[trace[oldest].name] = 0;
+				held--;
+			}
+		}
+	}
+	free(last_use);
+	return hits;
+}
+
+static size_t policy_hits(size_t capacity)
+{
+	struct policy *policy;
+	size_t hits = 0, held = 0;
+	bool unbroken = true;
+
+	cr_assert_eq(policy_create(NAMES, &policy), 0);
+	for (size_t i = 0; i < trace_length; i++) {
+		uint64_t name = trace[i].name;
+		bool present = policy_holds(policy, name),
+		     reading = unbroken || trace[i].begins_request;
+
+		unbroken = reading && present;
+		hits += unbroken;
+		if (reading && !present)
+			policy_miss(policy, 1);
+		if (!present)
+			policy_miss(policy, 1);
+		if (unbroken || !present)
+			policy_use(policy, &(struct policy_use){name, name + 1, MIB, 1, !present});
+		for (held += !present; held > capacity; held--)
+			policy_evict(policy);
+	}
+	policy_destroy(policy);
+	return hits;
+}
+
+static void expect_lead(size_t capacity, double points)
+{
+	double ours = 100.0 * policy_hits(capacity) / ACCESSES;
+	double lru = 100.0 * lru_hits(capacity) / ACCESSES;
+
+	cr_expect_geq(ours, lru + points, "holding %zu: %.1f %%, LRU %.1f %%", capacity, ours, lru);
+}
+
+static void expect_no_worse(void)
+{
+	for (size_t capacity = 200; capacity <= 5000; capacity *= 5)
+		expect_lead(capacity, -NOISE);
+}
+
+/* Zipf's law with an exponent of 1. */
+static uint32_t popular(uint32_t names)
+{
+	return (uint32_t)pow(names, erand48(seed));
+}
+
+Test(traffic, popular_files)
+{
+	while (add(popular(20000), true))
+		;
+	expect_lead(500, 5);
+	expect_no_worse();
+}
+
+Test(traffic, scans_between_popular_files)
+{
+	for (uint32_t i = 0; add(i % 5000 < 1500 ? 3000 + i : popular(3000), true); i++)
+		;
+	expect_lead(500, 3);
+	expect_no_worse();
+}
+
+Test(traffic, a_loop)
+{
+	for (uint32_t i = 0; add(i % 1500, true); i++)
+		;
+	expect_no_worse();
+}
+
+Test(traffic, a_working_set_that_jumps)
+{
+	for (uint32_t i = 0; add(i / 8000 * 800 + below(800), true); i++)
+		;
+	expect_no_worse();
+}
+
+Test(traffic, a_working_set_that_slides)
+{
+	for (uint32_t i = 0; add(i / 5 + below(800), true); i++)
+		;
+	expect_no_worse();
+}
+
+Test(traffic, files_that_are_read_once_after_a_delay)
+{
+	for (uint32_t i = 0; add(i + 400, true) && add(i, true); i++)
+		;
+	expect_lead(500, 30);
+	expect_no_worse();
+}
+
+/* Conversations that grow a turn at a time, and this share of requests that never come back. */
+static void add_conversations(double one_off_share)
+{
+	enum { OPEN = 60, LONGEST = 200 };
+	uint32_t first[OPEN] = {0}, length[OPEN] = {0}, unused = 0;
+
+	while (trace_length < ACCESSES) {
+		uint32_t turn = 1 + below(10), which = below(OPEN);
+
+		if (erand48(seed) < one_off_share) {
+			for (uint32_t i = 0; i < 3 * turn; i++)
+				add(unused++, i == 0);
+			continue;
+		}
+		if (!length[which] || length[which] + turn > LONGEST || below(8) == 0) {
+			first[which] = unused;
+			length[which] = 0;
+			unused += LONGEST;
+		}
+		length[which] += turn;
+		for (uint32_t i = 0; i < length[which]; i++)
+			add(first[which] + i, i == 0);
+	}
+}
+
+Test(traffic, conversations)
+{
+	add_conversations(0);
+	expect_no_worse();
+}
+
+Test(traffic, conversations_among_one_off_requests)
+{
+	add_conversations(0.7);
+	expect_lead(2000, 5);
+	expect_no_worse();
+}
