@@ -3,8 +3,8 @@
 #include "fs/access_log.h"
 #include "fs/control.h"
 #include "fs/latency.h"
+#include "fs/lifetime.h"
 #include "fs/metrics.h"
-#include "fs/process.h"
 #include "fs/status.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -16,6 +16,8 @@
 
 #define EXIT_USAGE 2
 #define PROBE_TIME (4 * SECOND)
+/* What a stopping daemon may need for the disk, beside its drain. */
+#define SAVING_TIME (60 * SECOND)
 
 static int fail(int status, const struct problem *problem)
 {
@@ -57,7 +59,7 @@ static int open_outlets(struct daemon *daemon, struct problem *problem)
 static bool stop_requested(void *context)
 {
 	(void)context;
-	return process_stop_requested();
+	return lifetime_stop_requested();
 }
 
 /* A remote that is down may come back. A wrong bucket or wrong keys will not mend themselves. */
@@ -102,6 +104,26 @@ static int open_remote(struct daemon *daemon, struct problem *problem)
 	return err ? err : probe_remote(daemon->remote, problem);
 }
 
+/* umount returns while the old daemon still drains, and `umount && mount` has to work. */
+static int start_engine_in_turn(struct daemon *daemon, const struct engine_config *config,
+                                struct problem *problem)
+{
+	const struct cancel patience = {
+	        .deadline = clock_now() + daemon->options.drain_timeout + SAVING_TIME,
+	        .gone = stop_requested,
+	};
+	int err = engine_start(config, &daemon->engine, problem);
+
+	if (err != -EBUSY || !daemon->places.has_predecessor)
+		return err;
+	log_info("waiting for the last daemon of %s to finish", daemon->places.mountpoint);
+	while (err == -EBUSY && !cancel_check(&patience)) {
+		nanosleep(&(struct timespec){.tv_nsec = CANCEL_POLL}, NULL);
+		err = engine_start(config, &daemon->engine, problem);
+	}
+	return err;
+}
+
 static int start_engine(struct daemon *daemon, struct problem *problem)
 {
 	const struct options *options = &daemon->options;
@@ -131,7 +153,7 @@ static int start_engine(struct daemon *daemon, struct problem *problem)
 		        "--memory is %s, but this machine or cgroup has %s: filling it may get the "
 		        "daemon killed",
 		        units_size(options->memory).text, units_size(options->machine_memory).text);
-	return engine_start(&config, &daemon->engine, problem);
+	return start_engine_in_turn(daemon, &config, problem);
 }
 
 static void observe(void *context, const struct mount_event *event)
@@ -150,7 +172,7 @@ static void observe(void *context, const struct mount_event *event)
 static void mount_ended(void *context)
 {
 	(void)context;
-	process_request_stop();
+	lifetime_request_stop();
 }
 
 static int start_mount(struct daemon *daemon, struct problem *problem)
@@ -193,7 +215,7 @@ static int start(struct daemon *daemon, struct problem *problem)
 		err = open_remote(daemon, problem);
 	if (!err)
 		err = start_engine(daemon, problem);
-	if ((!err || err == -EINTR) && process_stop_requested())
+	if ((!err || err == -EINTR) && lifetime_stop_requested())
 		err = problem_set(problem, -EINTR, "stopped by a signal before mounting");
 	if (!err)
 		err = start_mount(daemon, problem);
@@ -210,22 +232,22 @@ static void announce(struct daemon *daemon)
 		log_to_syslog();
 	status_log(daemon);
 	text_format(state, sizeof(state), "READY=1\nMAINPID=%d", getpid());
-	process_notify(state);
+	lifetime_notify(state);
 	if (!daemon->options.foreground)
-		process_detach();
+		lifetime_detach();
 }
 
 static void wait_for_stop(struct daemon *daemon)
 {
 	struct problem problem;
 
-	while (process_wait() == PROCESS_REOPEN_LOGS) {
+	while (lifetime_wait() == LIFETIME_REOPEN_LOGS) {
 		if (open_log_file(&daemon->options, &problem))
 			log_warn("%s", problem.text);
 		if (daemon->access_log)
 			access_log_reopen(daemon->access_log);
 	}
-	process_notify("STOPPING=1");
+	lifetime_notify("STOPPING=1");
 	log_info("stopping");
 }
 
@@ -234,16 +256,14 @@ static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 {
 	int err = 0;
 
-	if (daemon->metrics)
-		metrics_serve(daemon->metrics, NULL);
 	if (daemon->control && control_stop(daemon->control))
 		drain = 0;
+	if (daemon->metrics)
+		metrics_close(daemon->metrics);
 	if (daemon->mount)
 		mount_stop(daemon->mount);
 	if (daemon->access_log)
 		access_log_close(daemon->access_log);
-	if (daemon->metrics) /* before the folder is free, for a successor who waits on that */
-		metrics_close(daemon->metrics);
 	if (daemon->engine)
 		err = engine_stop(daemon->engine, drain);
 	if (err)
@@ -263,11 +283,11 @@ static int run(struct daemon *daemon)
 {
 	const struct options *options = &daemon->options;
 	struct problem problem = {""}, stop_problem = {""};
-	int err = options->foreground ? 0 : process_fork(&problem);
+	int err = options->foreground ? 0 : lifetime_fork(&problem);
 
 	log_set_level((enum log_level)options->log_level);
 	if (!err)
-		err = process_prepare(&problem);
+		err = lifetime_prepare(&problem);
 	if (!err)
 		err = start(daemon, &problem);
 	if (!err) {
@@ -301,7 +321,7 @@ int main(int argc, char **argv)
 	struct problem problem;
 	int status;
 
-	if (options_parse(options, argv + (argc ? 1 : 0), environ, process_memory_limit(),
+	if (options_parse(options, argv + (argc ? 1 : 0), environ, lifetime_memory_limit(),
 	                  &problem))
 		status = fail(EXIT_USAGE, &problem);
 	else if (options->help || options->version)

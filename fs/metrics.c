@@ -16,9 +16,7 @@
 struct metrics {
 	struct MHD_Daemon *server;
 	char address[NI_MAXHOST + NI_MAXSERV + 3];
-
-	pthread_mutex_t lock; /* guards daemon, and is held while it is read */
-	const struct daemon *daemon;
+	const struct daemon *_Atomic daemon; /* NULL until the mount answers */
 };
 
 static enum MHD_Result reply(struct MHD_Connection *connection, unsigned code, const char *body)
@@ -62,23 +60,18 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
                               size_t *body_size, void **state)
 {
 	struct metrics *metrics = context;
-	enum MHD_Result result;
+	const struct daemon *daemon = metrics->daemon;
 
 	(void)version, (void)body, (void)body_size, (void)state;
 	if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
 		return reply(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "only GET and HEAD\n");
 	if (strcmp(url, "/metrics") != 0 && strcmp(url, "/ready") != 0)
 		return reply(connection, MHD_HTTP_NOT_FOUND, "try /metrics or /ready\n");
-
-	pthread_mutex_lock(&metrics->lock);
-	if (!metrics->daemon)
-		result = reply(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "not mounted\n");
-	else if (strcmp(url, "/ready") == 0)
-		result = reply(connection, MHD_HTTP_OK, "ready\n");
-	else
-		result = reply_with_page(connection, metrics->daemon);
-	pthread_mutex_unlock(&metrics->lock);
-	return result;
+	if (!daemon)
+		return reply(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "not mounted\n");
+	if (strcmp(url, "/ready") == 0)
+		return reply(connection, MHD_HTTP_OK, "ready\n");
+	return reply_with_page(connection, daemon);
 }
 
 static int find_address(const char *text, struct addrinfo **out, struct problem *problem)
@@ -159,8 +152,6 @@ int metrics_open(const char *address, struct metrics **out, struct problem *prob
 
 	struct metrics *metrics = calloc(1, sizeof(*metrics));
 
-	if (metrics)
-		pthread_mutex_init(&metrics->lock, NULL);
 	err = metrics ? start_server(metrics, found) : -ENOMEM;
 	freeaddrinfo(found);
 	if (err) {
@@ -175,15 +166,12 @@ int metrics_open(const char *address, struct metrics **out, struct problem *prob
 
 void metrics_serve(struct metrics *metrics, const struct daemon *daemon)
 {
-	pthread_mutex_lock(&metrics->lock);
 	metrics->daemon = daemon;
-	pthread_mutex_unlock(&metrics->lock);
 }
 
 void metrics_close(struct metrics *metrics)
 {
 	MHD_stop_daemon(metrics->server);
-	pthread_mutex_destroy(&metrics->lock);
 	free(metrics);
 }
 

@@ -5,7 +5,7 @@
 
 /* Listens on [ADDRESS:]PORT, and answers 503 until it is given a daemon. */
 MUST_CHECK int metrics_open(const char *address, struct metrics **out, struct problem *problem);
-/* NULL takes the daemon away, and waits for a scrape that is reading it. */
+/* The daemon must last until metrics_close(). */
 void metrics_serve(struct metrics *metrics, const struct daemon *daemon);
 void metrics_close(struct metrics *metrics);
 

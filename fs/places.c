@@ -7,8 +7,9 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdlib.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -55,6 +56,24 @@ static int refuse_mountpoint(const char *path, int err, struct problem *problem)
 	return problem_set(problem, err, "cannot mount on %s: %s; %s", path, strerror(-err), fix);
 }
 
+/*
+ * Each daemon keeps a shared lock on the folder under its mount until it exits. That is only a
+ * hint, which tells a daemon that is still draining from one that serves another mountpoint.
+ */
+static bool join_predecessors(const char *mountpoint)
+{
+	int fd = open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	bool held = flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+
+	if (flock(fd, LOCK_SH | LOCK_NB))
+		close(fd);
+	return held;
+}
+
 static int prepare_mountpoint(const char *typed, struct places *out, struct problem *problem)
 {
 	int err = mounts_resolve(typed, out->mountpoint);
@@ -70,6 +89,7 @@ static int prepare_mountpoint(const char *typed, struct places *out, struct prob
 		return refuse_mountpoint(typed, -ENOTDIR, problem);
 	if (geteuid() != 0 && access(out->mountpoint, W_OK)) /* fusermount3 insists */
 		return refuse_mountpoint(typed, -errno, problem);
+	out->has_predecessor = join_predecessors(out->mountpoint);
 	return 0;
 }
 

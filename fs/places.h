@@ -9,6 +9,7 @@
 struct places {
 	char mountpoint[PATH_MAX], disk_dir[PATH_MAX]; /* resolved */
 	struct stat root;                              /* of the folder under the mount */
+	bool has_predecessor; /* a daemon that served this mountpoint has not ended yet */
 };
 
 /* Also clears a dead tierfs mount from the mountpoint. Call it before any thread starts. */

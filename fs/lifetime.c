@@ -1,4 +1,4 @@
-#include "fs/process.h"
+#include "fs/lifetime.h"
 
 #include "util/io.h"
 #include "util/log.h"
@@ -20,7 +20,7 @@
 /* More would only slow down the programs that we start. */
 #define MOST_DESCRIPTORS (1 << 20)
 
-/* The pipe on which the parent waits, between process_fork() and process_detach(). */
+/* The pipe on which the parent waits, between lifetime_fork() and lifetime_detach(). */
 static int parent_fd = -1;
 
 /* UINT64_MAX if the file is missing or says "max". */
@@ -59,7 +59,7 @@ static uint64_t tightest_limit(const char *root, const char *controller, const c
 	return limit;
 }
 
-uint64_t process_cgroup_limit(const char *membership_file, const char *cgroup_root)
+uint64_t lifetime_cgroup_limit(const char *membership_file, const char *cgroup_root)
 {
 	FILE *groups = fopen(membership_file, "re");
 	uint64_t limit = UINT64_MAX;
@@ -84,11 +84,11 @@ uint64_t process_cgroup_limit(const char *membership_file, const char *cgroup_ro
 	return limit;
 }
 
-uint64_t process_memory_limit(void)
+uint64_t lifetime_memory_limit(void)
 {
 	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 
-	return min_u64(ram, process_cgroup_limit("/proc/self/cgroup", "/sys/fs/cgroup"));
+	return min_u64(ram, lifetime_cgroup_limit("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 
 static sigset_t held_signals(void)
@@ -111,7 +111,7 @@ static int fill_standard_descriptors(void)
 	return 0;
 }
 
-int process_prepare(struct problem *problem)
+int lifetime_prepare(struct problem *problem)
 {
 	/* SIGIO comes when a lease is broken, and SIGXFSZ with ulimit -f: both would kill. */
 	static const int ignored[] = {SIGPIPE, SIGIO, SIGXFSZ};
@@ -167,7 +167,7 @@ static _Noreturn void exit_like_child(pid_t child, int ready_fd)
 	_exit(EXIT_FAILURE);
 }
 
-int process_fork(struct problem *problem)
+int lifetime_fork(struct problem *problem)
 {
 	int ends[2];
 
@@ -192,7 +192,7 @@ int process_fork(struct problem *problem)
 	return 0;
 }
 
-void process_detach(void)
+void lifetime_detach(void)
 {
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	bool detached = null >= 0 && setsid() >= 0 && chdir("/") == 0;
@@ -209,20 +209,20 @@ void process_detach(void)
 	parent_fd = -1;
 }
 
-enum process_event process_wait(void)
+enum lifetime_event lifetime_wait(void)
 {
 	sigset_t held = held_signals();
 
-	return TEMP_FAILURE_RETRY(sigwaitinfo(&held, NULL)) == SIGHUP ? PROCESS_REOPEN_LOGS
-	                                                              : PROCESS_STOP;
+	return TEMP_FAILURE_RETRY(sigwaitinfo(&held, NULL)) == SIGHUP ? LIFETIME_REOPEN_LOGS
+	                                                              : LIFETIME_STOP;
 }
 
-void process_request_stop(void)
+void lifetime_request_stop(void)
 {
 	kill(getpid(), SIGTERM);
 }
 
-bool process_stop_requested(void)
+bool lifetime_stop_requested(void)
 {
 	sigset_t pending;
 
@@ -230,7 +230,7 @@ bool process_stop_requested(void)
 	       (sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1);
 }
 
-void process_notify(const char *state)
+void lifetime_notify(const char *state)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	const char *name = getenv("NOTIFY_SOCKET");

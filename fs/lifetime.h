@@ -1,0 +1,30 @@
+/* The daemon as a process: its limits, its signals, and whoever started it. */
+#pragma once
+
+#include "util/problem.h"
+
+/* RAM, or the tightest limit of our cgroup and those above it. */
+uint64_t lifetime_memory_limit(void);
+/* The same with the kernel's files elsewhere: /proc/self/cgroup and /sys/fs/cgroup. */
+uint64_t lifetime_cgroup_limit(const char *membership_file, const char *cgroup_root);
+
+/* Raises the limit on descriptors, and holds signals for lifetime_wait(). Call it before threads.
+ */
+MUST_CHECK int lifetime_prepare(struct problem *problem);
+
+/* Returns in a child. The parent stays until lifetime_detach() or the child's exit, and exits
+ * alike.
+ */
+MUST_CHECK int lifetime_fork(struct problem *problem);
+/* Lets go of the terminal and of the parent, which then exits 0. */
+void lifetime_detach(void);
+
+enum lifetime_event { LIFETIME_STOP, LIFETIME_REOPEN_LOGS };
+
+enum lifetime_event lifetime_wait(void);
+/* As SIGTERM would. Any thread; never blocks. */
+void lifetime_request_stop(void);
+bool lifetime_stop_requested(void);
+
+/* Tells systemd, if it listens: READY=1 and the like, as in sd_notify(3). */
+void lifetime_notify(const char *state);
