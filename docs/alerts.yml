@@ -1,0 +1,64 @@
+# Example Prometheus alert rules for tierfs --metrics. Adjust the job name and the thresholds.
+groups:
+  - name: tierfs
+    rules:
+      - alert: TierfsDown
+        expr: up{job="tierfs"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "tierfs on {{ $labels.instance }} does not answer"
+          description: Run the same tierfs command again; it recovers the files.
+
+      - alert: TierfsRemoteFailing
+        expr: tierfs_remote_failing == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The bucket of {{ $labels.instance }} is failing"
+          description: Local work goes on and uploads wait. tierctl doctor MOUNTPOINT says why.
+
+      - alert: TierfsUploadsBehind
+        expr: tierfs_backlog_age_seconds > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A change on {{ $labels.instance }} has waited {{ $value | humanizeDuration }}"
+          description: It would be lost with the machine. tierctl sync --timeout 10 names the files.
+
+      - alert: TierfsDiskNearlyFull
+        expr: (tierfs_disk_used_bytes - tierfs_disk_droppable_bytes) / tierfs_disk_limit_bytes > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The disk tier of {{ $labels.instance }} is full of files that cannot be dropped"
+          description: Raise --disk-size, or give KV directories class=cache.
+
+      - alert: TierfsRequestsFailing
+        expr: sum without (op) (increase(tierfs_request_failures_total[5m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Programs on {{ $labels.instance }} are getting EIO, ENOSPC or ENOMEM"
+          description: tierctl status shows the last error.
+
+      - alert: TierfsDamage
+        expr: increase(tierfs_checksum_failures_total[1h]) + increase(tierfs_disk_errors_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} met bad copies or disk errors"
+          description: Run tierctl check --repair, and look at the disk's health.
+
+      - alert: TierfsSlowOpens
+        expr: histogram_quantile(0.99, rate(tierfs_request_duration_seconds_bucket{op="open"}[5m])) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "1% of opens on {{ $labels.instance }} take over a second"
+          description: Files are coming from a slow remote. Warm them, or enlarge the local tiers.
