@@ -46,6 +46,10 @@ ALL_CFLAGS = -std=c17 $(ALL_CPPFLAGS) -pthread -fPIC -fno-semantic-interposition
 LINK = $(CC) $(SANITIZE_FLAGS) $(CFLAGS) -pthread -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
 LIBS = $(PACKAGE_LIBS) -lm
 
+# For the targets that install packages and then start make again: it reads the libraries' flags
+# only as it starts.
+ALL_CORES = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
+
 # One short line a step, unless V=1.
 say = $(if $(V),,@printf '  %-5s %s\n' $1 $@;)
 
@@ -88,7 +92,7 @@ $(BUILD)/flags: FORCE
 	@printf '%s\n' '$(BUILD_FLAGS)' | cmp -s - $@ || printf '%s\n' '$(BUILD_FLAGS)' >$@
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf --one-file-system $(BUILD)
 
 define HELP
 make            builds $(BUILD)/tierfs, $(BUILD)/tierctl and libtierfs; installs nothing

@@ -8,7 +8,7 @@ FUZZ_SECONDS ?= 30
 
 fuzz:
 	@tools/setup/packages build fuzz
-	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' \
+	@$(MAKE) $(ALL_CORES) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' \
 		SANITIZE=fuzzer-no-link,address,undefined $(FUZZERS:%=fuzz-%)
 
 $(FUZZERS:%=$(BUILD)/fuzzers/%): $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.o \

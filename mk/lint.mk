@@ -9,7 +9,7 @@ LINT_BIN := $(TOOLS)/venv/bin
 .PHONY: lint lint-tools lint-c lint-format lint-tidy lint-python lint-man lint-shell format format-c
 
 lint: lint-tools
-	@$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) --keep-going --output-sync \
+	@$(MAKE) $(ALL_CORES) --keep-going --output-sync \
 		lint-c lint-python lint-man lint-shell
 
 lint-tools:

@@ -30,22 +30,22 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call test_objects,$$*) \
 	@mkdir -p $(@D)
 	$(call say,LINK) $(LINK) -o $@ $(filter %.o %.a,$^) $(TEST_LIBS)
 
-.PHONY: test soak check test-programs $(TESTS:%=check-%)
+.PHONY: test soak check check-c test-programs $(TESTS:%=check-%)
 
 test-programs: all $(TEST_PROGRAMS)
 
-check: $(TESTS:%=check-%)
+check: check-c
+check-c: $(TESTS:%=check-%)
 
 $(filter-out $(UNIT_TESTS:%=check-%),$(TESTS:%=check-%)): all
 $(TESTS:%=check-%): check-%: $(BUILD)/tests/%
 	@echo '  TEST  $*'
 	@$(TEST_ENV) $< $(ARGS)
 
-# Make reads the libraries' flags as it starts, so it starts again once they are installed.
 test:
 	@tools/setup/packages build test
 	@tools/setup/test-tools $(TOOLS)
-	@$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) test-programs
+	@$(MAKE) $(ALL_CORES) test-programs
 	@$(MAKE) -j1 --keep-going check
 
 soak:

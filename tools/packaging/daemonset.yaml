@@ -1,0 +1,67 @@
+# Mounts tierfs on /mnt/tierfs/kv of every node. Set the image and the remote before applying it.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: tierfs
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tierfs
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: tierfs
+    spec:
+      priorityClassName: system-node-critical
+      # A stop saves the memory tier to disk, and then uploads for --drain-timeout.
+      terminationGracePeriodSeconds: 300
+      # A service named tierfs would otherwise add TIERFS_ variables, which are options.
+      enableServiceLinks: false
+      tolerations:
+        - key: nvidia.com/gpu
+          operator: Exists
+      initContainers:
+        - name: mountpoint
+          image: tierfs:0.1.0
+          # mkdir fails on the dead mount that a crash leaves, which tierfs clears by itself.
+          command: [sh, -c, "mkdir -p /mnt/tierfs/kv || true"]
+          volumeMounts:
+            - {name: mounts, mountPath: /mnt/tierfs}
+      containers:
+        - name: tierfs
+          image: tierfs:0.1.0
+          args:
+            - s3://my-bucket/kv
+            - /mnt/tierfs/kv
+            - --class=cache
+            - --memory=32G
+            - --memory-dir=/memory
+            - --disk-dir=/var/lib/tierfs
+            - --socket=/mnt/tierfs/kv.sock
+            - --metrics=0.0.0.0:9567
+          envFrom:
+            # AWS_ACCESS_KEY_ID and the like. Not needed with a service account's web identity.
+            - secretRef: {name: tierfs, optional: true}
+          ports:
+            - {name: metrics, containerPort: 9567}
+          readinessProbe:
+            httpGet: {path: /ready, port: metrics}
+            periodSeconds: 5
+          resources:
+            # The memory tier is charged to this container.
+            requests: {cpu: "2", memory: 33Gi}
+            limits: {memory: 34Gi}
+          securityContext:
+            privileged: true # for /dev/fuse, passthrough and Bidirectional
+          volumeMounts:
+            - {name: mounts, mountPath: /mnt/tierfs, mountPropagation: Bidirectional}
+            - {name: memory, mountPath: /memory}
+            - {name: disk, mountPath: /var/lib/tierfs}
+      # Both tiers are on the host, so that they outlast the container.
+      volumes:
+        - name: mounts
+          hostPath: {path: /mnt/tierfs, type: DirectoryOrCreate}
+        - name: memory
+          hostPath: {path: /dev/shm/tierfs, type: DirectoryOrCreate}
+        - name: disk
+          hostPath: {path: /var/lib/tierfs, type: DirectoryOrCreate}
