@@ -1,0 +1,252 @@
+#include "tools/tierctl/bench_run.h"
+
+#include "util/clock.h"
+
+#include <jansson.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct race {
+	const struct bench_case *work;
+	enum bench_step step;
+	uint64_t first;
+	int64_t deadline; /* before which the files are gone through again */
+	_Atomic uint64_t next;
+	atomic_bool failed;
+};
+
+struct runner {
+	struct race *race;
+	struct bench_worker worker;
+	pthread_t thread;
+	int err;
+};
+
+/* Fills in the worker's next batch, and returns its length. */
+static size_t take_batch(struct race *race, struct bench_worker *worker)
+{
+	uint64_t total = race->work->count, at = atomic_fetch_add(&race->next, worker->batch);
+	size_t count = worker->batch;
+
+	if (!race->deadline || clock_now() >= race->deadline)
+		count = min_u64(count, excess(total, at));
+	/* Each miss is of a new name, or the kernel would answer from its own cache. */
+	for (size_t i = 0; i < count; i++)
+		worker->numbers[i] =
+		        race->first + (race->step == STEP_MISS ? at + i : (at + i) % total);
+	return count;
+}
+
+static void *run_batches(void *context)
+{
+	struct runner *runner = context;
+	struct race *race = runner->race;
+
+	for (size_t count; !race->failed && (count = take_batch(race, &runner->worker));) {
+		runner->err = bench_worker_run(&runner->worker, race->step, count);
+		if (runner->err)
+			race->failed = true;
+	}
+	return NULL;
+}
+
+static bool can_repeat(enum bench_step step)
+{
+	return step == STEP_GET || step == STEP_VIEW || step == STEP_STAT || step == STEP_MISS;
+}
+
+/* Returns how long it took. The first runner is the calling thread. */
+static int64_t run_together(struct race *race, struct runner *runners)
+{
+	int64_t began = clock_now();
+	size_t started = 1;
+
+	if (race->work->time && can_repeat(race->step))
+		race->deadline = began + race->work->time;
+	for (; started < race->work->threads; started++) {
+		struct runner *runner = &runners[started];
+
+		runner->race = race;
+		int err = -pthread_create(&runner->thread, NULL, run_batches, runner);
+
+		if (err) {
+			runner->err = problem_set(&runner->worker.problem, err,
+			                          "cannot start so many threads; lower --threads");
+			race->failed = true;
+			break;
+		}
+	}
+	runners->race = race;
+	run_batches(runners);
+	while (--started)
+		pthread_join(runners[started].thread, NULL);
+	return clock_now() - began;
+}
+
+static void add_tally(struct bench_tally *sum, const struct bench_tally *part)
+{
+	sum->done += part->done;
+	sum->missed += part->missed;
+	sum->bytes += part->bytes;
+	sum->batch = max_u64(sum->batch, part->batch);
+	bench_latency_merge(&sum->latency, &part->latency);
+}
+
+int bench_measure(const struct bench_case *work, enum bench_step step, struct bench_tally *out,
+                  struct problem *problem)
+{
+	struct race race = {.work = work, .step = step, .first = work->first};
+	int err = 0;
+
+	*out = (struct bench_tally){0};
+	if (step == STEP_MISS)
+		race.first = clock_wall(); /* past every real number, and every earlier miss */
+	if (step == STEP_GET_DISK || step == STEP_GET_REMOTE)
+		err = bench_cool(work,
+		                 step == STEP_GET_DISK ? TIERFS_TIER_DISK : TIERFS_TIER_REMOTE,
+		                 problem);
+	if (err)
+		return err;
+	struct runner *runners = calloc(work->threads, sizeof *runners);
+
+	if (!runners)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	for (size_t i = 0; i < work->threads && !race.failed; i++) {
+		runners[i].err = bench_worker_init(&runners[i].worker, work, step);
+		race.failed = runners[i].err != 0;
+	}
+	if (!race.failed)
+		out->elapsed = run_together(&race, runners);
+	for (size_t i = 0; i < work->threads; i++) {
+		if (runners[i].err && !err)
+			err = problem_set(problem, runners[i].err, "%s",
+			                  runners[i].worker.problem.text);
+		add_tally(out, &runners[i].worker.tally);
+		bench_worker_destroy(&runners[i].worker);
+	}
+	free(runners);
+	return err;
+}
+
+/* Reads and writes have a worker each, since a read overwrites the pattern in its buffers. */
+struct replay {
+	struct bench_worker reader, writer;
+	struct bench_tally *tally;
+	struct problem *problem;
+};
+
+static int replay_step(struct replay *replay, enum bench_step step, size_t count)
+{
+	struct bench_worker *worker = step == STEP_PUT ? &replay->writer : &replay->reader;
+	int err = count ? bench_worker_run(worker, step, count) : 0;
+
+	return err ? problem_set(replay->problem, err, "%s", worker->problem.text) : 0;
+}
+
+static size_t leading_hits(const struct bench_worker *worker, size_t count)
+{
+	size_t hits = 0;
+
+	while (hits < count && !worker->items[hits].status)
+		hits++;
+	return hits;
+}
+
+/* Serves the next `count` blocks of a chain, whose numbers the reader has. */
+static int replay_batch(struct replay *replay, size_t count, bool *unbroken)
+{
+	struct bench_worker *reader = &replay->reader;
+	size_t hits = 0, absent = 0;
+	int err = replay_step(replay, STEP_STAT, count);
+
+	if (!err && *unbroken) {
+		hits = leading_hits(reader, count);
+		err = replay_step(replay, STEP_CHECK, hits);
+		hits = leading_hits(reader, hits);
+	}
+	if (err)
+		return err;
+	*unbroken = hits == count;
+	replay->tally->done += hits;
+	replay->tally->missed += count - hits;
+	for (size_t i = hits; i < count; i++)
+		if (reader->items[i].status)
+			replay->writer.numbers[absent++] = reader->numbers[i];
+	return replay_step(replay, STEP_PUT, absent);
+}
+
+static int replay_request(struct replay *replay, const json_t *chain)
+{
+	int64_t began = clock_now();
+	bool unbroken = true;
+	int err = 0;
+
+	for (size_t at = 0, count; at < json_array_size(chain) && !err; at += count) {
+		count = min_u64(replay->reader.batch, json_array_size(chain) - at);
+		for (size_t i = 0; i < count; i++)
+			replay->reader.numbers[i] =
+			        json_integer_value(json_array_get(chain, at + i));
+		err = replay_batch(replay, count, &unbroken);
+	}
+	bench_latency_add(&replay->tally->latency, clock_now() - began);
+	replay->tally->elapsed += clock_now() - began;
+	return err;
+}
+
+static bool is_chain(const json_t *chain)
+{
+	for (size_t i = 0; i < json_array_size(chain); i++)
+		if (!json_is_integer(json_array_get(chain, i)))
+			return false;
+	return json_is_array(chain);
+}
+
+static int replay_lines(struct replay *replay, FILE *file, const char *trace)
+{
+	char *line = NULL;
+	size_t capacity = 0;
+	int err = 0;
+
+	for (size_t number = 1; !err && getline(&line, &capacity, file) >= 0; number++) {
+		json_t *request = json_loads(line, 0, NULL);
+		const json_t *chain = json_object_get(request, "hash_ids");
+
+		if (is_chain(chain))
+			err = replay_request(replay, chain);
+		else if (line[strspn(line, " \t\r\n")])
+			err = problem_set(
+			        replay->problem, -EINVAL,
+			        "%s:%zu: expected a request like {\"hash_ids\": [1, 2, 3]}", trace,
+			        number);
+		json_decref(request);
+	}
+	if (!err && ferror(file))
+		err = problem_set(replay->problem, -EIO, "%s: %s", trace, strerror(errno));
+	free(line);
+	return err;
+}
+
+int bench_replay(const struct bench_case *work, const char *trace, struct bench_tally *out,
+                 struct problem *problem)
+{
+	struct replay replay = {.tally = out, .problem = problem};
+	FILE *file = fopen(trace, "re");
+	int err;
+
+	if (!file)
+		return problem_set(problem, -errno, "%s: %s", trace, strerror(errno));
+	*out = (struct bench_tally){0};
+	if (bench_worker_init(&replay.reader, work, STEP_CHECK) ||
+	    bench_worker_init(&replay.writer, work, STEP_PUT))
+		err = problem_set(problem, -ENOMEM, "out of memory; lower --batch or --size");
+	else
+		err = replay_lines(&replay, file, trace);
+	out->bytes = replay.reader.tally.bytes + replay.writer.tally.bytes;
+	out->batch = replay.reader.tally.batch;
+	bench_worker_destroy(&replay.reader);
+	bench_worker_destroy(&replay.writer);
+	fclose(file);
+	return err;
+}
