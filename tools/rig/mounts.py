@@ -1,5 +1,7 @@
 """FUSE daemons in the foreground, each with a folder of its own."""
 
+from __future__ import annotations
+
 import json
 import signal
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """The owner of a temporary folder and of every process that works in it."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import tempfile
@@ -72,7 +74,7 @@ class Rig:
         detach(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def __enter__(self) -> "Rig":
+    def __enter__(self) -> Rig:
         return self
 
     def __exit__(self, *_: object) -> None:
