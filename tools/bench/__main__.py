@@ -1,0 +1,100 @@
+"""Runs the chosen sections, and writes each one's table into the docs as soon as it is done."""
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+from rig import MIB, Rig, RigError
+
+from . import against_peers, alone, chart, machine, scale
+from .load import Plan
+from .tables import Skip, Table, write_block
+
+SECTIONS = {
+    "memory": against_peers.memory,
+    "lookups": against_peers.lookups,
+    "disk": against_peers.disk,
+    "remote": against_peers.remote,
+    "idle": against_peers.idle,
+    "modes": alone.modes,
+    "library": alone.library,
+    "calls": alone.calls,
+    "sustained": alone.sustained,
+    "latency": alone.latency,
+    "sglang": alone.sglang,
+    "scale": scale.scale,
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="make bench ARGS=",
+        description="Sections; all but scale run by default:\n"
+        + "".join(f"  {name:<11}{section.__doc__}\n" for name, section in SECTIONS.items()),
+        epilog="The disk under test is that of $TIERFS_SCRATCH, or else of /var/tmp.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION")
+    add("--rounds", type=positive, default=5, help="of each measurement (%(default)s)")
+    add("--mib", type=positive, default=128, help="the unit of all amounts of data (%(default)s)")
+    add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
+    add("--files", type=positive, default=500_000, help="that scale grows to (%(default)s)")
+    add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
+    options = parser.parse_args()
+    for name in set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {name!r}; see --help")
+    if not 32 <= options.mib <= 512:
+        parser.error("--mib must be from 32 to 512")
+    if not options.docs.is_dir():
+        parser.error(f"--docs: {options.docs} is not a directory")
+    return options
+
+
+def publish(docs: Path, name: str, table: Table) -> None:
+    print(table.markdown(), flush=True)
+    write_block(docs / "performance.md", name, table.markdown(), create=True)
+    write_block(docs.parent / "README.md", name, table.markdown(), create=False)
+    if name == "memory":
+        (docs / "performance.svg").write_text(chart.draw(table), encoding="utf-8")
+
+
+def main() -> None:
+    options = parse_arguments()
+    if os.geteuid() != 0:
+        sys.exit("bench: run it as root, for the huge-page tmpfs and for passthrough")
+    missing = [name for name in ("minio", "curl", *machine.PROGRAMS) if not shutil.which(name)]
+    if missing:
+        sys.exit(f"bench: install {', '.join(missing)}; conda-forge has current builds")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: stopped"))
+    plan = Plan(options.rounds, options.mib * MIB, options.seconds, options.files)
+    with Rig() as rig:
+        publish(options.docs, "machine", machine.describe(rig))
+    failed = []
+    for name in options.sections or [name for name in SECTIONS if name != "scale"]:
+        began = time.monotonic()
+        try:
+            with Rig() as rig:
+                publish(options.docs, name, SECTIONS[name](rig, plan))
+            print(f"{name}: {time.monotonic() - began:.0f} s\n", flush=True)
+        except Skip as why:
+            print(f"{name}: skipped: {why}\n")
+        except RigError as error:
+            print(f"{name}: failed: {error}\n", file=sys.stderr)
+            failed.append(name)
+    if failed:
+        sys.exit(f"bench: {', '.join(failed)} failed, and their tables are as they were")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""The sections in which tierfs is compared with the machine, or with itself."""
+
+import json
+import shutil
+import time
+
+from rig import KIB, MIB, Rig, RigError, Tierfs, program, run, wait_until
+from rig.system import ROOT, spawn
+
+from .load import GB, Files, Plan, fio, speed
+from .peers import shm
+from .tables import Skip, Table, ratio
+
+CACHE = ("--class", "cache")
+LARGE = 8 * MIB
+
+
+def roomy_mount(rig: Rig, plan: Plan, *options: str) -> Tierfs:
+    return rig.mount(*options, memory=16 * plan.total, disk=32 * plan.total)
+
+
+def resident_files(plan: Plan, size: int) -> Files:
+    return Files(size, min(4 * plan.total // size, 2048))
+
+
+def race_shm(table: Table, plan: Plan, mount: Tierfs, files: Files, label: str) -> None:
+    with shm() as baseline:
+        sides = {"tierfs": (mount.path, files), "/dev/shm": (baseline, files._replace(api="file"))}
+        for turn in range(plan.rounds):
+            for name, (folder, theirs) in sides.items():
+                results = theirs.fresh(turn).do(folder, "put,check,get,remove")
+                for step in ("put", "get"):
+                    table.add(f"{step} {files.label}, {label}", name, speed(results[step]))
+
+
+def modes(rig: Rig, plan: Plan) -> Table:
+    """The classes and the fast paths without a remote, beside /dev/shm."""
+    table = Table("GB/s", {"to /dev/shm": ratio("tierfs", "/dev/shm")})
+    for label, options, sizes in (
+        ("`cache`", CACHE, (64 * KIB, MIB, LARGE)),
+        ("`keep`", (), (LARGE,)),
+        ("`--direct-writes`", (*CACHE, "--direct-writes"), (LARGE,)),
+        ("`--passthrough off`", (*CACHE, "--passthrough", "off"), (LARGE,)),
+    ):
+        mount = roomy_mount(rig, plan, *options)
+        for size in sizes:
+            race_shm(table, plan, mount, resident_files(plan, size), label)
+        rig.discard(mount)
+    return table
+
+
+def library(rig: Rig, plan: Plan) -> Table:
+    """libtierfs's batches, beside a loop over files in /dev/shm with the same buffers."""
+    table = Table("GB/s", {"to /dev/shm": ratio("tierfs", "/dev/shm")})
+    mount = roomy_mount(rig, plan, *CACHE)
+    for size, batch in ((64 * KIB, 512), (MIB, 64), (LARGE, 8)):
+        files = resident_files(plan, size)._replace(api="library", batch=batch)
+        race_shm(table, plan, mount, files, f"{batch} a call")
+    return table
+
+
+def calls(rig: Rig, plan: Plan) -> Table:
+    """libtierfs's views and existence checks."""
+    table = Table("libtierfs")
+    mount = roomy_mount(rig, plan, *CACHE)
+    large = Files(LARGE, plan.total // LARGE, api="library")
+    small = Files(4 * KIB, 4000, api="library", batch=1000)
+    for files in (large, small):
+        files.do(mount.path, "put")
+    for _ in range(plan.rounds):
+        view = large.do(mount.path, "view", "--time", plan.seconds / 4)["view"]
+        for percentile in ("p50", "p99"):
+            table.add(f"view of 8 MiB, {percentile} in µs", "tierfs", view[f"{percentile}_us"])
+        results = small.do(mount.path, "stat,miss", "--time", plan.seconds / 4)
+        for step, kind in (("stat", "present"), ("miss", "absent")):
+            table.add(f"exists a second, {kind} keys", "tierfs", results[step]["files_per_second"])
+    return table
+
+
+def sustained(rig: Rig, plan: Plan) -> Table:
+    """Writes of ten times the memory tier until all is on disk, beside fio."""
+    table = Table("GB/s to disk", {"to fio": ratio("tierfs", "fio")})
+    files = Files(LARGE, 10 * plan.total // LARGE)
+    for _ in range(plan.rounds):
+        baseline = fio(rig.folder / "fio", "write", files.total)
+        (rig.folder / "fio").unlink()
+        for kind in ("cache", "keep"):
+            mount = rig.mount("--class", kind, memory=plan.total, disk=4 * files.total)
+            began = time.monotonic()
+            files.do(mount.path, "put")
+            mount.sync()
+            rate = files.total / (time.monotonic() - began) / GB
+            table.add(f"put {files.label}, `{kind}`", "tierfs", rate)
+            table.add(f"put {files.label}, `{kind}`", "fio", baseline)
+            rig.discard(mount)
+    return table
+
+
+def latency(rig: Rig, plan: Plan) -> Table:
+    """A memory hit when idle, and while a writer keeps spills and uploads going."""
+    table = Table("µs for a get of 1 MiB", {"busy to idle": ratio("busy", "idle")})
+    mount = rig.mount(*CACHE, memory=2 * plan.total, disk=16 * plan.total, remote=True)
+    hot, flood = Files(MIB, 16), mount.path / "flood"
+    hot.do(mount.path, "put")
+    mount.ctl("warm", "--pin", mount.path)
+
+    def measure(column: str) -> None:
+        result = hot.do(mount.path, "get", "--time", plan.seconds)["get"]
+        for percentile in ("p50", "p99"):
+            table.add(percentile, column, result[f"{percentile}_us"])
+
+    def await_more(counter: str) -> None:
+        before = mount.figure(counter)
+        wait_until(lambda: mount.figure(counter) > before, f"more {counter}")
+
+    for turn in range(plan.rounds):
+        mount.sync()
+        measure("idle")
+        flood.mkdir(exist_ok=True)
+        writer = spawn(
+            Files(LARGE, 1_000_000).fresh(turn).command(flood, "put"), rig.folder / "writer"
+        )
+        try:
+            await_more("memory_evicted_bytes")
+            await_more("uploaded_bytes")
+            measure("busy")
+            if writer.poll() is not None:
+                raise RigError(f"the writer ended: {(rig.folder / 'writer').read_text()}")
+        finally:
+            writer.terminate()
+            writer.wait()
+        # The cache may drop a file between the listing and its removal.
+        shutil.rmtree(flood, ignore_errors=True)
+    return table
+
+
+def sglang(rig: Rig, plan: Plan) -> Table:
+    """SGLang's prefetch through the plug-in, beside its `file` backend on the same mount."""
+    python = ROOT / "build/frameworks/env/bin/python"
+    if not python.exists():
+        raise Skip("`make test-frameworks` has not made its environment yet")
+    table = Table("GB/s in pages of 1 MiB", {"plug-in to `file`": ratio("plug-in", "file")})
+    mount = rig.mount(*CACHE, memory=8 * plan.total, disk=16 * plan.total, remote=True)
+    script = ROOT / "tests/frameworks/time_sglang.py"
+    library = f"TIERFS_LIBRARY={program('libtierfs.so')}"
+    output = run(
+        "env", library, python, script, mount.path, plan.total // MIB, plan.rounds, timeout=600
+    )
+    for tier, backends in json.loads(output.splitlines()[-1]).items():
+        for backend, rates in backends.items():
+            table.add(f"from {tier}", backend, *(rate / GB for rate in rates))
+    return table

@@ -1,0 +1,75 @@
+"""Results as Markdown tables, and the marked blocks of the docs that hold them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median
+
+#: For each column, one value a round.
+Row = dict[str, list[float]]
+
+
+class Skip(Exception):
+    """A section cannot run here."""
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
+    return f"{value:,.{decimals}f}"
+
+
+def spread(values: Sequence[float]) -> str:
+    if len(values) < 2:
+        return figure(values[0]) if values else ""
+    return f"{figure(median(values))} ({figure(min(values))} to {figure(max(values))})"
+
+
+def ratio(column: str, *others: str) -> Callable[[Row], float]:
+    """The median over the rounds of a column, divided by the highest of the others."""
+
+    def of_row(row: Row) -> float:
+        rounds = zip(row[column], *(row[other] for other in others))
+        return float(median(ours / max(theirs) for ours, *theirs in rounds))
+
+    return of_row
+
+
+class Table:
+    def __init__(self, title: str, ratios: dict[str, Callable[[Row], float]] | None = None) -> None:
+        self.title, self.ratios = title, ratios or {}
+        self.rows: dict[str, Row] = defaultdict(lambda: defaultdict(list))
+        self.columns: list[str] = []
+
+    def add(self, row: str, column: str, *values: float) -> None:
+        self.rows[row][column] += values
+        if column not in self.columns:
+            self.columns.append(column)
+
+    def cells(self) -> list[list[str]]:
+        return [
+            [label, *(spread(row[column]) for column in self.columns)]
+            + [f"**{of_row(row):.2f}**" for of_row in self.ratios.values()]
+            for label, row in self.rows.items()
+        ]
+
+    def markdown(self) -> str:
+        heading = [self.title, *self.columns, *self.ratios]
+        lines = [heading, ["---"] * len(heading), *self.cells()]
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def write_block(page: Path, name: str, text: str, create: bool) -> None:
+    """Replaces what stands between a block's two markers, and leaves the rest of the page."""
+    begin, end = f"<!-- bench:{name} -->\n", f"<!-- /bench:{name} -->"
+    old = page.read_text(encoding="utf-8") if page.exists() else ""
+    before, _, rest = old.partition(begin)
+    _, found, after = rest.partition(end)
+    if not found:
+        if not create:
+            return
+        before, after = old + "\n" * bool(old), "\n"
+    page.write_text(f"{before}{begin}\n{text}\n{end}{after}", encoding="utf-8")
