@@ -12,7 +12,7 @@
 struct feed;
 
 struct feed_change {
-	const char *key;
+	const char *key; /* when delivered: UTF-8, but like a listed key not always a valid path */
 	const struct remote_object *object; /* NULL for a deletion */
 };
 
@@ -25,6 +25,7 @@ struct feed_config {
 	/* Changes were certainly missed, so a listing is due. */
 	void (*gap)(void *context);
 	void *context;
+	int64_t tick; /* between polls, and the unit of the other intervals; 0 for a second */
 };
 
 /* Starts polling about once a second, for changes from a little before now. Never blocks. */
@@ -34,5 +35,5 @@ void feed_stop(struct feed *feed);
 
 /* Queues a change for the next batch. Never blocks; the queue is bounded. */
 void feed_note(struct feed *feed, const struct feed_change *change);
-/* Publishes what was noted before the call, now. */
+/* Publishes what was noted before the call, now. After a failure it stays queued. */
 MUST_CHECK int feed_flush(struct feed *feed, const struct cancel *cancel);
