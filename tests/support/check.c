@@ -4,6 +4,7 @@
 #include "tests/support/scratch.h"
 #include "util/text.h"
 
+#include <criterion/options.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -181,6 +182,11 @@ uint64_t test_seed(void)
 	(void)fprintf(stderr, "%s::%s: TIERFS_SEED=%" PRIu64 "\n", criterion_current_test->category,
 	              criterion_current_test->name, seed);
 	return seed;
+}
+
+void tests_mostly_wait(void)
+{
+	criterion_options.jobs = min_u64(3 * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), 16);
 }
 
 void let_pass(int64_t duration)

@@ -142,6 +142,9 @@ void janitor_drop_process(struct janitor *janitor, pid_t pid)
 
 void janitor_finish(struct janitor *janitor)
 {
+	/* An owner that has given up root leaves the work to the janitor, who has not. */
+	if (kill(janitor->pid, 0))
+		return;
 	clean(janitor);
 	kill(janitor->pid, SIGKILL);
 	waitpid(janitor->pid, NULL, 0);

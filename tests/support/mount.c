@@ -6,12 +6,15 @@
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/magic.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -62,6 +65,24 @@ void allow_user_mounts(void)
 	assert_sys(mknod(node, S_IFCHR, device.st_rdev));
 	assert_sys(chmod(node, 0666));
 	assert_sys(mount(node, "/dev/fuse", NULL, MS_BIND, NULL));
+}
+
+void become_ordinary_user(void)
+{
+	if (geteuid() != 0)
+		return;
+	allow_user_mounts();
+	const char *programs = scratch_folder(".programs");
+
+	succeeds(run_program("cp", built_program("tierfs"), built_program("tierctl"), programs));
+	assert_sys(setenv("TIERFS_BUILD", programs, 1));
+	succeeds(run_program("chown", "-R", strf("%d:%d", NOBODY, NOBODY), scratch_root()));
+	assert_sys(chdir(scratch_root()));
+	assert_sys(setgroups(0, NULL));
+	assert_sys(setgid(NOBODY));
+	assert_sys(setuid(NOBODY));
+	/* The leak checker has to trace the process. */
+	assert_sys(prctl(PR_SET_DUMPABLE, 1));
 }
 
 struct test_mount *test_mount_create(const struct test_mount_config *config)

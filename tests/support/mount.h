@@ -32,6 +32,9 @@ void require_fuse(void);
  */
 void allow_user_mounts(void);
 
+/* The rest of the test runs without root, and can still mount. Call it first of all. */
+void become_ordinary_user(void);
+
 /* mount_tierfs(.memory = "16M", .bucket = bucket) makes a mount and starts it. */
 #define mount_tierfs(...) \
 	test_mount_start(test_mount_create(&(struct test_mount_config){__VA_ARGS__}))
