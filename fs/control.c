@@ -2,6 +2,7 @@
 
 #include "fs/commands.h"
 #include "fs/listener.h"
+#include "fs/service.h"
 #include "util/list.h"
 #include "util/log.h"
 
@@ -115,6 +116,14 @@ static void serve_tierctl(struct connection *connection, int64_t deadline)
 		             connection->fd);
 }
 
+static void serve_library(struct connection *connection)
+{
+	const struct daemon *daemon = connection->control->daemon;
+	struct service service = {daemon->engine, daemon->mount, daemon->options.mounted_ro};
+
+	service_run(&service, connection->fd, &connection->peer);
+}
+
 static void *serve(void *context)
 {
 	struct connection *connection = context;
@@ -127,6 +136,8 @@ static void *serve(void *context)
 		log_debug("a connection of user %u did not greet", connection->peer.uid);
 	else if (protocol == PROTOCOL_CONTROL)
 		serve_tierctl(connection, deadline);
+	else if (protocol == PROTOCOL_DATA)
+		serve_library(connection);
 
 	pthread_mutex_lock(&control->lock);
 	connection->finished = true;

@@ -4,8 +4,14 @@
 #include "cache/engine.h"
 #include "fs/mount.h"
 
+struct service {
+	struct engine *engine;
+	struct mount *mount; /* optional */
+	bool read_only;      /* mounted with ro */
+};
+
 /*
  * Serves one connection that chose PROTOCOL_DATA, on the calling thread, until it ends or is shut
  * down. The peer's cancel fires at either. The caller closes the socket.
  */
-void service_run(struct engine *engine, struct mount *mount, int socket, const struct caller *peer);
+void service_run(const struct service *service, int socket, const struct caller *peer);

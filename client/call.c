@@ -1,0 +1,324 @@
+#include "client/call.h"
+
+#include "client/client.h"
+#include "util/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Every step can be taken twice, so a batch outlives a connection or two. */
+#define ATTEMPTS 3
+#define HINT_ITEMS 48
+#define HINT_BYTES (256 * MIB)
+#define LONGEST_TIMEOUT_MS ((int64_t)1 << 42)
+
+static _Thread_local struct problem last_problem;
+
+const char *tierfs_error(void)
+{
+	return last_problem.text;
+}
+
+int call_report(int err, const char *text)
+{
+	text_escape(last_problem.text, sizeof(last_problem.text), text);
+	return err;
+}
+
+int64_t call_deadline(int64_t timeout_ms)
+{
+	if (timeout_ms < 0 || timeout_ms > LONGEST_TIMEOUT_MS)
+		return 0;
+	return clock_now() + timeout_ms * MILLISECOND;
+}
+
+void call_init(struct call *call, struct tierfs *client, const struct plan *plan,
+               struct tierfs_item *items, size_t count, int64_t timeout_ms)
+{
+	call->client = client;
+	call->plan = plan;
+	call->items = items;
+	call->count = count;
+	call->cancel = (struct cancel){.deadline = call_deadline(timeout_ms)};
+	call->problem.text[0] = '\0';
+	call->problem_index = SIZE_MAX;
+}
+
+static const char *reason_for(int status)
+{
+	switch (-status) {
+	case EINVAL:
+		return "not a usable key; it must be a relative path without .., and UTF-8 if it "
+		       "is "
+		       "to be uploaded";
+	case ENAMETOOLONG:
+		return "too long; a key has at most 4095 bytes, a name 255, and a bucket's key "
+		       "1024";
+	case ELOOP:
+		return "keys do not follow symbolic links; use the link's target";
+	case EMSGSIZE:
+		return "the file is larger than the buffers; its size is in the result";
+	case ERANGE:
+		return "the range passes the end of the file; allocate it first";
+	case EFBIG:
+		return "larger than the daemon can hold; see its limits, and --disk-size";
+	case ESTALE:
+		return "it was truncated or removed meanwhile; try again";
+	case EMFILE:
+		return "out of file descriptors; raise ulimit -n";
+	default:
+		return strerror(-status);
+	}
+}
+
+void call_settle(struct call *call, size_t index, int status, const char *why)
+{
+	struct tierfs_item *item = &call->items[index];
+
+	if (item->status != ITEM_PENDING)
+		return;
+	item->status = status == ITEM_PENDING ? -EIO : status;
+	if (!status || status == TIERFS_MISS || index > call->problem_index)
+		return;
+	call->problem_index = index;
+	problem_set(&call->problem, status, "%.300s: %s",
+	            item->key ? (item->key[0] ? item->key : ".") : "an item",
+	            why ? why : reason_for(status));
+}
+
+void call_admit(struct call *call)
+{
+	for (size_t i = 0; i < call->count; i++) {
+		struct tierfs_item *item = &call->items[i];
+
+		item->status = ITEM_PENDING;
+		item->tier = TIERFS_TIER_NONE;
+		item->size = 0;
+		if (!item->key)
+			call_settle(call, i, -EINVAL, "its key is NULL");
+		else if (strnlen(item->key, WIRE_MAX_KEY + 1) > WIRE_MAX_KEY)
+			call_settle(call, i, -ENAMETOOLONG, NULL);
+		else if (call->plan->moves_bytes && !buffers_are_valid(item))
+			call_settle(call, i, -EFAULT, "a buffer is NULL or impossibly long");
+		else if (item->target < 0 || item->target > TIERFS_TIER_REMOTE || item->reserved)
+			call_settle(call, i, -EINVAL,
+			            "zero the fields that the call does not need");
+	}
+}
+
+bool call_seek(const struct call *call, size_t *index)
+{
+	while (*index < call->count && call->items[*index].status != ITEM_PENDING)
+		++*index;
+	return *index < call->count;
+}
+
+bool call_add_keyed(struct call *call, struct frame *frame, size_t index, struct wire_step step)
+{
+	return frame_add(frame, index, call->items[index].key, step);
+}
+
+void call_hint(struct call *call, struct frame *frame, size_t upto)
+{
+	struct progress *progress = &call->progress;
+	struct wire_step hint = {.op = WIRE_HINT};
+	size_t end = upto;
+	uint64_t bytes = 0;
+
+	while (end < call->count && end < upto + HINT_ITEMS && bytes < HINT_BYTES) {
+		const struct tierfs_item *item = &call->items[end++];
+
+		if (call->plan->moves_bytes && item->status == ITEM_PENDING)
+			bytes += min_u64(buffers_length(item), HINT_BYTES);
+	}
+	/* The item whose turn it is needs no hint, and the steps that follow need room. */
+	progress->ahead = max_u64(progress->ahead, progress->next + 1);
+	while (call_seek(call, &progress->ahead) && progress->ahead < end &&
+	       frame->request.key_bytes < WIRE_MAX_KEY_BYTES / 2 &&
+	       call_add_keyed(call, frame, progress->ahead, hint))
+		progress->ahead++;
+}
+
+void call_copy(struct call *call, const struct answer *answer, uint64_t offset, uint64_t length)
+{
+	call->copies[call->copy_count++] =
+	        (struct copy){answer->index, answer->item, answer->fd, offset, length, 0};
+}
+
+void call_push_transfer(struct call *call, const struct answer *answer, uint64_t length)
+{
+	struct progress *progress = &call->progress;
+	size_t at = (progress->first_transfer + progress->transfer_count++) % CALL_MAX_TRANSFERS;
+
+	progress->transfers[at] = (struct transfer){answer->index, answer->result->slot, 0, length};
+}
+
+struct transfer *call_transfer(struct call *call)
+{
+	struct progress *progress = &call->progress;
+
+	return progress->transfer_count ? &progress->transfers[progress->first_transfer] : NULL;
+}
+
+bool call_end_transfer(struct call *call, struct frame *frame, enum wire_op op)
+{
+	struct progress *progress = &call->progress;
+	const struct transfer *transfer = call_transfer(call);
+
+	if (!frame_add(frame, transfer->item, "",
+	               (struct wire_step){.op = op, .slot = transfer->slot}))
+		return false;
+	progress->first_transfer = (progress->first_transfer + 1) % CALL_MAX_TRANSFERS;
+	progress->transfer_count--;
+	return true;
+}
+
+static bool makes_sense(const struct wire_result *result)
+{
+	return result->status <= 0 && wire_fits(result->at, result->length, WIRE_LANE_SIZE);
+}
+
+static void settle_failure(struct call *call, const struct answer *answer)
+{
+	const struct wire_result *result = answer->result;
+	struct problem why;
+
+	if (answer->bytes)
+		problem_set(&why, 0, "%.*s", (int)result->length, answer->bytes);
+	call_settle(call, answer->index, result->status, answer->bytes ? why.text : NULL);
+}
+
+static int absorb(struct call *call, const struct frame *frame, const struct wire_result *results,
+                  const struct wire_fds *fds)
+{
+	size_t fds_used = 0;
+
+	for (size_t i = 0; i < frame->request.step_count; i++) {
+		const struct wire_result *result = &results[i];
+		struct answer answer = {
+		        .index = frame->items[i],
+		        .item = &call->items[frame->items[i]],
+		        .step = &frame->steps[i],
+		        .result = result,
+		        .fd = -1,
+		};
+
+		if (!makes_sense(result))
+			return -EPROTO;
+		if (answer.step->op == WIRE_HINT)
+			continue;
+		if (result->has & WIRE_HAS_BYTES)
+			answer.bytes = frame->lane + result->at;
+		if (result->status)
+			settle_failure(call, &answer);
+		else if ((result->has & WIRE_HAS_FD) && fds_used == fds->count)
+			call_settle(call, answer.index, -EMFILE, NULL);
+		else if (result->has & WIRE_HAS_FD)
+			answer.fd = fds->fds[fds_used++];
+		call->plan->absorb(call, &answer);
+	}
+	return 0;
+}
+
+static int take_reply(struct call *call, struct connection *connection, const struct frame *frame,
+                      const struct cancel *patience)
+{
+	struct wire_fds fds = {.count = 0};
+	int err = connection_await(connection, patience);
+
+	if (err)
+		return err;
+	call->copy_count = 0;
+	fork_block();
+	err = connection_receive(connection, frame, &fds, patience);
+	if (!err)
+		err = absorb(call, frame, connection->results, &fds);
+	if (!err && call->copy_count)
+		buffers_copy(call->copies, call->copy_count, call->plan->writes,
+		             call->client->options.copy_threads, &call->cancel);
+	wire_close_fds(&fds);
+	fork_unblock();
+	for (size_t i = 0; !err && i < call->copy_count; i++) {
+		if (call->copies[i].status == -ETIMEDOUT)
+			return -ETIMEDOUT;
+		call->plan->copied(call, &call->copies[i]);
+	}
+	return err;
+}
+
+/* A sync that runs out of time is given a moment more, to hear from the daemon what is missing. */
+static struct cancel patience_of(const struct call *call)
+{
+	struct cancel patience = call->cancel;
+
+	if (call->plan == &plan_sync && patience.deadline)
+		patience.deadline += 5 * CANCEL_POLL;
+	return patience;
+}
+
+static int converse(struct call *call, struct connection *connection)
+{
+	struct cancel patience = patience_of(call);
+	size_t sent = 0, answered = 0;
+	int err = 0;
+
+	call->generation = connection->generation;
+	memset(&call->progress, 0, sizeof(call->progress));
+	while (!err) {
+		if (cancel_check(&patience))
+			return -ETIMEDOUT;
+		if (sent - answered < WIRE_LANES) {
+			struct frame *frame = connection_frame(connection, sent % WIRE_LANES);
+
+			call->plan->fill(call, frame);
+			if (frame->request.step_count) {
+				err = connection_send(connection, frame, &patience);
+				sent++;
+				continue;
+			}
+		}
+		if (sent == answered)
+			break;
+		err = take_reply(call, connection, &connection->frames[answered++ % WIRE_LANES],
+		                 &patience);
+	}
+	return err;
+}
+
+int call_run(struct call *call)
+{
+	struct problem problem;
+	size_t first = 0;
+	int err = -ECONNRESET;
+
+	problem.text[0] = '\0';
+	for (int attempt = 0; err == -ECONNRESET && attempt < ATTEMPTS; attempt++) {
+		struct connection *connection;
+
+		if (!call_seek(call, &first))
+			return 0;
+		err = pool_take(call->client, call->plan->reserved, &call->cancel, &connection,
+		                &problem);
+		if (err)
+			break;
+		problem.text[0] = '\0';
+		err = converse(call, connection);
+		pool_give_back(call->client, connection, !err);
+	}
+	if (!err || !call_seek(call, &first))
+		return 0;
+	if (err == -ECONNRESET)
+		err = problem_set(&problem, -ENOTCONN, "the daemon keeps hanging up; see its log");
+	text_copy(call->problem.text, sizeof(call->problem.text), problem.text);
+	return err;
+}
+
+int call_finish(struct call *call, int err)
+{
+	for (size_t i = 0; err && call_seek(call, &i); i++)
+		call->items[i].status = err;
+	if (err == -ETIMEDOUT)
+		return call_report(err, "the daemon did not finish in time");
+	return call_report(err,
+	                   err && !call->problem.text[0] ? strerror(-err) : call->problem.text);
+}

@@ -1,0 +1,90 @@
+/* The operations that take one step an item and move no file's bytes. */
+#include "client/call.h"
+
+#include <string.h>
+
+static struct wire_step step_for(const struct call *call, size_t index)
+{
+	const struct tierfs_item *item = &call->items[index];
+
+	return (struct wire_step){
+	        .op = call->plan->op, .tier = (uint8_t)item->target, .length = item->length};
+}
+
+static void fill_all(struct call *call, struct frame *frame)
+{
+	size_t *next = &call->progress.next;
+
+	while (call_seek(call, next) && call_add_keyed(call, frame, *next, step_for(call, *next)))
+		++*next;
+}
+
+/* Upkeep is slow, so each item is answered as soon as it is done. */
+static void fill_one(struct call *call, struct frame *frame)
+{
+	size_t *next = &call->progress.next;
+
+	if (call_seek(call, next) && call_add_keyed(call, frame, *next, step_for(call, *next)))
+		++*next;
+}
+
+static void fill_warm(struct call *call, struct frame *frame)
+{
+	size_t *next = &call->progress.next;
+
+	if (call_seek(call, next) && call->items[*next].target != TIERFS_TIER_DISK)
+		call_hint(call, frame, *next + 1);
+	fill_one(call, frame);
+}
+
+static void fill_sync(struct call *call, struct frame *frame)
+{
+	uint64_t left = excess((uint64_t)call->cancel.deadline, (uint64_t)clock_now());
+
+	if (call->cancel.deadline)
+		frame->request.timeout_ms = (uint32_t)min_u64(left / MILLISECOND + 1, UINT32_MAX);
+	fill_all(call, frame);
+}
+
+static void absorb(struct call *call, const struct answer *answer)
+{
+	answer->item->size = answer->result->size;
+	answer->item->tier = answer->result->tier;
+	call_settle(call, answer->index, 0, NULL);
+}
+
+static void absorb_limits(struct call *call, const struct answer *answer)
+{
+	bool whole = answer->bytes && answer->result->length == sizeof(call->limits);
+
+	if (whole)
+		memcpy(&call->limits, answer->bytes, sizeof(call->limits));
+	call_settle(call, answer->index, whole ? 0 : -EPROTO, NULL);
+}
+
+const struct plan plan_limits = {.fill = fill_all, .absorb = absorb_limits, .op = WIRE_LIMITS};
+const struct plan plan_exists = {.fill = fill_all, .absorb = absorb, .op = WIRE_STAT};
+const struct plan plan_locate = {.fill = fill_all, .absorb = absorb, .op = WIRE_LOCATE};
+const struct plan plan_remove = {.fill = fill_all, .absorb = absorb, .op = WIRE_REMOVE};
+const struct plan plan_allocate = {.fill = fill_all, .absorb = absorb, .op = WIRE_ALLOCATE};
+const struct plan plan_flush = {.fill = fill_one, .absorb = absorb, .op = WIRE_FLUSH};
+const struct plan plan_warm = {.fill = fill_warm, .absorb = absorb, .op = WIRE_WARM};
+const struct plan plan_pin = {.fill = fill_warm, .absorb = absorb, .op = WIRE_PIN};
+const struct plan plan_unpin = {.fill = fill_all, .absorb = absorb, .op = WIRE_UNPIN};
+const struct plan plan_evict = {.fill = fill_one, .absorb = absorb, .op = WIRE_EVICT};
+const struct plan plan_sync = {.fill = fill_sync, .absorb = absorb, .op = WIRE_SYNC};
+
+const struct plan *plan_for(enum tierfs_op op)
+{
+	static const struct plan *const plans[] = {
+	        [TIERFS_EXISTS] = &plan_exists,     [TIERFS_LOCATE] = &plan_locate,
+	        [TIERFS_GET] = &plan_get,           [TIERFS_READ] = &plan_read,
+	        [TIERFS_PUT] = &plan_put,           [TIERFS_REMOVE] = &plan_remove,
+	        [TIERFS_ALLOCATE] = &plan_allocate, [TIERFS_WRITE] = &plan_write,
+	        [TIERFS_FLUSH] = &plan_flush,       [TIERFS_WARM] = &plan_warm,
+	        [TIERFS_PIN] = &plan_pin,           [TIERFS_UNPIN] = &plan_unpin,
+	        [TIERFS_EVICT] = &plan_evict,       [TIERFS_SYNC] = &plan_sync,
+	};
+
+	return (size_t)op < COUNT_OF(plans) ? plans[op] : NULL;
+}

@@ -1,0 +1,307 @@
+/*
+ * Puts, reservations and writes in place.
+ *
+ * A large put is created ahead of its turn, filled, and published when its turn comes. A small one
+ * is a single step. Turns go in the order of the items, so the last put of a key wins.
+ */
+#include "client/call.h"
+
+#include "client/ticket.h"
+
+#include <string.h>
+
+/* Files being filled count as loans, which take at most half of the memory tier. */
+#define AHEAD_BYTES (2 * CALL_SLICE_BYTES)
+
+static bool is_commit(const struct call *call)
+{
+	return call->plan == &plan_commit;
+}
+
+static bool has_slot(const struct call *call, const struct tierfs_item *item)
+{
+	return call->plan->reserved && ticket_generation(item->ticket) == call->generation;
+}
+
+static bool needs_creating(const struct call *call, const struct tierfs_item *item)
+{
+	if (is_commit(call) && (has_slot(call, item) || item->ticket == TICKET_SPENT))
+		return false;
+	return buffers_length(item) > WIRE_SMALL;
+}
+
+/* Adds a step with bytes of the item, which must fit in the lane. */
+static bool add_bytes(struct call *call, struct frame *frame, size_t index, uint64_t at,
+                      struct wire_step step)
+{
+	const struct tierfs_item *item = &call->items[index];
+
+	step.at = (uint32_t)frame->lane_used;
+	if (!frame_add(frame, index, step.op == WIRE_PUT ? item->key : "", step))
+		return false;
+	buffers_gather(&call->progress.cursor, item, at, frame->lane + step.at, step.length);
+	frame->lane_used += step.length;
+	return true;
+}
+
+/* Sends what is left of the transfer to `offset` in its file. False if the frame fills up first. */
+static bool stream(struct call *call, struct frame *frame, struct transfer *transfer, size_t index,
+                   uint64_t offset)
+{
+	while (transfer->done < transfer->length && call->items[index].status == ITEM_PENDING) {
+		struct wire_step step = {
+		        .op = WIRE_WRITE,
+		        .slot = transfer->slot,
+		        .offset = offset + transfer->done,
+		        .length = min_u64(transfer->length - transfer->done, frame_room(frame)),
+		};
+
+		if (!step.length || !add_bytes(call, frame, index, transfer->done, step))
+			return false;
+		transfer->done += step.length;
+	}
+	return true;
+}
+
+static bool publish_reserved(struct call *call, struct frame *frame, size_t index)
+{
+	struct tierfs_item *item = &call->items[index];
+	struct wire_step step = {.op = WIRE_PUBLISH, .slot = ticket_slot(item->ticket)};
+
+	if (!frame_add(frame, index, "", step))
+		return false;
+	/* If the mapping cannot be replaced, the daemon sees that and publishes a copy. */
+	if (buffers_blank(item) == 0)
+		item->ticket = TICKET_SPENT;
+	else
+		item->ticket = TICKET_PRIVATE;
+	return true;
+}
+
+static void forget_open(struct call *call, const struct tierfs_item *item)
+{
+	call->progress.open_count--;
+	call->progress.open_bytes -= min_u64(buffers_length(item), AHEAD_BYTES);
+}
+
+static bool publish_created(struct call *call, struct frame *frame, struct transfer *transfer)
+{
+	const struct tierfs_item *item = &call->items[transfer->item];
+
+	if (!stream(call, frame, transfer, transfer->item, 0) ||
+	    !call_end_transfer(call, frame,
+	                       item->status == ITEM_PENDING ? WIRE_PUBLISH : WIRE_CLOSE))
+		return false;
+	forget_open(call, item);
+	return true;
+}
+
+/* False if the item has to wait: for room, or for its file. */
+static bool take_turn(struct call *call, struct frame *frame, size_t index)
+{
+	const struct tierfs_item *item = &call->items[index];
+	struct transfer *transfer = call_transfer(call);
+
+	if (transfer && transfer->item == index)
+		return publish_created(call, frame, transfer);
+	if (is_commit(call) && item->ticket == TICKET_SPENT)
+		call_settle(call, index, -ENOTCONN, "the daemon went away during the commit");
+	if (item->status != ITEM_PENDING)
+		return true;
+	if (has_slot(call, item))
+		return publish_reserved(call, frame, index);
+
+	struct wire_step step = {.op = WIRE_PUT, .length = buffers_length(item)};
+
+	return step.length <= min_u64(WIRE_SMALL, frame_room(frame)) &&
+	       add_bytes(call, frame, index, 0, step);
+}
+
+static void create_ahead(struct call *call, struct frame *frame)
+{
+	struct progress *progress = &call->progress;
+	uint64_t bytes = 0;
+
+	progress->ahead = max_u64(progress->ahead, progress->next);
+	for (size_t added = 0; call_seek(call, &progress->ahead); progress->ahead++) {
+		const struct tierfs_item *item = &call->items[progress->ahead];
+		struct wire_step step = {.op = WIRE_CREATE, .length = buffers_length(item)};
+
+		if (!needs_creating(call, item))
+			continue;
+		if (added == WIRE_MAX_FDS / 2 || bytes >= CALL_SLICE_BYTES ||
+		    progress->open_count == CALL_MAX_TRANSFERS ||
+		    progress->open_bytes >= AHEAD_BYTES ||
+		    !call_add_keyed(call, frame, progress->ahead, step))
+			return;
+		added++;
+		bytes += min_u64(step.length, AHEAD_BYTES);
+		progress->open_count++;
+		progress->open_bytes += min_u64(step.length, AHEAD_BYTES);
+	}
+}
+
+static void fill_put(struct call *call, struct frame *frame)
+{
+	size_t *next = &call->progress.next;
+
+	while (*next < call->count && take_turn(call, frame, *next))
+		++*next;
+	create_ahead(call, frame);
+}
+
+static void absorb_put(struct call *call, const struct answer *answer)
+{
+	const struct wire_result *result = answer->result;
+	uint8_t op = answer->step->op;
+
+	if (op == WIRE_PUT || op == WIRE_PUBLISH) {
+		answer->item->size = result->size;
+		call_settle(call, answer->index, 0, NULL);
+	} else if (op == WIRE_CREATE && !(result->has & WIRE_HAS_SLOT)) {
+		call_settle(call, answer->index, -EPROTO, NULL);
+		forget_open(call, answer->item);
+	} else if (op == WIRE_CREATE) {
+		call_push_transfer(call, answer,
+		                   result->has & WIRE_HAS_FD ? 0 : answer->step->length);
+		if (answer->fd >= 0)
+			call_copy(call, answer, 0, answer->step->length);
+	}
+}
+
+static void filled(struct call *call, const struct copy *copy)
+{
+	if (copy->status)
+		call_settle(call, copy->index, copy->status, NULL);
+}
+
+static void fill_reserve(struct call *call, struct frame *frame)
+{
+	size_t *next = &call->progress.next;
+
+	while (call_transfer(call))
+		if (!call_end_transfer(call, frame, WIRE_CLOSE))
+			return;
+	for (size_t added = 0; added < WIRE_MAX_FDS && call_seek(call, next); added++, ++*next) {
+		struct wire_step step = {.op = WIRE_RESERVE, .length = call->items[*next].length};
+
+		if (!call_add_keyed(call, frame, *next, step))
+			return;
+	}
+}
+
+static void absorb_reserve(struct call *call, const struct answer *answer)
+{
+	struct tierfs_item *item = answer->item;
+	bool in_slot = answer->result->has & WIRE_HAS_SLOT;
+
+	if (item->status == ITEM_PENDING)
+		call_settle(call, answer->index, buffers_map(item, answer->fd, item->length, true),
+		            NULL);
+	if (item->status == 0)
+		item->ticket = in_slot ? ticket_for(call->generation, answer->result->slot)
+		                       : TICKET_PRIVATE;
+	else if (in_slot)
+		call_push_transfer(call, answer, 0);
+}
+
+static void fill_discard(struct call *call, struct frame *frame)
+{
+	for (size_t *next = &call->progress.next; call_seek(call, next); ++*next) {
+		const struct tierfs_item *item = &call->items[*next];
+		struct wire_step step = {.op = WIRE_CLOSE, .slot = ticket_slot(item->ticket)};
+
+		if (!has_slot(call, item))
+			call_settle(call, *next, 0, NULL);
+		else if (!frame_add(frame, *next, "", step))
+			return;
+	}
+}
+
+static void absorb_discard(struct call *call, const struct answer *answer)
+{
+	call_settle(call, answer->index, 0, NULL);
+}
+
+/*
+ * Writes in place go by runs of items with one key: the file is opened, written and closed, and
+ * the closing settles the run, since only then does it survive the daemon. `ahead` is the run's
+ * end, and `open_bytes` the file's size.
+ */
+
+static size_t run_end(const struct call *call, size_t first)
+{
+	size_t end = first;
+
+	while (call_seek(call, &end) && strcmp(call->items[end].key, call->items[first].key) == 0)
+		end++;
+	return end;
+}
+
+static void settle_run(struct call *call, size_t first, size_t end, int status)
+{
+	for (size_t i = first; i < end; i++)
+		call_settle(call, i, status, NULL);
+}
+
+static void write_run(struct call *call, struct frame *frame, struct transfer *transfer)
+{
+	struct progress *progress = &call->progress;
+
+	for (; progress->next < progress->ahead; progress->next++, transfer->done = 0) {
+		struct tierfs_item *item = &call->items[progress->next];
+
+		if (item->status != ITEM_PENDING)
+			continue;
+		if (!transfer->done)
+			transfer->length = buffers_length(item);
+		item->size = progress->open_bytes;
+		if (!wire_fits(item->offset, transfer->length, item->size))
+			call_settle(call, progress->next, -ERANGE, NULL);
+		if (!stream(call, frame, transfer, progress->next, item->offset))
+			return;
+	}
+	call_end_transfer(call, frame, WIRE_CLOSE);
+}
+
+static void fill_write(struct call *call, struct frame *frame)
+{
+	struct progress *progress = &call->progress;
+	struct transfer *transfer = call_transfer(call);
+
+	if (transfer) {
+		write_run(call, frame, transfer);
+	} else if (!progress->open_count && call_seek(call, &progress->next) &&
+	           call_add_keyed(call, frame, progress->next,
+	                          (struct wire_step){.op = WIRE_EDIT})) {
+		progress->open_count = 1;
+		progress->ahead = run_end(call, progress->next);
+	}
+}
+
+static void absorb_write(struct call *call, const struct answer *answer)
+{
+	struct progress *progress = &call->progress;
+	const struct wire_result *result = answer->result;
+
+	if (answer->step->op == WIRE_WRITE)
+		return;
+	if (result->has & WIRE_HAS_SLOT) {
+		progress->open_bytes = result->size;
+		call_push_transfer(call, answer, 0);
+		return;
+	}
+	settle_run(call, answer->index, progress->ahead, result->status);
+	progress->open_count = 0;
+}
+
+const struct plan plan_put = {.fill = fill_put,
+                              .absorb = absorb_put,
+                              .copied = filled,
+                              .moves_bytes = true,
+                              .writes = true};
+const struct plan plan_commit = {
+        .fill = fill_put, .absorb = absorb_put, .copied = filled, .writes = true, .reserved = true};
+const struct plan plan_reserve = {.fill = fill_reserve, .absorb = absorb_reserve, .reserved = true};
+const struct plan plan_discard = {.fill = fill_discard, .absorb = absorb_discard, .reserved = true};
+const struct plan plan_write = {.fill = fill_write, .absorb = absorb_write, .moves_bytes = true};
