@@ -6,12 +6,12 @@ import os
 from array import array
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, Union
 
 from tierfs._buffers import Address, Buffers, address_of
 from tierfs.results import Results
 
-Key: TypeAlias = str | bytes | os.PathLike[str]
+Key = Union[str, bytes, os.PathLike[str]]
 
 ITEM_SIZE = 80
 # An item's fields, counted in 64-bit words, and then in 32-bit ones.
@@ -21,7 +21,7 @@ _WORDS, _HALVES = ITEM_SIZE // 8, ITEM_SIZE // 4
 
 
 def key_list(keys: Iterable[Key]) -> list[Key]:
-    if isinstance(keys, str | bytes):
+    if isinstance(keys, (str, bytes)):
         raise TypeError(f"expected a list of keys, not one key: write [{keys!r}]")
     return list(keys)
 
@@ -74,7 +74,7 @@ class Batch:
     def set_buffers(self, buffers: Iterable[Buffers], writable: bool) -> None:
         spans = [
             self._scatter(index, buffer, writable)
-            if isinstance(buffer, list | tuple) and not isinstance(buffer, Address)
+            if isinstance(buffer, (list, tuple)) and not isinstance(buffer, Address)
             else address_of(buffer, writable, self._buffers)
             for index, buffer in enumerate(buffers)
         ]

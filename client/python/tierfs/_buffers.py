@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Union
 
 
 class Address(NamedTuple):
@@ -16,9 +16,9 @@ class Address(NamedTuple):
 
 
 #: Anything contiguous with the buffer protocol, a contiguous CPU tensor, or an `Address`.
-Buffer: TypeAlias = Any
+Buffer = Any
 #: One buffer, or a list of them that stand for one run of bytes.
-Buffers: TypeAlias = Buffer | Sequence[Buffer]
+Buffers = Union[Buffer, Sequence[Buffer]]
 
 
 class _PyBuffer(ctypes.Structure):

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tierfs import _native
@@ -21,8 +21,8 @@ __all__ = ["Client", "Job", "Key", "Limits", "Reservation", "View"]
 
 # Python runs signal handlers only between calls, so long waits are made of short ones.
 _POLL_SECONDS = 0.05
-# Each view is a mapping, of which a process may have only so many.
-_VIEWS_AT_ONCE = 256
+# Views take mappings and memory, so those that only serve a copy are made a few at a time.
+_VIEWS_AT_ONCE = 64
 
 
 class Limits(NamedTuple):
@@ -41,11 +41,12 @@ class Limits(NamedTuple):
 
 
 def _outcome(batch: Batch, result: int) -> Results:
-    batch.drop_buffers()
     # When the daemon is away or late, the items say so, and those that were answered still count.
     if result not in (-errno.ETIMEDOUT, -errno.ENOTCONN):
         _native.check(result)
-    return batch.results(_native.last_error())
+    results = batch.results(_native.last_error())
+    batch.drop_buffers()
+    return results
 
 
 class Job:
@@ -78,8 +79,8 @@ class Job:
             if self._pointer and (stop or self._library.tierfs_poll(self._pointer, wait)):
                 pointer, self._pointer = self._pointer, ctypes.c_void_p()
                 self._library.tierfs_wait(pointer, wait)
-                self._batch.drop_buffers()
                 self._results = self._batch.results(_native.last_error())
+                self._batch.drop_buffers()
                 self._connection = None
             return self._results
         finally:
@@ -114,7 +115,8 @@ def _own(batch: Batch, index: int, span: tuple[int, int], holder: Connection | N
         release(holder.pointer if holder else None, batch.address + index * ITEM_SIZE, 1)
 
     memory = (ctypes.c_char * span[1]).from_address(span[0])
-    weakref.finalize(memory, unmap).atexit = False
+    # Not at exit, when other threads may still be reading it.
+    weakref.finalize(memory, unmap).atexit = False  # type: ignore[misc]
     return memoryview(memory).cast("B")
 
 
@@ -277,12 +279,7 @@ class Client:
 
     def get(self, keys: Iterable[Key]) -> list[bytes | None]:
         """Each file's bytes, or None. `get_into` is faster when the sizes are known."""
-        wanted = key_list(keys)
-        return [
-            None if view is None else bytes(view.data)
-            for at in range(0, len(wanted), _VIEWS_AT_ONCE)
-            for view in self.view(wanted[at : at + _VIEWS_AT_ONCE])
-        ]
+        return [None if data is None else bytes(data) for data in each_view(self, keys)]
 
     def get_into(self, keys: Iterable[Key], buffers: Iterable[Buffers]) -> Results:
         """Reads each file into its buffer, or list of buffers. A file that is too large fails with
@@ -324,7 +321,7 @@ class Client:
         connection, batch = self._connection(), Batch(keys)
         result = connection.library.tierfs_view(connection.pointer, batch.address, batch.count)
         results = _outcome(batch, result)
-        spans = zip(batch.get(DATA), batch.get(LENGTH), strict=True)
+        spans = zip(batch.get(DATA), batch.get(LENGTH))
         views = [
             View(_own(batch, index, span, None), results[index].tier) if span[0] else None
             for index, span in enumerate(spans)
@@ -390,6 +387,16 @@ class Client:
         that names what is not, and why.
         """
         self._upkeep(Op.SYNC, Batch(keys), timeout).check(missing_ok=False)
+
+
+def each_view(client: Client, keys: Iterable[Key]) -> Iterator[memoryview | None]:
+    """The bytes of any number of files, for a reader that copies each and moves on."""
+    wanted = key_list(keys)
+    for at in range(0, len(wanted), _VIEWS_AT_ONCE):
+        for view in client.view(wanted[at : at + _VIEWS_AT_ONCE]):
+            yield None if view is None else view.data
+            if view is not None:
+                view.release()
 
 
 def _with_buffers(keys: Iterable[Key], buffers: Iterable[Buffers], writable: bool) -> Batch:

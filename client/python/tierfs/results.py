@@ -71,7 +71,7 @@ class Results:
 
     def check(self, *, missing_ok: bool = True) -> Results:
         """Raises OSError for the first item that failed, or else returns the results."""
-        for key, status in zip(self._keys, self._statuses, strict=True):
+        for key, status in zip(self._keys, self._statuses):
             if status == -errno.ENOENT and not missing_ok:
                 raise OSError(-status, os.strerror(-status), key)
             if status not in (0, -errno.ENOENT):

@@ -1,0 +1,185 @@
+"""Training state, saved at the speed of memory and uploaded in the background."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import errno
+import importlib
+import io
+import os
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from tierfs import _values
+from tierfs._buffers import Buffers
+from tierfs.client import Client, Job
+
+_SHARD = re.compile(r"rank-\d+-of-(\d+)\.pt")
+
+
+def _distributed() -> Any:
+    """torch.distributed, if this process is in a group."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def _checked(name: str) -> str:
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        raise ValueError(f"a checkpoint's name is that of one directory, not {name!r}")
+    return name
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    return [(int(digits or -1), rest) for digits, rest in re.findall(r"([0-9]*)([^0-9]*)", name)]
+
+
+class Checkpoints:
+    """The checkpoints in a directory of class `keep`, which is made if it is missing.
+
+    Each is a directory with one file for each rank. Under torch.distributed every rank of `group`
+    saves its own state and calls `wait`. Use it from one thread at a time.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, allow_pickle: bool = False, group: Any = None
+    ) -> None:
+        self.path = Path(path).resolve()
+        # Connecting first, so that a mistyped path makes no directory outside a mount.
+        existing = next(above for above in (self.path, *self.path.parents) if above.exists())
+        with Client(existing):
+            self.path.mkdir(parents=True, exist_ok=True)
+        self._client = Client(self.path)
+        self._allow_pickle, self._group = allow_pickle, group
+        self._saving: builtins.list[tuple[str, Job]] = []
+        self._unsynced: set[str] = set()
+
+    def close(self) -> None:
+        """Lets the saves reach the mount, and raises if one failed. It waits for no upload."""
+        with self._client:
+            self._finish_saving()
+
+    def __enter__(self) -> Checkpoints:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _key(self, name: str, rank: int | None = None, ranks: int | None = None) -> str:
+        group = _distributed()
+        if rank is None:
+            rank = group.get_rank(self._group) if group else 0
+        if ranks is None:
+            ranks = group.get_world_size(self._group) if group else 1
+        return f"{_checked(name)}/rank-{rank:05}-of-{ranks:05}.pt"
+
+    def _snapshot(self, state: Any) -> Buffers:
+        numpy = sys.modules.get("numpy")
+        is_flat = isinstance(
+            state, (bytes, bytearray, memoryview, numpy.ndarray if numpy else bytes)
+        )
+        if "torch" in sys.modules and not is_flat:
+            file = io.BytesIO()
+            sys.modules["torch"].save(state, file)
+            return file.getbuffer()
+        tag, payload = _values.encode(state, self._allow_pickle)
+        return [tag or _values.tag("bytes"), bytes(payload)]
+
+    def save(self, name: str, state: Any, *, wait: bool = False) -> None:
+        """Takes a copy of `state`, which may change at once, and stores that in the background."""
+        key = self._key(name)
+        self._await_saves()  # one copy in memory at a time
+        self._saving.append((key, self._client.submit_put([key], [self._snapshot(state)])))
+        if wait:
+            self.wait()
+
+    def _finish_saving(self) -> None:
+        self._await_saves()
+        while self._saving:
+            key, job = self._saving.pop(0)
+            job.wait().check(missing_ok=False)
+            self._unsynced.add(key)
+
+    def _await_saves(self) -> None:
+        """Leaves their failures for `wait` to report."""
+        for _, job in self._saving:
+            job.wait()
+
+    def _upload(self, timeout: float | None) -> None:
+        self._finish_saving()
+        for key in sorted(self._unsynced):
+            if self._client.exists([key])[0].missing:
+                self._unsynced.remove(key)
+                raise OSError(errno.ENOENT, "it vanished before its upload", key)
+        self._client.sync(sorted(self._unsynced), timeout=timeout)
+        self._unsynced.clear()
+
+    def wait(self, timeout: float | None = 600) -> None:
+        """Returns once every rank's saves are in the bucket, or on disk if the mount has none.
+
+        Raises OSError if a save failed, or an upload has not succeeded in `timeout` seconds. Every
+        rank raises then, so that none is left waiting at the barrier.
+        """
+        group, failure = _distributed(), None
+        try:
+            self._upload(timeout)
+        except OSError as error:
+            failure = error
+        reports: builtins.list[str | None] = []
+        if group:
+            reports = [None] * group.get_world_size(self._group)
+            group.all_gather_object(reports, str(failure) if failure else None, self._group)
+        if failure:
+            raise failure
+        for rank, report in enumerate(reports):
+            if report:
+                raise OSError(errno.EIO, f"rank {rank} failed to save: {report}")
+        if group:
+            group.barrier(self._group)
+
+    def load(
+        self, name: str, *, rank: int | None = None, ranks: int | None = None, device: Any = None
+    ) -> Any:
+        """This rank's state, or that of `rank` among `ranks`. `device` is torch's map_location."""
+        self._await_saves()
+        key = self._key(name, rank, ranks)
+        with (self.path / key).open("rb") as file:
+            if file.read(len(_values.MAGIC)) != _values.MAGIC:
+                file.seek(0)
+                torch = importlib.import_module("torch")
+                return torch.load(file, map_location=device, weights_only=not self._allow_pickle)
+            file.seek(0)
+            with contextlib.closing(_values.Decoder(self._allow_pickle, device)) as decoder:
+                return decoder.decode(key, memoryview(file.read()))
+
+    def _shards(self, name: str) -> builtins.list[re.Match[str]]:
+        try:
+            names = os.listdir(self.path / name)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [match for match in map(_SHARD.fullmatch, names) if match]
+
+    def _is_complete(self, name: str) -> bool:
+        counts = Counter(int(shard[1]) for shard in self._shards(name))
+        return any(ranks == found for ranks, found in counts.items())
+
+    def list(self) -> builtins.list[str]:
+        """The checkpoints that have every rank's file, by name, with step-9 before step-10."""
+        self._await_saves()
+        return sorted(filter(self._is_complete, os.listdir(self.path)), key=_natural)
+
+    def delete(self, name: str) -> None:
+        """Removes every rank's file, and the directory unless it holds something else."""
+        self._await_saves()
+        keys = [f"{name}/{shard[0]}" for shard in self._shards(_checked(name))]
+        self._client.remove(keys).check()
+        self._unsynced.difference_update(keys)
+        self._saving = [(key, job) for key, job in self._saving if key not in keys]
+        try:
+            (self.path / name).rmdir()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise
