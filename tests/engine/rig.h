@@ -1,0 +1,120 @@
+/* An engine with no mount, driven by paths. Calls that return an error are safe on any thread. */
+#pragma once
+
+#include "cache/admin.h"
+#include "tests/support/support.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+/* A test that ends by checking the invariants of every engine it left running, and stopping it. */
+#define EngineTest(suite, name)                  \
+	static void suite##_##name##_body(void); \
+	Test(suite, name)                        \
+	{                                        \
+		suite##_##name##_body();         \
+		rig_finish_all();                \
+	}                                        \
+	static void suite##_##name##_body(void)
+
+struct rig_config {
+	uint64_t memory, disk;      /* default 32 and 128 MiB */
+	struct test_bucket *bucket; /* reached through a proxy of the rig's own */
+	const char *folder;         /* or else a file:// remote */
+	const char *class;
+	const char *const *sets;
+	bool read_only;
+	enum disk_io disk_io;
+	int64_t refresh;
+};
+
+struct rig {
+	struct rig_config config; /* may be changed between starts */
+	struct engine *engine;    /* NULL while stopped */
+	struct remote *remote;
+	struct test_bucket *bucket;
+	struct proxy *proxy;
+	const char *disk_dir, *memory_dir;
+	struct problem problem; /* of the latest start */
+	struct rig *next;
+};
+
+#define MULTIPART_THRESHOLD (10 * MIB)
+
+extern const struct caller as_root;
+/* Root, who waits no longer than that. */
+const struct caller *within(int64_t limit);
+
+/* Returns once the engine has listed its remote. */
+#define start_engine(...) rig_start(rig_create(&(struct rig_config){__VA_ARGS__}))
+struct rig *rig_create(const struct rig_config *config);
+struct rig *rig_start(struct rig *rig);
+/* Does not wait for the listing. */
+MUST_CHECK int rig_try_start(struct rig *rig);
+/* Each of these checks the invariants first. */
+void rig_stop(struct rig *rig);
+void rig_kill(struct rig *rig);
+void rig_cut_power(struct rig *rig);
+void rig_check(struct rig *rig);
+void rig_finish_all(void);
+
+MUST_CHECK int rig_stat(struct rig *rig, const char *path, struct stat *out);
+bool rig_has(struct rig *rig, const char *path);
+uint64_t rig_ino(struct rig *rig, const char *path);
+/* The names in a directory, with a space between them. */
+const char *rig_names(struct rig *rig, const char *path);
+MUST_CHECK int rig_mkdir(struct rig *rig, const char *path);
+MUST_CHECK int rig_symlink(struct rig *rig, const char *target, const char *path);
+MUST_CHECK int rig_unlink(struct rig *rig, const char *path);
+MUST_CHECK int rig_rmdir(struct rig *rig, const char *path);
+MUST_CHECK int rig_rename(struct rig *rig, const char *from, const char *to, unsigned flags);
+MUST_CHECK int rig_truncate(struct rig *rig, const char *path, uint64_t size);
+
+/* flags: an access mode, O_CREAT and O_TRUNC. */
+MUST_CHECK int rig_open(struct rig *rig, const char *path, int flags, struct handle **out);
+struct handle *rig_opened(struct rig *rig, const char *path, int flags);
+/* Flushes and closes, as close() does. */
+MUST_CHECK int rig_close(struct handle *handle);
+MUST_CHECK int rig_read(struct handle *handle, uint64_t offset, void *out, size_t length,
+                        size_t *got);
+/* As the calls of sample.h. */
+MUST_CHECK int rig_write_at(struct handle *handle, uint64_t seed, uint64_t offset, uint64_t length);
+MUST_CHECK int rig_verify_at(struct handle *handle, uint64_t seed, uint64_t offset,
+                             uint64_t length);
+MUST_CHECK int rig_put(struct rig *rig, const char *path, uint64_t seed, uint64_t size);
+MUST_CHECK int rig_verify(struct rig *rig, const char *path, uint64_t seed, uint64_t size);
+/* The files PREFIX0, PREFIX1 and so on, each with its number as its seed. */
+void rig_put_many(struct rig *rig, const char *prefix, unsigned count, uint64_t size);
+void rig_verify_many(struct rig *rig, const char *prefix, unsigned count, uint64_t size);
+bool reads_as_zeros(struct handle *handle, uint64_t offset, size_t length);
+
+void rig_fsync(struct rig *rig, const char *path);
+void rig_sync(struct rig *rig);
+void rig_refresh(struct rig *rig);
+void rig_evict(struct rig *rig, const char *path, enum tier to);
+void rig_set(struct rig *rig, const char *path, const char *assignments);
+struct placement rig_locate(struct rig *rig, const char *path);
+struct engine_status rig_status(struct rig *rig);
+#define counter_of(rig, name) (rig_status(rig).counters.name)
+#define gauge_of(rig, name) (rig_status(rig).gauges.name)
+/* The files of the disk tier, as a NULL-ended array. */
+const char **rig_disk_copies(struct rig *rig);
+
+/* A report that gathers its findings as lines of "path: what". */
+struct findings {
+	struct report report;
+	const char *text;
+};
+
+struct findings *findings_create(void);
+
+/* The part of a request's target that names this key. */
+#define KEY(name) "/" TEST_PREFIX "/" name
+/* Requests with one of these methods, other than for the feed and the settings. */
+size_t rig_requests(struct rig *rig, const char *methods);
+
+/* A call that runs on a thread of its own while the test looks on. */
+struct background;
+struct background *background_start(int (*call)(struct rig *rig), struct rig *rig);
+bool background_done(struct background *background);
+int background_result(struct background *background);
