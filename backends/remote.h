@@ -64,7 +64,7 @@ struct remote_source {
 	uint64_t size;
 	struct remote_tags tags;
 	/*
-	 * Any thread, several at once, maybe twice for a chunk. The offset is a multiple of
+	 * Any thread, several at once, maybe again for a chunk. The offset is a multiple of
 	 * REMOTE_CHUNK; length is REMOTE_CHUNK or what is left. The buffer is aligned to 4096 and
 	 * has room for length rounded up to that.
 	 */
@@ -105,6 +105,12 @@ void remote_close(struct remote *remote);
 const char *remote_url(const struct remote *remote);
 /* The longest key that fits behind the prefix. */
 size_t remote_key_room(const struct remote *remote);
+
+/*
+ * Where the credentials in use came from, as a static name such as "environment". It is "none"
+ * until a call has found some, and for a remote that needs none.
+ */
+const char *remote_credentials_source(struct remote *remote);
 
 /* Whether the bucket exists and the credentials can list it. Changes nothing. */
 MUST_CHECK int remote_probe(struct remote *remote, struct remote_call *call);

@@ -1,0 +1,347 @@
+/* Opening a folder as a remote, and the calls that read and delete. */
+#include "backends/dir.h"
+
+#include "util/io.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Small enough to be still in the processor's cache when the sink copies it. */
+#define READ_STEP (256 * KIB)
+
+static int dir_open(struct remote *remote, const char *location, const struct remote_config *config,
+                    struct problem *problem)
+{
+	struct dir *dir = dir_of(remote);
+
+	(void)config;
+	pthread_mutex_init(&dir->lock, NULL);
+	if (text_starts_with(location, "localhost/"))
+		location += strlen("localhost");
+	if (location[0] != '/')
+		return problem_set(
+		        problem, -EINVAL,
+		        "a folder's URL has three slashes and an absolute path: file:///%s",
+		        *location ? location : "dir");
+	dir->root[0] = '/';
+	if (!remote_tidy_path(dir->root + 1, sizeof(dir->root) - 1, location))
+		return problem_set(problem, -EINVAL, "the remote's path is over %d bytes",
+		                   PATH_MAX);
+	text_format(remote->url, sizeof(remote->url), "file://%s", dir->root);
+	remote->key_room = REMOTE_KEY_MAX;
+	dir->cursors_made =
+	        (uint64_t)clock_wall(); /* no token of an earlier run fits a new cursor */
+	return 0;
+}
+
+static void dir_close(struct remote *remote)
+{
+	dir_close_cursors(dir_of(remote));
+	pthread_mutex_destroy(&dir_of(remote)->lock);
+}
+
+int dir_fail(const struct dir *dir, struct remote_call *call, int err, const char *verb,
+             const char *key)
+{
+	const char *advice = "";
+	int meaning = -EAGAIN;
+
+	if (err == -ENXIO)
+		return problem_set(
+		        &call->problem, err,
+		        "there is no folder %s, or its share is not mounted; create or mount "
+		        "it, or check --remote",
+		        dir->root);
+	if (err == -EACCES || err == -EPERM || err == -EROFS) {
+		meaning = -EACCES;
+		advice = "; check its permissions and how it is mounted";
+	} else if (err == -ENOTDIR || err == -EISDIR || err == -ENOTEMPTY || err == -EEXIST) {
+		meaning = -EINVAL;
+		advice = "; something else in the folder is in the way";
+	} else if (err == -ENAMETOOLONG || err == -EILSEQ || err == -EINVAL || err == -EFBIG) {
+		meaning = -EINVAL;
+	} else if (err == -ENOMEM) {
+		meaning = err;
+	}
+	return problem_set(&call->problem, meaning, "cannot %s %s/%s: %s%s", verb, dir->root, key,
+	                   strerror(-err), advice);
+}
+
+void dir_begin(struct dir *dir)
+{
+	meter_wait_begin(&dir->remote.meter);
+}
+
+int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes)
+{
+	struct remote_meter *meter = &dir->remote.meter;
+	bool good = !err || err == -ENOENT || err == -ESTALE || err == -EFBIG;
+
+	meter_wait_end(meter);
+	meter_count(meter, kind, !good, kind == REMOTE_KIND_put ? bytes : 0,
+	            kind == REMOTE_KIND_get ? bytes : 0);
+	if (good)
+		meter_good_reply(meter);
+	return err;
+}
+
+static int dir_probe(struct remote *remote, struct remote_call *call)
+{
+	struct dir *dir = dir_of(remote);
+	const char *leaf;
+	int fd;
+
+	dir_begin(dir);
+	int err = dir_open_parent(dir, "", false, &fd, &leaf);
+
+	if (err)
+		err = dir_fail(dir, call, err, "open", "");
+	else
+		close(fd);
+	return dir_end(dir, REMOTE_KIND_list, err, 0);
+}
+
+/* Whether an error of a look-up means that there is no such object. */
+static bool is_absence(int err)
+{
+	return err == -ENOENT || err == -ENOTDIR || err == -ELOOP || err == -ENAMETOOLONG ||
+	       err == -EILSEQ;
+}
+
+static int find_file(int parent_fd, const char *name)
+{
+	struct stat status;
+
+	if (fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW))
+		return -errno;
+	return S_ISREG(status.st_mode) ? 0 : -ENOENT;
+}
+
+static int open_file(int parent_fd, const char *name, int *fd, struct remote_object *out)
+{
+	struct stat status;
+	/* Look first: merely opening a device or a fifo has effects. */
+	int err = dir_name_is_reserved(name) ? -ENOENT : find_file(parent_fd, name);
+
+	if (err)
+		return err;
+	*fd = openat(parent_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (*fd < 0 || fstat(*fd, &status))
+		return -errno;
+	if (!S_ISREG(status.st_mode))
+		return -ENOENT;
+	dir_describe(&status, out);
+	dir_load_tags(*fd, out);
+	return 0;
+}
+
+int dir_open_object(struct dir *dir, struct remote_call *call, const char *key, const char *etag,
+                    int *fd, struct remote_object *out)
+{
+	const char *leaf;
+	int parent_fd, err = dir_open_parent(dir, key, false, &parent_fd, &leaf);
+
+	*fd = -1;
+	if (!err) {
+		err = *leaf ? open_file(parent_fd, leaf, fd, out)
+		            : dir_describe_marker(parent_fd, out);
+		close(parent_fd);
+	}
+	if (is_absence(err))
+		err = problem_set(&call->problem, -ENOENT, "%s is not in %s", key, dir->root);
+	else if (err)
+		err = dir_fail(dir, call, err, "open", key);
+	else if (etag && strcmp(etag, out->etag) != 0)
+		err = remote_stale(call, key);
+	if (err && *fd >= 0) {
+		close(*fd);
+		*fd = -1;
+	}
+	return err;
+}
+
+int dir_check_unchanged(struct dir *dir, struct remote_call *call, const char *key, int fd,
+                        const struct remote_object *object)
+{
+	struct remote_object now;
+	struct stat status;
+
+	if (fstat(fd, &status))
+		return errno == ESTALE ? remote_stale(call, key)
+		                       : dir_fail(dir, call, -errno, "read", key);
+	dir_describe(&status, &now);
+	return strcmp(now.etag, object->etag) == 0 ? 0 : remote_stale(call, key);
+}
+
+static int dir_head(struct remote *remote, struct remote_call *call, const char *key,
+                    struct remote_object *out)
+{
+	struct dir *dir = dir_of(remote);
+	int fd;
+
+	dir_begin(dir);
+	int err = dir_open_object(dir, call, key, NULL, &fd, out);
+
+	if (fd >= 0)
+		close(fd);
+	return dir_end(dir, REMOTE_KIND_head, err, 0);
+}
+
+struct reading {
+	struct dir *dir;
+	struct remote_call *call;
+	const struct remote_range *range;
+	const struct remote_object *object;
+	int fd;
+	uint64_t length, done;
+};
+
+/* Checks the version after the read and before the sink, which so never sees another's bytes. */
+static int pass_on_step(struct reading *reading, void *buffer)
+{
+	const struct remote_range *range = reading->range;
+	struct remote_meter *meter = &reading->dir->remote.meter;
+	size_t wanted = min_u64(READ_STEP, reading->length - reading->done), got = 0;
+	uint64_t offset = range->offset + reading->done;
+	int err = io_read_at(reading->fd, buffer, wanted, offset, &got);
+
+	if (err == -ESTALE || (!err && got < wanted))
+		return remote_stale(reading->call, range->key);
+	if (err)
+		return dir_fail(reading->dir, reading->call, err, "read", range->key);
+	err = dir_check_unchanged(reading->dir, reading->call, range->key, reading->fd,
+	                          reading->object);
+	if (err)
+		return err;
+	reading->done += got;
+	meter_progress(meter);
+	meter_wait_end(meter);
+	err = range->sink->write(range->sink->context, offset, buffer, got);
+	meter_wait_begin(meter);
+	return err;
+}
+
+static int pass_on(struct reading *reading)
+{
+	const struct remote_range *range = reading->range;
+	struct remote_call *call = reading->call;
+	uint64_t size = reading->object->size;
+
+	if (!range->etag && size > range->length)
+		return problem_set(&call->problem, -EFBIG, "%s is larger than expected",
+		                   range->key);
+	reading->length = range->etag ? range->length : size;
+	if (range->offset + reading->length > size)
+		return remote_stale(call, range->key);
+	void *buffer = malloc(min_u64(READ_STEP, reading->length + 1));
+	int err = buffer ? 0 : -ENOMEM;
+
+	while (!err && reading->done < reading->length) {
+		err = remote_cancelled(call->cancel, &call->problem);
+		if (!err)
+			err = pass_on_step(reading, buffer);
+	}
+	free(buffer);
+	return err == -ESTALE && !range->etag ? -EAGAIN : err;
+}
+
+static int dir_get(struct remote *remote, struct remote_call *call,
+                   const struct remote_range *range, struct remote_object *out)
+{
+	struct reading reading = {
+	        .dir = dir_of(remote), .call = call, .range = range, .object = out};
+
+	dir_begin(reading.dir);
+	int err = dir_open_object(reading.dir, call, range->key, range->etag, &reading.fd, out);
+
+	if (!err)
+		err = pass_on(&reading);
+	if (reading.fd >= 0)
+		close(reading.fd);
+	return dir_end(reading.dir, REMOTE_KIND_get, err, reading.done);
+}
+
+/* Removes the file `name`, or else the key's own, from the key's directory. */
+static int remove_file(struct dir *dir, struct remote_call *call, const char *key, const char *name,
+                       bool sync)
+{
+	const char *leaf;
+	int fd, err = dir_open_parent(dir, key, false, &fd, &leaf);
+
+	if (!err && (name || !dir_name_is_reserved(leaf))) {
+		name = name ? name : dir_file_name(leaf);
+		err = find_file(fd, name);
+		if (!err && unlinkat(fd, name, 0))
+			err = -errno;
+		bool may_be_empty = !err || !*leaf;
+
+		if (!err || is_absence(err))
+			err = sync ? dir_sync(fd) : 0;
+		if (may_be_empty)
+			dir_prune(dir, key);
+	}
+	if (fd >= 0)
+		close(fd);
+	return !err || is_absence(err) ? 0 : dir_fail(dir, call, err, "delete", key);
+}
+
+static bool are_neighbours(const char *a, const char *b)
+{
+	const char *slash = strrchr(a, '/');
+	size_t length = slash ? (size_t)(slash - a) + 1 : 0;
+
+	return strncmp(a, b, length) == 0 && !strchr(b + length, '/');
+}
+
+static void dir_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
+                       size_t count, int *results)
+{
+	struct dir *dir = dir_of(remote);
+	int first = 0;
+
+	dir_begin(dir);
+	for (size_t i = 0; i < count; i++) {
+		if (results[i] != REMOVE_PENDING)
+			continue;
+		/* One fsync serves a run of keys in the same directory. */
+		bool more = i + 1 < count && results[i + 1] == REMOVE_PENDING &&
+		            are_neighbours(keys[i], keys[i + 1]);
+
+		results[i] = remote_cancelled(call->cancel, &call->problem);
+		if (!results[i])
+			results[i] = remove_file(dir, call, keys[i], NULL, !more);
+		first = first ? first : results[i];
+		meter_progress(&remote->meter);
+	}
+	dir_end(dir, REMOTE_KIND_delete, first, 0);
+}
+
+/* An upload's id is the name of its tmp file. */
+static int dir_abort(struct remote *remote, struct remote_call *call, const char *key,
+                     const char *upload_id)
+{
+	struct dir *dir = dir_of(remote);
+
+	if (!text_starts_with(upload_id, DIR_TMP_PREFIX) || strchr(upload_id, '/'))
+		return 0;
+	dir_begin(dir);
+	return dir_end(dir, REMOTE_KIND_delete, remove_file(dir, call, key, upload_id, false), 0);
+}
+
+const struct remote_ops dir_ops = {
+        .scheme = "file://",
+        .size = sizeof(struct dir),
+        .open = dir_open,
+        .close = dir_close,
+        .probe = dir_probe,
+        .head = dir_head,
+        .get = dir_get,
+        .put = dir_put,
+        .copy = dir_copy,
+        .remove = dir_remove,
+        .list = dir_list,
+        .abort = dir_abort,
+};

@@ -1,0 +1,82 @@
+/*
+ * A folder as a remote, for NFS, Lustre and the like. An object is the regular file at its key.
+ * Directories follow S3: they come with their first object and go with their last, unless a
+ * marker keeps them. Anything else in the folder, symlinks above all, is treated as absent.
+ */
+#pragma once
+
+#include "backends/remote_ops.h"
+
+#include <sys/stat.h>
+
+/* A version that is being written, beside its final place. Followed by random digits. */
+#define DIR_TMP_PREFIX ".tierfs-tmp."
+/* The object `a/` is the file a/.tierfs-marker. As a file, it keeps rmdir() away with no race. */
+#define DIR_MARKER ".tierfs-marker"
+#define DIR_CURSORS_MAX 32
+
+struct dir {
+	struct remote remote;
+	char root[PATH_MAX];
+
+	pthread_mutex_t lock; /* guards all below */
+	dev_t device;         /* where the root was last seen; 0 until it has been */
+	long filesystem_type;
+	struct dir_cursor *cursors[DIR_CURSORS_MAX]; /* listings between two pages */
+	uint64_t cursors_made;
+};
+
+static inline struct dir *dir_of(struct remote *remote)
+{
+	return CONTAINER_OF(remote, struct dir, remote);
+}
+
+/* These fail with a plain -errno, or with -ENXIO if the root is missing. */
+
+/*
+ * Opens the directory that the key is in, one name at a time and through no symlink. `leaf` gets
+ * the rest of the key, after its last slash.
+ */
+MUST_CHECK int dir_open_parent(struct dir *dir, const char *key, bool create, int *fd,
+                               const char **leaf);
+MUST_CHECK int dir_open_child(int parent_fd, const char *name, int *fd);
+/* The file's name for a key's leaf. */
+const char *dir_file_name(const char *leaf);
+bool dir_name_is_reserved(const char *name);
+MUST_CHECK int dir_sync(int fd);
+/* Removes the directories above the key that have become empty. */
+void dir_prune(struct dir *dir, const char *key);
+
+/* Fills in all but the tags. */
+void dir_describe(const struct stat *status, struct remote_object *out);
+/* The marker of an open directory, or -ENOENT. An empty directory stands for one by itself. */
+MUST_CHECK int dir_describe_marker(int fd, struct remote_object *out);
+/* Both are best effort. Tags hold only for the size and time that they were stored with. */
+void dir_load_tags(int fd, struct remote_object *object);
+void dir_store_tags(int fd, const struct remote_object *object);
+
+/* Turns a plain -errno into one of remote.h, and sets the problem. */
+int dir_fail(const struct dir *dir, struct remote_call *call, int err, const char *verb,
+             const char *key);
+/* Bracket every call, for the meter. dir_end() returns err. */
+void dir_begin(struct dir *dir);
+int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes);
+
+MUST_CHECK int dir_put(struct remote *remote, struct remote_call *call, const char *key,
+                       const struct remote_source *source, const struct remote_journal *journal,
+                       struct remote_object *out);
+MUST_CHECK int dir_copy(struct remote *remote, struct remote_call *call, const char *from,
+                        const struct remote_object *version, const char *to,
+                        const struct remote_journal *journal, struct remote_object *out);
+MUST_CHECK int dir_list(struct remote *remote, struct remote_call *call,
+                        struct remote_listing *listing);
+void dir_close_cursors(struct dir *dir);
+
+/*
+ * These two fail as remote.h says. `etag` is optional. For a marker, `fd` is -1.
+ * A file that is rewritten in place while it is read fails the second.
+ */
+MUST_CHECK int dir_open_object(struct dir *dir, struct remote_call *call, const char *key,
+                               const char *etag, int *fd, struct remote_object *out);
+MUST_CHECK int dir_check_unchanged(struct dir *dir, struct remote_call *call, const char *key,
+                                   int fd, const struct remote_object *object);

@@ -1,0 +1,198 @@
+/* How keys and versions lie in the folder. */
+#include "backends/dir.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+/* Its value: format version 1, size, mtime, checksum and writer, in hexadecimal. */
+#define TAGS_XATTR "user.tierfs.tags"
+#define TAGS_SIZE 80
+#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
+/* An unmounted share leaves an empty folder behind, which must not pass for an emptied remote. */
+static int check_still_mounted(struct dir *dir, int fd, dev_t device)
+{
+	struct statfs filesystem;
+
+	pthread_mutex_lock(&dir->lock);
+	bool same = dir->device == device;
+
+	pthread_mutex_unlock(&dir->lock);
+	if (same)
+		return 0;
+	if (fstatfs(fd, &filesystem))
+		return -errno;
+	pthread_mutex_lock(&dir->lock);
+	same = !dir->device || dir->filesystem_type == (long)filesystem.f_type;
+	if (same) {
+		dir->device = device;
+		dir->filesystem_type = (long)filesystem.f_type;
+	}
+	pthread_mutex_unlock(&dir->lock);
+	return same ? 0 : -ENXIO;
+}
+
+/* For every call anew, so that a share may be remounted under a running daemon. */
+static int open_root(struct dir *dir, int *fd, mode_t *mode)
+{
+	struct stat status;
+
+	*fd = open(dir->root, DIRECTORY_FLAGS);
+	if (*fd < 0)
+		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? -ENXIO : -errno;
+	int err = fstat(*fd, &status) ? -errno : 0;
+
+	if (!err) {
+		*mode = status.st_mode & ACCESSPERMS;
+		err = check_still_mounted(dir, *fd, status.st_dev);
+	}
+	if (err)
+		close(*fd);
+	return err;
+}
+
+int dir_open_child(int parent_fd, const char *name, int *fd)
+{
+	*fd = openat(parent_fd, name, DIRECTORY_FLAGS | O_NOFOLLOW);
+	return *fd >= 0 ? 0 : errno == ELOOP ? -ENOTDIR : -errno;
+}
+
+int dir_sync(int fd)
+{
+	return fsync(fd) && errno != EINVAL ? -errno : 0;
+}
+
+static int make_child(int parent_fd, const char *name, mode_t mode, int *fd)
+{
+	int err = mkdirat(parent_fd, name, mode) && errno != EEXIST ? -errno : dir_sync(parent_fd);
+
+	return err ? err : dir_open_child(parent_fd, name, fd);
+}
+
+bool dir_name_is_reserved(const char *name)
+{
+	return text_starts_with(name, DIR_TMP_PREFIX) || strcmp(name, DIR_MARKER) == 0;
+}
+
+int dir_open_parent(struct dir *dir, const char *key, bool create, int *fd, const char **leaf)
+{
+	mode_t mode = 0;
+	int err = open_root(dir, fd, &mode);
+
+	for (const char *slash; !err && (slash = strchr(key, '/')); key = slash + 1) {
+		char name[REMOTE_KEY_MAX + 1];
+		int parent_fd = *fd;
+
+		text_copy(name, min_u64(sizeof(name), (size_t)(slash - key) + 1), key);
+		if (!name[0] || !remote_path_is_plain(name) || dir_name_is_reserved(name))
+			err = -EILSEQ;
+		else
+			err = dir_open_child(parent_fd, name, fd);
+		if (err == -ENOENT && create)
+			err = make_child(parent_fd, name, mode, fd);
+		close(parent_fd);
+	}
+	if (err)
+		*fd = -1;
+	*leaf = key;
+	return err;
+}
+
+const char *dir_file_name(const char *leaf)
+{
+	return *leaf ? leaf : DIR_MARKER;
+}
+
+void dir_prune(struct dir *dir, const char *key)
+{
+	char path[REMOTE_KEY_MAX + 1];
+	bool removed = true;
+
+	text_copy(path, sizeof(path), key);
+	for (char *slash; removed && (slash = strrchr(path, '/'));) {
+		const char *name;
+		int fd;
+
+		*slash = '\0';
+		if (dir_open_parent(dir, path, false, &fd, &name))
+			return;
+		removed = unlinkat(fd, name, AT_REMOVEDIR) == 0;
+		close(fd);
+	}
+}
+
+void dir_describe(const struct stat *status, struct remote_object *out)
+{
+	uint64_t time =
+	        (uint64_t)status->st_mtim.tv_sec * SECOND + (uint64_t)status->st_mtim.tv_nsec;
+
+	*out = (struct remote_object){.size = (uint64_t)status->st_size, .mtime = (int64_t)time};
+	text_format(out->etag, sizeof(out->etag), "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
+	            (uint64_t)status->st_ino, out->size, time);
+}
+
+static int is_entry(void *context, int folder_fd, const char *name)
+{
+	(void)context;
+	(void)folder_fd;
+	(void)name;
+	return 1;
+}
+
+int dir_describe_marker(int fd, struct remote_object *out)
+{
+	struct stat status;
+
+	if (fstatat(fd, DIR_MARKER, &status, AT_SYMLINK_NOFOLLOW)) {
+		int found = errno == ENOENT ? io_each_entry(fd, ".", is_entry, NULL) : -errno;
+
+		if (found)
+			return found < 0 ? found : -ENOENT;
+		if (fstat(fd, &status))
+			return -errno;
+	}
+	status.st_size = 0;
+	dir_describe(&status, out);
+	return 0;
+}
+
+/* What the tags of this version start with. */
+static size_t write_tags_lead(const struct remote_object *object, char out[TAGS_SIZE])
+{
+	text_format(out, TAGS_SIZE, "1 %" PRIx64 " %" PRIx64 " ", object->size,
+	            (uint64_t)object->mtime);
+	return strlen(out);
+}
+
+void dir_store_tags(int fd, const struct remote_object *object)
+{
+	char text[TAGS_SIZE];
+	size_t lead = write_tags_lead(object, text);
+
+	text_format(text + lead, sizeof(text) - lead, "%" PRIx64 " %" PRIx64, object->tags.checksum,
+	            object->tags.writer);
+	if (object->tags.checksum || object->tags.writer)
+		(void)fsetxattr(fd, TAGS_XATTR, text, strlen(text), 0);
+}
+
+void dir_load_tags(int fd, struct remote_object *object)
+{
+	char text[TAGS_SIZE] = "", expected[TAGS_SIZE], *end;
+	size_t lead = write_tags_lead(object, expected);
+
+	if (fgetxattr(fd, TAGS_XATTR, text, sizeof(text) - 1) < 0 ||
+	    !text_starts_with(text, expected))
+		return;
+	struct remote_tags tags = {.checksum = strtoull(text + lead, &end, 16)};
+
+	tags.writer = strtoull(end, &end, 16);
+	if (!*end)
+		object->tags = tags;
+}

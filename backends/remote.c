@@ -1,0 +1,457 @@
+/* What all kinds of remote share: the checks before a call, and the bookkeeping after it. */
+#include "backends/remote_ops.h"
+#include "util/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+
+#define PAGE_ALIGNMENT 4096
+
+static const struct remote_ops *const kinds[] = {&s3_ops, &dir_ops};
+
+bool remote_path_is_plain(const char *path)
+{
+	while (*path) {
+		size_t length = strcspn(path, "/");
+
+		if (length <= 2 && strspn(path, ".") == length)
+			return false;
+		path += length + (path[length] == '/');
+	}
+	return true;
+}
+
+bool remote_tidy_path(char *out, size_t size, const char *path)
+{
+	size_t used = 0;
+
+	for (; *path; path++) {
+		if (*path == '/' && (!used || path[1] == '/' || !path[1]))
+			continue;
+		if (used + 1 >= size)
+			return false;
+		out[used++] = *path;
+	}
+	out[used] = '\0';
+	return true;
+}
+
+int remote_cancelled(const struct cancel *cancel, struct problem *problem)
+{
+	int err = cancel_check(cancel);
+
+	if (err == -ETIMEDOUT)
+		return problem_set(problem, err, "the remote did not answer in time");
+	return err ? problem_set(problem, err, "the request was cancelled") : 0;
+}
+
+int remote_stale(struct remote_call *call, const char *key)
+{
+	return problem_set(&call->problem, -ESTALE, "%s has been replaced in the remote", key);
+}
+
+static size_t chunk_room(uint64_t object_size)
+{
+	return round_up(min_u64(max_u64(object_size, 1), REMOTE_CHUNK), PAGE_ALIGNMENT);
+}
+
+void *remote_chunk_new(uint64_t object_size)
+{
+	void *chunk = mmap(NULL, chunk_room(object_size), PROT_READ | PROT_WRITE,
+	                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+	return chunk == MAP_FAILED ? NULL : chunk;
+}
+
+void remote_chunk_free(void *chunk, uint64_t object_size)
+{
+	if (chunk)
+		munmap(chunk, chunk_room(object_size));
+}
+
+static int refuse_url(const char *url, struct problem *problem)
+{
+	if (strncasecmp(url, "http", 4) == 0)
+		return problem_set(problem, -EINVAL,
+		                   "--remote takes s3://bucket/prefix; give the server's "
+		                   "address with --endpoint");
+	if (url[0] == '/')
+		return problem_set(problem, -EINVAL,
+		                   "the remote '%s' is not a URL; for a folder, write file://%s",
+		                   url, url);
+	/* What comes before an @ may be a password. */
+	return problem_set(problem, -EINVAL,
+	                   "the remote '%s' is not understood; write s3://bucket/prefix or "
+	                   "file:///dir",
+	                   strchr(url, '@') ? strrchr(url, '@') : url);
+}
+
+int remote_open(const struct remote_config *config, struct remote **out, struct problem *problem)
+{
+	const struct remote_ops *ops = NULL;
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++)
+		if (strncasecmp(config->url, kinds[i]->scheme, strlen(kinds[i]->scheme)) == 0)
+			ops = kinds[i];
+	if (!ops)
+		return refuse_url(config->url, problem);
+	struct remote *remote = calloc(1, ops->size);
+
+	if (!remote)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	remote->ops = ops;
+	remote->read_only = config->read_only;
+	meter_init(&remote->meter);
+	int err = ops->open(remote, config->url + strlen(ops->scheme), config, problem);
+
+	if (err)
+		remote_close(remote);
+	else
+		*out = remote;
+	return err;
+}
+
+void remote_close(struct remote *remote)
+{
+	if (!remote)
+		return;
+	remote->ops->close(remote);
+	meter_destroy(&remote->meter);
+	free(remote);
+}
+
+const char *remote_url(const struct remote *remote)
+{
+	return remote->url;
+}
+
+size_t remote_key_room(const struct remote *remote)
+{
+	return remote->key_room;
+}
+
+const char *remote_credentials_source(struct remote *remote)
+{
+	return remote->ops->credentials_source ? remote->ops->credentials_source(remote) : "none";
+}
+
+void remote_stats(struct remote *remote, struct remote_stats *out)
+{
+	meter_read(&remote->meter, out);
+}
+
+bool remote_failing(struct remote *remote)
+{
+	return meter_failing(&remote->meter);
+}
+
+int64_t remote_clock(struct remote *remote)
+{
+	return meter_clock(&remote->meter);
+}
+
+/* Some servers resolve `..`, which would reach outside the prefix. */
+static int check_key(const struct remote *remote, struct remote_call *call, const char *key)
+{
+	size_t length = strlen(key);
+
+	if (length > remote->key_room)
+		return problem_set(&call->problem, -EINVAL,
+		                   "a key has room for %zu bytes, and this has %zu: %s",
+		                   remote->key_room, length, key);
+	if (!length || !text_is_utf8(key, length) || !remote_path_is_plain(key))
+		return problem_set(&call->problem, -EINVAL,
+		                   "'%s' cannot be a key: it must be UTF-8, with no empty, . or .. "
+		                   "part",
+		                   key);
+	return 0;
+}
+
+/* The key may be NULL. */
+static int begin_read(const struct remote *remote, struct remote_call *call, const char *key)
+{
+	call->in_doubt = false;
+	call->problem.text[0] = '\0';
+	int err = key ? check_key(remote, call, key) : 0;
+
+	return err ? err : remote_cancelled(call->cancel, &call->problem);
+}
+
+static int begin_write(const struct remote *remote, struct remote_call *call, const char *key)
+{
+	int err = begin_read(remote, call, key);
+
+	if (remote->read_only)
+		return problem_set(&call->problem, -EROFS, "%s is read-only (--read-only)",
+		                   remote->url);
+	return err;
+}
+
+static int finish(struct remote *remote, struct remote_call *call, int err)
+{
+	if (is_outage(err))
+		meter_failed_call(&remote->meter);
+	if (!err)
+		call->problem.text[0] = '\0';
+	else if (!call->problem.text[0])
+		problem_set(&call->problem, err, "%s", strerror(-err));
+	return err;
+}
+
+/* Stands in for a caller's callback, so that its failure is not held against the remote. */
+struct relay {
+	const struct remote_sink *sink;
+	const struct remote_source *source;
+	const struct remote_listing *listing;
+	atomic_int err;
+};
+
+static int relayed(struct relay *relay, int err)
+{
+	if (err)
+		relay->err = err;
+	return err;
+}
+
+static int relay_write(void *context, uint64_t offset, const void *data, size_t length)
+{
+	struct relay *relay = context;
+
+	return relayed(relay, relay->sink->write(relay->sink->context, offset, data, length));
+}
+
+static int relay_read(void *context, uint64_t offset, void *buffer, size_t length)
+{
+	struct relay *relay = context;
+
+	return relayed(relay, relay->source->read(relay->source->context, offset, buffer, length));
+}
+
+static int relay_visit(void *context, const char *key, const struct remote_object *object)
+{
+	struct relay *relay = context;
+
+	return relayed(relay, relay->listing->visit(relay->listing->context, key, object));
+}
+
+static int finish_relayed(struct remote *remote, struct remote_call *call, struct relay *relay,
+                          int err)
+{
+	int own = relay->err;
+
+	if (!own)
+		return finish(remote, call, err);
+	return problem_set(&call->problem, own, "the transfer was stopped on this machine: %s",
+	                   strerror(abs(own)));
+}
+
+int remote_probe(struct remote *remote, struct remote_call *call)
+{
+	int err = begin_read(remote, call, NULL);
+
+	return err ? err : finish(remote, call, remote->ops->probe(remote, call));
+}
+
+int remote_head(struct remote *remote, struct remote_call *call, const char *key,
+                struct remote_object *out)
+{
+	struct remote_object unused;
+	int err = begin_read(remote, call, key);
+
+	if (err)
+		return err;
+	return finish(remote, call, remote->ops->head(remote, call, key, out ? out : &unused));
+}
+
+static int head_version(struct remote *remote, struct remote_call *call, const char *key,
+                        const char *etag, struct remote_object *out)
+{
+	int err = remote->ops->head(remote, call, key, out);
+
+	return !err && etag && strcmp(etag, out->etag) != 0 ? remote_stale(call, key) : err;
+}
+
+int remote_get(struct remote *remote, struct remote_call *call, const char *key, const char *etag,
+               uint64_t offset, uint64_t length, const struct remote_sink *sink,
+               struct remote_object *out)
+{
+	struct relay relay = {.sink = sink};
+	struct remote_sink stand_in = {relay_write, &relay};
+	struct remote_range range = {key, etag, etag ? offset : 0, length, &stand_in};
+	struct remote_object unused;
+	int err = begin_read(remote, call, key);
+
+	if (err)
+		return err;
+	if (length > UINT64_MAX - range.offset)
+		return problem_set(&call->problem, -EINVAL, "no object has such a range");
+	out = out ? out : &unused;
+	if (etag && !length)
+		return finish(remote, call, head_version(remote, call, key, etag, out));
+	return finish_relayed(remote, call, &relay, remote->ops->get(remote, call, &range, out));
+}
+
+int remote_put(struct remote *remote, struct remote_call *call, const char *key,
+               const struct remote_source *source, const struct remote_journal *journal,
+               struct remote_object *out)
+{
+	struct relay relay = {.source = source};
+	struct remote_source stand_in = {source->size, source->tags, relay_read, &relay};
+	struct remote_object unused;
+	int err = begin_write(remote, call, key);
+
+	if (err)
+		return err;
+	if (source->size && text_ends_with(key, "/"))
+		return problem_set(&call->problem, -EINVAL,
+		                   "the directory marker %s cannot hold data", key);
+	err = remote->ops->put(remote, call, key, &stand_in, journal, out ? out : &unused);
+	return finish_relayed(remote, call, &relay, err);
+}
+
+int remote_copy(struct remote *remote, struct remote_call *call, const char *from, const char *etag,
+                uint64_t size, const char *to, const struct remote_journal *journal,
+                struct remote_object *out)
+{
+	struct remote_object version, copy;
+	int err = begin_write(remote, call, to);
+
+	if (!err)
+		err = check_key(remote, call, from);
+	if (err)
+		return err;
+	/* A copy in parts has to be given the tags, and no reply to a copy names them. */
+	err = head_version(remote, call, from, etag, &version);
+	if (!err && version.size != size)
+		err = remote_stale(call, from);
+	if (err)
+		return finish(remote, call, err);
+	copy = version;
+	if (strcmp(from, to) != 0)
+		err = remote->ops->copy(remote, call, from, &version, to, journal, &copy);
+	if (!err && out)
+		*out = copy;
+	return finish(remote, call, err);
+}
+
+int remote_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
+                  size_t count, int *results)
+{
+	int err = begin_write(remote, call, NULL);
+	bool any = false;
+
+	for (size_t i = 0; i < count; i++) {
+		results[i] = err ? err : check_key(remote, call, keys[i]);
+		if (!results[i])
+			results[i] = REMOVE_PENDING;
+		any |= results[i] == REMOVE_PENDING;
+	}
+	if (!any)
+		return count ? results[0] : err;
+	for (size_t at = 0; at < count; at += REMOTE_REMOVE_MAX)
+		remote->ops->remove(remote, call, keys + at, min_u64(count - at, REMOTE_REMOVE_MAX),
+		                    results + at);
+	for (size_t i = 0; i < count && !err; i++)
+		err = results[i];
+	return finish(remote, call, err);
+}
+
+int remote_list(struct remote *remote, struct remote_call *call, struct remote_listing *listing)
+{
+	struct relay relay = {.listing = listing};
+	struct remote_listing stand_in = *listing;
+	int err = begin_read(remote, call, NULL);
+
+	if (err)
+		return err;
+	stand_in.prefix = listing->prefix ? listing->prefix : "";
+	stand_in.visit = relay_visit;
+	stand_in.context = &relay;
+	size_t length = strlen(stand_in.prefix);
+
+	if (length > remote->key_room || !text_is_utf8(stand_in.prefix, length))
+		return 0; /* no key starts like that */
+	err = remote->ops->list(remote, call, &stand_in);
+	listing->token = stand_in.token;
+	return finish_relayed(remote, call, &relay, err);
+}
+
+int remote_abort(struct remote *remote, struct remote_call *call, const char *key,
+                 const char *upload_id)
+{
+	int err = begin_write(remote, call, key);
+
+	/* Without an id, the request would be a deletion of the object. */
+	if (err || !upload_id[0])
+		return err;
+	return finish(remote, call, remote->ops->abort(remote, call, key, upload_id));
+}
+
+static int read_bytes(void *context, uint64_t offset, void *buffer, size_t length)
+{
+	memcpy(buffer, (const char *)context + offset, length);
+	return 0;
+}
+
+int remote_put_bytes(struct remote *remote, struct remote_call *call, const char *key,
+                     const void *data, size_t length, const struct remote_tags *tags,
+                     struct remote_object *out)
+{
+	struct remote_source source = {.size = length, .read = read_bytes, .context = (void *)data};
+
+	if (tags)
+		source.tags = *tags;
+	return remote_put(remote, call, key, &source, NULL, out);
+}
+
+struct bytes {
+	char *data;
+	size_t room;
+};
+
+static int make_room(struct bytes *bytes, size_t needed)
+{
+	if (needed <= bytes->room)
+		return 0;
+	size_t room = max_u64(needed, 2 * bytes->room);
+	char *data = realloc(bytes->data, room);
+
+	if (!data)
+		return -ENOMEM;
+	*bytes = (struct bytes){data, room};
+	return 0;
+}
+
+static int write_bytes(void *context, uint64_t offset, const void *data, size_t length)
+{
+	struct bytes *bytes = context;
+	int err = make_room(bytes, offset + length + 1);
+
+	if (!err)
+		memcpy(bytes->data + offset, data, length);
+	return err;
+}
+
+int remote_get_bytes(struct remote *remote, struct remote_call *call, const char *key, size_t limit,
+                     char **data, struct remote_object *out)
+{
+	struct bytes bytes = {calloc(1, 1), 1};
+	struct remote_sink sink = {write_bytes, &bytes};
+	struct remote_object unused;
+
+	*data = NULL;
+	if (!bytes.data)
+		return problem_set(&call->problem, -ENOMEM, "out of memory");
+	out = out ? out : &unused;
+	int err = remote_get(remote, call, key, NULL, 0, limit, &sink, out);
+
+	if (err) {
+		free(bytes.data);
+		return err;
+	}
+	bytes.data[out->size] = '\0';
+	*data = bytes.data;
+	return 0;
+}

@@ -1,0 +1,120 @@
+#include "backends/remote_meter.h"
+
+#include <stdlib.h>
+
+#define STRIKES_TO_TRIP 3
+#define SILENCE_TO_TRIP (3 * SECOND)
+#define CLOCK_NOISE (2 * SECOND)
+
+void meter_init(struct remote_meter *meter)
+{
+	*meter = (struct remote_meter){0};
+	pthread_mutex_init(&meter->lock, NULL);
+}
+
+void meter_destroy(struct remote_meter *meter)
+{
+	pthread_mutex_destroy(&meter->lock);
+}
+
+void meter_count(struct remote_meter *meter, enum remote_kind kind, bool failed, uint64_t sent,
+                 uint64_t received)
+{
+	pthread_mutex_lock(&meter->lock);
+	meter->stats.kinds[kind].requests++;
+	meter->stats.kinds[kind].failures += failed;
+	meter->stats.kinds[kind].bytes_sent += sent;
+	meter->stats.kinds[kind].bytes_received += received;
+	pthread_mutex_unlock(&meter->lock);
+}
+
+void meter_count_retry(struct remote_meter *meter)
+{
+	pthread_mutex_lock(&meter->lock);
+	meter->stats.retries++;
+	pthread_mutex_unlock(&meter->lock);
+}
+
+void meter_count_hedge(struct remote_meter *meter)
+{
+	pthread_mutex_lock(&meter->lock);
+	meter->stats.hedges++;
+	pthread_mutex_unlock(&meter->lock);
+}
+
+void meter_read(struct remote_meter *meter, struct remote_stats *out)
+{
+	pthread_mutex_lock(&meter->lock);
+	*out = meter->stats;
+	pthread_mutex_unlock(&meter->lock);
+}
+
+static bool silent_too_long(struct remote_meter *meter)
+{
+	return meter->waiting && clock_now() - meter->silent_since >= SILENCE_TO_TRIP;
+}
+
+void meter_wait_begin(struct remote_meter *meter)
+{
+	/* Before the count rises, so that nobody sees a wait that began long ago. */
+	if (!meter->waiting)
+		meter->silent_since = clock_now() - meter->silence;
+	meter->waiting++;
+}
+
+void meter_wait_end(struct remote_meter *meter)
+{
+	int64_t silence = clock_now() - meter->silent_since;
+
+	if (silence >= SILENCE_TO_TRIP)
+		meter->tripped = true;
+	meter->silence = silence;
+	meter->waiting--;
+}
+
+static void break_silence(struct remote_meter *meter)
+{
+	meter->silence = 0;
+	meter->silent_since = clock_now();
+}
+
+void meter_progress(struct remote_meter *meter)
+{
+	if (silent_too_long(meter))
+		meter->tripped = true;
+	break_silence(meter);
+}
+
+void meter_good_reply(struct remote_meter *meter)
+{
+	break_silence(meter);
+	meter->strikes = 0;
+	meter->tripped = false;
+}
+
+void meter_failed_call(struct remote_meter *meter)
+{
+	if (++meter->strikes >= STRIKES_TO_TRIP)
+		meter->tripped = true;
+}
+
+bool meter_failing(struct remote_meter *meter)
+{
+	return meter->tripped || silent_too_long(meter);
+}
+
+void meter_saw_clock(struct remote_meter *meter, int64_t remote_time)
+{
+	int64_t offset = remote_time - clock_wall();
+
+	/* Clocks that agree to within what a reply can tell are taken to agree exactly. */
+	if (llabs(offset) < CLOCK_NOISE / 2)
+		meter->clock_offset = 0;
+	else if (llabs(offset - meter->clock_offset) > CLOCK_NOISE)
+		meter->clock_offset = offset;
+}
+
+int64_t meter_clock(struct remote_meter *meter)
+{
+	return clock_wall() + meter->clock_offset;
+}

@@ -1,0 +1,78 @@
+/* What a kind of remote provides to remote.c. Nothing outside backends/ includes this. */
+#pragma once
+
+#include "backends/remote_meter.h"
+
+#include <limits.h>
+
+/* The first member of each kind's own state. */
+struct remote {
+	const struct remote_ops *ops;
+	char url[PATH_MAX + 8];
+	size_t key_room;
+	bool read_only;
+	struct remote_meter meter;
+};
+
+/* The arguments of remote_get(). */
+struct remote_range {
+	const char *key, *etag;
+	uint64_t offset, length;
+	const struct remote_sink *sink;
+};
+
+/*
+ * The calls of remote.h. Keys have been checked, writes are allowed, and `out` is never NULL.
+ * Each counts its own requests and reports its good replies to the meter.
+ */
+struct remote_ops {
+	const char *scheme;
+	size_t size; /* of the state, which arrives zeroed */
+	/* `location` is the URL without its scheme. Fills in url and key_room. */
+	int (*open)(struct remote *remote, const char *location, const struct remote_config *config,
+	            struct problem *problem);
+	/* Also follows an open that failed. */
+	void (*close)(struct remote *remote);
+	const char *(*credentials_source)(struct remote *remote); /* optional */
+
+	int (*probe)(struct remote *remote, struct remote_call *call);
+	int (*head)(struct remote *remote, struct remote_call *call, const char *key,
+	            struct remote_object *out);
+	/* With an etag, the range is not empty. */
+	int (*get)(struct remote *remote, struct remote_call *call,
+	           const struct remote_range *range, struct remote_object *out);
+	int (*put)(struct remote *remote, struct remote_call *call, const char *key,
+	           const struct remote_source *source, const struct remote_journal *journal,
+	           struct remote_object *out);
+	/* `version` is what a head of `from` has just returned, and the keys differ. */
+	int (*copy)(struct remote *remote, struct remote_call *call, const char *from,
+	            const struct remote_object *version, const char *to,
+	            const struct remote_journal *journal, struct remote_object *out);
+	/* At most REMOTE_REMOVE_MAX keys. Fills in the results that are REMOVE_PENDING. */
+	void (*remove)(struct remote *remote, struct remote_call *call, const char *const *keys,
+	               size_t count, int *results);
+	int (*list)(struct remote *remote, struct remote_call *call,
+	            struct remote_listing *listing);
+	int (*abort)(struct remote *remote, struct remote_call *call, const char *key,
+	             const char *upload_id);
+};
+
+#define REMOVE_PENDING 1
+
+extern const struct remote_ops s3_ops, dir_ops;
+
+/* False if a part of the path is empty, `.` or `..`. One slash may end it. */
+bool remote_path_is_plain(const char *path);
+/* Copies a path without its leading, doubled and trailing slashes. False if it does not fit. */
+bool remote_tidy_path(char *out, size_t size, const char *path);
+/* cancel_check(), with the problem filled in. */
+MUST_CHECK int remote_cancelled(const struct cancel *cancel, struct problem *problem);
+/* Sets the problem for a version that is gone, and returns -ESTALE. */
+int remote_stale(struct remote_call *call, const char *key);
+
+/*
+ * Room for one chunk of an object of this size, as remote_source.read wants it, or NULL. It is
+ * mapped, so that a burst of uploads leaves nothing behind in the allocator's arenas.
+ */
+void *remote_chunk_new(uint64_t object_size);
+void remote_chunk_free(void *chunk, uint64_t object_size);

@@ -1,0 +1,477 @@
+#include "backends/s3/http.h"
+
+#include "util/io.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define IDLE_SESSIONS_MAX 64
+#define CONNECTIONS_PER_SESSION 2L
+#define SOCKET_BUFFER (256L * 1024)
+#define CONNECT_LIMIT_MS 5000L
+/* S3 drops a connection that has been idle for about 20 s. */
+#define IDLE_CONNECTION_SECONDS 15L
+/* Less than this within a stall limit is a trickle, and no better than silence. */
+#define PROGRESS_STEP KIB
+
+struct http_pool {
+	char *ca_bundle;
+	bool lazy_certificates;
+	pthread_mutex_t lock;           /* guards idle and idle_count */
+	CURLM *idle[IDLE_SESSIONS_MAX]; /* a stack, so that the warmest connections are reused */
+	size_t idle_count;
+};
+
+static CURLcode library_state;
+
+static void start_library(void)
+{
+	library_state = curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+static int is_hash_link(void *context, int folder_fd, const char *name)
+{
+	(void)context;
+	(void)folder_fd;
+	return text_ends_with(name, ".0");
+}
+
+/*
+ * Every connection parses the system's bundle for itself, which costs tens of milliseconds and a
+ * megabyte. A folder of the same certificates by hash lets OpenSSL load only the one it needs.
+ */
+static bool has_hashed_certificates(void)
+{
+	const curl_version_info_data *info = curl_version_info(CURLVERSION_NOW);
+
+	return info->ssl_version && text_starts_with(info->ssl_version, "OpenSSL") &&
+	       info->capath && io_each_entry(AT_FDCWD, info->capath, is_hash_link, NULL) == 1;
+}
+
+int http_pool_new(const char *ca_bundle, struct http_pool **out)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start_library);
+	struct http_pool *pool = library_state ? NULL : calloc(1, sizeof(*pool));
+
+	if (!pool)
+		return -ENOMEM;
+	pool->ca_bundle = strdup(ca_bundle ? ca_bundle : "");
+	if (!pool->ca_bundle) {
+		free(pool);
+		return -ENOMEM;
+	}
+	pool->lazy_certificates = has_hashed_certificates();
+	pthread_mutex_init(&pool->lock, NULL);
+	*out = pool;
+	return 0;
+}
+
+void http_pool_free(struct http_pool *pool)
+{
+	if (!pool)
+		return;
+	while (pool->idle_count)
+		curl_multi_cleanup(pool->idle[--pool->idle_count]);
+	pthread_mutex_destroy(&pool->lock);
+	free(pool->ca_bundle);
+	free(pool);
+}
+
+CURLM *http_borrow(struct http_pool *pool)
+{
+	pthread_mutex_lock(&pool->lock);
+	CURLM *session = pool->idle_count ? pool->idle[--pool->idle_count] : NULL;
+
+	pthread_mutex_unlock(&pool->lock);
+	if (session)
+		return session;
+	session = curl_multi_init();
+	if (session)
+		curl_multi_setopt(session, CURLMOPT_MAXCONNECTS, CONNECTIONS_PER_SESSION);
+	return session;
+}
+
+void http_give_back(struct http_pool *pool, CURLM *session)
+{
+	pthread_mutex_lock(&pool->lock);
+	bool kept = pool->idle_count < IDLE_SESSIONS_MAX;
+
+	if (kept)
+		pool->idle[pool->idle_count++] = session;
+	pthread_mutex_unlock(&pool->lock);
+	if (!kept)
+		curl_multi_cleanup(session);
+}
+
+static void add_line(struct http_transfer *transfer, const char *line)
+{
+	struct curl_slist *headers = curl_slist_append(transfer->headers, line);
+
+	if (headers)
+		transfer->headers = headers;
+	else
+		transfer->broken = true;
+}
+
+void http_add_header(struct http_transfer *transfer, const char *name, const char *value)
+{
+	struct buffer line = {0};
+
+	buffer_format(&line, "%s: %s", name, value);
+	if (line.failed || strpbrk(value, "\r\n"))
+		transfer->broken = true;
+	else
+		add_line(transfer, line.data);
+	buffer_free(&line);
+}
+
+int http_add_signed_headers(struct http_transfer *transfer, const struct sigv4_request *request)
+{
+	struct buffer authorization = {0};
+
+	for (size_t i = 0; i < request->header_count; i++)
+		http_add_header(transfer, request->headers[i].name, request->headers[i].value);
+	if (!request->access_key[0])
+		return 0;
+	int err = sigv4_authorization(request, &authorization);
+
+	if (!err)
+		http_add_header(transfer, "authorization", authorization.data);
+	buffer_free(&authorization);
+	return err;
+}
+
+static bool request_is_out(const struct http_transfer *transfer)
+{
+	return transfer->sends && (!transfer->body || transfer->body_at == transfer->body->size);
+}
+
+static void note_progress(struct http_transfer *transfer, size_t bytes)
+{
+	transfer->unmarked += bytes;
+	if (transfer->unmarked >= PROGRESS_STEP || transfer->answer_limit) {
+		transfer->unmarked = 0;
+		transfer->marked_at = clock_now();
+	}
+	if (transfer->meter)
+		meter_progress(transfer->meter);
+}
+
+/* Time inside the caller's callbacks is not the remote's silence. */
+static void set_waiting(const struct http_transfer *transfer, bool waiting)
+{
+	if (transfer->meter)
+		(waiting ? meter_wait_begin : meter_wait_end)(transfer->meter);
+}
+
+static bool failed_here(struct http_transfer *transfer, int err)
+{
+	if (err && !transfer->err) {
+		transfer->err = err;
+		transfer->own_err = true;
+	}
+	return err != 0;
+}
+
+static bool is_streamed(const struct http_transfer *transfer)
+{
+	return transfer->begin && transfer->head.status / 100 == 2;
+}
+
+static size_t on_header(char *line, size_t size, size_t count, void *context)
+{
+	struct http_transfer *transfer = context;
+	size_t length = size * count;
+	bool last = length && (line[0] == '\r' || line[0] == '\n');
+
+	reply_head_line(&transfer->head, line, length);
+	if (!last)
+		return length;
+	note_progress(transfer, transfer->head.status >= 200 ? PROGRESS_STEP : 0);
+	if (transfer->meter && transfer->head.date)
+		meter_saw_clock(transfer->meter, transfer->head.date + SECOND / 2);
+	return is_streamed(transfer) && failed_here(transfer, transfer->begin(transfer)) ? 0
+	                                                                                 : length;
+}
+
+static size_t on_content(char *data, size_t size, size_t count, void *context)
+{
+	struct http_transfer *transfer = context;
+	size_t length = size * count;
+	int err = 0;
+
+	transfer->received += length;
+	if (is_streamed(transfer)) {
+		set_waiting(transfer, false);
+		err = transfer->receive(transfer, data, length);
+		set_waiting(transfer, true);
+	} else if (transfer->content.length + length > transfer->content_max) {
+		transfer->err = -EAGAIN;
+		return 0;
+	} else {
+		buffer_add(&transfer->content, data, length);
+		err = transfer->content.failed ? -ENOMEM : 0;
+	}
+	note_progress(transfer, length);
+	return failed_here(transfer, err) ? 0 : length;
+}
+
+static size_t on_body_wanted(char *buffer, size_t size, size_t count, void *context)
+{
+	struct http_transfer *transfer = context;
+	const struct http_body *body = transfer->body;
+	size_t length = body ? min_u64(size * count, body->size - transfer->body_at) : 0;
+
+	if (!length)
+		return 0;
+	set_waiting(transfer, false);
+	ssize_t got = body->read(body->context, transfer->body_at, buffer, length);
+
+	set_waiting(transfer, true);
+	if (failed_here(transfer, got < 0 ? (int)got : 0))
+		return CURL_READFUNC_ABORT;
+	/* The first piece only fills the socket's buffer, which says nothing about the remote. */
+	if (transfer->body_at)
+		note_progress(transfer, (size_t)got);
+	else
+		transfer->marked_at = clock_now();
+	transfer->body_at += (uint64_t)got;
+	transfer->sent += (uint64_t)got;
+	transfer->complete += transfer->body_at == body->size;
+	return (size_t)got;
+}
+
+static int on_rewind(void *context, curl_off_t offset, int origin)
+{
+	struct http_transfer *transfer = context;
+
+	if (offset != 0 || origin != SEEK_SET)
+		return CURL_SEEKFUNC_FAIL;
+	transfer->body_at = 0;
+	return CURL_SEEKFUNC_OK;
+}
+
+/* The trace is the only place where every version of libcurl shows each time it sends a request. */
+static int on_trace(CURL *easy, curl_infotype type, char *data, size_t length, void *context)
+{
+	struct http_transfer *transfer = context;
+
+	(void)easy;
+	if (type != CURLINFO_HEADER_OUT)
+		return 0;
+	size_t word = strlen(transfer->method);
+
+	if (length > word && memcmp(data, transfer->method, word) == 0 && data[word] == ' ') {
+		transfer->sends++;
+		transfer->complete += !transfer->body || !transfer->body->size;
+	}
+	return 0;
+}
+
+static int on_socket(void *context, curl_socket_t fd, curlsocktype purpose)
+{
+	(void)context;
+	(void)purpose;
+	return fcntl(fd, F_SETFD, FD_CLOEXEC) ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
+}
+
+static bool set_callbacks(CURL *easy, struct http_transfer *transfer)
+{
+	return !(curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer) ||
+	         curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->reason) ||
+	         curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) ||
+	         curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) ||
+	         curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_content) ||
+	         curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) ||
+	         curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_body_wanted) ||
+	         curl_easy_setopt(easy, CURLOPT_READDATA, transfer) ||
+	         curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind) ||
+	         curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer) ||
+	         curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket) ||
+	         curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, on_trace) ||
+	         curl_easy_setopt(easy, CURLOPT_DEBUGDATA, transfer) ||
+	         curl_easy_setopt(easy, CURLOPT_VERBOSE, 1L));
+}
+
+static bool set_connection(CURL *easy, const struct http_pool *pool, bool direct)
+{
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+	/* Lets a cancelled call leave without joining a name look-up that hangs. */
+	if (curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L))
+		return false;
+#endif
+	if (direct && curl_easy_setopt(easy, CURLOPT_PROXY, ""))
+		return false;
+	if (pool->ca_bundle[0] ? curl_easy_setopt(easy, CURLOPT_CAINFO, pool->ca_bundle)
+	                       : pool->lazy_certificates &&
+	                                 curl_easy_setopt(easy, CURLOPT_CAINFO, (char *)NULL))
+		return false;
+	/* HTTP/1.1, because a connection for each request is what makes S3 fast. */
+	return !(curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) ||
+	         curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) ||
+	         curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L) ||
+	         curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) ||
+	         curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_LIMIT_MS) ||
+	         curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, IDLE_CONNECTION_SECONDS));
+}
+
+static bool set_request(CURL *easy, const struct http_transfer *transfer)
+{
+	bool reads = strcmp(transfer->method, "GET") == 0;
+	bool sends = strcmp(transfer->method, "PUT") == 0 || strcmp(transfer->method, "POST") == 0;
+	curl_off_t size = transfer->body ? (curl_off_t)transfer->body->size : 0;
+
+	if (reads && curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, SOCKET_BUFFER))
+		return false;
+	if (sends && (curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L) ||
+	              curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, size) ||
+	              curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, SOCKET_BUFFER)))
+		return false;
+	if (strcmp(transfer->method, "HEAD") == 0 && curl_easy_setopt(easy, CURLOPT_NOBODY, 1L))
+		return false;
+	return !(curl_easy_setopt(easy, CURLOPT_URL, transfer->url.data) ||
+	         curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L) ||
+	         curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, transfer->method) ||
+	         curl_easy_setopt(easy, CURLOPT_USERAGENT, "tierfs") ||
+	         curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->headers));
+}
+
+void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *transfer)
+{
+	add_line(transfer, transfer->ask_first ? "Expect: 100-continue" : "Expect:");
+	CURL *easy = transfer->broken || transfer->url.failed ? NULL : curl_easy_init();
+
+	if (!easy || !set_callbacks(easy, transfer) ||
+	    !set_connection(easy, pool, transfer->direct) || !set_request(easy, transfer) ||
+	    curl_multi_add_handle(session, easy)) {
+		curl_easy_cleanup(easy);
+		failed_here(transfer, -ENOMEM);
+		transfer->done = true;
+		return;
+	}
+	transfer->easy = easy;
+	transfer->marked_at = clock_now();
+	set_waiting(transfer, true);
+}
+
+static void end(CURLM *session, struct http_transfer *transfer)
+{
+	curl_multi_remove_handle(session, transfer->easy);
+	curl_easy_cleanup(transfer->easy);
+	transfer->easy = NULL;
+	transfer->done = true;
+	set_waiting(transfer, false);
+}
+
+void http_stop(CURLM *session, struct http_transfer *transfer, int err)
+{
+	if (!transfer->easy)
+		return;
+	failed_here(transfer, err);
+	end(session, transfer);
+}
+
+static void end_with(CURLM *session, struct http_transfer *transfer, CURLcode result)
+{
+	end(session, transfer);
+	transfer->result = result;
+	if (transfer->err && !transfer->own_err)
+		text_copy(transfer->reason, sizeof(transfer->reason), "the reply is far too long");
+	if (transfer->err || (!result && transfer->head.status >= 200))
+		return;
+	transfer->err = result == CURLE_OUT_OF_MEMORY ? -ENOMEM : -EAGAIN;
+	if (!transfer->reason[0])
+		text_copy(transfer->reason, sizeof(transfer->reason),
+		          result ? curl_easy_strerror(result) : "the reply is not HTTP");
+}
+
+static bool end_finished(CURLM *session)
+{
+	const CURLMsg *message;
+	bool any = false;
+	int left;
+
+	while ((message = curl_multi_info_read(session, &left))) {
+		char *transfer = NULL;
+
+		if (message->msg != CURLMSG_DONE ||
+		    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer))
+			continue;
+		end_with(session, (struct http_transfer *)(void *)transfer, message->data.result);
+		any = true;
+	}
+	return any;
+}
+
+static bool end_if_stalled(CURLM *session, struct http_transfer *transfer)
+{
+	int64_t limit = transfer->answer_limit && request_is_out(transfer) ? transfer->answer_limit
+	                                                                   : transfer->stall_limit;
+
+	if (!transfer->easy || clock_now() - transfer->marked_at < limit)
+		return false;
+	end(session, transfer);
+	transfer->err = -EAGAIN;
+	transfer->stalled = true;
+	text_format(transfer->reason, sizeof(transfer->reason), "no answer for %d s",
+	            (int)(limit / SECOND));
+	return true;
+}
+
+void http_step(CURLM *session, struct http_transfer *const *transfers, size_t count)
+{
+	int running;
+	bool failed = curl_multi_perform(session, &running) != CURLM_OK;
+	bool ended = end_finished(session);
+
+	for (size_t i = 0; i < count; i++)
+		ended |= end_if_stalled(session, transfers[i]);
+	if (!failed && !ended)
+		failed = curl_multi_poll(session, NULL, 0, (int)(CANCEL_POLL / MILLISECOND), NULL);
+	for (size_t i = 0; failed && i < count; i++)
+		http_stop(session, transfers[i], -ENOMEM);
+}
+
+int http_run(struct http_pool *pool, struct http_transfer *transfer, const struct cancel *cancel)
+{
+	CURLM *session = http_borrow(pool);
+
+	if (!session) {
+		failed_here(transfer, -ENOMEM);
+		return -ENOMEM;
+	}
+	http_start(pool, session, transfer);
+	while (!transfer->done) {
+		int err = cancel_check(cancel);
+
+		if (err)
+			http_stop(session, transfer, err);
+		else
+			http_step(session, &transfer, 1);
+	}
+	http_give_back(pool, session);
+	return transfer->err;
+}
+
+void http_release(struct http_transfer *transfer)
+{
+	curl_slist_free_all(transfer->headers);
+	transfer->headers = NULL;
+	buffer_free(&transfer->url);
+	buffer_free(&transfer->content);
+}
+
+static ssize_t read_text(void *context, uint64_t offset, void *buffer, size_t length)
+{
+	memcpy(buffer, (const char *)context + offset, length);
+	return (ssize_t)length;
+}
+
+struct http_body http_text_body(const struct buffer *text)
+{
+	return (struct http_body){text->length, read_text, text->data};
+}

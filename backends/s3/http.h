@@ -1,0 +1,82 @@
+/*
+ * HTTP on libcurl's multi interface. A caller borrows a session, which is a multi handle with its
+ * open connections, and drives it on its own thread. So TLS and copying spread over as many cores
+ * as there are callers, and bytes reach their sink with no hand-over between threads.
+ */
+#pragma once
+
+#include "backends/remote_meter.h"
+#include "backends/s3/reply.h"
+#include "backends/s3/sigv4.h"
+
+#include <curl/curl.h>
+#include <sys/types.h>
+
+struct http_pool;
+
+struct http_body {
+	uint64_t size;
+	/* Copies at least one byte. Returns how many, or -errno. */
+	ssize_t (*read)(void *context, uint64_t offset, void *buffer, size_t length);
+	void *context;
+};
+
+struct http_transfer {
+	const char *method;
+	struct buffer url;
+	struct curl_slist *headers;
+	const struct http_body *body; /* optional */
+	bool direct;                  /* ignores the proxy variables */
+	bool ask_first;               /* Expect: 100-continue */
+	size_t content_max;
+	int64_t stall_limit;  /* how long it may make next to no progress */
+	int64_t answer_limit; /* if set, how long it may be silent once the request is out */
+	/* Optional pair: they get a 2xx reply in place of `content`. Nonzero ends the transfer. */
+	int (*begin)(struct http_transfer *transfer);
+	int (*receive)(struct http_transfer *transfer, const char *data, size_t length);
+	struct remote_meter *meter; /* optional */
+
+	bool done;
+	int err;      /* 0 if a whole reply came, whatever its status */
+	bool own_err; /* it came from a callback or the caller, not from the network */
+	bool stalled;
+	unsigned sends;    /* libcurl sends again by itself when a reused connection dies */
+	unsigned complete; /* how many of those went out whole */
+	uint64_t sent, received;
+	struct reply_head head;
+	struct buffer content;
+	CURLcode result;
+	char reason[CURL_ERROR_SIZE];
+
+	/* Private. */
+	CURL *easy;
+	uint64_t body_at, unmarked;
+	int64_t marked_at; /* the last progress worth the name */
+	bool broken;       /* a header could not be stored */
+};
+
+/* `ca_bundle` is NULL or empty for the system's certificates. */
+MUST_CHECK int http_pool_new(const char *ca_bundle, struct http_pool **out);
+void http_pool_free(struct http_pool *pool);
+
+/* NULL when out of memory. */
+CURLM *http_borrow(struct http_pool *pool);
+void http_give_back(struct http_pool *pool, CURLM *session);
+
+void http_add_header(struct http_transfer *transfer, const char *name, const char *value);
+/* Adds the request's headers, and its signature unless the access key is empty. */
+MUST_CHECK int http_add_signed_headers(struct http_transfer *transfer,
+                                       const struct sigv4_request *request);
+/* A transfer that cannot start is done at once. */
+void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *transfer);
+/* Moves the session's transfers on. Waits up to CANCEL_POLL, unless one of them ends. */
+void http_step(CURLM *session, struct http_transfer *const *transfers, size_t count);
+/* Ends a transfer with the caller's error, unless it is done already. */
+void http_stop(CURLM *session, struct http_transfer *transfer, int err);
+/* All of the above, for one transfer. Returns its err. */
+int http_run(struct http_pool *pool, struct http_transfer *transfer, const struct cancel *cancel);
+/* For a transfer that is done, or was never started. */
+void http_release(struct http_transfer *transfer);
+
+/* The text has to outlive the body. */
+struct http_body http_text_body(const struct buffer *text);

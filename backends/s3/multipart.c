@@ -1,0 +1,237 @@
+#include "backends/s3/multipart.h"
+
+#include "backends/s3/xml.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#define UPLOAD_ID_SIZE 1024
+#define HELPERS_MAX 63
+/* What a caller that has been cancelled still spends on tidying up. */
+#define ABORT_GRACE (500 * MILLISECOND)
+
+struct upload {
+	struct s3 *s3;
+	const struct s3_multipart *plan;
+	struct remote_call *call;
+	char id[UPLOAD_ID_SIZE];
+	uint64_t mark; /* random; in the object's metadata, to recognise it by */
+	uint64_t part_size;
+	unsigned part_count;
+	char (*etags)[REMOTE_ETAG_SIZE]; /* each is written by the one thread that sends the part */
+	atomic_uint next_part;
+	atomic_int err; /* the first failure. Whoever sets it fills in the call's problem */
+};
+
+uint64_t s3_part_size(uint64_t object_size, uint64_t least)
+{
+	uint64_t needed = object_size / S3_PARTS_MAX + (object_size % S3_PARTS_MAX != 0);
+
+	return round_up(max_u64(needed, max_u64(least, S3_PART_MIN)), REMOTE_CHUNK);
+}
+
+static int accept_upload_id(struct s3_request *request, const struct http_transfer *reply)
+{
+	struct upload *upload = request->context;
+	const struct xml_field fields[] = {{"UploadId", upload->id, sizeof(upload->id)}, {0}};
+	int err = xml_read_fields(reply->content.data, reply->content.length, NULL, fields);
+
+	return !err && !upload->id[0] ? -EBADMSG : err;
+}
+
+static int create(struct upload *upload)
+{
+	struct s3_request request = {.kind = REMOTE_KIND_post,
+	                             .manner = S3_STEP,
+	                             .method = "POST",
+	                             .key = upload->plan->key,
+	                             .accept = accept_upload_id,
+	                             .context = upload};
+	struct s3_tag_texts tags;
+	char mark[17];
+
+	if (getrandom(&upload->mark, sizeof(upload->mark), GRND_NONBLOCK) != sizeof(upload->mark))
+		upload->mark = (uint64_t)clock_wall();
+	text_format(mark, sizeof(mark), "%016" PRIx64, upload->mark);
+	buffer_add_parameter(&request.query, "uploads", "");
+	s3_add_header(&request, S3_META_UPLOAD, mark);
+	s3_add_tags(&request, &upload->plan->tags, &tags);
+	return s3_perform(upload->s3, upload->call, &request);
+}
+
+/* Ids and keys share an error, and a lost upload must not pass for an absent object. */
+static int upload_lost(const struct upload *upload, struct remote_call *call)
+{
+	return problem_set(&call->problem, -EAGAIN, "the remote has dropped the upload of %s",
+	                   upload->plan->key);
+}
+
+static int send_part(struct upload *upload, struct remote_call *call, unsigned index)
+{
+	const struct s3_multipart *plan = upload->plan;
+	struct s3_request request = {.manner = S3_STEP, .method = "PUT", .key = plan->key};
+	uint64_t offset = index * upload->part_size;
+	const struct s3_part part = {&request, offset,
+	                             min_u64(upload->part_size, plan->size - offset),
+	                             upload->etags[index]};
+	int err = gate_enter(&upload->s3->parts, call->cancel);
+
+	if (err)
+		return err;
+	buffer_format(&request.query, "partNumber=%u", index + 1);
+	buffer_add_parameter(&request.query, "uploadId", upload->id);
+	err = plan->send(plan->context, call, &part);
+	buffer_free(&request.query);
+	gate_leave(&upload->s3->parts);
+	return strcmp(request.error.code, "NoSuchUpload") == 0 ? upload_lost(upload, call) : err;
+}
+
+static bool is_pointless(void *context)
+{
+	struct upload *upload = context;
+
+	return upload->err || cancel_check(upload->call->cancel) == -EINTR;
+}
+
+static void *send_parts(void *context)
+{
+	struct upload *upload = context;
+	const struct cancel *outer = upload->call->cancel;
+	const struct cancel cancel = {outer ? outer->deadline : 0, is_pointless, upload};
+	struct remote_call call = {.cancel = &cancel};
+	unsigned index;
+
+	while (!upload->err && (index = upload->next_part++) < upload->part_count) {
+		int err = send_part(upload, &call, index), none = 0;
+
+		if (err && atomic_compare_exchange_strong(&upload->err, &none, err))
+			upload->call->problem = call.problem;
+	}
+	return NULL;
+}
+
+/* A thread for each part in flight, since the MD5 of a part takes about as long as sending it. */
+static int send_all_parts(struct upload *upload)
+{
+	size_t wanted = min_u64(upload->part_count, upload->s3->part_workers) - 1, started = 0;
+	pthread_t helpers[HELPERS_MAX];
+
+	while (started < min_u64(wanted, HELPERS_MAX) &&
+	       pthread_create(&helpers[started], NULL, send_parts, upload) == 0)
+		started++;
+	send_parts(upload);
+	while (started)
+		pthread_join(helpers[--started], NULL);
+	return upload->err;
+}
+
+static int accept_completion(struct s3_request *request, const struct http_transfer *reply)
+{
+	return s3_read_result(reply, "CompleteMultipartUploadResult", request->context);
+}
+
+/* The upload is gone. An attempt whose answer was lost may have completed it. */
+static int find_completed(struct upload *upload, struct remote_object *out)
+{
+	uint64_t mark = 0;
+	int err = s3_head(upload->s3, upload->call, upload->plan->key, out, &mark);
+
+	if (!err && mark == upload->mark)
+		return 0;
+	upload->call->in_doubt = true;
+	return !err || err == -ENOENT ? upload_lost(upload, upload->call) : err;
+}
+
+static int complete(struct upload *upload, struct remote_object *out)
+{
+	struct buffer xml = {0};
+
+	buffer_add_text(&xml, "<CompleteMultipartUpload>");
+	for (unsigned i = 0; i < upload->part_count; i++) {
+		buffer_format(&xml, "<Part><PartNumber>%u</PartNumber><ETag>\"", i + 1);
+		buffer_add_xml(&xml, upload->etags[i]);
+		buffer_add_text(&xml, "\"</ETag></Part>");
+	}
+	buffer_add_text(&xml, "</CompleteMultipartUpload>");
+	const struct http_body body = http_text_body(&xml);
+	struct s3_request request = {.kind = REMOTE_KIND_post,
+	                             .manner = S3_WRITE,
+	                             .method = "POST",
+	                             .key = upload->plan->key,
+	                             .body = &body,
+	                             .accept = accept_completion,
+	                             .context = out};
+	int err = -ENOMEM;
+
+	*out = (struct remote_object){.size = upload->plan->size, .tags = upload->plan->tags};
+	s3_add_header(&request, "content-type", "application/xml");
+	if (!xml.failed) {
+		buffer_add_parameter(&request.query, "uploadId", upload->id);
+		err = s3_perform(upload->s3, upload->call, &request);
+	}
+	buffer_free(&xml);
+	return err == -ENOENT ? find_completed(upload, out) : err;
+}
+
+int s3_abort(struct remote *remote, struct remote_call *call, const char *key,
+             const char *upload_id)
+{
+	struct s3_request request = {
+	        .kind = REMOTE_KIND_delete, .manner = S3_STEP, .method = "DELETE", .key = key};
+
+	buffer_add_parameter(&request.query, "uploadId", upload_id);
+	int err = s3_perform(s3_of(remote), call, &request);
+
+	return err == -ENOENT ? 0 : refused_if_unsupported(err);
+}
+
+static bool abandon(const struct upload *upload)
+{
+	const struct cancel grace = {.deadline = clock_now() + ABORT_GRACE};
+	const struct cancel *own = upload->call->cancel;
+	struct remote_call call = {.cancel = cancel_check(own) ? &grace : own};
+
+	return s3_abort(&upload->s3->remote, &call, upload->plan->key, upload->id) == 0;
+}
+
+static int run(struct upload *upload, struct remote_object *out)
+{
+	const struct remote_journal *journal = upload->plan->journal;
+	int err = create(upload);
+
+	if (err)
+		return err == -ENOENT ? upload_lost(upload, upload->call) : err;
+	err = journal ? journal->began(journal->context, upload->plan->key, upload->id) : 0;
+	if (err) {
+		abandon(upload);
+		return problem_set(&upload->call->problem, err,
+		                   "cannot record the upload of %s: %s", upload->plan->key,
+		                   strerror(-err));
+	}
+	err = send_all_parts(upload);
+	if (!err)
+		err = complete(upload, out);
+	if ((!err || abandon(upload)) && journal)
+		journal->ended(journal->context, upload->id);
+	return err;
+}
+
+int s3_multipart(struct s3 *s3, struct remote_call *call, const struct s3_multipart *plan,
+                 struct remote_object *out)
+{
+	struct upload upload = {.s3 = s3, .plan = plan, .call = call};
+
+	if (plan->size > 5 * GIB * S3_PARTS_MAX)
+		return problem_set(&call->problem, -EINVAL, "%s is larger than any object can be",
+		                   plan->key);
+	upload.part_size = s3_part_size(plan->size, plan->least_part_size);
+	upload.part_count = (unsigned)(round_up(plan->size, upload.part_size) / upload.part_size);
+	upload.etags = calloc(upload.part_count, sizeof(upload.etags[0]));
+	int err = upload.etags ? run(&upload, out) : -ENOMEM;
+
+	free(upload.etags);
+	return err;
+}

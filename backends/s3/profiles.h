@@ -1,0 +1,45 @@
+/* The AWS config and credentials files, and the environment that goes with them. */
+#pragma once
+
+#include "util/problem.h"
+
+#include <limits.h>
+
+enum profile_file { PROFILE_CONFIG, PROFILE_CREDENTIALS, PROFILE_FILE_COUNT };
+
+/* Absolute, because the daemon changes its working folder. Empty if there is no such place. */
+struct profile_paths {
+	char files[PROFILE_FILE_COUNT][PATH_MAX];
+	char home[PATH_MAX], start_folder[PATH_MAX];
+};
+
+struct profiles {
+	struct profile_setting *settings; /* the last line read comes first */
+};
+
+void profile_paths_init(struct profile_paths *paths);
+/* Resolves ~ and relative paths. False if the result is too long. */
+bool profile_paths_resolve(const struct profile_paths *paths, const char *path, char out[PATH_MAX]);
+
+/* A file that is absent counts as empty. Free the profiles whatever the result. */
+MUST_CHECK int profiles_load(const struct profile_paths *paths, struct profiles *out,
+                             struct problem *problem);
+void profiles_free(struct profiles *profiles);
+
+bool profiles_have(const struct profiles *profiles, const char *profile);
+/*
+ * These return NULL for a setting that is absent or empty. One that is nested under another has a
+ * name such as "s3.addressing_style". The credentials file beats the config file.
+ */
+const char *profiles_get(const struct profiles *profiles, const char *profile, const char *name);
+const char *profiles_get_from(const struct profiles *profiles, enum profile_file file,
+                              const char *profile, const char *name);
+/* From the [services] section that the profile names. */
+const char *profiles_get_service(const struct profiles *profiles, const char *profile,
+                                 const char *name);
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *variable(const char *name);
+bool is_true(const char *text);
+/* text_copy() without the white space around the text, such as a mounted secret's last newline. */
+bool copy_trimmed(char *out, size_t size, const char *text);

@@ -1,0 +1,260 @@
+/* PUT and copy. A request holds one chunk at a time, so a longer body is read twice: MD5 first. */
+#include "backends/s3/multipart.h"
+#include "backends/s3/xml.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <string.h>
+
+/* Up to this, a body takes no upload slot: the change feed must not queue behind files. */
+#define SMALL_BODY (256 * KIB)
+#define DIGEST_STEP (32 * KIB)
+#define NO_CHUNK UINT64_MAX
+
+void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
+                 struct s3_tag_texts *texts)
+{
+	text_format(texts->checksum, sizeof(texts->checksum), "%016" PRIx64, tags->checksum);
+	text_format(texts->writer, sizeof(texts->writer), "%016" PRIx64, tags->writer);
+	if (tags->checksum)
+		s3_add_header(request, S3_META_CHECKSUM, texts->checksum);
+	if (tags->writer)
+		s3_add_header(request, S3_META_WRITER, texts->writer);
+}
+
+int s3_body_md5(const struct http_body *body, const struct cancel *cancel, char out[S3_MD5_SIZE])
+{
+	unsigned char piece[DIGEST_STEP], digest[EVP_MAX_MD_SIZE];
+	EVP_MD_CTX *md5 = EVP_MD_CTX_new();
+	unsigned length = 0;
+	int err = md5 && EVP_DigestInit_ex(md5, EVP_md5(), NULL) ? 0 : -ENOMEM;
+
+	for (uint64_t at = 0; !err && at < body->size;) {
+		ssize_t got = body->read(body->context, at, piece,
+		                         min_u64(sizeof(piece), body->size - at));
+
+		if (got < 0 || !EVP_DigestUpdate(md5, piece, (size_t)got)) {
+			err = got < 0 ? (int)got : -ENOMEM;
+			break;
+		}
+		at += (uint64_t)got;
+		if (at % REMOTE_CHUNK == 0)
+			err = cancel_check(cancel);
+	}
+	if (!err && !EVP_DigestFinal_ex(md5, digest, &length))
+		err = -ENOMEM;
+	if (!err)
+		EVP_EncodeBlock((unsigned char *)out, digest, (int)length);
+	EVP_MD_CTX_free(md5);
+	return err;
+}
+
+int s3_read_result(const struct http_transfer *reply, const char *root, struct remote_object *out)
+{
+	char etag[REMOTE_ETAG_SIZE + 2], modified[64];
+	const struct xml_field fields[] = {
+	        {"ETag", etag, sizeof(etag)}, {"LastModified", modified, sizeof(modified)}, {0}};
+	int err = xml_read_fields(reply->content.data, reply->content.length, root, fields);
+
+	if (err)
+		return err;
+	out->mtime = reply_time(modified);
+	if (!out->mtime)
+		out->mtime = reply->head.date ? reply->head.date : meter_clock(reply->meter);
+	return reply_etag(etag, out->etag);
+}
+
+/* A stretch of a source that starts at a chunk's edge. */
+struct window {
+	const struct remote_source *source;
+	uint64_t start;
+	char *chunk;
+	uint64_t chunk_at; /* in the source */
+};
+
+static ssize_t read_window(void *context, uint64_t offset, void *buffer, size_t length)
+{
+	struct window *window = context;
+	const struct remote_source *source = window->source;
+	uint64_t inside = offset % REMOTE_CHUNK, chunk_at = window->start + offset - inside;
+	size_t chunk_length = min_u64(REMOTE_CHUNK, source->size - chunk_at);
+
+	if (window->chunk_at != chunk_at) {
+		int err = source->read(source->context, chunk_at, window->chunk, chunk_length);
+
+		window->chunk_at = err ? NO_CHUNK : chunk_at;
+		if (err)
+			return err < 0 ? err : -EIO;
+	}
+	length = min_u64(length, chunk_length - inside);
+	memcpy(buffer, window->chunk + inside, length);
+	return (ssize_t)length;
+}
+
+static int accept_stored(struct s3_request *request, const struct http_transfer *reply)
+{
+	struct remote_object *out = request->context;
+
+	if (!reply->head.etag[0] || (request->body->size && !reply->complete))
+		return -EBADMSG;
+	text_copy(out->etag, sizeof(out->etag), reply->head.etag);
+	out->mtime = reply->head.date ? reply->head.date : meter_clock(reply->meter);
+	return 0;
+}
+
+struct sending {
+	struct s3 *s3;
+	const struct remote_source *source;
+};
+
+/* Sends the part's bytes as the body of its request. */
+static int send_window(const struct sending *sending, struct remote_call *call,
+                       const struct s3_part *part, struct remote_object *out)
+{
+	struct window window = {sending->source, part->offset, remote_chunk_new(part->length),
+	                        NO_CHUNK};
+	const struct http_body body = {part->length, read_window, &window};
+	struct s3_request *request = part->request;
+	char md5[S3_MD5_SIZE];
+	int err = window.chunk ? s3_body_md5(&body, call->cancel, md5) : -ENOMEM;
+
+	if (!err) {
+		request->kind = REMOTE_KIND_put;
+		request->body = &body;
+		request->accept = accept_stored;
+		request->context = out;
+		s3_add_header(request, "content-md5", md5);
+		err = s3_perform(sending->s3, call, request);
+		request->body = NULL;
+		request->header_count = 0;
+	}
+	remote_chunk_free(window.chunk, part->length);
+	return err;
+}
+
+static int send_in_slot(const struct sending *sending, struct remote_call *call,
+                        const struct s3_part *part, struct remote_object *out)
+{
+	struct gate *uploads = &sending->s3->uploads;
+
+	if (part->length <= SMALL_BODY)
+		return send_window(sending, call, part, out);
+	int err = gate_enter(uploads, call->cancel);
+
+	if (err)
+		return err;
+	err = send_window(sending, call, part, out);
+	gate_leave(uploads);
+	return err;
+}
+
+static int send_part(void *context, struct remote_call *call, const struct s3_part *part)
+{
+	struct remote_object stored = {0};
+	int err = send_in_slot(context, call, part, &stored);
+
+	text_copy(part->etag, REMOTE_ETAG_SIZE, stored.etag);
+	return err;
+}
+
+static bool needs_parts(const struct s3 *s3, uint64_t size, uint64_t least_part_size)
+{
+	return size > S3_PART_MAX ||
+	       (size >= s3->multipart_threshold && size > s3_part_size(size, least_part_size));
+}
+
+int s3_put(struct remote *remote, struct remote_call *call, const char *key,
+           const struct remote_source *source, const struct remote_journal *journal,
+           struct remote_object *out)
+{
+	struct s3 *s3 = s3_of(remote);
+	struct sending sending = {s3, source};
+	int err;
+
+	if (needs_parts(s3, source->size, s3->part_size)) {
+		const struct s3_multipart plan = {key,          source->size, s3->part_size,
+		                                  source->tags, journal,      send_part,
+		                                  &sending};
+
+		err = s3_multipart(s3, call, &plan, out);
+	} else {
+		struct s3_request request = {.manner = S3_WRITE, .method = "PUT", .key = key};
+		const struct s3_part whole = {.request = &request, .length = source->size};
+		struct s3_tag_texts tags;
+
+		*out = (struct remote_object){.size = source->size, .tags = source->tags};
+		s3_add_tags(&request, &source->tags, &tags);
+		err = send_in_slot(&sending, call, &whole, out);
+	}
+	/* Neither can be true of a plain write. */
+	return err == -ENOENT || err == -ESTALE ? -EAGAIN : refused_if_unsupported(err);
+}
+
+struct copying {
+	struct s3 *s3;
+	struct buffer source;
+	char etag[REMOTE_ETAG_SIZE + 2];
+};
+
+/* Servers differ on the root's name. Errors have been ruled out by now. */
+static int accept_copied(struct s3_request *request, const struct http_transfer *reply)
+{
+	return s3_read_result(reply, NULL, request->context);
+}
+
+static int perform_copy(const struct copying *copying, struct remote_call *call,
+                        struct s3_request *request, struct remote_object *out)
+{
+	request->kind = REMOTE_KIND_copy;
+	request->accept = accept_copied;
+	request->context = out;
+	s3_add_header(request, "x-amz-copy-source", copying->source.data);
+	s3_add_header(request, "x-amz-copy-source-if-match", copying->etag);
+	int err = s3_perform(copying->s3, call, request);
+
+	request->header_count = 0;
+	return err;
+}
+
+static int copy_part(void *context, struct remote_call *call, const struct s3_part *part)
+{
+	struct remote_object copied = {0};
+	char range[64];
+
+	text_format(range, sizeof(range), "bytes=%" PRIu64 "-%" PRIu64, part->offset,
+	            part->offset + part->length - 1);
+	s3_add_header(part->request, "x-amz-copy-source-range", range);
+	int err = perform_copy(context, call, part->request, &copied);
+
+	text_copy(part->etag, REMOTE_ETAG_SIZE, copied.etag);
+	return err;
+}
+
+int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
+            const struct remote_object *version, const char *to,
+            const struct remote_journal *journal, struct remote_object *out)
+{
+	struct s3 *s3 = s3_of(remote);
+	struct copying copying = {.s3 = s3};
+	/* No bytes pass through here, so larger parts cost nothing and save requests. */
+	uint64_t part_size = max_u64(s3->part_size, min_u64(s3->multipart_threshold, GIB));
+	const struct s3_multipart plan = {to,      version->size, part_size, version->tags,
+	                                  journal, copy_part,     &copying};
+	struct s3_request request = {.manner = S3_WRITE, .method = "PUT", .key = to};
+	int err;
+
+	buffer_format(&copying.source, "/%s/", s3->settings.bucket);
+	buffer_add_path(&copying.source, s3->settings.prefix);
+	buffer_add_path(&copying.source, from);
+	text_format(copying.etag, sizeof(copying.etag), "\"%s\"", version->etag);
+	*out = *version;
+	if (copying.source.failed)
+		err = -ENOMEM;
+	else if (needs_parts(s3, version->size, part_size))
+		err = s3_multipart(s3, call, &plan, out);
+	else
+		err = perform_copy(&copying, call, &request, out);
+	buffer_free(&copying.source);
+	return err == -ESTALE ? remote_stale(call, from) : err;
+}

@@ -1,0 +1,72 @@
+/* Parsers for all that an S3 server sends. They trust nothing, and fail with -EBADMSG. */
+#pragma once
+
+#include "backends/remote.h"
+#include "backends/s3/buffer.h"
+
+#define S3_REGION_SIZE 64
+#define S3_CODE_SIZE 64
+
+/* User metadata, each a number in hexadecimal. Part of the bucket's format. */
+#define S3_META_CHECKSUM "x-amz-meta-tierfs-xxh3"
+#define S3_META_WRITER "x-amz-meta-tierfs-writer"
+#define S3_META_UPLOAD "x-amz-meta-tierfs-upload"
+
+/* A reply's headers. What is absent or malformed stays zero. */
+struct reply_head {
+	int status;
+	bool has_length, has_range;
+	uint64_t length;
+	uint64_t first, last, total; /* Content-Range */
+	int64_t date, modified;
+	char etag[REMOTE_ETAG_SIZE];
+	char region[S3_REGION_SIZE];
+	char error_code[S3_CODE_SIZE]; /* some servers say here why a HEAD failed */
+	struct remote_tags tags;
+	uint64_t upload_mark;
+};
+
+/* Takes one line, not terminated. A status line starts the head afresh. */
+void reply_head_line(struct reply_head *head, const char *line, size_t length);
+/* The object that a successful GET or HEAD describes. */
+MUST_CHECK int reply_object(const struct reply_head *head, struct remote_object *out);
+
+struct reply_error {
+	char code[S3_CODE_SIZE], message[400];
+	char region[S3_REGION_SIZE];
+	int64_t server_time;
+};
+
+/* False, and all zero, if the body is not an error document. */
+bool reply_error(const char *body, size_t length, struct reply_error *out);
+
+struct reply_entry {
+	size_t key_at; /* into the page's keys */
+	bool is_prefix;
+	struct remote_object object;
+};
+
+struct reply_page {
+	struct buffer keys;    /* decoded, each with its terminator */
+	struct buffer entries; /* of struct reply_entry */
+	char *token;           /* NULL on the last page */
+};
+
+/* A page of ListObjectsV2. Free the page whatever the result. */
+MUST_CHECK int reply_page(const char *body, size_t length, struct reply_page *out);
+size_t reply_page_count(const struct reply_page *page);
+struct reply_entry *reply_page_entry(const struct reply_page *page, size_t index);
+const char *reply_page_key(const struct reply_page *page, size_t index);
+void reply_page_free(struct reply_page *page);
+
+/* Reports each key that a DeleteObjects failed to delete. */
+MUST_CHECK int reply_undeleted(const char *body, size_t length,
+                               void (*report)(void *context, const char *key, const char *code),
+                               void *context);
+
+/* Drops the quotes. Refuses what could not be sent back in a header. */
+MUST_CHECK int reply_etag(const char *text, char out[REMOTE_ETAG_SIZE]);
+/* ISO 8601 in clock_wall() units, or 0. */
+int64_t reply_time(const char *text);
+/* Regions become part of host names, so their spelling is checked wherever they come from. */
+bool is_region_name(const char *text);

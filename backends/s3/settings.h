@@ -1,0 +1,41 @@
+/* Where the bucket is: the options, then the environment, then the profile, as in the AWS CLI. */
+#pragma once
+
+#include "backends/remote.h"
+#include "backends/s3/endpoint.h"
+#include "backends/s3/profiles.h"
+#include "backends/s3/reply.h"
+
+enum addressing { ADDRESSING_AUTO, ADDRESSING_PATH, ADDRESSING_VIRTUAL };
+
+/* Fixed once loaded. */
+struct s3_settings {
+	char bucket[256];
+	char prefix[REMOTE_KEY_MAX]; /* empty, or with a slash at the end */
+	char region[S3_REGION_SIZE]; /* the first guess */
+	bool region_chosen;
+	bool custom; /* if not, the endpoint is AWS's and follows the region */
+	struct endpoint endpoint;
+	enum addressing addressing;
+	char ca_bundle[PATH_MAX];
+
+	bool anonymous;
+	char profile[128];
+	bool profile_option; /* it then beats keys in the environment */
+	struct profile_paths paths;
+};
+
+MUST_CHECK int s3_settings_load(const char *location, const struct remote_config *config,
+                                struct s3_settings *out, struct problem *problem);
+/* The server for the bucket in this region, with the bucket in its name or its path. */
+void s3_settings_address(const struct s3_settings *settings, const char *region,
+                         struct endpoint *out, bool *bucket_in_name);
+
+/* A value, and where it came from. */
+struct choice {
+	const char *value, *origin;
+};
+
+/* The configured endpoint of a service, given its own variable and its nested setting. */
+struct choice s3_settings_endpoint(const struct profiles *profiles, const char *profile,
+                                   const char *service_variable, const char *service_setting);
