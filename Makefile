@@ -30,6 +30,7 @@ PYTHON ?= $(firstword $(wildcard $(TOOLS)/venv/bin/python3) python3)
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
+SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 PACKAGES := fuse3 liburing libcurl libxxhash sqlite3 libcrypto expat jansson libmicrohttpd
@@ -50,8 +51,8 @@ LIBS = $(PACKAGE_LIBS) -lm
 # only as it starts.
 ALL_CORES = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
 
-# One short line a step, unless V=1.
-say = $(if $(V),,@printf '  %-5s %s\n' $1 $@;)
+# One short line a step; whole commands with V=1, and nothing with --silent.
+say = $(if $(V)$(SILENT),,@printf '  %-5s %s\n' $1 $@;)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$1)))
 archives = $(patsubst %,$(BUILD)/layers/%.a,$1)

@@ -3,8 +3,10 @@
 TESTS ?= $(filter-out support fuzz,$(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*.c)))))
 TEST_PROGRAMS = $(TESTS:%=$(BUILD)/tests/%)
 TEST_LIBS = $(shell $(PKG_CONFIG) --libs criterion) $(LIBS)
+# Criterion passes a test that leaks, unless the report ends in an abort.
 TEST_ENV = PATH="$$PATH:$(TOOLS)/bin:/usr/sbin:/sbin" TIERFS_BUILD=$(abspath $(BUILD)) \
-	AWS_EC2_METADATA_DISABLED=true
+	AWS_EC2_METADATA_DISABLED=true TSAN_OPTIONS="halt_on_error=1 $$TSAN_OPTIONS" \
+	UBSAN_OPTIONS="print_stacktrace=1 $$UBSAN_OPTIONS" ASAN_OPTIONS="abort_on_error=1 $$ASAN_OPTIONS"
 # These call the layers directly, and need neither the daemon nor tierctl.
 UNIT_TESTS := policy feed backends engine
 
@@ -29,6 +31,10 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call test_objects,$$*) \
 		$$(call archives,$$(or $$(layers_$$*),support $(ALL_LAYERS)))
 	@mkdir -p $(@D)
 	$(call say,LINK) $(LINK) -o $@ $(filter %.o %.a,$^) $(TEST_LIBS)
+
+ifneq ($(findstring thread,$(SANITIZE)),)
+$(TEST_PROGRAMS): $(call test_objects,support/tsan)
+endif
 
 .PHONY: test soak check check-c test-programs $(TESTS:%=check-%)
 
