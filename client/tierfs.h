@@ -89,11 +89,11 @@ struct tierfs_limits {
 };
 
 /* `path` is a directory in a mount, or a file, for its directory. `options` may be NULL. */
-int tierfs_connect(const char *path, const struct tierfs_options *options, struct tierfs **client);
+int tierfs_connect(const char *path, const struct tierfs_options *options, struct tierfs **out);
 /* No call may be running, and every job must have been waited for. Views stay valid. */
 void tierfs_disconnect(struct tierfs *client);
-/* Fills in the first `size` bytes of *limits. */
-int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *limits, size_t size);
+/* Fills in the first `size` bytes of *out. */
+int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *out, size_t size);
 
 /* Why this thread's latest call failed, or else why its first refused item was; "" if neither. */
 const char *tierfs_error(void);
@@ -115,7 +115,7 @@ int tierfs_remove(struct tierfs *client, struct tierfs_item *items, size_t count
  * writes and upkeep never wait for each other.
  */
 int tierfs_submit(struct tierfs *client, enum tierfs_op op, struct tierfs_item *items, size_t count,
-                  int64_t timeout_ms, struct tierfs_job **job);
+                  int64_t timeout_ms, struct tierfs_job **out);
 /* 1 if the job ends within the timeout, or else 0; it goes on running. */
 int tierfs_poll(struct tierfs_job *job, int64_t timeout_ms);
 /*
