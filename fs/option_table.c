@@ -59,7 +59,7 @@ const struct option_spec option_table[] = {
         {NULL, "part-size", "SIZE", STORES(SIZE, part_size), "smallest part of a multipart upload",
          .preset = "8MiB", .least = 5 * MIB, .most = 5 * GIB},
         {NULL, "multipart-threshold", "SIZE", STORES(SIZE, multipart_threshold),
-         "larger files are uploaded in parts", .preset = "64MiB", .least = 5 * MIB,
+         "larger files are uploaded in parts", .preset = "100MiB", .least = 5 * MIB,
          .most = 5 * GIB},
 
         {"Running and watching", "foreground", NULL, STORES(SWITCH, foreground),

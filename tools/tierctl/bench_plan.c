@@ -32,7 +32,7 @@ static const struct flag {
         {'f', "first", "N", "0", "the number of the first file, to add to those kept"},
         {'N', "nested", NULL, NULL, "gives each file a directory of its own"},
         {'r', "trace", "FILE", NULL,
-         "replays requests, at the first size: {\"hash_ids\": [...]} a line"},
+         "replays requests at the first size: {\"hash_ids\": [...]} lines"},
         {'j', "json", NULL, NULL, "prints JSON"},
         {'h', "help", NULL, NULL, "prints this"},
 };

@@ -104,8 +104,8 @@ static void check_passthrough(json_t *checks)
 		            "it needs CAP_SYS_ADMIN; mount as the host's root for faster reads");
 	else
 		checkup_add(checks, "passthrough", VERDICT_OK,
-		            "Linux %ld.%ld and this user allow it; a mount will confirm that",
-		            first, second);
+		            "Linux %ld.%ld and this user allow it; a mount will tell", first,
+		            second);
 }
 
 static void check_huge_pages(json_t *checks)

@@ -1,4 +1,5 @@
 /* tierctl: looks into a tierfs mount and steers it. */
+#include "tools/tierctl/bench.h"
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/tierctl.h"
 #include "util/nearest.h"
@@ -52,6 +53,9 @@ static const struct command {
         {NULL, "doctor", "[PATH | --remote URL]",
          "test this machine and the bucket, and say how to mend them", command_doctor,
          FLAG_BIT(JSON) | FLAG_BIT(DISK_DIR) | REMOTE_FLAGS, 0, 1, NULL},
+        {.name = "bench",
+         .summary = "time the work of a KV cache in any directory",
+         .run_alone = bench_main},
         {NULL, "unmount", "[--timeout TIME] [--lazy] MOUNTPOINT...",
          "finish the uploads, unmount, and wait for the daemon to end", command_unmount,
          TREE_FLAGS | FLAG_BIT(LAZY), 1, ANY_NUMBER, NULL},
@@ -61,7 +65,7 @@ static int print_help(void)
 {
 	puts("Usage: tierctl COMMAND [OPTION]... PATH...\n"
 	     "\n"
-	     "Looks into a tierfs mount and steers it. Any path in the mount finds its daemon.");
+	     "Looks into a tierfs mount and steers it. Any path in it finds the daemon.");
 	for (const struct command *at = commands; at < commands + COUNT_OF(commands); at++) {
 		if (at->topic)
 			printf("\n%s:\n", at->topic);
