@@ -1,5 +1,7 @@
 #include "tests/backends/rig.h"
 
+#include "util/log.h"
+
 #include <stdlib.h>
 
 #define LISTED_MAX 8192
@@ -9,10 +11,21 @@ __attribute__((constructor)) static void configure(void)
 	tests_mostly_wait();
 }
 
+void keep_log_aside(void)
+{
+	const char *path = scratch_path("log");
+
+	if (path_exists(path))
+		return;
+	assert_ok(log_to_file(path));
+	show_on_failure(path);
+}
+
 struct rig *rig_open(struct remote_config config)
 {
 	struct rig *rig = test_alloc(sizeof(*rig));
 
+	keep_log_aside();
 	config.part_size = config.part_size ? config.part_size : PART;
 	config.multipart_threshold = config.multipart_threshold ? config.multipart_threshold : PART;
 	rig->config = config;
@@ -199,6 +212,11 @@ int try_list(struct rig *rig)
 
 	free(listing.token);
 	return err;
+}
+
+void set_variable(const char *name, const char *value)
+{
+	assert_sys(value ? setenv(name, value, 1) : unsetenv(name));
 }
 
 struct remote_stats stats_of(struct rig *rig)

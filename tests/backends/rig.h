@@ -16,6 +16,9 @@ struct rig {
 	const char *folder;         /* for file:// */
 };
 
+/* Sends the log to a file that is shown if the test fails. Opening a rig does this too. */
+void keep_log_aside(void);
+
 struct rig *rig_open(struct remote_config config);
 struct rig *rig_on_bucket(struct test_bucket *bucket);
 struct rig *rig_behind_proxy(struct test_bucket *bucket);
@@ -58,6 +61,8 @@ int get_sample(struct remote *remote, struct remote_call *call, const char *key,
 int try_head(struct rig *rig, const char *key);
 int try_list(struct rig *rig);
 
+/* NULL unsets it. */
+void set_variable(const char *name, const char *value);
 struct remote_stats stats_of(struct rig *rig);
 /* Gives the rig's calls this long from now, or for ever if 0. */
 void limit_calls(struct rig *rig, int64_t time);
