@@ -28,6 +28,7 @@
 #define RUN_SLOTS 1024
 #define MIN_REFRESH_PERIOD 1024
 #define MAX_SWEEP_STEP 64
+#define IN_USE_AGE 64
 #define MAX_TAIL_STEPS 256
 #define TAIL_MARGIN 4
 /* The sweep holds ages here, so that the clock can wrap. */
@@ -235,6 +236,9 @@ static double worth(const struct policy *policy, const struct policy_entry *entr
 	/* One pass over a file that outweighs all the others must not flush them. */
 	if (group == 0 && bytes > policy->resident_bytes / 2)
 		return 0;
+	/* A request that is still running may need it. No rank is above 2. */
+	if (age < IN_USE_AGE && (age + 1) * bytes < policy->resident_bytes / 2)
+		return 100.0 * (IN_USE_AGE - age);
 
 	/* Too small to matter once there is evidence; until then, recency weighted by use. */
 	double guess =

@@ -36,12 +36,17 @@ static void stat_and_write(uint64_t name, uint32_t thread)
 	use(name, BLOCK, thread, true);
 }
 
+static void read_bystanders(void)
+{
+	for (uint64_t name = 1000; name < 1100; name++)
+		read_block(name);
+}
+
 /* Much-used bystanders, which make the tier large against the chains under test. */
 static void add_bystanders(void)
 {
 	for (int round = 0; round < 9; round++)
-		for (uint64_t name = 1000; name < 1100; name++)
-			read_block(name);
+		read_bystanders();
 }
 
 static void expect_victims(const uint64_t *victims, size_t count)
@@ -78,6 +83,7 @@ Test(policy, a_chain_goes_tail_first_although_each_write_follows_a_stat)
 	add_bystanders();
 	for (uint64_t name = 1; name <= 4; name++)
 		stat_and_write(name, 1);
+	read_bystanders();
 	EXPECT_VICTIMS(4, 3, 2, 1);
 }
 
@@ -89,6 +95,7 @@ Test(policy, an_extra_failed_lookup_starts_a_new_chain)
 			policy_miss(policy, 1);
 		stat_and_write(name, 1);
 	}
+	read_bystanders();
 	EXPECT_VICTIMS(3, 2, 1, 6, 5, 4);
 }
 
@@ -99,6 +106,7 @@ Test(policy, each_thread_has_its_own_chain)
 		stat_and_write(name, 7);
 		stat_and_write(name + 10, 8);
 	}
+	read_bystanders();
 	EXPECT_VICTIMS(3, 2, 1, 13, 12, 11);
 }
 
@@ -109,6 +117,14 @@ Test(policy, a_thread_that_only_writes_still_loses_its_old_files_first)
 		if (name > 400)
 			cr_assert_lt(policy_evict(policy), name - 200);
 	}
+}
+
+Test(policy, the_blocks_of_a_running_request_are_spared)
+{
+	add_bystanders();
+	for (uint64_t name = 1; name <= 4; name++)
+		stat_and_write(name, 1);
+	EXPECT_VICTIMS(1000);
 }
 
 Test(policy, a_cold_admission_is_the_next_victim)
@@ -123,6 +139,7 @@ Test(policy, a_victim_that_is_put_back_is_not_chosen_again_at_once)
 {
 	add_bystanders();
 	read_block(1);
+	read_bystanders();
 	EXPECT_VICTIMS(1);
 	policy_admit(policy, 1, 1, BLOCK, false);
 	cr_assert_neq(policy_evict(policy), 1);
@@ -157,7 +174,8 @@ Test(policy, a_temporary_name_joins_the_history_of_the_final_one)
 	cr_assert(policy_holds(policy, 1));
 	cr_assert_not(policy_holds(policy, 99));
 	read_block(2);
-	EXPECT_VICTIMS(2, 99, 0);
+	add_bystanders();
+	EXPECT_VICTIMS(2, 99);
 }
 
 Test(policy, removing_an_earlier_file_of_that_name_changes_nothing)
@@ -173,6 +191,8 @@ Test(policy, one_pass_over_a_large_file_leaves_the_blocks)
 {
 	for (uint64_t name = 1; name <= 5000; name++)
 		read_block(name % 50 + 1);
+	use(777, GIB, 1, false);
+	EXPECT_VICTIMS(777);
 	use(777, GIB, 1, false);
 	EXPECT_VICTIMS(777);
 }
