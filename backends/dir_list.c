@@ -231,6 +231,21 @@ static int take_entry(const struct walk *walk, int parent_fd, const struct diren
 	return S_ISREG(status.st_mode) ? add(walk, &object) : 0;
 }
 
+/* NFS says ESTALE both of a directory that another node removed and of a share in trouble. */
+static bool was_removed(const struct walk *walk, const struct level *level, int err)
+{
+	const char *leaf;
+	int fd = -1;
+
+	if (err != -ESTALE)
+		return err == -ENOENT;
+	walk->cursor->path[level->path_length] = '\0';
+	err = dir_open_parent(walk->dir, walk->cursor->path, false, &fd, &leaf);
+	if (!err)
+		close(fd);
+	return err == -ENOENT;
+}
+
 /* Adds at most one key to the page. */
 static int step(const struct walk *walk)
 {
@@ -241,8 +256,10 @@ static int step(const struct walk *walk)
 	const struct dirent *entry = readdir(level->stream);
 
 	if (!entry) {
-		if (errno && errno != ENOENT)
-			return -errno;
+		int err = -errno;
+
+		if (err && !was_removed(walk, level, err))
+			return err;
 		closedir(level->stream);
 		cursor->depth--;
 		return 0;
@@ -254,7 +271,7 @@ static int step(const struct walk *walk)
 	if (err == -EACCES || err == -ENAMETOOLONG)
 		log_warn("leaving out %s/%s: %s", walk->dir->root, cursor->path,
 		         err == -EACCES ? strerror(EACCES) : "a key is UTF-8 of up to 1024 bytes");
-	else if (err != -ENOENT && err != -ENOTDIR)
+	else if (err != -ENOTDIR && !was_removed(walk, level, err))
 		return err;
 	return 0;
 }

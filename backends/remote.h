@@ -75,7 +75,7 @@ struct remote_source {
 /* Optional. Lets the caller record unfinished uploads, to remote_abort() them after a crash. */
 struct remote_journal {
 	int (*began)(void *context, const char *key, const char *upload_id);
-	/* Completed or aborted. Not called if the abort failed too. */
+	/* Completed or aborted. Not called if the abort failed too, or a part may land after it. */
 	void (*ended)(void *context, const char *upload_id);
 	void *context;
 };

@@ -14,6 +14,7 @@
 /* Pauses between searches, with and without keys that work. */
 #define LONG_REST (30 * SECOND)
 #define SHORT_REST SECOND
+#define REFUSAL_REST (5 * SECOND)
 
 void credentials_init(struct credentials *credentials, const struct s3_settings *settings,
                       struct http_pool *pool, struct remote_meter *meter)
@@ -157,7 +158,7 @@ bool credentials_replace(struct credentials *credentials, const struct cancel *c
 	pthread_mutex_lock(&credentials->lock);
 	/* A policy that denies something would otherwise start a search with every request. */
 	if (credentials->keys.generation == generation &&
-	    clock_now() >= credentials->refused_at + SHORT_REST) {
+	    clock_now() >= credentials->refused_at + REFUSAL_REST) {
 		credentials->refused_at = clock_now();
 		credentials->refused = true;
 		credentials->rest_until = 0;

@@ -23,7 +23,8 @@ struct upload {
 	unsigned part_count;
 	char (*etags)[REMOTE_ETAG_SIZE]; /* each is written by the one thread that sends the part */
 	atomic_uint next_part;
-	atomic_int err; /* the first failure. Whoever sets it fills in the call's problem */
+	atomic_bool stray_part; /* one was sent and not answered, and may outlive an abort */
+	atomic_int err;         /* the first failure. Whoever sets it fills in the call's problem */
 };
 
 uint64_t s3_part_size(uint64_t object_size, uint64_t least)
@@ -69,6 +70,14 @@ static int upload_lost(const struct upload *upload, struct remote_call *call)
 	                   upload->plan->key);
 }
 
+static bool is_pointless(void *context)
+{
+	struct upload *upload = context;
+
+	return upload->err || cancel_check(upload->call->cancel) == -EINTR;
+}
+
+/* Once another part has failed, this one does not start. If it has, it is left to finish. */
 static int send_part(struct upload *upload, struct remote_call *call, unsigned index)
 {
 	const struct s3_multipart *plan = upload->plan;
@@ -77,7 +86,9 @@ static int send_part(struct upload *upload, struct remote_call *call, unsigned i
 	const struct s3_part part = {&request, offset,
 	                             min_u64(upload->part_size, plan->size - offset),
 	                             upload->etags[index]};
-	int err = gate_enter(&upload->s3->parts, call->cancel);
+	const struct cancel turn = {call->cancel ? call->cancel->deadline : 0, is_pointless,
+	                            upload};
+	int err = gate_enter(&upload->s3->parts, &turn);
 
 	if (err)
 		return err;
@@ -86,22 +97,15 @@ static int send_part(struct upload *upload, struct remote_call *call, unsigned i
 	err = plan->send(plan->context, call, &part);
 	buffer_free(&request.query);
 	gate_leave(&upload->s3->parts);
+	if (request.unanswered)
+		upload->stray_part = true;
 	return strcmp(request.error.code, "NoSuchUpload") == 0 ? upload_lost(upload, call) : err;
-}
-
-static bool is_pointless(void *context)
-{
-	struct upload *upload = context;
-
-	return upload->err || cancel_check(upload->call->cancel) == -EINTR;
 }
 
 static void *send_parts(void *context)
 {
 	struct upload *upload = context;
-	const struct cancel *outer = upload->call->cancel;
-	const struct cancel cancel = {outer ? outer->deadline : 0, is_pointless, upload};
-	struct remote_call call = {.cancel = &cancel};
+	struct remote_call call = {.cancel = upload->call->cancel};
 	unsigned index;
 
 	while (!upload->err && (index = upload->next_part++) < upload->part_count) {
@@ -214,7 +218,7 @@ static int run(struct upload *upload, struct remote_object *out)
 	err = send_all_parts(upload);
 	if (!err)
 		err = complete(upload, out);
-	if ((!err || abandon(upload)) && journal)
+	if ((!err || (abandon(upload) && !upload->stray_part)) && journal)
 		journal->ended(journal->context, upload->id);
 	return err;
 }

@@ -125,8 +125,7 @@ static bool went_unanswered(const struct http_transfer *transfer)
 	int status = transfer->head.status;
 	bool from_gateway = status == 502 || status == 504;
 
-	return transfer->complete > 1 || (transfer->complete && (transfer->err || from_gateway)) ||
-	       (transfer->complete && transfer->sends > 1);
+	return transfer->complete && (transfer->err || from_gateway || transfer->sends > 1);
 }
 
 static int attempt_once(struct s3_request *request)
@@ -139,6 +138,7 @@ static int attempt_once(struct s3_request *request)
 		err = s3_verdict(request, &transfer);
 		s3_count(request, &transfer, err);
 	}
+	request->unanswered |= went_unanswered(&transfer);
 	if (request->manner == S3_WRITE && went_unanswered(&transfer)) {
 		request->call->in_doubt = true;
 		if (transfer.stalled)

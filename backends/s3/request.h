@@ -36,6 +36,7 @@ struct s3_request {
 	int64_t signed_at;
 	unsigned stalls;
 	bool ask_first;
+	bool unanswered; /* some attempt was */
 	/* Of the last reply. */
 	int status;
 	struct reply_error error;

@@ -3,6 +3,11 @@
 
 #include <stdlib.h>
 
+static bool is_seaweedfs(const struct rig *rig)
+{
+	return rig->bucket && strcmp(rig->bucket->server, "weed") == 0;
+}
+
 static void assert_same_version(const struct remote_object *a, const struct remote_object *b)
 {
 	assert_text(a->etag, b->etag);
@@ -69,7 +74,9 @@ TEST_EVERY_REMOTE(a_range_is_exact_and_of_one_version)
 	assert_error(get_sample(remote, &rig->call, "f", first.etag, 1, 0, 0), ESTALE);
 	assert_error(get_sample(remote, &rig->call, "f", "a\r\nb: c", 1, 0, 10), ESTALE);
 	remove_key(rig, "f");
-	assert_error(get_sample(remote, &rig->call, "f", first.etag, 1, 0, 10), ENOENT);
+	/* SeaweedFS looks at If-Match first. */
+	assert_error(get_sample(remote, &rig->call, "f", first.etag, 1, 0, 10),
+	             is_seaweedfs(rig) ? ESTALE : ENOENT);
 	assert_error(get_sample(remote, &rig->call, "f", NULL, 1, 0, 10), ENOENT);
 	assert_error(try_head(rig, "f"), ENOENT);
 	assert_that(!remote_failing(remote));
@@ -264,12 +271,15 @@ TEST_EVERY_REMOTE(requests_and_bytes_are_counted_by_kind)
 
 TEST_EVERY_REMOTE(a_missing_bucket_is_not_a_missing_key)
 {
+	bool writes_create_it = is_seaweedfs(rig);
+
 	rig->config.url =
 	        rig->bucket ? "s3://no-such-bucket/kv" : strf("file://%s/no", rig->folder);
 	rig = rig_open(rig->config);
 	assert_error(try_head(rig, "f"), ENXIO);
 	assert_error(get_sample(rig->remote, &rig->call, "f", NULL, 0, 0, 1), ENXIO);
-	assert_error(try_put_text(rig, "f", "x"), ENXIO);
+	if (!writes_create_it)
+		assert_error(try_put_text(rig, "f", "x"), ENXIO);
 	assert_error(try_list(rig), ENXIO);
 	assert_error(remote_probe(rig->remote, &rig->call), ENXIO);
 	assert_contains(rig->call.problem.text, "there is no ");

@@ -105,23 +105,21 @@ Test(faults, a_reply_of_another_version_or_range_never_reaches_the_sink)
 	}
 }
 
-static int append(void *context, uint64_t offset, const void *data, size_t length)
+static int place(void *context, uint64_t offset, const void *data, size_t length)
 {
-	const char **text = context;
-
-	*text = strf("%s%d:%.*s", *text, (int)offset, (int)length, (const char *)data);
+	memcpy((char *)context + offset, data, length);
 	return 0;
 }
 
 Test(faults, a_server_that_ignores_the_range_still_gives_just_the_range)
 {
 	struct rig *rig = rig_on_mock();
-	const char *got = "";
-	const struct remote_sink sink = {append, &got};
+	char got[] = "..........";
+	const struct remote_sink sink = {place, got};
 
 	answer(rig, 200, "ETag: \"tag\"\r\n", "0123456789");
 	call_succeeds(rig, remote_get(rig->remote, &rig->call, "f", "tag", 3, 4, &sink, NULL));
-	assert_text(got, "3:3456");
+	assert_text(got, "...3456...");
 }
 
 Test(faults, a_body_that_is_cut_off_is_resumed)
@@ -321,6 +319,7 @@ Test(faults, a_stuck_large_upload_leaves_a_slot_for_others)
 	assert_equal(proxy_count(proxy, "PUT", "partNumber="), 2);
 	large->cancelled = true;
 	assert_error(await_put(large), EINTR);
+	assert_equal(large->journal->ended, 0); /* the held parts may land after the abort */
 }
 
 Test(faults, upload_workers_bounds_large_bodies_but_not_small_ones)
