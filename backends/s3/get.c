@@ -12,9 +12,11 @@
 /* A download is slow if it gains less than HEDGE_GAIN in several times the usual latency. */
 #define HEDGE_GAIN (64 * KIB)
 #define HEDGE_FACTOR 5
-#define HEDGE_SOONEST (250 * MILLISECOND)
+#define HEDGE_SOONEST (500 * MILLISECOND)
 #define HEDGE_LATEST (2 * SECOND)
 #define HEDGE_AT_FIRST SECOND
+/* Of two requests, the one that falls this far behind is dropped. */
+#define HEDGE_LEAD MIB
 /* When everything is slow, more requests do harm: allow one hedge in 20, after a burst of 8. */
 #define HEDGE_COST 20
 #define HEDGE_DEBT_MAX (8 * HEDGE_COST)
@@ -33,6 +35,7 @@ struct stream {
 	struct download *download;
 	uint64_t at; /* where in the object the next byte that comes belongs */
 	int64_t started_at;
+	bool dropped;
 };
 
 static int64_t patience(struct s3 *s3)
@@ -47,7 +50,10 @@ static int64_t patience(struct s3 *s3)
 static void note_latency(struct s3 *s3, int64_t latency)
 {
 	pthread_mutex_lock(&s3->lock);
-	s3->usual_latency += s3->usual_latency ? (latency - s3->usual_latency) / 16 : latency;
+	int64_t change = latency - s3->usual_latency;
+
+	/* Quick to rise, so that a burst of our own requests does not set off hedges. */
+	s3->usual_latency += !s3->usual_latency ? change : change > 0 ? change / 4 : change / 16;
 	s3->hedge_debt -= s3->hedge_debt > 0;
 	pthread_mutex_unlock(&s3->lock);
 }
@@ -131,8 +137,10 @@ static int start(struct s3_request *request, CURLM *session, struct stream *stre
 		s3_add_header(request, "range", range);
 		s3_add_header(request, "if-match", etag);
 	}
-	*stream =
-	        (struct stream){.s3 = request->s3, .download = download, .started_at = clock_now()};
+	*stream = (struct stream){.s3 = request->s3,
+	                          .download = download,
+	                          .at = download->next,
+	                          .started_at = clock_now()};
 	int err = s3_prepare(request, &stream->transfer);
 
 	request->header_count = 0;
@@ -153,14 +161,39 @@ static struct stream *decider(const struct download *download, struct stream *st
 
 	for (size_t i = 0; i < count; i++) {
 		const struct http_transfer *transfer = &streams[i].transfer;
-		bool final = transfer->own_err ? transfer->err != -EBADMSG
+		bool final = transfer->own_err ? transfer->err != -EBADMSG && !streams[i].dropped
 		                               : transfer->head.status / 100 == 4;
 
 		if (transfer->done && (is_complete(download) || final))
 			return &streams[i];
 		done += transfer->done;
 	}
-	return done == count ? &streams[0] : NULL;
+	return done == count ? &streams[streams[0].dropped] : NULL;
+}
+
+static void drop_laggard(CURLM *session, struct stream streams[2])
+{
+	for (size_t i = 0; i < 2; i++) {
+		struct stream *stream = &streams[i], *other = &streams[!i];
+
+		if (stream->transfer.done || other->transfer.done ||
+		    stream->at + HEDGE_LEAD > other->at)
+			continue;
+		stream->dropped = true;
+		http_stop(session, &stream->transfer, -ECANCELED);
+	}
+}
+
+static bool start_hedge_if_slow(struct s3_request *request, CURLM *session, struct stream *hedge,
+                                int64_t waited)
+{
+	struct s3 *s3 = request->s3;
+
+	if (waited < HEDGE_SOONEST || waited < patience(s3) || is_complete(request->context) ||
+	    !pay_for_hedge(s3) || start(request, session, hedge))
+		return false;
+	meter_count_hedge(&s3->remote.meter);
+	return true;
 }
 
 /* Runs the first stream, and a second if that is slow. Returns the one that decides. */
@@ -169,7 +202,7 @@ static struct stream *race(struct s3_request *request, CURLM *session, struct st
 {
 	const struct download *download = request->context;
 	struct http_transfer *const transfers[] = {&streams[0].transfer, &streams[1].transfer};
-	int64_t window = patience(request->s3), gained_at = clock_now();
+	int64_t gained_at = clock_now();
 	uint64_t gained_to = download->next;
 	struct stream *result;
 
@@ -183,12 +216,12 @@ static struct stream *race(struct s3_request *request, CURLM *session, struct st
 		if (download->next - gained_to >= HEDGE_GAIN) {
 			gained_to = download->next;
 			gained_at = clock_now();
-		} else if (*count == 1 && clock_now() - gained_at > window &&
-		           !is_complete(download) && pay_for_hedge(request->s3) &&
-		           start(request, session, &streams[1]) == 0) {
-			meter_count_hedge(&request->s3->remote.meter);
-			*count = 2;
 		}
+		if (*count == 2)
+			drop_laggard(session, streams);
+		else if (start_hedge_if_slow(request, session, &streams[1],
+		                             clock_now() - gained_at))
+			*count = 2;
 		http_step(session, transfers, *count);
 	}
 	return result;
@@ -225,7 +258,7 @@ static int attempt(struct s3_request *request)
 		err = conclude(request, &result->transfer);
 		for (size_t i = 0; i < count; i++) {
 			struct http_transfer *transfer = &streams[i].transfer;
-			bool lost = transfer->done && transfer != &result->transfer;
+			bool lost = transfer->done && !streams[i].dropped && &streams[i] != result;
 
 			http_stop(session, transfer, -ECANCELED);
 			s3_count(request, transfer, lost ? transfer->err : err);

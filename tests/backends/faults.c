@@ -141,15 +141,19 @@ Test(faults, a_slow_get_is_overtaken_by_a_second)
 {
 	const enum fault_kind kinds[] = {FAULT_HOLD, FAULT_STALL};
 	struct rig *rig = proxied();
-	struct remote_object object = put_sample(rig, "f", 1, MIB);
+	struct remote_object object = put_sample(rig, "f", 1, 5 * MIB);
 
 	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
 		uint64_t before = stats_of(rig).hedges;
 
 		proxy_inject(rig->proxy, .kind = kinds[i], .times = 1);
-		assert_ok(get_sample(rig->remote, &rig->call, "f", object.etag, 1, 7, MIB - 7));
+		assert_ok(get_sample(rig->remote, &rig->call, "f", object.etag, 1, 7, 5 * MIB - 7));
 		assert_that(stats_of(rig).hedges > before);
 	}
+	/* The second fails in its turn, after the first has been dropped. */
+	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .delay = PATIENCE, .times = 1);
+	proxy_inject(rig->proxy, .kind = FAULT_CUT, .times = 1);
+	assert_ok(get_sample(rig->remote, &rig->call, "f", object.etag, 1, 0, 5 * MIB));
 }
 
 Test(faults, a_body_damaged_on_the_way_is_not_stored)
