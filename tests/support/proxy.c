@@ -139,21 +139,38 @@ static bool receive_request(struct connection *connection)
 	return receive(connection->client, request->body, request->body_size) == request->body_size;
 }
 
-/* The server closes after one reply, so a chunked body passes through as it is. */
-static bool receive_reply(int server, struct message *reply)
+/* The chunks pass through as they are. */
+static void receive_chunks(int server, struct message *reply)
+{
+	static const char last[] = "\r\n0\r\n\r\n";
+	const size_t step = 64 * KIB, length = strlen(last);
+
+	while (reply->body_size < length ||
+	       memcmp(reply->body + reply->body_size - length, last, length) != 0) {
+		make_room(reply, reply->body_size + step);
+		ssize_t got = recv(server, reply->body + reply->body_size, step, 0);
+
+		if (got == 0 || (got < 0 && errno != EINTR))
+			return;
+		reply->body_size += got > 0 ? (size_t)got : 0;
+	}
+}
+
+/* Not every server closes when it is asked to, so the reply has to tell its own end. */
+static bool receive_reply(int server, const struct message *request, struct message *reply)
 {
 	if (!receive_head(server, reply->head))
 		return false;
 	while (remove_header(reply->head, "\r\nconnection:"))
 		continue;
-	reply->body_size = 0;
-	for (size_t room = content_length(reply->head) + 4 * KIB;; room *= 2) {
-		make_room(reply, room);
-		reply->body_size +=
-		        receive(server, reply->body + reply->body_size, room - reply->body_size);
-		if (reply->body_size < room)
-			return true;
-	}
+	bool has_body = !text_starts_with(request->head, "HEAD ");
+	size_t length = has_body ? content_length(reply->head) : 0;
+
+	make_room(reply, length);
+	reply->body_size = receive(server, reply->body, length);
+	if (has_body && strcasestr(reply->head, "\r\ntransfer-encoding: chunked"))
+		receive_chunks(server, reply);
+	return reply->body_size >= length;
 }
 
 static struct sockaddr_in loopback(int port)
@@ -184,7 +201,7 @@ static bool ask_server(struct connection *connection)
 	if (answered && send_all(server, request->head, strlen(request->head) - 2) &&
 	    send_all(server, last_lines, strlen(last_lines)))
 		send_all(server, request->body, request->body_size);
-	answered = answered && receive_reply(server, &connection->reply);
+	answered = answered && receive_reply(server, request, &connection->reply);
 	close(server);
 	return answered;
 }
