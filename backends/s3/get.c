@@ -34,7 +34,6 @@ struct stream {
 	struct s3 *s3;
 	struct download *download;
 	uint64_t at; /* where in the object the next byte that comes belongs */
-	int64_t started_at;
 	bool dropped;
 };
 
@@ -77,7 +76,7 @@ static int begin(struct http_transfer *transfer)
 	const struct reply_head *head = &transfer->head;
 	struct remote_object object;
 
-	note_latency(stream->s3, clock_now() - stream->started_at);
+	note_latency(stream->s3, clock_now() - transfer->started_at);
 	if (reply_object(head, &object))
 		return -EBADMSG;
 	if (download->etag[0] && strcmp(download->etag, object.etag) != 0)
@@ -137,10 +136,7 @@ static int start(struct s3_request *request, CURLM *session, struct stream *stre
 		s3_add_header(request, "range", range);
 		s3_add_header(request, "if-match", etag);
 	}
-	*stream = (struct stream){.s3 = request->s3,
-	                          .download = download,
-	                          .at = download->next,
-	                          .started_at = clock_now()};
+	*stream = (struct stream){.s3 = request->s3, .download = download, .at = download->next};
 	int err = s3_prepare(request, &stream->transfer);
 
 	request->header_count = 0;

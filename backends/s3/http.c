@@ -182,6 +182,18 @@ static bool is_streamed(const struct http_transfer *transfer)
 	return transfer->begin && transfer->head.status / 100 == 2;
 }
 
+/* The date was true at some moment of the transfer, so a slow one allows for a range of times. */
+static void note_date(const struct http_transfer *transfer)
+{
+	int64_t earliest = transfer->head.date + SECOND / 2;
+	int64_t latest = earliest + clock_now() - transfer->started_at;
+	int64_t believed = meter_clock(transfer->meter);
+
+	meter_saw_clock(transfer->meter, believed < earliest ? earliest
+	                                 : believed > latest ? latest
+	                                                     : believed);
+}
+
 static size_t on_header(char *line, size_t size, size_t count, void *context)
 {
 	struct http_transfer *transfer = context;
@@ -193,7 +205,7 @@ static size_t on_header(char *line, size_t size, size_t count, void *context)
 		return length;
 	note_progress(transfer, transfer->head.status >= 200 ? PROGRESS_STEP : 0);
 	if (transfer->meter && transfer->head.date)
-		meter_saw_clock(transfer->meter, transfer->head.date + SECOND / 2);
+		note_date(transfer);
 	return is_streamed(transfer) && failed_here(transfer, transfer->begin(transfer)) ? 0
 	                                                                                 : length;
 }
@@ -354,7 +366,7 @@ void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *tr
 		return;
 	}
 	transfer->easy = easy;
-	transfer->marked_at = clock_now();
+	transfer->started_at = transfer->marked_at = clock_now();
 	set_waiting(transfer, true);
 }
 
@@ -384,7 +396,8 @@ static void end_with(CURLM *session, struct http_transfer *transfer, CURLcode re
 	if (transfer->err || (!result && transfer->head.status >= 200))
 		return;
 	transfer->err = result == CURLE_OUT_OF_MEMORY ? -ENOMEM : -EAGAIN;
-	if (!transfer->reason[0])
+	/* libcurl may quote a proxy's URL, password and all. */
+	if (!transfer->reason[0] || strchr(transfer->reason, '@'))
 		text_copy(transfer->reason, sizeof(transfer->reason),
 		          result ? curl_easy_strerror(result) : "the reply is not HTTP");
 }

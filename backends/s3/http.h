@@ -43,6 +43,7 @@ struct http_transfer {
 	unsigned sends;    /* libcurl sends again by itself when a reused connection dies */
 	unsigned complete; /* how many of those went out whole */
 	uint64_t sent, received;
+	int64_t started_at;
 	struct reply_head head;
 	struct buffer content;
 	CURLcode result;

@@ -193,6 +193,8 @@ Test(connecting, a_proxy_that_captures_the_endpoint_is_warned_of)
 	assert_contains(probe_problem(config, EAGAIN), "through the proxy in http_proxy");
 	assert_that(log_last_problem(&warning) && proxy_count(proxy, NULL, NULL));
 	assert_contains(warning.text, "no_proxy");
+	set_variable("http_proxy", strf("wrong://user:hunter2@127.0.0.1:%d", proxy_port(proxy)));
+	assert_that(!strstr(probe_problem(config, EAGAIN), "hunter2"));
 }
 
 /* The mock stands in as an HTTP proxy, so that the name needs no resolver. */

@@ -421,6 +421,21 @@ Test(faults, requests_are_signed_by_the_time_of_a_server_that_refuses_ours)
 	assert_equal(gmtime(&now)->tm_year + 1900, 2070);
 }
 
+Test(faults, a_reply_that_comes_late_does_not_set_the_clock_back)
+{
+	struct rig *rig = rig_on_mock();
+	time_t now = time(NULL);
+	char date[64];
+
+	assert_that(strftime(date, sizeof(date), "Date: %a, %d %b %Y %T GMT\r\n", gmtime(&now)));
+	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .delay = 3 * SECOND);
+	answer(rig, 200, date, EMPTY_PAGE);
+	assert_ok(try_list(rig));
+	int64_t before = clock_wall();
+
+	assert_that(remote_clock(rig->remote) > before - 2 * SECOND);
+}
+
 Test(faults, a_redirect_names_the_region)
 {
 	struct rig *rig = rig_on_mock();
