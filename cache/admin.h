@@ -29,6 +29,8 @@ struct engine_status {
 	struct engine_gauges gauges;
 	struct remote_stats remote;
 	bool huge_pages, io_uring, direct_io;
+	bool leases;         /* without them, nothing can be lent */
+	bool memory_bounded; /* by the kernel, which direct writes need */
 	char huge_pages_why[160], io_uring_why[160], direct_io_why[160]; /* why not, and the fix */
 	char memory_dir[PATH_MAX];
 	uint64_t memory_file_limit;

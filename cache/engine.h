@@ -60,8 +60,9 @@ struct caller {
 	const gid_t *groups;
 	size_t group_count;
 	uint32_t thread; /* consecutive uses by one thread form a chain */
+	bool is_kernel;  /* it keeps its own caches right; others' changes go to the watcher */
 	struct cancel cancel;
-	/* Optional. Called with the engine locked, before the call has to wait. */
+	/* Optional. Called with cancel.context and the engine locked, before the call waits. */
 	void (*will_block)(void *context);
 };
 
@@ -177,6 +178,8 @@ MUST_CHECK int engine_create(struct engine *engine, const struct caller *caller,
                              const char *name, mode_t mode, struct attributes *attributes,
                              struct handle **out);
 void engine_close(struct handle *handle);
+/* Closes every handle that has been through engine_route(). No call may be using one. */
+void engine_close_routed(struct engine *engine);
 
 struct handle_facts {
 	uint64_t ino, size;

@@ -1,0 +1,304 @@
+/* Checkpoints: saving a file's dirty pages, syncing them, and making that its stable version. */
+#include "cache/internal.h"
+
+#define WRITE_BACK_AGE (2 * SECOND)
+#define BATCH 512
+/* Beyond this many files, one sync of the filesystem is quicker than one for each. */
+#define SYNC_EACH_UP_TO 16
+/* Saves queued at once. Few, so that evictions and loads never stand behind a long line. */
+#define SAVE_WINDOW 24
+
+struct attempt {
+	struct node *node;
+	struct version *version;
+	struct disk_name name;
+	uint64_t size, revision, origin_limit;
+	uint32_t truncations, save_failures;
+	int err;
+};
+
+static bool is_kept(const struct node *node)
+{
+	return is_linked(node) || node->state & NODE_UNBORN;
+}
+
+static int begin(struct engine *engine, struct attempt *attempt)
+{
+	struct node *node = attempt->node;
+	const struct content *content = &node->content;
+	int err = is_shadowed(node) ? content_absorb(engine, node) : 0;
+
+	while (node->state & NODE_FROZEN)
+		node_wait(engine, node, NULL);
+	node_mark_saved(engine, node);
+	*attempt = (struct attempt){
+	        .node = node,
+	        .size = node->row.size,
+	        .revision = content->revision,
+	        .origin_limit = content->origin_limit,
+	        .truncations = content->truncations,
+	        .save_failures = content->save_failures,
+	};
+	return err;
+}
+
+static struct page *page_from(const struct attempt *attempt, uint32_t index)
+{
+	const struct node *node = attempt->node;
+	uint32_t at = page_seek(node, index);
+	struct page *page = at < node->content.page_count ? node->content.pages[at] : NULL;
+
+	if (!is_kept(node) || attempt->truncations != node->content.truncations)
+		return NULL;
+	return page && page_offset(page->index) < attempt->size ? page : NULL;
+}
+
+/* Sees to it that each dirty page has a save that began no earlier than the attempt. */
+static int start_saves(struct engine *engine, const struct caller *caller,
+                       const struct attempt *attempt)
+{
+	struct node *node = attempt->node;
+	uint32_t index = 0;
+	int err = 0;
+
+	for (struct page *page; !err && (page = page_from(attempt, index));) {
+		uint32_t missing = (uint32_t)excess(footprint(page->length), page->reserved);
+		bool covered = (page->flags & (PAGE_SAVING | PAGE_REWRITTEN)) == PAGE_SAVING;
+
+		if (!(page->flags & PAGE_DIRTY) || covered) {
+			index = page->index + 1;
+		} else if (page->flags & PAGE_SAVING || node->state & NODE_FROZEN) {
+			err = node_wait(engine, node, caller);
+		} else if (engine->saving >= SAVE_WINDOW) {
+			err = engine_wait(engine, &engine->space_changed, caller);
+		} else if (!disk_has_room(engine, missing)) {
+			err = node->class == CLASS_CACHE
+			              ? disk_make_room(engine, missing)
+			              : disk_await_room(engine, caller, node, missing);
+		} else {
+			page_set_reserved(engine, page, page->reserved + missing);
+			page_start_save(engine, page, false);
+			index = page->index + 1;
+		}
+	}
+	return err;
+}
+
+static int freeze(struct engine *engine, const struct caller *caller, struct attempt *attempt)
+{
+	struct node *node = attempt->node;
+	const struct content *content = &node->content;
+	uint32_t index = 0;
+	int err = 0;
+
+	for (struct page *page; !err && (page = page_from(attempt, index));) {
+		if (page->flags & PAGE_SAVING)
+			err = node_wait(engine, node, caller);
+		else
+			index = page->index + 1;
+	}
+	if (err || !is_kept(node))
+		return err;
+	if (attempt->truncations != content->truncations)
+		return -ERESTART;
+	if (attempt->save_failures != content->save_failures)
+		return content->save_error;
+	err = version_take(node, attempt->size, false, &attempt->version);
+	if (err)
+		return err;
+	struct version *version = attempt->version;
+
+	version->origin_limit = max_u64(version->origin_limit, attempt->origin_limit);
+	if (attempt->revision != content->revision)
+		version->revision = 0;
+	attempt->name = disk_name_of(node);
+	return 0;
+}
+
+static bool needs_sync(const struct attempt *attempt)
+{
+	return attempt->version && version_has_slots(attempt->version) &&
+	       (attempt->node->class != CLASS_CACHE || attempt->size > ENGINE_WHOLE_FILE);
+}
+
+static void sync_data(struct engine *engine, struct attempt *attempts, size_t count)
+{
+	bool needed[BATCH];
+	size_t total = 0;
+
+	for (size_t i = 0; i < count; i++)
+		total += needed[i] = needs_sync(&attempts[i]);
+	if (!total)
+		return;
+	unlock(engine);
+	/* A filesystem's error does not say whose it is, so then each file is asked. */
+	bool done = total > SYNC_EACH_UP_TO && !disk_sync_all(engine->disk);
+
+	for (size_t i = 0; !done && i < count; i++)
+		if (needed[i])
+			attempts[i].err = disk_sync(engine->disk, attempts[i].name);
+	lock(engine);
+}
+
+static void finish(struct engine *engine, struct attempt *attempt)
+{
+	struct node *node = attempt->node;
+	bool withdrawn = node->class == CLASS_CACHE && node->state & NODE_WRITTEN;
+
+	if (attempt->err || !is_kept(node) || withdrawn) {
+		version_put(engine, node, attempt->version);
+		node_mark_unsaved(engine, node);
+	} else {
+		node_set_stable(engine, node, attempt->version);
+		node->state |= NODE_RESHAPED;
+	}
+	node->state &= ~NODE_CHECKPOINTING;
+	node_signal(engine, node);
+	node_settle(engine, node);
+}
+
+static bool any_checkpointing(struct node **nodes, size_t count, size_t *which)
+{
+	for (*which = 0; *which < count; ++*which)
+		if (nodes[*which]->state & NODE_CHECKPOINTING)
+			return true;
+	return false;
+}
+
+bool node_is_stable(const struct node *node)
+{
+	const struct content *content = &node->content;
+
+	return content->stable && content->stable->revision == content->revision &&
+	       content->stable->origin_limit <= content->origin_limit &&
+	       !list_linked(&node->unsaved_link) && !(node->state & NODE_CHECKPOINTING) &&
+	       !is_shadowed(node);
+}
+
+static int run_batch(struct engine *engine, const struct caller *caller, struct node **nodes,
+                     struct attempt *attempts, size_t count)
+{
+	size_t busy, taken = 0;
+	int err = 0;
+
+	while (!err && any_checkpointing(nodes, count, &busy))
+		err = node_wait(engine, nodes[busy], caller);
+	if (err)
+		return err;
+	for (size_t i = 0; i < count; i++) {
+		if (node_is_stable(nodes[i]) || !is_kept(nodes[i]))
+			continue;
+		nodes[i]->state |= NODE_CHECKPOINTING;
+		attempts[taken++] = (struct attempt){.node = nodes[i]};
+	}
+	engine->checkpoints++;
+	for (size_t i = 0; i < taken; i++) {
+		err = begin(engine, &attempts[i]);
+		attempts[i].err = err ? err : start_saves(engine, caller, &attempts[i]);
+	}
+	for (size_t i = 0; i < taken; i++)
+		if (!attempts[i].err)
+			attempts[i].err = freeze(engine, caller, &attempts[i]);
+	sync_data(engine, attempts, taken);
+	err = 0;
+	for (size_t i = 0; i < taken; i++) {
+		finish(engine, &attempts[i]);
+		if (attempts[i].err && is_kept(attempts[i].node) && (!err || err == -ERESTART))
+			err = attempts[i].err;
+	}
+	engine->checkpoints--;
+	return err;
+}
+
+int checkpoint(struct engine *engine, const struct caller *caller, struct node **nodes,
+               size_t count)
+{
+	struct attempt *attempts = calloc(count, sizeof(*attempts));
+	int err = attempts ? -ERESTART : -ENOMEM;
+
+	caller_blocks(caller);
+	while (err == -ERESTART)
+		err = run_batch(engine, caller, nodes, attempts, count);
+	free(attempts);
+	return err;
+}
+
+/* The inode numbers are taken first, since the lists change whenever the lock is let go. */
+static int checkpoint_inodes(struct engine *engine, const struct caller *caller, uint64_t *inos,
+                             size_t total)
+{
+	int first_err = inos ? 0 : -ENOMEM;
+
+	for (size_t at = 0; inos && at < total && !cancel_check(&caller->cancel);) {
+		struct node *nodes[BATCH];
+		size_t count = 0;
+
+		for (uint64_t bytes = 0; at < total && count < BATCH && bytes < 256 * MIB; at++)
+			if (!node_get(engine, inos[at], &nodes[count]))
+				bytes += node_hold(nodes[count++])->row.size;
+		int err = count ? checkpoint(engine, caller, nodes, count) : 0;
+
+		while (count)
+			node_release(nodes[--count]);
+		first_err = first_err ? first_err : err;
+		if (at < total && !first_err)
+			first_err = commit_durably(engine);
+	}
+	free(inos);
+	return first_err || !total ? first_err : cancel_check(&caller->cancel);
+}
+
+int checkpoint_unsaved(struct engine *engine, const struct caller *caller, const struct node *top,
+                       int64_t before)
+{
+	uint64_t *inos = malloc((engine->unsaved_count + 1) * sizeof(*inos));
+	size_t count = 0;
+
+	list_each (link, &engine->unsaved) {
+		const struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
+
+		if (!inos || node->unsaved_since > before)
+			break;
+		if (node_is_under(node, top))
+			inos[count++] = node->row.ino;
+	}
+	return checkpoint_inodes(engine, caller, inos, count);
+}
+
+int checkpoint_cached(struct engine *engine, const struct caller *caller, const struct node *top)
+{
+	uint64_t *inos = malloc(engine->by_ino.count * sizeof(*inos));
+	size_t count = 0;
+
+	list_each (link, &engine->nodes) {
+		const struct node *node = CONTAINER_OF(link, struct node, link);
+
+		if (inos && is_file(node) && node->class == CLASS_CACHE && !node->writers &&
+		    !is_synced(node) && !node_is_stable(node) && node_is_under(node, top))
+			inos[count++] = node->row.ino;
+	}
+	int err = checkpoint_inodes(engine, caller, inos, count);
+
+	return err == -ENOSPC ? 0 : err;
+}
+
+int64_t write_back_run(struct engine *engine)
+{
+	int64_t now = clock_now();
+	int err = checkpoint_unsaved(engine, &engine->background, engine->root,
+	                             now - WRITE_BACK_AGE + 250 * MILLISECOND);
+
+	if (err && !engine->halting)
+		log_error("cannot save files to disk: %s; they stay in memory", strerror(-err));
+	if (engine->halting)
+		return 0;
+	if (engine->synced_batch < engine->committed_batch || !list_empty(&engine->dirty))
+		err = commit_durably(engine);
+	catalog_upkeep(engine);
+	if (err)
+		return clock_now() + SECOND;
+	if (list_empty(&engine->unsaved))
+		return 0;
+	return CONTAINER_OF(engine->unsaved.next, struct node, unsaved_link)->unsaved_since +
+	       WRITE_BACK_AGE;
+}

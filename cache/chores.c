@@ -1,0 +1,100 @@
+/* Slow work in the background: stray files, unfinished uploads, pins and ttl. */
+#include "cache/internal.h"
+
+#define END_OF_EXPIRED 1
+
+/* Called unlocked for each file of the disk tier. */
+static int sweep_file(void *context, struct disk_name name, uint64_t length)
+{
+	struct engine *engine = context;
+	struct node *node;
+
+	if (engine->halting || name.id >= engine->first_id)
+		return engine->halting ? -ESHUTDOWN : 0;
+	lock(engine);
+	int err = node_get(engine, name.ino, &node);
+	bool stray = err == -ESTALE || (!err && node->row.store != name.id);
+
+	err = err || stray ? 0 : slots_condemn_strays(engine, node, length);
+	if (engine->by_ino.count % 256 == 0)
+		nodes_trim(engine);
+	unlock(engine);
+	return stray ? disk_remove(engine->disk, name) : err;
+}
+
+/* A crash leaves files and slots that the catalog never heard of, or had already given up. */
+static int sweep_disk(struct engine *engine)
+{
+	int err = commit_durably(engine);
+
+	unlock(engine);
+	if (!err)
+		err = disk_each(engine->disk, sweep_file, engine);
+	lock(engine);
+	engine->sweep_due = err != 0;
+	return err;
+}
+
+static void expire_node(struct engine *engine, struct node *node)
+{
+	struct settings settings;
+
+	node_settings(node, &settings);
+	/* `used` lags by up to an eighth of the shortest ttl. */
+	if (!settings.ttl || settings.class != CLASS_CACHE || node->handles || node->content.busy ||
+	    engine_time(engine) - node->row.used <=
+	            settings.ttl + (int64_t)engine->facts.shortest_ttl / 8)
+		return;
+	node_review(engine, node);
+	if (!node_may_drop(node) || !node->content.page_count)
+		return;
+	node_drop(engine, node);
+	if (is_linked(node))
+		content_forget_local(engine, node);
+}
+
+static int expire_row(void *context, struct node *node)
+{
+	struct engine *engine = context;
+	bool young = engine_time(engine) - node->row.used < (int64_t)engine->facts.shortest_ttl;
+
+	/* The row of a node that was used a moment ago may not have caught up. */
+	if (young && !list_linked(&node->dirty_link) && node->batch <= engine->committed_batch)
+		return END_OF_EXPIRED;
+	expire_node(engine, node);
+	return 0;
+}
+
+static void expire(struct engine *engine)
+{
+	struct position position = {0};
+	int64_t began = clock_now();
+
+	list_each (link, &engine->resident)
+		expire_node(engine, CONTAINER_OF(link, struct holding, link)->node);
+	int err = scan_walk(engine, &engine->background, SCAN_DROPPABLE, QUEUE_NONE, &position,
+	                    expire_row, engine);
+
+	if (err < 0 && !engine->halting)
+		log_warn("cannot look for expired files: %s", strerror(-err));
+	uint64_t period =
+	        max_u64(min_u64(engine->facts.shortest_ttl / 8, 60 * SECOND), 100 * MILLISECOND);
+
+	engine->expiry_due =
+	        clock_now() + (int64_t)max_u64(period, 50 * (uint64_t)(clock_now() - began));
+}
+
+int64_t chores_run(struct engine *engine)
+{
+	int err = engine->remote && !engine->read_only ? uploads_abort_orphans(engine) : 0;
+
+	warm_in_background(engine);
+	if (engine->sweep_due && sweep_disk(engine))
+		err = -EAGAIN;
+	if (engine->facts.shortest_ttl && clock_now() >= engine->expiry_due)
+		expire(engine);
+	int64_t next = engine->facts.shortest_ttl ? engine->expiry_due : 0;
+	int64_t retry = clock_now() + 5 * SECOND;
+
+	return (err || engine->warm_due) && (!next || retry < next) ? retry : next;
+}

@@ -1,0 +1,282 @@
+/*
+ * The upload queue. It is an index of the catalog, so a backlog of any size costs no memory and
+ * outlasts a restart. The dispatcher goes through it, `keep` before `cache` and oldest first, and
+ * passes over what is put off or failing.
+ */
+#include "cache/internal.h"
+
+#include "util/text.h"
+
+#define LARGE_FILE (64 * MIB)
+#define FULL 1 /* from a visit */
+#define DOUBT_CHECK_EVERY (2 * SECOND)
+
+static const enum queue queues[] = {QUEUE_KEEP, QUEUE_CACHE, QUEUE_DOUBT};
+
+struct errand {
+	struct job job;
+	bool deletions, large;
+	size_t count;
+	struct node *nodes[];
+};
+
+struct uploads {
+	struct position cursors[COUNT_OF(queues)];
+	int64_t restart_due; /* the earliest time at which something that was passed over is due */
+	int64_t restart_allowed, paced_until;
+	unsigned running, large;
+	uint64_t progress;
+	struct errand *deletions; /* being gathered */
+};
+
+int uploads_create(struct engine *engine)
+{
+	engine->uploads = calloc(1, sizeof(*engine->uploads));
+	return engine->uploads ? 0 : -ENOMEM;
+}
+
+uint64_t uploads_progress(const struct engine *engine)
+{
+	return engine->uploads->progress + engine->counters.disk_written_bytes;
+}
+
+void uploads_advance(struct engine *engine, uint64_t amount)
+{
+	engine->uploads->progress += amount;
+}
+
+static void restart_by(struct engine *engine, int64_t time)
+{
+	struct uploads *uploads = engine->uploads;
+
+	if (!uploads->restart_due || time < uploads->restart_due)
+		uploads->restart_due = time;
+}
+
+void uploads_hurry(struct engine *engine, int64_t before)
+{
+	if (before > engine->hurry)
+		engine->hurry = before;
+	restart_by(engine, clock_now());
+	ticker_wake(&engine->dispatcher, 0);
+}
+
+const char *upload_obstacle(const struct engine *engine, const struct node *node)
+{
+	if (engine->read_only)
+		return "the mount is read-only";
+	if (node->writers && !(node->state & NODE_SENDING))
+		return "it is open for writing again";
+	if (node->setback)
+		return node->setback->why;
+	if (remote_failing(engine->remote))
+		return "the remote is failing";
+	return node->state & NODE_SENDING ? "it is being sent" : "it is waiting its turn";
+}
+
+static void note_setback(struct engine *engine, struct node *node, int err, const char *why)
+{
+	if (!node->setback)
+		node->setback = calloc(1, sizeof(*node->setback));
+	struct setback spare = {0}, *setback = node->setback ? node->setback : &spare;
+
+	text_copy(setback->why, sizeof(setback->why), why[0] ? why : strerror(-err));
+	if (err == -EBUSY) {
+		setback->blocked_since =
+		        setback->blocked_since ? setback->blocked_since : clock_now();
+		node_delay(node, 50 * MILLISECOND);
+		return;
+	}
+	engine->counters.upload_failures++;
+	if (err == -EINVAL || err == -EIO)
+		node->state |= NODE_STUCK;
+	node_delay(node, node->state & NODE_STUCK
+	                         ? 60 * SECOND
+	                         : (250 * MILLISECOND) << min_u64(setback->failures, 5));
+	/* One line for each file that cannot go, and one now and then for an outage. */
+	if (!setback->failures++ || !(node->state & NODE_STUCK))
+		log_warn("cannot %s %s yet: %s", is_linked(node) ? "upload" : "delete",
+		         node_shown(node).text, setback->why);
+}
+
+static void conclude(struct engine *engine, struct node *node, int err,
+                     const struct problem *problem)
+{
+	node->state &= ~NODE_DISPATCHED;
+	if (!err) {
+		free(node->setback);
+		node->setback = NULL;
+		node->state &= ~NODE_STUCK;
+	} else if (err != -ERESTART && !engine->halting) {
+		note_setback(engine, node, err, problem->text);
+	}
+	node_review(engine, node);
+	if (node->row.queue == QUEUE_DOUBT)
+		node_delay(node, DOUBT_CHECK_EVERY);
+	if (node->row.since)
+		restart_by(engine, node->upload_due);
+	node_settle(engine, node);
+	node_release(node);
+}
+
+static void run_errand(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	struct errand *errand = CONTAINER_OF(job, struct errand, job);
+	struct node *node = errand->nodes[0];
+	int results[REMOTE_REMOVE_MAX] = {0};
+	struct problem problem = {{0}};
+	int err;
+
+	if (engine->halting)
+		err = -ESHUTDOWN;
+	else if (errand->deletions)
+		err = reconcile_deletions(engine, errand->nodes, errand->count, results, &problem);
+	else if (node->row.queue == QUEUE_DOUBT)
+		err = reconcile_doubt(engine, node, &problem);
+	else
+		err = reconcile(engine, node, &problem);
+	for (size_t i = 0; i < errand->count; i++)
+		conclude(engine, errand->nodes[i], err ? err : results[i], &problem);
+	engine->uploads->running--;
+	engine->uploads->large -= errand->large;
+	free(errand);
+	pthread_cond_broadcast(&engine->remote_changed);
+	pthread_cond_broadcast(&engine->space_changed);
+	ticker_wake(&engine->dispatcher, 0);
+}
+
+static bool has_room(struct engine *engine)
+{
+	const struct uploads *uploads = engine->uploads;
+
+	/* While the remote is down, one request a second finds out when it is back. */
+	if (remote_failing(engine->remote))
+		return clock_now() >= uploads->paced_until &&
+		       uploads->running < engine->upload_workers;
+	/* With a single worker, a large file gets one of its own. */
+	return uploads->running <
+	       engine->upload_workers + (engine->upload_workers == 1 ? uploads->large : 0);
+}
+
+static struct errand *errand_new(struct engine *engine, size_t room)
+{
+	struct errand *errand = calloc(1, sizeof(*errand) + room * sizeof(struct node *));
+
+	if (errand) {
+		errand->job.run = run_errand;
+		engine->uploads->running++;
+		engine->uploads->paced_until = clock_now() + SECOND;
+	}
+	return errand;
+}
+
+static void errand_add(struct errand *errand, struct node *node)
+{
+	errand->nodes[errand->count++] = node_hold(node);
+	node->state |= NODE_DISPATCHED;
+}
+
+static void send_deletions(struct engine *engine)
+{
+	if (engine->uploads->deletions)
+		pool_add(engine, &engine->uploaders, &engine->uploads->deletions->job, true);
+	engine->uploads->deletions = NULL;
+}
+
+static int gather_deletion(struct engine *engine, struct node *node)
+{
+	struct uploads *uploads = engine->uploads;
+
+	if (!uploads->deletions) {
+		if (!has_room(engine) ||
+		    !(uploads->deletions = errand_new(engine, REMOTE_REMOVE_MAX)))
+			return FULL;
+		uploads->deletions->deletions = true;
+	}
+	errand_add(uploads->deletions, node);
+	if (uploads->deletions->count == REMOTE_REMOVE_MAX)
+		send_deletions(engine);
+	return 0;
+}
+
+/* 0 if it is due, and otherwise when to look again. */
+static int64_t not_before(struct engine *engine, const struct node *node, bool large)
+{
+	int64_t now = clock_now();
+
+	if (now < node->upload_due &&
+	    (node->delayed_at > engine->hurry || node->row.queue == QUEUE_DOUBT))
+		return node->upload_due;
+	if (node->state & NODE_SENDING ||
+	    (large && engine->uploads->large >= max_u64(engine->upload_workers / 4, 1)))
+		return now + 100 * MILLISECOND;
+	if (is_linked(node) ? node->writers && !node->remote_fsyncs && !is_synced(node)
+	                    : node->row.queue != QUEUE_DOUBT && deletion_successor(engine, node))
+		return now + SECOND;
+	return 0;
+}
+
+static int consider(void *context, struct node *node)
+{
+	struct engine *engine = context;
+	bool large =
+	        is_linked(node) && node->row.size >= LARGE_FILE && node->row.queue != QUEUE_DOUBT;
+
+	if (!node->row.since || node->row.queue == QUEUE_WALK || node->state & NODE_DISPATCHED)
+		return 0;
+	int64_t later = not_before(engine, node, large);
+
+	if (later) {
+		restart_by(engine, later);
+		return 0;
+	}
+	if (!is_linked(node) && node->row.queue != QUEUE_DOUBT &&
+	    !(node->handles && content_needs_object(node)))
+		return gather_deletion(engine, node);
+	struct errand *errand = has_room(engine) ? errand_new(engine, 1) : NULL;
+
+	if (!errand)
+		return FULL;
+	errand_add(errand, node);
+	errand->large = large;
+	engine->uploads->large += large;
+	pool_add(engine, &engine->uploaders, &errand->job, true);
+	return 0;
+}
+
+int64_t dispatch_run(struct engine *engine)
+{
+	struct uploads *uploads = engine->uploads;
+	int err = walk_changed_dirs(engine, &engine->background);
+	int64_t began = clock_now();
+
+	if (!engine->remote || engine->read_only)
+		return err ? began + SECOND : 0;
+	bool restart = uploads->restart_due && began >= uploads->restart_due &&
+	               began >= uploads->restart_allowed;
+
+	if (restart) {
+		memset(uploads->cursors, 0, sizeof(uploads->cursors));
+		uploads->restart_due = 0;
+	}
+	/* Uploads go on from the last commit even while no other succeeds: they free the disk. */
+	err = 0;
+	for (size_t i = 0; !err && i < COUNT_OF(queues); i++)
+		err = scan_walk(engine, &engine->background, SCAN_QUEUE, queues[i],
+		                &uploads->cursors[i], consider, engine);
+	send_deletions(engine);
+	int64_t now = clock_now();
+
+	/* Passing over a long backlog again must not be most of what this thread does. */
+	if (restart)
+		uploads->restart_allowed =
+		        now + (int64_t)max_u64(10 * (uint64_t)(now - began), 10 * MILLISECOND);
+	if (engine->totals.backlog_files)
+		restart_by(engine, now + SECOND);
+	if (err)
+		return now + 100 * MILLISECOND;
+	return uploads->restart_due ? (int64_t)max_u64((uint64_t)uploads->restart_due,
+	                                               (uint64_t)uploads->restart_allowed)
+	                            : 0;
+}

@@ -1,0 +1,196 @@
+/* A run of pages' trip from the bucket into memory, on the downloaders' threads. */
+#include "cache/internal.h"
+
+#include "util/io.h"
+#include "util/text.h"
+
+#include <endian.h>
+
+#define LONGEST_RUN 16
+#define GATHER (128 * KIB)
+
+struct download {
+	struct engine *engine;
+	struct node *node;
+	struct memory_file *file;
+	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
+	uint64_t offset, length;
+	bool hash;
+	uint64_t hashes[LONGEST_RUN];
+	struct remote_object object;
+	struct remote_call call;
+};
+
+uint64_t checksum_add_up(const uint64_t *hashes, size_t count)
+{
+	_Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the checksum is over little-endian words");
+	return page_hash(hashes, count * sizeof(*hashes));
+}
+
+/* The network's pieces are small, and a write for each would cost more than copying them together.
+ */
+struct gathering {
+	int fd;
+	char *buffer;
+	uint64_t offset;
+	size_t used;
+};
+
+static int write_gathered(struct gathering *gathering)
+{
+	int err = io_write_at(gathering->fd, gathering->buffer, gathering->used, gathering->offset);
+
+	gathering->used = 0;
+	return err;
+}
+
+static int receive(void *context, uint64_t offset, const void *data, size_t length)
+{
+	struct gathering *gathering = context;
+	bool joins =
+	        offset == gathering->offset + gathering->used && gathering->used + length <= GATHER;
+	int err = joins ? 0 : write_gathered(gathering);
+
+	if (err || length > GATHER)
+		return err ? err : io_write_at(gathering->fd, data, length, offset);
+	gathering->offset = offset - gathering->used;
+	memcpy(gathering->buffer + gathering->used, data, length);
+	gathering->used += length;
+	return 0;
+}
+
+/* Nobody wants the pages any more. Called unlocked, often. */
+static bool is_pointless(void *context)
+{
+	const struct download *download = context;
+	const struct node *node = download->node;
+
+	if (download->engine->halting)
+		return true;
+	if (pthread_mutex_trylock(&download->engine->lock))
+		return false;
+	bool pointless = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
+
+	unlock(download->engine);
+	return pointless;
+}
+
+static void hash_pages(void *context, const void *data, size_t length)
+{
+	struct download *download = context;
+
+	for (uint32_t i = 0; i < pages_in(length); i++)
+		download->hashes[i] =
+		        page_hash((const char *)data + page_offset(i), page_span(i, length));
+}
+
+static int transfer(struct download *download)
+{
+	struct cancel cancel = {.gone = is_pointless, .context = download};
+	char buffer[GATHER];
+	struct gathering gathering = {.buffer = buffer};
+	struct remote_sink sink = {receive, &gathering};
+	int err = memory_acquire(download->file, &gathering.fd);
+
+	if (err)
+		return err;
+	download->call.cancel = &cancel;
+	err = remote_get(download->engine->remote, &download->call, download->key, download->etag,
+	                 download->offset, download->length, &sink, &download->object);
+	download->call.cancel = NULL;
+	if (!err)
+		err = write_gathered(&gathering);
+	memory_release(download->file);
+	download->hash &= download->object.tags.checksum != 0;
+	if (!err && download->hash)
+		err = memory_view(download->file, download->offset, download->length, hash_pages,
+		                  download);
+	return err;
+}
+
+/* Turns the remote's error into what a reader should do: -ERESTART at once, -EAGAIN in a while. */
+static int judge(struct download *download, int err)
+{
+	struct engine *engine = download->engine;
+	struct node *node = download->node;
+	const struct row *row = &node->row;
+
+	if (err == -EINTR)
+		return engine->halting ? -ESHUTDOWN : -ERESTART;
+	if (err == -ENOENT || err == -ESTALE) {
+		/* A rename may have moved the object meanwhile. */
+		if (row->key && row->etag &&
+		    (strcmp(row->key, download->key) != 0 ||
+		     strcmp(row->etag, download->etag) != 0))
+			return -ERESTART;
+		index_object_lost(engine, node, err);
+		return -ESTALE;
+	}
+	if (err == -ENOMEM || err == -ENOSPC)
+		return err;
+	log_warn("cannot download %s: %s", node_shown(node).text, download->call.problem.text);
+	return err == -EINVAL ? -EIO : -EAGAIN;
+}
+
+static void download_run(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	const struct page *first = CONTAINER_OF(job, struct page, job);
+	struct node *node = first->node;
+	struct row *row = &node->row;
+	uint32_t index = first->index, count = first->run;
+	uint64_t limit = node->content.origin_limit, charge = 0;
+	struct download download = {
+	        .engine = engine,
+	        .node = node,
+	        .file = node->content.holding->file,
+	        .offset = page_offset(index),
+	        .length = min_u64(page_offset(count), excess(limit, page_offset(index))),
+	        .hash = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
+	};
+	int err = -ESTALE;
+
+	if (!download.length) {
+		err = -ERESTART;
+	} else if (engine->remote && row->key && row->etag && (is_linked(node) || node->handles)) {
+		text_copy(download.key, sizeof(download.key), row->key);
+		text_copy(download.etag, sizeof(download.etag), row->etag);
+		unlock(engine);
+		err = transfer(&download);
+		lock(engine);
+		err = err ? judge(&download, err) : 0;
+	}
+	if (!err && download.hash && is_synced(node)) {
+		row->checksum = download.object.tags.checksum;
+		row->flags |= ROW_UNVERIFIED;
+	}
+	engine->counters.downloaded_bytes += err ? 0 : download.length;
+	for (uint32_t i = 0; i < count; i++)
+		charge += page_find(node, index + i)->charge;
+	engine->downloading -= charge;
+	pthread_cond_broadcast(&engine->space_changed);
+	for (uint32_t i = 0; i < count; i++) {
+		struct page *page = page_find(node, index + i);
+
+		page->hash = download.hashes[i];
+		page->flags =
+		        (page->flags & ~PAGE_HASHED) | (!err && download.hash ? PAGE_HASHED : 0);
+		page_end_load(engine, page, page_span(index + i, limit), err);
+	}
+}
+
+void page_start_download(struct engine *engine, struct page *page, uint32_t count, bool urgent)
+{
+	struct node *node = page->node;
+
+	for (uint32_t i = 0; i < count; i++) {
+		struct page *member = page_find(node, page->index + i);
+
+		member->flags |= PAGE_LOADING;
+		engine->downloading += member->charge;
+	}
+	node->content.busy += count;
+	page->run = (uint16_t)count;
+	page->job.run = download_run;
+	pool_add(engine, &engine->downloaders, &page->job, urgent);
+}

@@ -1,0 +1,17 @@
+/* What observe.c and listing.c share. */
+#pragma once
+
+#include "cache/internal.h"
+
+struct index {
+	struct history *history;
+	struct list passes; /* the listings under way */
+	unsigned questions; /* HEAD requests that the feed has queued */
+	bool settings_known, complete;
+	int last_error;
+};
+
+/* No listing that is under way may take this key for deleted. */
+void passes_note_key(struct engine *engine, const char *key);
+/* Makes the directories of a path that the bucket has keys under. */
+MUST_CHECK int index_imply_dir(struct engine *engine, const char *path, struct node **out);

@@ -1,0 +1,503 @@
+/*
+ * What the engine's files ask of each other. Everything is called with the engine locked. "Waits"
+ * means that the lock is let go meanwhile: a node must be held across that, and may have changed.
+ */
+#pragma once
+
+#include "cache/state.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static inline void lock(struct engine *engine)
+{
+	pthread_mutex_lock(&engine->lock);
+}
+
+static inline void unlock(struct engine *engine)
+{
+	pthread_mutex_unlock(&engine->lock);
+}
+
+/* Unlocks and passes a result on. */
+static inline int leave(struct engine *engine, int result)
+{
+	unlock(engine);
+	return result;
+}
+
+/* The date, by a clock that does not jump while the engine runs. */
+static inline int64_t engine_time(const struct engine *engine)
+{
+	return clock_now() + engine->wall_offset;
+}
+
+static inline bool is_file(const struct node *node)
+{
+	return S_ISREG(node->row.mode);
+}
+
+static inline bool is_dir(const struct node *node)
+{
+	return S_ISDIR(node->row.mode);
+}
+
+static inline bool is_linked(const struct node *node)
+{
+	return !(node->state & NODE_UNLINKED);
+}
+
+static inline bool is_synced(const struct node *node)
+{
+	return node->row.flags & ROW_SYNCED;
+}
+
+static inline uint32_t pages_in(uint64_t size)
+{
+	return (uint32_t)((size + ENGINE_PAGE - 1) / ENGINE_PAGE);
+}
+
+static inline uint64_t page_offset(uint32_t index)
+{
+	return (uint64_t)index * ENGINE_PAGE;
+}
+
+/* How much of a page lies below `size`. */
+static inline uint32_t page_span(uint32_t index, uint64_t size)
+{
+	return (uint32_t)min_u64(ENGINE_PAGE, excess(size, page_offset(index)));
+}
+
+/* What a length takes in either local tier. */
+static inline uint32_t footprint(uint32_t length)
+{
+	return (uint32_t)round_up(length, DISK_BLOCK);
+}
+
+static inline struct disk_name disk_name_of(const struct node *node)
+{
+	return (struct disk_name){node->row.ino, node->row.store};
+}
+
+/* threads.c */
+
+/* Waits for a signal, or with a caller, a moment at most. Returns why the caller gave up, if so. */
+int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller);
+int node_wait(struct engine *engine, const struct node *node, const struct caller *caller);
+void node_signal(struct engine *engine, const struct node *node);
+/* Lets others in, in the middle of a long job. */
+void engine_yield(struct engine *engine);
+/* To be called before blocking by other means than engine_wait(). */
+void caller_blocks(const struct caller *caller);
+struct caller caller_until(const struct caller *caller, int64_t deadline);
+MUST_CHECK int pool_start(struct engine *engine, struct pool *pool, const char *name,
+                          unsigned limit, bool moves_pages);
+void pool_add(struct engine *engine, struct pool *pool, struct job *job, bool urgent);
+/* Runs what is queued, and ends the threads. Waits. */
+void pool_stop(struct engine *engine, struct pool *pool);
+MUST_CHECK int ticker_start(struct engine *engine, struct ticker *ticker, const char *name,
+                            int64_t (*run)(struct engine *engine));
+/* Makes it run within `delay`. */
+void ticker_wake(struct ticker *ticker, int64_t delay);
+/* After `halting` is set. Waits. */
+void ticker_stop(struct engine *engine, struct ticker *ticker);
+
+/* node.c: the nodes in memory. One that is not held lasts until the lock is let go. */
+
+/* Any node, unlinked or not. -ESTALE if there is none. */
+MUST_CHECK int node_get(struct engine *engine, uint64_t ino, struct node **out);
+/* One that a client may still use. */
+MUST_CHECK int node_get_live(struct engine *engine, uint64_t ino, struct node **out);
+MUST_CHECK int node_child(struct engine *engine, struct node *dir, const char *name,
+                          struct node **out);
+MUST_CHECK int node_with_key(struct engine *engine, const char *key, struct node **out);
+/* It has no name yet. */
+MUST_CHECK int node_new(struct engine *engine, mode_t mode, struct node **out);
+struct node *node_hold(struct node *node);
+void node_release(struct node *node);
+/* Takes over `name`, which is on the heap. */
+void node_link(struct engine *engine, struct node *node, struct node *dir, char *name);
+void node_unlink(struct engine *engine, struct node *node);
+/* Takes over `key` and `etag`, which may be NULL, and forgets the rest about the old object. */
+void node_set_key(struct engine *engine, struct node *node, char *key, char *etag);
+void node_swap_keys(struct engine *engine, struct node *a, struct node *b);
+uint64_t name_hash(uint64_t parent, const char *name);
+uint64_t key_hash(const char *key);
+/* Notes what the node's key now holds. */
+MUST_CHECK int node_set_object(struct engine *engine, struct node *node,
+                               const struct remote_object *object);
+MUST_CHECK int node_path(const struct node *node, char *out, size_t size);
+size_t node_path_length(const struct node *node);
+bool node_is_under(const struct node *node, const struct node *top);
+/* For messages. */
+struct shown_path {
+	char text[512];
+};
+struct shown_path node_shown(const struct node *node);
+/* Frees idle nodes while there are too many. */
+void nodes_trim(struct engine *engine);
+void nodes_free_all(struct engine *engine);
+
+/* review.c: what follows from a node's state. */
+
+void node_settings(const struct node *node, struct settings *out);
+/* After a directory's text or path has changed. */
+MUST_CHECK int dir_load_settings(struct engine *engine, struct node *dir);
+/* Brings its class and its place in the upload queue up to date. */
+void node_review(struct engine *engine, struct node *node);
+/* Its object is not what it should be, and it has no need of it. */
+void node_upload_again(struct engine *engine, struct node *node);
+/* Frees what it no longer needs, and offers the rest for eviction. */
+void node_settle(struct engine *engine, struct node *node);
+bool node_is_uploaded(const struct engine *engine, const struct node *node);
+bool node_is_droppable(const struct node *node);
+/* Unlinks it for good. `unseen`: the kernel did not ask for that, and must be told. */
+void node_remove(struct engine *engine, struct node *node, bool unseen);
+void node_announce(struct engine *engine, const struct node *node);
+/* Puts its upload off. */
+void node_delay(struct node *node, int64_t delay);
+/* The node's descendants have a new path or new settings. */
+void dir_needs_walk(struct engine *engine, struct node *dir);
+/* Reviews the descendants of every such directory. Waits. */
+MUST_CHECK int walk_changed_dirs(struct engine *engine, const struct caller *caller);
+
+/* keys.c: the bucket's layout. */
+
+#define RESERVED_NAME ".tierfs"
+#define SETTINGS_PREFIX RESERVED_NAME "/settings/"
+#define KEY_SIZE (REMOTE_KEY_MAX + 1)
+
+enum key_kind { KEY_FILE, KEY_SYMLINK, KEY_MARKER, KEY_SETTINGS };
+
+/* Where the node belongs in the bucket. */
+MUST_CHECK int key_of(const struct engine *engine, const struct node *node, char key[KEY_SIZE]);
+MUST_CHECK int key_for(const char *path, enum key_kind kind, char key[KEY_SIZE]);
+/* -EINVAL for a key that cannot be a path. */
+MUST_CHECK int key_parse(const char *key, char path[KEY_SIZE], enum key_kind *kind);
+/* Whether a node of this type may have the name. `below` is the longest path under it. */
+MUST_CHECK int key_check_name(const struct engine *engine, const struct node *dir, const char *name,
+                              mode_t mode, size_t below);
+/* Sets or clears ROW_MOVED. */
+void key_check_place(struct engine *engine, struct node *node);
+
+/* commit.c: keeping the catalog in step. */
+
+/* The node's row is to be written. */
+void node_touch(struct engine *engine, struct node *node);
+/* Both cover every change made before the call. They wait. */
+MUST_CHECK int commit(struct engine *engine);
+MUST_CHECK int commit_durably(struct engine *engine);
+/* Waits. */
+MUST_CHECK int note_set(struct engine *engine, const char *kind, const char *name,
+                        const char *value);
+void catalog_upkeep(struct engine *engine);
+/* Replaces node->content.stable or .recorded, taking over the reference. */
+void node_set_stable(struct engine *engine, struct node *node, struct version *version);
+void node_set_recorded(struct engine *engine, struct node *node, struct version *version);
+/* Releases the versions that the catalog has let go of, or with `all`, every one. */
+void graves_release(struct engine *engine, bool all);
+
+/* pages.c: a file's pages and its memory. */
+
+struct page *page_find(const struct node *node, uint32_t index);
+/* The position in content.pages of the first page from `index` on. */
+uint32_t page_seek(const struct node *node, uint32_t index);
+MUST_CHECK int page_make(struct node *node, uint32_t index, struct page **out);
+/* Where the bytes of a page, which may be NULL, would come from. TIER_NONE for a hole. */
+enum tier page_source(const struct node *node, const struct page *page, uint32_t index);
+/* The slowest tier that a read of the whole file needs. */
+enum tier content_source(const struct node *node);
+/* Whether some page is nowhere but in the object, or would be once evicted. */
+bool content_needs_object(const struct node *node);
+uint64_t content_disk_bytes(const struct node *node);
+MUST_CHECK int holding_make(struct engine *engine, struct node *node);
+MUST_CHECK int holding_attach(struct engine *engine, struct node *node, struct memory_file *file);
+void holding_detach(struct engine *engine, struct node *node);
+/* These three change the budgets without asking whether there is room. */
+void page_set_charge(struct engine *engine, struct page *page, uint32_t charge);
+void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes);
+void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint32_t saved);
+void page_set_leaving(struct engine *engine, struct page *page, bool leaving);
+void page_make_dirty(struct engine *engine, struct page *page);
+/* The memory file has no bytes for it any more. */
+void page_left_memory(struct engine *engine, struct page *page);
+void page_pin(struct engine *engine, struct page *page);
+void page_unpin(struct engine *engine, struct page *page);
+/* Ends what content.busy++ began. */
+void content_done(struct engine *engine, struct node *node);
+/* Forgets the pages from `index` on, none of which is busy. */
+void content_cut(struct engine *engine, struct node *node, uint32_t index);
+void node_mark_unsaved(struct engine *engine, struct node *node);
+void node_mark_saved(struct engine *engine, struct node *node);
+
+/* version.c: slots and versions. */
+
+/* The new slot has one reference. The caller moves its bytes from a reservation. */
+MUST_CHECK int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_t *slot);
+void slot_put(struct engine *engine, struct node *node, uint32_t slot);
+/* After a crash, the disk file may hold slots that no version knows. */
+MUST_CHECK int slots_condemn_strays(struct engine *engine, struct node *node, uint64_t file_length);
+/* Gives dead slots back to the filesystem and the budget. Waits. */
+void slots_tidy(struct engine *engine);
+/* With `memory`, dirty pages are named as such; otherwise their last saved state stands in. */
+MUST_CHECK int version_take(struct node *node, uint64_t size, bool memory, struct version **out);
+struct version *version_hold(struct version *version);
+void version_put(struct engine *engine, struct node *node, struct version *version);
+bool versions_match(const struct version *a, const struct version *b);
+bool version_has_slots(const struct version *version);
+const struct extent *version_find(const struct version *version, uint32_t index);
+uint64_t versions_disk_bytes(const struct node *node);
+MUST_CHECK int version_encode(const struct node *node, const struct version *version,
+                              struct blob *out);
+MUST_CHECK int version_decode(struct node *node, struct blob blob, struct version **out);
+/* Gives a file with no pages those of a version. */
+MUST_CHECK int content_restore(struct engine *engine, struct node *node,
+                               const struct version *version);
+
+/* space.c: the budgets. */
+
+bool budget_fits(const struct budget *budget, uint64_t bytes);
+bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes);
+bool disk_has_room(struct engine *engine, uint64_t bytes);
+/* They wait until there is room, which the caller takes before unlocking. */
+MUST_CHECK int memory_await_room(struct engine *engine, const struct caller *caller,
+                                 const struct node *node, uint64_t bytes);
+MUST_CHECK int disk_await_room(struct engine *engine, const struct caller *caller,
+                               const struct node *node, uint64_t bytes);
+
+/* reclaim_memory.c */
+
+int64_t reclaim_memory(struct engine *engine);
+/* Removes the memory files that are given up. Waits. */
+void memory_collect(struct engine *engine);
+uint64_t memory_headroom(const struct engine *engine);
+/* Starts evicting up to about `bytes` of a file, and returns how much. Waits. */
+uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t bytes);
+
+/* reclaim_disk.c */
+
+/* Evicts until `bytes` fit, but never waits for the remote. Waits for the disk. */
+MUST_CHECK int disk_make_room(struct engine *engine, uint64_t bytes);
+/* Whether its disk copy could be dropped this moment. */
+bool node_may_drop(const struct node *node);
+/* Drops its disk copy, or the whole file if the bucket does not have it. */
+void node_drop(struct engine *engine, struct node *node);
+/* Returns everything that is already given up to the budget. Waits. */
+MUST_CHECK int disk_collect(struct engine *engine);
+int64_t janitor_run(struct engine *engine);
+
+/* mover.c and download.c: a page's trips. */
+
+/* The page has its charge. */
+void page_start_disk_load(struct engine *engine, struct page *page, bool urgent);
+/* The page has its reservation. */
+void page_start_save(struct engine *engine, struct page *page, bool urgent);
+void page_end_load(struct engine *engine, struct page *page, uint32_t length, int err);
+/* Deals with a slot that cannot be read. Returns whether the page can be had all the same. */
+bool page_heal(struct engine *engine, struct page *page);
+uint64_t page_hash(const void *data, size_t length);
+/* Downloads `count` pages from this one on, which have their charges. */
+void page_start_download(struct engine *engine, struct page *page, uint32_t count, bool urgent);
+uint64_t checksum_add_up(const uint64_t *hashes, size_t count);
+
+/* load.c: getting pages into memory. */
+
+/* Starts loading what there is room for in a range, and returns the index that it reached. */
+uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t first, uint32_t end,
+                           bool urgent);
+/* Returns with every page of a range, two at most, resident or a hole. Waits. */
+MUST_CHECK int pages_load(struct engine *engine, const struct caller *caller, struct node *node,
+                          uint32_t first, uint32_t end);
+uint32_t read_ahead_limit(const struct engine *engine, enum tier source);
+/* The end of a window, moved back so that the next one starts with a whole request. */
+uint32_t read_ahead_end(uint32_t first, uint32_t window);
+/* Passes a whole file through memory, and checks it if it is small. Waits. */
+MUST_CHECK int content_fetch(struct engine *engine, const struct caller *caller, struct node *node);
+/* Gives every page a slot, without promising to keep it. Waits. */
+MUST_CHECK int content_copy_to_disk(struct engine *engine, const struct caller *caller,
+                                    struct node *node);
+/* Forgets every local copy of a synced file that nothing is working on. */
+void content_forget_local(struct engine *engine, struct node *node);
+/* Ends its need for the object: every page becomes dirty or has a slot. Waits. */
+MUST_CHECK int content_materialize(struct engine *engine, const struct caller *caller,
+                                   struct node *node);
+
+/* checkpoint.c */
+
+/* Makes the nodes' content, as of now, their stable version. The caller commits. Waits. */
+MUST_CHECK int checkpoint(struct engine *engine, const struct caller *caller, struct node **nodes,
+                          size_t count);
+/* Whether a checkpoint would have nothing to do. */
+bool node_is_stable(const struct node *node);
+/* checkpoint() for each file under `top` that has had unsaved changes since `before`. */
+MUST_CHECK int checkpoint_unsaved(struct engine *engine, const struct caller *caller,
+                                  const struct node *top, int64_t before);
+/* Writes the `cache` files under `top` to disk, as far as there is room. */
+MUST_CHECK int checkpoint_cached(struct engine *engine, const struct caller *caller,
+                                 const struct node *top);
+int64_t write_back_run(struct engine *engine);
+
+/* write.c */
+
+/* Before a change of the bytes. Waits. */
+MUST_CHECK int content_prepare_change(struct engine *engine, struct node *node);
+void content_changed(struct engine *engine, struct node *node);
+/* Waits. */
+MUST_CHECK int content_truncate(struct engine *engine, const struct caller *caller,
+                                struct node *node, uint64_t size);
+
+/* file.c */
+
+MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, struct node *node,
+                          bool writable, struct handle **out);
+/* Waits. */
+void handle_close(struct handle *handle);
+void node_writer_left(struct engine *engine, struct node *node);
+/* Tells the policies and the prefetcher. */
+void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
+
+/* loan.c */
+
+/* Takes in what was written to the memory file unseen. Waits. */
+MUST_CHECK int content_absorb(struct engine *engine, struct node *node);
+/* Waits. */
+void handle_unroute(struct handle *handle);
+/* Ends the loans that nobody uses any more. Returns when to look again, or 0. Waits. */
+int64_t loans_settle(struct engine *engine, bool eager);
+/* Whether the kernel or a client may be changing the memory file. */
+static inline bool is_shadowed(const struct node *node)
+{
+	return node->content.holding && node->content.holding->shadowed;
+}
+/* Ends a blank's loan. Waits. */
+MUST_CHECK int blank_take_back(struct handle *handle);
+
+/* names.c, rename.c and attributes.c */
+
+void node_attributes(const struct node *node, struct attributes *out);
+/* -EROFS, or why the catalog takes no changes. Waits. */
+MUST_CHECK int check_changeable(struct engine *engine, const struct node *node);
+/* Commits a change that has been made, if it was promised. Waits. */
+void commit_promised(struct engine *engine, bool promised);
+/* A `cache` file that is only in a remote that is failing. */
+bool node_is_hidden(const struct engine *engine, const struct node *node);
+MUST_CHECK int dir_get(struct engine *engine, uint64_t ino, struct node **out);
+/* A link that is known only from a listing has its target in the bucket. Waits. */
+MUST_CHECK int symlink_fetch(struct engine *engine, const struct caller *caller, struct node *node);
+/* An entry was added or removed by a client. */
+void dir_changed(struct engine *engine, struct node *dir);
+/* Makes a node under a name that is free, with the directory's owner and modes. */
+MUST_CHECK int node_make_default(struct engine *engine, struct node *dir, const char *name,
+                                 mode_t type, struct node **out);
+/* What a new name would replace, or NULL. */
+MUST_CHECK int dir_occupant(struct engine *engine, struct node *dir, const char *name,
+                            struct node **out);
+/* Removes a node at a client's request, and returns whether that must be committed. */
+bool node_delete(struct engine *engine, struct node *node, bool unseen);
+void node_set_owner(struct node *node, const struct caller *caller, const struct node *dir);
+
+/* tree.c */
+
+#define TREE_SKIP 1 /* from a visit: do not go into this directory */
+
+/* Visits `top` and all under it, each held, parents first. The visit may wait. Waits. */
+MUST_CHECK int tree_walk(struct engine *engine, const struct caller *caller, struct node *top,
+                         int (*visit)(void *context, struct node *node), void *context);
+/* The same for the rows of a scan from *position on, which follows along. */
+MUST_CHECK int scan_walk(struct engine *engine, const struct caller *caller, enum scan scan,
+                         enum queue queue, struct position *position,
+                         int (*visit)(void *context, struct node *node), void *context);
+
+/* prefetch.c */
+
+MUST_CHECK int prefetcher_create(struct engine *engine);
+void prefetch_on_stat(struct engine *engine, struct node *node, uint32_t thread);
+void prefetch_on_use(struct engine *engine, struct node *node, uint32_t thread, bool write);
+/* Before a file is opened for reading. */
+void prefetch_successors(struct engine *engine, struct node *node);
+/* It was opened, or it left memory. */
+void prefetch_outcome(struct engine *engine, struct node *node, bool used);
+
+/* dispatch.c, reconcile.c and upload.c: bringing the bucket in line. */
+
+MUST_CHECK int uploads_create(struct engine *engine);
+int64_t dispatch_run(struct engine *engine);
+/* Uploads that were put off until `before` become due. */
+void uploads_hurry(struct engine *engine, int64_t before);
+/* Grows while uploads get anywhere. */
+uint64_t uploads_progress(const struct engine *engine);
+void uploads_advance(struct engine *engine, uint64_t amount);
+/* Why its upload is not done. */
+const char *upload_obstacle(const struct engine *engine, const struct node *node);
+/* The next three wait. -EBUSY means that another key comes first. */
+MUST_CHECK int reconcile(struct engine *engine, struct node *node, struct problem *problem);
+MUST_CHECK int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count,
+                                   int *results, struct problem *problem);
+MUST_CHECK int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem);
+/* The node that will overwrite this unlinked node's key, which makes deleting it needless. */
+struct node *deletion_successor(struct engine *engine, const struct node *node);
+/* Sends a frozen version, or copies the node's object. They wait. */
+MUST_CHECK int upload_version(struct engine *engine, struct node *node,
+                              const struct version *version, const char *key,
+                              struct remote_call *call, struct remote_object *out);
+MUST_CHECK int upload_copy(struct engine *engine, const struct node *node, const char *key,
+                           struct remote_call *call, struct remote_object *out);
+/* Takes up the multipart uploads that the last run left unfinished. */
+MUST_CHECK int uploads_load_orphans(struct engine *engine);
+void uploads_free_orphans(struct engine *engine);
+/* Aborts the multipart uploads that were left unfinished. Waits. */
+MUST_CHECK int uploads_abort_orphans(struct engine *engine);
+
+/* observe.c, listing.c and history.c: taking in what the bucket holds. */
+
+MUST_CHECK int index_create(struct engine *engine);
+void index_free(struct engine *engine);
+/* What was seen of this key before now may be out of date. */
+void index_touch(struct engine *engine, const char *key);
+/* The key had this object, or none, at some time after `seen_at`. Waits. */
+MUST_CHECK int index_offer(struct engine *engine, const struct caller *caller, const char *key,
+                           const struct remote_object *object, int64_t seen_at);
+/* Asks the remote about a key. Waits. */
+MUST_CHECK int index_ask(struct engine *engine, const struct caller *caller, const char *key);
+/* The node's object turned out to be gone, or another version. Waits. */
+void index_object_lost(struct engine *engine, struct node *node, int err);
+MUST_CHECK int index_start_feed(struct engine *engine);
+int64_t index_run(struct engine *engine);
+bool index_is_complete(const struct engine *engine);
+/* Gives the stored directory settings a moment to arrive. Waits. */
+void index_await_settings(struct engine *engine);
+/* Before a name is called absent, and before a directory's names are relied on. They wait. */
+MUST_CHECK int index_cover_name(struct engine *engine, const struct caller *caller,
+                                struct node *dir, const char *name);
+MUST_CHECK int index_cover_dir(struct engine *engine, const struct caller *caller, struct node *dir,
+                               bool deep);
+MUST_CHECK int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
+                             struct problem *problem);
+
+/* sync.c */
+
+struct report;
+/* Waits. */
+MUST_CHECK int sync_tree(struct engine *engine, const struct caller *caller, struct node *top,
+                         struct report *report);
+/* Gives the releases of files that are already closed a moment to arrive. Waits. */
+MUST_CHECK int await_releases(struct engine *engine, const struct caller *caller,
+                              const struct node *top);
+
+/* recover.c, overrides.c and chores.c */
+
+/* Opens the tiers and the catalog, and takes up what the last run left. */
+MUST_CHECK int recover(struct engine *engine, const struct engine_config *config,
+                       struct problem *problem);
+int64_t chores_run(struct engine *engine);
+/* Reads --class and --set, before the root is loaded; and creates their directories, after. */
+MUST_CHECK int overrides_parse(struct engine *engine, const struct engine_config *config,
+                               struct problem *problem);
+MUST_CHECK int overrides_apply(struct engine *engine, struct problem *problem);
+
+/* warm.c */
+
+/* Loads the pinned files if that is due, and what was asked for without waiting. Waits. */
+void warm_in_background(struct engine *engine);
+void warm_requests_free(struct engine *engine);

@@ -1,0 +1,138 @@
+/* The engine's bookkeeping, checked against itself. */
+#include "cache/internal.h"
+
+#include <inttypes.h>
+
+#define REQUIRE(condition)                 \
+	do {                               \
+		if (!(condition))          \
+			return #condition; \
+	} while (0)
+
+struct sums {
+	uint64_t reserved, leaving, unsaved, dirty, handles;
+};
+
+static const char *check_page(const struct node *node, const struct page *page)
+{
+	const struct content *content = &node->content;
+	bool resident = page->flags & PAGE_RESIDENT, loading = page->flags & PAGE_LOADING;
+
+	REQUIRE(page->node == node && !(resident && loading));
+	REQUIRE(resident || !(page->flags & (PAGE_DIRTY | PAGE_SAVING | PAGE_LEAVING)));
+	REQUIRE(resident || loading || (!page->charge && !page->reserved));
+	REQUIRE(!page->charge || content->holding);
+	REQUIRE(page->length <= page->charge && page->charge <= ENGINE_PAGE);
+	REQUIRE(page->length <= page_span(page->index, node->row.size));
+	REQUIRE(page->saved <= page_span(page->index, node->row.size));
+	REQUIRE(!(page->flags & PAGE_DROPPING) || !(page->flags & PAGE_DIRTY));
+	REQUIRE(page->writers <= page->pins && page->slot <= content->slot_count);
+	REQUIRE(!page->slot || (content->slots[page->slot - 1].references &&
+	                        page->saved <= content->slots[page->slot - 1].length));
+	return NULL;
+}
+
+static const char *check_version(const struct node *node, const struct version *version)
+{
+	for (uint32_t i = 0; version && i < version->count; i++) {
+		const struct extent *extent = &version->extents[i];
+
+		REQUIRE(extent->slot ? node->content.slots[extent->slot - 1].references
+		                     : version->memory_id);
+		REQUIRE(!i || extent->index > extent[-1].index);
+	}
+	return NULL;
+}
+
+static const char *check_content(const struct node *node, struct sums *sums)
+{
+	const struct content *content = &node->content;
+	uint64_t charged = 0;
+	uint32_t live = 0, pins = 0;
+	const char *broken = check_version(node, content->stable);
+
+	for (uint32_t i = 0; !broken && i < content->page_count; i++) {
+		const struct page *page = content->pages[i];
+
+		REQUIRE(!i || page->index > content->pages[i - 1]->index);
+		broken = check_page(node, page);
+		charged += page->charge;
+		pins += page->pins;
+		sums->reserved += page->reserved;
+		sums->leaving += page->flags & PAGE_LEAVING ? page->charge : 0;
+	}
+	if (broken)
+		return broken;
+	for (uint32_t i = 0; i < content->slot_count; i++)
+		live += content->slots[i].references != 0;
+	REQUIRE(live == content->live_slots && pins <= content->busy);
+	REQUIRE(!live || node->row.store);
+	REQUIRE(charged == (content->holding ? content->holding->bytes : 0));
+	REQUIRE(!content->holding || content->holding->node == node);
+	REQUIRE(!content->stable || !content->stable->memory_id);
+	REQUIRE(content->origin_limit <= node->row.size);
+	return check_version(node, content->recorded);
+}
+
+static const char *check_node(const struct engine *engine, const struct node *node,
+                              struct sums *sums)
+{
+	const struct row *row = &node->row;
+
+	REQUIRE(is_linked(node) == (node->parent || node == engine->root));
+	REQUIRE(!node->parent ||
+	        (is_dir(node->parent) && is_linked(node->parent) && node->parent->row.children));
+	REQUIRE(row->parent == (node->parent ? node->parent->row.ino : 0));
+	REQUIRE(node->handles <= node->holds && node->daemon_routes <= node->handles);
+	REQUIRE(row->key || !(row->flags & (ROW_SYNCED | ROW_MOVED)));
+	REQUIRE(is_linked(node) || !row->key || row->queue || node->state & NODE_SENDING);
+	REQUIRE(row->subdirs <= row->children && row->ino < engine->facts.next_id);
+	for (const struct table_link *link = row->key ? &node->by_key : NULL;
+	     link && (link = table_find(&engine->by_key, link->hash, link));)
+		REQUIRE(strcmp(CONTAINER_OF(link, struct node, by_key)->row.key, row->key) != 0);
+	sums->unsaved += list_linked(&node->unsaved_link);
+	sums->dirty += list_linked(&node->dirty_link);
+	sums->handles += node->handles;
+	return check_content(node, sums);
+}
+
+static const char *check_sums(const struct engine *engine, const struct sums *sums)
+{
+	uint64_t memory = 0;
+
+	list_each (link, &engine->resident)
+		memory += CONTAINER_OF(link, struct holding, link)->bytes;
+	/* Files that are being removed this moment are on no list, and still count. */
+	REQUIRE(engine->dead_files || engine->handle_count ? memory <= engine->memory_budget.used
+	                                                   : memory == engine->memory_budget.used);
+	REQUIRE(engine->saving ? sums->reserved <= engine->unwritten
+	                       : sums->reserved == engine->unwritten);
+	REQUIRE(engine->unwritten <= engine->disk_budget.used &&
+	        engine->disk_budget.used < INT64_MAX);
+	REQUIRE(sums->leaving == engine->leaving && sums->handles == engine->handle_count);
+	REQUIRE(sums->unsaved == engine->unsaved_count && sums->dirty == engine->dirty_count);
+	REQUIRE(engine->synced_batch <= engine->committed_batch &&
+	        engine->committed_batch < engine->open_batch);
+	return NULL;
+}
+
+int engine_check_invariants(struct engine *engine, struct problem *problem)
+{
+	struct sums sums = {0};
+
+	lock(engine);
+	list_each (link, &engine->nodes) {
+		const struct node *node = CONTAINER_OF(link, struct node, link);
+		const char *broken = check_node(engine, node, &sums);
+
+		if (broken)
+			return leave(engine,
+			             problem_set(problem, -EUCLEAN,
+			                         "inode %" PRIu64 " (%s) breaks %s", node->row.ino,
+			                         node_shown(node).text, broken));
+	}
+	const char *broken = check_sums(engine, &sums);
+
+	return leave(engine,
+	             broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : 0);
+}

@@ -1,0 +1,351 @@
+/* Listing the bucket: whole and periodically, and in parts while the first pass is under way. */
+#include "cache/index.h"
+
+#include "util/text.h"
+
+/* For this long after the start, a lookup waits for the first pass rather than going without. */
+#define HEAD_START SECOND
+#define QUESTION_DEADLINE (5 * SECOND)
+#define SWEEP_BATCH 256
+
+/*
+ * A pass remembers the keys that it saw in a Bloom filter, whose seed differs each time. A false
+ * positive only puts a deletion off until the next pass.
+ */
+struct pass {
+	struct list link;
+	struct engine *engine;
+	const struct caller *caller;
+	const char *prefix;
+	uint64_t *seen;
+	uint64_t mask, seed;
+	int64_t page_asked_at;
+
+	char after[KEY_SIZE]; /* the sweep's place */
+	char *unseen[SWEEP_BATCH];
+	size_t visited, unseen_count;
+};
+
+/* Returns whether the key was there already, and with `add`, puts it there. */
+static bool filter(struct pass *pass, const char *key, bool add)
+{
+	uint64_t hash = name_hash(pass->seed, key), step = hash >> 32 | 1;
+	bool present = true;
+
+	for (int i = 0; i < 5; i++, hash += step) {
+		uint64_t *word = &pass->seen[(hash & pass->mask) / 64],
+		         bit = (uint64_t)1 << hash % 64;
+
+		present &= (*word & bit) != 0;
+		*word |= add ? bit : 0;
+	}
+	return present;
+}
+
+void passes_note_key(struct engine *engine, const char *key)
+{
+	list_each (link, &engine->index->passes)
+		filter(CONTAINER_OF(link, struct pass, link), key, true);
+}
+
+static bool is_in_scope(const struct pass *pass, const char *key)
+{
+	return text_starts_with(pass->prefix, RESERVED_NAME "/") ||
+	       !text_starts_with(key, RESERVED_NAME "/");
+}
+
+static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	(void)ino, (void)mode;
+	return text_starts_with(key, context);
+}
+
+/* Then its directory is here already, or was renamed or removed here and must not come back. */
+static bool has_keys_under(struct engine *engine, const char *prefix)
+{
+	struct node *holder;
+
+	return !node_with_key(engine, prefix, &holder) ||
+	       catalog_each_after(engine->catalog, 0, prefix, 1, starts_with, (void *)prefix) == 1;
+}
+
+static int take_key(void *context, const char *key, const struct remote_object *object)
+{
+	struct pass *pass = context;
+	struct engine *engine = pass->engine;
+	char path[KEY_SIZE];
+	enum key_kind kind;
+	struct node *dir;
+	int err = 0;
+
+	if (!is_in_scope(pass, key))
+		return 0;
+	lock(engine);
+	if (pass->seen)
+		filter(pass, key, true);
+	if (object)
+		err = index_offer(engine, pass->caller, key, object, pass->page_asked_at);
+	else if (!key_parse(key, path, &kind) && !has_keys_under(engine, key))
+		err = index_imply_dir(engine, path, &dir);
+	return leave(engine, err == -EEXIST ? 0 : err);
+}
+
+static int list_pages(struct pass *pass, struct remote_listing *listing, bool only_first,
+                      struct problem *problem)
+{
+	struct engine *engine = pass->engine;
+	struct remote_call call = {.cancel = &pass->caller->cancel};
+	int err;
+
+	listing->prefix = pass->prefix;
+	listing->visit = take_key;
+	listing->context = pass;
+	caller_blocks(pass->caller);
+	do {
+		pass->page_asked_at = clock_now();
+		unlock(engine);
+		err = remote_list(engine->remote, &call, listing);
+		lock(engine);
+		if (err)
+			problem_set(problem, err, "%s",
+			            call.problem.text[0] ? call.problem.text : strerror(-err));
+		else if (engine->dirty_count > 512 && (err = commit(engine)))
+			problem_set(problem, err, "cannot write the catalog: %s", strerror(-err));
+		nodes_trim(engine);
+	} while (!err && listing->token && !only_first);
+	free(listing->token);
+	return err;
+}
+
+static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	struct pass *pass = context;
+	int order = strncmp(key, pass->prefix, strlen(pass->prefix));
+
+	(void)ino, (void)mode;
+	if (order > 0)
+		return 1;
+	pass->visited++;
+	text_copy(pass->after, sizeof(pass->after), key);
+	if (order < 0 || !is_in_scope(pass, key) || filter(pass, key, false))
+		return 0;
+	pass->unseen[pass->unseen_count] = strdup(key);
+	return pass->unseen[pass->unseen_count++] ? 0 : -ENOMEM;
+}
+
+/* Takes in the absence of each key under the prefix that a complete listing did not show. */
+static int sweep(struct pass *pass, int64_t began)
+{
+	struct engine *engine = pass->engine;
+	int err = commit(engine);
+
+	/* One character short, so that the prefix's own marker comes after it. */
+	text_copy(pass->after, max_u64(strlen(pass->prefix), 1), pass->prefix);
+	for (bool more = true; !err && more;) {
+		char after[KEY_SIZE];
+
+		text_copy(after, sizeof(after), pass->after);
+		pass->visited = pass->unseen_count = 0;
+		err = catalog_each_after(engine->catalog, 0, after, SWEEP_BATCH, note_unseen, pass);
+		err = err > 0 ? 0 : err;
+		more = pass->visited == SWEEP_BATCH;
+		for (size_t i = 0; i < pass->unseen_count; i++) {
+			if (!err && !filter(pass, pass->unseen[i], false))
+				err = index_offer(engine, pass->caller, pass->unseen[i], NULL,
+				                  began);
+			free(pass->unseen[i]);
+		}
+		if (!err && more) {
+			engine_yield(engine);
+			err = cancel_check(&pass->caller->cancel);
+		}
+	}
+	return err;
+}
+
+static int run_pass(struct engine *engine, const struct caller *caller, const char *prefix,
+                    struct problem *problem)
+{
+	int64_t began = clock_now();
+	struct pass pass = {
+	        .engine = engine, .caller = caller, .prefix = prefix, .seed = (uint64_t)began};
+	struct remote_listing listing = {0};
+	uint64_t bits = 1 << 20;
+
+	while (bits < 48 * engine->totals.objects && bits < 1 << 28)
+		bits *= 2;
+	pass.mask = bits - 1;
+	pass.seen = calloc(bits / 64, sizeof(*pass.seen));
+	if (!pass.seen)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	list_append(&engine->index->passes, &pass.link);
+	int err = list_pages(&pass, &listing, false, problem);
+
+	if (!err && (err = sweep(&pass, began)))
+		problem_set(problem, err, "cannot take in deletions: %s", strerror(-err));
+	list_remove(&pass.link);
+	free(pass.seen);
+	return err;
+}
+
+int64_t index_run(struct engine *engine)
+{
+	struct index *index = engine->index;
+	struct problem problem;
+	int64_t began = clock_now();
+	/* Settings first, so that files arrive in their class. */
+	int err = run_pass(engine, &engine->background, SETTINGS_PREFIX, &problem);
+
+	index->settings_known |= !err;
+	pthread_cond_broadcast(&engine->remote_changed);
+	if (!err)
+		err = run_pass(engine, &engine->background, "", &problem);
+	index->last_error = err;
+	index->complete |= !err;
+	pthread_cond_broadcast(&engine->remote_changed);
+	if (err) {
+		if (!engine->halting)
+			log_warn("cannot list the bucket: %s", problem.text);
+		return clock_now() + (int64_t)max_u64(index->complete ? 5 * SECOND : SECOND,
+		                                      (uint64_t)(clock_now() - began));
+	}
+	engine->counters.listings++;
+	if (!engine->facts.indexed) {
+		engine->facts.indexed = true;
+		node_touch(engine, engine->root);
+	}
+	if (engine->refresh)
+		return clock_now() + engine->refresh;
+	return clock_now() +
+	       (int64_t)max_u64(DEFAULT_REFRESH, 20 * (uint64_t)(clock_now() - began));
+}
+
+bool index_is_complete(const struct engine *engine)
+{
+	return engine->index->complete;
+}
+
+static int await_first_pass(struct engine *engine, const struct caller *caller, const bool *done,
+                            int64_t until)
+{
+	int err = 0;
+
+	while (!err && !*done && !engine->index->last_error && clock_now() < until &&
+	       !remote_failing(engine->remote))
+		err = engine_wait(engine, &engine->remote_changed, caller);
+	return err;
+}
+
+void index_await_settings(struct engine *engine)
+{
+	if (await_first_pass(engine, &engine->background, &engine->index->settings_known,
+	                     clock_now() + HEAD_START))
+		log_debug("stopped before the settings arrived");
+}
+
+static bool is_covered(const struct engine *engine, const struct node *dir)
+{
+	return engine->index->complete || dir->state & NODE_COVERED || dir->class == CLASS_LOCAL;
+}
+
+static int dir_prefix(const struct node *dir, const char *name, char prefix[KEY_SIZE])
+{
+	char path[KEY_SIZE];
+	int err = node_path(dir, path, sizeof(path));
+
+	if (err)
+		return err;
+	return text_format(prefix, KEY_SIZE, "%s%s%s", path, path[0] ? "/" : "", name)
+	               ? 0
+	               : -ENAMETOOLONG;
+}
+
+/* The name may be a file, a directory or a symlink, and each has a key of its own. */
+static int ask_about(struct engine *engine, const struct caller *caller, struct node *dir,
+                     const char *name)
+{
+	char path[KEY_SIZE], key[KEY_SIZE];
+	struct pass pass = {.engine = engine, .caller = caller, .prefix = key};
+	struct remote_listing listing = {.max_keys = 1};
+	struct node *found = NULL;
+	int err = 0;
+
+	if (key_check_name(engine, dir, name, S_IFREG, 0) || dir_prefix(dir, name, path))
+		return 0;
+	for (enum key_kind kind = KEY_FILE;
+	     !err && !found && kind <= KEY_MARKER && !engine->index->complete; kind++) {
+		if (key_for(path, kind, key) || strlen(key) > remote_key_room(engine->remote))
+			continue;
+		err = kind == KEY_MARKER ? list_pages(&pass, &listing, true, NULL)
+		                         : index_ask(engine, caller, key);
+		if (!err)
+			err = dir_occupant(engine, dir, name, &found);
+	}
+	return err;
+}
+
+int index_cover_name(struct engine *engine, const struct caller *caller, struct node *dir,
+                     const char *name)
+{
+	bool cache = dir->class == CLASS_CACHE;
+	int err = is_covered(engine, dir)
+	                  ? 0
+	                  : await_first_pass(engine, caller, &engine->index->complete,
+	                                     engine->started_at +
+	                                             (cache ? HEAD_START : HEAD_START / 4));
+
+	if (err || cache || is_covered(engine, dir) || remote_failing(engine->remote))
+		return err;
+	struct caller hasty = caller_until(caller, clock_now() + QUESTION_DEADLINE);
+
+	/* Every create begins with a lookup, so failing here would stop all local work. */
+	err = ask_about(engine, &hasty, dir, name);
+	if (err && err != -EINTR)
+		log_warn("the remote does not say whether it has %s, so that is taken to be absent",
+		         name);
+	return err == -EINTR ? err : 0;
+}
+
+int index_cover_dir(struct engine *engine, const struct caller *caller, struct node *dir, bool deep)
+{
+	char prefix[KEY_SIZE];
+	struct pass pass = {.engine = engine, .caller = caller, .prefix = prefix};
+	struct remote_listing listing = {.shallow = !deep};
+	int err = is_covered(engine, dir)
+	                  ? 0
+	                  : await_first_pass(engine, caller, &engine->index->complete,
+	                                     engine->started_at + HEAD_START);
+
+	if (err || engine->index->complete || (!deep && is_covered(engine, dir)) ||
+	    dir->class == CLASS_LOCAL || dir_prefix(dir, "", prefix))
+		return err;
+	/* With the remote down, the last run's index is as good as any is between two listings. */
+	if (engine->facts.indexed && remote_failing(engine->remote))
+		return 0;
+	err = list_pages(&pass, &listing, false, NULL);
+	if (!err)
+		dir->state |= NODE_COVERED;
+	return err && err != -EINTR && engine->facts.indexed ? 0 : err;
+}
+
+int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
+                  struct problem *problem)
+{
+	char path[KEY_SIZE], prefix[KEY_SIZE];
+
+	if (!is_dir(node)) {
+		int err = key_of(engine, node, path) ? 0 : index_ask(engine, caller, path);
+
+		return err ? problem_set(problem, err, "the remote does not answer: %s",
+		                         strerror(-err))
+		           : 0;
+	}
+	if (dir_prefix(node, "", path))
+		return 0;
+	int err = text_format(prefix, sizeof(prefix), SETTINGS_PREFIX "%s", path) &&
+	                          strlen(prefix) <= remote_key_room(engine->remote)
+	                  ? run_pass(engine, caller, prefix, problem)
+	                  : 0;
+
+	return err ? err : run_pass(engine, caller, path, problem);
+}

@@ -1,0 +1,223 @@
+/* A page's trips between memory and disk, on the movers' threads. */
+#include "cache/internal.h"
+
+#include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#define XXH_DISPATCH_DISABLE_REPLACE
+#include <xxh_x86dispatch.h>
+#pragma weak XXH3_64bits_dispatch
+#define HAVE_DISPATCH 1
+#endif
+
+uint64_t page_hash(const void *data, size_t length)
+{
+#ifdef HAVE_DISPATCH
+	/* The same function, with the widest vectors that the processor has. */
+	if (XXH3_64bits_dispatch)
+		return XXH3_64bits_dispatch(data, length);
+#endif
+	return XXH3_64bits(data, length);
+}
+
+static bool is_abandoned(const struct engine *engine, const struct node *node)
+{
+	return engine->abandoned || (!is_linked(node) && !node->handles);
+}
+
+void page_end_load(struct engine *engine, struct page *page, uint32_t length, int err)
+{
+	struct node *node = page->node;
+
+	if (err) {
+		struct memory_file *file = node->content.holding->file;
+
+		unlock(engine);
+		int punched = memory_punch(file, page_offset(page->index), ENGINE_PAGE);
+
+		lock(engine);
+		if (punched)
+			log_warn("cannot free a page of the memory tier: %s", strerror(-punched));
+		page_left_memory(engine, page);
+	} else {
+		page->flags = (page->flags & ~PAGE_LOADING) | PAGE_RESIDENT;
+		page->length = length;
+	}
+	page->error = (int16_t)err;
+	node_signal(engine, node);
+	content_done(engine, node);
+}
+
+bool page_heal(struct engine *engine, struct page *page)
+{
+	struct node *node = page->node;
+	bool in_memory = page_source(node, page, page->index) == TIER_MEMORY;
+
+	if (!in_memory && !is_synced(node)) {
+		log_error("the only copy of %s is damaged at offset %llu%s", node_shown(node).text,
+		          (unsigned long long)page_offset(page->index),
+		          node->class == CLASS_CACHE ? "; it is dropped" : "");
+		if (node->class == CLASS_CACHE && is_linked(node))
+			node_remove(engine, node, true);
+		return false;
+	}
+	log_warn("the disk copy of %s is damaged, and is replaced from %s", node_shown(node).text,
+	         in_memory ? "memory" : "the remote");
+	engine->counters.healed_files++;
+	page_set_slot(engine, page, 0, 0);
+	node_touch(engine, node);
+	if (is_synced(node)) {
+		node->content.origin_limit = node->row.size;
+	} else {
+		node->content.revision++;
+		page_make_dirty(engine, page);
+	}
+	return true;
+}
+
+static void load(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	struct page *page = CONTAINER_OF(job, struct page, job);
+	struct node *node = page->node;
+	struct memory_file *file = node->content.holding->file;
+	struct slot slot = node->content.slots[page->slot - 1];
+	struct disk_name name = disk_name_of(node);
+	uint64_t from = page_offset(page->slot - 1), to = page_offset(page->index);
+	uint32_t length = page->saved;
+
+	if (is_abandoned(engine, node)) {
+		page_end_load(engine, page, 0, -ESTALE);
+		return;
+	}
+	unlock(engine);
+	int err = disk_read(engine->disk, worker->ring, name, worker->buffer, slot.length, from);
+	bool rotten = !err && page_hash(worker->buffer, slot.length) != slot.hash;
+	bool damaged = rotten || (err && err != -ENOMEM && err != -EMFILE && err != -ENFILE);
+
+	if (!err && !rotten)
+		err = memory_write(file, worker->buffer, length, to);
+	lock(engine);
+	engine->counters.disk_read_bytes += slot.length;
+	engine->counters.checksum_failures += rotten;
+	engine->counters.disk_errors += damaged && !rotten;
+	if (damaged)
+		err = page_heal(engine, page) ? -ERESTART : -EIO;
+	page_end_load(engine, page, length, err);
+}
+
+void page_start_disk_load(struct engine *engine, struct page *page, bool urgent)
+{
+	page->flags |= PAGE_LOADING;
+	page->node->content.busy++;
+	page->job.run = load;
+	pool_add(engine, &engine->movers, &page->job, urgent);
+}
+
+/* Copies the page with no writer in it, so that what is saved is a state that it really had. */
+static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
+{
+	struct engine *engine = worker->engine;
+	struct node *node = page->node;
+	struct memory_file *file = node->content.holding->file;
+
+	page->flags |= PAGE_COPYING;
+	while (page->writers)
+		node_wait(engine, node, NULL);
+	uint32_t length = page->length;
+	int err = length ? slot_take(engine, node, length, slot) : 0;
+
+	if (!err) {
+		page->flags &= ~PAGE_REWRITTEN;
+		page_set_reserved(engine, page, 0);
+		engine->disk_budget.used += footprint(length);
+		engine->unwritten += footprint(length);
+		unlock(engine);
+		err = memory_read(file, worker->buffer, length, page_offset(page->index));
+		lock(engine);
+	}
+	page->flags &= ~PAGE_COPYING;
+	node_signal(engine, node);
+	return err;
+}
+
+static int write_copy(struct worker *worker, struct node *node, uint32_t slot)
+{
+	struct engine *engine = worker->engine;
+	struct disk_name name = disk_name_of(node);
+	uint32_t length = node->content.slots[slot - 1].length;
+
+	unlock(engine);
+	uint64_t hash = page_hash(worker->buffer, length);
+	int err = disk_write(engine->disk, worker->ring, name, worker->buffer, length,
+	                     page_offset(slot - 1));
+
+	lock(engine);
+	node->content.slots[slot - 1].hash = hash;
+	engine->counters.disk_written_bytes += err ? 0 : length;
+	return err;
+}
+
+static void note_failed_save(struct engine *engine, struct page *page, int err)
+{
+	struct node *node = page->node;
+
+	node->content.save_failures++;
+	node->content.save_error = err;
+	if (err == -ESTALE)
+		return;
+	if (page->flags & PAGE_DIRTY && node->class != CLASS_CACHE)
+		page_set_reserved(engine, page,
+		                  (uint32_t)max_u64(page->reserved, footprint(page->length)));
+	engine->counters.disk_errors++;
+	engine->disk_measured_at = 0;
+	engine->disk_trouble_until = clock_now() + 500 * MILLISECOND;
+	log_error("cannot write %s to the disk tier: %s; it stays in memory", node_shown(node).text,
+	          strerror(-err));
+}
+
+static void save(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	struct page *page = CONTAINER_OF(job, struct page, job);
+	struct node *node = page->node;
+	uint32_t slot = 0;
+	int err = is_abandoned(engine, node) ? -ESTALE : take_copy(worker, page, &slot);
+	uint32_t length = slot ? node->content.slots[slot - 1].length : 0;
+
+	if (!err && slot)
+		err = write_copy(worker, node, slot);
+	engine->unwritten -= footprint(length);
+	if (err) {
+		if (slot)
+			slot_put(engine, node, slot);
+		note_failed_save(engine, page, err);
+	} else {
+		page_set_slot(engine, page, slot, length);
+		if (!(page->flags & PAGE_REWRITTEN))
+			page->flags &= ~PAGE_DIRTY;
+		/* A `keep` file's row waits for its flush or its checkpoint. */
+		if (!node->writers && is_linked(node))
+			node_touch(engine, node);
+	}
+	bool leaving = page->flags & PAGE_LEAVING;
+
+	page_set_leaving(engine, page, false);
+	page->flags &= ~PAGE_SAVING;
+	page_set_leaving(engine, page, leaving && !(page->flags & PAGE_DIRTY));
+	if (leaving)
+		ticker_wake(&engine->reclaimer,
+		            engine->saving > 1 && length < MIB ? 2 * MILLISECOND : 0);
+	engine->saving--;
+	pthread_cond_broadcast(&engine->space_changed);
+	node_signal(engine, node);
+	content_done(engine, node);
+}
+
+void page_start_save(struct engine *engine, struct page *page, bool urgent)
+{
+	page->flags |= PAGE_SAVING;
+	page->node->content.busy++;
+	page->job.run = save;
+	engine->saving++;
+	pool_add(engine, &engine->movers, &page->job, urgent);
+}

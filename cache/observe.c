@@ -1,0 +1,427 @@
+/*
+ * Taking in one fact about the bucket, from a listing, the feed or a request. Local changes that
+ * have not been sent beat it, and a new version of an object is a new inode.
+ */
+#include "cache/index.h"
+
+#include "cache/feed.h"
+#include "cache/history.h"
+#include "util/text.h"
+
+/* The feed's entries are believed unless their key changed within this time. */
+#define FEED_DISORDER (20 * SECOND)
+#define MOST_QUESTIONS 1024
+
+struct fact {
+	const char *key;
+	const struct remote_object *object; /* NULL: there is none */
+	char path[KEY_SIZE];
+	enum key_kind kind;
+	char *body; /* of settings; apply() takes it */
+};
+
+int index_create(struct engine *engine)
+{
+	engine->index = calloc(1, sizeof(*engine->index));
+	if (!engine->index)
+		return -ENOMEM;
+	list_init(&engine->index->passes);
+	engine->index->complete = engine->index->settings_known = !engine->remote;
+	return history_create(&engine->index->history);
+}
+
+void index_free(struct engine *engine)
+{
+	if (engine->index)
+		free(engine->index->history);
+	free(engine->index);
+}
+
+void index_touch(struct engine *engine, const char *key)
+{
+	history_note(engine->index->history, key_hash(key), clock_now());
+	passes_note_key(engine, key);
+}
+
+/* Whether the node is nothing but what the bucket gave it. */
+static bool follows_bucket(const struct node *node)
+{
+	return is_linked(node) && is_synced(node) && !node->writers &&
+	       !(node->state & NODE_SENDING) && !(node->row.flags & (ROW_MOVED | ROW_IN_DOUBT));
+}
+
+/* Removes a node without deleting anything in the bucket. */
+static void forget(struct engine *engine, struct node *node)
+{
+	node_set_key(engine, node, NULL, NULL);
+	node_remove(engine, node, true);
+}
+
+static void prune(struct engine *engine, struct node *dir)
+{
+	for (struct node *parent; dir && (parent = dir->parent); dir = parent) {
+		if (dir->row.children || dir->row.key || !(dir->row.flags & ROW_IMPLIED) ||
+		    (dir->settings && dir->settings->given))
+			break;
+		node_remove(engine, dir, true);
+		node_announce(engine, parent);
+	}
+	if (dir)
+		node_review(engine, dir);
+}
+
+int index_imply_dir(struct engine *engine, const char *path, struct node **out)
+{
+	char copy[KEY_SIZE], *rest = copy;
+	struct node *dir = engine->root, *child;
+
+	text_copy(copy, sizeof(copy), path);
+	for (const char *name; (name = strsep(&rest, "/")) && name[0]; dir = child) {
+		int err = dir_occupant(engine, dir, name, &child);
+
+		/* Where another tool has left both `a` and `a/b`, the directory is shown. */
+		if (child && !is_dir(child)) {
+			if (!follows_bucket(child))
+				return -EEXIST;
+			forget(engine, child);
+			child = NULL;
+		}
+		if (!err && !child)
+			err = node_make_default(engine, dir, name, S_IFDIR, &child);
+		if (err)
+			return err;
+		if (!(child->row.flags & ROW_IMPLIED)) {
+			child->row.flags |= ROW_IMPLIED;
+			node_touch(engine, child);
+			node_review(engine, child);
+		}
+	}
+	*out = dir;
+	return 0;
+}
+
+static int claim_object(struct engine *engine, struct node *node, const struct fact *fact)
+{
+	char *key = strdup(fact->key);
+
+	if (!key)
+		return -ENOMEM;
+	node_set_key(engine, node, key, NULL);
+	return node_set_object(engine, node, fact->object);
+}
+
+static int set_dir_text(struct engine *engine, struct node *dir, char *text)
+{
+	bool same = text && dir->row.text ? !strcmp(text, dir->row.text) : text == dir->row.text;
+
+	free(dir->row.text);
+	dir->row.text = text;
+	int err = dir_load_settings(engine, dir);
+
+	if (!same)
+		dir_needs_walk(engine, dir);
+	return err;
+}
+
+static int add_dir(struct engine *engine, struct fact *fact)
+{
+	struct node *dir;
+	int err = index_imply_dir(engine, fact->path, &dir);
+
+	if (err)
+		return err;
+	/* A directory answers for one key, and settings outrank a marker. Unsent ones outrank both.
+	 */
+	if (dir->state & NODE_SENDING || (dir->row.text && !is_synced(dir)) ||
+	    dir->row.flags & ROW_MOVED || (dir->row.text && fact->kind == KEY_MARKER))
+		return 0;
+	err = claim_object(engine, dir, fact);
+	dir->row.flags |= err ? 0 : ROW_SYNCED;
+	if (!err && fact->kind == KEY_SETTINGS) {
+		err = set_dir_text(engine, dir, fact->body);
+		fact->body = NULL;
+	}
+	node_review(engine, dir);
+	return err;
+}
+
+/* An unsent file answers for the older object that it hides, so that this goes when it goes. */
+static int shadow_object(struct engine *engine, struct node *node, const struct fact *fact)
+{
+	int64_t skew = remote_clock(engine->remote) - clock_wall();
+
+	if (fact->kind != KEY_FILE || !is_file(node) || node->row.key ||
+	    node->class == CLASS_LOCAL || node->state & NODE_SENDING ||
+	    fact->object->mtime > node->row.ctime + skew)
+		return 0;
+	return claim_object(engine, node, fact);
+}
+
+static int add_file(struct engine *engine, struct fact *fact, struct node *old)
+{
+	char *slash = strrchr(fact->path, '/');
+	const char *name = slash ? slash + 1 : fact->path;
+	struct row before = old ? old->row : (struct row){0};
+	struct node *dir, *node = NULL;
+
+	if (fact->object->size > (fact->kind == KEY_SYMLINK ? PATH_MAX - 1 : ENGINE_MAX_FILE_SIZE))
+		return 0;
+	if (slash)
+		*slash = '\0';
+	if (old)
+		forget(engine, old);
+	int err = index_imply_dir(engine, slash ? fact->path : "", &dir);
+
+	if (!err)
+		err = dir_occupant(engine, dir, name, &node);
+	if (err || node)
+		return err ? err : shadow_object(engine, node, fact);
+	err = node_make_default(engine, dir, name, fact->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
+	                        &node);
+	if (err)
+		return err;
+	struct row *row = &node->row;
+
+	row->size = fact->object->size;
+	row->atime = row->mtime = fact->object->mtime;
+	node->content.origin_limit = is_file(node) ? row->size : 0;
+	node->state |= is_file(node) ? NODE_RESHAPED : 0;
+	if (old) {
+		row->mode = before.mode;
+		row->uid = before.uid;
+		row->gid = before.gid;
+		row->pin = before.pin;
+		engine->warm_due |= row->pin != TIER_NONE;
+		ticker_wake(&engine->chores, SECOND);
+	}
+	err = claim_object(engine, node, fact);
+	if (err)
+		forget(engine, node);
+	else
+		row->flags |= ROW_SYNCED;
+	return err;
+}
+
+static int remove_holder(struct engine *engine, struct node *holder)
+{
+	struct node *dir = is_dir(holder) ? holder : holder->parent;
+	int err = 0;
+
+	if (is_dir(holder)) {
+		node_set_key(engine, holder, NULL, NULL);
+		holder->row.flags |= ROW_IMPLIED;
+		err = set_dir_text(engine, holder, NULL);
+	} else {
+		forget(engine, holder);
+	}
+	prune(engine, dir);
+	return err;
+}
+
+static int apply(struct engine *engine, struct fact *fact, struct node *holder)
+{
+	int err;
+
+	if (holder)
+		index_touch(engine, fact->key);
+	else
+		passes_note_key(engine, fact->key);
+	engine->counters.remote_changes += holder || engine->index->complete;
+	if (!fact->object)
+		err = remove_holder(engine, holder);
+	else if (fact->kind == KEY_MARKER || fact->kind == KEY_SETTINGS)
+		err = add_dir(engine, fact);
+	else
+		err = add_file(engine, fact, holder);
+	return err == -EEXIST ? 0 : err;
+}
+
+/* 1 if the fact would change something. */
+static int is_news(struct engine *engine, const struct fact *fact, struct node **holder)
+{
+	int err = node_with_key(engine, fact->key, holder);
+
+	if (err) {
+		*holder = NULL;
+		return err == -ENOENT ? fact->object != NULL : err;
+	}
+	if (fact->object && (*holder)->row.etag && !strcmp((*holder)->row.etag, fact->object->etag))
+		return 0;
+	/* A directory above may have been renamed a moment ago. */
+	key_check_place(engine, *holder);
+	node_review(engine, *holder);
+	return follows_bucket(*holder);
+}
+
+/* Replaces the fact with a fresh one. Waits. */
+static int fetch(struct engine *engine, const struct caller *caller, struct fact *fact,
+                 struct remote_object *object)
+{
+	struct remote_call call = {.cancel = &caller->cancel};
+
+	free(fact->body);
+	fact->body = NULL;
+	caller_blocks(caller);
+	unlock(engine);
+	int err = fact->kind == KEY_SETTINGS
+	                  ? remote_get_bytes(engine->remote, &call, fact->key, 4 * KIB, &fact->body,
+	                                     object)
+	                  : remote_head(engine->remote, &call, fact->key, object);
+
+	lock(engine);
+	fact->object = err ? NULL : object;
+	return err == -ENOENT || err == -EFBIG ? 0 : err;
+}
+
+/* A `seen_at` of 0 means that nothing is known yet. */
+int index_offer(struct engine *engine, const struct caller *caller, const char *key,
+                const struct remote_object *object, int64_t seen_at)
+{
+	struct fact fact = {.key = key, .object = object};
+	struct remote_object fresh;
+	struct node *holder = NULL;
+	int err = 0;
+
+	if (key_parse(key, fact.path, &fact.kind) || !text_is_utf8(key, strlen(key))) {
+		if (key[0] && !text_starts_with(key, RESERVED_NAME "/"))
+			log_warn("the key %s cannot be a path, and is not shown", key);
+		return 0;
+	}
+	for (int tries = 0; !err; tries++) {
+		err = seen_at ? is_news(engine, &fact, &holder) : 1;
+		if (err <= 0)
+			break;
+		if (seen_at &&
+		    !history_changed_since(engine->index->history, key_hash(key), seen_at) &&
+		    (fact.kind != KEY_SETTINGS || !fact.object || fact.body)) {
+			err = apply(engine, &fact, holder);
+			break;
+		}
+		seen_at = clock_now();
+		err = tries < 8 ? fetch(engine, caller, &fact, &fresh) : -EAGAIN;
+	}
+	free(fact.body);
+	return err;
+}
+
+int index_ask(struct engine *engine, const struct caller *caller, const char *key)
+{
+	return index_offer(engine, caller, key, NULL, 0);
+}
+
+void index_object_lost(struct engine *engine, struct node *node, int err)
+{
+	char key[KEY_SIZE];
+
+	if (!node->row.key)
+		return;
+	text_copy(key, sizeof(key), node->row.key);
+	key_check_place(engine, node);
+	/* Asking first swaps one version for the next, with no moment at which there is neither. */
+	if (err == -ESTALE && follows_bucket(node)) {
+		if (index_ask(engine, &engine->background, key))
+			log_warn("%s has changed in the bucket, which does not say how", key);
+		return;
+	}
+	index_touch(engine, key);
+	if (is_linked(node) && is_synced(node) && !node->writers) {
+		struct node *dir = node->parent;
+
+		if (node->class != CLASS_CACHE)
+			log_warn("%s is gone: its object was deleted or replaced",
+			         node_shown(node).text);
+		forget(engine, node);
+		prune(engine, dir);
+		return;
+	}
+	/* What is left of it stays, and its key with it; reads of the rest fail at once. */
+	free(node->row.etag);
+	node->row.etag = NULL;
+	node->row.flags &= ~ROW_SYNCED;
+	node_touch(engine, node);
+	node_review(engine, node);
+}
+
+struct question {
+	struct job job;
+	char key[KEY_SIZE];
+};
+
+static void note_unanswered(struct engine *engine, int err)
+{
+	if (err && !engine->halting)
+		ticker_wake(&engine->indexer, 5 * SECOND);
+}
+
+static void ask_in_background(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	struct question *question = CONTAINER_OF(job, struct question, job);
+
+	if (!engine->halting)
+		note_unanswered(engine, index_ask(engine, &engine->background, question->key));
+	engine->index->questions--;
+	free(question);
+}
+
+static int hear(struct engine *engine, const struct feed_change *change)
+{
+	struct index *index = engine->index;
+	struct fact fact = {.key = change->key, .object = change->object};
+	int64_t since = (int64_t)max_u64(excess((uint64_t)clock_now(), FEED_DISORDER) + 1,
+	                                 (uint64_t)history_reach(index->history));
+	bool contested = history_changed_since(index->history, key_hash(change->key), since);
+	struct node *holder;
+	int err = is_news(engine, &fact, &holder);
+
+	if (err > 0 && !contested && !(holder && change->object))
+		err = index_offer(engine, &engine->background, change->key, change->object, since);
+	/* Even old news means that what an answer on its way says may be older still. */
+	index_touch(engine, change->key);
+	if (err <= 0)
+		return err;
+	struct question *question =
+	        index->questions < MOST_QUESTIONS ? calloc(1, sizeof(*question)) : NULL;
+
+	if (!question)
+		return index_ask(engine, &engine->background, change->key);
+	text_copy(question->key, sizeof(question->key), change->key);
+	question->job.run = ask_in_background;
+	index->questions++;
+	pool_add(engine, &engine->downloaders, &question->job, false);
+	return 0;
+}
+
+static void deliver(void *context, const struct feed_change *changes, size_t count)
+{
+	struct engine *engine = context;
+
+	for (size_t i = 0; i < count && !engine->halting; i++) {
+		lock(engine);
+		note_unanswered(engine, engine->halting ? 0 : hear(engine, &changes[i]));
+		unlock(engine);
+	}
+}
+
+static void relist(void *context)
+{
+	struct engine *engine = context;
+
+	lock(engine);
+	ticker_wake(&engine->indexer, 0);
+	unlock(engine);
+}
+
+int index_start_feed(struct engine *engine)
+{
+	struct feed_config config = {
+	        .remote = engine->remote,
+	        .node = engine->facts.node_id,
+	        .read_only = engine->read_only,
+	        .deliver = deliver,
+	        .gap = relist,
+	        .context = engine,
+	};
+
+	return feed_start(&config, &engine->feed);
+}

@@ -1,0 +1,147 @@
+/* --class and --set: directory settings that hold for one run. */
+#include "cache/internal.h"
+
+#include "util/text.h"
+
+#define SPACE " \t"
+
+static bool is_assignment(const char *word)
+{
+	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+		size_t length = strlen(settings_name(setting));
+
+		if (!strncasecmp(word, settings_name(setting), length) && word[length] == '=')
+			return true;
+	}
+	return false;
+}
+
+/* A directory's name may hold spaces and `=`, so it ends where the first known setting begins. */
+static size_t directory_length(const char *text)
+{
+	size_t first = strcspn(text, SPACE);
+
+	for (size_t end = first; text[end];) {
+		size_t word = end + strspn(text + end, SPACE), length = strcspn(text + word, SPACE);
+
+		if (is_assignment(text + word) ||
+		    (memchr(text + word, '=', length) && !memchr(text + word, '/', length)))
+			return end;
+		end = word + length;
+	}
+	return first;
+}
+
+/* Drops empty and `.` components in place. */
+static int tidy_path(char *path)
+{
+	char *out = path, *rest = path;
+
+	for (const char *name; (name = strsep(&rest, "/"));) {
+		size_t length = strlen(name);
+
+		if (!strcmp(name, ".."))
+			return -EINVAL;
+		if (!length || !strcmp(name, "."))
+			continue;
+		if (out != path)
+			*out++ = '/';
+		memmove(out, name, length);
+		out += length;
+	}
+	*out = '\0';
+	return 0;
+}
+
+static int add(struct engine *engine, const char *dir, size_t length, const char *assignments,
+               struct problem *problem)
+{
+	struct override *override = &engine->overrides[engine->override_count];
+
+	override->path = strndup(dir, length);
+	if (!override->path)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	engine->override_count++;
+	if (tidy_path(override->path))
+		return problem_set(problem, -EINVAL,
+		                   "the directory must lie inside the mount, with no '..'");
+	int err = settings_parse(&override->settings, assignments, problem);
+	uint64_t ttl = (uint64_t) override->settings.ttl;
+
+	if (ttl && (!engine->facts.shortest_ttl || ttl < engine->facts.shortest_ttl))
+		engine->facts.shortest_ttl = ttl;
+	return err;
+}
+
+int overrides_parse(struct engine *engine, const struct engine_config *config,
+                    struct problem *problem)
+{
+	char assignment[SETTINGS_TEXT_SIZE];
+	int err = 0;
+
+	engine->overrides = calloc(config->set_count + 1, sizeof(*engine->overrides));
+	if (!engine->overrides)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	if (config->root_class) {
+		text_format(assignment, sizeof(assignment), "class=%s", config->root_class);
+		err = add(engine, "", 0, assignment, problem);
+	}
+	for (size_t i = 0; !err && i < config->set_count; i++) {
+		const char *text = config->sets[i] + strspn(config->sets[i], SPACE);
+		size_t length = directory_length(text);
+
+		err = is_assignment(text) && !text[length]
+		              ? problem_set(problem, -EINVAL,
+		                            "name the directory first, as in 'kv class=cache'")
+		              : add(engine, text, length, text + length, problem);
+		if (err && problem)
+			problem_set(problem, err, "--set '%s': %s", text, problem->text);
+	}
+	return err;
+}
+
+static int make_path(struct engine *engine, const char *path)
+{
+	char copy[PATH_MAX], *rest = copy;
+	struct node *dir = engine->root, *child;
+
+	if (!text_copy(copy, sizeof(copy), path))
+		return -ENAMETOOLONG;
+	for (const char *name; (name = strsep(&rest, "/")) && name[0]; dir = child) {
+		int err = key_check_name(engine, dir, name, S_IFDIR, 0);
+
+		if (!err)
+			err = dir_occupant(engine, dir, name, &child);
+		if (!err && !child &&
+		    !(err = node_make_default(engine, dir, name, S_IFDIR, &child)))
+			child->row.flags |= engine->read_only ? ROW_IMPLIED : 0;
+		if (err || !is_dir(child))
+			return err ? err : -ENOTDIR;
+		node_review(engine, child);
+	}
+	return 0;
+}
+
+int overrides_apply(struct engine *engine, struct problem *problem)
+{
+	uint64_t rules = engine->remote != NULL;
+
+	for (size_t i = 0; i < engine->override_count; i++) {
+		const struct override *override = &engine->overrides[i];
+		char text[SETTINGS_TEXT_SIZE];
+		int err = make_path(engine, override->path);
+
+		if (err)
+			return problem_set(problem, err,
+			                   "--set cannot make the directory %s: %s; choose "
+			                   "another name",
+			                   override->path, strerror(-err));
+		settings_format(&override->settings, text);
+		rules = name_hash(name_hash(rules, override->path), text);
+	}
+	/* What was decided under other options has to be decided again. */
+	if (rules != engine->facts.rules)
+		dir_needs_walk(engine, engine->root);
+	engine->facts.rules = rules;
+	return 0;
+}

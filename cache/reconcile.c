@@ -1,0 +1,512 @@
+/*
+ * Bringing one key of the bucket in line with the tree. Nothing is replayed: each attempt compares
+ * where a node belongs with the key that it has, and takes the next safe step (I4, I5).
+ *
+ * A key that no name wants belongs to an unlinked node, a tombstone, until it is deleted. A key
+ * that is about to be written gets a tombstone first, and the two nodes swap keys once the write is
+ * done.
+ */
+#include "cache/internal.h"
+
+#include "cache/feed.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#define MOST_HOLES GIB
+/* Nodes that have waited this long for each other's keys are in a cycle. */
+#define CYCLE_AFTER SECOND
+#define DOUBT_LASTS (120 * SECOND)
+
+static void begin_sending(struct node *node)
+{
+	node_hold(node)->state |= NODE_SENDING;
+}
+
+static void end_sending(struct engine *engine, struct node *node)
+{
+	node->state &= ~NODE_SENDING;
+	node_review(engine, node);
+	node_settle(engine, node);
+	node_release(node);
+}
+
+/* Whoever waits for the node's change waits for the tombstone too. */
+static void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since)
+{
+	if (tombstone->row.queue == QUEUE_DOUBT)
+		tombstone->row.queue = QUEUE_NONE;
+	node_review(engine, tombstone);
+	if (since && tombstone->row.since > since)
+		tombstone->row.since = since;
+	tombstone->upload_due = 0;
+	node_touch(engine, tombstone);
+	uploads_hurry(engine, 0);
+}
+
+static int stand_alone(struct engine *engine, struct node *node, struct problem *problem)
+{
+	int err = 0;
+
+	if (!is_file(node))
+		return S_ISLNK(node->row.mode) && !node->row.text && is_linked(node)
+		               ? symlink_fetch(engine, &engine->background, node)
+		               : 0;
+	if (!node->content.origin_limit)
+		return 0;
+	while (!err && node->content.origin_limit) {
+		err = content_materialize(engine, &engine->background, node);
+		node_mark_unsaved(engine, node);
+		if (!err)
+			err = checkpoint(engine, &engine->background, &node, 1);
+	}
+	if (err == -ESTALE)
+		return problem_set(problem, -EIO,
+		                   "part of it was only in an object that has since been "
+		                   "replaced or deleted; write the file again, or remove it");
+	return err ? problem_set(problem, err == -EIO ? -EAGAIN : err,
+	                         "it has to be downloaded first: %s", strerror(-err))
+	           : commit_durably(engine);
+}
+
+/* Hands a node's key to a tombstone, once the node can do without the object. */
+static int release_key(struct engine *engine, struct node *node, struct problem *problem)
+{
+	struct node *tombstone;
+	int err = stand_alone(engine, node, problem);
+
+	/* An object that is lost holds nothing worth waiting for. */
+	if (err == -EIO && !node->row.etag)
+		err = 0;
+	if (err || !node->row.key)
+		return err;
+	err = node_new(engine, S_IFREG, &tombstone);
+	if (err)
+		return err;
+	node_swap_keys(engine, node, tombstone);
+	inherit_wait(engine, tombstone, node->row.since);
+	return 0;
+}
+
+/* 0 once the holder is a tombstone that nothing depends on; -ERESTART if it has just made one. */
+static int clear_holder(struct engine *engine, struct node *node, struct node *holder,
+                        struct problem *problem)
+{
+	const struct setback *setback = holder->setback;
+	bool in_cycle = setback && setback->blocked_since &&
+	                clock_now() - setback->blocked_since > CYCLE_AFTER;
+
+	key_check_place(engine, holder);
+	node_review(engine, holder);
+	if (holder != node && (holder->state & NODE_SENDING ||
+	                       (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
+	                        !in_cycle && !(holder->state & NODE_STUCK))))
+		return problem_set(problem, -EBUSY, "its key is still that of %s",
+		                   node_shown(holder).text);
+	if (!is_linked(holder) && !(holder->handles && content_needs_object(holder)))
+		return 0;
+	if (holder != node)
+		begin_sending(holder);
+	int err = release_key(engine, holder, problem);
+
+	if (holder != node)
+		end_sending(engine, holder);
+	return err ? err : -ERESTART;
+}
+
+static int clear_conflict(struct engine *engine, struct node *node, struct node *holder,
+                          struct problem *problem)
+{
+	if (!is_linked(holder) && holder->row.queue == QUEUE_DOUBT)
+		return 0;
+	int err = clear_holder(engine, node, holder, problem);
+
+	if (err)
+		return err;
+	holder->upload_due = 0;
+	uploads_hurry(engine, 0);
+	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);
+}
+
+struct below {
+	const char *prefix;
+	uint64_t inos[64];
+	size_t count;
+};
+
+static int note_below(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	struct below *below = context;
+
+	(void)mode;
+	if (!text_starts_with(key, below->prefix))
+		return 1;
+	below->inos[below->count++] = ino;
+	return 0;
+}
+
+/* Stores disagree about a bucket that has both `a` and `a/b`, so it never does. */
+static int clear_conflicts(struct engine *engine, struct node *node, const char *key,
+                           struct problem *problem)
+{
+	char other[KEY_SIZE + 1];
+	struct below below = {.prefix = other};
+	struct node *holder;
+	int err = 0;
+
+	for (const char *slash = strchr(key, '/'); !err && slash; slash = strchr(slash + 1, '/')) {
+		text_copy(other, (size_t)(slash - key) + 1, key);
+		err = node_with_key(engine, other, &holder);
+		err = err ? (err == -ENOENT ? 0 : err)
+		          : clear_conflict(engine, node, holder, problem);
+	}
+	if (err || !is_file(node))
+		return err;
+	text_format(other, sizeof(other), "%s/", key);
+	err = node_with_key(engine, other, &holder);
+	err = err ? (err == -ENOENT ? 0 : err) : clear_conflict(engine, node, holder, problem);
+	if (!err)
+		err = catalog_each_after(engine->catalog, 0, other, COUNT_OF(below.inos),
+		                         note_below, &below);
+	err = err > 0 ? 0 : err;
+	for (size_t i = 0; !err && i < below.count; i++)
+		if (!node_get(engine, below.inos[i], &holder) && holder->row.key &&
+		    text_starts_with(holder->row.key, other))
+			err = clear_conflict(engine, node, holder, problem);
+	return err;
+}
+
+/* Finds or makes the node that answers for the key during the write: the node itself or a
+ * tombstone. */
+static int claim(struct engine *engine, struct node *node, const char *key, struct node **target,
+                 struct problem *problem)
+{
+	int err = clear_conflicts(engine, node, key, problem);
+
+	if (!err)
+		err = node_with_key(engine, key, target);
+	if (!err && *target != node)
+		err = clear_holder(engine, node, *target, problem);
+	if (err != -ENOENT)
+		return err;
+	char *copy = strdup(key);
+
+	if (!copy || node_new(engine, S_IFREG, target)) {
+		free(copy);
+		return -ENOMEM;
+	}
+	node_set_key(engine, *target, copy, NULL);
+	return 0;
+}
+
+struct sending {
+	struct node *node, *target;
+	char key[KEY_SIZE];
+	struct version *version; /* of a file that is uploaded */
+	bool copy;
+	uint64_t revision;
+	int64_t taken_at;
+	struct remote_call call;
+	struct remote_object object;
+};
+
+static int freeze_version(struct engine *engine, struct sending *sending, struct problem *problem)
+{
+	struct node *node = sending->node;
+	uint64_t filled = 0;
+	int err = stand_alone(engine, node, problem);
+
+	if (err)
+		return err;
+	sending->revision = node->content.revision;
+	sending->taken_at = engine_time(engine);
+	if (!is_file(node))
+		return 0;
+	if (node->writers && !node->remote_fsyncs)
+		return -ERESTART;
+	err = checkpoint(engine, &engine->background, &node, 1);
+	if (err)
+		return problem_set(problem, err == -EIO ? -EAGAIN : err,
+		                   "it cannot be staged on disk: %s", strerror(-err));
+	struct version *version = node->content.stable;
+
+	if (!version || version->origin_limit ||
+	    (version->revision != sending->revision && !node->remote_fsyncs))
+		return -ERESTART;
+	for (uint32_t i = 0; i < version->count; i++)
+		filled += page_span(version->extents[i].index, version->size);
+	if (version->size - filled > MOST_HOLES)
+		return problem_set(problem, -EINVAL,
+		                   "it has %s of holes, so it stays local; give its "
+		                   "directory class=local",
+		                   units_size(version->size - filled).text);
+	sending->version = version_hold(version);
+	return 0;
+}
+
+static int transmit(struct engine *engine, struct sending *sending)
+{
+	struct node *node = sending->node;
+	struct remote_tags tags = {.writer = engine->facts.node_id};
+
+	if (sending->copy)
+		return upload_copy(engine, node, sending->key, &sending->call, &sending->object);
+	if (sending->version)
+		return upload_version(engine, node, sending->version, sending->key, &sending->call,
+		                      &sending->object);
+	char *body = strdup(node->row.text ? node->row.text : "");
+
+	if (!body)
+		return -ENOMEM;
+	unlock(engine);
+	int err = remote_put_bytes(engine->remote, &sending->call, sending->key, body, strlen(body),
+	                           &tags, &sending->object);
+
+	lock(engine);
+	free(body);
+	return err;
+}
+
+static void announce_change(struct engine *engine, const char *key,
+                            const struct remote_object *object)
+{
+	struct feed_change change = {key, object};
+
+	uploads_advance(engine, 1);
+	if (engine->feed)
+		feed_note(engine->feed, &change);
+}
+
+static int take_over(struct engine *engine, struct sending *sending)
+{
+	struct node *node = sending->node;
+
+	if (sending->target != node) {
+		node_swap_keys(engine, node, sending->target);
+		inherit_wait(engine, sending->target, node->row.since);
+	}
+	int err = node_set_object(engine, node, &sending->object);
+
+	if (!err && node->content.revision == sending->revision) {
+		node->row.flags |= ROW_SYNCED;
+		node->state |= is_file(node) ? NODE_RESHAPED : 0;
+	}
+	node->uploaded_revision = sending->revision;
+	key_check_place(engine, node);
+	if (node->row.since && is_linked(node))
+		node->row.since = sending->taken_at;
+	for (struct node *dir = is_dir(node) ? node : node->parent;
+	     dir && !(dir->row.flags & ROW_IMPLIED); dir = dir->parent) {
+		dir->row.flags |= ROW_IMPLIED;
+		node_touch(engine, dir);
+	}
+	engine->counters.uploads++;
+	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
+	announce_change(engine, sending->key, &sending->object);
+	return err;
+}
+
+/* A copy that cannot be made is replaced by an upload, or shows that the file is gone. */
+static int copy_failed(struct engine *engine, struct node *node, int err, struct problem *problem)
+{
+	if (err != -EOPNOTSUPP && content_needs_object(node))
+		index_object_lost(engine, node, err);
+	else if ((err = release_key(engine, node, problem)))
+		return err;
+	return -ERESTART;
+}
+
+static int send(struct engine *engine, struct sending *sending, struct problem *problem)
+{
+	struct node *node = sending->node, *target = sending->target;
+	bool doubted = target->row.flags & ROW_IN_DOUBT;
+
+	if (target != node) {
+		begin_sending(target);
+		inherit_wait(engine, target, node->row.since);
+	}
+	/* Should we die now, the next run knows that this key may change under it. */
+	target->row.flags |= ROW_IN_DOUBT;
+	node_touch(engine, target);
+	int err = commit(engine);
+
+	index_touch(engine, sending->key);
+	if (!err)
+		err = transmit(engine, sending);
+	index_touch(engine, sending->key);
+	if (!doubted && !sending->call.in_doubt)
+		target->row.flags &= ~ROW_IN_DOUBT;
+	node_touch(engine, target);
+	if (!err)
+		err = target->row.key ? take_over(engine, sending) : -ERESTART;
+	else if (sending->copy && (err == -ENOENT || err == -ESTALE || err == -EOPNOTSUPP))
+		err = copy_failed(engine, node, err, problem);
+	else
+		*problem = sending->call.problem;
+	if (target != node)
+		end_sending(engine, target);
+	return err;
+}
+
+static int place(struct engine *engine, struct node *node, struct problem *problem)
+{
+	struct sending sending = {
+	        .node = node,
+	        .copy = is_synced(node) && !is_dir(node),
+	        .revision = node->content.revision,
+	        .taken_at = engine_time(engine),
+	        .call.cancel = &engine->background.cancel,
+	};
+	int err = sending.copy ? 0 : freeze_version(engine, &sending, problem);
+
+	/* From here to the commit in send(), the lock is let go only on the way to -ERESTART. */
+	if (!err && !is_linked(node))
+		err = -ERESTART;
+	if (!err && (err = key_of(engine, node, sending.key)))
+		err = problem_set(problem, -EINVAL, "its path cannot be a key (%s); rename it",
+		                  strerror(-err));
+	if (!err)
+		err = claim(engine, node, sending.key, &sending.target, problem);
+	if (!err)
+		err = send(engine, &sending, problem);
+	version_put(engine, node, sending.version);
+	return err;
+}
+
+int reconcile(struct engine *engine, struct node *node, struct problem *problem)
+{
+	int err = 0;
+
+	if (node->state & NODE_SENDING)
+		return -ERESTART;
+	key_check_place(engine, node);
+	bool moved = node->row.flags & ROW_MOVED;
+
+	begin_sending(node);
+	if (node_is_uploaded(engine, node) ? moved || !is_synced(node)
+	                                   : moved && is_synced(node) && !is_dir(node))
+		err = place(engine, node, problem);
+	else if (moved || (!is_linked(node) && node->handles))
+		err = release_key(engine, node, problem);
+	end_sending(engine, node);
+	return err;
+}
+
+struct node *deletion_successor(struct engine *engine, const struct node *node)
+{
+	char path[KEY_SIZE], key[KEY_SIZE], *rest = path;
+	struct node *successor = engine->root;
+	enum key_kind kind;
+
+	if (!node->row.key || key_parse(node->row.key, path, &kind))
+		return NULL;
+	for (const char *name; (name = strsep(&rest, "/")) && name[0];)
+		if (!is_dir(successor) || node_child(engine, successor, name, &successor))
+			return NULL;
+	bool overwrites =
+	        (successor->row.queue == QUEUE_KEEP || successor->row.queue == QUEUE_CACHE) &&
+	        (node_is_uploaded(engine, successor) ||
+	         (is_synced(successor) && !is_dir(successor))) &&
+	        !key_of(engine, successor, key) && !strcmp(key, node->row.key);
+
+	return overwrites ? successor : NULL;
+}
+
+static void note_deleted(struct engine *engine, struct node *node)
+{
+	announce_change(engine, node->row.key, NULL);
+	if (!(node->row.flags & ROW_IN_DOUBT)) {
+		node_set_key(engine, node, NULL, NULL);
+		return;
+	}
+	free(node->row.etag);
+	node->row.etag = NULL;
+	node->row.object_size = 0;
+	node->row.flags &= ~ROW_SYNCED;
+	node->row.queue = QUEUE_DOUBT;
+	node->row.since = engine_time(engine);
+	node_touch(engine, node);
+}
+
+int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
+                        struct problem *problem)
+{
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	const char *keys[REMOTE_REMOVE_MAX];
+	int outcomes[REMOTE_REMOVE_MAX];
+	size_t chosen[REMOTE_REMOVE_MAX], taken = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		results[i] = -ERESTART;
+		if (!nodes[i]->row.key || nodes[i]->state & NODE_SENDING ||
+		    deletion_successor(engine, nodes[i]))
+			continue;
+		begin_sending(nodes[i]);
+		index_touch(engine, keys[taken] = nodes[i]->row.key);
+		chosen[taken++] = i;
+	}
+	/* After a power loss, the catalog must not point to an object that is gone. */
+	int err = taken ? commit_durably(engine) : 0;
+
+	if (!err && taken) {
+		unlock(engine);
+		if (remote_remove(engine->remote, &call, keys, taken, outcomes))
+			*problem = call.problem;
+		lock(engine);
+	}
+	for (size_t i = 0; i < taken; i++) {
+		struct node *node = nodes[chosen[i]];
+
+		index_touch(engine, node->row.key);
+		node->row.flags |= call.in_doubt ? ROW_IN_DOUBT : 0;
+		results[chosen[i]] = err ? err : outcomes[i];
+		if (!results[chosen[i]])
+			note_deleted(engine, node);
+		end_sending(engine, node);
+	}
+	return 0;
+}
+
+static void end_doubt(struct engine *engine, struct node *node)
+{
+	if (is_linked(node))
+		node->row.flags &= ~ROW_IN_DOUBT;
+	else
+		node_set_key(engine, node, NULL, NULL);
+	node_touch(engine, node);
+}
+
+int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem)
+{
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	struct remote_object object;
+	char key[KEY_SIZE];
+
+	if (node->state & NODE_SENDING || !node->row.key)
+		return -ERESTART;
+	text_copy(key, sizeof(key), node->row.key);
+	begin_sending(node);
+	unlock(engine);
+	int err = remote_head(engine->remote, &call, key, &object);
+
+	lock(engine);
+	end_sending(engine, node);
+	*problem = call.problem;
+	if ((err && err != -ENOENT) || node->row.queue != QUEUE_DOUBT || !node->row.key)
+		return err == -ENOENT ? 0 : err;
+	bool as_left =
+	        err ? !node->row.etag : node->row.etag && !strcmp(node->row.etag, object.etag);
+	bool ours = err || object.tags.writer == engine->facts.node_id;
+
+	if (as_left) {
+		if (engine_time(engine) - node->row.since > DOUBT_LASTS)
+			end_doubt(engine, node);
+		return 0;
+	}
+	if (!ours || (is_linked(node) && content_needs_object(node))) {
+		end_doubt(engine, node);
+		return index_ask(engine, &engine->background, key);
+	}
+	log_warn("an earlier request for %s landed late, so it is sent again", key);
+	node_upload_again(engine, node);
+	return 0;
+}

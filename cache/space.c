@@ -1,0 +1,165 @@
+/* Waiting for room in the local tiers, and when to say that there will be none. */
+#include "cache/internal.h"
+
+#include "util/units.h"
+
+/* Left free on the filesystem, for the catalog and the filesystem's own bookkeeping. */
+#define DISK_MARGIN (4 * MIB)
+#define DISK_MEASURE_EVERY (10 * MILLISECOND)
+#define MEMORY_PATIENCE (2 * SECOND)
+#define UPLOAD_PATIENCE (10 * SECOND)
+
+bool budget_fits(const struct budget *budget, uint64_t bytes)
+{
+	return !bytes || budget->used + bytes <= budget->limit;
+}
+
+bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes)
+{
+	return budget_fits(&engine->memory_budget, bytes) &&
+	       (node->content.holding || engine->memory_files < engine->memory_file_limit);
+}
+
+/* Other programs use the filesystem too, so the limit follows what it can really give. */
+bool disk_has_room(struct engine *engine, uint64_t bytes)
+{
+	struct budget *budget = &engine->disk_budget;
+	int64_t now = clock_now();
+	uint64_t available;
+
+	if (now - engine->disk_measured_at > DISK_MEASURE_EVERY &&
+	    !disk_available(engine->disk, &available)) {
+		engine->disk_measured_at = now;
+		budget->limit = min_u64(
+		        engine->disk_size,
+		        excess(excess(budget->used, engine->unwritten) + available, DISK_MARGIN));
+	}
+	if (engine->totals.droppable_bytes && !budget_fits(budget, bytes + budget->limit / 32))
+		ticker_wake(&engine->janitor, MILLISECOND);
+	return budget_fits(budget, bytes);
+}
+
+int memory_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
+                      uint64_t bytes)
+{
+	int64_t began = clock_now();
+	int err = 0;
+
+	engine->counters.space_waits++;
+	engine->memory_budget.wanted += bytes;
+	while (!err && !memory_has_room(engine, node, bytes)) {
+		int64_t stuck = engine->memory_stuck_since;
+
+		if (stuck && clock_now() - (stuck > began ? stuck : began) > MEMORY_PATIENCE) {
+			engine->counters.space_refusals++;
+			log_warn("no memory for %s: the rest is open, mapped or has no room on "
+			         "disk; "
+			         "raise --memory or --disk-size, or use --passthrough off",
+			         node_shown(node).text);
+			err = -ENOSPC;
+			break;
+		}
+		ticker_wake(&engine->reclaimer, stuck ? 5 * MILLISECOND : 0);
+		err = engine_wait(engine, &engine->space_changed, caller);
+	}
+	engine->memory_budget.wanted -= bytes;
+	return err;
+}
+
+/* A file that was overwritten holds its old slots until its next checkpoint. */
+static struct node *find_superseded(struct engine *engine)
+{
+	list_each (link, &engine->unsaved) {
+		struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
+		const struct version *stable = node->content.stable;
+
+		for (uint32_t i = 0; stable && i < stable->count; i++) {
+			const struct page *page = page_find(node, stable->extents[i].index);
+
+			if (!page || page->slot != stable->extents[i].slot ||
+			    page->flags & PAGE_DIRTY)
+				return node;
+		}
+	}
+	return NULL;
+}
+
+static int free_superseded(struct engine *engine, const struct caller *caller, uint64_t bytes)
+{
+	int err = -ENOSPC;
+
+	for (uint64_t left = engine->unsaved_count; left && err == -ENOSPC; left--) {
+		struct node *node = find_superseded(engine);
+
+		if (!node)
+			break;
+		node_hold(node);
+		err = checkpoint(engine, caller, &node, 1);
+		node_release(node);
+		if (err)
+			return err == -EINTR || err == -ETIMEDOUT ? err : -ENOSPC;
+		err = disk_make_room(engine, bytes);
+	}
+	return err;
+}
+
+static void explain_refusal(struct engine *engine, const struct node *node)
+{
+	const struct node *dir = node->parent ? node->parent : engine->root;
+
+	engine->counters.space_refusals++;
+	if (engine->disk_budget.limit < engine->disk_size)
+		log_warn("no space for %s: the filesystem under the disk folder is full; free some",
+		         node_shown(node).text);
+	else
+		log_warn(
+		        "no space for %s: the disk tier's %s are taken by files that have no other "
+		        "copy; raise --disk-size, or if they may be dropped, run `tierctl set DIR "
+		        "class=cache` on their directory, such as %s",
+		        node_shown(node).text, units_size(engine->disk_size).text,
+		        node_shown(dir).text);
+}
+
+int disk_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
+                    uint64_t bytes)
+{
+	uint64_t progress = uploads_progress(engine);
+	int64_t progress_at = clock_now();
+
+	engine->counters.space_waits++;
+	caller_blocks(caller);
+	for (;;) {
+		int err = disk_make_room(engine, bytes);
+
+		/* A checkpoint that needs room must not wait for itself. */
+		if (err == -ENOSPC && !(node->state & NODE_CHECKPOINTING))
+			err = free_superseded(engine, caller, bytes);
+		if (err == -ENOSPC)
+			err = commit(engine) ? -ENOSPC : -EAGAIN;
+		if (disk_has_room(engine, bytes))
+			return 0;
+		if (err != -EAGAIN && err != -ENOSPC)
+			return err;
+		if (progress != uploads_progress(engine)) {
+			progress = uploads_progress(engine);
+			progress_at = clock_now();
+		}
+		bool uploads_help =
+		        engine->totals.backlog_bytes > (node->row.since ? node->row.size : 0) &&
+		        node->class != CLASS_CACHE && !engine->read_only;
+		bool saves_help = engine->checkpoints > !!(node->state & NODE_CHECKPOINTING);
+
+		if (err == -ENOSPC || !(uploads_help || saves_help) ||
+		    clock_now() - progress_at > UPLOAD_PATIENCE) {
+			/* The last upload may have ended while the catalog was being written. */
+			if (!disk_make_room(engine, bytes))
+				return 0;
+			explain_refusal(engine, node);
+			return -ENOSPC;
+		}
+		uploads_hurry(engine, clock_now() - 100 * MILLISECOND);
+		err = engine_wait(engine, &engine->space_changed, caller);
+		if (err)
+			return err;
+	}
+}

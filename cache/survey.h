@@ -1,0 +1,40 @@
+/* What tierctl's commands share: a walk over a tree on someone's behalf, with a report. */
+#pragma once
+
+#include "cache/admin.h"
+#include "cache/internal.h"
+
+enum access { ACCESS_LOOK, ACCESS_READ, ACCESS_CHANGE };
+
+struct survey {
+	struct engine *engine;
+	const struct caller *caller;
+	struct report *report;
+	struct node *top;
+	enum access access; /* that each file needs */
+	bool quiet;         /* an earlier pass has reported what is refused */
+	int first_error;
+	int64_t reported_at;
+	int (*visit)(struct survey *survey, struct node *node);
+};
+
+/* Locks the engine and holds the top. Whatever it returns goes to survey_end(). Waits. */
+MUST_CHECK int survey_begin(struct survey *survey, struct engine *engine,
+                            const struct caller *caller, uint64_t ino, enum access access,
+                            struct report *report);
+/* Visits each regular file that the caller may. Waits. */
+MUST_CHECK int survey_files(struct survey *survey,
+                            int (*visit)(struct survey *survey, struct node *node));
+/* Unlocks, and sums up what went wrong. */
+MUST_CHECK int survey_end(struct survey *survey, int err);
+
+bool caller_may(const struct caller *caller, const struct node *node, enum access access);
+bool caller_may_remove(const struct caller *caller, const struct node *node);
+MUST_CHECK int survey_need_remote(const struct survey *survey);
+/* These three wait. A failure is counted, and the walk goes on unless the caller has given up. */
+void survey_note(struct survey *survey, const struct node *node, const char *what);
+MUST_CHECK int survey_fail(struct survey *survey, const struct node *node, int err,
+                           const char *what);
+void survey_advance(struct survey *survey, uint64_t bytes);
+/* A visit that only adds to the totals. */
+int survey_count(struct survey *survey, struct node *node);

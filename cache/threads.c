@@ -1,0 +1,217 @@
+/* Waiting, and the engine's own threads. */
+#include "cache/internal.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+void caller_blocks(const struct caller *caller)
+{
+	if (caller && caller->will_block)
+		caller->will_block(caller->cancel.context);
+}
+
+struct caller caller_until(const struct caller *caller, int64_t deadline)
+{
+	struct caller hasty = *caller;
+
+	if (!hasty.cancel.deadline || deadline < hasty.cancel.deadline)
+		hasty.cancel.deadline = deadline;
+	return hasty;
+}
+
+int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)
+{
+	caller_blocks(caller);
+	clock_cond_wait(condition, &engine->lock, caller ? clock_now() + CANCEL_POLL : 0);
+	return caller ? cancel_check(&caller->cancel) : 0;
+}
+
+int node_wait(struct engine *engine, const struct node *node, const struct caller *caller)
+{
+	return engine_wait(engine, &engine->node_changed[node->row.ino % NODE_CONDITIONS], caller);
+}
+
+void node_signal(struct engine *engine, const struct node *node)
+{
+	pthread_cond_broadcast(&engine->node_changed[node->row.ino % NODE_CONDITIONS]);
+}
+
+void engine_yield(struct engine *engine)
+{
+	/* A mutex is not fair: without the pause, this thread would win it straight back. */
+	const struct timespec pause = {.tv_nsec = 20 * MICROSECOND};
+
+	nodes_trim(engine);
+	unlock(engine);
+	nanosleep(&pause, NULL);
+	lock(engine);
+}
+
+/* Signals are the program's business, never these threads'. */
+static int spawn(pthread_t *thread, const char *name, void *(*body)(void *), void *argument)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	int err = -pthread_create(thread, NULL, body, argument);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return err;
+}
+
+static void *work(void *argument)
+{
+	struct worker *worker = argument;
+	struct engine *engine = worker->engine;
+	struct pool *pool = worker->pool;
+
+	lock(engine);
+	while (pool->queued || !pool->closing) {
+		struct list *link =
+		        list_shift(list_empty(&pool->urgent) ? &pool->later : &pool->urgent);
+
+		if (link) {
+			struct job *job = CONTAINER_OF(link, struct job, link);
+
+			pool->queued--;
+			pool->idle--;
+			job->run(worker, job);
+			pool->idle++;
+		} else {
+			clock_cond_wait(&pool->work, &engine->lock, 0);
+		}
+	}
+	unlock(engine);
+	return NULL;
+}
+
+static void worker_free(struct worker *worker)
+{
+	disk_ring_close(worker->ring);
+	free(worker->buffer);
+}
+
+static int pool_grow(struct engine *engine, struct pool *pool)
+{
+	struct worker *worker = &pool->workers[pool->started];
+	int err = 0;
+
+	*worker = (struct worker){.engine = engine, .pool = pool};
+	if (pool->moves_pages) {
+		worker->buffer = aligned_alloc(ENGINE_PAGE, ENGINE_PAGE);
+		if (!worker->buffer)
+			return -ENOMEM;
+		/* One huge page is one segment for the device. Without, it is merely slower. */
+		madvise(worker->buffer, ENGINE_PAGE, MADV_HUGEPAGE);
+		if (engine->io_uring && (err = disk_ring_open(&worker->ring)))
+			log_warn("a disk thread has no io_uring: %s", strerror(-err));
+	}
+	err = spawn(&worker->thread, pool->name, work, worker);
+	if (err) {
+		worker_free(worker);
+		return err;
+	}
+	pool->started++;
+	pool->idle++;
+	return 0;
+}
+
+int pool_start(struct engine *engine, struct pool *pool, const char *name, unsigned limit,
+               bool moves_pages)
+{
+	*pool = (struct pool){.name = name, .limit = limit, .moves_pages = moves_pages};
+	pool->workers = calloc(limit, sizeof(*pool->workers));
+	if (!pool->workers)
+		return -ENOMEM;
+	list_init(&pool->urgent);
+	list_init(&pool->later);
+	clock_cond_init(&pool->work);
+	return pool_grow(engine, pool);
+}
+
+void pool_add(struct engine *engine, struct pool *pool, struct job *job, bool urgent)
+{
+	list_append(urgent ? &pool->urgent : &pool->later, &job->link);
+	if (++pool->queued > pool->idle && pool->started < pool->limit && !pool->closing) {
+		int err = pool_grow(engine, pool);
+
+		if (err)
+			log_warn("cannot start another %s thread: %s", pool->name, strerror(-err));
+	}
+	pthread_cond_signal(&pool->work);
+}
+
+void pool_stop(struct engine *engine, struct pool *pool)
+{
+	if (!pool->workers)
+		return;
+	pool->closing = true;
+	pthread_cond_broadcast(&pool->work);
+	unlock(engine);
+	for (unsigned i = 0; i < pool->started; i++) {
+		pthread_join(pool->workers[i].thread, NULL);
+		worker_free(&pool->workers[i]);
+	}
+	lock(engine);
+	pthread_cond_destroy(&pool->work);
+	free(pool->workers);
+	pool->workers = NULL;
+}
+
+static void *tick(void *argument)
+{
+	struct ticker *ticker = argument;
+	struct engine *engine = ticker->engine;
+
+	lock(engine);
+	while (!engine->halting) {
+		if (!ticker->due || ticker->due > clock_now()) {
+			clock_cond_wait(&ticker->wake, &engine->lock, ticker->due);
+			continue;
+		}
+		ticker->due = 0;
+		int64_t next = ticker->run(engine);
+
+		if (next && (!ticker->due || next < ticker->due))
+			ticker->due = next;
+	}
+	unlock(engine);
+	return NULL;
+}
+
+int ticker_start(struct engine *engine, struct ticker *ticker, const char *name,
+                 int64_t (*run)(struct engine *engine))
+{
+	*ticker = (struct ticker){.engine = engine, .run = run, .due = clock_now()};
+	clock_cond_init(&ticker->wake);
+	int err = spawn(&ticker->thread, name, tick, ticker);
+
+	ticker->started = !err;
+	return err;
+}
+
+void ticker_wake(struct ticker *ticker, int64_t delay)
+{
+	int64_t due = clock_now() + delay;
+
+	if (ticker->started && (!ticker->due || due < ticker->due)) {
+		ticker->due = due;
+		pthread_cond_signal(&ticker->wake);
+	}
+}
+
+void ticker_stop(struct engine *engine, struct ticker *ticker)
+{
+	if (!ticker->started)
+		return;
+	ticker->started = false;
+	pthread_cond_signal(&ticker->wake);
+	unlock(engine);
+	pthread_join(ticker->thread, NULL);
+	lock(engine);
+	pthread_cond_destroy(&ticker->wake);
+}

@@ -1,0 +1,356 @@
+/*
+ * Disk slots, and the frozen versions that refer to them. A version is stored as little-endian
+ * 64-bit words:
+ *
+ *   size, origin_limit, memory_id, mirrors_object
+ *   for each extent: index << 32 | slot, length << 32 | the slot's length, the slot's XXH3
+ *   XXH3 of all the words before
+ */
+#include "cache/internal.h"
+
+#include <endian.h>
+
+#define HEADER_WORDS 4
+#define EXTENT_WORDS 3
+
+static int make_slots(struct content *content, uint32_t count)
+{
+	if (count > content->slot_room) {
+		uint32_t room = (uint32_t)max_u64(count, 2 * (uint64_t)content->slot_room);
+		struct slot *slots = realloc(content->slots, room * sizeof(*slots));
+
+		if (!slots)
+			return -ENOMEM;
+		content->slots = slots;
+		content->slot_room = room;
+	}
+	while (content->slot_count < count)
+		content->slots[content->slot_count++] = (struct slot){0};
+	return 0;
+}
+
+int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_t *slot)
+{
+	struct content *content = &node->content;
+	uint32_t at = content->first_free_slot;
+
+	while (at < content->slot_count && content->slots[at].length)
+		at++;
+	int err = make_slots(content, at + 1);
+
+	if (err)
+		return err;
+	if (!node->row.store)
+		node->row.store = engine->facts.next_id++;
+	content->slots[at] = (struct slot){.length = length, .references = 1};
+	content->live_slots++;
+	*slot = content->first_free_slot = at + 1;
+	return 0;
+}
+
+void slot_put(struct engine *engine, struct node *node, uint32_t slot)
+{
+	struct content *content = &node->content;
+
+	if (--content->slots[slot - 1].references)
+		return;
+	content->live_slots--;
+	content->dead_slots++;
+	if (!list_linked(&node->untidy_link)) {
+		list_append(&engine->untidy, &node->untidy_link);
+		ticker_wake(&engine->janitor, 10 * MILLISECOND);
+	}
+}
+
+int slots_condemn_strays(struct engine *engine, struct node *node, uint64_t file_length)
+{
+	struct content *content = &node->content;
+	int err = make_slots(content, (uint32_t)max_u64(pages_in(file_length), 1));
+
+	for (uint32_t i = 0; !err && i < content->slot_count; i++) {
+		if (content->slots[i].length)
+			continue;
+		content->slots[i] = (struct slot){.length = DISK_BLOCK, .references = 1};
+		content->live_slots++;
+		engine->disk_budget.used += DISK_BLOCK;
+		slot_put(engine, node, i + 1);
+	}
+	return err;
+}
+
+static void give_back(struct engine *engine, uint64_t bytes, int err)
+{
+	if (err) {
+		engine->counters.disk_errors++;
+		log_warn("cannot free space in the disk folder: %s", strerror(-err));
+	}
+	engine->disk_budget.used -= bytes;
+	engine->disk_measured_at = 0;
+	pthread_cond_broadcast(&engine->space_changed);
+}
+
+/* The next slot starts a file of another name, so nothing can meet the removal. */
+static void remove_store(struct engine *engine, struct node *node)
+{
+	struct content *content = &node->content;
+	struct disk_name name = disk_name_of(node);
+	uint64_t bytes = 0;
+
+	for (uint32_t i = 0; i < content->slot_count; i++)
+		bytes += footprint(content->slots[i].length);
+	content->slot_count = content->first_free_slot = content->dead_slots = 0;
+	node->row.store = 0;
+	if (is_linked(node))
+		node_touch(engine, node);
+	unlock(engine);
+	int err = disk_remove(engine->disk, name);
+
+	lock(engine);
+	give_back(engine, bytes, err);
+}
+
+static void punch_dead_slots(struct engine *engine, struct node *node)
+{
+	struct content *content = &node->content;
+	struct disk_name name = disk_name_of(node);
+
+	for (uint32_t i = 0; i < content->slot_count && content->dead_slots; i++) {
+		if (!content->slots[i].length || content->slots[i].references)
+			continue;
+		unlock(engine);
+		int err = disk_punch(engine->disk, name, page_offset(i), ENGINE_PAGE);
+
+		lock(engine);
+		/* Where holes cannot be punched, the slot is at least used again. */
+		give_back(engine, footprint(content->slots[i].length),
+		          err == -EOPNOTSUPP ? 0 : err);
+		content->slots[i].length = 0;
+		content->dead_slots--;
+		content->first_free_slot = (uint32_t)min_u64(content->first_free_slot, i);
+	}
+}
+
+void slots_tidy(struct engine *engine)
+{
+	for (struct list *link; !engine->abandoned && (link = list_shift(&engine->untidy));) {
+		struct node *node = CONTAINER_OF(link, struct node, untidy_link);
+		struct content *content = &node->content;
+
+		if (node->state & NODE_TIDYING)
+			continue;
+		node_hold(node)->state |= NODE_TIDYING;
+		engine->tidying++;
+		while (content->dead_slots || (!content->live_slots && node->row.store)) {
+			if (content->live_slots)
+				punch_dead_slots(engine, node);
+			else
+				remove_store(engine, node);
+		}
+		engine->tidying--;
+		node->state &= ~NODE_TIDYING;
+		node_release(node);
+	}
+}
+
+static struct version *version_new(size_t extents)
+{
+	struct version *version = calloc(1, sizeof(*version) + extents * sizeof(struct extent));
+
+	if (version)
+		version->references = 1;
+	return version;
+}
+
+int version_take(struct node *node, uint64_t size, bool memory, struct version **out)
+{
+	struct content *content = &node->content;
+	uint32_t count = page_seek(node, pages_in(size));
+	struct version *version = version_new(count);
+
+	if (!version)
+		return -ENOMEM;
+	version->size = size;
+	version->origin_limit = min_u64(content->origin_limit, size);
+	version->revision = content->revision;
+	version->mirrors_object = is_synced(node);
+	for (uint32_t i = 0; i < count; i++) {
+		const struct page *page = content->pages[i];
+		struct extent extent = {page->index, page->slot, page->saved};
+
+		if (memory && page->flags & PAGE_DIRTY && page->length) {
+			extent = (struct extent){page->index, 0, page->length};
+			version->memory_id = memory_file_id(content->holding->file);
+		} else if (page->slot) {
+			content->slots[page->slot - 1].references++;
+		} else {
+			continue;
+		}
+		extent.length = (uint32_t)min_u64(extent.length, page_span(page->index, size));
+		version->extents[version->count++] = extent;
+	}
+	*out = version;
+	return 0;
+}
+
+struct version *version_hold(struct version *version)
+{
+	version->references++;
+	return version;
+}
+
+void version_put(struct engine *engine, struct node *node, struct version *version)
+{
+	if (!version || --version->references)
+		return;
+	for (uint32_t i = 0; i < version->count; i++)
+		if (version->extents[i].slot)
+			slot_put(engine, node, version->extents[i].slot);
+	free(version);
+}
+
+bool version_has_slots(const struct version *version)
+{
+	for (uint32_t i = 0; i < version->count; i++)
+		if (version->extents[i].slot)
+			return true;
+	return false;
+}
+
+bool versions_match(const struct version *a, const struct version *b)
+{
+	return a->size == b->size && a->origin_limit == b->origin_limit && a->count == b->count &&
+	       a->revision == b->revision &&
+	       !memcmp(a->extents, b->extents, a->count * sizeof(struct extent));
+}
+
+static int compare_index(const void *key, const void *element)
+{
+	uint32_t index = *(const uint32_t *)key, other = ((const struct extent *)element)->index;
+
+	return (index > other) - (index < other);
+}
+
+const struct extent *version_find(const struct version *version, uint32_t index)
+{
+	return version ? bsearch(&index, version->extents, version->count, sizeof(struct extent),
+	                         compare_index)
+	               : NULL;
+}
+
+uint64_t versions_disk_bytes(const struct node *node)
+{
+	const struct content *content = &node->content;
+	const struct version *versions[] = {content->stable, content->recorded};
+	uint64_t bytes = 0;
+
+	for (size_t v = 0; v < (content->stable == content->recorded ? 1 : 2); v++) {
+		for (uint32_t i = 0; versions[v] && i < versions[v]->count; i++) {
+			const struct extent *extent = &versions[v]->extents[i];
+			const struct extent *counted =
+			        v ? version_find(versions[0], extent->index) : NULL;
+
+			if (extent->slot && !(counted && counted->slot == extent->slot))
+				bytes += footprint(content->slots[extent->slot - 1].length);
+		}
+	}
+	return bytes;
+}
+
+int version_encode(const struct node *node, const struct version *version, struct blob *out)
+{
+	size_t count = HEADER_WORDS + EXTENT_WORDS * (size_t)version->count;
+	uint64_t *words = malloc((count + 1) * sizeof(*words)), *word = words;
+
+	if (!words)
+		return -ENOMEM;
+	*word++ = htole64(version->size);
+	*word++ = htole64(version->origin_limit);
+	*word++ = htole64(version->memory_id);
+	*word++ = htole64(version->mirrors_object);
+	for (uint32_t i = 0; i < version->count; i++) {
+		const struct extent *extent = &version->extents[i];
+		struct slot slot =
+		        extent->slot ? node->content.slots[extent->slot - 1] : (struct slot){0};
+
+		*word++ = htole64((uint64_t)extent->index << 32 | extent->slot);
+		*word++ = htole64((uint64_t)extent->length << 32 | slot.length);
+		*word++ = htole64(slot.hash);
+	}
+	*word = htole64(page_hash(words, count * sizeof(*words)));
+	*out = (struct blob){words, (count + 1) * sizeof(*words)};
+	return 0;
+}
+
+static int decode_extent(struct content *content, const uint64_t *words, struct version *version)
+{
+	uint64_t place = le64toh(words[0]), lengths = le64toh(words[1]);
+	struct extent extent = {(uint32_t)(place >> 32), (uint32_t)place,
+	                        (uint32_t)(lengths >> 32)};
+
+	if (extent.length > ENGINE_PAGE || (uint32_t)lengths > ENGINE_PAGE)
+		return -EUCLEAN;
+	int err = make_slots(content, extent.slot);
+
+	if (!err && extent.slot) {
+		struct slot *slot = &content->slots[extent.slot - 1];
+
+		content->live_slots += !slot->references++;
+		slot->length = (uint32_t)lengths;
+		slot->hash = le64toh(words[2]);
+	}
+	if (!err)
+		version->extents[version->count++] = extent;
+	return err;
+}
+
+int version_decode(struct node *node, struct blob blob, struct version **out)
+{
+	const uint64_t *words = blob.data;
+	size_t count = blob.size / sizeof(*words);
+
+	if (blob.size % sizeof(*words) || count-- <= HEADER_WORDS ||
+	    (count - HEADER_WORDS) % EXTENT_WORDS ||
+	    le64toh(words[count]) != page_hash(words, count * sizeof(*words)))
+		return -EUCLEAN;
+	struct version *version = version_new((count - HEADER_WORDS) / EXTENT_WORDS);
+	int err = 0;
+
+	if (!version)
+		return -ENOMEM;
+	version->size = le64toh(words[0]);
+	version->origin_limit = le64toh(words[1]);
+	version->memory_id = le64toh(words[2]);
+	version->mirrors_object = words[3] != 0;
+	for (size_t at = HEADER_WORDS; !err && at < count; at += EXTENT_WORDS)
+		err = decode_extent(&node->content, words + at, version);
+	*out = version;
+	return err;
+}
+
+int content_restore(struct engine *engine, struct node *node, const struct version *version)
+{
+	node->row.size = version->size;
+	node->content.origin_limit = version->origin_limit;
+	for (uint32_t i = 0; i < version->count; i++) {
+		const struct extent *extent = &version->extents[i];
+		uint32_t span = page_span(extent->index, version->size);
+		struct page *page;
+		int err = page_make(node, extent->index, &page);
+
+		if (err)
+			return err;
+		if (extent->slot) {
+			node->content.slots[extent->slot - 1].references++;
+			page->slot = extent->slot;
+			page->saved = extent->length;
+			continue;
+		}
+		/* Writes that came after the record may have gone anywhere in the page. */
+		page->length = span;
+		page_set_charge(engine, page, footprint(span));
+		page_make_dirty(engine, page);
+		if (node->class != CLASS_CACHE)
+			page_set_reserved(engine, page, footprint(span));
+	}
+	return 0;
+}

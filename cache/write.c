@@ -1,0 +1,393 @@
+/* Changing a file's bytes: writes, truncation and fallocate. */
+#include "cache/internal.h"
+
+#include "util/io.h"
+
+#include <fcntl.h>
+
+static int freeze(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	int err = 0;
+
+	while (!err && node->state & NODE_FROZEN)
+		err = node_wait(engine, node, caller);
+	if (!err)
+		node->state |= NODE_FROZEN;
+	return err;
+}
+
+static void thaw(struct engine *engine, struct node *node)
+{
+	node->state &= ~NODE_FROZEN;
+	node_signal(engine, node);
+}
+
+/* A half-rewritten `cache` file must be a miss after a crash, so its versions go first. */
+int content_prepare_change(struct engine *engine, struct node *node)
+{
+	const struct content *content = &node->content;
+
+	if (node->class != CLASS_CACHE || (!content->recorded && !content->stable)) {
+		node->state |= NODE_WRITTEN;
+		return 0;
+	}
+	int err = freeze(engine, NULL, node);
+
+	node->state |= NODE_WRITTEN;
+	node_set_recorded(engine, node, NULL);
+	node_set_stable(engine, node, NULL);
+	if (!err)
+		err = commit(engine);
+	thaw(engine, node);
+	return err;
+}
+
+void content_changed(struct engine *engine, struct node *node)
+{
+	struct row *row = &node->row;
+	bool was_synced = is_synced(node);
+
+	node->content.revision++;
+	node->state = (node->state & ~NODE_STUCK) | NODE_RESHAPED;
+	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
+	row->mtime = row->ctime = clock_wall();
+	node_mark_unsaved(engine, node);
+	if (!was_synced)
+		return;
+	if (!content_needs_object(node))
+		node->content.origin_limit = 0;
+	node_review(engine, node);
+}
+
+struct write {
+	struct node *node;
+	uint64_t offset, end;
+	uint32_t first, count;
+	struct page *pages[2];
+};
+
+static uint32_t charge_after(const struct write *write, const struct page *page, uint32_t index)
+{
+	uint32_t span = footprint(page_span(index, max_u64(write->node->row.size, write->end)));
+
+	return (uint32_t)max_u64(span, page ? page->charge : 0);
+}
+
+/* A `cache` page reserves only once it is on its way to the disk. */
+static uint32_t reservation_after(const struct write *write, const struct page *page,
+                                  uint32_t index)
+{
+	uint32_t length = (uint32_t)max_u64(page_span(index, write->end), page ? page->length : 0);
+
+	if (write->node->class == CLASS_CACHE && !(page && page->reserved))
+		return 0;
+	return (uint32_t)max_u64(footprint(length), page ? page->reserved : 0);
+}
+
+/* Returns with the pages resident or holes, and room for all that the write adds. */
+static int await_turn(struct engine *engine, const struct caller *caller, const struct write *write)
+{
+	struct node *node = write->node;
+
+	for (;;) {
+		uint64_t memory = 0, disk = 0;
+		bool copying = false;
+		int err = content_prepare_change(engine, node);
+
+		if (!err)
+			err = pages_load(engine, caller, node, write->first,
+			                 write->first + write->count);
+		if (err)
+			return err == -ESTALE ? -EIO : err;
+		for (uint32_t index = write->first; index < write->first + write->count; index++) {
+			const struct page *page = page_find(node, index);
+
+			copying |= page && page->flags & PAGE_COPYING;
+			memory += charge_after(write, page, index) - (page ? page->charge : 0);
+			disk += reservation_after(write, page, index) - (page ? page->reserved : 0);
+		}
+		if (copying)
+			err = node_wait(engine, node, caller);
+		else if (disk && !disk_has_room(engine, disk))
+			err = disk_await_room(engine, caller, node, disk);
+		else if (!memory_has_room(engine, node, memory))
+			err = memory_await_room(engine, caller, node, memory);
+		else
+			return 0;
+		if (err)
+			return err;
+	}
+}
+
+static int begin_write(struct engine *engine, struct write *write)
+{
+	struct node *node = write->node;
+	int err = holding_make(engine, node);
+
+	for (uint32_t i = 0; !err && i < write->count; i++)
+		err = page_make(node, write->first + i, &write->pages[i]);
+	if (err)
+		return err;
+	for (uint32_t i = 0; i < write->count; i++) {
+		struct page *page = write->pages[i];
+
+		page_pin(engine, page);
+		page->writers++;
+		page_set_charge(engine, page, charge_after(write, page, page->index));
+		page_set_reserved(engine, page, reservation_after(write, page, page->index));
+		page_make_dirty(engine, page);
+	}
+	content_changed(engine, node);
+	return 0;
+}
+
+/* `end` is as far as the bytes may have got. */
+static void end_write(struct engine *engine, const struct write *write, uint64_t end)
+{
+	struct node *node = write->node;
+
+	node->row.size = max_u64(node->row.size, end);
+	content_changed(engine, node);
+	for (uint32_t i = 0; i < write->count; i++) {
+		struct page *page = write->pages[i];
+
+		page->length = (uint32_t)max_u64(page->length, page_span(page->index, end));
+		if (!--page->writers && page->flags & PAGE_COPYING)
+			node_signal(engine, node);
+		page_unpin(engine, page);
+	}
+}
+
+static void drop_privileges(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	uint32_t bits = S_ISUID | (node->row.mode & S_IXGRP ? S_ISGID : 0);
+
+	if (caller->uid && node->row.mode & bits) {
+		node->row.mode &= ~bits;
+		node_announce(engine, node);
+	}
+}
+
+static int write_locked(struct engine *engine, const struct caller *caller, struct node *node,
+                        uint64_t offset, size_t length,
+                        int (*fill)(void *context, int fd, uint64_t offset, size_t length),
+                        void *context)
+{
+	struct write write = {.node = node, .offset = offset, .end = offset + length};
+	uint64_t reached = 0;
+	int fd;
+
+	write.first = (uint32_t)(offset / ENGINE_PAGE);
+	write.count = pages_in(write.end) - write.first;
+	int err = await_turn(engine, caller, &write);
+
+	if (!err)
+		err = begin_write(engine, &write);
+	if (err)
+		return err;
+	struct memory_file *file = node->content.holding->file;
+
+	drop_privileges(engine, caller, node);
+	unlock(engine);
+	err = memory_acquire(file, &fd);
+	if (!err) {
+		err = fill(context, fd, offset, length);
+		memory_release(file);
+	}
+	if (!err)
+		reached = write.end;
+	else if (memory_size(file, &reached))
+		reached = 0;
+	lock(engine);
+	end_write(engine, &write, min_u64(reached, write.end));
+	return err;
+}
+
+int engine_write_with(struct handle *handle, const struct caller *caller, uint64_t offset,
+                      size_t length,
+                      int (*fill)(void *context, int fd, uint64_t offset, size_t length),
+                      void *context)
+{
+	struct engine *engine = handle->engine;
+
+	if (!handle->writable || length > ENGINE_PAGE)
+		return handle->writable ? -EINVAL : -EBADF;
+	if (offset > ENGINE_MAX_FILE_SIZE - length)
+		return -EFBIG;
+	if (!length)
+		return 0;
+	lock(engine);
+	int err = write_locked(engine, caller, handle->node, offset, length, fill, context);
+
+	engine->counters.written_bytes += err ? 0 : length;
+	if (!caller->is_kernel && is_linked(handle->node))
+		node_announce(engine, handle->node);
+	return leave(engine, err);
+}
+
+static int fill_from_buffer(void *context, int fd, uint64_t offset, size_t length)
+{
+	return io_write_at(fd, context, length, offset);
+}
+
+int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
+                 const void *data, size_t length)
+{
+	return engine_write_with(handle, caller, offset, length, fill_from_buffer, (void *)data);
+}
+
+static void cut_to(struct engine *engine, struct node *node, uint64_t size)
+{
+	struct content *content = &node->content;
+
+	content->truncations++;
+	content->origin_limit = min_u64(content->origin_limit, size);
+	content_cut(engine, node, pages_in(size));
+	struct page *last =
+	        size % ENGINE_PAGE ? page_find(node, (uint32_t)(size / ENGINE_PAGE)) : NULL;
+
+	if (last) {
+		last->length = (uint32_t)min_u64(last->length, size % ENGINE_PAGE);
+		last->saved = (uint32_t)min_u64(last->saved, size % ENGINE_PAGE);
+		last->flags &= ~PAGE_HASHED;
+	}
+}
+
+/* With the file frozen and idle. */
+static int resize(struct engine *engine, struct node *node, uint64_t size)
+{
+	struct content *content = &node->content;
+	bool shrinks = size < node->row.size;
+
+	if (shrinks)
+		cut_to(engine, node, size);
+	node->row.size = size;
+	content_changed(engine, node);
+	node_touch(engine, node);
+	if (!content->holding)
+		return 0;
+	struct memory_file *file = content->holding->file;
+
+	content->busy++;
+	/* I2. Should this fail, recovery finds the memory file too short, and does without it. */
+	int err = shrinks && node->state & NODE_IN_CATALOG && node->class != CLASS_CACHE
+	                  ? commit(engine)
+	                  : 0;
+
+	unlock(engine);
+	int resized = memory_resize(file, size);
+
+	lock(engine);
+	content_done(engine, node);
+	return err ? err : resized;
+}
+
+static int truncate_file(struct engine *engine, const struct caller *caller, struct node *node,
+                         uint64_t size, bool only_grow)
+{
+	int err = size > ENGINE_MAX_FILE_SIZE ? -EFBIG : 0;
+
+	if (!err && is_shadowed(node))
+		err = content_absorb(engine, node);
+	if (err || size == node->row.size || (only_grow && size < node->row.size))
+		return err;
+	err = content_prepare_change(engine, node);
+	if (!err)
+		err = freeze(engine, caller, node);
+	if (err)
+		return err;
+	while (!err && node->content.busy)
+		err = node_wait(engine, node, caller);
+	if (!err && !(only_grow && size <= node->row.size))
+		err = resize(engine, node, size);
+	thaw(engine, node);
+	return err;
+}
+
+int content_truncate(struct engine *engine, const struct caller *caller, struct node *node,
+                     uint64_t size)
+{
+	return truncate_file(engine, caller, node, size, false);
+}
+
+static int fill_with_zeros(void *context, int fd, uint64_t offset, size_t length)
+{
+	(void)context;
+	return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+	                 (off_t)length)
+	               ? -errno
+	               : 0;
+}
+
+static bool may_become_hole(const struct node *node, const struct page *page, uint64_t offset,
+                            uint64_t end)
+{
+	return offset == page_offset(page->index) && end - offset == ENGINE_PAGE && !page->pins &&
+	       offset >= node->content.origin_limit &&
+	       !(node->state & (NODE_FROZEN | NODE_CHECKPOINTING)) &&
+	       !(page->flags & (PAGE_RESIDENT | PAGE_LOADING | PAGE_SAVING));
+}
+
+/* Holes are left alone, so this costs what the range holds and not what it spans. */
+static int zero_range(struct engine *engine, const struct caller *caller, struct node *node,
+                      uint64_t offset, uint64_t end)
+{
+	const struct content *content = &node->content;
+	int err = is_shadowed(node) ? content_absorb(engine, node) : 0;
+
+	if (!err)
+		err = content_prepare_change(engine, node);
+	while (!err && offset < min_u64(end, node->row.size)) {
+		uint32_t index = (uint32_t)(offset / ENGINE_PAGE), at = page_seek(node, index);
+		uint64_t stop = min_u64(page_offset(index + 1), min_u64(end, node->row.size));
+		struct page *page = page_find(node, index);
+
+		if (!page && page_offset(index) >= content->origin_limit) {
+			stop = at < content->page_count ? page_offset(content->pages[at]->index)
+			                                : end;
+		} else if (page && may_become_hole(node, page, offset, stop)) {
+			page_set_slot(engine, page, 0, 0);
+			content_changed(engine, node);
+		} else if (page_source(node, page, index) != TIER_NONE) {
+			err = write_locked(engine, caller, node, offset, stop - offset,
+			                   fill_with_zeros, NULL);
+		}
+		offset = stop;
+	}
+	return err;
+}
+
+/* Nothing is allocated, as writes reserve for themselves; but what can never fit is refused. */
+static int check_could_fit(const struct engine *engine, const struct node *node, uint64_t length)
+{
+	uint64_t taken = excess(engine->disk_budget.used,
+	                        engine->totals.droppable_bytes + engine->totals.backlog_bytes);
+	uint64_t room =
+	        excess(engine->disk_budget.limit, taken) + node->content.page_count * ENGINE_PAGE;
+
+	return length > room + (node->class == CLASS_CACHE ? engine->memory_budget.limit : 0)
+	               ? -ENOSPC
+	               : 0;
+}
+
+int engine_fallocate(struct handle *handle, const struct caller *caller, int mode, uint64_t offset,
+                     uint64_t length)
+{
+	const int zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	if (mode & ~(FALLOC_FL_KEEP_SIZE | zeroing))
+		return -EOPNOTSUPP;
+	if (!handle->writable)
+		return -EBADF;
+	if (length > ENGINE_MAX_FILE_SIZE || offset > ENGINE_MAX_FILE_SIZE - length)
+		return -EFBIG;
+	lock(engine);
+	int err = mode & zeroing ? zero_range(engine, caller, node, offset, offset + length)
+	                         : check_could_fit(engine, node, length);
+
+	if (!err && !(mode & (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE)))
+		err = truncate_file(engine, caller, node, offset + length, true);
+	return leave(engine, err);
+}

@@ -1,0 +1,47 @@
+/* The FUSE operations: each turns a request into one call of the engine, and decides nothing. */
+#pragma once
+
+#include "fs/kernel.h"
+#include "fs/mount.h"
+#include "util/list.h"
+
+#include <stdatomic.h>
+
+struct mount {
+	struct mount_config config;
+	struct mount_status status;
+	struct engine *engine;
+	struct fuse_session *session;
+	struct workers *workers;
+	struct invalidator *invalidator;
+	struct kernel_features kernel;
+	struct passthrough passthrough;
+	atomic_bool stopping;
+
+	pthread_mutex_t lock; /* guards open_dirs */
+	struct list open_dirs;
+};
+
+/* One request, from its arrival to its reply. */
+struct call {
+	fuse_req_t request;
+	struct mount *mount;
+	struct engine *engine;
+	struct caller caller;
+	struct mount_event event;
+	int64_t began;
+};
+
+void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
+                const char *name);
+/* After a reply, with what sending it returned. */
+void call_replied(struct call *call, int sent);
+/* Replies with the bare result. */
+void call_end(struct call *call, int err);
+struct fuse_entry_param entry_of(const struct attributes *attributes);
+
+void ops_add_names(struct fuse_lowlevel_ops *ops);
+void ops_add_files(struct fuse_lowlevel_ops *ops);
+void ops_add_dirs(struct fuse_lowlevel_ops *ops);
+/* Frees what the kernel never released. */
+void ops_close_dirs(struct mount *mount);

@@ -1,0 +1,370 @@
+/*
+ * Waking a sleeping thread costs more than most requests do. So while one client thread is at work,
+ * one worker serves it alone, and polls for a moment after each reply instead of sleeping. Others
+ * join in when a second client shows up, when a worker is about to wait, or when the standby thread
+ * finds that nobody has listened for a while.
+ */
+#include "fs/workers.h"
+
+#include "util/log.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MOST_WORKERS 1024
+#define STACK_SIZE MIB
+#define SPIN (60 * MICROSECOND)
+#define CROWD_LASTS (50 * MILLISECOND)
+#define STANDBY_TICK (2 * MILLISECOND)
+#define IDLE_TICKS 50
+#define PARKED_LIFE (10 * SECOND)
+#define PAGE 4096
+/* From this size on, a write's bytes go from the client's pages to the memory tier in one copy. */
+#define SPLICE_FROM (128 * KIB)
+
+struct workers {
+	struct fuse_session *session;
+	void (*ended)(void *context);
+	void *context;
+	int device, epoll, stop_event;
+	unsigned processors;
+	pthread_t standby;
+
+	atomic_bool stopping, over, standby_asleep, large_writes;
+	atomic_uint listeners, serving, last_requester;
+	_Atomic uint64_t taken;
+	_Atomic int64_t crowded_until;
+
+	pthread_mutex_t lock; /* guards the rest; taken after the engine's */
+	pthread_cond_t summons, standby_wake, gone;
+	unsigned count, parked, summoned;
+	bool has_retiree;
+	pthread_t retiree; /* the last worker to leave, whom the next one joins */
+};
+
+struct worker {
+	struct workers *workers;
+	char *mapping, *request; /* placed so that a write's bytes start on a page */
+	int pipe[2];
+	bool splice_next, cannot_splice;
+};
+
+static _Thread_local struct workers *current;
+
+static void *work(void *argument);
+
+/* Sees to it that somebody listens. The new listener is counted at once. */
+static void summon(struct workers *workers)
+{
+	if (workers->listeners)
+		return;
+	pthread_mutex_lock(&workers->lock);
+	if (workers->listeners || workers->stopping) {
+		/* Nothing to do. */
+	} else if (workers->parked > workers->summoned) {
+		workers->listeners++;
+		workers->summoned++;
+		pthread_cond_signal(&workers->summons);
+	} else if (workers->count < MOST_WORKERS) {
+		pthread_attr_t attributes;
+		pthread_t thread;
+
+		pthread_attr_init(&attributes);
+		pthread_attr_setstacksize(&attributes, STACK_SIZE);
+		workers->listeners++;
+		if (pthread_create(&thread, &attributes, work, workers))
+			workers->listeners--;
+		else
+			workers->count++;
+		pthread_attr_destroy(&attributes);
+	}
+	pthread_mutex_unlock(&workers->lock);
+}
+
+void workers_relieve(void)
+{
+	if (current)
+		summon(current);
+}
+
+static void close_pipe(struct worker *worker)
+{
+	if (worker->pipe[0] >= 0) {
+		close(worker->pipe[0]);
+		close(worker->pipe[1]);
+	}
+	worker->pipe[0] = worker->pipe[1] = -1;
+}
+
+/* A request must fit whole, which takes a larger pipe than an ordinary user gets by default. */
+static bool has_pipe(struct worker *worker)
+{
+	if (worker->pipe[0] >= 0 || worker->cannot_splice)
+		return !worker->cannot_splice;
+	if (pipe2(worker->pipe, O_CLOEXEC | O_NONBLOCK))
+		return false;
+	worker->cannot_splice = fcntl(worker->pipe[0], F_SETPIPE_SZ, 2 * KERNEL_MAX_IO) < 0;
+	if (worker->cannot_splice)
+		close_pipe(worker);
+	return !worker->cannot_splice;
+}
+
+/* Takes one request if there is one. A large write stays in the pipe. */
+static int take(struct worker *worker, struct fuse_buf *request)
+{
+	struct workers *workers = worker->workers;
+	bool by_pipe = worker->splice_next && has_pipe(worker);
+	ssize_t length = by_pipe ? splice(workers->device, NULL, worker->pipe[1], NULL,
+	                                  KERNEL_BUFFER, SPLICE_F_NONBLOCK)
+	                         : read(workers->device, worker->request, KERNEL_BUFFER);
+
+	if (length <= 0)
+		return length ? -errno : -ENODEV;
+	*request = (struct fuse_buf){.size = (size_t)length, .mem = worker->request};
+	/* Only a write can be that long. */
+	if (by_pipe && (size_t)length >= SPLICE_FROM) {
+		*request = (struct fuse_buf){
+		        .size = (size_t)length, .flags = FUSE_BUF_IS_FD, .fd = worker->pipe[0]};
+		return 0;
+	}
+	return by_pipe && read(worker->pipe[0], worker->request, (size_t)length) != length ? -EIO
+	                                                                                   : 0;
+}
+
+static bool is_crowded(const struct workers *workers)
+{
+	return clock_now() < workers->crowded_until;
+}
+
+/* Polling pays only while it leaves every client a processor. */
+static bool may_spin(const struct workers *workers)
+{
+	return workers->listeners == 1 &&
+	       workers->processors >
+	               (is_crowded(workers) ? 2 * workers->serving + 3 : workers->serving + 1);
+}
+
+static int listen_for(struct worker *worker, struct fuse_buf *request)
+{
+	struct workers *workers = worker->workers;
+	int64_t spin_until = clock_now() + SPIN;
+
+	while (!workers->stopping) {
+		struct epoll_event event;
+		int err = take(worker, request);
+
+		if (err != -EAGAIN && err != -EINTR && err != -ENOENT)
+			return err;
+		if (may_spin(workers) && clock_now() < spin_until)
+			sched_yield();
+		else if (err == -EAGAIN && epoll_wait(workers->epoll, &event, 1, -1) < 0 &&
+		         errno != EINTR)
+			return -errno;
+	}
+	return -ESHUTDOWN;
+}
+
+static void note_request(struct worker *worker, const struct fuse_buf *request)
+{
+	struct workers *workers = worker->workers;
+	bool in_pipe = request->flags & FUSE_BUF_IS_FD;
+	uint32_t requester = in_pipe ? 0 : kernel_requester(request->mem);
+
+	if (in_pipe || kernel_is_write(request->mem))
+		workers->large_writes = request->size >= SPLICE_FROM;
+	worker->splice_next =
+	        workers->large_writes &&
+	        (in_pipe || kernel_precedes_writes(request->mem) || is_crowded(workers));
+	if (requester && atomic_exchange(&workers->last_requester, requester) != requester)
+		workers->crowded_until = clock_now() + CROWD_LASTS;
+	workers->taken++;
+	if (workers->standby_asleep) {
+		pthread_mutex_lock(&workers->lock);
+		pthread_cond_signal(&workers->standby_wake);
+		pthread_mutex_unlock(&workers->lock);
+	}
+	if (is_crowded(workers) && workers->serving < 2 * workers->processors)
+		summon(workers);
+}
+
+/* Returns as a listener, or false if the worker is not needed any more. */
+static bool rest(struct workers *workers)
+{
+	int64_t until = clock_now() + PARKED_LIFE;
+
+	if (workers->listeners++ < (is_crowded(workers) ? workers->processors : 1))
+		return true;
+	pthread_mutex_lock(&workers->lock);
+	/* The others may all have gone to work since they were counted. */
+	bool needed = --workers->listeners == 0;
+
+	workers->listeners += needed;
+	workers->parked++;
+	while (!needed && !workers->summoned && !workers->stopping && clock_now() < until)
+		clock_cond_wait(&workers->summons, &workers->lock, until);
+	workers->parked--;
+	if (!needed && workers->summoned) {
+		workers->summoned--;
+		needed = true;
+	}
+	pthread_mutex_unlock(&workers->lock);
+	return needed;
+}
+
+static void serve(struct worker *worker)
+{
+	struct workers *workers = worker->workers;
+	struct fuse_buf request = {0};
+	int err, left = 0;
+
+	do {
+		err = listen_for(worker, &request);
+		workers->listeners--;
+		if (err)
+			break;
+		workers->serving++;
+		note_request(worker, &request);
+		fuse_session_process_buf(workers->session, &request);
+		workers->serving--;
+		/* A write that failed leaves its bytes behind. */
+		if (request.flags & FUSE_BUF_IS_FD && (ioctl(request.fd, FIONREAD, &left) || left))
+			close_pipe(worker);
+	} while (rest(workers));
+	if (!err || workers->stopping || atomic_exchange(&workers->over, true))
+		return;
+	if (err != -ENODEV)
+		log_error("cannot read from the kernel: %s", strerror(-err));
+	workers->ended(workers->context);
+}
+
+static void *work(void *argument)
+{
+	struct workers *workers = current = argument;
+	struct worker worker = {.workers = workers, .pipe = {-1, -1}};
+
+	pthread_setname_np(pthread_self(), "fuse");
+	worker.mapping = mmap(NULL, KERNEL_BUFFER + PAGE, PROT_READ | PROT_WRITE,
+	                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (worker.mapping == MAP_FAILED) {
+		workers->listeners--;
+	} else {
+		worker.request = worker.mapping + PAGE - KERNEL_WRITE_HEADER;
+		serve(&worker);
+		munmap(worker.mapping, KERNEL_BUFFER + PAGE);
+	}
+	close_pipe(&worker);
+	pthread_mutex_lock(&workers->lock);
+	pthread_t before = workers->retiree;
+	bool has_before = workers->has_retiree;
+
+	workers->retiree = pthread_self();
+	workers->has_retiree = true;
+	workers->count--;
+	pthread_cond_signal(&workers->gone);
+	pthread_mutex_unlock(&workers->lock);
+	if (has_before)
+		pthread_join(before, NULL);
+	return NULL;
+}
+
+/* Keeps one slow request from holding up the others. It sleeps when the mount is idle. */
+static void *stand_by(void *argument)
+{
+	struct workers *workers = argument;
+	unsigned idle_ticks = 0;
+
+	pthread_setname_np(pthread_self(), "fuse-standby");
+	pthread_mutex_lock(&workers->lock);
+	while (!workers->stopping) {
+		uint64_t taken = workers->taken;
+
+		workers->standby_asleep = idle_ticks >= IDLE_TICKS;
+		bool asleep = workers->standby_asleep && workers->listeners;
+
+		clock_cond_wait(&workers->standby_wake, &workers->lock,
+		                asleep ? 0 : clock_now() + STANDBY_TICK);
+		workers->standby_asleep = false;
+		idle_ticks = asleep || taken != workers->taken ? 0 : idle_ticks + 1;
+		pthread_mutex_unlock(&workers->lock);
+		if (idle_ticks && !workers->over)
+			summon(workers);
+		pthread_mutex_lock(&workers->lock);
+	}
+	pthread_mutex_unlock(&workers->lock);
+	return NULL;
+}
+
+static void workers_free(struct workers *workers)
+{
+	if (workers->epoll >= 0)
+		close(workers->epoll);
+	if (workers->stop_event >= 0)
+		close(workers->stop_event);
+	pthread_mutex_destroy(&workers->lock);
+	free(workers);
+}
+
+int workers_start(struct fuse_session *session, void (*ended)(void *context), void *context,
+                  struct workers **out)
+{
+	struct workers *workers = calloc(1, sizeof(*workers));
+	/* Edge-triggered, so that a request wakes one sleeper; a stop wakes them all. */
+	struct epoll_event request = {.events = EPOLLIN | EPOLLET}, stop = {.events = EPOLLIN};
+	cpu_set_t allowed;
+
+	if (!workers)
+		return -ENOMEM;
+	workers->session = session;
+	workers->ended = ended;
+	workers->context = context;
+	workers->device = fuse_session_fd(session);
+	workers->processors =
+	        sched_getaffinity(0, sizeof(allowed), &allowed) ? 2 : (unsigned)CPU_COUNT(&allowed);
+	pthread_mutex_init(&workers->lock, NULL);
+	clock_cond_init(&workers->summons);
+	clock_cond_init(&workers->standby_wake);
+	clock_cond_init(&workers->gone);
+	workers->epoll = epoll_create1(EPOLL_CLOEXEC);
+	workers->stop_event = eventfd(0, EFD_CLOEXEC);
+	int err =
+	        workers->epoll < 0 || workers->stop_event < 0 ||
+	                        fcntl(workers->device, F_SETFL, O_NONBLOCK) ||
+	                        epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->device,
+	                                  &request) ||
+	                        epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->stop_event, &stop)
+	                ? -errno
+	                : -pthread_create(&workers->standby, NULL, stand_by, workers);
+
+	if (err) {
+		workers_free(workers);
+		return err;
+	}
+	summon(workers);
+	*out = workers;
+	return 0;
+}
+
+void workers_stop(struct workers *workers)
+{
+	pthread_mutex_lock(&workers->lock);
+	workers->stopping = true;
+	if (eventfd_write(workers->stop_event, 1))
+		abort(); /* only a full counter can refuse */
+	pthread_cond_broadcast(&workers->summons);
+	pthread_cond_signal(&workers->standby_wake);
+	while (workers->count)
+		clock_cond_wait(&workers->gone, &workers->lock, 0);
+	pthread_mutex_unlock(&workers->lock);
+	if (workers->has_retiree)
+		pthread_join(workers->retiree, NULL);
+	pthread_join(workers->standby, NULL);
+	workers_free(workers);
+}
