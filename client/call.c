@@ -205,8 +205,10 @@ static int absorb(struct call *call, const struct frame *frame, const struct wir
 
 		if (!makes_sense(result))
 			return -EPROTO;
-		if (answer.step->op == WIRE_HINT)
+		if (answer.step->op == WIRE_HINT) {
+			answer.item->tier = result->tier;
 			continue;
+		}
 		if (result->has & WIRE_HAS_BYTES)
 			answer.bytes = frame->lane + result->at;
 		if (result->status)

@@ -113,7 +113,8 @@ static void absorb_opened(struct call *call, const struct answer *answer)
 	uint64_t length = call->plan->op == WIRE_RANGE ? answer->step->length : result->size;
 
 	item->size = result->size;
-	item->tier = result->tier;
+	if (result->tier > item->tier || result->status) /* a hint saw where it was fetched from */
+		item->tier = result->tier;
 	if (result->has & WIRE_HAS_SLOT)
 		call_push_transfer(call, answer, length);
 	if (is_view(call) && item->status == ITEM_PENDING)

@@ -16,7 +16,7 @@ static const struct {
 	bool writes; /* by key, and so is refused on a read-only mount */
 } handlers[WIRE_OP_COUNT] = {
         [WIRE_LIMITS] = {serve_limits, false},    [WIRE_STAT] = {serve_stat, false},
-        [WIRE_LOCATE] = {serve_locate, false},    [WIRE_HINT] = {serve_hint, false},
+        [WIRE_LOCATE] = {serve_locate, false},    [WIRE_HINT] = {serve_locate, false},
         [WIRE_GET] = {serve_get, false},          [WIRE_VIEW] = {serve_get, false},
         [WIRE_RANGE] = {serve_get, false},        [WIRE_READ] = {serve_read, false},
         [WIRE_PUT] = {serve_put, true},           [WIRE_CREATE] = {serve_create, true},

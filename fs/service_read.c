@@ -21,16 +21,6 @@ int serve_stat(struct session *session, const struct step *step)
 	return err;
 }
 
-int serve_hint(struct session *session, const struct step *step)
-{
-	struct attributes file;
-	int err = session_find_file(session, step->key, R_OK, &file);
-
-	if (!err && file.cold)
-		session->hints[session->hint_count++] = file.stat.st_ino;
-	return err;
-}
-
 struct delivery {
 	void *to;
 	size_t length;

@@ -97,7 +97,7 @@ MUST_CHECK int session_may_put(struct session *session, const struct stat *paren
 typedef int step_handler(struct session *session, const struct step *step);
 
 /* service_read.c */
-step_handler serve_stat, serve_hint, serve_get, serve_read;
+step_handler serve_stat, serve_get, serve_read;
 /* service_write.c */
 step_handler serve_put, serve_create, serve_edit, serve_write, serve_publish, serve_close;
 step_handler serve_remove, serve_allocate, serve_flush;

@@ -5,6 +5,7 @@
 #include "util/text.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static struct wire_limits read_limits(struct session *session)
 {
@@ -41,12 +42,22 @@ int serve_limits(struct session *session, const struct step *step)
 	return 0;
 }
 
+static enum wire_tier slowest_tier(const struct placement *place)
+{
+	if (place->memory_bytes >= place->size)
+		return WIRE_TIER_MEMORY;
+	if (place->remote_bytes && place->memory_bytes + place->disk_bytes < place->size)
+		return WIRE_TIER_REMOTE;
+	return place->disk_bytes ? WIRE_TIER_DISK : WIRE_TIER_MEMORY; /* the rest is holes */
+}
+
+/* A hint is answered like this too, as the get that follows will find the file in memory. */
 int serve_locate(struct session *session, const struct step *step)
 {
 	struct attributes file;
 	struct placement place;
 	struct report report = {0};
-	int err = session_find_file(session, step->key, 0, &file);
+	int err = session_find_file(session, step->key, R_OK, &file);
 
 	if (!err)
 		err = engine_locate(session->engine, &session->caller, file.stat.st_ino, &place,
@@ -54,12 +65,9 @@ int serve_locate(struct session *session, const struct step *step)
 	if (err)
 		return err == -ESTALE ? -ENOENT : err;
 	step->result->size = place.size;
-	if (!file.cold || place.memory_bytes >= place.size)
-		step->result->tier = WIRE_TIER_MEMORY;
-	else if (!place.remote_bytes || place.memory_bytes + place.disk_bytes >= place.size)
-		step->result->tier = WIRE_TIER_DISK;
-	else
-		step->result->tier = WIRE_TIER_REMOTE;
+	step->result->tier = slowest_tier(&place);
+	if (step->wire.op == WIRE_HINT && step->result->tier != WIRE_TIER_MEMORY)
+		session->hints[session->hint_count++] = file.stat.st_ino;
 	return 0;
 }
 
