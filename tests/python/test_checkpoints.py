@@ -1,0 +1,103 @@
+import os
+import subprocess
+import sys
+
+import numpy
+import pytest
+import tierfs
+
+
+@pytest.fixture
+def checkpoints(folder):
+    with tierfs.Checkpoints(folder / "run") as checkpoints:
+        yield checkpoints
+
+
+def test_save_list_load_and_delete(checkpoints, folder):
+    state = numpy.arange(1 << 20)
+    checkpoints.save("step-10", state)
+    state[:] = 0
+    checkpoints.save("step-9", b"PK looks like a zip")
+    (folder / "run/half").mkdir()
+    (folder / "run/half/rank-00000-of-00002.pt").touch()
+    (folder / "run/notes").touch()
+
+    assert checkpoints.list() == ["step-9", "step-10"]
+    assert numpy.array_equal(checkpoints.load("step-10"), numpy.arange(1 << 20))
+    assert checkpoints.load("step-9") == b"PK looks like a zip"
+    checkpoints.delete("step-10")
+    checkpoints.delete("never-saved")
+    checkpoints.wait()
+    assert sorted(os.listdir(folder / "run")) == ["half", "notes", "step-9"]
+    with pytest.raises(FileNotFoundError):
+        checkpoints.load("step-10")
+
+
+def test_bad_names_and_places_are_refused(checkpoints, tmp_path):
+    for name in ("", "..", "a/b"):
+        with pytest.raises(ValueError, match="one directory"):
+            checkpoints.delete(name)
+    with pytest.raises(OSError, match="not in a tierfs mount"):
+        tierfs.Checkpoints(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_wait_raises_for_a_save_that_failed_or_vanished(checkpoints, folder):
+    (folder / "run/taken").touch()
+    checkpoints.save("taken", b"state")
+    checkpoints.save("lost", b"state")
+    with pytest.raises(NotADirectoryError):
+        checkpoints.wait()
+    (folder / "run/lost/rank-00000-of-00001.pt").unlink()
+    with pytest.raises(FileNotFoundError, match="vanished"):
+        checkpoints.wait()
+    checkpoints.wait()
+
+
+def test_wait_raises_until_the_upload_has_succeeded(rig):
+    with tierfs.Checkpoints(rig.mount(remote=True).path / "run") as checkpoints:
+        with rig.minio.frozen():
+            checkpoints.save("first", b"state")
+            with pytest.raises(TimeoutError):
+                checkpoints.wait(timeout=0.2)
+        checkpoints.wait()
+    with tierfs.Checkpoints(rig.mount(remote=True).path / "run") as elsewhere:
+        assert elsewhere.load("first") == b"state"
+
+
+def test_a_state_dict_is_a_file_that_torch_loads(checkpoints, folder, torch):
+    state = {"model": torch.nn.Linear(3, 2).bfloat16().state_dict(), "step": 4}
+    checkpoints.save("a", state, wait=True)
+    for got in (checkpoints.load("a"), torch.load(folder / "run/a/rank-00000-of-00001.pt")):
+        assert got["step"] == 4 and torch.equal(got["model"]["bias"], state["model"]["bias"])
+
+    checkpoints.save("module", torch.nn.Linear(3, 2))
+    with pytest.raises(Exception, match="Weights only"):
+        checkpoints.load("module")
+
+
+RANK = """
+import sys, pytest, tierfs, torch.distributed as dist
+rank = int(sys.argv[3])
+dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
+checkpoints = tierfs.Checkpoints(sys.argv[1])
+checkpoints.save("good", {"rank": rank}, wait=True)
+assert checkpoints.list() == ["good"]
+assert checkpoints.load("good")["rank"] == rank
+assert checkpoints.load("good", rank=1 - rank)["rank"] == 1 - rank
+checkpoints.save("x" * 300 if rank else "fine", {})
+with pytest.raises(OSError, match="too long"):
+    checkpoints.wait()
+dist.destroy_process_group()
+"""
+
+
+def test_ranks_wait_for_each_other_and_fail_together(folder, root, tmp_path, torch):
+    command = [sys.executable, "-c", RANK, folder, tmp_path / "meeting"]
+    settings = {"PYTHONPATH": str(root / "client/python"), "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [subprocess.Popen([*command, rank], env={**os.environ, **settings}) for rank in "01"]
+    try:
+        assert [rank.wait(120) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
