@@ -364,17 +364,30 @@ static void ask_in_background(struct worker *worker, struct job *job)
 	free(question);
 }
 
+/* The feed starts with changes from before this run, whose sequels the history has not seen. */
+static bool may_predate_run(const struct engine *engine, const struct feed_change *change)
+{
+	int64_t age = clock_now() - engine->started_at;
+
+	return change->object
+	               ? remote_clock(engine->remote) - change->object->mtime > age - SECOND / 2
+	               : age < FEED_DISORDER;
+}
+
 static int hear(struct engine *engine, const struct feed_change *change)
 {
 	struct index *index = engine->index;
 	struct fact fact = {.key = change->key, .object = change->object};
 	int64_t since = (int64_t)max_u64(excess((uint64_t)clock_now(), FEED_DISORDER) + 1,
 	                                 (uint64_t)history_reach(index->history));
-	bool contested = history_changed_since(index->history, key_hash(change->key), since);
+	bool contested = history_changed_since(index->history, key_hash(change->key), since) ||
+	                 may_predate_run(engine, change);
+	/* A listing has had its chance to see so old an object, which may be long deleted. */
+	bool old = change->object && change->object->mtime <= index->listed_at + SECOND;
 	struct node *holder;
 	int err = is_news(engine, &fact, &holder);
 
-	if (err > 0 && !contested && !(holder && change->object))
+	if (err > 0 && !contested && !old && !(holder && change->object))
 		err = index_offer(engine, &engine->background, change->key, change->object, since);
 	/* Even old news means that what an answer on its way says may be older still. */
 	index_touch(engine, change->key);
