@@ -93,11 +93,11 @@ void row_free(struct row *row);
 void record_free(struct record *record);
 
 /* Sums over all rows. */
-#define CATALOG_TOTALS(X)                                                                  \
-	X(files)                                                                           \
-	X(objects)                                                                         \
-	X(disk_bytes) X(droppable_bytes) X(remote_bytes) X(backlog_files) X(backlog_bytes) \
-	        X(memory_pinned_bytes) X(disk_pinned_bytes)
+/* clang-format off */
+#define CATALOG_TOTALS(X) \
+	X(files) X(objects) X(disk_bytes) X(droppable_bytes) X(remote_bytes) X(backlog_files) \
+	X(backlog_bytes) X(memory_pinned_bytes) X(disk_pinned_bytes)
+/* clang-format on */
 
 struct totals {
 #define X(name) uint64_t name;

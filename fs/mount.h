@@ -8,11 +8,11 @@ struct mount;
 
 enum passthrough_mode { PASSTHROUGH_AUTO, PASSTHROUGH_ON, PASSTHROUGH_OFF };
 
-#define MOUNT_OPS(X)                                                                       \
-	X(lookup)                                                                          \
-	X(getattr)                                                                         \
-	X(setattr) X(create) X(open) X(read) X(write) X(flush) X(fsync) X(mkdir) X(unlink) \
-	        X(rename) X(readdir) X(other)
+/* clang-format off */
+#define MOUNT_OPS(X) \
+	X(lookup) X(getattr) X(setattr) X(create) X(open) X(read) X(write) X(flush) \
+	X(fsync) X(mkdir) X(unlink) X(rename) X(readdir) X(other)
+/* clang-format on */
 
 enum mount_op {
 #define X(name) MOUNT_OP_##name,
