@@ -26,6 +26,7 @@ struct uploads {
 	int64_t restart_allowed, paced_until;
 	unsigned running, large;
 	uint64_t progress;
+	bool failing;             /* the latest attempt failed */
 	struct errand *deletions; /* being gathered */
 };
 
@@ -37,12 +38,20 @@ int uploads_create(struct engine *engine)
 
 uint64_t uploads_progress(const struct engine *engine)
 {
-	return engine->uploads->progress + engine->counters.disk_written_bytes;
+	struct remote_stats stats = {0};
+
+	if (engine->remote)
+		remote_stats(engine->remote, &stats);
+	return engine->uploads->progress + engine->counters.disk_written_bytes +
+	       stats.kinds[REMOTE_KIND_put].requests - stats.kinds[REMOTE_KIND_put].failures;
 }
 
 void uploads_advance(struct engine *engine, uint64_t amount)
 {
-	engine->uploads->progress += amount;
+	/* Sending the same bytes again and again gets nowhere. Parts that are accepted still count.
+	 */
+	if (!engine->uploads->failing)
+		engine->uploads->progress += amount;
 }
 
 static void restart_by(struct engine *engine, int64_t time)
@@ -88,6 +97,7 @@ static void note_setback(struct engine *engine, struct node *node, int err, cons
 		return;
 	}
 	engine->counters.upload_failures++;
+	engine->uploads->failing = true;
 	if (err == -EINVAL || err == -EIO)
 		node->state |= NODE_STUCK;
 	node_delay(node, node->state & NODE_STUCK
@@ -104,6 +114,7 @@ static void conclude(struct engine *engine, struct node *node, int err,
 {
 	node->state &= ~NODE_DISPATCHED;
 	if (!err) {
+		engine->uploads->failing = false;
 		free(node->setback);
 		node->setback = NULL;
 		node->state &= ~NODE_STUCK;

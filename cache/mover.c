@@ -62,7 +62,8 @@ bool page_heal(struct engine *engine, struct page *page)
 	}
 	log_warn("the disk copy of %s is damaged, and is replaced from %s", node_shown(node).text,
 	         in_memory ? "memory" : "the remote");
-	engine->counters.healed_files++;
+	engine->counters.healed_files += !(node->state & NODE_HEALED);
+	node->state |= NODE_HEALED;
 	page_set_slot(engine, page, 0, 0);
 	node_touch(engine, node);
 	if (is_synced(node)) {

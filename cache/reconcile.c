@@ -59,6 +59,9 @@ static int stand_alone(struct engine *engine, struct node *node, struct problem 
 		if (!err)
 			err = checkpoint(engine, &engine->background, &node, 1);
 	}
+	/* A deleted file was wanted only by its readers, who have left. */
+	if (!is_linked(node) && !node->handles)
+		return 0;
 	if (err == -ESTALE)
 		return problem_set(problem, -EIO,
 		                   "part of it was only in an object that has since been "
@@ -281,7 +284,12 @@ static int take_over(struct engine *engine, struct sending *sending)
 	struct node *node = sending->node;
 
 	if (sending->target != node) {
+		int64_t since = sending->target->row.since;
+
 		node_swap_keys(engine, node, sending->target);
+		/* It was deleted meanwhile, and whoever waited for the key now waits for it. */
+		if (!is_linked(node))
+			inherit_wait(engine, node, since);
 		inherit_wait(engine, sending->target, node->row.since);
 	}
 	int err = node_set_object(engine, node, &sending->object);

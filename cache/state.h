@@ -175,6 +175,7 @@ enum node_state {
 	NODE_WRITTEN = 1 << 12, /* changed by writers that are still there */
 	NODE_WARMING = 1 << 13,
 	NODE_UNBORN = 1 << 14, /* unlinked because it has yet to get its name */
+	NODE_HEALED = 1 << 15, /* counted as such, however many of its pages were bad */
 };
 
 /* Why a node's upload is not done. Most nodes never need one. */

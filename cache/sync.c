@@ -43,7 +43,7 @@ struct waiting {
 	const struct caller *caller;
 	struct node *top;
 	char path[KEY_SIZE];
-	int64_t barrier;
+	int64_t barrier, hurried_at;
 	struct report *report;
 	int64_t reported_at;
 	bool waited;
@@ -77,8 +77,12 @@ static bool is_hopeless(const struct waiting *waiting, struct node *node)
 	const struct node *successor =
 	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
 
-	return waiting->engine->read_only || ((successor ? successor : node)->state &
-	                                      (NODE_STUCK | NODE_DISPATCHED)) == NODE_STUCK;
+	const struct node *sender = successor ? successor : node;
+
+	/* Its cause may have been mended, so only a failure since the sync began counts. */
+	return waiting->engine->read_only ||
+	       ((sender->state & (NODE_STUCK | NODE_DISPATCHED)) == NODE_STUCK &&
+	        sender->delayed_at > waiting->hurried_at);
 }
 
 static void show_progress(struct waiting *waiting)
@@ -242,7 +246,8 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 	waiting.barrier = engine_time(engine);
 	if (node_path(top, waiting.path, sizeof(waiting.path)))
 		text_copy(waiting.path, sizeof(waiting.path), RESERVED_NAME);
-	uploads_hurry(engine, clock_now());
+	waiting.hurried_at = clock_now();
+	uploads_hurry(engine, waiting.hurried_at);
 	if (!err)
 		err = save_locally(engine, caller, top);
 	if (err && (err != -ETIMEDOUT || !engine->remote))

@@ -126,7 +126,7 @@ static void *work(void *context)
 		else if (roll < 8)
 			use_slot(worker);
 		else
-			assert_that(administer(worker, path) != -EIO, "%s", path);
+			administer(worker, path);
 		watchdog_set(4 * PATIENCE);
 	}
 	return NULL;

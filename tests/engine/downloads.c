@@ -81,8 +81,7 @@ EngineTest(downloads, are_not_tried_for_cache_while_the_remote_is_failing)
 		assert_error(rig_open(rig, "f", O_RDONLY, &handle), ENOENT);
 	assert_that(proxy_count(rig->proxy, "GET", KEY("f")) < 10);
 	proxy_heal(rig->proxy);
-	wait_until(!gauge_of(rig, remote_failing));
-	assert_ok(rig_verify(rig, "f", 1, 3 * MIB));
+	wait_until(rig_verify(rig, "f", 1, 3 * MIB) == 0);
 }
 
 EngineTest(downloads, of_an_expired_block_are_a_miss_and_it_can_be_written_again)

@@ -35,6 +35,7 @@ struct rig *rig_create(const struct rig_config *config)
 		show_on_failure(scratch_path("engine.log"));
 	}
 	rig->config = *config;
+	rig->config.sets = words_kept(config->sets);
 	rig->disk_dir = scratch_path(strf("disk%u", count++));
 	rig->bucket = config->bucket;
 	if (rig->bucket)

@@ -209,6 +209,21 @@ EngineTest(nodes, hear_of_each_others_changes_without_a_listing)
 	assert_text(rig_names(b, ""), "d");
 }
 
+EngineTest(nodes, a_newcomer_believes_its_listing_over_older_news)
+{
+	struct rig *old = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(old, "deleted", 1, 100));
+	rig_sync(old);
+	test_bucket_delete(old->bucket, "deleted");
+	struct rig *new = start_engine(.bucket = old->bucket);
+
+	assert_ok(rig_put(old, "later", 2, 100));
+	rig_sync(old);
+	wait_until(rig_has(new, "later"));
+	assert_text(rig_names(new, ""), "later");
+}
+
 EngineTest(nodes, agree_on_the_last_writer)
 {
 	struct rig *a = start_engine(.bucket = test_bucket_create(), .refresh = 3600 * SECOND);

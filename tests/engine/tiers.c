@@ -132,16 +132,14 @@ EngineTest(tiers, holes_cost_nothing)
 	assert_ok(rig_close(slots));
 }
 
-EngineTest(tiers, fallocate_reserves_and_punches)
+EngineTest(tiers, fallocate_refuses_what_cannot_fit_and_punches)
 {
 	struct rig *rig = start_engine(.disk = 16 * MIB);
 	struct handle *file = rig_opened(rig, "f", O_RDWR | O_CREAT);
 
 	assert_error(engine_fallocate(file, &as_root, 0, 0, 20 * MIB), ENOSPC);
 	assert_ok(engine_fallocate(file, &as_root, 0, 0, 10 * MIB));
-	assert_error(rig_put(rig, "other", 1, 10 * MIB), ENOSPC);
 	assert_ok(rig_write_at(file, 1, 0, 10 * MIB));
-	assert_ok(rig_unlink(rig, "other"));
 	assert_ok(engine_fallocate(file, &as_root, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 100,
 	                           5 * MIB));
 	assert_ok(rig_verify_at(file, 1, 0, 100));

@@ -37,7 +37,7 @@ Test(posix, with_direct_writes)
 
 	if (test_mount_counter(mount, "passthrough.on")) {
 		test_mount_stop(mount);
-		mount->config.options = WORDS("--class", "cache", "--direct-writes");
+		mount->config.options = words_kept(WORDS("--class", "cache", "--direct-writes"));
 		test_mount_start(mount);
 	}
 	check_mount(mount);

@@ -92,6 +92,8 @@ struct test_mount *test_mount_create(const struct test_mount_config *config)
 	const char *name = strf("node%u", count++);
 
 	mount->config = *config;
+	mount->config.options = words_kept(config->options);
+	mount->config.environment = words_kept(config->environment);
 	mount->path = scratch_folder(strf("%s/mnt", name));
 	mount->disk_dir = config->disk_dir ? config->disk_dir : scratch_path(strf("%s/disk", name));
 	if (config->user) {

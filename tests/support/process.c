@@ -142,6 +142,13 @@ static size_t word_count(const char *const *words)
 	return count;
 }
 
+const char *const *words_kept(const char *const *words)
+{
+	size_t size = word_count(words) * sizeof(*words);
+
+	return words ? memcpy(test_alloc(size + sizeof(*words)), words, size) : NULL;
+}
+
 static bool names_variable(const char *const *changes, const char *variable)
 {
 	size_t length = strcspn(variable, "=");

@@ -9,6 +9,9 @@
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define NOBODY 65534
 
+/* A copy of such a list, which may be NULL, that outlasts the block that made it. */
+const char *const *words_kept(const char *const *words);
+
 struct command {
 	const char *const *words;       /* the first is a path, or a name on PATH */
 	const char *const *environment; /* optional: NAME=value sets, and a bare NAME unsets */
