@@ -26,7 +26,7 @@
 #define NUMBER_MARK(type, column) ", ?"
 #define MARK(column) ", ?"
 
-const char *const catalog_files[] = {"catalog.db-wal", "catalog.db-shm", "catalog.db" SUSPECT,
+const char *const catalog_files[] = {"catalog.db-wal", "catalog.db-shm", "catalog.db-suspect",
                                      "catalog.db", NULL};
 
 /* clang-format off */

@@ -361,7 +361,7 @@ size_t node_path_length(const struct node *node)
 {
 	size_t length = 0;
 
-	for (; node->parent; node = node->parent)
+	for (; node->parent && node->row.name; node = node->parent)
 		length += strlen(node->row.name) + 1;
 	return excess(length, 1);
 }

@@ -228,7 +228,7 @@ static int apply(struct engine *engine, struct fact *fact, struct node *holder)
 		passes_note_key(engine, fact->key);
 	engine->counters.remote_changes += holder || engine->index->complete;
 	if (!fact->object)
-		err = remove_holder(engine, holder);
+		err = holder ? remove_holder(engine, holder) : 0;
 	else if (fact->kind == KEY_MARKER || fact->kind == KEY_SETTINGS)
 		err = add_dir(engine, fact);
 	else

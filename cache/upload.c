@@ -76,8 +76,8 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 	int err = 0;
 
 	lock(engine);
-	struct slot slot =
-	        extent ? upload->node->content.slots[extent->slot - 1] : (struct slot){0};
+	const struct slot *slots = upload->node->content.slots;
+	struct slot slot = extent && slots ? slots[extent->slot - 1] : (struct slot){0};
 	/* A truncation can leave a slot longer than the page. */
 	void *room =
 	        slot.length > length ? aligned_alloc(DISK_BLOCK, footprint(slot.length)) : buffer;
@@ -177,6 +177,7 @@ static void journal_ended(void *context, const char *upload_id)
 int upload_version(struct engine *engine, struct node *node, const struct version *version,
                    const char *key, struct remote_call *call, struct remote_object *out)
 {
+	/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined apart */
 	_Static_assert(REMOTE_CHUNK == ENGINE_PAGE, "a chunk is read as one page");
 	struct upload upload = {.engine = engine, .node = node, .version = version, .fd = -1};
 	struct remote_source source = {

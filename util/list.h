@@ -7,10 +7,12 @@ struct list {
 	struct list *prev, *next;
 };
 
-/* The current link may be removed inside the loop. */
+/* The current link may be removed inside the loop. `link` is a name, which takes no parentheses. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define list_each(link, head)                                                                 \
 	for (struct list *link = (head)->next, *link##_next = (link)->next; (link) != (head); \
 	     (link) = link##_next, link##_next = (link)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct list *head)
 {
