@@ -116,7 +116,7 @@ void options_print_help(FILE *out)
 {
 	fputs("Usage: tierfs [SOURCE] MOUNTPOINT [-f] [--name VALUE]... [-o name=value,...]\n"
 	      "\n"
-	      "Mounts a filesystem that keeps files in memory, on a local disk and in a bucket.\n"
+	      "Mounts a filesystem that keeps files in memory, on disk and in a bucket.\n"
 	      "SOURCE is a remote's URL, or none.\n"
 	      "\n"
 	      "  tierfs /mnt/kv\n"
@@ -126,9 +126,9 @@ void options_print_help(FILE *out)
 		print_option(out, &option_table[i]);
 	fputs("  -h, --help, -V, --version\n"
 	      "\n"
-	      "An option comes from a flag, -o name=value, $TIERFS_NAME or the --config file, in\n"
-	      "that order of precedence. -o also takes mount's own, such as ro and allow_other.\n"
-	      "Sizes are bytes, or like 512M, 8GiB, 1.5g. Times are seconds, or like 500ms, 7d.\n"
+	      "An option comes from a flag, -o name=value, $TIERFS_NAME or the --config\n"
+	      "file, in that order. -o also takes mount's own, such as ro and allow_other.\n"
+	      "Sizes are bytes, or like 512M, 1.5GiB. Times are seconds, or like 500ms, 7d.\n"
 	      "Exit status: 0 success, 1 failure, 2 bad usage. See tierfs(1) and tierctl(1).\n",
 	      out);
 }

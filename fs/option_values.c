@@ -73,6 +73,24 @@ static int store_text(const char **field, const char *kept, struct problem *prob
 	return kept ? 0 : problem_set(problem, -ENOMEM, "out of memory");
 }
 
+/* Pasted from a web page, 'DIR class=keep' would otherwise be one long name with no settings. */
+static int store_words(struct options *options, struct text_list *field, const char *value,
+                       struct problem *problem)
+{
+	char *words = options_keep(options, "%s", value);
+
+	if (text_list_add(field, words))
+		return problem_set(problem, -ENOMEM, "out of memory");
+	for (const char *at = value; *at; at++) {
+		bool no_break_space = text_starts_with(at, "\u00a0");
+
+		at += no_break_space ? 1 : 0;
+		*words++ = (char)(no_break_space ? ' ' : *at);
+	}
+	*words = '\0';
+	return 0;
+}
+
 static int store_switch(bool *field, const char *value, struct problem *problem)
 {
 	unsigned position = 1;
@@ -188,9 +206,7 @@ int option_store(struct options *options, const struct option_spec *spec, const 
 		return problem_set(problem, -EINVAL, "needs a value: %s", spec->argument);
 	switch (spec->type) {
 	case OPTION_TEXT_LIST:
-		if (text_list_add(field, options_keep(options, "%s", value)))
-			return problem_set(problem, -ENOMEM, "out of memory");
-		return 0;
+		return store_words(options, field, value, problem);
 	case OPTION_PATH:
 		return store_path(options, field, value, folder, problem);
 	case OPTION_CHOICE:
