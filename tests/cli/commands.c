@@ -132,7 +132,7 @@ Test(commands, sync_and_unmount_name_what_an_outage_holds_back)
 
 	outcome = run_tierctl("unmount", "--json", "--timeout=0", mount->path);
 	assert_equal(json_number_at(json_parsed(succeeds(outcome)), "drained"), false);
-	assert_contains(outcome.err, "the next mount will go on");
+	assert_contains(outcome.err, "mounted, now or later");
 	assert_equal(process_wait(mount->daemon).status, 0);
 
 	proxy_heal(proxy);

@@ -64,7 +64,8 @@ static void drain(struct unmounting *job)
 	job->drained = session_run(&session, "sync", json_object()) == 0;
 	if (!job->drained) {
 		session_print_findings(&session, FEW_FINDINGS, true);
-		screen_fail(EXIT_SUCCESS, "%s: not all is uploaded (%s); the next mount will go on",
+		screen_fail(EXIT_SUCCESS,
+		            "%s: %s; uploads go on for as long as it is mounted, now or later",
 		            job->mount.point, session.problem.text);
 	}
 	session_close(&session);
