@@ -9,7 +9,6 @@ struct index {
 	unsigned questions; /* HEAD requests that the feed has queued */
 	bool settings_known, complete;
 	int last_error;
-	int64_t listed_at; /* when the latest listing began, by the remote's clock */
 };
 
 /* No listing that is under way may take this key for deleted. */

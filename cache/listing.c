@@ -193,7 +193,6 @@ int64_t index_run(struct engine *engine)
 	struct index *index = engine->index;
 	struct problem problem;
 	int64_t began = clock_now();
-	index->listed_at = remote_clock(engine->remote);
 	/* Settings first, so that files arrive in their class. */
 	int err = run_pass(engine, &engine->background, SETTINGS_PREFIX, &problem);
 

@@ -382,12 +382,10 @@ static int hear(struct engine *engine, const struct feed_change *change)
 	                                 (uint64_t)history_reach(index->history));
 	bool contested = history_changed_since(index->history, key_hash(change->key), since) ||
 	                 may_predate_run(engine, change);
-	/* A listing has had its chance to see so old an object, which may be long deleted. */
-	bool old = change->object && change->object->mtime <= index->listed_at + SECOND;
 	struct node *holder;
 	int err = is_news(engine, &fact, &holder);
 
-	if (err > 0 && !contested && !old && !(holder && change->object))
+	if (err > 0 && !contested && !(holder && change->object))
 		err = index_offer(engine, &engine->background, change->key, change->object, since);
 	/* Even old news means that what an answer on its way says may be older still. */
 	index_touch(engine, change->key);
