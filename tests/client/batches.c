@@ -194,6 +194,27 @@ Test(batches, start_from_the_path_that_they_connected_by)
 	assert_error(tierfs_connect(mount->path, &(struct tierfs_options){0}, &client), EINVAL);
 }
 
+static int put_and_get_as_the_owner(void *path)
+{
+	static char out[3 * MIB], in[3 * MIB];
+	struct tierfs *client;
+
+	sample_fill(1, 0, out, sizeof(out));
+	return tierfs_connect(path, NULL, &client) ||
+	       run_one(client, TIERFS_PUT, .key = "d/f", .data = out, .length = sizeof(out)) ||
+	       run_one(client, TIERFS_GET, .key = "d/f", .data = in, .length = sizeof(in)) ||
+	       !sample_matches(1, 0, in, sizeof(in));
+}
+
+Test(batches, need_no_root)
+{
+	allow_user_mounts();
+
+	struct test_mount *mount = mount_tierfs(.user = NOBODY);
+
+	succeeds(process_wait(process_fork(put_and_get_as_the_owner, (void *)mount->path, NOBODY)));
+}
+
 Test(batches, fetch_cold_items_in_parallel)
 {
 	struct test_bucket *bucket = test_bucket_create();

@@ -237,3 +237,22 @@ Test(guards, let_others_work_beside_a_client_that_never_listens)
 	get_samples(client, "f", 8, MIB, 2);
 	test_mount_stop(mount);
 }
+
+Test(guards, take_back_what_a_client_added_to_its_blank)
+{
+	struct test_mount *mount = mount_tierfs(.memory = "16M");
+	struct tierfs *client = connect_to(mount->path);
+	struct raw raw;
+
+	put_samples(client, "f", 2, MIB, 1);
+	assert_ok(raw_connect(mount->path, WIRE_VERSION, &raw));
+	assert_ok(raw_step(&raw, "grown", .op = WIRE_CREATE, .length = MIB));
+	assert_ok(sample_write_at(raw.fds.fds[1], 1, 0, 12 * MIB));
+	get_samples(client, "f", 2, MIB, 1);
+	wire_close_fds(&raw.fds);
+	assert_error(raw_step(&raw, "", .op = WIRE_PUBLISH), EINVAL);
+
+	put_samples(client, "g", 8, 4 * MIB, 1);
+	assert_nothing_held(mount);
+	assert_that(!path_exists(in_mount(mount, "grown")));
+}
