@@ -316,8 +316,8 @@ int workers_start(struct fuse_session *session, void (*ended)(void *context), vo
                   struct workers **out)
 {
 	struct workers *workers = calloc(1, sizeof(*workers));
-	/* Edge-triggered, so that a request wakes one sleeper; a stop wakes them all. */
-	struct epoll_event request = {.events = EPOLLIN | EPOLLET}, stop = {.events = EPOLLIN};
+	/* Level-triggered: several requests can come on one edge, and none may be left waiting. */
+	struct epoll_event request = {.events = EPOLLIN}, stop = {.events = EPOLLIN};
 	cpu_set_t allowed;
 
 	if (!workers)
