@@ -35,6 +35,7 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	const struct fuse_ctx *client = fuse_req_ctx(request);
 	struct mount *mount = fuse_req_userdata(request);
 
+	(void)atomic_load_explicit(&mount->handovers, memory_order_acquire);
 	*call = (struct call){
 	        .request = request,
 	        .mount = mount,
@@ -52,6 +53,11 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	                  .thread = (uint32_t)client->pid},
 	        .began = clock_now(),
 	};
+}
+
+void call_hand_over(struct call *call)
+{
+	atomic_fetch_add_explicit(&call->mount->handovers, 1, memory_order_release);
 }
 
 void call_replied(struct call *call, int sent)

@@ -17,6 +17,8 @@ struct mount {
 	struct kernel_features kernel;
 	struct passthrough passthrough;
 	atomic_bool stopping;
+	/* Handles pass between workers through the kernel. This gives that order to C as well. */
+	atomic_uint handovers;
 
 	pthread_mutex_t lock; /* guards open_dirs */
 	struct list open_dirs;
@@ -34,6 +36,8 @@ struct call {
 
 void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
                 const char *name);
+/* Before a reply after which another worker may use what this one has written. */
+void call_hand_over(struct call *call);
 /* After a reply, with what sending it returned. */
 void call_replied(struct call *call, int sent);
 /* Replies with the bare result. */

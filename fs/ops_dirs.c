@@ -50,6 +50,7 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	list_append(&call.mount->open_dirs, &stream->link);
 	pthread_mutex_unlock(&call.mount->lock);
 	file->fh = (uintptr_t)stream;
+	call_hand_over(&call);
 	int sent = fuse_reply_open(request, file);
 
 	if (sent)
@@ -128,6 +129,7 @@ static void op_readdir(fuse_req_t request, fuse_ino_t ino, size_t room, off_t of
 	int err = buffer ? fill(&call, stream_of(file), (uint64_t)offset, buffer, room, &used)
 	                 : -ENOMEM;
 
+	call_hand_over(&call);
 	if (err)
 		call_end(&call, err);
 	else

@@ -30,6 +30,7 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 	 * mappings. */
 	opening.direct = route != ROUTE_DIRECT && mount->kernel.direct_mmap;
 	opening.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
+	call_hand_over(call);
 	int sent = kernel_reply_open(call->request, entry, &opening);
 
 	if (sent)
