@@ -54,6 +54,7 @@ struct worker {
 	struct workers *workers;
 	char *mapping, *request; /* placed so that a write's bytes start on a page */
 	int pipe[2];
+	unsigned fruitless; /* waits in a row that ended in sleep */
 	bool splice_next, cannot_splice;
 };
 
@@ -155,18 +156,23 @@ static bool may_spin(const struct workers *workers)
 static int listen_for(struct worker *worker, struct fuse_buf *request)
 {
 	struct workers *workers = worker->workers;
-	int64_t spin_until = clock_now() + SPIN;
+	/* Polls that keep finding nothing, as on a busy machine, are tried only now and then. */
+	bool hopeful = worker->fruitless < 4 || worker->fruitless % 64 == 0;
+	int64_t spin_until = hopeful ? clock_now() + SPIN : 0;
 
-	while (!workers->stopping) {
+	for (bool waited = false; !workers->stopping; waited = true) {
 		struct epoll_event event;
 		int err = take(worker, request);
 
-		if (err != -EAGAIN && err != -EINTR && err != -ENOENT)
+		if (err != -EAGAIN && err != -EINTR && err != -ENOENT) {
+			if (waited)
+				worker->fruitless = spin_until ? 0 : worker->fruitless + 1;
 			return err;
-		if (may_spin(workers) && clock_now() < spin_until)
-			sched_yield();
-		else if (err == -EAGAIN && epoll_wait(workers->epoll, &event, 1, -1) < 0 &&
-		         errno != EINTR)
+		}
+		if (spin_until && may_spin(workers) && clock_now() < spin_until)
+			continue;
+		spin_until = 0;
+		if (epoll_wait(workers->epoll, &event, 1, -1) < 0 && errno != EINTR)
 			return -errno;
 	}
 	return -ESHUTDOWN;
