@@ -129,7 +129,6 @@ static int choose_paths(struct mount *mount, struct problem *problem)
 static int serve(struct mount *mount, struct problem *problem)
 {
 	const struct mount_config *config = &mount->config;
-	struct stat root;
 	int err = kernel_handshake(mount->session, config->passthrough != PASSTHROUGH_OFF,
 	                           &mount->kernel);
 
@@ -145,8 +144,8 @@ static int serve(struct mount *mount, struct problem *problem)
 	if (!err)
 		err = workers_start(mount->session, config->ended, config->context,
 		                    &mount->workers);
-	if (!err && stat(config->mountpoint, &root))
-		err = -errno;
+	/* No trial request from here: killed while waiting for its own answer, a daemon never ends.
+	 */
 	return err ? problem_set(problem, err, "the mount does not answer: %s", strerror(-err)) : 0;
 }
 

@@ -223,3 +223,16 @@ Test(starting, systemd_hears_of_the_start_and_the_stop)
 	assert_equal(process_wait(mount->daemon).status, 0);
 	assert_that(!is_mounted(mount->path));
 }
+
+/* Killed while it waited for its own answer, it could neither end nor let go of /dev/fuse. */
+Test(starting, the_daemon_never_calls_its_own_mount)
+{
+	const char *log = scratch_path("access");
+	struct test_mount *mount = mount_tierfs(.options = WORDS("--access-log", log));
+	const char *itself = strf("\"thread\":%d}", mount->daemon->pid);
+
+	test_mount_sync(mount);
+	test_mount_stop(mount);
+	assert_contains(read_text(log), "\"thread\":");
+	assert_that(!strstr(read_text(log), itself), "%s", read_text(log));
+}
