@@ -390,7 +390,11 @@ int disk_available(struct disk *disk, uint64_t *bytes)
 void disk_take_ballast(struct disk *disk)
 {
 	uint64_t available = 0;
+	struct stat file;
 
+	if (!fstatat(disk->folder, BALLAST, &file, 0) &&
+	    (uint64_t)file.st_blocks >= BALLAST_SIZE / 512)
+		return;
 	if (disk_available(disk, &available) || available < 2 * BALLAST_SIZE)
 		return;
 	int fd = openat(disk->folder, BALLAST, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -403,5 +407,17 @@ void disk_take_ballast(struct disk *disk)
 
 bool disk_drop_ballast(struct disk *disk)
 {
-	return !unlinkat(disk->folder, BALLAST, 0);
+	int fd = openat(disk->folder, BALLAST, O_WRONLY | O_CLOEXEC);
+	struct stat file;
+
+	if (fd < 0)
+		return false;
+	bool dropped = !fstat(fd, &file) && file.st_blocks && !ftruncate(fd, 0);
+	off_t half = dropped ? file.st_blocks * 512 / 2 : 0;
+
+	/* Whoever filled the disk may take what is freed, so half is kept for the next time. */
+	if (half >= (off_t)(64 * KIB) && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, half))
+		log_debug("no space is set aside for the catalog: %s", strerror(errno));
+	close(fd);
+	return dropped;
 }

@@ -65,5 +65,5 @@ MUST_CHECK int disk_each(struct disk *disk,
 MUST_CHECK int disk_available(struct disk *disk, uint64_t *bytes);
 /* A few MiB are set aside, so that the catalog can go on when something fills the disk. */
 void disk_take_ballast(struct disk *disk);
-/* Returns whether there was any. */
+/* Gives up half of that. Returns whether there was any. */
 bool disk_drop_ballast(struct disk *disk);
