@@ -89,6 +89,7 @@ Test(fleet, a_cold_directory_is_renamed_without_a_download)
 
 struct member {
 	struct test_mount *mount;
+	const char *own; /* a directory that no other node writes to */
 	uint64_t random;
 	pthread_t thread;
 	_Atomic unsigned steps;
@@ -118,7 +119,7 @@ static int act(struct member *member)
 	        in_mount(member->mount, "f%d", (int)random_below(&member->random, NAMES));
 	const char *other =
 	        in_mount(member->mount, "f%d", (int)random_below(&member->random, NAMES));
-	const char *temporary = in_mount(member->mount, "own/new");
+	const char *temporary = strf("%s/new", member->own);
 	uint64_t kind = random_below(&member->random, 20);
 	uint64_t size = 1 + random_below(&member->random, 200 * KIB);
 
@@ -176,7 +177,8 @@ Test(fleet, eight_nodes_agree_after_one_is_killed_and_one_cut_off)
 		members[i].mount = mount_bucket(.bucket = bucket, .memory = "8M",
 		                                .options = WORDS("--refresh", "3s"));
 		members[i].random = random_next(&random);
-		assert_sys(mkdir(in_mount(members[i].mount, "own"), 0755));
+		members[i].own = in_mount(members[i].mount, "node%zu", i);
+		assert_sys(mkdir(members[i].own, 0755));
 	}
 	for (size_t i = 0; i < NODES; i++)
 		assert_ok(

@@ -26,10 +26,22 @@ struct child {
 static struct child *_Atomic children;
 static _Atomic unsigned child_count;
 
+static char first_folder[PATH_MAX];
+
+/* Tests may change directory. */
+__attribute__((constructor)) static void note_first_folder(void)
+{
+	if (!getcwd(first_folder, sizeof(first_folder)))
+		abort();
+}
+
 const char *built_program(const char *name)
 {
 	const char *folder = getenv("TIERFS_BUILD");
 	const char *path = strf("%s/%s", folder ? folder : "build", name);
+
+	if (path[0] != '/')
+		path = strf("%s/%s", first_folder, path);
 	char *absolute = test_alloc(PATH_MAX);
 
 	assert_that(realpath(path, absolute), "%s is not built, or TIERFS_BUILD is wrong", path);

@@ -34,7 +34,7 @@ static void begin(void)
 	assert_that(mkdtemp(root), "%s", strerror(errno));
 	assert_sys(chmod(root, 0755));
 	janitor = janitor_start(getpid(), root);
-	janitor->deadline = clock_now() + 120 * SECOND;
+	janitor->deadline = clock_now() + 90 * SECOND;
 	assert_ok(atexit(finish));
 }
 

@@ -14,7 +14,7 @@ const char *scratch_folder(const char *name);
 
 /*
  * After this long from now, every process that the test started is killed, which frees calls that
- * hang in a mount, and then the test itself. Two minutes unless set.
+ * hang in a mount, and then the test itself. 90 s unless set.
  */
 void watchdog_set(int64_t limit);
 
