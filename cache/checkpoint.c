@@ -72,9 +72,9 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 		} else if (engine->saving >= SAVE_WINDOW) {
 			err = engine_wait(engine, &engine->space_changed, caller);
 		} else if (!disk_has_room(engine, missing)) {
-			err = node->class == CLASS_CACHE
-			              ? disk_make_room(engine, missing)
-			              : disk_await_room(engine, caller, node, missing);
+			err = node->class == CLASS_CACHE ? disk_make_room(engine, missing)
+			                                 : disk_await_room_in_checkpoint(
+			                                           engine, caller, node, missing);
 		} else {
 			page_set_reserved(engine, page, page->reserved + missing);
 			page_start_save(engine, page, false);
@@ -207,6 +207,7 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 			err = attempts[i].err;
 	}
 	engine->checkpoints--;
+	pthread_cond_broadcast(&engine->space_changed);
 	return err;
 }
 

@@ -48,9 +48,9 @@ void node_set_stable(struct engine *engine, struct node *node, struct version *v
 
 	node->content.stable = version;
 	node_touch(engine, node);
-	/* A `cache` file whose slots are gone after a power loss fails its checksum, and is a miss.
-	 */
-	retire(engine, node, old, node->class != CLASS_CACHE);
+	/* A small `cache` file whose slots are gone after a power loss is a miss at open(). */
+	retire(engine, node, old,
+	       node->class != CLASS_CACHE || (old && old->size > ENGINE_WHOLE_FILE));
 }
 
 void node_set_recorded(struct engine *engine, struct node *node, struct version *version)
@@ -287,9 +287,20 @@ static int fold_log(struct engine *engine)
 	return err;
 }
 
+/* A disk that has been full once can be full again. Room that writes were promised is theirs. */
+static void restore_ballast(struct engine *engine)
+{
+	if (engine->commit_error || engine->unwritten)
+		return;
+	unlock(engine);
+	disk_take_ballast(engine->disk);
+	lock(engine);
+}
+
 /* Most of the log is folded beside the commits. They stand still only for what came meanwhile. */
 void catalog_upkeep(struct engine *engine)
 {
+	restore_ballast(engine);
 	if (catalog_log_size(engine->catalog) < FOLD_LOG_AT && engine->commit_error != -ENOSPC)
 		return;
 	int err = fold_log(engine);

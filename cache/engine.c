@@ -233,6 +233,14 @@ void engine_abandon(struct engine *engine)
 static int save_everything(struct engine *engine)
 {
 	const struct caller patient = {0};
+
+	/* Nothing tells us of writes through a mapping, but a checkpoint looks for them. */
+	list_each (link, &engine->resident) {
+		const struct holding *holding = CONTAINER_OF(link, struct holding, link);
+
+		if (holding->shadowed)
+			node_mark_unsaved(engine, holding->node);
+	}
 	int err = checkpoint_unsaved(engine, &patient, engine->root, INT64_MAX);
 
 	while (engine->checkpoints)

@@ -265,6 +265,8 @@ MUST_CHECK int memory_await_room(struct engine *engine, const struct caller *cal
                                  const struct node *node, uint64_t bytes);
 MUST_CHECK int disk_await_room(struct engine *engine, const struct caller *caller,
                                const struct node *node, uint64_t bytes);
+MUST_CHECK int disk_await_room_in_checkpoint(struct engine *engine, const struct caller *caller,
+                                             const struct node *node, uint64_t bytes);
 
 /* reclaim_memory.c */
 

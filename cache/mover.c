@@ -193,6 +193,8 @@ static void save(struct worker *worker, struct job *job)
 			slot_put(engine, node, slot);
 		note_failed_save(engine, page, err);
 	} else {
+		if (engine->disk_trouble_until && clock_now() >= engine->disk_trouble_until)
+			engine->disk_trouble_until = 0;
 		page_set_slot(engine, page, slot, length);
 		if (!(page->flags & PAGE_REWRITTEN))
 			page->flags &= ~PAGE_DIRTY;

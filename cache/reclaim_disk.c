@@ -4,6 +4,7 @@
 #include "cache/policy.h"
 
 #define MOST_VICTIMS 1024
+#define COMMIT_RETRY SECOND
 
 bool node_may_drop(const struct node *node)
 {
@@ -143,16 +144,25 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 	return 0;
 }
 
+static bool is_commit_due(const struct engine *engine)
+{
+	int64_t age = clock_now() - engine->committed_at;
+
+	if (engine->commit_error)
+		return age >= COMMIT_RETRY;
+	return engine->dirty_count >= 1024 || !list_empty(&engine->graves[false]) ||
+	       age >= 200 * MILLISECOND;
+}
+
 int64_t janitor_run(struct engine *engine)
 {
 	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
-	bool due = engine->dirty_count >= 1024 || !list_empty(&engine->graves[false]) ||
-	           clock_now() - engine->committed_at >= 200 * MILLISECOND;
+	int err = is_commit_due(engine) ? commit(engine) : engine->commit_error;
 
-	if (due && commit(engine))
-		return clock_now() + SECOND;
 	slots_tidy(engine);
 	nodes_trim(engine);
+	if (err)
+		return engine->committed_at + COMMIT_RETRY;
 	bool cramped = engine->totals.droppable_bytes && disk_make_room(engine, headroom);
 
 	/* Asking for room woke this thread again, which would find nothing new. */

@@ -290,26 +290,37 @@ static uint64_t shortfall(const struct engine *engine, bool started)
 	return bytes;
 }
 
+/* Changes whenever memory is made free. */
+static uint64_t progress(const struct engine *engine)
+{
+	return engine->counters.memory_evicted_bytes + engine->counters.dropped_files;
+}
+
+/* Whether pages are on a trip that will end with memory that can be freed. */
+static bool is_relief_coming(const struct engine *engine)
+{
+	return (engine->leaving || engine->downloading) && !engine->commit_error &&
+	       !engine->disk_trouble_until;
+}
+
 int64_t reclaim_memory(struct engine *engine)
 {
 	int64_t loans_due = loans_settle(engine, shortfall(engine, false));
-	bool stuck = false;
+	uint64_t before = progress(engine);
 
 	memory_collect(engine);
 	for (bool started = false; !engine->halting && shortfall(engine, started); started = true) {
 		uint64_t dead = engine->dead_files;
 
-		stuck = !evict_something(engine, shortfall(engine, true));
-		if (stuck)
+		if (!evict_something(engine, shortfall(engine, true)))
 			break;
 		if (engine->dead_files > dead)
 			memory_collect(engine);
 	}
 	drop_saved_pages(engine);
 	memory_collect(engine);
-	stuck = (stuck && !engine->leaving) || engine->commit_error ||
-	        clock_now() < engine->disk_trouble_until;
-	if (!stuck)
+	if (progress(engine) != before || is_relief_coming(engine) ||
+	    (!engine->leaving && !shortfall(engine, false)))
 		engine->memory_stuck_since = 0;
 	else if (!engine->memory_stuck_since)
 		engine->memory_stuck_since = clock_now();

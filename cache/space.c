@@ -8,6 +8,8 @@
 #define DISK_MEASURE_EVERY (10 * MILLISECOND)
 #define MEMORY_PATIENCE (2 * SECOND)
 #define UPLOAD_PATIENCE (10 * SECOND)
+/* For files that could be dropped if they were not being read or saved this moment. */
+#define BUSY_PATIENCE SECOND
 
 bool budget_fits(const struct budget *budget, uint64_t bytes)
 {
@@ -71,15 +73,14 @@ static struct node *find_superseded(struct engine *engine)
 {
 	list_each (link, &engine->unsaved) {
 		struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
-		const struct version *stable = node->content.stable;
+		const struct content *content = &node->content;
+		uint32_t current = 0;
 
-		for (uint32_t i = 0; stable && i < stable->count; i++) {
-			const struct page *page = page_find(node, stable->extents[i].index);
-
-			if (!page || page->slot != stable->extents[i].slot ||
-			    page->flags & PAGE_DIRTY)
-				return node;
-		}
+		for (uint32_t i = 0; i < content->page_count; i++)
+			current +=
+			        content->pages[i]->slot && !(content->pages[i]->flags & PAGE_DIRTY);
+		if (content->live_slots > current)
+			return node;
 	}
 	return NULL;
 }
@@ -96,6 +97,8 @@ static int free_superseded(struct engine *engine, const struct caller *caller, u
 		node_hold(node);
 		err = checkpoint(engine, caller, &node, 1);
 		node_release(node);
+		if (!err)
+			err = commit(engine);
 		if (err)
 			return err == -EINTR || err == -ETIMEDOUT ? err : -ENOSPC;
 		err = disk_make_room(engine, bytes);
@@ -120,19 +123,19 @@ static void explain_refusal(struct engine *engine, const struct node *node)
 		        node_shown(dir).text);
 }
 
-int disk_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
-                    uint64_t bytes)
+/* A checkpoint that needs room must not wait for itself. */
+static int await_disk(struct engine *engine, const struct caller *caller, const struct node *node,
+                      uint64_t bytes, bool in_checkpoint)
 {
 	uint64_t progress = uploads_progress(engine);
-	int64_t progress_at = clock_now();
+	int64_t began = clock_now(), progress_at = began;
 
 	engine->counters.space_waits++;
 	caller_blocks(caller);
 	for (;;) {
 		int err = disk_make_room(engine, bytes);
 
-		/* A checkpoint that needs room must not wait for itself. */
-		if (err == -ENOSPC && !(node->state & NODE_CHECKPOINTING))
+		if (err == -ENOSPC && !in_checkpoint)
 			err = free_superseded(engine, caller, bytes);
 		if (err == -ENOSPC)
 			err = commit(engine) ? -ENOSPC : -EAGAIN;
@@ -147,9 +150,11 @@ int disk_await_room(struct engine *engine, const struct caller *caller, const st
 		bool uploads_help =
 		        engine->totals.backlog_bytes > (node->row.since ? node->row.size : 0) &&
 		        node->class != CLASS_CACHE && !engine->read_only;
-		bool saves_help = engine->checkpoints > !!(node->state & NODE_CHECKPOINTING);
+		bool saves_help = engine->checkpoints > in_checkpoint;
+		bool time_helps = (engine->saving || engine->totals.droppable_bytes) &&
+		                  clock_now() - began < BUSY_PATIENCE;
 
-		if (err == -ENOSPC || !(uploads_help || saves_help) ||
+		if (err == -ENOSPC || !(uploads_help || saves_help || time_helps) ||
 		    clock_now() - progress_at > UPLOAD_PATIENCE) {
 			/* The last upload may have ended while the catalog was being written. */
 			if (!disk_make_room(engine, bytes))
@@ -162,4 +167,16 @@ int disk_await_room(struct engine *engine, const struct caller *caller, const st
 		if (err)
 			return err;
 	}
+}
+
+int disk_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
+                    uint64_t bytes)
+{
+	return await_disk(engine, caller, node, bytes, false);
+}
+
+int disk_await_room_in_checkpoint(struct engine *engine, const struct caller *caller,
+                                  const struct node *node, uint64_t bytes)
+{
+	return await_disk(engine, caller, node, bytes, true);
 }

@@ -289,8 +289,9 @@ struct engine {
 	struct budget disk_budget;
 	struct policy *disk_policy;
 	uint64_t unwritten; /* part of disk_budget.used that the filesystem does not show yet */
-	int64_t disk_measured_at, disk_trouble_until;
-	struct position untracked; /* how far the files that the policy never saw are used up */
+	int64_t disk_measured_at;
+	int64_t disk_trouble_until; /* evictions pause till then; 0 once a save has worked again */
+	struct position untracked;  /* how far the files that the policy never saw are used up */
 	int64_t untracked_end;
 
 	struct pool movers, downloaders, uploaders;

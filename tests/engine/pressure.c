@@ -1,0 +1,192 @@
+/* Tiers that are full or failing: who waits, who is refused, and that nothing spins. */
+#include "tests/engine/rig.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+EngineTest(pressure, a_file_that_was_never_synced_can_be_overwritten_in_place)
+{
+	struct rig *rig = start_engine(.disk = 16 * MIB);
+
+	assert_ok(rig_put(rig, "f", 1, 12 * MIB));
+	rig_evict(rig, "f", TIER_DISK);
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+
+	assert_ok(rig_write_at(file, 2, 0, 12 * MIB));
+	assert_ok(rig_close(file));
+	assert_ok(rig_verify(rig, "f", 2, 12 * MIB));
+}
+
+static atomic_bool overwritten;
+
+static int keep_syncing(struct rig *rig)
+{
+	struct stat status;
+	int err = rig_stat(rig, "f", &status);
+
+	while (!err && !overwritten) {
+		err = engine_fsync(rig->engine, &as_root, status.st_ino);
+		let_pass(MILLISECOND);
+	}
+	return err;
+}
+
+EngineTest(pressure, an_overwrite_waits_for_the_checkpoint_that_frees_its_old_copy)
+{
+	struct rig *rig = start_engine(.disk = 16 * MIB);
+
+	assert_ok(rig_put(rig, "f", 0, 12 * MIB));
+	rig_fsync(rig, "f");
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+	struct background *syncer = background_start(keep_syncing, rig);
+	int err = 0;
+
+	for (uint64_t seed = 1; !err && seed <= 2; seed++)
+		err = rig_write_at(file, seed, 0, 12 * MIB);
+	overwritten = true;
+	assert_ok(background_result(syncer));
+	assert_ok(err);
+	assert_ok(rig_close(file));
+	assert_ok(rig_verify(rig, "f", 2, 12 * MIB));
+}
+
+static int put_4_mib(struct rig *rig)
+{
+	return rig_put(rig, "new", 2, 4 * MIB);
+}
+
+EngineTest(pressure, a_writer_waits_a_moment_for_a_cache_file_that_is_being_read)
+{
+	struct rig *rig = start_engine(.disk = 8 * MIB, .sets = WORDS("kv class=cache"));
+
+	assert_ok(rig_put(rig, "kv/block", 1, 6 * MIB));
+	rig_evict(rig, "kv", TIER_DISK);
+	struct handle *reader = rig_opened(rig, "kv/block", O_RDONLY);
+	struct background *writer = background_start(put_4_mib, rig);
+
+	wait_until(counter_of(rig, space_waits));
+	let_pass(50 * MILLISECOND);
+	engine_close(reader);
+	assert_ok(background_result(writer));
+}
+
+EngineTest(pressure, a_disk_that_takes_no_writes_gives_an_error_and_not_a_hang)
+{
+	struct rig *rig = start_engine(.memory = 8 * MIB);
+	const char *data = strf("%s/data", rig->disk_dir), *away = scratch_path("away");
+
+	assert_sys(rename(data, away));
+	assert_ok(rig_put(rig, "old", 1, 6 * MIB));
+	struct background *writer = background_start(put_4_mib, rig);
+
+	wait_until(background_done(writer));
+	assert_error(background_result(writer), ENOSPC);
+	assert_sys(rename(away, data));
+	wait_until(put_4_mib(rig) == 0);
+	assert_ok(rig_verify(rig, "old", 1, 6 * MIB));
+}
+
+EngineTest(pressure, a_slow_download_does_not_make_memory_count_as_full)
+{
+	struct rig *rig = start_engine(.memory = 8 * MIB, .bucket = test_bucket_create());
+	int loan;
+
+	assert_ok(rig_put(rig, "far", 1, 4 * MIB));
+	rig_evict(rig, "far", TIER_REMOTE);
+	assert_ok(rig_put(rig, "lent", 3, 4 * MIB));
+	struct handle *borrower = rig_opened(rig, "lent", O_RDONLY);
+
+	assert_ok(engine_lend(borrower, &loan));
+	engine_close(borrower);
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "GET",
+	                        .target = KEY("far"));
+
+	engine_prefetch(rig->engine, &(uint64_t){rig_ino(rig, "far")}, 1);
+	wait_until(proxy_hits(rig->proxy, hold));
+	struct background *writer = background_start(put_4_mib, rig);
+
+	let_pass(2500 * MILLISECOND);
+	proxy_heal(rig->proxy);
+	assert_ok(background_result(writer));
+	assert_ok(rig_verify(rig, "far", 1, 4 * MIB));
+	assert_sys(close(loan));
+}
+
+/* Writes past this offset fail, in every file of the process. */
+static void limit_file_size(rlim_t size)
+{
+	struct rlimit limit;
+
+	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+	assert_sys(getrlimit(RLIMIT_FSIZE, &limit));
+	limit.rlim_cur = size < limit.rlim_max ? size : limit.rlim_max;
+	assert_sys(setrlimit(RLIMIT_FSIZE, &limit));
+}
+
+EngineTest(pressure, a_catalog_that_cannot_be_written_is_retried_at_leisure)
+{
+	struct rig *rig = start_engine(.class = "cache");
+
+	limit_file_size(4096);
+	rig_put_many(rig, "f", 2200, 0);
+	wait_until(counter_of(rig, disk_errors));
+	uint64_t before = counter_of(rig, disk_errors);
+	int64_t began = clock_now();
+
+	let_pass(500 * MILLISECOND);
+	uint64_t attempts = counter_of(rig, disk_errors) - before;
+
+	limit_file_size(RLIM_INFINITY);
+	assert_that(attempts <= 4 + (uint64_t)((clock_now() - began) / (200 * MILLISECOND)));
+	wait_until(gauge_of(rig, files) == 2200);
+}
+
+EngineTest(pressure, the_catalogs_spare_room_is_set_aside_again_after_use)
+{
+	struct rig *rig = start_engine(0);
+	const char *ballast = strf("%s/ballast", rig->disk_dir);
+
+	assert_that(path_exists(ballast));
+	assert_sys(unlink(ballast));
+	assert_ok(rig_mkdir(rig, "d"));
+	wait_until(path_exists(ballast));
+}
+
+#define CROWD 24
+
+static int64_t crowd_ends;
+static atomic_uint next_member;
+
+/* Each has a file of its own, which it overwrites and reads back in turn. */
+static int churn(struct rig *rig)
+{
+	const char *path = strf("f%u", next_member++);
+	struct handle *file;
+	int err = rig_open(rig, path, O_RDWR, &file);
+
+	if (err)
+		return err;
+	for (uint64_t seed = 100; !err && clock_now() < crowd_ends; seed++) {
+		err = rig_write_at(file, seed, 0, 3 * MIB);
+		if (!err)
+			err = rig_verify_at(file, seed, 0, 3 * MIB);
+	}
+	int closed = rig_close(file);
+
+	return err ? err : closed;
+}
+
+EngineTest(pressure, a_crowd_on_tiny_tiers_is_slowed_and_never_refused)
+{
+	struct rig *rig = start_engine(.memory = 8 * MIB, .disk = CROWD * 3 * MIB + 16 * MIB);
+	struct background *members[CROWD];
+
+	rig_put_many(rig, "f", CROWD, 3 * MIB);
+	crowd_ends = clock_now() + (soaking() ? 6 * SECOND : 300 * MILLISECOND);
+	for (size_t i = 0; i < CROWD; i++)
+		members[i] = background_start(churn, rig);
+	for (size_t i = 0; i < CROWD; i++)
+		assert_ok(background_result(members[i]));
+}
