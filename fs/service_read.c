@@ -9,7 +9,6 @@
 static_assert((int)WIRE_TIER_MEMORY == TIER_MEMORY && (int)WIRE_TIER_DISK == TIER_DISK &&
                       (int)WIRE_TIER_REMOTE == TIER_REMOTE,
               "tiers cross the wire as they are");
-static_assert(WIRE_LANE_SIZE <= ENGINE_PAGE, "one call of the engine fills a lane");
 
 int serve_stat(struct session *session, const struct step *step)
 {
@@ -22,16 +21,16 @@ int serve_stat(struct session *session, const struct step *step)
 }
 
 struct delivery {
-	void *to;
-	size_t length;
+	char *to;
+	size_t done;
 };
 
 static void deliver(void *context, const void *data, size_t length)
 {
 	struct delivery *delivery = context;
 
-	memcpy(delivery->to, data, length);
-	delivery->length = length;
+	memcpy(delivery->to + delivery->done, data, length);
+	delivery->done += length;
 }
 
 static int read_into_lane(struct session *session, struct handle *handle, uint64_t offset,
@@ -40,10 +39,14 @@ static int read_into_lane(struct session *session, struct handle *handle, uint64
 	struct delivery delivery = {.to = session_claim(session, length, result)};
 	int err = delivery.to ? 0 : -EMSGSIZE;
 
-	if (!err && length)
-		err = engine_read(handle, &session->caller, offset, length, deliver, &delivery);
-	if (!err && delivery.length != length)
-		err = -ESTALE; /* truncated meanwhile */
+	while (!err && delivery.done < length) {
+		size_t before = delivery.done, part = within_page(offset + before, length - before);
+
+		err = engine_read(handle, &session->caller, offset + before, part, deliver,
+		                  &delivery);
+		if (!err && delivery.done != before + part)
+			err = -ESTALE; /* truncated meanwhile */
+	}
 	if (err)
 		result->has &= ~WIRE_HAS_BYTES;
 	return err;

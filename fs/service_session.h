@@ -63,6 +63,12 @@ struct step {
 	struct wire_result *result;
 };
 
+/* The engine is asked for one page at a time: beside the loans, there may be no room for two. */
+static inline size_t within_page(uint64_t offset, uint64_t length)
+{
+	return min_u64(length, ENGINE_PAGE - offset % ENGINE_PAGE);
+}
+
 /* service_session.c */
 
 /* Takes over the handle, and notes the slot in the result. After a failure the handle is closed. */

@@ -14,12 +14,14 @@ static mode_t file_mode(const struct session *session)
 static int write_from_lane(struct session *session, struct handle *handle, uint64_t offset,
                            const struct wire_step *wire)
 {
-	if (!wire_fits(wire->at, wire->length, WIRE_LANE_SIZE))
-		return -EMSGSIZE;
-	if (!wire->length)
-		return 0;
-	return engine_write(handle, &session->caller, offset, session->lane + wire->at,
-	                    wire->length);
+	int err = wire_fits(wire->at, wire->length, WIRE_LANE_SIZE) ? 0 : -EMSGSIZE;
+
+	for (size_t done = 0, part; !err && done < wire->length; done += part) {
+		part = within_page(offset + done, wire->length - done);
+		err = engine_write(handle, &session->caller, offset + done,
+		                   session->lane + wire->at + done, part);
+	}
+	return err;
 }
 
 /* Opens the unnamed file that will become the step's key. */

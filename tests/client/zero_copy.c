@@ -64,6 +64,23 @@ Test(views, are_copies_when_memory_cannot_lend)
 	assert_nothing_held(mount);
 }
 
+Test(views, leave_room_for_a_read_across_pages)
+{
+	struct tierfs *client = connect_to(mount_tierfs(.memory = "8M")->path);
+	struct tierfs_item *views = blank_items("f", 5, 0), *range = blank_items("large", 1, MIB);
+
+	put_samples(client, "large", 1, 6 * MIB, 1);
+	/* Together they are just under the half that may be lent, and take up a little more. */
+	put_samples(client, "f", 5, 4 * MIB / 5, 1);
+	assert_ok(run_one(client, TIERFS_EVICT, .key = "large0"));
+	assert_ok(tierfs_view(client, views, 5));
+
+	range->offset = 2 * MIB - 1;
+	assert_ok(run_item(client, TIERFS_READ, range));
+	assert_that(sample_matches(1, range->offset, range->data, MIB));
+	tierfs_release(client, views, 5);
+}
+
 Test(reservations, appear_only_when_committed)
 {
 	struct test_mount *mount = mount_tierfs();
