@@ -27,7 +27,10 @@ enum row_flag {
 	ROW_IMPLIED = 1 << 4,  /* a directory that lasts as long as the bucket has keys under it */
 	ROW_WALK = 1 << 5,     /* a directory whose descendants have a new path or new settings */
 	ROW_IN_DOUBT = 1 << 6, /* a write to `key` was sent and not answered, and may yet land */
+	ROW_MAY_VANISH = 1 << 7, /* and one such write was a deletion */
 };
+
+#define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH)
 
 enum queue {
 	QUEUE_NONE,

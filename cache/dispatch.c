@@ -9,7 +9,7 @@
 
 #define LARGE_FILE (64 * MIB)
 #define FULL 1 /* from a visit */
-#define DOUBT_CHECK_EVERY (2 * SECOND)
+#define LONGEST_DOUBT_PAUSE (30 * SECOND)
 
 static const enum queue queues[] = {QUEUE_KEEP, QUEUE_CACHE, QUEUE_DOUBT};
 
@@ -109,6 +109,21 @@ static void note_setback(struct engine *engine, struct node *node, int err, cons
 		         node_shown(node).text, setback->why);
 }
 
+/* Ever more rarely, since one lost reply can put a whole batch of deletions in doubt. */
+static int check_doubt(struct engine *engine, struct node *node, struct problem *problem)
+{
+	uint64_t age = excess((uint64_t)engine_time(engine), (uint64_t)node->row.since);
+
+	node_delay(node, (int64_t)min_u64(max_u64(age / 2, SECOND), LONGEST_DOUBT_PAUSE));
+	return reconcile_doubt(engine, node, problem);
+}
+
+void doubt_hurry(struct engine *engine, struct node *node)
+{
+	node->upload_due = 0;
+	uploads_hurry(engine, 0);
+}
+
 static void conclude(struct engine *engine, struct node *node, int err,
                      const struct problem *problem)
 {
@@ -122,8 +137,6 @@ static void conclude(struct engine *engine, struct node *node, int err,
 		note_setback(engine, node, err, problem->text);
 	}
 	node_review(engine, node);
-	if (node->row.queue == QUEUE_DOUBT)
-		node_delay(node, DOUBT_CHECK_EVERY);
 	if (node->row.since)
 		restart_by(engine, node->upload_due);
 	node_settle(engine, node);
@@ -144,7 +157,7 @@ static void run_errand(struct worker *worker, struct job *job)
 	else if (errand->deletions)
 		err = reconcile_deletions(engine, errand->nodes, errand->count, results, &problem);
 	else if (node->row.queue == QUEUE_DOUBT)
-		err = reconcile_doubt(engine, node, &problem);
+		err = check_doubt(engine, node, &problem);
 	else
 		err = reconcile(engine, node, &problem);
 	for (size_t i = 0; i < errand->count; i++)

@@ -427,6 +427,8 @@ MUST_CHECK int uploads_create(struct engine *engine);
 int64_t dispatch_run(struct engine *engine);
 /* Uploads that were put off until `before` become due. */
 void uploads_hurry(struct engine *engine, int64_t before);
+/* A key that is watched for late writes seems to have changed, and is looked at now. */
+void doubt_hurry(struct engine *engine, struct node *node);
 /* Grows while uploads get anywhere. */
 uint64_t uploads_progress(const struct engine *engine);
 void uploads_advance(struct engine *engine, uint64_t amount);

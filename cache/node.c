@@ -319,7 +319,7 @@ void node_set_key(struct engine *engine, struct node *node, char *key, char *eta
 	row->etag = etag;
 	row->object_size = row->checksum = 0;
 	row->object_mtime = 0;
-	row->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_IN_DOUBT);
+	row->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_DOUBTS);
 	object_replaced(engine, node);
 }
 
@@ -341,8 +341,8 @@ static void copy_object_fields(struct row *to, const struct row *from)
 	to->object_size = from->object_size;
 	to->object_mtime = from->object_mtime;
 	to->checksum = from->checksum;
-	to->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_IN_DOUBT);
-	to->flags |= from->flags & ROW_IN_DOUBT;
+	to->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_DOUBTS);
+	to->flags |= from->flags & ROW_DOUBTS;
 }
 
 void node_swap_keys(struct engine *engine, struct node *a, struct node *b)

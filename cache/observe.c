@@ -250,6 +250,8 @@ static int is_news(struct engine *engine, const struct fact *fact, struct node *
 	/* A directory above may have been renamed a moment ago. */
 	key_check_place(engine, *holder);
 	node_review(engine, *holder);
+	if ((*holder)->row.queue == QUEUE_DOUBT && (fact->object || (*holder)->row.etag))
+		doubt_hurry(engine, *holder);
 	return follows_bucket(*holder);
 }
 
@@ -324,6 +326,12 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 		return;
 	}
 	index_touch(engine, key);
+	/* What replaced it may be an older upload that landed late, and must not come back. */
+	if (err == -ESTALE && node->class == CLASS_CACHE && node->row.flags & ROW_IN_DOUBT &&
+	    is_linked(node) && !node->writers) {
+		node_remove(engine, node, true);
+		return;
+	}
 	if (is_linked(node) && is_synced(node) && !node->writers) {
 		struct node *dir = node->parent;
 

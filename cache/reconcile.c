@@ -335,7 +335,9 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	/* Should we die now, the next run knows that this key may change under it. */
 	target->row.flags |= ROW_IN_DOUBT;
 	node_touch(engine, target);
-	int err = commit(engine);
+	/* After a power loss, the catalog must not point to an object that has been replaced. */
+	int err = target->row.etag && node->class != CLASS_CACHE ? commit_durably(engine)
+	                                                         : commit(engine);
 
 	index_touch(engine, sending->key);
 	if (!err)
@@ -442,6 +444,7 @@ int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count
 	const char *keys[REMOTE_REMOVE_MAX];
 	int outcomes[REMOTE_REMOVE_MAX];
 	size_t chosen[REMOTE_REMOVE_MAX], taken = 0;
+	uint8_t doubts[REMOTE_REMOVE_MAX];
 
 	for (size_t i = 0; i < count; i++) {
 		results[i] = -ERESTART;
@@ -450,6 +453,10 @@ int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count
 			continue;
 		begin_sending(nodes[i]);
 		index_touch(engine, keys[taken] = nodes[i]->row.key);
+		/* Should we die now, the next run knows that this key may be emptied under it. */
+		doubts[taken] = nodes[i]->row.flags & ROW_DOUBTS;
+		nodes[i]->row.flags |= ROW_DOUBTS;
+		node_touch(engine, nodes[i]);
 		chosen[taken++] = i;
 	}
 	/* After a power loss, the catalog must not point to an object that is gone. */
@@ -465,7 +472,9 @@ int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count
 		struct node *node = nodes[chosen[i]];
 
 		index_touch(engine, node->row.key);
-		node->row.flags |= call.in_doubt ? ROW_IN_DOUBT : 0;
+		if (!call.in_doubt)
+			node->row.flags = (node->row.flags & ~ROW_DOUBTS) | doubts[i];
+		node_touch(engine, node);
 		results[chosen[i]] = err ? err : outcomes[i];
 		if (!results[chosen[i]])
 			note_deleted(engine, node);
@@ -477,7 +486,7 @@ int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count
 static void end_doubt(struct engine *engine, struct node *node)
 {
 	if (is_linked(node))
-		node->row.flags &= ~ROW_IN_DOUBT;
+		node->row.flags &= ~ROW_DOUBTS;
 	else
 		node_set_key(engine, node, NULL, NULL);
 	node_touch(engine, node);
@@ -503,18 +512,26 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 		return err == -ENOENT ? 0 : err;
 	bool as_left =
 	        err ? !node->row.etag : node->row.etag && !strcmp(node->row.etag, object.etag);
-	bool ours = err || object.tags.writer == engine->facts.node_id;
+	bool ours = err ? node->row.flags & ROW_MAY_VANISH
+	                : object.tags.writer == engine->facts.node_id;
+	bool lost = is_linked(node) && content_needs_object(node);
 
 	if (as_left) {
 		if (engine_time(engine) - node->row.since > DOUBT_LASTS)
 			end_doubt(engine, node);
 		return 0;
 	}
-	if (!ours || (is_linked(node) && content_needs_object(node))) {
+	if (ours)
+		log_warn("an earlier request for %s landed late, %s", key,
+		         lost ? "over the only copy" : "so it is sent again");
+	/* An older `cache` version must not come back. An older `keep` one is all there is. */
+	if (!ours || (lost && node->class != CLASS_CACHE)) {
 		end_doubt(engine, node);
 		return index_ask(engine, &engine->background, key);
 	}
-	log_warn("an earlier request for %s landed late, so it is sent again", key);
-	node_upload_again(engine, node);
+	if (lost)
+		node_remove(engine, node, true);
+	else
+		node_upload_again(engine, node);
 	return 0;
 }

@@ -1,0 +1,69 @@
+/* Requests that were sent and never answered, and may land at any time. */
+#include "tests/engine/rig.h"
+
+static struct rig *with_bucket(const char *class)
+{
+	return start_engine(.bucket = test_bucket_create(), .class = class,
+	                    .refresh = 3600 * SECOND);
+}
+
+/* Uploads f, with a first attempt that lands once the returned fault is removed. */
+static int put_in_doubt(struct rig *rig, uint64_t seed)
+{
+	int late = proxy_inject(rig->proxy, .kind = FAULT_LATE, .methods = "PUT",
+	                        .target = KEY("f"), .times = 1);
+
+	assert_ok(rig_put(rig, "f", seed, 100));
+	rig_sync(rig);
+	return late;
+}
+
+EngineTest(doubts, a_deletion_from_before_a_crash_does_not_take_a_new_file)
+{
+	struct rig *rig = with_bucket("keep");
+
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_sync(rig);
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST DELETE",
+	                        .except = ".tierfs", .times = 1);
+
+	assert_ok(rig_unlink(rig, "f"));
+	wait_until(proxy_hits(rig->proxy, hold));
+	rig_kill(rig);
+	assert_ok(rig_put(rig_start(rig), "f", 2, 200));
+	rig_sync(rig);
+	proxy_remove(rig->proxy, hold);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	rig_refresh(rig);
+	assert_ok(rig_verify(rig, "f", 2, 200));
+	wait_until(test_bucket_has_sample(rig->bucket, "f", 2, 200));
+}
+
+EngineTest(doubts, about_an_upload_do_not_undo_a_deletion_by_others)
+{
+	struct rig *rig = with_bucket("keep");
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .methods = "PUT", .target = KEY("f"),
+	             .times = 1);
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_sync(rig);
+	test_bucket_delete(rig->bucket, "f");
+	rig_refresh(rig);
+	wait_until(!rig_has(rig, "f") || test_bucket_has(rig->bucket, "f"));
+	assert_text(test_bucket_files(rig->bucket), "");
+}
+
+EngineTest(doubts, never_end_in_an_older_cache_version)
+{
+	struct rig *rig = with_bucket("cache");
+	int late = put_in_doubt(rig, 1);
+
+	assert_ok(rig_put(rig, "f", 2, 200));
+	rig_evict(rig, "f", TIER_REMOTE);
+	proxy_remove(rig->proxy, late);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	assert_error(rig_verify(rig, "f", 1, 100), ENOENT);
+	rig_sync(rig);
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "");
+}
