@@ -120,7 +120,8 @@ static int check_object(struct checking *checking, struct node *node)
 	int err = read_object(checking, key, etag, row.size, row.checksum, &call);
 
 	lock(engine);
-	if (!is_synced(node) || node->state & NODE_SENDING || strcmp(key, node->row.key) != 0)
+	if (!is_synced(node) || node->state & NODE_SENDING || strcmp(key, node->row.key) != 0 ||
+	    strcmp(etag, node->row.etag) != 0)
 		return 0;
 	engine->counters.checksum_failures += err == -EBADMSG;
 	return err;

@@ -142,7 +142,7 @@ static int fetch_for_open(struct handle *handle, const struct caller *caller)
 	if (node->state & NODE_VANISHED && (err == -ESTALE || handle->writable))
 		return -ESTALE;
 	if (!cache)
-		return -EIO;
+		return err == -ESTALE && handle->writable && is_synced(node) ? err : -EIO;
 	/* For a moment the name is a miss, so that the engine that wanted it can write it again. */
 	node->miss_until = clock_now() + SECOND;
 	node_announce(engine, node);
@@ -197,6 +197,18 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	return err;
 }
 
+/* A file does not follow the bucket while it has a writer, so it catches up afterwards. Waits. */
+static void abandon_open(struct handle *handle, int err)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = node_hold(handle->node);
+
+	handle_close(handle);
+	if (err == -ESTALE && node->class != CLASS_CACHE && is_linked(node) && is_synced(node))
+		index_object_lost(engine, node, err);
+	node_release(node);
+}
+
 int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino, int flags,
                 struct handle **out)
 {
@@ -226,7 +238,7 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	if (!err)
 		err = prepare(handle, caller, flags);
 	if (err)
-		handle_close(handle);
+		abandon_open(handle, err);
 	else
 		*out = handle;
 	return leave(engine, err);

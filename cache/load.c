@@ -310,8 +310,12 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 	}
 	log_error("the object for %s does not match its checksum%s", node_shown(node).text,
 	          node->class == CLASS_CACHE ? "; it is dropped" : "");
-	if (node->class == CLASS_CACHE && is_linked(node))
-		node_remove(engine, node, true);
+	if (node->class != CLASS_CACHE || !is_linked(node))
+		return -EIO;
+	/* A deletion that is never sent would hide every later version. */
+	if (engine->read_only)
+		node_set_key(engine, node, NULL, NULL);
+	node_remove(engine, node, true);
 	return -EIO;
 }
 

@@ -332,9 +332,12 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 		node_remove(engine, node, true);
 		return;
 	}
-	if (is_linked(node) && is_synced(node) && !node->writers) {
+	if (is_linked(node) && is_synced(node)) {
 		struct node *dir = node->parent;
 
+		/* Unless its writers change it, it follows the bucket again once they have left. */
+		if (node->writers)
+			return;
 		if (node->class != CLASS_CACHE)
 			log_warn("%s is gone: its object was deleted or replaced",
 			         node_shown(node).text);
@@ -393,7 +396,11 @@ static int hear(struct engine *engine, const struct feed_change *change)
 	struct node *holder;
 	int err = is_news(engine, &fact, &holder);
 
-	if (err > 0 && !contested && !(holder && change->object))
+	/* A deletion may be stale too, and a `keep` file's local copy is worth a request. */
+	contested |=
+	        err > 0 && holder &&
+	        (change->object || (holder->class == CLASS_KEEP && holder->content.page_count));
+	if (err > 0 && !contested)
 		err = index_offer(engine, &engine->background, change->key, change->object, since);
 	/* Even old news means that what an answer on its way says may be older still. */
 	index_touch(engine, change->key);

@@ -316,10 +316,24 @@ static int take_over(struct engine *engine, struct sending *sending)
 /* A copy that cannot be made is replaced by an upload, or shows that the file is gone. */
 static int copy_failed(struct engine *engine, struct node *node, int err, struct problem *problem)
 {
-	if (err != -EOPNOTSUPP && content_needs_object(node))
+	bool needs_object = is_file(node) ? content_needs_object(node) : !node->row.text;
+	/* Then the old key holds somebody else's work, which is not this rename's to delete. */
+	bool replaced = err == -ESTALE && node->row.key && !(node->row.flags & ROW_IN_DOUBT);
+	char key[KEY_SIZE];
+
+	text_copy(key, sizeof(key), replaced ? node->row.key : "");
+	if (err != -EOPNOTSUPP && needs_object) {
 		index_object_lost(engine, node, err);
-	else if ((err = release_key(engine, node, problem)))
+		if (is_linked(node) && is_synced(node))
+			return problem_set(problem, -EAGAIN, "its object was deleted or replaced");
+	} else if ((err = replaced ? stand_alone(engine, node, problem)
+	                           : release_key(engine, node, problem))) {
 		return err;
+	} else if (replaced) {
+		node_set_key(engine, node, NULL, NULL);
+	}
+	if (replaced && index_ask(engine, &engine->background, key))
+		log_debug("the next listing will show what %s now holds", key);
 	return -ERESTART;
 }
 
