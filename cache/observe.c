@@ -86,11 +86,14 @@ int index_imply_dir(struct engine *engine, const char *path, struct node **out)
 			forget(engine, child);
 			child = NULL;
 		}
+		/* A `cache` directory that is in use here outlasts its objects. */
+		bool lasts = child && child->class == CLASS_CACHE;
+
 		if (!err && !child)
 			err = node_make_default(engine, dir, name, S_IFDIR, &child);
 		if (err)
 			return err;
-		if (!(child->row.flags & ROW_IMPLIED)) {
+		if (!lasts && !(child->row.flags & ROW_IMPLIED)) {
 			child->row.flags |= ROW_IMPLIED;
 			node_touch(engine, child);
 			node_review(engine, child);
@@ -338,7 +341,10 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 		/* Unless its writers change it, it follows the bucket again once they have left. */
 		if (node->writers)
 			return;
-		if (node->class != CLASS_CACHE)
+		/* Whoever misses a `cache` file is about to write it again, in the same place. */
+		if (node->class == CLASS_CACHE)
+			dir->row.flags &= ~ROW_IMPLIED;
+		else
 			log_warn("%s is gone: its object was deleted or replaced",
 			         node_shown(node).text);
 		forget(engine, node);

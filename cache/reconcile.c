@@ -86,6 +86,9 @@ static int release_key(struct engine *engine, struct node *node, struct problem 
 	if (err)
 		return err;
 	node_swap_keys(engine, node, tombstone);
+	/* Nothing else in the bucket speaks for an empty directory, so it needs a new marker. */
+	if (is_dir(node) && !node->row.children)
+		node->row.flags &= ~ROW_IMPLIED;
 	inherit_wait(engine, tombstone, node->row.since);
 	return 0;
 }
@@ -279,6 +282,20 @@ static void announce_change(struct engine *engine, const char *key,
 		feed_note(engine->feed, &change);
 }
 
+/*
+ * These now last as long as the bucket has keys under them. But a `cache` directory that is written
+ * to stays: its objects expire as a matter of course, and its users make it only once.
+ */
+static void imply_dirs(struct engine *engine, struct node *dir)
+{
+	for (; dir; dir = dir->parent) {
+		if ((dir->class != CLASS_CACHE) == !!(dir->row.flags & ROW_IMPLIED))
+			continue;
+		dir->row.flags ^= ROW_IMPLIED;
+		node_touch(engine, dir);
+	}
+}
+
 static int take_over(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
@@ -302,11 +319,7 @@ static int take_over(struct engine *engine, struct sending *sending)
 	key_check_place(engine, node);
 	if (node->row.since && is_linked(node))
 		node->row.since = sending->taken_at;
-	for (struct node *dir = is_dir(node) ? node : node->parent;
-	     dir && !(dir->row.flags & ROW_IMPLIED); dir = dir->parent) {
-		dir->row.flags |= ROW_IMPLIED;
-		node_touch(engine, dir);
-	}
+	imply_dirs(engine, is_dir(node) ? node : node->parent);
 	engine->counters.uploads++;
 	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
 	announce_change(engine, sending->key, &sending->object);

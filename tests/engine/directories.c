@@ -1,0 +1,52 @@
+/* How long a directory lasts, here and in the bucket. */
+#include "tests/engine/rig.h"
+
+EngineTest(directories, that_are_empty_keep_their_markers_through_a_rename)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(rig, "a"));
+	assert_ok(rig_mkdir(rig, "a/empty"));
+	rig_sync(rig);
+	assert_ok(rig_rename(rig, "a", "b", 0));
+	rig_sync(rig);
+	assert_that(test_bucket_has(rig->bucket, "b/empty/"));
+	assert_that(!test_bucket_list(rig->bucket, "a")[0]);
+}
+
+EngineTest(directories, that_others_removed_are_not_put_back)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(rig, "d"));
+	assert_ok(rig_put(rig, "d/f", 1, 100));
+	rig_sync(rig);
+	assert_ok(rig_mkdir(rig, "top"));
+	assert_ok(rig_rename(rig, "d", "top/d", 0));
+	rig_sync(rig);
+	for (const char **key = test_bucket_list(rig->bucket, "top"); *key; key++)
+		test_bucket_delete(rig->bucket, *key);
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "");
+}
+
+EngineTest(directories, of_a_cache_in_use_outlast_their_objects)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "listed/f", 1, 100);
+	test_bucket_put_sample(bucket, "unused/f", 1, 100);
+	struct rig *rig = start_engine(.bucket = bucket, .class = "cache");
+
+	assert_ok(rig_mkdir(rig, "made"));
+	assert_ok(rig_put(rig, "made/f", 2, 100));
+	rig_sync(rig);
+	test_bucket_delete(bucket, "listed/f");
+	assert_error(rig_verify(rig, "listed/f", 1, 100), ENOENT);
+	assert_ok(rig_put(rig, "listed/f", 1, 100));
+	rig_sync(rig);
+	for (const char *const *dir = WORDS("listed", "made", "unused"); *dir; dir++)
+		test_bucket_delete(bucket, strf("%s/f", *dir));
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "listed made");
+}
