@@ -8,6 +8,8 @@
 #include "util/text.h"
 
 #define LARGE_FILE (64 * MIB)
+#define LONGEST_DELAY (10 * SECOND)
+#define TIME_TO_RENAME (100 * MILLISECOND)
 #define FULL 1 /* from a visit */
 #define LONGEST_DOUBT_PAUSE (30 * SECOND)
 
@@ -74,7 +76,7 @@ const char *upload_obstacle(const struct engine *engine, const struct node *node
 {
 	if (engine->read_only)
 		return "the mount is read-only";
-	if (node->writers && !(node->state & NODE_SENDING))
+	if (is_half_written(node) && !(node->state & NODE_SENDING))
 		return "it is open for writing again";
 	if (node->setback)
 		return node->setback->why;
@@ -224,18 +226,31 @@ static int gather_deletion(struct engine *engine, struct node *node)
 	return 0;
 }
 
+/* Each close puts an upload off anew, which must not go on for ever, nor keep a sync waiting. */
+static bool is_overdue(const struct engine *engine, const struct node *node, int64_t now)
+{
+	int64_t since = node->row.since - engine->wall_offset;
+
+	if (node->row.queue == QUEUE_DOUBT)
+		return false;
+	if (node->delayed_at <= engine->hurry)
+		return true;
+	return !node->setback &&
+	       ((engine->hurry && since <= engine->hurry) ||
+	        (now - since > LONGEST_DELAY && now - node->delayed_at > TIME_TO_RENAME));
+}
+
 /* 0 if it is due, and otherwise when to look again. */
 static int64_t not_before(struct engine *engine, const struct node *node, bool large)
 {
 	int64_t now = clock_now();
 
-	if (now < node->upload_due &&
-	    (node->delayed_at > engine->hurry || node->row.queue == QUEUE_DOUBT))
+	if (now < node->upload_due && !is_overdue(engine, node, now))
 		return node->upload_due;
 	if (node->state & NODE_SENDING ||
 	    (large && engine->uploads->large >= max_u64(engine->upload_workers / 4, 1)))
 		return now + 100 * MILLISECOND;
-	if (is_linked(node) ? node->writers && !node->remote_fsyncs && !is_synced(node)
+	if (is_linked(node) ? is_half_written(node) && !is_synced(node)
 	                    : node->row.queue != QUEUE_DOUBT && deletion_successor(engine, node))
 		return now + SECOND;
 	return 0;

@@ -372,6 +372,12 @@ static inline bool is_shadowed(const struct node *node)
 {
 	return node->content.holding && node->content.holding->shadowed;
 }
+/* Whether its bytes may be in a state that nobody has closed, or asked to have sent. */
+static inline bool is_half_written(const struct node *node)
+{
+	return node->writers && !node->remote_fsyncs &&
+	       (node->state & NODE_WRITTEN || is_shadowed(node));
+}
 /* Ends a blank's loan. Waits. */
 MUST_CHECK int blank_take_back(struct handle *handle);
 

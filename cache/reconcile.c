@@ -15,6 +15,7 @@
 #define MOST_HOLES GIB
 /* Nodes that have waited this long for each other's keys are in a cycle. */
 #define CYCLE_AFTER SECOND
+#define LONGEST_CHAIN 64
 #define DOUBT_LASTS (120 * SECOND)
 
 static void begin_sending(struct node *node)
@@ -93,19 +94,34 @@ static int release_key(struct engine *engine, struct node *node, struct problem 
 	return 0;
 }
 
+/* Follows who waits for whose key. A chain that ends in a node that can move will clear itself. */
+static bool is_in_cycle(struct engine *engine, const struct node *node, struct node *holder)
+{
+	char key[KEY_SIZE];
+
+	for (int hops = 0; hops < LONGEST_CHAIN && holder != node; hops++) {
+		const struct setback *setback = holder->setback;
+
+		if (holder->state & NODE_SENDING || !setback || !setback->blocked_since ||
+		    clock_now() - setback->blocked_since <= CYCLE_AFTER)
+			return false;
+		if (key_of(engine, holder, key) || node_with_key(engine, key, &holder) ||
+		    !is_linked(holder))
+			break;
+	}
+	return true;
+}
+
 /* 0 once the holder is a tombstone that nothing depends on; -ERESTART if it has just made one. */
 static int clear_holder(struct engine *engine, struct node *node, struct node *holder,
                         struct problem *problem)
 {
-	const struct setback *setback = holder->setback;
-	bool in_cycle = setback && setback->blocked_since &&
-	                clock_now() - setback->blocked_since > CYCLE_AFTER;
-
 	key_check_place(engine, holder);
 	node_review(engine, holder);
-	if (holder != node && (holder->state & NODE_SENDING ||
-	                       (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
-	                        !in_cycle && !(holder->state & NODE_STUCK))))
+	if (holder != node &&
+	    (holder->state & NODE_SENDING ||
+	     (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
+	      !(holder->state & NODE_STUCK) && !is_in_cycle(engine, node, holder))))
 		return problem_set(problem, -EBUSY, "its key is still that of %s",
 		                   node_shown(holder).text);
 	if (!is_linked(holder) && !(holder->handles && content_needs_object(holder)))
@@ -227,7 +243,7 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 	sending->taken_at = engine_time(engine);
 	if (!is_file(node))
 		return 0;
-	if (node->writers && !node->remote_fsyncs)
+	if (is_half_written(node))
 		return -ERESTART;
 	err = checkpoint(engine, &engine->background, &node, 1);
 	if (err)
@@ -296,6 +312,18 @@ static void imply_dirs(struct engine *engine, struct node *dir)
 	}
 }
 
+/* The bucket has all that was closed by `taken_at`. What is still open is owed to nobody yet. */
+static void note_caught_up(const struct engine *engine, struct node *node, int64_t taken_at)
+{
+	bool closed_since = node->delayed_at + engine->wall_offset > taken_at;
+
+	node->row.since = taken_at;
+	if (is_half_written(node) && !closed_since && !(node->row.flags & ROW_MOVED)) {
+		node->row.queue = QUEUE_OPEN;
+		node->row.since = 0;
+	}
+}
+
 static int take_over(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
@@ -318,7 +346,7 @@ static int take_over(struct engine *engine, struct sending *sending)
 	node->uploaded_revision = sending->revision;
 	key_check_place(engine, node);
 	if (node->row.since && is_linked(node))
-		node->row.since = sending->taken_at;
+		note_caught_up(engine, node, sending->taken_at);
 	imply_dirs(engine, is_dir(node) ? node : node->parent);
 	engine->counters.uploads++;
 	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
@@ -355,6 +383,8 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	struct node *node = sending->node, *target = sending->target;
 	bool doubted = target->row.flags & ROW_IN_DOUBT;
 
+	if (node->setback)
+		node->setback->blocked_since = 0;
 	if (target != node) {
 		begin_sending(target);
 		inherit_wait(engine, target, node->row.since);

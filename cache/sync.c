@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define RELEASE_GRACE SECOND
+#define WRITER_PATIENCE (5 * SECOND)
 #define MOST_FINDINGS 100
 
 static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
@@ -76,9 +77,14 @@ static bool is_hopeless(const struct waiting *waiting, struct node *node)
 {
 	const struct node *successor =
 	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
-
 	const struct node *sender = successor ? successor : node;
+	int64_t closed_at =
+	        sender->delayed_at > waiting->hurried_at ? sender->delayed_at : waiting->hurried_at;
 
+	/* The writer may never leave: it may even be the one who is waiting. */
+	if (!waiting->caller->cancel.deadline && is_half_written(sender) &&
+	    !(sender->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_PATIENCE)
+		return true;
 	/* Its cause may have been mended, so only a failure since the sync began counts. */
 	return waiting->engine->read_only ||
 	       ((sender->state & (NODE_STUCK | NODE_DISPATCHED)) == NODE_STUCK &&
@@ -145,8 +151,12 @@ static int name_node(void *context, struct node *node)
 	struct report *report = waiting->report;
 	char why[256];
 
-	if (!is_owed(waiting, node) ||
-	    (!is_linked(node) && deletion_successor(waiting->engine, node)))
+	if (!is_owed(waiting, node))
+		return 0;
+	const struct node *successor =
+	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
+
+	if (successor && is_owed(waiting, successor))
 		return 0;
 	if (report->tally.failures++ >= MOST_FINDINGS || !report->finding ||
 	    !may_see(waiting->caller, node))
@@ -154,7 +164,7 @@ static int name_node(void *context, struct node *node)
 	struct shown_path path = node_shown(node);
 
 	text_format(why, sizeof(why), "not %s: %s", is_linked(node) ? "uploaded" : "deleted",
-	            upload_obstacle(waiting->engine, node));
+	            upload_obstacle(waiting->engine, successor ? successor : node));
 	unlock(waiting->engine);
 	report->finding(report->context, path.text, why);
 	lock(waiting->engine);
@@ -257,7 +267,7 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 		return 0;
 	int uploaded = await_uploads(&waiting);
 
-	if (!uploaded && !err && !engine->read_only)
+	if ((!uploaded || uploaded == -EIO) && !err && !engine->read_only)
 		tell_other_nodes(engine, caller);
 	if (!uploaded && err)
 		return problem_set(&report->problem, err, "not everything is on disk: %s",

@@ -85,6 +85,8 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 	uploads_advance(engine, length);
 	if (!room)
 		err = -ENOMEM;
+	else if (!is_linked(upload->node))
+		err = -ERESTART;
 	else if (extent && !read_from_memory(upload, extent, slot, room))
 		err = read_from_disk(upload, extent, slot, room);
 	unlock(engine);
