@@ -75,10 +75,11 @@ int engine_settings(struct engine *engine, uint64_t dir, struct settings *out)
 static int check_may_remove(void *context, struct node *node)
 {
 	const struct survey *survey = context;
-	bool allowed = node == survey->top ? caller_may(survey->caller, node, ACCESS_CHANGE)
-	                                   : caller_may_remove(survey->caller, node);
 
-	return allowed ? 0 : -EACCES;
+	if (node != survey->top)
+		return caller_may_remove(survey->caller, node) ? 0 : -EACCES;
+	/* They also reach what others will put there, which a sticky directory protects. */
+	return node->row.mode & S_ISVTX && node->row.uid != survey->caller->uid ? -EACCES : 0;
 }
 
 static int store_settings(struct engine *engine, struct node *dir, const char *assignments,
