@@ -46,6 +46,23 @@ int engine_sync(struct engine *engine, const struct caller *caller, uint64_t ino
 	return survey_end(&survey, err ? err : sync_tree(engine, caller, survey.top, report));
 }
 
+/* A listing passes over a key whose last write is in doubt, so that is asked about by itself. */
+static int ask_about_doubt(void *context, struct node *node)
+{
+	const struct survey *survey = context;
+	struct problem problem;
+	int err = cancel_check(&survey->caller->cancel);
+
+	while (!err && node->state & NODE_SENDING)
+		err = node_wait(survey->engine, node, survey->caller);
+	if (err || node->row.queue != QUEUE_DOUBT ||
+	    (is_linked(node) && !node_is_under(node, survey->top)))
+		return err;
+	err = reconcile_doubt(survey->engine, node, &problem);
+	node_review(survey->engine, node);
+	return err == -ERESTART ? 0 : err;
+}
+
 int engine_refresh(struct engine *engine, const struct caller *caller, uint64_t ino,
                    struct report *report)
 {
@@ -54,6 +71,9 @@ int engine_refresh(struct engine *engine, const struct caller *caller, uint64_t 
 
 	if (!err && engine->remote)
 		err = index_refresh(engine, caller, survey.top, &report->problem);
+	if (!err && engine->remote)
+		err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_DOUBT, &(struct position){0},
+		                ask_about_doubt, &survey);
 	return survey_end(&survey, err ? err : walk_changed_dirs(engine, caller));
 }
 

@@ -44,6 +44,14 @@ static void inherit_wait(struct engine *engine, struct node *tombstone, int64_t 
 	uploads_hurry(engine, 0);
 }
 
+/* The stable version may need the object even when the live content has stopped needing it. */
+static bool rests_on_object(const struct node *node)
+{
+	const struct version *stable = node->content.stable;
+
+	return node->content.origin_limit || (stable && stable->origin_limit);
+}
+
 static int stand_alone(struct engine *engine, struct node *node, struct problem *problem)
 {
 	int err = 0;
@@ -52,9 +60,9 @@ static int stand_alone(struct engine *engine, struct node *node, struct problem 
 		return S_ISLNK(node->row.mode) && !node->row.text && is_linked(node)
 		               ? symlink_fetch(engine, &engine->background, node)
 		               : 0;
-	if (!node->content.origin_limit)
+	if (!rests_on_object(node))
 		return 0;
-	while (!err && node->content.origin_limit) {
+	while (!err && rests_on_object(node)) {
 		err = content_materialize(engine, &engine->background, node);
 		node_mark_unsaved(engine, node);
 		if (!err)

@@ -211,6 +211,24 @@ EngineTest(power, replacing_by_rename_leaves_one_version_or_the_other)
 			assert_ok(rig_verify(rig, strf("f%u", i), i, 3 * MIB));
 }
 
+/* Its live bytes no longer need the object under its old name, but its saved state still does. */
+EngineTest(power, a_renamed_and_changed_file_outlasts_the_reuse_of_its_old_key)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_evict(rig, "f", TIER_REMOTE);
+	struct handle *writer = rig_opened(rig, "f", O_WRONLY);
+
+	assert_ok(rig_write_at(writer, 1, 0, 10));
+	assert_ok(rig_rename(rig, "f", "g", 0));
+	assert_ok(rig_put(rig, "f", 2, 100));
+	assert_ok(
+	        engine_sync(rig->engine, within(PATIENCE), rig_ino(rig, "f"), &(struct report){0}));
+	rig_cut_power(rig);
+	assert_ok(rig_verify(rig_start(rig), "g", 1, 100));
+}
+
 EngineTest(power, unsaved_cache_files_are_absent_or_whole)
 {
 	struct rig *rig = start_engine(.class = "cache", .memory = 8 * MIB);

@@ -76,6 +76,19 @@ EngineTest(index, a_refresh_finds_what_other_tools_did)
 	assert_text(rig_names(rig, "d"), "f0 f1");
 }
 
+EngineTest(index, a_refresh_covers_a_key_whose_last_write_is_in_doubt)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .methods = "PUT", .target = KEY("f"),
+	             .times = 1);
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_sync(rig);
+	test_bucket_put_sample(rig->bucket, "f", 2, 100);
+	rig_refresh(rig);
+	assert_ok(rig_verify(rig, "f", 2, 100));
+}
+
 EngineTest(index, listings_repeat_by_themselves)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create(), .refresh = SECOND);
