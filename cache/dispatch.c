@@ -240,6 +240,17 @@ static bool is_overdue(const struct engine *engine, const struct node *node, int
 	        (now - since > LONGEST_DELAY && now - node->delayed_at > TIME_TO_RENAME));
 }
 
+/* The marker goes first, or other nodes would see the directory vanish with its last object. */
+static bool awaits_marker(struct engine *engine, const struct node *node)
+{
+	if (is_linked(node) || node->row.queue == QUEUE_DOUBT || !node->row.key)
+		return false;
+	const struct node *dir = key_nearest_node(engine, node->row.key);
+
+	return dir && is_dir(dir) && !dir->row.children && dir->row.queue == QUEUE_KEEP &&
+	       !dir->setback;
+}
+
 /* 0 if it is due, and otherwise when to look again. */
 static int64_t not_before(struct engine *engine, const struct node *node, bool large)
 {
@@ -253,7 +264,7 @@ static int64_t not_before(struct engine *engine, const struct node *node, bool l
 	if (is_linked(node) ? is_half_written(node) && !is_synced(node)
 	                    : node->row.queue != QUEUE_DOUBT && deletion_successor(engine, node))
 		return now + SECOND;
-	return 0;
+	return awaits_marker(engine, node) ? now + 50 * MILLISECOND : 0;
 }
 
 static int consider(void *context, struct node *node)

@@ -97,6 +97,20 @@ int key_parse(const char *key, char path[KEY_SIZE], enum key_kind *kind)
 	return is_path(path) ? 0 : -EINVAL;
 }
 
+struct node *key_nearest_node(struct engine *engine, const char *key)
+{
+	char path[KEY_SIZE], *rest = path;
+	struct node *node = engine->root, *child;
+	enum key_kind kind;
+
+	if (key_parse(key, path, &kind))
+		return NULL;
+	for (const char *name; (name = strsep(&rest, "/")) && name[0]; node = child)
+		if (!is_dir(node) || node_child(engine, node, name, &child))
+			break;
+	return node;
+}
+
 int key_check_name(const struct engine *engine, const struct node *dir, const char *name,
                    mode_t mode, size_t below)
 {

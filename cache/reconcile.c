@@ -468,15 +468,11 @@ int reconcile(struct engine *engine, struct node *node, struct problem *problem)
 
 struct node *deletion_successor(struct engine *engine, const struct node *node)
 {
-	char path[KEY_SIZE], key[KEY_SIZE], *rest = path;
-	struct node *successor = engine->root;
-	enum key_kind kind;
+	struct node *successor = node->row.key ? key_nearest_node(engine, node->row.key) : NULL;
+	char key[KEY_SIZE];
 
-	if (!node->row.key || key_parse(node->row.key, path, &kind))
+	if (!successor)
 		return NULL;
-	for (const char *name; (name = strsep(&rest, "/")) && name[0];)
-		if (!is_dir(successor) || node_child(engine, successor, name, &successor))
-			return NULL;
 	bool overwrites =
 	        (successor->row.queue == QUEUE_KEEP || successor->row.queue == QUEUE_CACHE) &&
 	        (node_is_uploaded(engine, successor) ||

@@ -50,3 +50,22 @@ EngineTest(directories, of_a_cache_in_use_outlast_their_objects)
 	rig_refresh(rig);
 	assert_text(rig_names(rig, ""), "listed made");
 }
+
+EngineTest(directories, get_their_markers_before_their_last_objects_go)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(rig, "d"));
+	assert_ok(rig_put(rig, "d/f", 1, 100));
+	rig_sync(rig);
+	int hold =
+	        proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = KEY("d/"));
+
+	assert_ok(rig_unlink(rig, "d/f"));
+	wait_until(proxy_hits(rig->proxy, hold));
+	let_pass(SECOND / 2);
+	assert_that(test_bucket_has(rig->bucket, "d/f"));
+	proxy_remove(rig->proxy, hold);
+	rig_sync(rig);
+	assert_that(test_bucket_has(rig->bucket, "d/") && !test_bucket_has(rig->bucket, "d/f"));
+}
