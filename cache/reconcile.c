@@ -113,9 +113,12 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 		if (holder->state & NODE_SENDING || !setback || !setback->blocked_since ||
 		    clock_now() - setback->blocked_since <= CYCLE_AFTER)
 			return false;
+		/* With no object in its way, it waits for a key above or below its own. */
 		if (key_of(engine, holder, key) || node_with_key(engine, key, &holder) ||
-		    !is_linked(holder))
+		    !holder->row.etag)
 			break;
+		if (!is_linked(holder))
+			return false;
 	}
 	return true;
 }
