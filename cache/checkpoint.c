@@ -143,7 +143,10 @@ static void sync_data(struct engine *engine, struct attempt *attempts, size_t co
 static void finish(struct engine *engine, struct attempt *attempt)
 {
 	struct node *node = attempt->node;
-	bool withdrawn = node->class == CLASS_CACHE && node->state & NODE_WRITTEN;
+	/* A `cache` file that was written meanwhile may have pages of both its contents. */
+	bool withdrawn =
+	        node->class == CLASS_CACHE &&
+	        (node->state & NODE_WRITTEN || attempt->revision != node->content.revision);
 
 	if (attempt->err || !is_kept(node) || withdrawn) {
 		version_put(engine, node, attempt->version);

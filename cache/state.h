@@ -157,6 +157,7 @@ struct content {
 	uint32_t busy; /* pins, loads, saves and drops: whatever works on it unlocked */
 	uint32_t truncations, save_failures;
 	int save_error;
+	bool withdrawing; /* it has no versions, but the commit that says so has failed */
 };
 
 enum node_state {

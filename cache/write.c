@@ -25,9 +25,10 @@ static void thaw(struct engine *engine, struct node *node)
 /* A half-rewritten `cache` file must be a miss after a crash, so its versions go first. */
 int content_prepare_change(struct engine *engine, struct node *node)
 {
-	const struct content *content = &node->content;
+	struct content *content = &node->content;
+	bool is_promised = content->recorded || content->stable || content->withdrawing;
 
-	if (node->class != CLASS_CACHE || (!content->recorded && !content->stable)) {
+	if (node->class != CLASS_CACHE || !is_promised) {
 		node->state |= NODE_WRITTEN;
 		return 0;
 	}
@@ -38,6 +39,7 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	node_set_stable(engine, node, NULL);
 	if (!err)
 		err = commit(engine);
+	content->withdrawing = err != 0;
 	thaw(engine, node);
 	return err;
 }
@@ -62,6 +64,7 @@ void content_changed(struct engine *engine, struct node *node)
 struct write {
 	struct node *node;
 	uint64_t offset, end;
+	bool keeps_size; /* -ERESTART if the file has shrunk below `end` by the write's turn */
 	uint32_t first, count;
 	struct page *pages[2];
 };
@@ -99,6 +102,8 @@ static int await_turn(struct engine *engine, const struct caller *caller, const 
 			                 write->first + write->count);
 		if (err)
 			return err == -ESTALE ? -EIO : err;
+		if (write->keeps_size && write->end > node->row.size)
+			return -ERESTART;
 		for (uint32_t index = write->first; index < write->first + write->count; index++) {
 			const struct page *page = page_find(node, index);
 
@@ -136,6 +141,9 @@ static int begin_write(struct engine *engine, struct write *write)
 		page_set_charge(engine, page, charge_after(write, page, page->index));
 		page_set_reserved(engine, page, reservation_after(write, page, page->index));
 		page_make_dirty(engine, page);
+		/* Without a name, it gets no checkpoint that would free the old slot. */
+		if (!is_linked(node))
+			page_set_slot(engine, page, 0, 0);
 	}
 	content_changed(engine, node);
 	return 0;
@@ -168,16 +176,15 @@ static void drop_privileges(struct engine *engine, const struct caller *caller, 
 	}
 }
 
-static int write_locked(struct engine *engine, const struct caller *caller, struct node *node,
-                        uint64_t offset, size_t length,
+static int write_locked(struct engine *engine, const struct caller *caller, struct write write,
                         int (*fill)(void *context, int fd, uint64_t offset, size_t length),
                         void *context)
 {
-	struct write write = {.node = node, .offset = offset, .end = offset + length};
+	struct node *node = write.node;
 	uint64_t reached = 0;
 	int fd;
 
-	write.first = (uint32_t)(offset / ENGINE_PAGE);
+	write.first = (uint32_t)(write.offset / ENGINE_PAGE);
 	write.count = pages_in(write.end) - write.first;
 	int err = await_turn(engine, caller, &write);
 
@@ -191,7 +198,7 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 	unlock(engine);
 	err = memory_acquire(file, &fd);
 	if (!err) {
-		err = fill(context, fd, offset, length);
+		err = fill(context, fd, write.offset, write.end - write.offset);
 		memory_release(file);
 	}
 	if (!err)
@@ -216,8 +223,10 @@ int engine_write_with(struct handle *handle, const struct caller *caller, uint64
 		return -EFBIG;
 	if (!length)
 		return 0;
+	struct write write = {.node = handle->node, .offset = offset, .end = offset + length};
+
 	lock(engine);
-	int err = write_locked(engine, caller, handle->node, offset, length, fill, context);
+	int err = write_locked(engine, caller, write, fill, context);
 
 	engine->counters.written_bytes += err ? 0 : length;
 	if (!caller->is_kernel && is_linked(handle->node))
@@ -349,10 +358,14 @@ static int zero_range(struct engine *engine, const struct caller *caller, struct
 			page_set_slot(engine, page, 0, 0);
 			content_changed(engine, node);
 		} else if (page_source(node, page, index) != TIER_NONE) {
-			err = write_locked(engine, caller, node, offset, stop - offset,
-			                   fill_with_zeros, NULL);
+			struct write write = {node, offset, stop, .keeps_size = true};
+
+			err = write_locked(engine, caller, write, fill_with_zeros, NULL);
 		}
-		offset = stop;
+		if (err == -ERESTART)
+			err = 0;
+		else
+			offset = stop;
 	}
 	return err;
 }

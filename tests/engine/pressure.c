@@ -190,3 +190,34 @@ EngineTest(pressure, a_crowd_on_tiny_tiers_is_slowed_and_never_refused)
 	for (size_t i = 0; i < CROWD; i++)
 		assert_ok(background_result(members[i]));
 }
+
+EngineTest(pressure, a_deleted_file_can_be_overwritten_in_place)
+{
+	struct rig *rig = start_engine(.disk = 16 * MIB);
+
+	assert_ok(rig_put(rig, "f", 1, 12 * MIB));
+	rig_evict(rig, "f", TIER_DISK);
+	struct handle *file = rig_opened(rig, "f", O_RDWR);
+
+	assert_ok(rig_unlink(rig, "f"));
+	assert_ok(rig_write_at(file, 2, 0, 12 * MIB));
+	assert_ok(rig_verify_at(file, 2, 0, 12 * MIB));
+	engine_close(file);
+}
+
+EngineTest(pressure, a_cache_file_is_not_changed_while_the_catalog_calls_it_whole)
+{
+	struct rig *rig = start_engine(.class = "cache");
+
+	assert_ok(rig_put(rig, "f", 1, 1000));
+	assert_equal(gauge_of(rig, files), 1);
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+
+	limit_file_size(4096);
+	int first = rig_write_at(file, 2, 0, 500), second = rig_write_at(file, 2, 0, 500);
+
+	rig_kill(rig);
+	limit_file_size(RLIM_INFINITY);
+	assert_that(first && second);
+	assert_ok(rig_verify(rig_start(rig), "f", 1, 1000));
+}
