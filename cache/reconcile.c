@@ -564,6 +564,8 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 
 	if (node->state & NODE_SENDING || !node->row.key)
 		return -ERESTART;
+	int64_t asked_at = clock_now();
+
 	text_copy(key, sizeof(key), node->row.key);
 	begin_sending(node);
 	unlock(engine);
@@ -591,7 +593,8 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	/* An older `cache` version must not come back. An older `keep` one is all there is. */
 	if (!ours || (lost && node->class != CLASS_CACHE)) {
 		end_doubt(engine, node);
-		return index_ask(engine, &engine->background, key);
+		return index_offer(engine, &engine->background, key, err ? NULL : &object,
+		                   asked_at);
 	}
 	if (lost)
 		node_remove(engine, node, true);
