@@ -41,9 +41,10 @@ def test_blocks_outlive_eviction_and_reach_a_cold_mount(rig, driver):
     first = cache_mount(rig)
     with closing(driver(first.path)) as engine:
         assert loaded(engine, PROMPTS[:1]) == 0
-        for prompt in PROMPTS:
+        for count, prompt in enumerate(PROMPTS, 1):
             engine.store(prompt)
-            first.sync()  # a cache may drop what the remote has not taken yet
+            if count % 3 == 0:
+                first.sync()  # a cache may drop what the remote has not taken yet
         assert loaded(engine, PROMPTS) == len(PROMPTS) * CHAIN
     assert first.figure("downloaded_bytes") > 0
     with closing(driver(cache_mount(rig).path)) as engine:

@@ -42,9 +42,12 @@ def environment() -> dict[str, str]:
 def run(*words: object, timeout: float = 120) -> str:
     """Runs a command to its end and returns what it printed."""
     command = [str(word) for word in words]
-    done = subprocess.run(
-        command, env=environment(), capture_output=True, text=True, timeout=timeout, check=False
-    )
+    try:
+        done = subprocess.run(
+            command, env=environment(), capture_output=True, text=True, timeout=timeout, check=False
+        )
+    except subprocess.TimeoutExpired as error:
+        raise RigError(f"{' '.join(command)}: not done in {timeout} s") from error
     if done.returncode:
         raise RigError(f"{' '.join(command)}: status {done.returncode}: {done.stderr.strip()}")
     return done.stdout
