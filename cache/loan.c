@@ -18,7 +18,7 @@ static uint64_t loan_charge(const struct engine *engine, const struct node *node
 	/* The floor keeps loans to half of the files that memory may hold, too. */
 	uint64_t floor = engine->memory_budget.limit / engine->memory_file_limit;
 
-	return node->row.pin == TIER_MEMORY ? 0 : max_u64(bytes, floor);
+	return node->row.pin == TIER_MEMORY ? 0 : max_u64(round_up(bytes, DISK_BLOCK), floor);
 }
 
 static bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes)

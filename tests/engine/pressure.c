@@ -221,3 +221,28 @@ EngineTest(pressure, a_cache_file_is_not_changed_while_the_catalog_calls_it_whol
 	assert_that(first && second);
 	assert_ok(rig_verify(rig_start(rig), "f", 1, 1000));
 }
+
+EngineTest(pressure, loans_leave_room_for_a_read_across_two_pages)
+{
+	struct rig *rig = start_engine(.memory = 8 * MIB);
+	const uint64_t sizes[] = {2 * MIB + 1, 2 * MIB - 1};
+	int loans[COUNT_OF(sizes)];
+	size_t count = 0;
+
+	assert_ok(rig_put(rig, "cold", 1, 8 * MIB));
+	rig_evict(rig, "cold", TIER_DISK);
+	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+		assert_ok(rig_put(rig, strf("lent%zu", i), 2, sizes[i]));
+		struct handle *borrower = rig_opened(rig, strf("lent%zu", i), O_RDONLY);
+
+		count += !engine_lend(borrower, &loans[count]);
+		engine_close(borrower);
+	}
+	struct handle *reader = rig_opened(rig, "cold", O_RDONLY);
+
+	assert_that(count > 0);
+	assert_ok(rig_verify_at(reader, 1, 2 * MIB - 100, 200));
+	engine_close(reader);
+	while (count)
+		assert_sys(close(loans[--count]));
+}
