@@ -171,8 +171,8 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 		return;
 	}
 	engine->committed_batch = batch;
-	/* From the first commit on, the catalog speaks of this memory tier. */
-	if (!engine->memory_valid)
+	/* From the first commit after recovery on, the whole catalog speaks of this memory tier. */
+	if (engine->recovered && !engine->memory_valid)
 		engine->memory_valid = !memory_mark_valid(engine->memory);
 	catalog_summary(engine->catalog, NULL, &engine->totals);
 	graves_release(engine, false);

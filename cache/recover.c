@@ -313,6 +313,9 @@ static int recover_files(struct recovery *recovery)
 static int record_start(struct recovery *recovery)
 {
 	struct engine *engine = recovery->engine;
+
+	engine->recovered = true;
+	node_touch(engine, engine->root);
 	int err = commit_durably(engine);
 
 	if (!err)

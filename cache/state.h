@@ -254,7 +254,7 @@ struct engine {
 	pthread_cond_t space_changed, catalog_changed, remote_changed;
 	struct engine_watcher watcher;
 	struct engine_counters counters;
-	bool abandoned, memory_valid;
+	bool abandoned, recovered, memory_valid;
 
 	struct node *root;
 	struct table by_ino, by_name, by_key;
