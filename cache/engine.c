@@ -270,7 +270,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	lock(engine);
 	engine->watcher = (struct engine_watcher){0};
 	while (!list_empty(&engine->handles))
-		handle_close(CONTAINER_OF(engine->handles.next, struct handle, link));
+		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
 	loans_settle(engine, true);
 	int err = save_everything(engine);
 

@@ -178,7 +178,12 @@ MUST_CHECK int engine_create(struct engine *engine, const struct caller *caller,
                              const char *name, mode_t mode, struct attributes *attributes,
                              struct handle **out);
 void engine_close(struct handle *handle);
-/* Closes every handle that has been through engine_route(). No call may be using one. */
+/* Gives the releases of files that were closed a moment ago up to a second to arrive. */
+void engine_await_releases(struct engine *engine);
+/*
+ * Closes every handle that has been through engine_route(), none of which a call may be using.
+ * `cache` files that were still being written are dropped.
+ */
 void engine_close_routed(struct engine *engine);
 
 struct handle_facts {

@@ -90,6 +90,17 @@ void handle_close(struct handle *handle)
 	free(handle);
 }
 
+void handle_cut_off(struct handle *handle)
+{
+	struct node *node = handle->node;
+
+	/* Half a block would be a wrong block, here and on every other node. */
+	if (handle->writable && node->class == CLASS_CACHE && node->state & NODE_WRITTEN &&
+	    is_linked(node))
+		node_remove(handle->engine, node, true);
+	handle_close(handle);
+}
+
 void engine_close(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
@@ -112,7 +123,7 @@ void engine_close_routed(struct engine *engine)
 		}
 	}
 	list_each (link, &routed)
-		handle_close(CONTAINER_OF(link, struct handle, link));
+		handle_cut_off(CONTAINER_OF(link, struct handle, link));
 	unlock(engine);
 }
 

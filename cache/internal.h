@@ -357,6 +357,8 @@ MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, st
                           bool writable, struct handle **out);
 /* Waits. */
 void handle_close(struct handle *handle);
+/* Closes it for a client that has not. Waits. */
+void handle_cut_off(struct handle *handle);
 void node_writer_left(struct engine *engine, struct node *node);
 /* Tells the policies and the prefetcher. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);

@@ -39,6 +39,14 @@ int await_releases(struct engine *engine, const struct caller *caller, const str
 	return err;
 }
 
+void engine_await_releases(struct engine *engine)
+{
+	lock(engine);
+	if (await_releases(engine, &engine->background, engine->root))
+		log_debug("stopped waiting for files to be released");
+	unlock(engine);
+}
+
 struct waiting {
 	struct engine *engine;
 	const struct caller *caller;

@@ -184,6 +184,7 @@ int mount_start(const struct mount_config *config, struct engine *engine, struct
 void mount_stop(struct mount *mount)
 {
 	mount->stopping = true;
+	engine_await_releases(mount->engine);
 	if (mount->invalidator)
 		invalidator_stop(mount->invalidator);
 	if (mount->workers)
