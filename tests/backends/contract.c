@@ -90,6 +90,8 @@ TEST_EVERY_REMOTE(names_stay_text)
 	                      "~*()!",     "é中文", "...",      strf("%0250d", 7)};
 	int results[COUNT_OF(keys)];
 
+	if (rig->bucket && strcmp(rig->bucket->server, "moto") == 0)
+		test_skip("moto refuses a key with a newline");
 	for (size_t i = 0; i < COUNT_OF(keys); i++) {
 		const char *key = keys[i], *copy = strf("copy/%s", key);
 		struct remote_object stored = put_text(rig, key, key);

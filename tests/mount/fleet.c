@@ -32,6 +32,8 @@ Test(fleet, names_links_empty_directories_and_settings_travel)
 	struct test_mount *a = mount_bucket(0);
 	char target[PATH_MAX] = "";
 
+	if (strcmp(a->config.bucket->server, "moto") == 0)
+		test_skip("moto refuses a key with a newline");
 	assert_sys(mkdir(in_mount(a, "kv"), 0755));
 	tierctl("set", in_mount(a, "kv"), "class=cache", "ttl=7d");
 	assert_sys(mkdir(in_mount(a, "empty"), 0755));

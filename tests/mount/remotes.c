@@ -86,6 +86,8 @@ Test(lies, an_error_inside_a_200_and_a_damaged_part)
 	int flip = proxy_inject(proxy, .kind = FAULT_FLIP_REQUEST, .target = "partNumber=2",
 	                        .times = 1);
 
+	if (strcmp(mount->config.bucket->server, "moto") == 0)
+		test_skip("moto does not check Content-MD5");
 	write_many(mount, "f", 1, 13 * MIB);
 	test_mount_sync(mount);
 	assert_that(proxy_hits(proxy, lie) == 2 && proxy_hits(proxy, flip) == 1);

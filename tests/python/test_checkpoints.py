@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -54,6 +55,9 @@ def test_wait_raises_for_a_save_that_failed_or_vanished(checkpoints, folder):
     checkpoints.wait()
 
 
+@pytest.mark.skipif(
+    os.environ.get("CI") != "true" and not shutil.which("minio"), reason="needs MinIO"
+)
 def test_wait_raises_until_the_upload_has_succeeded(rig):
     with tierfs.Checkpoints(rig.mount(remote=True).path / "run") as checkpoints:
         with rig.minio.frozen():
