@@ -37,9 +37,11 @@ static int report(struct bench *bench, const struct bench_case *work, const char
 
 	if (!bench->plan.json) {
 		if (!json_array_size(bench->results))
-			printf("%-8s%-11s%10s%8s%6s%10s%8s%10s%10s%8s\n", "API", "STEP", "SIZE",
-			       "THREADS", "BATCH", "FILES/S", "GB/S", "P50 US", "P99 US", "MISSED");
-		printf("%-8s%-11s%10s%8" PRIu64 "%6" PRIu64 "%10.0f%8.2f%10.1f%10.1f%8" PRIu64 "\n",
+			printf("%-7s %-10s %8s %7s %5s %8s %5s %7s %7s %6s\n", "API", "STEP",
+			       "SIZE", "THREADS", "BATCH", "FILES/S", "GB/S", "P50 US", "P99 US",
+			       "MISSED");
+		printf("%-7s %-10s %8s %7" PRIu64 " %5" PRIu64 " %8.0f %5.2f %7.1f %7.1f %6" PRIu64
+		       "\n",
 		       api, step, units_size(work->size).text, work->threads, tally->batch, rate,
 		       throughput / 1e9, p50, p99, tally->missed);
 		fflush(stdout);
