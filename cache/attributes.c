@@ -99,6 +99,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 		return leave(engine, err);
 	struct row *row = &node_hold(node)->row;
 
+	content_catch_up(engine, node);
 	err = check_changeable(engine, node);
 	/* The reply carries the size, which the kernel then believes. */
 	if (!err && is_shadowed(node) && node->content.holding->direct)

@@ -204,11 +204,14 @@ MUST_CHECK int engine_read(struct handle *handle, const struct caller *caller, u
                            void *context);
 MUST_CHECK int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
                             const void *data, size_t length);
-/* engine_write(), with `fill` storing the bytes in the descriptor at that offset, unlocked. */
-MUST_CHECK int engine_write_with(struct handle *handle, const struct caller *caller,
-                                 uint64_t offset, size_t length,
-                                 int (*fill)(void *context, int fd, uint64_t offset, size_t length),
-                                 void *context);
+/*
+ * engine_write(), which calls `accepted`, unlocked, exactly if it returns 0. For an append that is
+ * before the copy, which then overlaps the client's next step. Every other call waits for the copy,
+ * and should it fail, so do the next write, flush and fsync; a `cache` file is dropped.
+ */
+MUST_CHECK int engine_write_behind(struct handle *handle, const struct caller *caller,
+                                   uint64_t offset, const void *data, size_t length,
+                                   void (*accepted)(void *context), void *context);
 /* mode: as for fallocate(2), with KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. */
 MUST_CHECK int engine_fallocate(struct handle *handle, const struct caller *caller, int mode,
                                 uint64_t offset, uint64_t length);

@@ -54,6 +54,7 @@ void node_writer_left(struct engine *engine, struct node *node)
 {
 	if (--node->writers)
 		return;
+	node->content.write_error = 0;
 	if (node->state & NODE_WRITTEN) {
 		node->state &= ~NODE_WRITTEN;
 		if (node->class == CLASS_CACHE)
@@ -72,6 +73,7 @@ void handle_close(struct handle *handle)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
+	content_catch_up(engine, node);
 	handle_unroute(handle);
 	if (handle->writable) {
 		if (node->state & NODE_WRITTEN && node->writers == 1)
@@ -244,6 +246,7 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	if (err)
 		return leave(engine, err);
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
+	content_catch_up(engine, node);
 	if (writable)
 		err = check_changeable(engine, node);
 	if (!err)
@@ -348,6 +351,7 @@ int engine_read(struct handle *handle, const struct caller *caller, uint64_t off
 	if (length > ENGINE_PAGE)
 		return -EINVAL;
 	lock(engine);
+	content_catch_up(engine, node);
 	if (offset < node->row.size && length) {
 		uint32_t first = (uint32_t)(offset / ENGINE_PAGE);
 		uint32_t end = pages_in(min_u64(offset + length, ENGINE_MAX_FILE_SIZE));
@@ -370,7 +374,11 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 
 	(void)caller;
 	lock(engine);
-	int err = handle->writable && is_shadowed(node) ? content_absorb(engine, node) : 0;
+	content_catch_up(engine, node);
+	int err = handle->writable ? node->content.write_error : 0;
+
+	if (!err && handle->writable && is_shadowed(node))
+		err = content_absorb(engine, node);
 
 	if (err || !handle->writable || node->class == CLASS_CACHE || !is_linked(node))
 		return leave(engine, err);
@@ -428,9 +436,10 @@ int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t in
 
 	if (err || node->class == CLASS_CACHE || !is_linked(node))
 		return leave(engine, err);
-	node_hold(node);
+	content_catch_up(engine, node_hold(node));
 	caller_blocks(caller);
-	if (is_file(node))
+	err = node->content.write_error;
+	if (!err && is_file(node))
 		err = checkpoint(engine, caller, &node, 1);
 	node_review(engine, node);
 	if (!err)

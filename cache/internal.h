@@ -344,6 +344,8 @@ int64_t write_back_run(struct engine *engine);
 
 /* write.c */
 
+/* Lets a write that has been answered land. Waits. */
+void content_catch_up(struct engine *engine, struct node *node);
 /* Before a change of the bytes. Waits. */
 MUST_CHECK int content_prepare_change(struct engine *engine, struct node *node);
 void content_changed(struct engine *engine, struct node *node);

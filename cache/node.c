@@ -375,7 +375,7 @@ int node_path(const struct node *node, char *out, size_t size)
 	if (end >= size)
 		return -ENAMETOOLONG;
 	out[end] = '\0';
-	for (; node->parent; node = node->parent) {
+	for (; node->parent && node->row.name; node = node->parent) {
 		size_t length = strlen(node->row.name);
 
 		end -= length;

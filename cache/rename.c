@@ -33,7 +33,8 @@ static bool must_save_first(const struct node *node, const struct node *victim)
 
 static int save_first(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	int err = checkpoint(engine, caller, &(struct node *){node_hold(node)}, 1);
+	content_catch_up(engine, node_hold(node));
+	int err = checkpoint(engine, caller, &node, 1);
 
 	node_release(node);
 	return err;

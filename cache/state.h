@@ -157,6 +157,8 @@ struct content {
 	uint32_t busy; /* pins, loads, saves and drops: whatever works on it unlocked */
 	uint32_t truncations, save_failures;
 	int save_error;
+	bool behind;      /* an append has been answered, and is still being copied */
+	int write_error;  /* of such a copy, until the writers are gone */
 	bool withdrawing; /* it has no versions, but the commit that says so has failed */
 };
 

@@ -1,8 +1,6 @@
 /* Changing a file's bytes: writes, truncation and fallocate. */
 #include "cache/internal.h"
 
-#include "util/io.h"
-
 #include <fcntl.h>
 
 static int freeze(struct engine *engine, const struct caller *caller, struct node *node)
@@ -64,7 +62,10 @@ void content_changed(struct engine *engine, struct node *node)
 struct write {
 	struct node *node;
 	uint64_t offset, end;
-	bool keeps_size; /* -ERESTART if the file has shrunk below `end` by the write's turn */
+	bool keeps_size;  /* -ERESTART if the file has shrunk below `end` by the write's turn */
+	const void *data; /* NULL for zeros */
+	void (*accepted)(void *context);
+	void *context;
 	uint32_t first, count;
 	struct page *pages[2];
 };
@@ -176,73 +177,108 @@ static void drop_privileges(struct engine *engine, const struct caller *caller, 
 	}
 }
 
-static int write_locked(struct engine *engine, const struct caller *caller, struct write write,
-                        int (*fill)(void *context, int fd, uint64_t offset, size_t length),
-                        void *context)
+void content_catch_up(struct engine *engine, struct node *node)
+{
+	node_hold(node);
+	while (node->content.behind)
+		node_wait(engine, node, NULL);
+	node_release(node);
+}
+
+/* If a sole writer's append fails, the file is merely shorter, and nobody has read the rest. */
+static bool may_answer_first(const struct write *write)
+{
+	const struct node *node = write->node;
+
+	return write->accepted && write->offset == node->row.size && node->handles == 1 &&
+	       !node->content.holding->lent && !node->content.behind;
+}
+
+static void end_behind(struct engine *engine, struct node *node, int err)
+{
+	node->content.behind = false;
+	node->content.write_error = err;
+	node_signal(engine, node);
+	if (!err)
+		return;
+	log_error("cannot store a write to %s: %s", node_shown(node).text, strerror(-err));
+	node_announce(engine, node);
+	if (node->class == CLASS_CACHE && is_linked(node))
+		node_remove(engine, node, true);
+}
+
+/* Calls write.accepted, unlocked, if and only if it returns 0. */
+static int write_locked(struct engine *engine, const struct caller *caller, struct write write)
 {
 	struct node *node = write.node;
-	uint64_t reached = 0;
-	int fd;
+	uint64_t length = write.end - write.offset, reached = write.end;
 
 	write.first = (uint32_t)(write.offset / ENGINE_PAGE);
 	write.count = pages_in(write.end) - write.first;
-	int err = await_turn(engine, caller, &write);
+	content_catch_up(engine, node);
+	int err = node->content.write_error ? node->content.write_error
+	                                    : await_turn(engine, caller, &write);
 
 	if (!err)
 		err = begin_write(engine, &write);
 	if (err)
 		return err;
 	struct memory_file *file = node->content.holding->file;
+	bool behind = may_answer_first(&write);
 
+	node->content.behind |= behind;
 	drop_privileges(engine, caller, node);
+	engine->counters.written_bytes += write.data ? length : 0;
 	unlock(engine);
-	err = memory_acquire(file, &fd);
-	if (!err) {
-		err = fill(context, fd, write.offset, write.end - write.offset);
-		memory_release(file);
-	}
-	if (!err)
-		reached = write.end;
-	else if (memory_size(file, &reached))
+	if (behind)
+		write.accepted(write.context);
+	err = write.data ? memory_write(file, write.data, length, write.offset)
+	                 : memory_punch(file, write.offset, length);
+	if (err && memory_size(file, &reached))
 		reached = 0;
 	lock(engine);
 	end_write(engine, &write, min_u64(reached, write.end));
-	return err;
+	if (!caller->is_kernel && is_linked(node))
+		node_announce(engine, node);
+	if (behind) {
+		end_behind(engine, node, err);
+	} else if (!err && write.accepted) {
+		unlock(engine);
+		write.accepted(write.context);
+		lock(engine);
+	}
+	return behind ? 0 : err;
 }
 
-int engine_write_with(struct handle *handle, const struct caller *caller, uint64_t offset,
-                      size_t length,
-                      int (*fill)(void *context, int fd, uint64_t offset, size_t length),
-                      void *context)
+int engine_write_behind(struct handle *handle, const struct caller *caller, uint64_t offset,
+                        const void *data, size_t length, void (*accepted)(void *context),
+                        void *context)
 {
 	struct engine *engine = handle->engine;
+	struct write write = {.node = handle->node,
+	                      .offset = offset,
+	                      .end = offset + length,
+	                      .data = data,
+	                      .accepted = accepted,
+	                      .context = context};
 
 	if (!handle->writable || length > ENGINE_PAGE)
 		return handle->writable ? -EINVAL : -EBADF;
 	if (offset > ENGINE_MAX_FILE_SIZE - length)
 		return -EFBIG;
-	if (!length)
+	if (!length) {
+		if (accepted)
+			accepted(context);
 		return 0;
-	struct write write = {.node = handle->node, .offset = offset, .end = offset + length};
-
+	}
 	lock(engine);
-	int err = write_locked(engine, caller, write, fill, context);
-
-	engine->counters.written_bytes += err ? 0 : length;
-	if (!caller->is_kernel && is_linked(handle->node))
-		node_announce(engine, handle->node);
-	return leave(engine, err);
-}
-
-static int fill_from_buffer(void *context, int fd, uint64_t offset, size_t length)
-{
-	return io_write_at(fd, context, length, offset);
+	return leave(engine, write_locked(engine, caller, write));
 }
 
 int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
                  const void *data, size_t length)
 {
-	return engine_write_with(handle, caller, offset, length, fill_from_buffer, (void *)data);
+	return engine_write_behind(handle, caller, offset, data, length, NULL, NULL);
 }
 
 static void cut_to(struct engine *engine, struct node *node, uint64_t size)
@@ -319,15 +355,6 @@ int content_truncate(struct engine *engine, const struct caller *caller, struct 
 	return truncate_file(engine, caller, node, size, false);
 }
 
-static int fill_with_zeros(void *context, int fd, uint64_t offset, size_t length)
-{
-	(void)context;
-	return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-	                 (off_t)length)
-	               ? -errno
-	               : 0;
-}
-
 static bool may_become_hole(const struct node *node, const struct page *page, uint64_t offset,
                             uint64_t end)
 {
@@ -360,7 +387,7 @@ static int zero_range(struct engine *engine, const struct caller *caller, struct
 		} else if (page_source(node, page, index) != TIER_NONE) {
 			struct write write = {node, offset, stop, .keeps_size = true};
 
-			err = write_locked(engine, caller, write, fill_with_zeros, NULL);
+			err = write_locked(engine, caller, write);
 		}
 		if (err == -ERESTART)
 			err = 0;
@@ -397,6 +424,7 @@ int engine_fallocate(struct handle *handle, const struct caller *caller, int mod
 	if (length > ENGINE_MAX_FILE_SIZE || offset > ENGINE_MAX_FILE_SIZE - length)
 		return -EFBIG;
 	lock(engine);
+	content_catch_up(engine, node);
 	int err = mode & zeroing ? zero_range(engine, caller, node, offset, offset + length)
 	                         : check_could_fit(engine, node, length);
 

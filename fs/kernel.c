@@ -171,14 +171,3 @@ uint32_t kernel_requester(const void *request)
 	return header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR ? 0
 	                                                                           : header->pid;
 }
-
-bool kernel_is_write(const void *request)
-{
-	return ((const struct fuse_in_header *)request)->opcode == FUSE_WRITE;
-}
-
-bool kernel_precedes_writes(const void *request)
-{
-	return kernel_is_write(request) ||
-	       ((const struct fuse_in_header *)request)->opcode == FUSE_CREATE;
-}

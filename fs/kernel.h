@@ -40,6 +40,3 @@ MUST_CHECK int kernel_reply_open(fuse_req_t request, const struct fuse_entry_par
 
 /* The thread that waits for a request, or 0 if none does. */
 uint32_t kernel_requester(const void *request);
-bool kernel_is_write(const void *request);
-/* Whether large writes are likely to come next. */
-bool kernel_precedes_writes(const void *request);

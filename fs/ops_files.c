@@ -1,8 +1,6 @@
 /* Operations on open files. Locks are left to the kernel, which keeps them for this machine. */
 #include "fs/ops.h"
 
-#include "util/io.h"
-
 #include <fcntl.h>
 
 static struct handle *handle_of(const struct fuse_file_info *file)
@@ -96,44 +94,34 @@ static void op_read(fuse_req_t request, fuse_ino_t ino, size_t length, off_t off
 		call_end(&call, err);
 }
 
-static int fill_from_request(void *context, int fd, uint64_t offset, size_t length)
+static void reply_written(void *context)
 {
-	struct fuse_bufvec *bytes = context;
-	const struct fuse_buf *buffer = &bytes->buf[bytes->idx];
-	loff_t at = (loff_t)offset;
+	struct call *call = context;
 
-	if (!(buffer->flags & FUSE_BUF_IS_FD))
-		return io_write_at(fd, (const char *)buffer->mem + bytes->off, length, offset);
-	while (length) {
-		ssize_t moved = splice(buffer->fd, NULL, fd, &at, length, 0);
-
-		if (moved <= 0)
-			return moved ? -errno : -EIO;
-		length -= (size_t)moved;
-	}
-	bytes->idx = bytes->count;
-	return 0;
+	call_replied(call, fuse_reply_write(call->request, call->event.length));
 }
 
-static void op_write(fuse_req_t request, fuse_ino_t ino, struct fuse_bufvec *bytes, off_t offset,
-                     struct fuse_file_info *file)
+static void op_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_t length,
+                     off_t offset, struct fuse_file_info *file)
 {
-	size_t length = fuse_buf_size(bytes);
+	struct handle *handle = handle_of(file);
 	struct call call;
+	int err;
 
 	call_begin(&call, request, MOUNT_OP_write, ino, NULL);
 	call.event.offset = (uint64_t)offset;
 	call.event.length = length;
-	int err = engine_write_with(handle_of(file), &call.caller, (uint64_t)offset, length,
-	                            fill_from_request, bytes);
-
 	/* The kernel leaves O_SYNC to us when it bypasses its cache. */
-	if (!err && file->flags & O_DSYNC)
-		err = engine_fsync(call.engine, &call.caller, ino);
+	if (file->flags & O_DSYNC) {
+		err = engine_write(handle, &call.caller, (uint64_t)offset, data, length);
+		if (!err && !(err = engine_fsync(call.engine, &call.caller, ino)))
+			reply_written(&call);
+	} else {
+		err = engine_write_behind(handle, &call.caller, (uint64_t)offset, data, length,
+		                          reply_written, &call);
+	}
 	if (err)
 		call_end(&call, err);
-	else
-		call_replied(&call, fuse_reply_write(request, length));
 }
 
 static void op_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, off_t length,
@@ -177,7 +165,7 @@ void ops_add_files(struct fuse_lowlevel_ops *ops)
 	ops->open = op_open;
 	ops->create = op_create;
 	ops->read = op_read;
-	ops->write_buf = op_write;
+	ops->write = op_write;
 	ops->fallocate = op_fallocate;
 	ops->flush = op_flush;
 	ops->fsync = op_fsync;

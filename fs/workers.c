@@ -15,20 +15,17 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define MOST_WORKERS 1024
 #define STACK_SIZE MIB
-#define SPIN (60 * MICROSECOND)
+#define SPIN (150 * MICROSECOND)
 #define CROWD_LASTS (50 * MILLISECOND)
 #define STANDBY_TICK (2 * MILLISECOND)
 #define IDLE_TICKS 50
 #define PARKED_LIFE (10 * SECOND)
 #define PAGE 4096
-/* From this size on, a write's bytes go from the client's pages to the memory tier in one copy. */
-#define SPLICE_FROM (128 * KIB)
 
 struct workers {
 	struct fuse_session *session;
@@ -38,7 +35,7 @@ struct workers {
 	unsigned processors;
 	pthread_t standby;
 
-	atomic_bool stopping, over, standby_asleep, large_writes;
+	atomic_bool stopping, over, standby_asleep;
 	atomic_uint listeners, serving, last_requester;
 	_Atomic uint64_t taken;
 	_Atomic int64_t crowded_until;
@@ -53,9 +50,7 @@ struct workers {
 struct worker {
 	struct workers *workers;
 	char *mapping, *request; /* placed so that a write's bytes start on a page */
-	int pipe[2];
-	unsigned fruitless; /* waits in a row that ended in sleep */
-	bool splice_next, cannot_splice;
+	unsigned fruitless;      /* waits in a row that ended in sleep */
 };
 
 static _Thread_local struct workers *current;
@@ -96,48 +91,15 @@ void workers_relieve(void)
 		summon(current);
 }
 
-static void close_pipe(struct worker *worker)
-{
-	if (worker->pipe[0] >= 0) {
-		close(worker->pipe[0]);
-		close(worker->pipe[1]);
-	}
-	worker->pipe[0] = worker->pipe[1] = -1;
-}
-
-/* A request must fit whole, which takes a larger pipe than an ordinary user gets by default. */
-static bool has_pipe(struct worker *worker)
-{
-	if (worker->pipe[0] >= 0 || worker->cannot_splice)
-		return !worker->cannot_splice;
-	if (pipe2(worker->pipe, O_CLOEXEC | O_NONBLOCK))
-		return false;
-	worker->cannot_splice = fcntl(worker->pipe[0], F_SETPIPE_SZ, 2 * KERNEL_MAX_IO) < 0;
-	if (worker->cannot_splice)
-		close_pipe(worker);
-	return !worker->cannot_splice;
-}
-
-/* Takes one request if there is one. A large write stays in the pipe. */
+/* Takes one request if there is one. */
 static int take(struct worker *worker, struct fuse_buf *request)
 {
-	struct workers *workers = worker->workers;
-	bool by_pipe = worker->splice_next && has_pipe(worker);
-	ssize_t length = by_pipe ? splice(workers->device, NULL, worker->pipe[1], NULL,
-	                                  KERNEL_BUFFER, SPLICE_F_NONBLOCK)
-	                         : read(workers->device, worker->request, KERNEL_BUFFER);
+	ssize_t length = read(worker->workers->device, worker->request, KERNEL_BUFFER);
 
 	if (length <= 0)
 		return length ? -errno : -ENODEV;
 	*request = (struct fuse_buf){.size = (size_t)length, .mem = worker->request};
-	/* Only a write can be that long. */
-	if (by_pipe && (size_t)length >= SPLICE_FROM) {
-		*request = (struct fuse_buf){
-		        .size = (size_t)length, .flags = FUSE_BUF_IS_FD, .fd = worker->pipe[0]};
-		return 0;
-	}
-	return by_pipe && read(worker->pipe[0], worker->request, (size_t)length) != length ? -EIO
-	                                                                                   : 0;
+	return 0;
 }
 
 static bool is_crowded(const struct workers *workers)
@@ -157,7 +119,7 @@ static int listen_for(struct worker *worker, struct fuse_buf *request)
 {
 	struct workers *workers = worker->workers;
 	/* Polls that keep finding nothing, as on a busy machine, are tried only now and then. */
-	bool hopeful = worker->fruitless < 4 || worker->fruitless % 64 == 0;
+	bool hopeful = worker->fruitless < 8 || worker->fruitless % 16 == 0;
 	int64_t spin_until = hopeful ? clock_now() + SPIN : 0;
 
 	for (bool waited = false; !workers->stopping; waited = true) {
@@ -178,17 +140,10 @@ static int listen_for(struct worker *worker, struct fuse_buf *request)
 	return -ESHUTDOWN;
 }
 
-static void note_request(struct worker *worker, const struct fuse_buf *request)
+static void note_request(struct workers *workers, const struct fuse_buf *request)
 {
-	struct workers *workers = worker->workers;
-	bool in_pipe = request->flags & FUSE_BUF_IS_FD;
-	uint32_t requester = in_pipe ? 0 : kernel_requester(request->mem);
+	uint32_t requester = kernel_requester(request->mem);
 
-	if (in_pipe || kernel_is_write(request->mem))
-		workers->large_writes = request->size >= SPLICE_FROM;
-	worker->splice_next =
-	        workers->large_writes &&
-	        (in_pipe || kernel_precedes_writes(request->mem) || is_crowded(workers));
 	if (requester && atomic_exchange(&workers->last_requester, requester) != requester)
 		workers->crowded_until = clock_now() + CROWD_LASTS;
 	workers->taken++;
@@ -229,7 +184,7 @@ static void serve(struct worker *worker)
 {
 	struct workers *workers = worker->workers;
 	struct fuse_buf request = {0};
-	int err, left = 0;
+	int err;
 
 	do {
 		err = listen_for(worker, &request);
@@ -237,12 +192,9 @@ static void serve(struct worker *worker)
 		if (err)
 			break;
 		workers->serving++;
-		note_request(worker, &request);
+		note_request(workers, &request);
 		fuse_session_process_buf(workers->session, &request);
 		workers->serving--;
-		/* A write that failed leaves its bytes behind. */
-		if (request.flags & FUSE_BUF_IS_FD && (ioctl(request.fd, FIONREAD, &left) || left))
-			close_pipe(worker);
 	} while (rest(workers));
 	if (!err || workers->stopping || atomic_exchange(&workers->over, true))
 		return;
@@ -254,7 +206,7 @@ static void serve(struct worker *worker)
 static void *work(void *argument)
 {
 	struct workers *workers = current = argument;
-	struct worker worker = {.workers = workers, .pipe = {-1, -1}};
+	struct worker worker = {.workers = workers};
 
 	pthread_setname_np(pthread_self(), "fuse");
 	worker.mapping = mmap(NULL, KERNEL_BUFFER + PAGE, PROT_READ | PROT_WRITE,
@@ -266,7 +218,6 @@ static void *work(void *argument)
 		serve(&worker);
 		munmap(worker.mapping, KERNEL_BUFFER + PAGE);
 	}
-	close_pipe(&worker);
 	pthread_mutex_lock(&workers->lock);
 	pthread_t before = workers->retiree;
 	bool has_before = workers->has_retiree;
