@@ -1,6 +1,7 @@
 #include "backends/memory.h"
 
 #include "backends/memory_folder.h"
+#include "backends/memory_spares.h"
 #include "util/io.h"
 #include "util/list.h"
 #include "util/log.h"
@@ -24,6 +25,7 @@ struct memory {
 	struct memory_facts facts;
 	int folder;
 	size_t idle_limit;
+	struct spares *spares;
 
 	pthread_mutex_t lock; /* guards idle, and each file's fd, users and link */
 	struct list idle;     /* open files with no user, oldest first */
@@ -91,6 +93,11 @@ int memory_open(const struct memory_config *config, struct memory **out, struct 
 	                             : min_u64(descriptors.rlim_cur / 4, MAX_IDLE_DESCRIPTORS);
 	pthread_mutex_init(&memory->lock, NULL);
 	list_init(&memory->idle);
+	memory->spares = spares_create(config->size / 4, memory->idle_limit);
+	if (!memory->spares) {
+		memory_close(memory, false);
+		return problem_set(problem, -ENOMEM, "out of memory");
+	}
 	*out = memory;
 	return 0;
 }
@@ -107,6 +114,8 @@ void memory_close(struct memory *memory, bool discard)
 
 	if (err && err != -ENOENT)
 		log_warn("cannot empty the memory tier %s: %s", memory->facts.path, strerror(-err));
+	if (memory->spares)
+		spares_destroy(memory->spares);
 	close(memory->folder);
 	if (discard)
 		memory_folder_remove(&memory->facts);
@@ -184,7 +193,7 @@ static int add_user(struct memory_file *file)
 	return fd;
 }
 
-void memory_file_free(struct memory_file *file, bool remove)
+static void free_file(struct memory_file *file, bool remove, uint64_t spare_bytes)
 {
 	int fd = add_user(file);
 	int err = remove && file->exists
@@ -194,9 +203,29 @@ void memory_file_free(struct memory_file *file, bool remove)
 	if (err)
 		log_warn("cannot remove a file of the memory tier: %s", strerror(-err));
 	if (fd >= 0)
-		close(fd);
+		spares_add(file->memory->spares, fd, spare_bytes);
 	pthread_mutex_destroy(&file->opening);
 	free(file);
+}
+
+void memory_file_free(struct memory_file *file, bool remove)
+{
+	free_file(file, remove, 0);
+}
+
+void memory_file_recycle(struct memory_file *file, uint64_t bytes)
+{
+	free_file(file, true, bytes);
+}
+
+void memory_expect(struct memory *memory, uint64_t bytes)
+{
+	spares_expect(memory->spares, bytes);
+}
+
+int64_t memory_expire(struct memory *memory)
+{
+	return spares_expire(memory->spares);
 }
 
 uint64_t memory_file_id(const struct memory_file *file)
@@ -229,6 +258,7 @@ int memory_acquire(struct memory_file *file, int *fd)
 	struct memory *memory = file->memory;
 	int err = 0;
 
+	spares_pay(memory->spares);
 	*fd = add_user(file);
 	if (*fd >= 0)
 		return 0;
@@ -272,6 +302,7 @@ void memory_release(struct memory_file *file)
 
 int memory_reopen(struct memory_file *file, int flags, int *fd)
 {
+	spares_pay(file->memory->spares);
 	pthread_mutex_lock(&file->opening);
 	int err = open_file(file, flags, fd);
 

@@ -46,6 +46,15 @@ struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t
 MUST_CHECK int memory_file_adopt(struct memory *memory, uint64_t id, struct memory_file **out);
 /* With `remove`, unlinks it, which is safe for those who still hold or map it. */
 void memory_file_free(struct memory_file *file, bool remove);
+/*
+ * Removes a file of so many bytes, whose pages may stay for a moment, to be the next ones
+ * allocated. They need no budget, as long as each allocation is announced with memory_expect().
+ */
+void memory_file_recycle(struct memory_file *file, uint64_t bytes);
+/* Makes no system call: the next use of any file frees that much first. */
+void memory_expect(struct memory *memory, uint64_t bytes);
+/* Frees the recycled pages that nobody came for. Returns when to call again, or 0. */
+int64_t memory_expire(struct memory *memory);
 uint64_t memory_file_id(const struct memory_file *file);
 
 /* The file's descriptor, valid until memory_release(). A bounded number stay open in between. */

@@ -353,6 +353,7 @@ static bool prepare_direct_writes(struct handle *handle)
 	if (!is_fresh_cache_file(handle) || node->daemon_routes || holding_make(engine, node))
 		return false;
 	handle->allowance = bytes;
+	memory_expect(engine->memory, bytes);
 	engine->memory_budget.used += bytes;
 	return true;
 }

@@ -183,6 +183,8 @@ void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 	holding->pages += (charge != 0) - (page->charge != 0);
 	holding->bytes += change;
 	budget->used += change;
+	if (charge > page->charge && !holding->direct)
+		memory_expect(engine->memory, change);
 	if (charge < page->charge)
 		pthread_cond_broadcast(&engine->space_changed);
 	else if (!budget_fits(budget, excess(memory_headroom(engine), engine->leaving)) ||

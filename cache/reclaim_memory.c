@@ -224,7 +224,7 @@ void memory_collect(struct engine *engine)
 			        CONTAINER_OF(list_shift(&ready), struct holding, link);
 
 			bytes += holding->bytes;
-			memory_file_free(holding->file, true);
+			memory_file_recycle(holding->file, holding->bytes);
 			free(holding);
 		}
 		lock(engine);
@@ -326,5 +326,9 @@ int64_t reclaim_memory(struct engine *engine)
 		engine->memory_stuck_since = clock_now();
 	if (!list_empty(&engine->droppable))
 		return clock_now() + (engine->commit_error ? 100 * MILLISECOND : 0);
-	return loans_due;
+	unlock(engine);
+	int64_t spares_due = memory_expire(engine->memory);
+
+	lock(engine);
+	return spares_due && (!loans_due || spares_due < loans_due) ? spares_due : loans_due;
 }
