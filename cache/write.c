@@ -154,9 +154,13 @@ static int begin_write(struct engine *engine, struct write *write)
 static void end_write(struct engine *engine, const struct write *write, uint64_t end)
 {
 	struct node *node = write->node;
+	int64_t mtime = node->row.mtime, ctime = node->row.ctime;
 
 	node->row.size = max_u64(node->row.size, end);
 	content_changed(engine, node);
+	/* The write is dated when it began, as its client may have closed the file by now. */
+	node->row.mtime = mtime;
+	node->row.ctime = ctime;
 	for (uint32_t i = 0; i < write->count; i++) {
 		struct page *page = write->pages[i];
 

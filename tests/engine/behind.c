@@ -1,0 +1,90 @@
+/* Appends that are answered before they are copied. */
+#include "tests/engine/rig.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+struct onlooker {
+	struct rig *rig;
+	pthread_t thread;
+	struct stat seen;
+	int answers;
+	int64_t answered_at;
+};
+
+static void *look(void *context)
+{
+	struct onlooker *onlooker = context;
+
+	assert_ok(rig_stat(onlooker->rig, "f", &onlooker->seen));
+	return NULL;
+}
+
+/* As a client would, the moment that it has its answer. */
+static void look_on_answer(void *context)
+{
+	struct onlooker *onlooker = context;
+
+	onlooker->answers++;
+	onlooker->answered_at = clock_wall();
+	assert_ok(-pthread_create(&onlooker->thread, NULL, look, onlooker));
+}
+
+static void count_answer(void *context)
+{
+	++*(int *)context;
+}
+
+EngineTest(behind, whoever_looks_after_the_answer_sees_the_write_dated_before_it)
+{
+	static const char zeros[ENGINE_PAGE];
+	struct onlooker onlooker = {.rig = start_engine(0)};
+	struct handle *handle = rig_opened(onlooker.rig, "f", O_WRONLY | O_CREAT);
+
+	for (uint64_t i = 0; i < 8; i++) {
+		assert_ok(engine_write_behind(handle, &as_root, i * sizeof(zeros), zeros,
+		                              sizeof(zeros), look_on_answer, &onlooker));
+		assert_ok(-pthread_join(onlooker.thread, NULL));
+		assert_equal(onlooker.seen.st_size, (i + 1) * sizeof(zeros));
+		/* A later date would make sync take a closed file for one still being written. */
+		assert_that(onlooker.seen.st_ctim.tv_sec * SECOND + onlooker.seen.st_ctim.tv_nsec <=
+		            onlooker.answered_at);
+	}
+	assert_equal(onlooker.answers, 8);
+	assert_ok(rig_close(handle));
+}
+
+/* A limit on the size of files makes the memory tier refuse the copy. */
+static struct handle *fail_second_append(struct rig *rig, const char *path)
+{
+	static const char zeros[ENGINE_PAGE];
+	struct handle *handle = rig_opened(rig, path, O_WRONLY | O_CREAT);
+	struct rlimit before;
+	int answers = 0;
+
+	assert_ok(engine_write(handle, &as_root, 0, zeros, ENGINE_PAGE));
+	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+	assert_sys(getrlimit(RLIMIT_FSIZE, &before));
+	assert_sys(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ENGINE_PAGE, before.rlim_max}));
+	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, zeros, MIB, count_answer,
+	                              &answers));
+	assert_sys(setrlimit(RLIMIT_FSIZE, &before));
+	assert_equal(engine_write_behind(handle, &as_root, ENGINE_PAGE + MIB, zeros, MIB,
+	                                 count_answer, &answers),
+	             -EFBIG);
+	assert_equal(answers, 1);
+	return handle;
+}
+
+EngineTest(behind, a_copy_that_fails_leaves_an_error_and_a_prefix_or_a_miss)
+{
+	struct rig *rig = start_engine(.sets = WORDS("c class=cache"));
+	struct stat stat;
+
+	assert_equal(rig_close(fail_second_append(rig, "f")), -EFBIG);
+	assert_ok(rig_stat(rig, "f", &stat));
+	assert_equal(stat.st_size, ENGINE_PAGE);
+	engine_close(fail_second_append(rig, "c/f"));
+	assert_that(!rig_has(rig, "c/f"));
+}
