@@ -16,8 +16,7 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 	bool stray = err == -ESTALE || (!err && node->row.store != name.id);
 
 	err = err || stray ? 0 : slots_condemn_strays(engine, node, length);
-	if (engine->by_ino.count % 256 == 0)
-		nodes_trim(engine);
+	nodes_trim(engine);
 	unlock(engine);
 	return stray ? disk_remove(engine->disk, name) : err;
 }

@@ -105,8 +105,7 @@ int engine_lookup(struct engine *engine, const struct caller *caller, uint64_t p
 	struct node *dir, *node;
 
 	lock(engine);
-	if (engine->by_ino.count % 256 == 0)
-		nodes_trim(engine);
+	nodes_trim(engine);
 	int err = dir_get(engine, parent, &dir);
 
 	if (!err)
@@ -148,8 +147,7 @@ int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t 
 	struct node *node;
 
 	lock(engine);
-	if (engine->by_ino.count % 256 == 0)
-		nodes_trim(engine);
+	nodes_trim(engine);
 	int err = node_get_live(engine, start, &node);
 
 	for (path += strspn(path, "/"); !err && *path; path += strspn(path, "/")) {
@@ -232,6 +230,9 @@ bool node_delete(struct engine *engine, struct node *node, bool unseen)
 
 static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node **dir)
 {
+	/* `cache` files do not wait for their commits, so they could outrun them without end. */
+	commit_promised(engine, engine->dirty_count > MOST_DIRTY && !engine->commit_error);
+	nodes_trim(engine);
 	int err = dir_get(engine, ino, dir);
 
 	if (err)

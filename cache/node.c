@@ -8,6 +8,8 @@
 
 /* Nodes kept beyond those that have a memory file. */
 #define IDLE_NODES 32768
+/* Trying again is worth it after so many new nodes, or after a commit has let some go. */
+#define TRIM_EVERY 256
 
 uint64_t name_hash(uint64_t parent, const char *name)
 {
@@ -417,6 +419,9 @@ void nodes_trim(struct engine *engine)
 {
 	size_t over = excess(engine->by_ino.count, engine->memory_files + IDLE_NODES);
 
+	if (engine->by_ino.count < engine->trimmed_to + TRIM_EVERY &&
+	    engine->trimmed_batch == engine->committed_batch)
+		return;
 	for (size_t tries = min_u64(4 * over, 8192); over && tries; tries--) {
 		struct node *node = CONTAINER_OF(list_shift(&engine->nodes), struct node, link);
 
@@ -432,6 +437,8 @@ void nodes_trim(struct engine *engine)
 		node_free(node);
 		over--;
 	}
+	engine->trimmed_to = engine->by_ino.count;
+	engine->trimmed_batch = engine->committed_batch;
 }
 
 void nodes_free_all(struct engine *engine)

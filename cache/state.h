@@ -33,6 +33,8 @@
 
 #define WHOLE_FILE_PAGES (ENGINE_WHOLE_FILE / ENGINE_PAGE)
 #define NODE_CONDITIONS 64
+/* Whoever finds more changed nodes than this waits for a commit. */
+#define MOST_DIRTY 8192
 #define DEFAULT_REFRESH (60 * SECOND)
 
 struct worker {
@@ -261,6 +263,7 @@ struct engine {
 	struct node *root;
 	struct table by_ino, by_name, by_key;
 	struct list nodes; /* all that are in memory, least recently used first */
+	uint64_t trimmed_to, trimmed_batch;
 	struct list handles;
 	uint64_t handle_count;
 
