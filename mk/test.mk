@@ -7,6 +7,8 @@ TEST_LIBS = $(shell $(PKG_CONFIG) --libs criterion) $(LIBS)
 TEST_ENV = PATH="$$PATH:$(TOOLS)/bin:/usr/sbin:/sbin" TIERFS_BUILD=$(abspath $(BUILD)) \
 	AWS_EC2_METADATA_DISABLED=true TSAN_OPTIONS="halt_on_error=1 $$TSAN_OPTIONS" \
 	UBSAN_OPTIONS="print_stacktrace=1 $$UBSAN_OPTIONS" ASAN_OPTIONS="abort_on_error=1 $$ASAN_OPTIONS"
+# moto is one Python process, which many tests at once would starve.
+STAND_IN_JOBS = $$(PATH="$$PATH:$(TOOLS)/bin"; command -v minio >/dev/null || echo --jobs=2)
 # These call the layers directly, and need neither the daemon nor tierctl.
 UNIT_TESTS := policy feed backends engine
 
@@ -46,7 +48,7 @@ check-c: $(TESTS:%=check-%)
 $(filter-out $(UNIT_TESTS:%=check-%),$(TESTS:%=check-%)): all
 $(TESTS:%=check-%): check-%: $(BUILD)/tests/%
 	@echo '  TEST  $*'
-	@$(TEST_ENV) $< $(ARGS)
+	@$(TEST_ENV) $< $(STAND_IN_JOBS) $(ARGS)
 
 test:
 	@tools/setup/packages build test
