@@ -102,7 +102,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 	content_catch_up(engine, node);
 	err = check_changeable(engine, node);
 	/* The reply carries the size, which the kernel then believes. */
-	if (!err && is_shadowed(node) && node->content.holding->direct)
+	if (!err && has_direct_writer(node))
 		err = content_absorb(engine, node);
 	if (!err && changes & CHANGE_SIZE)
 		err = values->st_size < 0

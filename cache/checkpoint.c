@@ -62,7 +62,7 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 	int err = 0;
 
 	for (struct page *page; !err && (page = page_from(attempt, index));) {
-		uint32_t missing = (uint32_t)excess(footprint(page->length), page->reserved);
+		uint32_t missing = page_unreserved(page);
 		bool covered = (page->flags & (PAGE_SAVING | PAGE_REWRITTEN)) == PAGE_SAVING;
 
 		if (!(page->flags & PAGE_DIRTY) || covered) {

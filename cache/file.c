@@ -192,7 +192,7 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 		node->row.mtime = node->row.ctime = clock_wall();
 		return content_truncate(engine, caller, node, 0);
 	}
-	if (is_shadowed(node) && node->content.holding->direct)
+	if (has_direct_writer(node))
 		err = content_absorb(engine, node);
 	handle->served_by = content_source(node);
 	if (small && handle->served_by > TIER_MEMORY)

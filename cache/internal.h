@@ -75,6 +75,12 @@ static inline uint32_t footprint(uint32_t length)
 	return (uint32_t)round_up(length, DISK_BLOCK);
 }
 
+/* What the disk budget has yet to give before the page can be saved. */
+static inline uint32_t page_unreserved(const struct page *page)
+{
+	return (uint32_t)excess(footprint(page->length), page->reserved);
+}
+
 static inline struct disk_name disk_name_of(const struct node *node)
 {
 	return (struct disk_name){node->row.ino, node->row.store};
@@ -383,6 +389,11 @@ static inline bool is_half_written(const struct node *node)
 {
 	return node->writers && !node->remote_fsyncs &&
 	       (node->state & NODE_WRITTEN || is_shadowed(node));
+}
+/* Then only content_absorb() knows the file's size. */
+static inline bool has_direct_writer(const struct node *node)
+{
+	return is_shadowed(node) && node->content.holding->direct;
 }
 /* Ends a blank's loan. Waits. */
 MUST_CHECK int blank_take_back(struct handle *handle);

@@ -321,7 +321,7 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 
 static int save_page(struct engine *engine, const struct caller *caller, struct page *page)
 {
-	uint32_t missing = (uint32_t)excess(footprint(page->length), page->reserved);
+	uint32_t missing = page_unreserved(page);
 
 	(void)caller;
 	page->flags &= ~PAGE_AHEAD;
@@ -360,7 +360,7 @@ int content_copy_to_disk(struct engine *engine, const struct caller *caller, str
 
 static int keep_locally(struct engine *engine, const struct caller *caller, struct page *page)
 {
-	uint32_t missing = (uint32_t)excess(footprint(page->length), page->reserved);
+	uint32_t missing = page_unreserved(page);
 
 	page->flags &= ~PAGE_AHEAD;
 	if (page->slot || page->flags & PAGE_DIRTY)

@@ -89,7 +89,7 @@ static int describe(struct engine *engine, const struct caller *caller, struct n
 	int err = 0;
 
 	content_catch_up(engine, node);
-	if (is_shadowed(node) && node->content.holding->direct) {
+	if (has_direct_writer(node)) {
 		err = content_absorb(engine, node_hold(node));
 		node_release(node);
 	}

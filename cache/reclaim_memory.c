@@ -42,7 +42,7 @@ static bool deserves_disk(const struct engine *engine, const struct page *page)
 
 static uint64_t missing_reservation(const struct page *page)
 {
-	return needs_save(page) ? excess(footprint(page->length), page->reserved) : 0;
+	return needs_save(page) ? page_unreserved(page) : 0;
 }
 
 /* Returns false if the page is dirty and cannot be saved. */
