@@ -20,6 +20,10 @@
 #include <unistd.h>
 
 #define MAX_IDLE_DESCRIPTORS 4096
+/* Of the base page sizes that kernels are built with. */
+#define LARGEST_PAGE (64 * KIB)
+/* Whoever filled the tmpfs may do so again at once. */
+#define ROOM_ATTEMPTS 8
 
 struct memory {
 	struct memory_facts facts;
@@ -30,6 +34,9 @@ struct memory {
 	pthread_mutex_t lock; /* guards idle, and each file's fd, users and link */
 	struct list idle;     /* open files with no user, oldest first */
 	size_t idle_count;
+
+	pthread_mutex_t fence_lock; /* guards fenced, and each file's fence. Taken first. */
+	struct list fenced;
 };
 
 struct memory_file {
@@ -39,9 +46,15 @@ struct memory_file {
 	int fd;
 	unsigned users;
 
-	pthread_mutex_t opening; /* guards exists; no open may meet our own lease. Taken first. */
+	pthread_mutex_t opening; /* guards exists; no open may meet our own lease. Before `lock`. */
 	bool exists;
 	uint64_t first_size;
+
+	struct fence {
+		struct list link;
+		uint64_t size;
+		bool broken;
+	} fence;
 };
 
 struct file_name {
@@ -93,6 +106,8 @@ int memory_open(const struct memory_config *config, struct memory **out, struct 
 	                             : min_u64(descriptors.rlim_cur / 4, MAX_IDLE_DESCRIPTORS);
 	pthread_mutex_init(&memory->lock, NULL);
 	list_init(&memory->idle);
+	pthread_mutex_init(&memory->fence_lock, NULL);
+	list_init(&memory->fenced);
 	memory->spares = spares_create(config->size / 4, memory->idle_limit);
 	if (!memory->spares) {
 		memory_close(memory, false);
@@ -120,6 +135,7 @@ void memory_close(struct memory *memory, bool discard)
 	if (discard)
 		memory_folder_remove(&memory->facts);
 	pthread_mutex_destroy(&memory->lock);
+	pthread_mutex_destroy(&memory->fence_lock);
 	free(memory);
 }
 
@@ -193,8 +209,45 @@ static int add_user(struct memory_file *file)
 	return fd;
 }
 
+/* With fence_lock held. Blocks can lie past the end too, and any truncation frees them. */
+static void enforce_fence(struct memory_file *file)
+{
+	struct fence *fence = &file->fence;
+	struct stat found;
+	int fd;
+
+	if (memory_acquire(file, &fd)) {
+		fence->broken = true;
+		return;
+	}
+	fence->broken |= fstat(fd, &found) || (uint64_t)found.st_size != fence->size;
+	if ((fence->broken ||
+	     (uint64_t)found.st_blocks * 512 > round_up(fence->size, LARGEST_PAGE)) &&
+	    ftruncate(fd, (off_t)fence->size))
+		log_warn("cannot cut back a file that a client has grown: %s", strerror(errno));
+	memory_release(file);
+}
+
+/* Returns whether the fence has ever been broken. */
+static bool check_fence(struct memory_file *file, bool then_remove)
+{
+	struct memory *memory = file->memory;
+
+	pthread_mutex_lock(&memory->fence_lock);
+	if (list_linked(&file->fence.link))
+		enforce_fence(file);
+	if (then_remove)
+		list_remove(&file->fence.link);
+	bool broken = file->fence.broken;
+
+	pthread_mutex_unlock(&memory->fence_lock);
+	return broken;
+}
+
 static void free_file(struct memory_file *file, bool remove, uint64_t spare_bytes)
 {
+	if (file->fence.size)
+		check_fence(file, true);
 	int fd = add_user(file);
 	int err = remove && file->exists
 	                  ? remove_entry(NULL, file->memory->folder, name_of(file->id).text)
@@ -324,6 +377,46 @@ bool memory_is_shared(struct memory_file *file)
 	return shared;
 }
 
+/* The budget said that there is room, so a full tmpfs holds something that the budget does not. */
+static bool made_room(struct memory *memory, int err, int attempt)
+{
+	if (err != -ENOSPC || attempt == ROOM_ATTEMPTS)
+		return false;
+	spares_free_all(memory->spares);
+	pthread_mutex_lock(&memory->fence_lock);
+	list_each (link, &memory->fenced)
+		enforce_fence(CONTAINER_OF(link, struct memory_file, fence.link));
+	pthread_mutex_unlock(&memory->fence_lock);
+	return true;
+}
+
+int memory_fence(struct memory_file *file, uint64_t size)
+{
+	struct memory *memory = file->memory;
+	int fd, attempt = 0, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	do
+		err = TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)size)) ? -errno : 0;
+	while (made_room(memory, err, ++attempt));
+	memory_release(file);
+	if (err)
+		return err;
+	pthread_mutex_lock(&memory->fence_lock);
+	file->fence.size = size;
+	list_append(&memory->fenced, &file->fence.link);
+	pthread_mutex_unlock(&memory->fence_lock);
+	return 0;
+}
+
+int memory_take_back(struct memory_file *file)
+{
+	bool shared = memory_is_shared(file);
+
+	return check_fence(file, !shared) ? -EINVAL : shared ? -EBUSY : 0;
+}
+
 int memory_read(struct memory_file *file, void *data, size_t length, uint64_t offset)
 {
 	size_t got;
@@ -339,11 +432,13 @@ int memory_read(struct memory_file *file, void *data, size_t length, uint64_t of
 
 int memory_write(struct memory_file *file, const void *data, size_t length, uint64_t offset)
 {
-	int fd, err = memory_acquire(file, &fd);
+	int fd, attempt = 0, err = memory_acquire(file, &fd);
 
 	if (err)
 		return err;
-	err = io_write_at(fd, data, length, offset);
+	do
+		err = io_write_at(fd, data, length, offset);
+	while (made_room(file->memory, err, ++attempt));
 	memory_release(file);
 	return err;
 }
@@ -351,7 +446,7 @@ int memory_write(struct memory_file *file, const void *data, size_t length, uint
 int memory_view(struct memory_file *file, uint64_t offset, size_t length,
                 void (*show)(void *context, const void *data, size_t length), void *context)
 {
-	uint64_t start = offset / (64 * KIB) * (64 * KIB); /* aligned for any page size */
+	uint64_t start = offset / LARGEST_PAGE * LARGEST_PAGE;
 	size_t span = offset + length - start;
 	int fd, err = memory_acquire(file, &fd);
 

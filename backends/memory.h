@@ -65,6 +65,15 @@ MUST_CHECK int memory_reopen(struct memory_file *file, int flags, int *fd);
 /* Whether anyone else holds or maps the file. In doubt, they do. */
 bool memory_is_shared(struct memory_file *file);
 
+/*
+ * Before someone else is let write to a file: allocates its `size` bytes, so that they cannot run
+ * out of room, and takes back what they add whenever the tmpfs is full. Nothing stops a descriptor
+ * from growing a tmpfs file.
+ */
+MUST_CHECK int memory_fence(struct memory_file *file, uint64_t size);
+/* Ends the fence. -EINVAL if they changed the file's size, and -EBUSY while they still hold it. */
+MUST_CHECK int memory_take_back(struct memory_file *file);
+
 /* What lies past the end reads as zeros. */
 MUST_CHECK int memory_read(struct memory_file *file, void *data, size_t length, uint64_t offset);
 MUST_CHECK int memory_write(struct memory_file *file, const void *data, size_t length,

@@ -22,7 +22,8 @@ struct spares {
 	_Atomic int64_t owed; /* negative after freeing more than was needed */
 	_Atomic uint64_t bytes;
 
-	pthread_mutex_t lock; /* guards the ring, and changes of bytes */
+	pthread_rwlock_t freeing; /* shared by those who have taken a spare and not yet closed it */
+	pthread_mutex_t lock;     /* guards the ring, and changes of bytes */
 	size_t first, count;
 	struct spare ring[];
 };
@@ -34,6 +35,7 @@ struct spares *spares_create(uint64_t most_bytes, size_t most_files)
 	if (spares) {
 		spares->most_bytes = most_bytes;
 		spares->room = most_files;
+		pthread_rwlock_init(&spares->freeing, NULL);
 		pthread_mutex_init(&spares->lock, NULL);
 	}
 	return spares;
@@ -42,6 +44,7 @@ struct spares *spares_create(uint64_t most_bytes, size_t most_files)
 /* Frees the oldest spare if it expires by then. Otherwise returns when it does, or 0 for none. */
 static int64_t free_oldest(struct spares *spares, int64_t by, uint64_t *freed)
 {
+	pthread_rwlock_rdlock(&spares->freeing);
 	pthread_mutex_lock(&spares->lock);
 	struct spare oldest = spares->count ? spares->ring[spares->first] : (struct spare){0};
 
@@ -54,13 +57,22 @@ static int64_t free_oldest(struct spares *spares, int64_t by, uint64_t *freed)
 	pthread_mutex_unlock(&spares->lock);
 	if (*freed)
 		close(oldest.fd);
+	pthread_rwlock_unlock(&spares->freeing);
 	return oldest.expires;
+}
+
+void spares_free_all(struct spares *spares)
+{
+	for (uint64_t freed = 1; freed;)
+		free_oldest(spares, INT64_MAX, &freed);
+	pthread_rwlock_wrlock(&spares->freeing);
+	pthread_rwlock_unlock(&spares->freeing);
 }
 
 void spares_destroy(struct spares *spares)
 {
-	for (uint64_t freed = 1; freed;)
-		free_oldest(spares, INT64_MAX, &freed);
+	spares_free_all(spares);
+	pthread_rwlock_destroy(&spares->freeing);
 	pthread_mutex_destroy(&spares->lock);
 	free(spares);
 }

@@ -18,5 +18,7 @@ void spares_add(struct spares *spares, int fd, uint64_t bytes);
 void spares_expect(struct spares *spares, uint64_t bytes);
 /* Frees what has been expected. */
 void spares_pay(struct spares *spares);
+/* Returns once every spare is free, also those that other threads are freeing. */
+void spares_free_all(struct spares *spares);
 /* Frees what nobody came for, and returns when to call again, or 0. */
 int64_t spares_expire(struct spares *spares);

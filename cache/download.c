@@ -1,7 +1,6 @@
 /* A run of pages' trip from the bucket into memory, on the downloaders' threads. */
 #include "cache/internal.h"
 
-#include "util/io.h"
 #include "util/text.h"
 
 #include <endian.h>
@@ -30,7 +29,7 @@ uint64_t checksum_add_up(const uint64_t *hashes, size_t count)
 /* The network's pieces are small, and a write for each would cost more than copying them together.
  */
 struct gathering {
-	int fd;
+	struct memory_file *file;
 	char *buffer;
 	uint64_t offset;
 	size_t used;
@@ -38,7 +37,8 @@ struct gathering {
 
 static int write_gathered(struct gathering *gathering)
 {
-	int err = io_write_at(gathering->fd, gathering->buffer, gathering->used, gathering->offset);
+	int err = memory_write(gathering->file, gathering->buffer, gathering->used,
+	                       gathering->offset);
 
 	gathering->used = 0;
 	return err;
@@ -52,7 +52,7 @@ static int receive(void *context, uint64_t offset, const void *data, size_t leng
 	int err = joins ? 0 : write_gathered(gathering);
 
 	if (err || length > GATHER)
-		return err ? err : io_write_at(gathering->fd, data, length, offset);
+		return err ? err : memory_write(gathering->file, data, length, offset);
 	gathering->offset = offset - gathering->used;
 	memcpy(gathering->buffer + gathering->used, data, length);
 	gathering->used += length;
@@ -88,19 +88,16 @@ static int transfer(struct download *download)
 {
 	struct cancel cancel = {.gone = is_pointless, .context = download};
 	char buffer[GATHER];
-	struct gathering gathering = {.buffer = buffer};
+	struct gathering gathering = {.file = download->file, .buffer = buffer};
 	struct remote_sink sink = {receive, &gathering};
-	int err = memory_acquire(download->file, &gathering.fd);
 
-	if (err)
-		return err;
 	download->call.cancel = &cancel;
-	err = remote_get(download->engine->remote, &download->call, download->key, download->etag,
-	                 download->offset, download->length, &sink, &download->object);
+	int err =
+	        remote_get(download->engine->remote, &download->call, download->key, download->etag,
+	                   download->offset, download->length, &sink, &download->object);
 	download->call.cancel = NULL;
 	if (!err)
 		err = write_gathered(&gathering);
-	memory_release(download->file);
 	download->hash &= download->object.tags.checksum != 0;
 	if (!err && download->hash)
 		err = memory_view(download->file, download->offset, download->length, hash_pages,

@@ -171,11 +171,14 @@ static bool is_lendable(const struct node *node)
 static int hand_out(struct engine *engine, struct node *node, int flags, int *fd)
 {
 	struct holding *holding = node->content.holding;
+	uint64_t size = node->row.size;
 
-	loan_begin(engine, node, node->row.size);
+	loan_begin(engine, node, size);
 	unlock(engine);
-	int err = memory_reopen(holding->file, flags, fd);
+	int err = flags == O_RDWR ? memory_fence(holding->file, size) : 0;
 
+	if (!err)
+		err = memory_reopen(holding->file, flags, fd);
 	lock(engine);
 	return err;
 }
@@ -517,14 +520,13 @@ int blank_take_back(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 	struct holding *holding = handle->node->content.holding;
-	uint64_t size = 0;
 
 	unlock(engine);
-	int err = memory_is_shared(holding->file) ? -EBUSY : memory_size(holding->file, &size);
+	int err = memory_take_back(holding->file);
 
 	lock(engine);
-	if (err || size != handle->node->row.size)
-		return err ? err : -EINVAL;
+	if (err)
+		return err;
 	handle->blank = false;
 	holding->loan_users--;
 	loan_end(engine, holding, holding->loan_serial);

@@ -256,3 +256,48 @@ Test(guards, take_back_what_a_client_added_to_its_blank)
 	assert_nothing_held(mount);
 	assert_that(!path_exists(in_mount(mount, "grown")));
 }
+
+/* Takes all the room that the tmpfs has left, past the end of a blank of 1 MiB. */
+static void fill_memory_tier(int blank, int mode)
+{
+	off_t end = MIB;
+
+	while (!fallocate(blank, mode, end, 64 * KIB))
+		end += 64 * KIB;
+	assert_equal(errno, ENOSPC);
+}
+
+Test(guards, let_others_work_beside_a_client_that_fills_the_memory_tier)
+{
+	require_root();
+
+	struct test_mount *mount = mount_tierfs(.memory = "16M");
+	struct tierfs *client = connect_to(mount->path);
+	struct tierfs_item reserved = {.key = "reserved", .length = MIB};
+	struct raw raw;
+
+	put_samples(client, "cold", 1, MIB, 1);
+	assert_ok(run_one(client, TIERFS_EVICT, .key = "cold0"));
+	assert_ok(raw_connect(mount->path, WIRE_VERSION, &raw));
+	assert_ok(raw_step(&raw, "grown", .op = WIRE_CREATE, .length = MIB));
+	int blank = raw.fds.fds[1];
+
+	fill_memory_tier(blank, 0);
+	put_samples(client, "put", 1, MIB, 2);
+	fill_memory_tier(blank, FALLOC_FL_KEEP_SIZE);
+	assert_ok(sample_write(in_mount(mount, "written"), 3, MIB));
+	assert_ok(sample_verify(in_mount(mount, "written"), 3, MIB));
+	fill_memory_tier(blank, 0);
+	get_samples(client, "cold", 1, MIB, 1);
+
+	/* It goes on after its file has been refused, and after another client has been given one.
+	 */
+	assert_error(raw_step(&raw, "", .op = WIRE_PUBLISH), EINVAL);
+	assert_ok(tierfs_reserve(client, &reserved, 1));
+	assert_ok(reserved.status);
+	fill_memory_tier(blank, 0);
+	sample_fill(4, 0, reserved.data, MIB);
+	assert_ok(tierfs_commit(client, &reserved, 1));
+	assert_ok(sample_verify(in_mount(mount, "reserved"), 4, MIB));
+	put_samples(client, "last", 1, MIB, 5);
+}
