@@ -14,7 +14,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -390,17 +389,25 @@ static bool made_room(struct memory *memory, int err, int attempt)
 	return true;
 }
 
-int memory_fence(struct memory_file *file, uint64_t size)
+int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 {
-	struct memory *memory = file->memory;
 	int fd, attempt = 0, err = memory_acquire(file, &fd);
 
 	if (err)
 		return err;
 	do
-		err = TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)size)) ? -errno : 0;
-	while (made_room(memory, err, ++attempt));
+		err = TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)length)) ? -errno
+		                                                                         : 0;
+	while (made_room(file->memory, err, ++attempt));
 	memory_release(file);
+	return err;
+}
+
+int memory_fence(struct memory_file *file, uint64_t size)
+{
+	struct memory *memory = file->memory;
+	int err = memory_allocate(file, 0, size);
+
 	if (err)
 		return err;
 	pthread_mutex_lock(&memory->fence_lock);
@@ -441,26 +448,6 @@ int memory_write(struct memory_file *file, const void *data, size_t length, uint
 	while (made_room(file->memory, err, ++attempt));
 	memory_release(file);
 	return err;
-}
-
-int memory_view(struct memory_file *file, uint64_t offset, size_t length,
-                void (*show)(void *context, const void *data, size_t length), void *context)
-{
-	uint64_t start = offset / LARGEST_PAGE * LARGEST_PAGE;
-	size_t span = offset + length - start;
-	int fd, err = memory_acquire(file, &fd);
-
-	if (err)
-		return err;
-	char *mapping = mmap(NULL, span, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, (off_t)start);
-
-	err = mapping == MAP_FAILED ? -errno : 0;
-	memory_release(file);
-	if (err)
-		return err;
-	show(context, mapping + (offset - start), length);
-	munmap(mapping, span);
-	return 0;
 }
 
 int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length)

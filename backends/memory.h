@@ -78,10 +78,7 @@ MUST_CHECK int memory_take_back(struct memory_file *file);
 MUST_CHECK int memory_read(struct memory_file *file, void *data, size_t length, uint64_t offset);
 MUST_CHECK int memory_write(struct memory_file *file, const void *data, size_t length,
                             uint64_t offset);
-/* Shows a range that lies within the file, through a mapping. */
-MUST_CHECK int memory_view(struct memory_file *file, uint64_t offset, size_t length,
-                           void (*show)(void *context, const void *data, size_t length),
-                           void *context);
+MUST_CHECK int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length);
 MUST_CHECK int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length);
 MUST_CHECK int memory_resize(struct memory_file *file, uint64_t size);
 MUST_CHECK int memory_size(struct memory_file *file, uint64_t *size);

@@ -1,12 +1,12 @@
 /* A run of pages' trip from the bucket into memory, on the downloaders' threads. */
 #include "cache/internal.h"
 
+#include "backends/memory_window.h"
 #include "util/text.h"
 
 #include <endian.h>
 
 #define LONGEST_RUN 16
-#define GATHER (128 * KIB)
 
 struct download {
 	struct engine *engine;
@@ -26,37 +26,9 @@ uint64_t checksum_add_up(const uint64_t *hashes, size_t count)
 	return page_hash(hashes, count * sizeof(*hashes));
 }
 
-/* The network's pieces are small, and a write for each would cost more than copying them together.
- */
-struct gathering {
-	struct memory_file *file;
-	char *buffer;
-	uint64_t offset;
-	size_t used;
-};
-
-static int write_gathered(struct gathering *gathering)
+static int receive(void *window, uint64_t offset, const void *data, size_t length)
 {
-	int err = memory_write(gathering->file, gathering->buffer, gathering->used,
-	                       gathering->offset);
-
-	gathering->used = 0;
-	return err;
-}
-
-static int receive(void *context, uint64_t offset, const void *data, size_t length)
-{
-	struct gathering *gathering = context;
-	bool joins =
-	        offset == gathering->offset + gathering->used && gathering->used + length <= GATHER;
-	int err = joins ? 0 : write_gathered(gathering);
-
-	if (err || length > GATHER)
-		return err ? err : memory_write(gathering->file, data, length, offset);
-	gathering->offset = offset - gathering->used;
-	memcpy(gathering->buffer + gathering->used, data, length);
-	gathering->used += length;
-	return 0;
+	return memory_window_write(window, data, length, offset);
 }
 
 /* Nobody wants the pages any more. Called unlocked, often. */
@@ -75,33 +47,26 @@ static bool is_pointless(void *context)
 	return pointless;
 }
 
-static void hash_pages(void *context, const void *data, size_t length)
-{
-	struct download *download = context;
-
-	for (uint32_t i = 0; i < pages_in(length); i++)
-		download->hashes[i] =
-		        page_hash((const char *)data + page_offset(i), page_span(i, length));
-}
-
 static int transfer(struct download *download)
 {
 	struct cancel cancel = {.gone = is_pointless, .context = download};
-	char buffer[GATHER];
-	struct gathering gathering = {.file = download->file, .buffer = buffer};
-	struct remote_sink sink = {receive, &gathering};
+	struct memory_window window;
+	struct remote_sink sink = {receive, &window};
+	int err = memory_window_open(&window, download->file, download->offset, download->length,
+	                             true);
 
+	if (err)
+		return err;
 	download->call.cancel = &cancel;
-	int err =
-	        remote_get(download->engine->remote, &download->call, download->key, download->etag,
-	                   download->offset, download->length, &sink, &download->object);
+	err = remote_get(download->engine->remote, &download->call, download->key, download->etag,
+	                 download->offset, download->length, &sink, &download->object);
 	download->call.cancel = NULL;
-	if (!err)
-		err = write_gathered(&gathering);
-	download->hash &= download->object.tags.checksum != 0;
-	if (!err && download->hash)
-		err = memory_view(download->file, download->offset, download->length, hash_pages,
-		                  download);
+	download->hash &= !err && download->object.tags.checksum != 0;
+	for (uint32_t i = 0; download->hash && i < pages_in(download->length); i++)
+		download->hashes[i] =
+		        page_hash(memory_window_at(&window, download->offset + page_offset(i)),
+		                  page_span(i, download->length));
+	memory_window_close(&window);
 	return err;
 }
 

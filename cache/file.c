@@ -1,6 +1,7 @@
 /* Opening, reading, flushing and closing files. */
 #include "cache/internal.h"
 
+#include "backends/memory_window.h"
 #include "cache/policy.h"
 
 #include <fcntl.h>
@@ -281,11 +282,10 @@ static void read_ahead(struct handle *handle, uint32_t index)
 	if (!expected && page_source(node, page, index) <= TIER_MEMORY)
 		return;
 	handle->window = expected || follows ? (uint32_t)max_u64(2, handle->window << expected) : 0;
-	handle->window = (uint32_t)min_u64(
-	        handle->window,
-	        read_ahead_limit(engine, node->content.origin_limit && !(page && page->slot)
-	                                         ? TIER_REMOTE
-	                                         : TIER_DISK));
+	enum tier source =
+	        node->content.origin_limit && !(page && page->slot) ? TIER_REMOTE : TIER_DISK;
+
+	handle->window = (uint32_t)min_u64(handle->window, read_ahead_limit(engine, source));
 	pages_start_loads(engine, node, index, read_ahead_end(index + 1, handle->window), true);
 }
 
@@ -303,6 +303,21 @@ static int deliver_copy(struct memory_file *file, uint64_t offset, size_t length
 		deliver(context, buffer, length);
 	free(buffer);
 	return err;
+}
+
+/* Unlocked. */
+static int deliver_view(struct memory_file *file, uint64_t offset, size_t length,
+                        void (*deliver)(void *context, const void *data, size_t length),
+                        void *context)
+{
+	struct memory_window window;
+	int err = memory_window_open(&window, file, offset, length, false);
+
+	if (err)
+		return err;
+	deliver(context, memory_window_at(&window, offset), length);
+	memory_window_close(&window);
+	return 0;
 }
 
 static int read_loaded(struct engine *engine, struct node *node, uint64_t offset, size_t length,
@@ -331,7 +346,7 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	node->content.busy++;
 	engine->counters.read_bytes += length;
 	unlock(engine);
-	int err = viewable ? memory_view(file, offset, length, deliver, context)
+	int err = viewable ? deliver_view(file, offset, length, deliver, context)
 	                   : deliver_copy(file, offset, length, deliver, context);
 
 	lock(engine);

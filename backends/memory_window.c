@@ -1,0 +1,71 @@
+#include "backends/memory_window.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+/* A huge page is mapped in one step only if all of it is. What is never touched costs nothing. */
+#define HUGE_PAGE (2 * MIB)
+
+static size_t mapped_length(const struct memory_window *window)
+{
+	return round_up(window->end, HUGE_PAGE) - window->start;
+}
+
+int memory_window_open(struct memory_window *window, struct memory_file *file, uint64_t offset,
+                       size_t length, bool writable)
+{
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	*window = (struct memory_window){.file = file,
+	                                 .start = offset / HUGE_PAGE * HUGE_PAGE,
+	                                 .end = offset + length,
+	                                 .allocated = offset};
+	window->mapping = mmap(NULL, mapped_length(window), PROT_READ | (writable ? PROT_WRITE : 0),
+	                       MAP_SHARED, fd, (off_t)window->start);
+	err = window->mapping == MAP_FAILED ? -errno : 0;
+	memory_release(file);
+	return err;
+}
+
+void memory_window_close(struct memory_window *window)
+{
+	munmap(window->mapping, mapped_length(window));
+}
+
+const void *memory_window_at(const struct memory_window *window, uint64_t offset)
+{
+	return window->mapping + (offset - window->start);
+}
+
+/* A store that finds no room would be a SIGBUS. One page at a time is still in the CPU's cache. */
+static int allocate_next(struct memory_window *window)
+{
+	uint64_t from = window->allocated, to = min_u64(round_up(from + 1, HUGE_PAGE), window->end);
+	/* It fails before Linux 5.14, and if the tmpfs is full. */
+	bool populated =
+	        !madvise(window->mapping + (from - window->start), to - from, MADV_POPULATE_WRITE);
+	int err = populated ? 0 : memory_allocate(window->file, from, to - from);
+
+	if (!err)
+		window->allocated = to;
+	return err;
+}
+
+int memory_window_write(struct memory_window *window, const void *data, size_t length,
+                        uint64_t offset)
+{
+	int err = offset < window->start || offset + length > window->end ? -ERANGE : 0;
+
+	while (!err && window->allocated < offset + length)
+		err = allocate_next(window);
+	if (!err)
+		memcpy(window->mapping + (offset - window->start), data, length);
+	return err;
+}
