@@ -191,12 +191,12 @@ static int begin_write(const struct remote *remote, struct remote_call *call, co
 
 static int finish(struct remote *remote, struct remote_call *call, int err)
 {
-	if (is_outage(err))
-		meter_failed_call(&remote->meter);
 	if (!err)
 		call->problem.text[0] = '\0';
 	else if (!call->problem.text[0])
 		problem_set(&call->problem, err, "%s", strerror(-err));
+	if (is_outage(err))
+		meter_failed_call(&remote->meter, call->problem.text);
 	return err;
 }
 

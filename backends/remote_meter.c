@@ -1,9 +1,12 @@
 #include "backends/remote_meter.h"
 
+#include "util/log.h"
+
 #include <stdlib.h>
 
 #define STRIKES_TO_TRIP 3
 #define SILENCE_TO_TRIP (3 * SECOND)
+#define SILENCE_WORDS "nothing has come or gone for 3 s"
 #define CLOCK_NOISE (2 * SECOND)
 
 void meter_init(struct remote_meter *meter)
@@ -49,6 +52,12 @@ void meter_read(struct remote_meter *meter, struct remote_stats *out)
 	pthread_mutex_unlock(&meter->lock);
 }
 
+static void trip(struct remote_meter *meter, const char *why)
+{
+	if (!atomic_exchange(&meter->tripped, true))
+		log_warn("the remote is failing: %s; tierctl doctor tests it", why);
+}
+
 static bool silent_too_long(struct remote_meter *meter)
 {
 	return meter->waiting && clock_now() - meter->silent_since >= SILENCE_TO_TRIP;
@@ -67,7 +76,7 @@ void meter_wait_end(struct remote_meter *meter)
 	int64_t silence = clock_now() - meter->silent_since;
 
 	if (silence >= SILENCE_TO_TRIP)
-		meter->tripped = true;
+		trip(meter, SILENCE_WORDS);
 	meter->silence = silence;
 	meter->waiting--;
 }
@@ -81,7 +90,7 @@ static void break_silence(struct remote_meter *meter)
 void meter_progress(struct remote_meter *meter)
 {
 	if (silent_too_long(meter))
-		meter->tripped = true;
+		trip(meter, SILENCE_WORDS);
 	break_silence(meter);
 }
 
@@ -89,13 +98,14 @@ void meter_good_reply(struct remote_meter *meter)
 {
 	break_silence(meter);
 	meter->strikes = 0;
-	meter->tripped = false;
+	if (atomic_exchange(&meter->tripped, false))
+		log_info("the remote works again");
 }
 
-void meter_failed_call(struct remote_meter *meter)
+void meter_failed_call(struct remote_meter *meter, const char *why)
 {
 	if (++meter->strikes >= STRIKES_TO_TRIP)
-		meter->tripped = true;
+		trip(meter, why);
 }
 
 bool meter_failing(struct remote_meter *meter)

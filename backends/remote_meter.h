@@ -8,14 +8,13 @@
 struct remote_meter {
 	pthread_mutex_t lock; /* guards stats */
 	struct remote_stats stats;
-	/* The breaker is on the path of every byte and takes no lock: a race costs one wrong hint.
-	 */
+	/* The breaker is on the path of every byte and takes no lock: a race costs a wrong hint. */
 	atomic_uint strikes; /* failed calls in a row */
 	/* Time spent waiting since the last byte. It adds up over callers that give up early. */
 	_Atomic int64_t silence;
 	atomic_uint waiting;
 	_Atomic int64_t silent_since; /* meaningful while anything is waiting */
-	atomic_bool tripped;
+	atomic_bool tripped;          /* each change is logged */
 	_Atomic int64_t clock_offset;
 };
 
@@ -35,7 +34,7 @@ void meter_wait_end(struct remote_meter *meter);
 void meter_progress(struct remote_meter *meter);
 /* The remote answered as a working one does, if only to say that a key is absent. */
 void meter_good_reply(struct remote_meter *meter);
-void meter_failed_call(struct remote_meter *meter);
+void meter_failed_call(struct remote_meter *meter, const char *why);
 bool meter_failing(struct remote_meter *meter);
 
 /* The remote has just said what time it is, to about a second. */

@@ -245,6 +245,30 @@ Test(faults, the_breaker_trips_at_the_third_failure_and_closes_at_a_good_reply)
 	assert_that(!remote_failing(rig->remote));
 }
 
+static unsigned times_logged(const char *words)
+{
+	unsigned count = 0;
+
+	for (const char *at = read_text(scratch_path("log")); (at = strstr(at, words)); at++)
+		count++;
+	return count;
+}
+
+Test(faults, the_breaker_logs_one_line_each_way)
+{
+	struct rig *rig = rig_on_mock();
+
+	for (int i = 0; i < 5; i++)
+		assert_error(get_one_byte(rig), EAGAIN);
+	assert_equal(times_logged("the remote is failing"), 1);
+	assert_equal(times_logged(proxy_endpoint(rig->proxy)), 1);
+	assert_equal(times_logged("the remote works again"), 0);
+	answer(rig, 404, NULL, S3_ERROR("NoSuchKey"));
+	for (int i = 0; i < 2; i++)
+		assert_error(get_one_byte(rig), ENOENT);
+	assert_equal(times_logged("the remote works again"), 1);
+}
+
 Test(faults, silence_trips_the_breaker_though_each_caller_gives_up_early)
 {
 	struct rig *rig = rig_on_mock();
@@ -255,6 +279,7 @@ Test(faults, silence_trips_the_breaker_though_each_caller_gives_up_early)
 		assert_error(get_one_byte(rig), ETIMEDOUT);
 	}
 	assert_that(remote_failing(rig->remote));
+	assert_equal(times_logged("the remote is failing"), 1);
 }
 
 Test(faults, an_error_inside_a_200_does_not_complete_or_copy)
