@@ -32,8 +32,8 @@ static int dir_open(struct remote *remote, const char *location, const struct re
 		                   PATH_MAX);
 	text_format(remote->url, sizeof(remote->url), "file://%s", dir->root);
 	remote->key_room = REMOTE_KEY_MAX;
-	dir->cursors_made =
-	        (uint64_t)clock_wall(); /* no token of an earlier run fits a new cursor */
+	/* So that no token of an earlier run fits a new cursor. */
+	dir->cursors_made = (uint64_t)clock_wall();
 	return 0;
 }
 
@@ -264,28 +264,48 @@ static int dir_get(struct remote *remote, struct remote_call *call,
 	return dir_end(reading.dir, REMOTE_KIND_get, err, reading.done);
 }
 
-/* Removes the file `name`, or else the key's own, from the key's directory. */
-static int remove_file(struct dir *dir, struct remote_call *call, const char *key, const char *name,
-                       bool sync)
+static int unlink_file(int parent_fd, const char *name)
 {
-	const char *leaf;
-	int fd, err = dir_open_parent(dir, key, false, &fd, &leaf);
+	int err = find_file(parent_fd, name);
 
-	if (!err && (name || !dir_name_is_reserved(leaf))) {
-		name = name ? name : dir_file_name(leaf);
-		err = find_file(fd, name);
-		if (!err && unlinkat(fd, name, 0))
-			err = -errno;
-		bool may_be_empty = !err || !*leaf;
+	return !err && unlinkat(parent_fd, name, 0) ? -errno : err;
+}
 
-		if (!err || is_absence(err))
-			err = sync ? dir_sync(fd) : 0;
-		if (may_be_empty)
-			dir_prune(dir, key);
-	}
-	if (fd >= 0)
-		close(fd);
+static int deletion_result(struct dir *dir, struct remote_call *call, const char *key, int err)
+{
 	return !err || is_absence(err) ? 0 : dir_fail(dir, call, err, "delete", key);
+}
+
+/* Keys of one directory. One fsync serves them all, and none succeeds without it. */
+static void remove_neighbours(struct dir *dir, struct remote_call *call, const char *const *keys,
+                              size_t count, int *results)
+{
+	bool may_be_empty = false;
+	const char *first_leaf;
+	int fd, shared_err = dir_open_parent(dir, keys[0], false, &fd, &first_leaf);
+
+	for (size_t i = 0; i < count; i++) {
+		const char *leaf = keys[i] + (first_leaf - keys[0]);
+
+		results[i] = remote_cancelled(call->cancel, &call->problem);
+		if (results[i] || shared_err || dir_name_is_reserved(leaf))
+			continue;
+		int err = unlink_file(fd, dir_file_name(leaf));
+
+		may_be_empty |= !err || !*leaf;
+		results[i] = deletion_result(dir, call, keys[i], err);
+		meter_progress(&dir->remote.meter);
+	}
+	if (!shared_err) {
+		shared_err = dir_sync(fd);
+		close(fd);
+	}
+	if (may_be_empty)
+		dir_prune(dir, keys[0]);
+	for (size_t i = 0; i < count; i++)
+		if (!results[i])
+			results[i] = deletion_result(dir, call, keys[i], shared_err);
+	meter_progress(&dir->remote.meter);
 }
 
 static bool are_neighbours(const char *a, const char *b)
@@ -303,18 +323,16 @@ static void dir_remove(struct remote *remote, struct remote_call *call, const ch
 	int first = 0;
 
 	dir_begin(dir);
-	for (size_t i = 0; i < count; i++) {
-		if (results[i] != REMOVE_PENDING)
+	for (size_t at = 0, end; at < count; at = end) {
+		end = at + 1;
+		if (results[at] != REMOVE_PENDING)
 			continue;
-		/* One fsync serves a run of keys in the same directory. */
-		bool more = i + 1 < count && results[i + 1] == REMOVE_PENDING &&
-		            are_neighbours(keys[i], keys[i + 1]);
-
-		results[i] = remote_cancelled(call->cancel, &call->problem);
-		if (!results[i])
-			results[i] = remove_file(dir, call, keys[i], NULL, !more);
-		first = first ? first : results[i];
-		meter_progress(&remote->meter);
+		while (end < count && results[end] == REMOVE_PENDING &&
+		       are_neighbours(keys[at], keys[end]))
+			end++;
+		remove_neighbours(dir, call, keys + at, end - at, results + at);
+		for (size_t i = at; i < end && !first; i++)
+			first = results[i];
 	}
 	dir_end(dir, REMOTE_KIND_delete, first, 0);
 }
@@ -324,11 +342,21 @@ static int dir_abort(struct remote *remote, struct remote_call *call, const char
                      const char *upload_id)
 {
 	struct dir *dir = dir_of(remote);
+	const char *leaf;
+	int fd;
 
 	if (!text_starts_with(upload_id, DIR_TMP_PREFIX) || strchr(upload_id, '/'))
 		return 0;
 	dir_begin(dir);
-	return dir_end(dir, REMOTE_KIND_delete, remove_file(dir, call, key, upload_id, false), 0);
+	int err = dir_open_parent(dir, key, false, &fd, &leaf);
+
+	if (!err) {
+		err = unlink_file(fd, upload_id);
+		close(fd);
+	}
+	if (!err)
+		dir_prune(dir, key);
+	return dir_end(dir, REMOTE_KIND_delete, deletion_result(dir, call, key, err), 0);
 }
 
 const struct remote_ops dir_ops = {

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static const char *in(const struct rig *rig, const char *name)
@@ -98,6 +99,34 @@ Test(folder, another_tools_tree_is_a_bucket)
 	remove_key(rig, "empty/");
 	remove_key(rig, "full");
 	assert_text(list_keys(rig, (struct remote_listing){0}), "full/f gives-way");
+}
+
+static _Thread_local int fsync_failure;
+
+/* Stands in for the C library's throughout this program. */
+int fsync(int fd)
+{
+	if (!fsync_failure)
+		return (int)syscall(SYS_fsync, fd);
+	errno = fsync_failure;
+	return -1;
+}
+
+Test(folder, no_deletion_succeeds_before_its_directory_is_synced)
+{
+	struct rig *rig = rig_on_folder();
+	const char *const keys[] = {"d/a", "d/b", "e/a", "e/absent"};
+	int results[COUNT_OF(keys)];
+
+	for (size_t i = 0; i < 3; i++)
+		put_text(rig, keys[i], "x");
+	fsync_failure = EIO;
+	assert_error(remote_remove(rig->remote, &rig->call, keys, COUNT_OF(keys), results), EAGAIN);
+	for (size_t i = 0; i < 3; i++)
+		assert_error(results[i], EAGAIN);
+	fsync_failure = 0;
+	call_succeeds(rig, remote_remove(rig->remote, &rig->call, keys, COUNT_OF(keys), results));
+	assert_text(folder_names(rig->folder), "");
 }
 
 struct sweep {
