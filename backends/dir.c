@@ -7,10 +7,27 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 /* Small enough to be still in the processor's cache when the sink copies it. */
 #define READ_STEP (256 * KIB)
+
+static const char *without_own_host(const char *location)
+{
+	return text_starts_with(location, "localhost/") ? strchr(location, '/') : location;
+}
+
+const char *remote_folder(const char *url)
+{
+	size_t length = strlen(dir_ops.scheme);
+
+	if (strncasecmp(url, dir_ops.scheme, length) != 0)
+		return NULL;
+	const char *path = without_own_host(url + length);
+
+	return path[0] == '/' ? path : NULL;
+}
 
 static int dir_open(struct remote *remote, const char *location, const struct remote_config *config,
                     struct problem *problem)
@@ -19,8 +36,7 @@ static int dir_open(struct remote *remote, const char *location, const struct re
 
 	(void)config;
 	pthread_mutex_init(&dir->lock, NULL);
-	if (text_starts_with(location, "localhost/"))
-		location += strlen("localhost");
+	location = without_own_host(location);
 	if (location[0] != '/')
 		return problem_set(
 		        problem, -EINVAL,

@@ -96,6 +96,9 @@ struct remote_listing {
 	void *context;
 };
 
+/* The path in a valid file:// URL, or NULL for any other. */
+const char *remote_folder(const char *url);
+
 /* Checks the configuration and makes no request. */
 MUST_CHECK int remote_open(const struct remote_config *config, struct remote **out,
                            struct problem *problem);

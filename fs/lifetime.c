@@ -127,6 +127,9 @@ int lifetime_prepare(struct problem *problem)
 	for (size_t i = 0; !err && i < COUNT_OF(ignored); i++)
 		if (signal(ignored[i], SIG_IGN) == SIG_ERR)
 			err = -errno;
+	/* Left ignored by whoever started us, it would hide how our children ended. */
+	if (!err && signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+		err = -errno;
 	if (!err)
 		err = -pthread_sigmask(SIG_BLOCK, &held, NULL);
 	return err ? problem_set(problem, err, "cannot set up the process: %s", strerror(-err)) : 0;

@@ -1,5 +1,6 @@
 #include "fs/places.h"
 
+#include "backends/remote.h"
 #include "util/log.h"
 #include "util/mounts.h"
 #include "util/state.h"
@@ -12,8 +13,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 #include <xxhash.h>
-
-#define FILE_URL "file://"
 
 static bool holds_tierfs(const char *mountpoint)
 {
@@ -123,8 +122,7 @@ static int check_outside(const char *option, const char *path, const char *mount
 static int check_overlaps(const struct options *options, const struct places *places,
                           struct problem *problem)
 {
-	bool in_folder = options->remote && text_starts_with(options->remote, FILE_URL "/");
-	const char *remote = in_folder ? options->remote + strlen(FILE_URL) : NULL;
+	const char *remote = options->remote ? remote_folder(options->remote) : NULL;
 	const struct {
 		const char *option, *path;
 	} used[] = {

@@ -46,6 +46,8 @@ Test(starting, a_bad_place_is_one_line_with_the_fix)
 	        {"--disk-dir", file, "--disk-dir"},
 	        {"--disk-dir", strf("%s/state", point), "outside"},
 	        {"--remote", strf("file://%s", scratch_root()), "a folder of its own"},
+	        {"--remote", strf("file://localhost%s", scratch_root()), "a folder of its own"},
+	        {"--remote", strf("FILE://%s", point), "outside"},
 	        {"--remote", "ftp://host", "s3://bucket/prefix"},
 	        {"--memory-dir", scratch_root(), "tmpfs"},
 	        {"--log-file", scratch_path("no/log"), "another --log-file"},
@@ -130,6 +132,25 @@ Test(starting, in_the_background_it_returns_once_the_mount_answers)
 	assert_text(read_text(strf("%s/file", point)), "kept");
 	succeeds(run_tierctl("unmount", point));
 	assert_that(!is_mounted(point) && !is_mounted(scratch_path("disk/memory")));
+}
+
+/* Some supervisors ignore it, and their children inherit that. */
+#define run_ignoring_sigchld(program, ...) \
+	run_program("env", "--ignore-signal=CHLD", built_program(program), __VA_ARGS__)
+
+Test(starting, a_dead_mount_is_cleared_though_sigchld_is_ignored)
+{
+	require_root();
+
+	struct test_mount *mount = mount_tierfs(.memory = "16M");
+
+	test_mount_kill(mount);
+	succeeds(run_ignoring_sigchld("tierfs", mount->path, SMALL, "--disk-dir", mount->disk_dir,
+	                              "--log-file", scratch_path("log")));
+	assert_sys(kill(adopt_daemon(mount->path), SIGKILL));
+	wait_until(strstr(run_tierctl("status", mount->path).err, "run tierfs on it again"));
+	succeeds(run_ignoring_sigchld("tierctl", "unmount", mount->path));
+	assert_that(!is_mounted(mount->path));
 }
 
 Test(starting, a_user_needs_no_option_but_the_mountpoint)

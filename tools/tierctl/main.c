@@ -4,6 +4,7 @@
 #include "tools/tierctl/tierctl.h"
 #include "util/nearest.h"
 
+#include <signal.h>
 #include <string.h>
 
 #define ANY_NUMBER SIZE_MAX
@@ -137,6 +138,10 @@ static int run(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	/* Left ignored by whoever started us, it would hide how our children ended. */
+	if (signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+		return screen_fail(EXIT_FAILURE, "cannot set up the process");
+
 	int status = run(argc, argv);
 
 	if (fflush(stdout) || ferror(stdout))
