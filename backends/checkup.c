@@ -53,20 +53,14 @@ static const char *reason(const struct exam *exam, int err)
 /* Names the variable and never its value, which may hold a password. */
 static void check_proxy(const struct exam *exam, bool reached)
 {
-	static const char *const variables[] = {"https_proxy", "HTTPS_PROXY", "http_proxy",
-	                                        "all_proxy", "ALL_PROXY"};
+	const char *variable = remote_proxy_variable(exam->remote);
 
-	for (size_t i = 0; i < COUNT_OF(variables); i++) {
-		const char *value = getenv(variables[i]);
-
-		if (!value || !value[0])
-			continue;
+	if (variable)
 		checkup_add(exam->checks, "proxy", reached ? VERDICT_OK : VERDICT_WARNING,
 		            "%s is set; to go to the bucket directly, add its host to no_proxy",
-		            variables[i]);
-		return;
-	}
-	checkup_add(exam->checks, "proxy", VERDICT_OK, "none is set");
+		            variable);
+	else
+		checkup_add(exam->checks, "proxy", VERDICT_OK, "none comes before the bucket");
 }
 
 static void check_clock(const struct exam *exam)
@@ -147,8 +141,10 @@ static bool check_access(struct exam *exam, bool *usable)
 		            "%s%s", reason(exam, err),
 		            silent ? "; check --endpoint and the network" : "");
 	else
-		checkup_add(exam->checks, "credentials", VERDICT_OK, "listed %s in %s",
-		            remote_url(exam->remote), units_time(clock_now() - began).text);
+		checkup_add(exam->checks, "credentials", VERDICT_OK,
+		            "listed %s in %s; credentials: %s", remote_url(exam->remote),
+		            units_time(clock_now() - began).text,
+		            remote_credentials_source(exam->remote));
 	return !silent;
 }
 

@@ -132,6 +132,11 @@ size_t remote_key_room(const struct remote *remote)
 	return remote->key_room;
 }
 
+const char *remote_proxy_variable(const struct remote *remote)
+{
+	return remote->proxy_variable;
+}
+
 const char *remote_credentials_source(struct remote *remote)
 {
 	return remote->ops->credentials_source ? remote->ops->credentials_source(remote) : "none";

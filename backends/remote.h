@@ -108,6 +108,8 @@ void remote_close(struct remote *remote);
 const char *remote_url(const struct remote *remote);
 /* The longest key that fits behind the prefix. */
 size_t remote_key_room(const struct remote *remote);
+/* The name of the variable that sends its traffic through a proxy, or NULL. */
+const char *remote_proxy_variable(const struct remote *remote);
 
 /*
  * Where the credentials in use came from, as a static name such as "environment". It is "none"

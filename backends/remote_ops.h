@@ -10,6 +10,7 @@ struct remote {
 	const struct remote_ops *ops;
 	char url[PATH_MAX + 8];
 	size_t key_room;
+	const char *proxy_variable; /* optional */
 	bool read_only;
 	struct remote_meter meter;
 };

@@ -18,12 +18,12 @@ static void warn_of_proxy(struct s3 *s3)
 	bool bucket_in_name;
 
 	s3_settings_address(&s3->settings, s3->region, &server, &bucket_in_name);
-	s3->proxy_variable = endpoint_proxy_variable(&server);
-	if (s3->proxy_variable)
+	s3->remote.proxy_variable = endpoint_proxy_variable(&server);
+	if (s3->remote.proxy_variable)
 		log_warn(
 		        "%s sends all traffic for %s through a proxy; if that is not intended, add "
 		        "the host to no_proxy",
-		        s3->proxy_variable, server.name);
+		        s3->remote.proxy_variable, server.name);
 }
 
 static int s3_open(struct remote *remote, const char *location, const struct remote_config *config,

@@ -18,7 +18,6 @@
 struct s3 {
 	struct remote remote;
 	struct s3_settings settings;
-	const char *proxy_variable; /* that captures the endpoint, or NULL */
 	uint64_t part_size, multipart_threshold;
 	unsigned part_workers;
 	struct http_pool *pool;

@@ -69,14 +69,15 @@ struct words {
 static struct words server_words(const struct s3_request *request)
 {
 	const struct s3 *s3 = request->s3;
+	const char *proxy = s3->remote.proxy_variable;
 	struct words words;
 	struct endpoint server;
 	bool bucket_in_name;
 
 	s3_settings_address(&s3->settings, request->region, &server, &bucket_in_name);
 	text_format(words.text, sizeof(words.text), "%s%s%s%s%s", endpoint_scheme(&server),
-	            server.name, server.port, s3->proxy_variable ? " through the proxy in " : "",
-	            s3->proxy_variable ? s3->proxy_variable : "");
+	            server.name, server.port, proxy ? " through the proxy in " : "",
+	            proxy ? proxy : "");
 	return words;
 }
 

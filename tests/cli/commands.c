@@ -158,6 +158,20 @@ Test(commands, unmount_names_who_keeps_it_busy)
 	assert_equal(process_wait(mount->daemon).status, 0);
 }
 
+Test(commands, unmount_reads_relative_paths_from_where_it_started)
+{
+	struct test_mount *here = mount_tierfs(.memory = "16M");
+	struct test_mount *other = mount_tierfs(.memory = "16M");
+	const char *way = strf("../../..%s", other->path + strlen(scratch_root()));
+
+	assert_sys(mkdir(in_mount(here, "dir"), 0755));
+	succeeds(run_command(&(struct command){
+	        .words = WORDS(built_program("tierctl"), "unmount", "..", way),
+	        .folder = in_mount(here, "dir"),
+	}));
+	assert_that(!is_mounted(here->path) && !is_mounted(other->path));
+}
+
 Test(commands, status_fits_a_screen_and_has_colour_only_when_wanted)
 {
 	struct test_mount *mount = mount_tierfs(.bucket = test_bucket_create());
@@ -232,6 +246,25 @@ Test(commands, doctor_tests_a_setup_before_it_is_mounted)
 	assert_equal(outcome.status, 1);
 	assert_contains(verdict_on(json_parsed(outcome.out), "round_trip"), "failed: cannot write");
 	assert_contains(verdict_on(json_parsed(outcome.out), "disk_dir"), "another --disk-dir");
+}
+
+Test(commands, doctor_names_the_proxy_and_the_credentials_in_use)
+{
+	struct test_bucket *bucket = test_bucket_create();
+	const char *proxy = strf("http_proxy=http://127.0.0.1:%d", free_port());
+	struct command doctor = {
+	        .words =
+	                WORDS(built_program("tierctl"), "doctor", "--json", "--remote", bucket->url,
+	                      "--endpoint", bucket->endpoint, "--disk-dir", scratch_path("disk")),
+	        .environment = WORDS(proxy, "no_proxy=127.0.0.1"),
+	};
+	json_t *report = json_parsed(run_command(&doctor).out);
+
+	assert_contains(verdict_on(report, "proxy"), "ok: none");
+	assert_contains(verdict_on(report, "credentials"), "credentials: environment");
+	doctor.environment = WORDS(proxy, "no_proxy", "NO_PROXY");
+	assert_contains(verdict_on(json_parsed(run_command(&doctor).out), "proxy"),
+	                "warning: http_proxy");
 }
 
 Test(commands, doctor_has_a_daemon_use_its_own_credentials)

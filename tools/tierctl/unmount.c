@@ -14,6 +14,9 @@
 
 struct unmounting {
 	const struct arguments *arguments;
+	const char *path; /* as typed */
+	char resolved[PATH_MAX];
+	int resolve_err;
 	struct mount_entry mount;
 	bool drained;
 	bool stopped; /* the daemon has ended */
@@ -21,20 +24,18 @@ struct unmounting {
 	struct problem problem;
 };
 
-static int find_mount(struct unmounting *job, const char *path)
+static int find_mount(struct unmounting *job)
 {
-	char resolved[PATH_MAX];
-	int err = mounts_resolve(path, resolved);
+	const char *path = job->path;
+	int err = job->resolve_err ? job->resolve_err : mounts_find(job->resolved, &job->mount);
 
-	if (!err)
-		err = mounts_find(resolved, &job->mount);
 	if (err)
 		return problem_set(&job->problem, err, "%s: %s", path, strerror(-err));
 	if (strcmp(job->mount.type, MOUNTS_TIERFS) != 0)
 		return problem_set(&job->problem, -EINVAL,
 		                   "%s is not a tierfs mount; findmnt -t fuse.tierfs lists them",
 		                   path);
-	if (strcmp(job->mount.point, resolved) != 0)
+	if (strcmp(job->mount.point, job->resolved) != 0)
 		return problem_set(&job->problem, -EINVAL, "%s is not the mountpoint; name %s",
 		                   path, job->mount.point);
 	return 0;
@@ -134,12 +135,13 @@ static int unmount_dead(struct unmounting *job)
 	return mounts_unmount(job->mount.point, true, &job->problem);
 }
 
-static int report(const struct unmounting *job, const char *path, int err)
+static int report(const struct unmounting *job, int err)
 {
 	if (has_flag(job->arguments, FLAG_JSON) &&
-	    !screen_json(json_pack("{so sb so* sb sb sO*}", "path", message_text(path), "ok", !err,
-	                           "error", err ? message_text(job->problem.text) : NULL, "drained",
-	                           job->drained, "stopped", job->stopped, "holders", job->holders)))
+	    !screen_json(json_pack("{so sb so* sb sb sO*}", "path", message_text(job->path), "ok",
+	                           !err, "error", err ? message_text(job->problem.text) : NULL,
+	                           "drained", job->drained, "stopped", job->stopped, "holders",
+	                           job->holders)))
 		return EXIT_FAILURE;
 	for (size_t i = 0; i < json_array_size(job->holders); i++) {
 		const json_t *holder = json_array_get(job->holders, i);
@@ -151,25 +153,40 @@ static int report(const struct unmounting *job, const char *path, int err)
 	return err ? screen_fail(EXIT_FAILURE, "%s", job->problem.text) : EXIT_SUCCESS;
 }
 
-static int unmount_path(const struct arguments *arguments, const char *path)
+static int unmount(struct unmounting *job)
 {
-	struct unmounting job = {.arguments = arguments};
-	int err = find_mount(&job, path);
-	int health = err ? 0 : mounts_ping(job.mount.point);
+	int err = find_mount(job);
+	int health = err ? 0 : mounts_ping(job->mount.point);
 
 	if (health == -ETIMEDOUT)
-		err = problem_set(&job.problem, health,
-		                  "the daemon of %s does not answer; kill it, and try again", path);
+		err = problem_set(&job->problem, health,
+		                  "the daemon of %s does not answer; kill it, and try again",
+		                  job->path);
 	else if (!err)
-		err = health == -ENOTCONN ? unmount_dead(&job) : unmount_live(&job);
+		err = health == -ENOTCONN ? unmount_dead(job) : unmount_live(job);
 
-	int status = report(&job, path, err);
+	int status = report(job, err);
 
-	json_decref(job.holders);
+	json_decref(job->holders);
 	return status;
 }
 
 int command_unmount(const struct arguments *arguments)
 {
-	return session_each_path(arguments, unmount_path);
+	struct unmounting *jobs = calloc(arguments->operand_count, sizeof(*jobs));
+	int status = EXIT_SUCCESS;
+
+	if (!jobs)
+		return screen_fail(EXIT_FAILURE, "out of memory");
+	/* All of them first, because detach() may change what a relative path means. */
+	for (size_t i = 0; i < arguments->operand_count; i++) {
+		jobs[i].arguments = arguments;
+		jobs[i].path = arguments->operands[i];
+		jobs[i].resolve_err = mounts_resolve(jobs[i].path, jobs[i].resolved);
+	}
+	for (size_t i = 0; i < arguments->operand_count; i++)
+		if (unmount(&jobs[i]) != EXIT_SUCCESS)
+			status = EXIT_FAILURE;
+	free(jobs);
+	return status;
 }
