@@ -90,7 +90,7 @@ int dir_open_parent(struct dir *dir, const char *key, bool create, int *fd, cons
 		char name[REMOTE_KEY_MAX + 1];
 		int parent_fd = *fd;
 
-		text_copy(name, min_u64(sizeof(name), (size_t)(slash - key) + 1), key);
+		text_copy_part(name, sizeof(name), key, (size_t)(slash - key));
 		if (!name[0] || !remote_path_is_plain(name) || dir_name_is_reserved(name))
 			err = -EILSEQ;
 		else

@@ -142,6 +142,14 @@ const char *remote_credentials_source(struct remote *remote)
 	return remote->ops->credentials_source ? remote->ops->credentials_source(remote) : "none";
 }
 
+const char *remote_kind_name(enum remote_kind kind)
+{
+#define X(name) #name,
+	static const char *const names[] = {REMOTE_KINDS(X)};
+#undef X
+	return names[kind];
+}
+
 void remote_stats(struct remote *remote, struct remote_stats *out)
 {
 	meter_read(&remote->meter, out);

@@ -164,6 +164,8 @@ enum remote_kind {
 	        REMOTE_KIND_COUNT
 };
 
+const char *remote_kind_name(enum remote_kind kind);
+
 struct remote_stats {
 	struct {
 		uint64_t requests, failures, bytes_sent, bytes_received;

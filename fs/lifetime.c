@@ -26,18 +26,14 @@ static int parent_fd = -1;
 /* UINT64_MAX if the file is missing or says "max". */
 static uint64_t read_limit(const char *folder, const char *name)
 {
-	char path[PATH_MAX], text[32] = "";
+	char path[PATH_MAX], text[32];
 
 	text_format(path, sizeof(path), "%s/%s", folder, name);
-
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (fd < 0)
+	if (io_read_text(AT_FDCWD, path, text, sizeof(text)))
 		return UINT64_MAX;
 
-	uint64_t limit = read(fd, text, sizeof(text) - 1) > 0 ? strtoull(text, NULL, 10) : 0;
+	uint64_t limit = strtoull(text, NULL, 10);
 
-	close(fd);
 	return limit ? limit : UINT64_MAX;
 }
 

@@ -66,9 +66,6 @@ static void print_engine(FILE *out, const struct engine_status *engine)
 
 static void print_remote(FILE *out, const struct remote_stats *remote)
 {
-#define X(name) #name,
-	static const char *const kinds[] = {REMOTE_KINDS(X)};
-#undef X
 	static const struct {
 		const char *name, *help;
 	} families[] = {
@@ -80,12 +77,12 @@ static void print_remote(FILE *out, const struct remote_stats *remote)
 
 	for (size_t family = 0; family < COUNT_OF(families); family++) {
 		declare(out, families[family].name, "counter", families[family].help);
-		for (size_t i = 0; i < REMOTE_KIND_COUNT; i++) {
+		for (enum remote_kind i = 0; i < REMOTE_KIND_COUNT; i++) {
 			const uint64_t values[] = {
 			        remote->kinds[i].requests, remote->kinds[i].failures,
 			        remote->kinds[i].bytes_sent, remote->kinds[i].bytes_received};
 
-			print_labelled(out, families[family].name, "kind", kinds[i],
+			print_labelled(out, families[family].name, "kind", remote_kind_name(i),
 			               values[family]);
 		}
 	}

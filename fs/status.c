@@ -90,13 +90,10 @@ static json_t *gauges_json(const struct engine_gauges *gauges)
 
 static json_t *remote_requests_json(const struct remote_stats *stats)
 {
-#define X(name) #name,
-	static const char *const kinds[] = {REMOTE_KINDS(X)};
-#undef X
 	json_t *object = json_object();
 
-	for (size_t i = 0; i < REMOTE_KIND_COUNT; i++)
-		object = with(object, kinds[i],
+	for (enum remote_kind i = 0; i < REMOTE_KIND_COUNT; i++)
+		object = with(object, remote_kind_name(i),
 		              json_pack("{so so so so}", "count",
 		                        message_count(stats->kinds[i].requests), "failures",
 		                        message_count(stats->kinds[i].failures), "sent_bytes",

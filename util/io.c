@@ -40,6 +40,20 @@ int io_read_at(int fd, void *data, size_t length, uint64_t offset, size_t *got)
 	return 0;
 }
 
+int io_read_text(int folder_fd, const char *path, char *out, size_t size)
+{
+	int fd = openat(folder_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+	size_t got = 0;
+	int err = fd < 0 ? -errno : io_read_at(fd, out, size, 0, &got);
+
+	if (fd >= 0)
+		close(fd);
+	if (!err && got == size)
+		err = -EFBIG;
+	out[err ? 0 : got] = '\0';
+	return err;
+}
+
 int io_make_folders(const char *path, mode_t mode)
 {
 	char partial[PATH_MAX];

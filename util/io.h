@@ -8,6 +8,8 @@
 MUST_CHECK int io_write_at(int fd, const void *data, size_t length, uint64_t offset);
 /* Stops early only at the end of the file. */
 MUST_CHECK int io_read_at(int fd, void *data, size_t length, uint64_t offset, size_t *got);
+/* A small file as a string, which is empty after a failure. -EFBIG if it does not fit. */
+MUST_CHECK int io_read_text(int folder_fd, const char *path, char *out, size_t size);
 /* mkdir -p. Only the last component gets `mode`; missing parents get 0755. */
 MUST_CHECK int io_make_folders(const char *path, mode_t mode);
 /* Calls visit for each entry but . and .., until it returns nonzero, which is passed on. */

@@ -1,5 +1,6 @@
 #include "util/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -67,6 +68,23 @@ bool text_copy(char *out, size_t size, const char *text)
 	memcpy(out, text, length);
 	out[length] = '\0';
 	return text[length] == '\0';
+}
+
+bool text_copy_part(char *out, size_t size, const char *text, size_t length)
+{
+	text_copy(out, min_u64(size, length + 1), text);
+	return length < size;
+}
+
+bool text_copy_trimmed(char *out, size_t size, const char *text)
+{
+	while (isspace((unsigned char)*text))
+		text++;
+	size_t length = strlen(text);
+
+	while (length && isspace((unsigned char)text[length - 1]))
+		length--;
+	return text_copy_part(out, size, text, length);
 }
 
 bool text_format(char *out, size_t size, const char *format, ...)

@@ -13,6 +13,10 @@ char *text_escape(char *out, size_t size, const char *text);
 
 /* Copies as much as fits, always terminated. Returns false if the text was cut. */
 bool text_copy(char *out, size_t size, const char *text);
+/* The same for its first `length` bytes. */
+bool text_copy_part(char *out, size_t size, const char *text, size_t length);
+/* The same without the white space around it, such as a mounted secret's last newline. */
+bool text_copy_trimmed(char *out, size_t size, const char *text);
 /* snprintf with the same contract. */
 bool text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
 

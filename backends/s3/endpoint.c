@@ -1,6 +1,6 @@
 #include "backends/s3/endpoint.h"
 
-#include "backends/s3/profiles.h"
+#include "backends/s3/environment.h"
 #include "util/text.h"
 
 #include <arpa/inet.h>
@@ -47,7 +47,7 @@ int endpoint_parse(const char *url, const char *origin, struct endpoint *out,
                    struct problem *problem)
 {
 	char text[URL_ROOM];
-	bool fits = copy_trimmed(text, sizeof(text), url);
+	bool fits = text_copy_trimmed(text, sizeof(text), url);
 
 	*out = (struct endpoint){.secure = strncasecmp(text, "https://", 8) == 0};
 	if (strchr(url, '@'))
@@ -88,7 +88,7 @@ static bool is_in_network(const char *name, const char *network)
 
 	if (bits < 1 || bits > 32)
 		return false;
-	text_copy(base_text, min_u64(sizeof(base_text), (size_t)(slash - network) + 1), network);
+	text_copy_part(base_text, sizeof(base_text), network, (size_t)(slash - network));
 	return inet_pton(AF_INET, name, &address) == 1 &&
 	       inet_pton(AF_INET, base_text, &base) == 1 &&
 	       ntohl(address.s_addr ^ base.s_addr) >> (32 - bits) == 0;
@@ -128,7 +128,7 @@ static bool is_exempt(const char *name)
 	while (list && *list) {
 		size_t length = strcspn(list, ", \t");
 
-		text_copy(item, min_u64(sizeof(item), length + 1), list);
+		text_copy_part(item, sizeof(item), list, length);
 		if (item_covers(item, name))
 			return true;
 		list += length + (list[length] != '\0');

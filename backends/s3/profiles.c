@@ -1,5 +1,6 @@
 #include "backends/s3/profiles.h"
 
+#include "backends/s3/environment.h"
 #include "util/ini.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -22,30 +23,6 @@ struct profile_setting {
 	char section[NAME_ROOM], name[NAME_ROOM];
 	char value[];
 };
-
-const char *variable(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value && *value ? value : NULL;
-}
-
-bool is_true(const char *text)
-{
-	return text && (strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0);
-}
-
-bool copy_trimmed(char *out, size_t size, const char *text)
-{
-	while (isspace((unsigned char)*text))
-		text++;
-	size_t length = strlen(text);
-
-	while (length && isspace((unsigned char)text[length - 1]))
-		length--;
-	text_copy(out, min_u64(size, length + 1), text);
-	return length < size;
-}
 
 bool profile_paths_resolve(const struct profile_paths *paths, const char *path, char out[PATH_MAX])
 {
@@ -125,7 +102,7 @@ static void name_section(struct profile_setting *setting, enum profile_file file
 		name++;
 		length -= 2;
 	}
-	text_copy(setting->section, min_u64(NAME_ROOM, length + 1), name);
+	text_copy_part(setting->section, NAME_ROOM, name, length);
 }
 
 /* Services have names such as `s3`. Any other empty setting does not swallow what is indented. */
@@ -164,7 +141,7 @@ static int add_setting(void *context, const struct ini_entry *entry)
 	if (!setting)
 		return -ENOMEM;
 	name_section(setting, loader->file, entry->section);
-	text_copy(setting->name, min_u64(NAME_ROOM, name_length + 1), entry->name);
+	text_copy_part(setting->name, NAME_ROOM, entry->name, name_length);
 	if (colon) /* the AWS CLI takes `name: value` too */
 		text_format(setting->value, room, "%s%s%s", colon + 1 + strspn(colon + 1, " \t"),
 		            entry->raw ? "=" : "", raw);

@@ -1,4 +1,4 @@
-/* The AWS config and credentials files, and the environment that goes with them. */
+/* The AWS config and credentials files. */
 #pragma once
 
 #include "util/problem.h"
@@ -37,9 +37,3 @@ const char *profiles_get_from(const struct profiles *profiles, enum profile_file
 /* From the [services] section that the profile names. */
 const char *profiles_get_service(const struct profiles *profiles, const char *profile,
                                  const char *name);
-
-/* The variable's value, or NULL if it is unset or empty. */
-const char *variable(const char *name);
-bool is_true(const char *text);
-/* text_copy() without the white space around the text, such as a mounted secret's last newline. */
-bool copy_trimmed(char *out, size_t size, const char *text);

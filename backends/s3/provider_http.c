@@ -1,5 +1,6 @@
 /* The sources of credentials that are servers: STS, a container's agent, and the instance's. */
 #include "backends/remote_ops.h"
+#include "backends/s3/environment.h"
 #include "backends/s3/providers.h"
 #include "backends/s3/sigv4.h"
 #include "backends/s3/xml.h"
@@ -8,7 +9,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SERVICE_LIMIT (10 * SECOND)
 /* Off EC2 nothing answers, and a mount without credentials should say so promptly. */
@@ -55,21 +55,16 @@ static int ask(const struct key_search *search, const char *whom, struct http_tr
 static int read_token(const struct key_search *search, const char *path, char out[KEYS_TOKEN_SIZE])
 {
 	char full[PATH_MAX], text[KEYS_TOKEN_SIZE];
-	size_t got = 0;
+	int err = profile_paths_resolve(&search->settings->paths, path, full)
+	                  ? io_read_text(AT_FDCWD, full, text, sizeof(text))
+	                  : -ENAMETOOLONG;
 
-	profile_paths_resolve(&search->settings->paths, path, full);
-	int fd = open(full, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	int err = fd < 0 ? -errno : io_read_at(fd, text, sizeof(text), 0, &got);
-
-	if (fd >= 0)
-		close(fd);
-	if (!err && got == sizeof(text))
-		err = -EFBIG;
 	if (err)
-		return problem_set(search->problem, -EACCES, "cannot read the token file %s: %s",
-		                   full, strerror(-err));
-	text[got] = '\0';
-	copy_trimmed(out, KEYS_TOKEN_SIZE, text);
+		return problem_set(
+		        search->problem, -EACCES,
+		        "cannot read the token file %s: %s; check its path and permissions", full,
+		        strerror(-err));
+	text_copy_trimmed(out, KEYS_TOKEN_SIZE, text);
 	return 0;
 }
 
@@ -201,7 +196,7 @@ static int check_container_url(const struct key_search *search, const char *url)
 	char without_query[1024];
 	struct endpoint server;
 
-	text_copy(without_query, min_u64(sizeof(without_query), strcspn(url, "?") + 1), url);
+	text_copy_part(without_query, sizeof(without_query), url, strcspn(url, "?"));
 	if (endpoint_parse(without_query, origin, &server, search->problem))
 		return -EACCES;
 	bool trusted = server.secure || endpoint_is_loopback(&server);
@@ -223,10 +218,11 @@ static int add_container_token(const struct key_search *search, struct http_tran
 	int err = file ? read_token(search, file, token) : 0;
 
 	if (!file && text)
-		copy_trimmed(token, sizeof(token), text);
+		text_copy_trimmed(token, sizeof(token), text);
 	if (strpbrk(token, "\r\n"))
-		return problem_set(search->problem, -EACCES,
-		                   "the container's authorization token has a line break in it");
+		return problem_set(
+		        search->problem, -EACCES,
+		        "the container's authorization token has a line break in it; remove that");
 	if (token[0])
 		http_add_header(transfer, "authorization", token);
 	return err;
@@ -286,7 +282,7 @@ static void take_first_line(char *out, size_t size, const struct buffer *answer)
 {
 	const char *text = buffer_text(answer);
 
-	text_copy(out, min_u64(size, strcspn(text, "\r\n") + 1), text);
+	text_copy_part(out, size, text, strcspn(text, "\r\n"));
 }
 
 static int keys_of_instance_role(const struct key_search *search, const struct endpoint *server,

@@ -1,6 +1,7 @@
 /* The order of the sources, and those that need nothing but the environment and the profiles. */
 #include "backends/s3/providers.h"
 
+#include "backends/s3/environment.h"
 #include "util/text.h"
 
 #include <jansson.h>
@@ -11,7 +12,7 @@
 
 static bool copy_key(char *out, size_t size, const char *text)
 {
-	if (!copy_trimmed(out, size, text ? text : ""))
+	if (!text_copy_trimmed(out, size, text ? text : ""))
 		return false;
 	for (; *out; out++)
 		if ((unsigned char)*out < ' ' || *out == '\x7f')

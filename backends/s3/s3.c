@@ -162,7 +162,7 @@ static int s3_list(struct remote *remote, struct remote_call *call, struct remot
 
 /* A listing rather than HeadBucket: its errors have a body, and a policy may allow only the prefix.
  */
-int s3_probe(struct remote *remote, struct remote_call *call)
+static int s3_probe(struct remote *remote, struct remote_call *call)
 {
 	const struct remote_listing listing = {.prefix = "", .shallow = true, .max_keys = 1};
 	struct paging paging = {.listing = &listing};

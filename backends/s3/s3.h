@@ -39,7 +39,6 @@ static inline struct s3 *s3_of(struct remote *remote)
 	return CONTAINER_OF(remote, struct s3, remote);
 }
 
-MUST_CHECK int s3_probe(struct remote *remote, struct remote_call *call);
 /* `upload_mark` is optional, and tells which multipart upload made the object. */
 MUST_CHECK int s3_head(struct s3 *s3, struct remote_call *call, const char *key,
                        struct remote_object *out, uint64_t *upload_mark);

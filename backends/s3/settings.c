@@ -1,6 +1,7 @@
 #include "backends/s3/settings.h"
 
 #include "backends/remote_ops.h"
+#include "backends/s3/environment.h"
 #include "util/text.h"
 
 #include <ctype.h>
@@ -50,12 +51,9 @@ static int load_location(const char *location, struct s3_settings *out, struct p
 		return problem_set(problem, -EINVAL,
 		                   "the remote names no bucket; write s3://bucket/prefix, or set "
 		                   "AWS_DEFAULT_BUCKET");
-	bool fits = length < sizeof(out->bucket);
+	bool fits = length ? text_copy_part(out->bucket, sizeof(out->bucket), location, length)
+	                   : text_copy_trimmed(out->bucket, sizeof(out->bucket), fallback);
 
-	if (length)
-		text_copy(out->bucket, min_u64(sizeof(out->bucket), length + 1), location);
-	else
-		fits = copy_trimmed(out->bucket, sizeof(out->bucket), fallback);
 	if (!fits || !is_bucket_name(out->bucket))
 		return problem_set(problem, -EINVAL,
 		                   "'%s' cannot be a bucket's name; use letters, digits, dots and "
@@ -82,7 +80,8 @@ static int load_profile(const struct remote_config *config, const struct profile
 	};
 	struct choice profile = first_of(choices, COUNT_OF(choices));
 
-	copy_trimmed(out->profile, sizeof(out->profile), profile.value ? profile.value : "default");
+	text_copy_trimmed(out->profile, sizeof(out->profile),
+	                  profile.value ? profile.value : "default");
 	out->profile_option = config->profile && config->profile[0];
 	if (strcmp(out->profile, "default") == 0 || profiles_have(profiles, out->profile))
 		return 0;
@@ -103,8 +102,8 @@ static int load_region(const struct remote_config *config, const struct profiles
 	struct choice region = first_of(choices, COUNT_OF(choices));
 
 	out->region_chosen = region.value != NULL;
-	if (copy_trimmed(out->region, sizeof(out->region),
-	                 region.value ? region.value : DEFAULT_REGION) &&
+	if (text_copy_trimmed(out->region, sizeof(out->region),
+	                      region.value ? region.value : DEFAULT_REGION) &&
 	    is_region_name(out->region))
 		return 0;
 	return problem_set(problem, -EINVAL,

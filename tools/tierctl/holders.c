@@ -63,14 +63,10 @@ static const char *how_it_holds(struct hunt *hunt, int process_fd, const char *p
 
 static json_t *process_name(int process_fd)
 {
-	int fd = openat(process_fd, "comm", O_RDONLY | O_CLOEXEC);
-	char name[64] = "";
-	ssize_t length = fd < 0 ? 0 : read(fd, name, sizeof(name) - 1);
+	char name[128];
 
-	if (length > 0)
-		name[length - 1] = '\0';
-	if (fd >= 0)
-		close(fd);
+	if (io_read_text(process_fd, "comm", name, sizeof(name)) == 0 && name[0])
+		name[strlen(name) - 1] = '\0'; /* the newline */
 	return message_text(name);
 }
 

@@ -1,6 +1,7 @@
 #include "tools/tierctl/machine.h"
 
 #include "backends/checkup.h"
+#include "util/io.h"
 #include "util/mounts.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -20,17 +21,6 @@
 #define LITTLE_SPACE GIB
 #define NO_SPACE (16 * MIB)
 
-static bool read_setting(const char *path, char *out, size_t size)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? -1 : read(fd, out, size - 1);
-
-	if (fd >= 0)
-		close(fd);
-	out[length > 0 ? length : 0] = '\0';
-	return length > 0;
-}
-
 static bool may_mount(void)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -44,8 +34,9 @@ static bool may_mount(void)
 static bool in_first_user_namespace(void)
 {
 	char map[128];
+	int err = io_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map));
 
-	return !read_setting("/proc/self/uid_map", map, sizeof(map)) || strstr(map, "4294967295");
+	return err == -ENOENT || strstr(map, "4294967295");
 }
 
 static bool has_fusermount(void)
@@ -112,7 +103,7 @@ static void check_huge_pages(json_t *checks)
 {
 	char setting[128];
 
-	if (!read_setting(SHMEM_HUGE, setting, sizeof(setting)))
+	if (io_read_text(AT_FDCWD, SHMEM_HUGE, setting, sizeof(setting)))
 		checkup_add(
 		        checks, "huge_pages", VERDICT_WARNING,
 		        "the kernel has none for tmpfs; use one with CONFIG_TRANSPARENT_HUGEPAGE");

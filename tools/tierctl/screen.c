@@ -78,16 +78,31 @@ void screen_say(const char *format, ...)
 	puts(line.text);
 }
 
+static void complain(const char *format, va_list arguments)
+{
+	struct line line;
+
+	compose(&line, format, arguments);
+	fflush(stdout);
+	fprintf(stderr, "tierctl: %s\n", line.text);
+}
+
+void screen_warn(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	complain(format, arguments);
+	va_end(arguments);
+}
+
 int screen_fail(int status, const char *format, ...)
 {
 	va_list arguments;
-	struct line line;
 
 	va_start(arguments, format);
-	compose(&line, format, arguments);
+	complain(format, arguments);
 	va_end(arguments);
-	fflush(stdout);
-	fprintf(stderr, "tierctl: %s\n", line.text);
 	return status;
 }
 
@@ -147,8 +162,10 @@ bool screen_json(json_t *object)
 	char *text = object ? json_dumps(object, format) : NULL;
 
 	json_decref(object);
-	if (!text)
-		return screen_fail(false, "out of memory");
+	if (!text) {
+		screen_warn("out of memory");
+		return false;
+	}
 	screen_end_progress();
 	puts(text);
 	free(text);

@@ -10,9 +10,11 @@
 /* Only on a terminal, and never with NO_COLOR. */
 enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_GOOD, STYLE_WARNING, STYLE_BAD };
 
-/* One line, on stdout or on stderr. */
+/* One line on stdout. */
 void screen_say(const char *format, ...) PRINTF_LIKE(1);
-/* "tierctl: ..." on stderr. Returns the status. */
+/* "tierctl: ..." on stderr. */
+void screen_warn(const char *format, ...) PRINTF_LIKE(1);
+/* The same, and returns the status. */
 int screen_fail(int status, const char *format, ...) PRINTF_LIKE(2);
 /* A label of `indent` columns, and text that wraps beside it. */
 void screen_row(enum style style, const char *label, int indent, const char *format, ...)

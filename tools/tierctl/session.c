@@ -179,7 +179,7 @@ void session_print_findings(const struct session *session, size_t most, bool as_
 			text_format(line, sizeof(line), "and %s more",
 			            screen_count(session->finding_count - shown).text);
 		if (as_errors)
-			screen_fail(EXIT_FAILURE, "%s", line);
+			screen_warn("%s", line);
 		else
 			screen_say("%s", line);
 	}
@@ -226,7 +226,8 @@ static int count_mount(void *context, const struct mount_entry *entry)
 	return 0;
 }
 
-int session_default_path(char out[PATH_MAX], struct problem *problem)
+/* The mount that holds the working directory, or else the only one. */
+static int find_default_path(char out[PATH_MAX], struct problem *problem)
 {
 	struct census census = {.last = out};
 	struct mount_entry entry;
@@ -257,7 +258,7 @@ int session_each_path(const struct arguments *arguments,
 		struct problem problem;
 		char path[PATH_MAX];
 
-		if (session_default_path(path, &problem))
+		if (find_default_path(path, &problem))
 			return screen_fail(EXIT_FAILURE, "%s", problem.text);
 		return run(arguments, path);
 	}

@@ -42,5 +42,3 @@ int session_conclude(struct session *session, const struct arguments *arguments,
 /* Runs a command on each operand, or on the default mount, and returns the worst exit status. */
 int session_each_path(const struct arguments *arguments,
                       int (*run)(const struct arguments *arguments, const char *path));
-/* The mount that holds the working directory, or else the only one. -ENOENT for none. */
-MUST_CHECK int session_default_path(char out[PATH_MAX], struct problem *problem);

@@ -61,6 +61,12 @@ static uint64_t counter(const struct view *view, const char *name)
 	return excess(total(view->now, name), total(view->before, name));
 }
 
+static uint64_t all_hits(const struct view *view)
+{
+	return counter(view, "memory_hits") + counter(view, "disk_hits") +
+	       counter(view, "remote_hits");
+}
+
 static uint64_t requests(const struct view *view, const char *group, const char *kind,
                          const char *field)
 {
@@ -96,8 +102,7 @@ static void add_bytes(struct phrase *phrase, const struct view *view, const char
 static void print_tier(const struct view *view, const char *label, const char *hits, uint64_t part,
                        uint64_t whole)
 {
-	uint64_t opens = counter(view, "memory_hits") + counter(view, "disk_hits") +
-	                 counter(view, "remote_hits");
+	uint64_t opens = all_hits(view);
 	char use[64], share[32] = "no hits";
 
 	text_format(use, sizeof(use), "%s of %s", units_size(part).text, units_size(whole).text);
@@ -180,8 +185,6 @@ static void print_uploads(const struct view *view)
 
 static void print_activity(const struct view *view)
 {
-	uint64_t hits = counter(view, "memory_hits") + counter(view, "disk_hits") +
-	                counter(view, "remote_hits");
 	struct phrase traffic = {""}, prefetch = {""};
 
 	screen_row(STYLE_BOLD, "files", INDENT, "%s known, %s open, %s not yet safe on disk",
@@ -191,7 +194,7 @@ static void print_activity(const struct view *view)
 	add_bytes(&prefetch, view, "prefetch_used_bytes", "used");
 	add_bytes(&prefetch, view, "prefetch_wasted_bytes", "wasted");
 	screen_row(STYLE_BOLD, "reads", INDENT, "%s hits%s, %s misses%s; prefetch: %s",
-	           screen_count(paced(view, hits)).text, pace(view),
+	           screen_count(paced(view, all_hits(view))).text, pace(view),
 	           screen_count(paced(view, counter(view, "misses"))).text, pace(view),
 	           prefetch.text);
 	add_bytes(&traffic, view, "read_bytes", "read");

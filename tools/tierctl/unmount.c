@@ -65,8 +65,7 @@ static void drain(struct unmounting *job)
 	job->drained = session_run(&session, "sync", json_object()) == 0;
 	if (!job->drained) {
 		session_print_findings(&session, FEW_FINDINGS, true);
-		screen_fail(EXIT_SUCCESS,
-		            "%s: %s; uploads go on for as long as it is mounted, now or later",
+		screen_warn("%s: %s; uploads go on for as long as it is mounted, now or later",
 		            job->mount.point, session.problem.text);
 	}
 	session_close(&session);
@@ -98,12 +97,12 @@ static int await_daemon(struct unmounting *job, struct session *follower)
 	int err = session_await_stop(follower);
 
 	job->stopped = err != -ETIMEDOUT;
-	if (!job->stopped)
-		return screen_fail(
-		        0,
-		        "%s is unmounted here; its daemon runs on until the last process "
-		        "or container lets go",
-		        job->mount.point);
+	if (!job->stopped) {
+		screen_warn("%s is unmounted here; "
+		            "its daemon runs on until the last process or container lets go",
+		            job->mount.point);
+		return 0;
+	}
 	return err ? problem_set(&job->problem, err, "%s: %s", job->mount.point,
 	                         follower->problem.text)
 	           : 0;
@@ -130,7 +129,7 @@ static int unmount_live(struct unmounting *job)
 static int unmount_dead(struct unmounting *job)
 {
 	job->stopped = true;
-	screen_fail(0, "the daemon of %s had died; mount it again to recover its files and memory",
+	screen_warn("the daemon of %s had died; mount it again to recover its files and memory",
 	            job->mount.point);
 	return mounts_unmount(job->mount.point, true, &job->problem);
 }
@@ -146,7 +145,7 @@ static int report(const struct unmounting *job, int err)
 	for (size_t i = 0; i < json_array_size(job->holders); i++) {
 		const json_t *holder = json_array_get(job->holders, i);
 
-		screen_fail(EXIT_FAILURE, "%s (pid %lld) %s", message_get_text(holder, "name"),
+		screen_warn("%s (pid %lld) %s", message_get_text(holder, "name"),
 		            (long long)message_get_count(holder, "pid"),
 		            message_get_text(holder, "how"));
 	}
