@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,70 +21,6 @@
 
 /* The pipe on which the parent waits, between lifetime_fork() and lifetime_detach(). */
 static int parent_fd = -1;
-
-/* UINT64_MAX if the file is missing or says "max". */
-static uint64_t read_limit(const char *folder, const char *name)
-{
-	char path[PATH_MAX], text[32];
-
-	text_format(path, sizeof(path), "%s/%s", folder, name);
-	if (io_read_text(AT_FDCWD, path, text, sizeof(text)))
-		return UINT64_MAX;
-
-	uint64_t limit = strtoull(text, NULL, 10);
-
-	return limit ? limit : UINT64_MAX;
-}
-
-/* In a container the group's own folder may be the root, which the walk reaches last. */
-static uint64_t tightest_limit(const char *root, const char *controller, const char *group)
-{
-	static const char *const names[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
-	size_t top = strlen(root) + strlen(controller);
-	uint64_t limit = UINT64_MAX;
-	char folder[PATH_MAX];
-
-	if (!text_format(folder, sizeof(folder), "%s%s%s", root, controller, group))
-		return limit;
-	for (char *end = folder + strlen(folder); end; end = strrchr(folder + top, '/')) {
-		*end = '\0';
-		for (size_t i = 0; i < COUNT_OF(names); i++)
-			limit = min_u64(limit, read_limit(folder, names[i]));
-	}
-	return limit;
-}
-
-uint64_t lifetime_cgroup_limit(const char *membership_file, const char *cgroup_root)
-{
-	FILE *groups = fopen(membership_file, "re");
-	uint64_t limit = UINT64_MAX;
-	char line[PATH_MAX];
-
-	if (!groups)
-		return limit;
-	while (fgets(line, sizeof(line), groups)) { /* id:controllers:/group */
-		char *group = line;
-
-		line[strcspn(line, "\n")] = '\0';
-		strsep(&group, ":");
-
-		const char *controllers = strsep(&group, ":");
-
-		if (group && (!controllers[0] || strstr(controllers, "memory")))
-			limit = min_u64(limit,
-			                tightest_limit(cgroup_root, controllers[0] ? "/memory" : "",
-			                               group));
-	}
-	(void)fclose(groups);
-	return limit;
-}
-
-uint64_t lifetime_memory_limit(void)
-{
-	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-
-	return min_u64(ram, lifetime_cgroup_limit("/proc/self/cgroup", "/sys/fs/cgroup"));
-}
 
 static sigset_t held_signals(void)
 {

@@ -1,12 +1,7 @@
-/* The daemon as a process: its limits, its signals, and whoever started it. */
+/* The daemon as a process: its descriptors, its signals, and whoever started it. */
 #pragma once
 
 #include "util/problem.h"
-
-/* RAM, or the tightest limit of our cgroup and those above it. */
-uint64_t lifetime_memory_limit(void);
-/* The same with the kernel's files elsewhere: /proc/self/cgroup and /sys/fs/cgroup. */
-uint64_t lifetime_cgroup_limit(const char *membership_file, const char *cgroup_root);
 
 /* Raises the limit on descriptors, and holds signals for lifetime_wait(). Call it before threads.
  */

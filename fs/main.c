@@ -4,6 +4,7 @@
 #include "fs/control.h"
 #include "fs/latency.h"
 #include "fs/lifetime.h"
+#include "fs/memory_limit.h"
 #include "fs/metrics.h"
 #include "fs/status.h"
 #include "util/log.h"
@@ -321,8 +322,7 @@ int main(int argc, char **argv)
 	struct problem problem;
 	int status;
 
-	if (options_parse(options, argv + (argc ? 1 : 0), environ, lifetime_memory_limit(),
-	                  &problem))
+	if (options_parse(options, argv + (argc ? 1 : 0), environ, memory_limit(), &problem))
 		status = fail(EXIT_USAGE, &problem);
 	else if (options->help || options->version)
 		status = print_information(options);

@@ -1,5 +1,6 @@
 #include "backends/s3/multipart.h"
 
+#include "backends/s3/writing.h"
 #include "backends/s3/xml.h"
 #include "util/text.h"
 

@@ -3,12 +3,6 @@
 
 #include "backends/s3/request.h"
 
-#define S3_MD5_SIZE 25
-
-struct s3_tag_texts {
-	char checksum[17], writer[17];
-};
-
 /* One part. `request` has its key, query and manner; the rest is the sender's to fill in. */
 struct s3_part {
 	struct s3_request *request;
@@ -31,13 +25,3 @@ MUST_CHECK int s3_multipart(struct s3 *s3, struct remote_call *call,
                             const struct s3_multipart *plan, struct remote_object *out);
 /* A multiple of REMOTE_CHUNK that is at least `least`, and fits the object into 10,000 parts. */
 uint64_t s3_part_size(uint64_t object_size, uint64_t least);
-
-/* `texts` has to outlive the request. */
-void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
-                 struct s3_tag_texts *texts);
-/* The value of Content-MD5 for a body, which is read once for it. */
-MUST_CHECK int s3_body_md5(const struct http_body *body, const struct cancel *cancel,
-                           char out[S3_MD5_SIZE]);
-/* Reads the ETag, and the time if it is there, from an XML reply with this root. */
-MUST_CHECK int s3_read_result(const struct http_transfer *reply, const char *root,
-                              struct remote_object *out);

@@ -1,69 +1,14 @@
 /* PUT and copy. A request holds one chunk at a time, so a longer body is read twice: MD5 first. */
 #include "backends/s3/multipart.h"
-#include "backends/s3/xml.h"
+#include "backends/s3/writing.h"
 #include "util/text.h"
 
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <string.h>
 
 /* Up to this, a body takes no upload slot: the change feed must not queue behind files. */
 #define SMALL_BODY (256 * KIB)
-#define DIGEST_STEP (32 * KIB)
 #define NO_CHUNK UINT64_MAX
-
-void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
-                 struct s3_tag_texts *texts)
-{
-	text_format(texts->checksum, sizeof(texts->checksum), "%016" PRIx64, tags->checksum);
-	text_format(texts->writer, sizeof(texts->writer), "%016" PRIx64, tags->writer);
-	if (tags->checksum)
-		s3_add_header(request, S3_META_CHECKSUM, texts->checksum);
-	if (tags->writer)
-		s3_add_header(request, S3_META_WRITER, texts->writer);
-}
-
-int s3_body_md5(const struct http_body *body, const struct cancel *cancel, char out[S3_MD5_SIZE])
-{
-	unsigned char piece[DIGEST_STEP], digest[EVP_MAX_MD_SIZE];
-	EVP_MD_CTX *md5 = EVP_MD_CTX_new();
-	unsigned length = 0;
-	int err = md5 && EVP_DigestInit_ex(md5, EVP_md5(), NULL) ? 0 : -ENOMEM;
-
-	for (uint64_t at = 0; !err && at < body->size;) {
-		ssize_t got = body->read(body->context, at, piece,
-		                         min_u64(sizeof(piece), body->size - at));
-
-		if (got < 0 || !EVP_DigestUpdate(md5, piece, (size_t)got)) {
-			err = got < 0 ? (int)got : -ENOMEM;
-			break;
-		}
-		at += (uint64_t)got;
-		if (at % REMOTE_CHUNK == 0)
-			err = cancel_check(cancel);
-	}
-	if (!err && !EVP_DigestFinal_ex(md5, digest, &length))
-		err = -ENOMEM;
-	if (!err)
-		EVP_EncodeBlock((unsigned char *)out, digest, (int)length);
-	EVP_MD_CTX_free(md5);
-	return err;
-}
-
-int s3_read_result(const struct http_transfer *reply, const char *root, struct remote_object *out)
-{
-	char etag[REMOTE_ETAG_SIZE + 2], modified[64];
-	const struct xml_field fields[] = {
-	        {"ETag", etag, sizeof(etag)}, {"LastModified", modified, sizeof(modified)}, {0}};
-	int err = xml_read_fields(reply->content.data, reply->content.length, root, fields);
-
-	if (err)
-		return err;
-	out->mtime = reply_time(modified);
-	if (!out->mtime)
-		out->mtime = reply->head.date ? reply->head.date : meter_clock(reply->meter);
-	return reply_etag(etag, out->etag);
-}
 
 /* A stretch of a source that starts at a chunk's edge. */
 struct window {

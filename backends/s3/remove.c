@@ -1,6 +1,6 @@
 /* Deletion: one batch for all the keys that XML can carry, then one request for each that is left.
  */
-#include "backends/s3/multipart.h"
+#include "backends/s3/writing.h"
 #include "util/text.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
  * The S3 remote, from the bottom up:
  *   http, sigv4, xml, reply             the wire
  *   profiles, settings, credentials     whom to ask, and as whom
- *   request, verdict                    one request: attempts, and what a reply means
+ *   request, verdict, writing           one request: attempts, and what a reply means
  *   get, put, multipart, remove, s3     the calls
  */
 #pragma once

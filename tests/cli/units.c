@@ -1,7 +1,7 @@
 /* The small parsers and printers that everything else leans on. */
 #include "util/units.h"
 
-#include "fs/lifetime.h"
+#include "fs/memory_limit.h"
 #include "tests/cli/helpers.h"
 #include "util/log.h"
 #include "util/mounts.h"
@@ -119,11 +119,11 @@ Test(cgroup, the_tightest_limit_on_the_way_up_counts)
 	write_text(strf("%s/memory.limit_in_bytes", scratch_folder("cgroup/memory")),
 	           "1073741824\n");
 	write_text(membership, "0::/job/step\n");
-	assert_equal(lifetime_cgroup_limit(membership, root), 2 * GIB);
+	assert_equal(memory_limit_of_cgroup(membership, root), 2 * GIB);
 	write_text(membership, "5:cpu:/job\n4:memory:/docker/not-visible-here\n");
-	assert_equal(lifetime_cgroup_limit(membership, root), GIB);
+	assert_equal(memory_limit_of_cgroup(membership, root), GIB);
 	write_text(membership, "0::/\n");
-	assert_that(lifetime_cgroup_limit(membership, root) == UINT64_MAX);
+	assert_that(memory_limit_of_cgroup(membership, root) == UINT64_MAX);
 }
 
 Test(paths, resolve_through_links_to_what_is_yet_to_be_made)

@@ -1,0 +1,20 @@
+/* What the requests that write have in common: tags, Content-MD5, and the result. */
+#pragma once
+
+#include "backends/s3/request.h"
+
+#define S3_MD5_SIZE 25
+
+struct s3_tag_texts {
+	char checksum[17], writer[17];
+};
+
+/* `texts` has to outlive the request. */
+void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
+                 struct s3_tag_texts *texts);
+/* The value of Content-MD5 for a body, which is read once for it. */
+MUST_CHECK int s3_body_md5(const struct http_body *body, const struct cancel *cancel,
+                           char out[S3_MD5_SIZE]);
+/* Reads the ETag, and the time if it is there, from an XML reply with this root. */
+MUST_CHECK int s3_read_result(const struct http_transfer *reply, const char *root,
+                              struct remote_object *out);
