@@ -66,11 +66,10 @@ int dir_fail(const struct dir *dir, struct remote_call *call, int err, const cha
 	int meaning = -EAGAIN;
 
 	if (err == -ENXIO)
-		return problem_set(
-		        &call->problem, err,
-		        "there is no folder %s, or its share is not mounted; create or mount "
-		        "it, or check --remote",
-		        dir->root);
+		return problem_set(&call->problem, err,
+		                   "there is no folder %s, or its share is not mounted; "
+		                   "create or mount it, or check --remote",
+		                   dir->root);
 	if (err == -EACCES || err == -EPERM || err == -EROFS) {
 		meaning = -EACCES;
 		advice = "; check its permissions and how it is mounted";

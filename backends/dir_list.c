@@ -99,7 +99,7 @@ static struct dir_cursor *take_cursor(struct dir *dir, const char *token)
 	return cursor;
 }
 
-/* What dropping it would waste. So many short looks cannot push out one long listing. */
+/* What dropping it would waste, so that many short looks cannot push out one long listing. */
 static uint64_t worth(const struct dir_cursor *cursor, int64_t now)
 {
 	return !cursor ? 0 : now - cursor->used_at > ABANDONED_AFTER ? 1 : 2 + cursor->keys_given;

@@ -46,7 +46,7 @@ static void name_tmp_file(struct draft *draft)
 	            (uint64_t)clock_wall(), noise);
 }
 
-/* The file is open to those that its directory is, at most. */
+/* The file gets no permission that its directory lacks. */
 static int create_once(struct draft *draft)
 {
 	struct stat parent;

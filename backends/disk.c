@@ -102,8 +102,7 @@ static int unusable(const struct disk *disk, int err, struct problem *problem)
 		                   "stop that one, or choose another --disk-dir",
 		                   disk->path);
 	return problem_set(problem, err,
-	                   "cannot use the disk folder %s: %s; choose another with "
-	                   "--disk-dir",
+	                   "cannot use the disk folder %s: %s; choose another with --disk-dir",
 	                   disk->path, strerror(-err));
 }
 
@@ -190,8 +189,8 @@ static void probe_direct_io(struct disk *disk)
 	disk->open_flags = O_CLOEXEC | (disk->facts.direct_io ? O_DIRECT : 0);
 	if (!disk->facts.direct_io)
 		text_copy(disk->facts.direct_io_why, sizeof(disk->facts.direct_io_why),
-		          "the disk folder's filesystem has no O_DIRECT; put --disk-dir on ext4 or "
-		          "XFS");
+		          "the disk folder's filesystem has no O_DIRECT; "
+		          "put --disk-dir on ext4 or XFS");
 	if (fd >= 0)
 		close(fd);
 }

@@ -75,16 +75,16 @@ static int refuse_url(const char *url, struct problem *problem)
 {
 	if (strncasecmp(url, "http", 4) == 0)
 		return problem_set(problem, -EINVAL,
-		                   "--remote takes s3://bucket/prefix; give the server's "
-		                   "address with --endpoint");
+		                   "--remote takes s3://bucket/prefix; "
+		                   "give the server's address with --endpoint");
 	if (url[0] == '/')
 		return problem_set(problem, -EINVAL,
 		                   "the remote '%s' is not a URL; for a folder, write file://%s",
 		                   url, url);
 	/* What comes before an @ may be a password. */
 	return problem_set(problem, -EINVAL,
-	                   "the remote '%s' is not understood; write s3://bucket/prefix or "
-	                   "file:///dir",
+	                   "the remote '%s' is not understood; "
+	                   "write s3://bucket/prefix or file:///dir",
 	                   strchr(url, '@') ? strrchr(url, '@') : url);
 }
 
@@ -176,8 +176,8 @@ static int check_key(const struct remote *remote, struct remote_call *call, cons
 		                   remote->key_room, length, key);
 	if (!length || !text_is_utf8(key, length) || !remote_path_is_plain(key))
 		return problem_set(&call->problem, -EINVAL,
-		                   "'%s' cannot be a key: it must be UTF-8, with no empty, . or .. "
-		                   "part",
+		                   "'%s' cannot be a key: "
+		                   "it must be UTF-8, with no empty, . or .. part",
 		                   key);
 	return 0;
 }

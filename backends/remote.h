@@ -85,8 +85,7 @@ struct remote_listing {
 	const char *start_after; /* optional; a hint that a remote may ignore */
 	bool shallow;            /* stop at the next slash, and report those prefixes */
 	unsigned max_keys;       /* a page; 0 for as many as the remote gives */
-	/* In and out: NULL for the first page, and again after the last. Heap; the caller frees it.
-	 */
+	/* In and out: NULL for the first page, and again after the last. The caller frees it. */
 	char *token;
 	/*
 	 * Called once the whole page has proved valid, in no particular order. A common prefix has

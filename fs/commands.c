@@ -81,15 +81,19 @@ static int run_stat(struct job *job)
 	bool tree = S_ISDIR(job->target.st_mode);
 	bool pinned = tree ? at.files && at.pinned_files == at.files : at.pinned != TIER_NONE;
 
-	return keep_result(job, json_pack("{ss so so so so so ss sb ss? so}", "type",
-	                                  tree ? "directory" : "file", "files",
-	                                  message_count(at.files), "size", message_count(at.size),
-	                                  "memory_bytes", message_count(at.memory_bytes),
-	                                  "disk_bytes", message_count(at.disk_bytes),
-	                                  "remote_bytes", message_count(at.remote_bytes), "class",
-	                                  settings_class_name(at.class), "pinned", pinned,
-	                                  "pinned_to", tree ? NULL : request_tier_name(at.pinned),
-	                                  "pinned_files", message_count(at.pinned_files)));
+	/* clang-format off */
+	return keep_result(job, json_pack("{ss so so so so so ss sb ss? so}",
+	        "type", tree ? "directory" : "file",
+	        "files", message_count(at.files),
+	        "size", message_count(at.size),
+	        "memory_bytes", message_count(at.memory_bytes),
+	        "disk_bytes", message_count(at.disk_bytes),
+	        "remote_bytes", message_count(at.remote_bytes),
+	        "class", settings_class_name(at.class),
+	        "pinned", pinned,
+	        "pinned_to", tree ? NULL : request_tier_name(at.pinned),
+	        "pinned_files", message_count(at.pinned_files)));
+	/* clang-format on */
 }
 
 static json_t *settings_json(const struct settings *settings)

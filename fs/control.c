@@ -89,7 +89,7 @@ static int read_request(int fd, int64_t deadline, struct request *out, struct pr
 	return err;
 }
 
-/* Comes before the answer, upon which the client unmounts: the stop must not cut it off. */
+/* Marked before the answer, upon which the client unmounts: the stop must not cut it off. */
 static int follow(struct connection *connection, struct problem *problem)
 {
 	if (!commands_trust(&connection->peer))

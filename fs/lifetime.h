@@ -3,13 +3,10 @@
 
 #include "util/problem.h"
 
-/* Raises the limit on descriptors, and holds signals for lifetime_wait(). Call it before threads.
- */
+/* Raises the limit on descriptors, and holds signals for lifetime_wait(). Call before threads. */
 MUST_CHECK int lifetime_prepare(struct problem *problem);
 
-/* Returns in a child. The parent stays until lifetime_detach() or the child's exit, and exits
- * alike.
- */
+/* Returns in a child. The parent waits for lifetime_detach(), and fails if the child exits. */
 MUST_CHECK int lifetime_fork(struct problem *problem);
 /* Lets go of the terminal and of the parent, which then exits 0. */
 void lifetime_detach(void);

@@ -95,8 +95,8 @@ static int open_remote(struct daemon *daemon, struct problem *problem)
 
 	if (!options->remote) {
 		if (options->endpoint)
-			log_warn("--endpoint does nothing without --remote: files stay on this "
-			         "machine");
+			log_warn("--endpoint does nothing without --remote: "
+			         "files stay on this machine");
 		return 0;
 	}
 
@@ -150,10 +150,10 @@ static int start_engine(struct daemon *daemon, struct problem *problem)
 	};
 
 	if (options->memory > options->machine_memory)
-		log_warn(
-		        "--memory is %s, but this machine or cgroup has %s: filling it may get the "
-		        "daemon killed",
-		        units_size(options->memory).text, units_size(options->machine_memory).text);
+		log_warn("--memory is %s, but this machine or cgroup has %s: "
+		         "filling it may get the daemon killed",
+		         units_size(options->memory).text,
+		         units_size(options->machine_memory).text);
 	return start_engine_in_turn(daemon, &config, problem);
 }
 
@@ -269,8 +269,8 @@ static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 		err = engine_stop(daemon->engine, drain);
 	if (err)
 		problem_set(problem, err,
-		            "not everything could be saved to %s: %s; mend that and mount again "
-		            "before a reboot, as the rest is still in memory",
+		            "not everything could be saved to %s: %s; mend that "
+		            "and mount again before a reboot, as the rest is still in memory",
 		            daemon->places.disk_dir, strerror(-err));
 	if (daemon->remote)
 		remote_close(daemon->remote);

@@ -87,8 +87,8 @@ static int find_address(const char *text, struct addrinfo **out, struct problem 
 	if (!port[0] || port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX ||
 	    (!bracketed && strchr(host, ':')))
 		return problem_set(problem, -EINVAL,
-		                   "--metrics: '%.100s' is not an address; write it like 9567, "
-		                   "0.0.0.0:9567 or [::1]:9567",
+		                   "--metrics: '%.100s' is not an address; "
+		                   "write it like 9567, 0.0.0.0:9567 or [::1]:9567",
 		                   text);
 
 	bool loopback = !host[0] || strcmp(host, "localhost") == 0;

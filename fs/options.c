@@ -82,8 +82,8 @@ static int refuse_name(struct parser *parser, const char *where, const char *lea
 
 	if (strstr(name, "secret") || strstr(name, "access-key") || strstr(name, "passw"))
 		return problem_set(parser->problem, -EINVAL,
-		                   "%s%s%s: credentials are not options; use AWS_ACCESS_KEY_ID and "
-		                   "AWS_SECRET_ACCESS_KEY, or --profile",
+		                   "%s%s%s: credentials are not options; "
+		                   "use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or --profile",
 		                   where, lead, name);
 	if (meant)
 		return problem_set(parser->problem, -EINVAL,
@@ -258,8 +258,7 @@ static int read_mount_options(struct parser *parser)
 	return err;
 }
 
-/* Unknown variables are no error: Kubernetes makes TIERFS_PORT and the like out of service names.
- */
+/* Unknown variables are no error: Kubernetes makes TIERFS_PORT and such from service names. */
 static int take_variable(struct parser *parser, const char *variable)
 {
 	const char *typed = variable + strlen(VARIABLE_PREFIX), *value = strchr(typed, '=');
@@ -360,11 +359,10 @@ static int take_source(struct parser *parser, const char *source)
 	if (strcmp(source, "none") == 0 || strcmp(source, "tierfs") == 0)
 		return 0;
 	if (!strstr(source, "://"))
-		return problem_set(
-		        parser->problem, -EINVAL,
-		        "'%.200s' is not a SOURCE; write s3://bucket/prefix, file:///dir or "
-		        "none before the mountpoint",
-		        source);
+		return problem_set(parser->problem, -EINVAL,
+		                   "'%.200s' is not a SOURCE; write s3://bucket/prefix, "
+		                   "file:///dir or none before the mountpoint",
+		                   source);
 	if (options->remote && strcmp(options->remote, source) != 0)
 		return problem_set(parser->problem, -EINVAL,
 		                   "SOURCE and --remote name different remotes; give one of them");
@@ -377,10 +375,9 @@ static int read_operands(struct parser *parser)
 	const struct text_list *operands = &parser->operands;
 
 	if (operands->count > 2)
-		return problem_set(
-		        parser->problem, -EINVAL,
-		        "too many arguments; write tierfs [SOURCE] MOUNTPOINT, and quote a "
-		        "value with spaces, as in --set 'DIR name=value'");
+		return problem_set(parser->problem, -EINVAL,
+		                   "too many arguments; write tierfs [SOURCE] MOUNTPOINT, "
+		                   "and quote a value with spaces, as in --set 'DIR name=value'");
 	if (!operands->count || !operands->items[operands->count - 1][0] ||
 	    strstr(operands->items[operands->count - 1], "://"))
 		return problem_set(

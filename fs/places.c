@@ -28,11 +28,10 @@ static int clear_dead_mounts(const char *mountpoint, struct problem *problem)
 		int err = mounts_ping(mountpoint);
 
 		if (err == -ETIMEDOUT)
-			return problem_set(
-			        problem, -EBUSY,
-			        "%s has a tierfs that does not answer; kill that daemon, and "
-			        "run this again",
-			        mountpoint);
+			return problem_set(problem, -EBUSY,
+			                   "%s has a tierfs that does not answer; "
+			                   "kill that daemon, and run this again",
+			                   mountpoint);
 		if (err != -ENOTCONN)
 			return problem_set(problem, -EBUSY,
 			                   "%s is already a tierfs mount; tierctl unmount ends it",
@@ -139,11 +138,10 @@ static int check_overlaps(const struct options *options, const struct places *pl
 		return err;
 	if (mounts_path_within(places->mountpoint, resolved) ||
 	    mounts_path_within(places->disk_dir, resolved))
-		return problem_set(
-		        problem, -EINVAL,
-		        "%s holds the mountpoint or --disk-dir; give --remote a folder of "
-		        "its own",
-		        remote);
+		return problem_set(problem, -EINVAL,
+		                   "%s holds the mountpoint or --disk-dir; "
+		                   "give --remote a folder of its own",
+		                   remote);
 	return 0;
 }
 

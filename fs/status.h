@@ -1,5 +1,4 @@
-/* What `tierctl status` shows. The object is its --json output too, so fields are only ever added.
- */
+/* What `tierctl status` shows. This is its --json output too, so fields are only ever added. */
 #pragma once
 
 #include "fs/daemon.h"

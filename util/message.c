@@ -30,9 +30,9 @@ int message_read_bytes(int fd, int64_t deadline, char *out, size_t *size)
 
 		if (left <= 0)
 			return -ETIMEDOUT;
-		if (poll(&readable, 1, (int)min_u64((uint64_t)(left / MILLISECOND) + 1, INT_MAX)) <
-		            0 &&
-		    errno != EINTR)
+		int milliseconds = (int)min_u64((uint64_t)(left / MILLISECOND) + 1, INT_MAX);
+
+		if (poll(&readable, 1, milliseconds) < 0 && errno != EINTR)
 			return -errno;
 	}
 }

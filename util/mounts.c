@@ -165,8 +165,8 @@ int mounts_check_device(struct problem *problem)
 
 	if (fd < 0)
 		return problem_set(problem, -errno,
-		                   "cannot open /dev/fuse: %s; %s, or start the container with "
-		                   "--device /dev/fuse",
+		                   "cannot open /dev/fuse: %s; "
+		                   "%s, or start the container with --device /dev/fuse",
 		                   strerror(errno),
 		                   errno == EACCES ? "give it mode 0666" : "run modprobe fuse");
 	close(fd);
@@ -182,8 +182,7 @@ static int wait_for_child(pid_t child)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : -EINTR;
 }
 
-/* statfs always reaches the daemon. A child makes the call, as a hung daemon never lets it return.
- */
+/* statfs always reaches the daemon. A child calls it, as a hung daemon never lets it return. */
 int mounts_ping(const char *point)
 {
 	int ends[2];

@@ -20,8 +20,7 @@ MUST_CHECK int mounts_each(int (*visit)(void *context, const struct mount_entry 
 /* The mount that holds a resolved path. */
 MUST_CHECK int mounts_find(const char *path, struct mount_entry *out);
 
-/* realpath() that also works on the root of a dead mount, and on a path whose end is yet to be
- * made. */
+/* realpath() that also works on the root of a dead mount, and on a path yet to be made. */
 MUST_CHECK int mounts_resolve(const char *path, char out[PATH_MAX]);
 /* Whether a resolved path is the resolved folder, or under it. */
 bool mounts_path_within(const char *path, const char *folder);

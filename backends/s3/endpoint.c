@@ -52,8 +52,8 @@ int endpoint_parse(const char *url, const char *origin, struct endpoint *out,
 	*out = (struct endpoint){.secure = strncasecmp(text, "https://", 8) == 0};
 	if (strchr(url, '@'))
 		return problem_set(problem, -EINVAL,
-		                   "%s has a user name in it; give keys in AWS_ACCESS_KEY_ID and "
-		                   "AWS_SECRET_ACCESS_KEY instead",
+		                   "%s has a user name in it; give keys in AWS_ACCESS_KEY_ID "
+		                   "and AWS_SECRET_ACCESS_KEY instead",
 		                   origin);
 	if (!out->secure && strncasecmp(text, "http://", 7) != 0)
 		return problem_set(problem, -EINVAL,

@@ -133,8 +133,8 @@ static int add_setting(void *context, const struct ini_entry *entry)
 {
 	struct loader *loader = context;
 	const char *raw = entry->raw ? entry->raw : "";
-	size_t room = strlen(entry->name) + strlen(raw) + 2,
-	       name_length = strcspn(entry->name, ": \t");
+	size_t room = strlen(entry->name) + strlen(raw) + 2;
+	size_t name_length = strcspn(entry->name, ": \t");
 	const char *colon = strchr(entry->name, ':');
 	struct profile_setting *setting = calloc(1, sizeof(*setting) + room);
 

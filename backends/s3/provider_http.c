@@ -32,11 +32,11 @@ static int ask(const struct key_search *search, const char *whom, struct http_tr
 
 	if (err == -EINTR || err == -ETIMEDOUT)
 		return problem_set(search->problem, err, "gave up waiting for %s", whom);
+	if (err && transfer->result == CURLE_PEER_FAILED_VERIFICATION)
+		err = -EACCES;
 	if (err)
-		return problem_set(search->problem,
-		                   transfer->result == CURLE_PEER_FAILED_VERIFICATION ? -EACCES
-		                                                                      : err,
-		                   "cannot get credentials from %s: %s", whom, transfer->reason);
+		return problem_set(search->problem, err, "cannot get credentials from %s: %s", whom,
+		                   transfer->reason);
 	if (status == 200)
 		return 0;
 	/* Only the code: the message may quote the token. */
@@ -45,11 +45,10 @@ static int ask(const struct key_search *search, const char *whom, struct http_tr
 	    strcmp(error.code, "IDPCommunicationError") == 0)
 		return problem_set(search->problem, -EAGAIN,
 		                   "%s cannot give credentials just now (HTTP %d)", whom, status);
-	return problem_set(
-	        search->problem, -EACCES,
-	        "%s refused to give credentials (HTTP %d%s%s); check the role and who may "
-	        "assume it",
-	        whom, status, error.code[0] ? " " : "", error.code);
+	return problem_set(search->problem, -EACCES,
+	                   "%s refused to give credentials (HTTP %d%s%s); "
+	                   "check the role and who may assume it",
+	                   whom, status, error.code[0] ? " " : "", error.code);
 }
 
 static int read_token(const struct key_search *search, const char *path, char out[KEYS_TOKEN_SIZE])

@@ -128,8 +128,7 @@ static bool drain(int fd, struct buffer *output)
 	return true;
 }
 
-/* Waits for the exit rather than the end of the pipe, which a child of the command may keep open.
- */
+/* Waits for the exit, not the end of the pipe, which a child of the command may keep open. */
 static int collect(const struct key_search *search, pid_t pid, int fd, struct buffer *output,
                    int *status)
 {
@@ -143,16 +142,14 @@ static int collect(const struct key_search *search, pid_t pid, int fd, struct bu
 		if (exited)
 			return 0;
 		if (output->length > PROVIDER_REPLY_MAX || output->failed)
-			err = problem_set(
-			        search->problem, -EACCES,
-			        "credential_process prints far too much; it must print only "
-			        "the JSON");
+			err = problem_set(search->problem, -EACCES,
+			                  "credential_process prints far too much; "
+			                  "it must print only the JSON");
 		else if (clock_now() >= deadline)
-			err = problem_set(
-			        search->problem, -EAGAIN,
-			        "credential_process did not finish in %d s; it must not wait "
-			        "for input",
-			        (int)(TIME_LIMIT / SECOND));
+			err = problem_set(search->problem, -EAGAIN,
+			                  "credential_process did not finish in %d s; "
+			                  "it must not wait for input",
+			                  (int)(TIME_LIMIT / SECOND));
 		else
 			err = remote_cancelled(search->cancel, search->problem);
 		if (!err)
@@ -188,11 +185,10 @@ static int run(const struct key_search *search, char *const *words, struct buffe
 		err = collect(search, pid, ends[0], output, &status);
 	close(ends[0]);
 	if (!err && status)
-		err = problem_set(
-		        search->problem, -EACCES,
-		        "the profile's credential_process, %s, failed; run it by hand to see "
-		        "why",
-		        program);
+		err = problem_set(search->problem, -EACCES,
+		                  "the profile's credential_process, %s, failed; "
+		                  "run it by hand to see why",
+		                  program);
 	return err;
 }
 

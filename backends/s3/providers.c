@@ -29,22 +29,20 @@ int keys_fill(const struct key_search *search, const char *source, const struct 
 	if (!copy_key(out->access, sizeof(out->access), texts->access) ||
 	    !copy_key(out->secret, sizeof(out->secret), texts->secret) ||
 	    !copy_key(out->token, sizeof(out->token), texts->token))
-		return problem_set(
-		        search->problem, -EACCES,
-		        "the credentials (%s) have a line break in them or are far too long; "
-		        "copy them again",
-		        source);
+		return problem_set(search->problem, -EACCES,
+		                   "the credentials (%s) have a line break in them "
+		                   "or are far too long; copy them again",
+		                   source);
 	if (!out->access[0] || !out->secret[0])
 		return problem_set(search->problem, -EACCES,
 		                   "the credentials (%s) lack the %s; give both it and the %s",
 		                   source, out->access[0] ? "secret key" : "access key",
 		                   out->access[0] ? "access key" : "secret key");
 	if (expires && !out->expires)
-		return problem_set(
-		        search->problem, -EACCES,
-		        "the credentials (%s) have an Expiration that is not a time like "
-		        "2030-01-31T12:00:00Z",
-		        source);
+		return problem_set(search->problem, -EACCES,
+		                   "the credentials (%s) have an Expiration "
+		                   "that is not a time like 2030-01-31T12:00:00Z",
+		                   source);
 	return 0;
 }
 
@@ -64,11 +62,10 @@ int keys_from_json(const struct key_search *search, const char *source, const st
 
 	/* The parser's own message would quote the text, secrets and all. */
 	if (!json_is_object(root) || (version && json_integer_value(version) != 1))
-		err = problem_set(
-		        search->problem, -EACCES,
-		        "the credentials (%s) are not JSON of Version 1, with AccessKeyId and "
-		        "SecretAccessKey",
-		        source);
+		err = problem_set(search->problem, -EACCES,
+		                  "the credentials (%s) are not JSON of Version 1, "
+		                  "with AccessKeyId and SecretAccessKey",
+		                  source);
 	else
 		err = keys_fill(search, source, &texts, out);
 	json_decref(root);
@@ -132,11 +129,11 @@ static int keys_in_profile(const struct key_search *search, const struct profile
 		err = keys_from_file(search, profiles, PROFILE_CONFIG, profile, out);
 	if (err == -ENOENT && (profiles_get(profiles, profile, "sso_session") ||
 	                       profiles_get(profiles, profile, "sso_start_url")))
-		err = problem_set(
-		        search->problem, -EACCES,
-		        "profile '%s' uses SSO, which tierfs cannot; use another that has "
-		        "credential_process = aws configure export-credentials --profile %s",
-		        profile, profile);
+		err = problem_set(search->problem, -EACCES,
+		                  "profile '%s' uses SSO, which tierfs cannot; "
+		                  "use another that has credential_process = aws configure "
+		                  "export-credentials --profile %s",
+		                  profile, profile);
 	return err;
 }
 
@@ -201,11 +198,10 @@ static int keys_from_profile(const struct key_search *search, const struct profi
 	int err = find_first_keys(search, profiles, roles, &count, out);
 
 	if (err == -ENOENT && count)
-		return problem_set(
-		        search->problem, -EACCES,
-		        "profile '%s' has a role_arn but no keys to assume it with; check its "
-		        "source_profile or credential_source",
-		        search->settings->profile);
+		return problem_set(search->problem, -EACCES,
+		                   "profile '%s' has a role_arn but no keys to assume it with; "
+		                   "check its source_profile or credential_source",
+		                   search->settings->profile);
 	while (!err && count) {
 		struct keys caller = *out;
 
@@ -226,10 +222,9 @@ static int keys_from_token_variable(const struct key_search *search,
 	if (!token_file)
 		return -ENOENT;
 	if (!role.arn)
-		return problem_set(
-		        search->problem, -EACCES,
-		        "AWS_WEB_IDENTITY_TOKEN_FILE is set but AWS_ROLE_ARN is not; set both, "
-		        "or neither");
+		return problem_set(search->problem, -EACCES,
+		                   "AWS_WEB_IDENTITY_TOKEN_FILE is set but AWS_ROLE_ARN is not; "
+		                   "set both, or neither");
 	return keys_from_web_identity(search, &role, token_file, out);
 }
 
@@ -261,12 +256,11 @@ int keys_find(const struct key_search *search, struct keys *out)
 		return err;
 	if (settings->profile_option)
 		return problem_set(search->problem, -EACCES,
-		                   "profile '%s' has no credentials; add aws_access_key_id and "
-		                   "aws_secret_access_key to it, or drop --profile",
+		                   "profile '%s' has no credentials; add aws_access_key_id "
+		                   "and aws_secret_access_key to it, or drop --profile",
 		                   settings->profile);
-	return problem_set(
-	        search->problem, -EACCES,
-	        "no credentials were found; set AWS_ACCESS_KEY_ID and "
-	        "AWS_SECRET_ACCESS_KEY, choose a --profile, or use --anonymous for a public "
-	        "bucket");
+	return problem_set(search->problem, -EACCES,
+	                   "no credentials were found; "
+	                   "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, choose a --profile, "
+	                   "or use --anonymous for a public bucket");
 }

@@ -118,9 +118,13 @@ int s3_put(struct remote *remote, struct remote_call *call, const char *key,
 	int err;
 
 	if (needs_parts(s3, source->size, s3->part_size)) {
-		const struct s3_multipart plan = {key,          source->size, s3->part_size,
-		                                  source->tags, journal,      send_part,
-		                                  &sending};
+		const struct s3_multipart plan = {.key = key,
+		                                  .size = source->size,
+		                                  .least_part_size = s3->part_size,
+		                                  .tags = source->tags,
+		                                  .journal = journal,
+		                                  .send = send_part,
+		                                  .context = &sending};
 
 		err = s3_multipart(s3, call, &plan, out);
 	} else {
@@ -184,8 +188,13 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 	struct copying copying = {.s3 = s3};
 	/* No bytes pass through here, so larger parts cost nothing and save requests. */
 	uint64_t part_size = max_u64(s3->part_size, min_u64(s3->multipart_threshold, GIB));
-	const struct s3_multipart plan = {to,      version->size, part_size, version->tags,
-	                                  journal, copy_part,     &copying};
+	const struct s3_multipart plan = {.key = to,
+	                                  .size = version->size,
+	                                  .least_part_size = part_size,
+	                                  .tags = version->tags,
+	                                  .journal = journal,
+	                                  .send = copy_part,
+	                                  .context = &copying};
 	struct s3_request request = {.manner = S3_WRITE, .method = "PUT", .key = to};
 	int err;
 

@@ -1,5 +1,4 @@
-/* Deletion: one batch for all the keys that XML can carry, then one request for each that is left.
- */
+/* Deletion: one batch for the keys that XML can carry, then a request for each that is left. */
 #include "backends/s3/writing.h"
 #include "util/text.h"
 

@@ -36,7 +36,7 @@ struct s3_request {
 	int64_t signed_at;
 	unsigned stalls;
 	bool ask_first;
-	bool unanswered; /* some attempt was */
+	bool unanswered; /* some attempt was sent whole and never answered */
 	/* Of the last reply. */
 	int status;
 	struct reply_error error;
@@ -57,7 +57,7 @@ MUST_CHECK int s3_verdict(struct s3_request *request, const struct http_transfer
 /* The verdict on an error code and an HTTP status alone. */
 int s3_error_meaning(const char *code, int status);
 
-/* For calls that have no other way to offer. */
+/* For calls with no other way to try, to which "unsupported" is a plain refusal. */
 static inline int refused_if_unsupported(int err)
 {
 	return err == -EOPNOTSUPP ? -EINVAL : err;

@@ -20,10 +20,9 @@ static void warn_of_proxy(struct s3 *s3)
 	s3_settings_address(&s3->settings, s3->region, &server, &bucket_in_name);
 	s3->remote.proxy_variable = endpoint_proxy_variable(&server);
 	if (s3->remote.proxy_variable)
-		log_warn(
-		        "%s sends all traffic for %s through a proxy; if that is not intended, add "
-		        "the host to no_proxy",
-		        s3->remote.proxy_variable, server.name);
+		log_warn("%s sends all traffic for %s through a proxy; "
+		         "if that is not intended, add the host to no_proxy",
+		         s3->remote.proxy_variable, server.name);
 }
 
 static int s3_open(struct remote *remote, const char *location, const struct remote_config *config,
@@ -160,8 +159,7 @@ static int s3_list(struct remote *remote, struct remote_call *call, struct remot
 	return err;
 }
 
-/* A listing rather than HeadBucket: its errors have a body, and a policy may allow only the prefix.
- */
+/* A listing, not HeadBucket: its errors have a body, and a policy may allow only the prefix. */
 static int s3_probe(struct remote *remote, struct remote_call *call)
 {
 	const struct remote_listing listing = {.prefix = "", .shallow = true, .max_keys = 1};
@@ -211,8 +209,7 @@ int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct rem
 	bool unexplained;
 	int err = head_once(s3, call, key, &head, &unexplained);
 
-	/* With no body, a missing bucket looks like a missing key, and a wrong region like a bad
-	 * one. */
+	/* With no body, a missing bucket passes for a missing key, a wrong region for a bad key. */
 	if (unexplained && (err == -EINVAL || (err == -ENOENT && !bucket_seen_lately(s3)))) {
 		struct remote_call probe = {.cancel = call->cancel};
 		int cause = s3_probe(&s3->remote, &probe);

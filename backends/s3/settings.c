@@ -43,29 +43,28 @@ static int load_location(const char *location, struct s3_settings *out, struct p
 	char prefix[PREFIX_MAX];
 
 	if (memchr(location, '@', length) || memchr(location, ':', length))
-		return problem_set(
-		        problem, -EINVAL,
-		        "--remote takes s3://bucket/prefix; give the server with --endpoint, "
-		        "and keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+		return problem_set(problem, -EINVAL,
+		                   "--remote takes s3://bucket/prefix; "
+		                   "give the server with --endpoint, "
+		                   "and keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
 	if (!length && !fallback)
 		return problem_set(problem, -EINVAL,
-		                   "the remote names no bucket; write s3://bucket/prefix, or set "
-		                   "AWS_DEFAULT_BUCKET");
+		                   "the remote names no bucket; "
+		                   "write s3://bucket/prefix, or set AWS_DEFAULT_BUCKET");
 	bool fits = length ? text_copy_part(out->bucket, sizeof(out->bucket), location, length)
 	                   : text_copy_trimmed(out->bucket, sizeof(out->bucket), fallback);
 
 	if (!fits || !is_bucket_name(out->bucket))
 		return problem_set(problem, -EINVAL,
-		                   "'%s' cannot be a bucket's name; use letters, digits, dots and "
-		                   "hyphens",
+		                   "'%s' cannot be a bucket's name; "
+		                   "use letters, digits, dots and hyphens",
 		                   out->bucket);
 	if (!remote_tidy_path(prefix, sizeof(prefix), location + length) ||
 	    !remote_path_is_plain(prefix) || !text_is_utf8(prefix, strlen(prefix)))
-		return problem_set(
-		        problem, -EINVAL,
-		        "the remote's prefix must be UTF-8 and under %d bytes, with no . or "
-		        ".. in it",
-		        PREFIX_MAX);
+		return problem_set(problem, -EINVAL,
+		                   "the remote's prefix must be UTF-8 and under %d bytes, "
+		                   "with no . or .. in it",
+		                   PREFIX_MAX);
 	text_format(out->prefix, sizeof(out->prefix), "%s%s", prefix, prefix[0] ? "/" : "");
 	return 0;
 }
@@ -171,8 +170,8 @@ static int load_ca_bundle(const struct profiles *profiles, struct s3_settings *o
 	    access(out->ca_bundle, R_OK) == 0)
 		return 0;
 	return problem_set(problem, -EINVAL,
-	                   "%s is '%s', which is not a file that can be read; name a file of PEM "
-	                   "certificates",
+	                   "%s is '%s', which is not a file that can be read; "
+	                   "name a file of PEM certificates",
 	                   path.origin, path.value);
 }
 

@@ -1,5 +1,4 @@
-/* AWS Signature Version 4. libcurl's own signer is wrong for S3 in the versions that distros ship.
- */
+/* AWS Signature Version 4. The signer in the libcurl that distros ship is wrong for S3. */
 #pragma once
 
 #include "backends/s3/buffer.h"

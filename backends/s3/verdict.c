@@ -92,17 +92,16 @@ static int explain_transport(const struct s3_request *request, const struct http
 		return problem_set(problem, transfer->err, "the request to %s was given up: %s",
 		                   server.text, strerror(-transfer->err));
 	if (transfer->result == CURLE_PEER_FAILED_VERIFICATION)
-		return problem_set(
-		        problem, -EACCES,
-		        "the certificate of %s is not trusted (%s); check the host name, or "
-		        "set AWS_CA_BUNDLE to the PEM file of its authority",
-		        server.text, transfer->reason);
+		return problem_set(problem, -EACCES,
+		                   "the certificate of %s is not trusted (%s); "
+		                   "check the host name, "
+		                   "or set AWS_CA_BUNDLE to the PEM file of its authority",
+		                   server.text, transfer->reason);
 	if (transfer->result == CURLE_SSL_CACERT_BADFILE)
-		return problem_set(
-		        problem, -EACCES,
-		        "the trusted certificates cannot be loaded (%s); set AWS_CA_BUNDLE to "
-		        "a file of PEM certificates",
-		        transfer->reason);
+		return problem_set(problem, -EACCES,
+		                   "the trusted certificates cannot be loaded (%s); "
+		                   "set AWS_CA_BUNDLE to a file of PEM certificates",
+		                   transfer->reason);
 	if (transfer->result == CURLE_SSL_CONNECT_ERROR &&
 	    strstr(transfer->reason, "wrong version number"))
 		return problem_set(problem, -EINVAL,
@@ -162,11 +161,10 @@ static void explain_denial(const struct s3_request *request, const char *said)
 		problem_set(problem, 0, "%s refuses the credentials (%s): %s (%s); %s", url,
 		            keys->source, cause, request->error.code, keys_advice(keys));
 	else
-		problem_set(
-		        problem, 0,
-		        "access to %s is denied with these credentials (%s): %s; %s, and that they "
-		        "are allowed %s",
-		        url, keys->source, said, keys_advice(keys), needed_permission(request));
+		problem_set(problem, 0,
+		            "access to %s is denied with these credentials (%s): %s; "
+		            "%s, and that they are allowed %s",
+		            url, keys->source, said, keys_advice(keys), needed_permission(request));
 }
 
 static bool quotes_secret(const char *text, const struct keys *keys)
@@ -194,13 +192,13 @@ static void explain_reply(const struct s3_request *request, const struct http_tr
 	            tell ? error->message : "");
 	if (err == -ENXIO)
 		problem_set(problem, 0,
-		            "there is no bucket '%s' at %s; create it, or check --remote and "
-		            "--endpoint",
+		            "there is no bucket '%s' at %s; "
+		            "create it, or check --remote and --endpoint",
 		            bucket, server.text);
 	else if (request->status / 100 == 3 || has_code(request, "AuthorizationHeaderMalformed"))
 		problem_set(problem, 0,
-		            "%s does not serve bucket '%s' in region %s (%s); check --region and "
-		            "--endpoint",
+		            "%s does not serve bucket '%s' in region %s (%s); "
+		            "check --region and --endpoint",
 		            server.text, bucket, request->region, said);
 	else if (err == -EACCES)
 		explain_denial(request, said);

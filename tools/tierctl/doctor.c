@@ -130,8 +130,8 @@ static bool describes_a_setup(const struct arguments *arguments)
 int command_doctor(const struct arguments *arguments)
 {
 	if (arguments->operand_count && describes_a_setup(arguments))
-		return screen_fail(EXIT_USAGE, "a mount has its own folder and bucket; give its "
-		                               "path or options, not both");
+		return screen_fail(EXIT_USAGE, "a mount has its own folder and bucket; "
+		                               "give its path or options, not both");
 
 	json_t *checks = json_array();
 	bool well = true;

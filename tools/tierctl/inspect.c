@@ -13,8 +13,8 @@
 
 static void print_share(const json_t *placement, const char *label, const char *field)
 {
-	uint64_t size = message_get_count(placement, "size"),
-	         bytes = message_get_count(placement, field);
+	uint64_t size = message_get_count(placement, "size");
+	uint64_t bytes = message_get_count(placement, field);
 
 	screen_row(STYLE_PLAIN, label, INDENT, "%s %9s", screen_bar(bytes, size, BAR_WIDTH).text,
 	           units_size(bytes).text);

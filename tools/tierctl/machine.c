@@ -65,8 +65,8 @@ void machine_check_fuse(json_t *checks)
 		checkup_add(checks, "fuse", VERDICT_OK, "/dev/fuse opens, and this user may mount");
 	else if (geteuid() == 0)
 		checkup_add(checks, "fuse", VERDICT_FAILED,
-		            "root lacks CAP_SYS_ADMIN here; start the container with --cap-add "
-		            "SYS_ADMIN");
+		            "root lacks CAP_SYS_ADMIN here; "
+		            "start the container with --cap-add SYS_ADMIN");
 	else if (has_fusermount())
 		checkup_add(checks, "fuse", VERDICT_OK,
 		            "/dev/fuse opens, and fusermount3 is there");
@@ -112,8 +112,8 @@ static void check_huge_pages(json_t *checks)
 		            "they are denied; write never, the usual value, to " SHMEM_HUGE);
 	else if (!may_mount() && !strstr(setting, "[force]"))
 		checkup_add(checks, "huge_pages", VERDICT_WARNING,
-		            "this user cannot mount a tmpfs; mount as root, or give --memory-dir a "
-		            "tmpfs with huge=within_size");
+		            "this user cannot mount a tmpfs; "
+		            "mount as root, or give --memory-dir a tmpfs with huge=within_size");
 	else
 		checkup_add(checks, "huge_pages", VERDICT_OK, "a tmpfs can have them");
 }
@@ -125,9 +125,8 @@ static void check_io_uring(json_t *checks)
 
 	if (err) {
 		checkup_add(checks, "io_uring", VERDICT_WARNING,
-		            "%s, so threads will do the disk's I/O; allow it in the seccomp "
-		            "profile and "
-		            "in kernel.io_uring_disabled",
+		            "%s, so threads will do the disk's I/O; "
+		            "allow it in the seccomp profile and in kernel.io_uring_disabled",
 		            strerror(-err));
 		return;
 	}

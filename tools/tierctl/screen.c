@@ -223,8 +223,8 @@ static int progress_room(void)
 
 void screen_progress(const char *label, const json_t *tally, int64_t elapsed)
 {
-	uint64_t files = message_get_count(tally, "files"),
-	         bytes = message_get_count(tally, "bytes");
+	uint64_t files = message_get_count(tally, "files");
+	uint64_t bytes = message_get_count(tally, "bytes");
 	uint64_t all_files = message_get_count(tally, "total_files");
 	uint64_t all_bytes = message_get_count(tally, "total_bytes");
 	double rate = (double)bytes * (double)SECOND / (double)(elapsed + MILLISECOND);

@@ -14,8 +14,7 @@
 /* How long after an unmount the daemon may take to notice. */
 #define NOTICE_TIME (5 * SECOND)
 
-/* What is left of the path without its part inside the mount. A bound subfolder has no root here.
- */
+/* The root is the path without its part inside the mount. A bound subfolder has none here. */
 static void find_root(struct session *session, const char *inside)
 {
 	char *root = session->root;
@@ -55,10 +54,9 @@ static int take_outcome(struct session *session, const json_t *done)
 static int explain_silence(struct session *session, int err)
 {
 	if (err == -ECONNRESET || err == -EPIPE)
-		return problem_set(
-		        &session->problem, -ECONNRESET,
-		        "the daemon hung up: it has stopped, or refused this connection; see "
-		        "its log");
+		return problem_set(&session->problem, -ECONNRESET,
+		                   "the daemon hung up: "
+		                   "it has stopped, or refused this connection; see its log");
 	return problem_set(&session->problem, err, "no answer from the daemon: %s", strerror(-err));
 }
 

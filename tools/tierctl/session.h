@@ -35,8 +35,7 @@ void session_close(struct session *session);
 
 /* Prints up to `most` findings, on stderr if they explain a failure. */
 void session_print_findings(const struct session *session, size_t most, bool as_errors);
-/* Reports a failure if there is one, prints the outcome if --json asks, and gives the exit status.
- */
+/* Reports any failure, prints the outcome if --json asks, and gives the exit status. */
 int session_conclude(struct session *session, const struct arguments *arguments, int err);
 
 /* Runs a command on each operand, or on the default mount, and returns the worst exit status. */
