@@ -20,9 +20,10 @@ struct blob {
 
 /* The values are part of the format. */
 enum row_flag {
-	ROW_SYNCED = 1 << 0,     /* the object at `key` is this content */
-	ROW_MOVED = 1 << 1,      /* `key` is not where the node belongs */
-	ROW_UNVERIFIED = 1 << 2, /* has downloaded pages that the object's checksum has not seen */
+	ROW_SYNCED = 1 << 0, /* the object at `key` is this content */
+	ROW_MOVED = 1 << 1,  /* `key` is not where the node belongs */
+	/* Has downloaded pages that the object's checksum has not seen, or a marker not its own. */
+	ROW_UNVERIFIED = 1 << 2,
 	ROW_WAS_READ = 1 << 3,
 	ROW_IMPLIED = 1 << 4,  /* a directory that lasts as long as the bucket has keys under it */
 	ROW_WALK = 1 << 5,     /* a directory whose descendants have a new path or new settings */

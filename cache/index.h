@@ -13,5 +13,5 @@ struct index {
 
 /* No listing that is under way may take this key for deleted. */
 void passes_note_key(struct engine *engine, const char *key);
-/* Makes the directories of a path that the bucket has keys under. */
+/* Makes the directories of a path that the bucket shows as a marker or a prefix. */
 MUST_CHECK int index_imply_dir(struct engine *engine, const char *path, struct node **out);

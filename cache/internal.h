@@ -156,7 +156,9 @@ void node_review(struct engine *engine, struct node *node);
 void node_upload_again(struct engine *engine, struct node *node);
 /* Frees what it no longer needs, and offers the rest for eviction. */
 void node_settle(struct engine *engine, struct node *node);
+/* Whether the node belongs in the bucket; and whether, beyond that, it has yet to be sent. */
 bool node_is_uploaded(const struct engine *engine, const struct node *node);
+bool node_is_unsent(const struct engine *engine, const struct node *node);
 bool node_is_droppable(const struct node *node);
 /* Unlinks it for good. `unseen`: the kernel did not ask for that, and must be told. */
 void node_remove(struct engine *engine, struct node *node, bool unseen);
@@ -482,6 +484,10 @@ MUST_CHECK int index_create(struct engine *engine);
 void index_free(struct engine *engine);
 /* What was seen of this key before now may be out of date. */
 void index_touch(struct engine *engine, const char *key);
+/* The directories above this key may have shown markers while it was being deleted. */
+void index_note_deletion(struct engine *engine, const char *key);
+/* Whether the key is such a marker, or a prefix, of a directory that was removed or moved here. */
+bool index_is_leftover(struct engine *engine, const char *key, int64_t seen_at);
 /* The key had this object, or none, at some time after `seen_at`. Waits. */
 MUST_CHECK int index_offer(struct engine *engine, const struct caller *caller, const char *key,
                            const struct remote_object *object, int64_t seen_at);

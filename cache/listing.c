@@ -54,28 +54,13 @@ static bool is_in_scope(const struct pass *pass, const char *key)
 	       !text_starts_with(key, RESERVED_NAME "/");
 }
 
-static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *key)
-{
-	(void)ino, (void)mode;
-	return text_starts_with(key, context);
-}
-
-/* Then its directory is here already, or was renamed or removed here and must not come back. */
-static bool has_keys_under(struct engine *engine, const char *prefix)
-{
-	struct node *holder;
-
-	return !node_with_key(engine, prefix, &holder) ||
-	       catalog_each_after(engine->catalog, 0, prefix, 1, starts_with, (void *)prefix) == 1;
-}
-
 static int take_key(void *context, const char *key, const struct remote_object *object)
 {
 	struct pass *pass = context;
 	struct engine *engine = pass->engine;
 	char path[KEY_SIZE];
 	enum key_kind kind;
-	struct node *dir;
+	struct node *holder, *dir;
 	int err = 0;
 
 	if (!is_in_scope(pass, key))
@@ -83,9 +68,11 @@ static int take_key(void *context, const char *key, const struct remote_object *
 	lock(engine);
 	if (pass->seen)
 		filter(pass, key, true);
+	if (index_is_leftover(engine, key, pass->page_asked_at))
+		return leave(engine, 0);
 	if (object)
 		err = index_offer(engine, pass->caller, key, object, pass->page_asked_at);
-	else if (!key_parse(key, path, &kind) && !has_keys_under(engine, key))
+	else if (!key_parse(key, path, &kind) && node_with_key(engine, key, &holder))
 		err = index_imply_dir(engine, path, &dir);
 	return leave(engine, err == -EEXIST ? 0 : err);
 }

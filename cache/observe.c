@@ -43,6 +43,43 @@ void index_touch(struct engine *engine, const char *key)
 	passes_note_key(engine, key);
 }
 
+/* Apart from key_hash(), so that deletions under a marker do not contest the marker itself. */
+static uint64_t prefix_hash(const char *prefix)
+{
+	return name_hash(1, prefix);
+}
+
+void index_note_deletion(struct engine *engine, const char *key)
+{
+	char prefix[KEY_SIZE];
+
+	for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/')) {
+		text_copy(prefix, (size_t)(slash - key) + 2, key);
+		history_note(engine->index->history, prefix_hash(prefix), clock_now());
+	}
+}
+
+static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	(void)ino, (void)mode;
+	return text_starts_with(key, context);
+}
+
+bool index_is_leftover(struct engine *engine, const char *key, int64_t seen_at)
+{
+	struct node *node;
+
+	/* What is seen of a key that some node answers for is that node's business. */
+	if (!text_ends_with(key, "/") || !node_with_key(engine, key, &node))
+		return false;
+	node = key_nearest_node(engine, key);
+	if (!node || (is_dir(node) && node_path_length(node) + 1 == strlen(key)))
+		return false;
+	/* A key is in the catalog for as long as a request for it is in flight (I4). */
+	return history_changed_since(engine->index->history, prefix_hash(key), seen_at) ||
+	       catalog_each_after(engine->catalog, 0, key, 1, starts_with, (void *)key) == 1;
+}
+
 /* Whether the node is nothing but what the bucket gave it. */
 static bool follows_bucket(const struct node *node)
 {
@@ -70,7 +107,18 @@ static void prune(struct engine *engine, struct node *dir)
 		node_review(engine, dir);
 }
 
-int index_imply_dir(struct engine *engine, const char *path, struct node **out)
+static void imply(struct engine *engine, struct node *dir)
+{
+	/* A `cache` directory that is in use here outlasts its objects. */
+	if (!dir->parent || dir->class == CLASS_CACHE || dir->row.flags & ROW_IMPLIED)
+		return;
+	dir->row.flags |= ROW_IMPLIED;
+	node_touch(engine, dir);
+	node_review(engine, dir);
+}
+
+/* Finds or makes the directories of a path, and implies those above the last. */
+static int reach_dir(struct engine *engine, const char *path, struct node **out)
 {
 	char copy[KEY_SIZE], *rest = copy;
 	struct node *dir = engine->root, *child;
@@ -86,21 +134,27 @@ int index_imply_dir(struct engine *engine, const char *path, struct node **out)
 			forget(engine, child);
 			child = NULL;
 		}
-		/* A `cache` directory that is in use here outlasts its objects. */
-		bool lasts = child && child->class == CLASS_CACHE;
-
-		if (!err && !child)
-			err = node_make_default(engine, dir, name, S_IFDIR, &child);
-		if (err)
-			return err;
-		if (!lasts && !(child->row.flags & ROW_IMPLIED)) {
+		if (!err && !child &&
+		    !(err = node_make_default(engine, dir, name, S_IFDIR, &child))) {
 			child->row.flags |= ROW_IMPLIED;
-			node_touch(engine, child);
 			node_review(engine, child);
 		}
+		if (err)
+			return err;
+		imply(engine, dir);
 	}
 	*out = dir;
 	return 0;
+}
+
+int index_imply_dir(struct engine *engine, const char *path, struct node **out)
+{
+	int err = reach_dir(engine, path, out);
+
+	/* One that was made or emptied here still gets a marker of its own. */
+	if (!err && !node_is_unsent(engine, *out))
+		imply(engine, *out);
+	return err;
 }
 
 static int claim_object(struct engine *engine, struct node *node, const struct fact *fact)
@@ -133,13 +187,14 @@ static int add_dir(struct engine *engine, struct fact *fact)
 
 	if (err)
 		return err;
-	/* A directory answers for one key, and settings outrank a marker. Unsent ones outrank both.
-	 */
+	/* A directory has one key: unsent settings outrank settings, which outrank a marker. */
 	if (dir->state & NODE_SENDING || (dir->row.text && !is_synced(dir)) ||
 	    dir->row.flags & ROW_MOVED || (dir->row.text && fact->kind == KEY_MARKER))
 		return 0;
 	err = claim_object(engine, dir, fact);
-	dir->row.flags |= err ? 0 : ROW_SYNCED;
+	dir->row.flags &= ~ROW_UNVERIFIED;
+	if (!err)
+		dir->row.flags |= ROW_SYNCED | (fact->kind == KEY_MARKER ? ROW_UNVERIFIED : 0);
 	if (!err && fact->kind == KEY_SETTINGS) {
 		err = set_dir_text(engine, dir, fact->body);
 		fact->body = NULL;
@@ -173,10 +228,12 @@ static int add_file(struct engine *engine, struct fact *fact, struct node *old)
 		*slash = '\0';
 	if (old)
 		forget(engine, old);
-	int err = index_imply_dir(engine, slash ? fact->path : "", &dir);
+	int err = reach_dir(engine, slash ? fact->path : "", &dir);
 
-	if (!err)
-		err = dir_occupant(engine, dir, name, &node);
+	if (err)
+		return err;
+	imply(engine, dir);
+	err = dir_occupant(engine, dir, name, &node);
 	if (err || node)
 		return err ? err : shadow_object(engine, node, fact);
 	err = node_make_default(engine, dir, name, fact->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
@@ -255,7 +312,7 @@ static int is_news(struct engine *engine, const struct fact *fact, struct node *
 	node_review(engine, *holder);
 	if ((*holder)->row.queue == QUEUE_DOUBT && (fact->object || (*holder)->row.etag))
 		doubt_hurry(engine, *holder);
-	return follows_bucket(*holder);
+	return follows_bucket(*holder) && !node_is_unsent(engine, *holder);
 }
 
 /* Replaces the fact with a fresh one. Waits. */

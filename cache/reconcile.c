@@ -354,6 +354,8 @@ static int take_over(struct engine *engine, struct sending *sending)
 		node->row.flags |= ROW_SYNCED;
 		node->state |= is_file(node) ? NODE_RESHAPED : 0;
 	}
+	if (is_dir(node))
+		node->row.flags &= ~ROW_UNVERIFIED;
 	node->uploaded_revision = sending->revision;
 	key_check_place(engine, node);
 	if (node->row.since && is_linked(node))
@@ -450,6 +452,12 @@ static int place(struct engine *engine, struct node *node, struct problem *probl
 	return err;
 }
 
+/* Whether its object goes along when it is renamed, rather than being deleted. */
+static bool follows_name(const struct engine *engine, const struct node *node)
+{
+	return node_is_uploaded(engine, node) || (is_synced(node) && !is_dir(node));
+}
+
 int reconcile(struct engine *engine, struct node *node, struct problem *problem)
 {
 	int err = 0;
@@ -460,8 +468,7 @@ int reconcile(struct engine *engine, struct node *node, struct problem *problem)
 	bool moved = node->row.flags & ROW_MOVED;
 
 	begin_sending(node);
-	if (node_is_uploaded(engine, node) ? moved || !is_synced(node)
-	                                   : moved && is_synced(node) && !is_dir(node))
+	if (node_is_unsent(engine, node) || (moved && follows_name(engine, node)))
 		err = place(engine, node, problem);
 	else if (moved || (!is_linked(node) && node->handles))
 		err = release_key(engine, node, problem);
@@ -478,8 +485,7 @@ struct node *deletion_successor(struct engine *engine, const struct node *node)
 		return NULL;
 	bool overwrites =
 	        (successor->row.queue == QUEUE_KEEP || successor->row.queue == QUEUE_CACHE) &&
-	        (node_is_uploaded(engine, successor) ||
-	         (is_synced(successor) && !is_dir(successor))) &&
+	        follows_name(engine, successor) &&
 	        !key_of(engine, successor, key) && !strcmp(key, node->row.key);
 
 	return overwrites ? successor : NULL;
@@ -536,6 +542,7 @@ int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count
 		struct node *node = nodes[chosen[i]];
 
 		index_touch(engine, node->row.key);
+		index_note_deletion(engine, node->row.key);
 		if (!call.in_doubt)
 			node->row.flags = (node->row.flags & ~ROW_DOUBTS) | doubts[i];
 		node_touch(engine, node);
@@ -593,6 +600,8 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	/* An older `cache` version must not come back. An older `keep` one is all there is. */
 	if (!ours || (lost && node->class != CLASS_CACHE)) {
 		end_doubt(engine, node);
+		if (index_is_leftover(engine, key, asked_at))
+			return 0;
 		return index_offer(engine, &engine->background, key, err ? NULL : &object,
 		                   asked_at);
 	}

@@ -225,12 +225,14 @@ static int set_back(struct recovery *recovery, struct node *node)
 	struct row *row = &node->row;
 
 	if (!stable) {
-		/* An older `cache` object must not come back. An older `keep` one is all there is.
-		 */
+		struct node *dir = node->parent;
+
+		/* An old `cache` object must not come back. An old `keep` one is all there is. */
 		if (node->class != CLASS_CACHE)
 			node_set_key(engine, node, NULL, NULL);
 		recovery->lost += node->class != CLASS_CACHE;
 		node_remove(engine, node, false);
+		dir_changed(engine, dir);
 		return 0;
 	}
 	recovery->set_back++;

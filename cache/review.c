@@ -40,7 +40,6 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 	return dir->settings || !settings.given ? 0 : -ENOMEM;
 }
 
-/* Whether the node belongs in the bucket. */
 bool node_is_uploaded(const struct engine *engine, const struct node *node)
 {
 	struct settings settings;
@@ -60,6 +59,14 @@ bool node_is_uploaded(const struct engine *engine, const struct node *node)
 	        (settings.upload == UPLOAD_REUSED && node->row.flags & ROW_WAS_READ));
 }
 
+bool node_is_unsent(const struct engine *engine, const struct node *node)
+{
+	/* A marker that was only seen may be none at all (keys.c), so it is not relied on. */
+	bool trusted = is_synced(node) && !(is_dir(node) && node->row.flags & ROW_UNVERIFIED);
+
+	return !trusted && node_is_uploaded(engine, node);
+}
+
 bool node_is_droppable(const struct node *node)
 {
 	return is_file(node) && is_linked(node) && !node->row.pin &&
@@ -77,7 +84,7 @@ static enum queue queue_for(const struct engine *engine, const struct node *node
 		                                                              : settled;
 	if (row->flags & ROW_WALK)
 		return QUEUE_WALK;
-	if (!(row->flags & ROW_MOVED) && (is_synced(node) || !node_is_uploaded(engine, node)))
+	if (!(row->flags & ROW_MOVED) && !node_is_unsent(engine, node))
 		return settled;
 	if (node->writers && !(row->flags & ROW_MOVED) && !node->remote_fsyncs &&
 	    row->queue != QUEUE_KEEP && row->queue != QUEUE_CACHE)

@@ -69,3 +69,62 @@ EngineTest(directories, get_their_markers_before_their_last_objects_go)
 	rig_sync(rig);
 	assert_that(test_bucket_has(rig->bucket, "d/") && !test_bucket_has(rig->bucket, "d/f"));
 }
+
+/* A folder shows a directory that is empty as a marker, even one that an upload has just made. */
+EngineTest(directories, outlast_a_marker_that_goes_with_their_last_object)
+{
+	scratch_folder("remote/d");
+	struct rig *rig = start_engine(.folder = scratch_path("remote"));
+
+	assert_ok(rig_put(rig, "d/f", 1, 100));
+	rig_sync(rig);
+	assert_ok(rig_unlink(rig, "d/f"));
+	rig_sync(rig);
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "d");
+	assert_that(path_exists(scratch_path("remote/d")));
+}
+
+EngineTest(directories, that_are_new_do_not_rely_on_a_marker_that_was_only_listed)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "PUT", .status = 403);
+	assert_ok(rig_mkdir(rig, "d"));
+	test_bucket_put_text(rig->bucket, "d/", "");
+	rig_refresh(rig);
+	test_bucket_delete(rig->bucket, "d/");
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "d");
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_that(test_bucket_has(rig->bucket, "d/"));
+}
+
+EngineTest(directories, that_are_being_deleted_are_not_brought_back_by_a_marker)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	test_bucket_put_text(rig->bucket, "d/f", "x");
+	rig_refresh(rig);
+	proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST DELETE");
+	assert_ok(rig_rename(rig, "d", "e", 0));
+	test_bucket_put_text(rig->bucket, "d/", "");
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "e");
+}
+
+EngineTest(directories, that_a_power_loss_empties_get_a_marker)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(rig, "d"));
+	assert_ok(rig_put(rig, "d/old", 1, 100));
+	rig_sync(rig);
+	rig_opened(rig, "d/unsaved", O_WRONLY | O_CREAT);
+	assert_ok(rig_unlink(rig, "d/old"));
+	rig_cut_power(rig);
+	rig_start(rig);
+	rig_sync(rig);
+	assert_that(test_bucket_list(rig->bucket, "d/")[0]);
+}

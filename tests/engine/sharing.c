@@ -119,14 +119,12 @@ static int refresh_all(struct rig *rig)
 	return engine_refresh(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0});
 }
 
-EngineTest(index, a_stale_listing_undoes_nothing)
+/* Returns once the server has answered. The engine hears that when the proxy is healed. */
+static struct background *start_stale_listing(struct rig *rig)
 {
-	struct rig *rig = start_engine(.bucket = test_bucket_create());
 	struct proxy_request request;
 	bool answered = false;
 
-	rig_put_many(rig, "f", 2, 100);
-	rig_sync(rig);
 	proxy_clear_log(rig->proxy);
 	int stall = proxy_inject(rig->proxy, .kind = FAULT_STALL, .target = LISTING,
 	                         .except = ".tierfs", .times = 1);
@@ -137,6 +135,35 @@ EngineTest(index, a_stale_listing_undoes_nothing)
 		answered = !strstr(request.target, ".tierfs");
 		wait_until(proxy_logged(rig->proxy, i, &request) && request.status);
 	}
+	return listing;
+}
+
+EngineTest(index, a_stale_marker_does_not_bring_a_directory_back)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_text(bucket, "d/f", "x");
+	struct rig *rig = start_engine(.bucket = bucket);
+
+	test_bucket_put_text(bucket, "d/", "");
+	struct background *listing = start_stale_listing(rig);
+
+	test_bucket_delete(bucket, "d/");
+	assert_ok(rig_rename(rig, "d", "e", 0));
+	rig_sync(rig);
+	proxy_heal(rig->proxy);
+	assert_ok(background_result(listing));
+	assert_text(rig_names(rig, ""), "e");
+}
+
+EngineTest(index, a_stale_listing_undoes_nothing)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	rig_put_many(rig, "f", 2, 100);
+	rig_sync(rig);
+	struct background *listing = start_stale_listing(rig);
+
 	assert_ok(rig_unlink(rig, "f0"));
 	assert_ok(rig_put(rig, "f1", 7, 200));
 	assert_ok(rig_put(rig, "new", 8, 100));
