@@ -28,12 +28,14 @@ struct uploads {
 	int64_t restart_allowed, paced_until;
 	unsigned running, large;
 	uint64_t progress;
+	bool hurried; /* somebody waits for a change that the catalog may not have yet */
 	bool failing;             /* the latest attempt failed */
 	struct errand *deletions; /* being gathered */
 };
 
 int uploads_create(struct engine *engine)
 {
+	engine->walk_due = true;
 	engine->uploads = calloc(1, sizeof(*engine->uploads));
 	return engine->uploads ? 0 : -ENOMEM;
 }
@@ -68,6 +70,7 @@ void uploads_hurry(struct engine *engine, int64_t before)
 {
 	if (before > engine->hurry)
 		engine->hurry = before;
+	engine->uploads->hurried = true;
 	restart_by(engine, clock_now());
 	ticker_wake(&engine->dispatcher, 0);
 }
@@ -295,23 +298,47 @@ static int consider(void *context, struct node *node)
 	return 0;
 }
 
+static void walk_if_due(struct engine *engine)
+{
+	if (!engine->walk_due)
+		return;
+	engine->walk_due = false;
+	if (walk_changed_dirs(engine, &engine->background)) {
+		engine->walk_due = true;
+		ticker_wake(&engine->dispatcher, SECOND);
+	}
+}
+
+/* The queue is read from the catalog. Unless somebody waits, the janitor's commits will do. */
+static void start_over(struct engine *engine)
+{
+	struct uploads *uploads = engine->uploads;
+	bool hurried = uploads->hurried;
+
+	memset(uploads->cursors, 0, sizeof(uploads->cursors));
+	uploads->restart_due = 0;
+	uploads->hurried = false;
+	/* Uploads go on from the last commit even while no other succeeds: they free the disk. */
+	if (hurried && commit(engine))
+		uploads->hurried = true;
+}
+
 int64_t dispatch_run(struct engine *engine)
 {
 	struct uploads *uploads = engine->uploads;
-	int err = walk_changed_dirs(engine, &engine->background);
-	int64_t began = clock_now();
+	int err = 0;
 
+	walk_if_due(engine);
 	if (!engine->remote || engine->read_only)
-		return err ? began + SECOND : 0;
-	bool restart = uploads->restart_due && began >= uploads->restart_due &&
-	               began >= uploads->restart_allowed;
+		return 0;
+	bool restart = uploads->restart_due && clock_now() >= uploads->restart_due &&
+	               clock_now() >= uploads->restart_allowed;
 
-	if (restart) {
-		memset(uploads->cursors, 0, sizeof(uploads->cursors));
-		uploads->restart_due = 0;
-	}
-	/* Uploads go on from the last commit even while no other succeeds: they free the disk. */
-	err = 0;
+	if (restart)
+		start_over(engine);
+	int64_t began = clock_now();
+	bool behind = !list_empty(&engine->dirty) || engine->committing;
+
 	for (size_t i = 0; !err && i < COUNT_OF(queues); i++)
 		err = scan_walk(engine, &engine->background, SCAN_QUEUE, queues[i],
 		                &uploads->cursors[i], consider, engine);
@@ -322,7 +349,7 @@ int64_t dispatch_run(struct engine *engine)
 	if (restart)
 		uploads->restart_allowed =
 		        now + (int64_t)max_u64(10 * (uint64_t)(now - began), 10 * MILLISECOND);
-	if (engine->totals.backlog_files)
+	if (engine->totals.backlog_files || behind)
 		restart_by(engine, now + SECOND);
 	if (err)
 		return now + 100 * MILLISECOND;

@@ -41,7 +41,8 @@ static void inherit_wait(struct engine *engine, struct node *tombstone, int64_t 
 		tombstone->row.since = since;
 	tombstone->upload_due = 0;
 	node_touch(engine, tombstone);
-	uploads_hurry(engine, 0);
+	if (tombstone->row.etag)
+		uploads_hurry(engine, 0);
 }
 
 /* The stable version may need the object even when the live content has stopped needing it. */

@@ -219,6 +219,7 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 	if (dir->row.children) {
 		dir->row.flags |= ROW_WALK;
 		dir->content.revision++;
+		engine->walk_due = true;
 	}
 	node_touch(engine, dir);
 	node_review(engine, dir);

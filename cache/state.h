@@ -306,6 +306,7 @@ struct engine {
 	struct index *index;
 	struct prefetcher *prefetcher;
 	int64_t hurry; /* uploads that were put off before this are due */
+	bool walk_due; /* the dispatcher has yet to look for ROW_WALK */
 
 	uint64_t first_id;        /* of this run */
 	bool sweep_due, warm_due; /* chores */
