@@ -5,12 +5,10 @@
 
 #include <inttypes.h>
 
-#define RUN_PAGES 4
-
 struct checking {
 	struct survey survey;
 	bool repair;
-	char *buffer;    /* RUN_PAGES */
+	char *buffer;    /* of RUN_PAGES pages */
 	uint64_t offset; /* of its first byte in the object */
 };
 

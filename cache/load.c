@@ -2,7 +2,6 @@
 #include "cache/internal.h"
 
 /* One GET fetches up to 8 MiB. */
-#define RUN_PAGES 4
 /* How long a read keeps trying a remote that fails. */
 #define REMOTE_PATIENCE (20 * SECOND)
 #define RETRY_PAUSE (200 * MILLISECOND)

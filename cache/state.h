@@ -32,6 +32,8 @@
 #include <stdatomic.h>
 
 #define WHOLE_FILE_PAGES (ENGINE_WHOLE_FILE / ENGINE_PAGE)
+/* The most pages that one download asks for. */
+#define RUN_PAGES 4
 #define NODE_CONDITIONS 64
 /* Whoever finds more changed nodes than this waits for a commit. */
 #define MOST_DIRTY 8192
