@@ -29,7 +29,7 @@ struct uploads {
 	unsigned running, large;
 	uint64_t progress;
 	bool hurried; /* somebody waits for a change that the catalog may not have yet */
-	bool failing;             /* the latest attempt failed */
+	bool failing; /* the latest attempt failed */
 	struct errand *deletions; /* being gathered */
 };
 
@@ -155,12 +155,12 @@ static void run_errand(struct worker *worker, struct job *job)
 	struct node *node = errand->nodes[0];
 	int results[REMOTE_REMOVE_MAX] = {0};
 	struct problem problem = {{0}};
-	int err;
+	int err = 0;
 
 	if (engine->halting)
 		err = -ESHUTDOWN;
 	else if (errand->deletions)
-		err = reconcile_deletions(engine, errand->nodes, errand->count, results, &problem);
+		reconcile_deletions(engine, errand->nodes, errand->count, results, &problem);
 	else if (node->row.queue == QUEUE_DOUBT)
 		err = check_doubt(engine, node, &problem);
 	else

@@ -1,4 +1,4 @@
-/* What observe.c and listing.c share. */
+/* What observe.c, listing.c and hearsay.c share. */
 #pragma once
 
 #include "cache/internal.h"
@@ -13,5 +13,8 @@ struct index {
 
 /* No listing that is under way may take this key for deleted. */
 void passes_note_key(struct engine *engine, const char *key);
+/* 1 if taking in this object, or its absence, would change something. `holder` may become NULL. */
+MUST_CHECK int index_is_news(struct engine *engine, const char *key,
+                             const struct remote_object *object, struct node **holder);
 /* Makes the directories of a path that the bucket shows as a marker or a prefix. */
 MUST_CHECK int index_imply_dir(struct engine *engine, const char *path, struct node **out);

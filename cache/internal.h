@@ -461,8 +461,8 @@ void uploads_advance(struct engine *engine, uint64_t amount);
 const char *upload_obstacle(const struct engine *engine, const struct node *node);
 /* The next three wait. -EBUSY means that another key comes first. */
 MUST_CHECK int reconcile(struct engine *engine, struct node *node, struct problem *problem);
-MUST_CHECK int reconcile_deletions(struct engine *engine, struct node **nodes, size_t count,
-                                   int *results, struct problem *problem);
+void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
+                         struct problem *problem);
 MUST_CHECK int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem);
 /* The node that will overwrite this unlinked node's key, which makes deleting it needless. */
 struct node *deletion_successor(struct engine *engine, const struct node *node);
@@ -478,7 +478,7 @@ void uploads_free_orphans(struct engine *engine);
 /* Aborts the multipart uploads that were left unfinished. Waits. */
 MUST_CHECK int uploads_abort_orphans(struct engine *engine);
 
-/* observe.c, listing.c and history.c: taking in what the bucket holds. */
+/* observe.c, listing.c and hearsay.c: taking in what the bucket holds. */
 
 MUST_CHECK int index_create(struct engine *engine);
 void index_free(struct engine *engine);
