@@ -127,8 +127,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 	return leave(engine, err);
 }
 
-/* Stored back to back: the name with its NUL, the value's length as 4 little-endian bytes, the
- * value. */
+/* Stored back to back: the name, a NUL, the length in 4 little-endian bytes, and the value. */
 struct xattr {
 	const char *name, *value;
 	size_t start, end, size;

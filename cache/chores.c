@@ -34,6 +34,15 @@ static int sweep_disk(struct engine *engine)
 	return err;
 }
 
+void expiry_note_ttl(struct engine *engine, int64_t ttl)
+{
+	if (!ttl || (engine->facts.shortest_ttl && engine->facts.shortest_ttl <= (uint64_t)ttl))
+		return;
+	engine->facts.shortest_ttl = (uint64_t)ttl;
+	engine->expiry_due = 0;
+	ticker_wake(&engine->chores, 0);
+}
+
 static void expire_node(struct engine *engine, struct node *node)
 {
 	struct settings settings;

@@ -52,8 +52,7 @@ uint64_t uploads_progress(const struct engine *engine)
 
 void uploads_advance(struct engine *engine, uint64_t amount)
 {
-	/* Sending the same bytes again and again gets nowhere. Parts that are accepted still count.
-	 */
+	/* Resending bytes is no progress. uploads_progress() still counts accepted parts. */
 	if (!engine->uploads->failing)
 		engine->uploads->progress += amount;
 }

@@ -524,6 +524,8 @@ MUST_CHECK int await_releases(struct engine *engine, const struct caller *caller
 MUST_CHECK int recover(struct engine *engine, const struct engine_config *config,
                        struct problem *problem);
 int64_t chores_run(struct engine *engine);
+/* Some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
+void expiry_note_ttl(struct engine *engine, int64_t ttl);
 /* Reads --class and --set, before the root is loaded; and creates their directories, after. */
 MUST_CHECK int overrides_parse(struct engine *engine, const struct engine_config *config,
                                struct problem *problem);

@@ -1,7 +1,6 @@
 /* Getting pages into memory: on demand, in advance, and for whole files. */
 #include "cache/internal.h"
 
-/* One GET fetches up to 8 MiB. */
 /* How long a read keeps trying a remote that fails. */
 #define REMOTE_PATIENCE (20 * SECOND)
 #define RETRY_PAUSE (200 * MILLISECOND)

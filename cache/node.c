@@ -160,8 +160,7 @@ static int enter_loaded(struct engine *engine, struct node *node, struct node *d
 	return 0;
 }
 
-/* Reads upwards to an ancestor that is in memory, chained through `parent`, and enters downwards.
- */
+/* Reads up to an ancestor that is in memory, chaining through `parent`, then enters downwards. */
 static int load(struct engine *engine, uint64_t ino, struct node **out)
 {
 	struct node *top = NULL, *dir = NULL;

@@ -66,10 +66,8 @@ static int add(struct engine *engine, const char *dir, size_t length, const char
 		return problem_set(problem, -EINVAL,
 		                   "the directory must lie inside the mount, with no '..'");
 	int err = settings_parse(&override->settings, assignments, problem);
-	uint64_t ttl = (uint64_t) override->settings.ttl;
 
-	if (ttl && (!engine->facts.shortest_ttl || ttl < engine->facts.shortest_ttl))
-		engine->facts.shortest_ttl = ttl;
+	expiry_note_ttl(engine, override->settings.ttl);
 	return err;
 }
 

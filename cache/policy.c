@@ -244,8 +244,7 @@ static double worth(const struct policy *policy, const struct policy_entry *entr
 	double guess =
 	        1e-6 * (entry->awaited ? 1 : 1 + group) / ((double)age + policy->resident_count);
 
-	/* A miss costs a request, but mostly a transfer, so size counts only mildly against a file.
-	 */
+	/* A miss mostly costs its transfer, so size counts only mildly against a file. */
 	return (hazard_rank(&policy->hazard, group, age) + guess) / sqrt(sqrt(bytes));
 }
 

@@ -36,8 +36,7 @@ static int set_aside(struct engine *engine, const char *dir, const char *const *
 	          "in %s/%s; %s",
 	          dir, folder,
 	          engine->remote ? "all that was uploaded is rebuilt from the bucket, but not "
-	                           "`local` files, "
-	                           "unsent changes, pins, modes and owners"
+	                           "`local` files, unsent changes, pins, modes and owners"
 	                         : "with no remote to rebuild from, the mount starts empty");
 	return 0;
 }
@@ -45,7 +44,7 @@ static int set_aside(struct engine *engine, const char *dir, const char *const *
 static int open_catalog(struct engine *engine, const char *dir, struct problem *problem)
 {
 	static const char *const no_files[] = {NULL};
-	uint64_t shortest_override = engine->facts.shortest_ttl;
+	int64_t shortest_override = (int64_t)engine->facts.shortest_ttl;
 	int err = catalog_open(dir, &engine->catalog, problem);
 
 	if ((err == -ENOSPC || err == -EIO) && disk_drop_ballast(engine->disk))
@@ -55,9 +54,7 @@ static int open_catalog(struct engine *engine, const char *dir, struct problem *
 	if (err)
 		return err;
 	catalog_summary(engine->catalog, &engine->facts, &engine->totals);
-	if (shortest_override &&
-	    (!engine->facts.shortest_ttl || shortest_override < engine->facts.shortest_ttl))
-		engine->facts.shortest_ttl = shortest_override;
+	expiry_note_ttl(engine, shortest_override);
 	return !engine->facts.node_id && disk_has_data(engine->disk)
 	               ? set_aside(engine, dir, no_files, problem)
 	               : 0;
@@ -90,6 +87,25 @@ static int check_remote(const struct recovery *recovery, const char *dir, struct
 	                   dir, recovery->remote);
 }
 
+static int make_root(struct engine *engine, const struct engine_config *config)
+{
+	struct facts *facts = &engine->facts;
+	mode_t permissions = config->root_mode ? config->root_mode & 07777 : 0755;
+
+	if (getrandom(&facts->node_id, sizeof(facts->node_id), 0) != sizeof(facts->node_id))
+		return -EIO;
+	facts->node_id |= 1; /* 0 means a new catalog */
+	facts->next_id = ENGINE_ROOT;
+	int err = node_new(engine, S_IFDIR | permissions, &engine->root);
+
+	if (err)
+		return err;
+	engine->root->state = 0;
+	engine->root->row.uid = config->root_uid;
+	engine->root->row.gid = config->root_gid;
+	return dir_load_settings(engine, engine->root);
+}
+
 static int load_root(struct engine *engine, const struct engine_config *config)
 {
 	struct facts *facts = &engine->facts;
@@ -100,21 +116,7 @@ static int load_root(struct engine *engine, const struct engine_config *config)
 		facts->next_id += facts->clean ? 0 : UNRECORDED_IDS;
 		err = node_get(engine, ENGINE_ROOT, &engine->root);
 	} else {
-		facts->next_id = ENGINE_ROOT;
-		err = getrandom(&facts->node_id, sizeof(facts->node_id), 0) ==
-		                      sizeof(facts->node_id)
-		              ? node_new(engine,
-		                         S_IFDIR | (config->root_mode ? config->root_mode & 07777
-		                                                      : 0755),
-		                         &engine->root)
-		              : -EIO;
-		if (err)
-			return err;
-		facts->node_id |= 1;
-		engine->root->state = 0;
-		engine->root->row.uid = config->root_uid;
-		engine->root->row.gid = config->root_gid;
-		err = dir_load_settings(engine, engine->root);
+		err = make_root(engine, config);
 	}
 	if (err)
 		return err;

@@ -112,21 +112,23 @@ static int check(struct engine *engine, struct place *from, struct place *to, un
 
 #define NOTHING_TO_DO 1
 
+enum step { CHECK_CATALOG, COVER_SOURCE, COVER_TARGET, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
+
 /* Does the step's waiting, if it has any. */
-static int prepare(struct engine *engine, const struct caller *caller, int step,
+static int prepare(struct engine *engine, const struct caller *caller, enum step step,
                    const struct place *from, const struct place *to, unsigned flags)
 {
 	bool exchange = flags & RENAME_EXCHANGE;
 
-	if (step == 0 && (engine->read_only || engine->commit_error))
+	if (step == CHECK_CATALOG && (engine->read_only || engine->commit_error))
 		return check_changeable(engine, from->dir);
-	if (step == 1 && is_dir(from->node))
+	if (step == COVER_SOURCE && is_dir(from->node))
 		return prepare_dir(engine, caller, from->node, to);
-	if (step == 2 && to->node && is_dir(to->node))
+	if (step == COVER_TARGET && to->node && is_dir(to->node))
 		return prepare_dir(engine, caller, to->node, exchange ? from : to);
-	if (step == 3 && must_save_first(from->node, to->node))
+	if (step == SAVE_SOURCE && must_save_first(from->node, to->node))
 		return save_first(engine, caller, from->node);
-	if (step == 4 && exchange && must_save_first(to->node, from->node))
+	if (step == SAVE_TARGET && exchange && must_save_first(to->node, from->node))
 		return save_first(engine, caller, to->node);
 	return NOTHING_TO_DO;
 }
@@ -196,7 +198,7 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 	int err = check(engine, &from, &to, flags);
 
 	/* Anything may change during a wait, so both ends are looked up again after each step. */
-	for (int step = 0; !err && from.node != to.node && step <= 4; step++) {
+	for (enum step step = 0; !err && from.node != to.node && step < STEP_COUNT; step++) {
 		err = prepare(engine, caller, step, &from, &to, flags);
 		if (err == NOTHING_TO_DO)
 			err = 0;

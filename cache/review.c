@@ -22,12 +22,7 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 
 	if (dir->row.text && settings_parse(&stored, dir->row.text, &problem))
 		log_warn("the settings of %s are ignored: %s", node_shown(dir).text, problem.text);
-	if (stored.ttl &&
-	    (!engine->facts.shortest_ttl || (uint64_t)stored.ttl < engine->facts.shortest_ttl)) {
-		engine->facts.shortest_ttl = (uint64_t)stored.ttl;
-		engine->expiry_due = 0;
-		ticker_wake(&engine->chores, 0);
-	}
+	expiry_note_ttl(engine, stored.ttl);
 	if (engine->override_count && !node_path(dir, path, sizeof(path)))
 		for (size_t i = engine->override_count; i--;)
 			if (!strcmp(path, engine->overrides[i].path))
@@ -242,8 +237,7 @@ static int review_descendant(void *context, struct node *node)
 
 	key_check_place(engine, node);
 	node_review(engine, node);
-	/* It may have been written as `cache`, which is not synced, and loaded as something else.
-	 */
+	/* It was written as `cache`, so its slots may never have been synced. */
 	if (is_file(node) && was_droppable && !node_is_droppable(node) && !node->row.pin)
 		node_mark_unsaved(engine, node);
 	/* Whoever waits for the directory's change waits for this one. */

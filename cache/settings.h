@@ -1,5 +1,4 @@
-/* A directory's settings. They hold for everything under it, until a directory below sets others.
- */
+/* A directory's settings, which hold under it until a directory below sets others. */
 #pragma once
 
 #include "util/problem.h"

@@ -199,8 +199,7 @@ static int await_uploads(struct waiting *waiting)
 	struct report *report = waiting->report;
 	int err = each_queued(waiting, waiting->caller, count_node);
 
-	/* An upload can leave a deletion behind it, so only a pass that never waited is the last.
-	 */
+	/* An upload can leave a deletion behind, so go on until a pass never waits. */
 	for (waiting->waited = true; !err && waiting->waited;) {
 		waiting->waited = false;
 		err = each_queued(waiting, waiting->caller, await_node);
@@ -237,17 +236,15 @@ static void tell_other_nodes(struct engine *engine, const struct caller *caller)
 
 static int save_locally(struct engine *engine, const struct caller *caller, const struct node *top)
 {
-	int err = 0;
-
-	/* What a checkpoint under way has taken off the list is not saved yet, and may come back.
-	 */
+	/* A checkpoint under way has taken its files off the list, and may yet fail. */
 	list_each (link, &engine->nodes) {
 		struct node *node = CONTAINER_OF(link, struct node, link);
 
 		if (node->state & NODE_CHECKPOINTING && node_is_under(node, top))
 			node_mark_unsaved(engine, node);
 	}
-	err = checkpoint_unsaved(engine, caller, top, clock_now());
+	int err = checkpoint_unsaved(engine, caller, top, clock_now());
+
 	if (!err)
 		err = checkpoint_cached(engine, caller, top);
 	return err ? err : commit_durably(engine);

@@ -115,8 +115,7 @@ int scan_walk(struct engine *engine, const struct caller *caller, enum scan scan
 		for (size_t i = 0; !err && i < count; i++) {
 			struct node *node;
 
-			/* A row that cannot be read has been logged, and must not stop the others.
-			 */
+			/* An unreadable row has been logged, and must not stop the others. */
 			if (!node_get(engine, found[i].ino, &node)) {
 				err = visit(context, node_hold(node));
 				node_release(node);
