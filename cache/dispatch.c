@@ -142,7 +142,7 @@ static void conclude(struct engine *engine, struct node *node, int err,
 	}
 	node_review(engine, node);
 	if (node->row.since)
-		restart_by(engine, node->upload_due);
+		restart_by(engine, node->upload_due ? node->upload_due : clock_now());
 	node_settle(engine, node);
 	node_release(node);
 }
