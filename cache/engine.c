@@ -22,11 +22,12 @@ static bool is_halting(void *context)
 
 static void init_state(struct engine *engine, const struct engine_config *config)
 {
-	struct list *lists[] = {&engine->nodes,         &engine->handles,       &engine->dirty,
-	                        &engine->graves[0],     &engine->graves[1],     &engine->untidy,
-	                        &engine->unsaved,       &engine->resident,      &engine->bulky,
-	                        &engine->dead,          &engine->droppable,     &engine->lingering,
-	                        &engine->warm_requests, &engine->orphan_uploads};
+	struct list *lists[] = {
+	        &engine->nodes,     &engine->handles,       &engine->dirty,
+	        &engine->graves[0], &engine->graves[1],     &engine->untidy,
+	        &engine->unsaved,   &engine->resident,      &engine->bulky,
+	        &engine->dead,      &engine->droppable,     &engine->lingering,
+	        &engine->resting,   &engine->warm_requests, &engine->orphan_uploads};
 	pthread_mutexattr_t attributes;
 
 	/* It is held for a microsecond or so, which is less than going to sleep takes. */

@@ -34,9 +34,8 @@ enum disk_io { DISK_IO_AUTO, DISK_IO_URING, DISK_IO_THREADS };
 enum tier { TIER_NONE, TIER_MEMORY, TIER_DISK, TIER_REMOTE };
 
 struct engine_config {
-	const char *disk_dir; /* absolute; created if missing */
-	const char
-	        *memory_dir; /* NULL: a private tmpfs in disk_dir, or else a folder in /dev/shm */
+	const char *disk_dir;   /* absolute; created if missing */
+	const char *memory_dir; /* NULL: a private tmpfs in disk_dir, or else /dev/shm */
 	uint64_t memory;
 	uint64_t disk_size;  /* 0: disk_percent of what the filesystem can give */
 	double disk_percent; /* 0: 80 */
@@ -182,7 +181,7 @@ void engine_close(struct handle *handle);
 void engine_await_releases(struct engine *engine);
 /*
  * Closes every handle that has been through engine_route(), none of which a call may be using.
- * `cache` files that were still being written are dropped.
+ * `cache` files that were still being written are dropped. Every file is detached by its return.
  */
 void engine_close_routed(struct engine *engine);
 
@@ -220,8 +219,7 @@ MUST_CHECK int engine_flush(struct handle *handle, const struct caller *caller);
 /* What fsync() promises, for a file or a directory: it now survives a power loss. */
 MUST_CHECK int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino);
 
-/* Starts loading files that are about to be opened, as far as there is room, and returns at once.
- */
+/* Starts loading files that are about to be opened, as far as there is room. Does not wait. */
 void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count);
 
 /*
@@ -236,7 +234,7 @@ void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count);
  */
 MUST_CHECK int engine_lend(struct handle *handle, int *fd);
 
-/* How the kernel is given a file for passthrough. Called unlocked. */
+/* How the kernel is given a file for passthrough, the same for all handles. Called unlocked. */
 struct passthrough {
 	int (*attach)(void *context, int fd, int *id);
 	void (*detach)(void *context, int id);

@@ -78,8 +78,7 @@ static int evict_file(struct survey *survey, struct node *node)
 		return survey_fail(survey, node, -EBUSY, "it is pinned; run `tierctl unpin` first");
 	while (!err && node->handles && clock_now() < eviction->grace_until)
 		err = node_wait(engine, node, survey->caller);
-	if (is_lent(node))
-		loans_settle(engine, true);
+	loan_test(engine, node);
 	if (!err)
 		err = eviction->to == TIER_DISK ? evict_to_disk(survey, node)
 		                                : evict_to_remote(survey, node);

@@ -113,23 +113,6 @@ void engine_close(struct handle *handle)
 	unlock(engine);
 }
 
-void engine_close_routed(struct engine *engine)
-{
-	struct list routed;
-
-	list_init(&routed);
-	lock(engine);
-	list_each (link, &engine->handles) {
-		if (CONTAINER_OF(link, struct handle, link)->routed) {
-			list_remove(link);
-			list_append(&routed, link);
-		}
-	}
-	list_each (link, &routed)
-		handle_cut_off(CONTAINER_OF(link, struct handle, link));
-	unlock(engine);
-}
-
 /*
  * A writer that joins passthrough readers cannot outgrow memory. Those readers have often closed
  * already, with their release still on its way, so that is worth a short wait.

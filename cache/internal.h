@@ -223,7 +223,8 @@ bool content_needs_object(const struct node *node);
 uint64_t content_disk_bytes(const struct node *node);
 MUST_CHECK int holding_make(struct engine *engine, struct node *node);
 MUST_CHECK int holding_attach(struct engine *engine, struct node *node, struct memory_file *file);
-void holding_detach(struct engine *engine, struct node *node);
+/* No page has a charge any more. The `bytes` that it still holds count until it is gone. */
+void holding_detach(struct engine *engine, struct node *node, uint64_t bytes);
 /* These three change the budgets without asking whether there is room. */
 void page_set_charge(struct engine *engine, struct page *page, uint32_t charge);
 void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes);
@@ -373,14 +374,33 @@ void node_writer_left(struct engine *engine, struct node *node);
 /* Tells the policies and the prefetcher. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
 
-/* loan.c */
+/* loan.c and route.c */
 
-/* Takes in what was written to the memory file unseen. Waits. */
-MUST_CHECK int content_absorb(struct engine *engine, struct node *node);
+/* Whether it is wholly in memory, and nothing is changing it. */
+bool node_is_lendable(const struct node *node);
+bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes);
+/* Waits, if loans that have ended are in the way. */
+bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t bytes);
+/* Each call adds a user, until loan_user_left(). */
+void loan_begin(struct engine *engine, struct node *node, uint64_t bytes);
+void loan_user_left(struct engine *engine, struct holding *holding);
+/* The file will not be opened again, so its loan is to be tested soon. */
+void loan_end_rest(struct engine *engine, struct holding *holding);
+/* Ends the node's loan, if it has one that nobody uses any more. Waits. */
+void loan_test(struct engine *engine, struct node *node);
+/* The same for all that are due. Returns when to look again, or 0. Waits. */
+int64_t loans_settle(struct engine *engine, bool eager);
+/* Ends a blank's loan. Waits. */
+MUST_CHECK int blank_take_back(struct handle *handle);
 /* Waits. */
 void handle_unroute(struct handle *handle);
-/* Ends the loans that nobody uses any more. Returns when to look again, or 0. Waits. */
-int64_t loans_settle(struct engine *engine, bool eager);
+
+/* absorb.c */
+
+/* The page's bytes are in the memory file already, or will be put there unseen. */
+MUST_CHECK int page_adopt(struct engine *engine, struct node *node, uint32_t index);
+/* Takes in what was written to the memory file unseen. Waits. */
+MUST_CHECK int content_absorb(struct engine *engine, struct node *node);
 /* Whether the kernel or a client may be changing the memory file. */
 static inline bool is_shadowed(const struct node *node)
 {
@@ -397,8 +417,6 @@ static inline bool has_direct_writer(const struct node *node)
 {
 	return is_shadowed(node) && node->content.holding->direct;
 }
-/* Ends a blank's loan. Waits. */
-MUST_CHECK int blank_take_back(struct handle *handle);
 
 /* names.c, rename.c and attributes.c */
 

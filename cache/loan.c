@@ -1,15 +1,18 @@
 /*
  * Loans of memory files, to the kernel for passthrough and to clients. Nobody tells us when the
  * last mapping goes, so a loan lingers after its handles until a lease shows that we are alone
- * again.
+ * again. That test, and giving the file to the kernel, cost more than the rest of an open. So a
+ * loan to readers first rests untested, in case the file is opened again, unless its room is
+ * wanted.
  */
 #include "cache/internal.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
-/* A smaller file gains little, and is the kind that is held open while it grows, such as a log. */
-#define PASSTHROUGH_FROM (32 * KIB)
+#define REST SECOND
+/* Testing them all may hold a request up. */
+#define MOST_RESTING 4096
 #define LINGER (20 * MILLISECOND)
 #define TEST_BATCH 32
 
@@ -21,7 +24,7 @@ static uint64_t loan_charge(const struct engine *engine, const struct node *node
 	return node->row.pin == TIER_MEMORY ? 0 : max_u64(round_up(bytes, DISK_BLOCK), floor);
 }
 
-static bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes)
+bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes)
 {
 	const struct holding *holding = node->content.holding;
 	uint64_t more =
@@ -32,8 +35,7 @@ static bool loan_fits(const struct engine *engine, const struct node *node, uint
 	               excess(engine->memory_budget.limit, engine->totals.memory_pinned_bytes) / 2;
 }
 
-/* Waits, if loans that have ended are in the way. */
-static bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t bytes)
+bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t bytes)
 {
 	if (!memory_facts(engine->memory)->leases)
 		return false;
@@ -42,7 +44,27 @@ static bool loan_can_be_had(struct engine *engine, const struct node *node, uint
 	return loan_fits(engine, node, bytes);
 }
 
-static void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
+static void unlist(struct engine *engine, struct holding *holding)
+{
+	engine->resting_count -= holding->resting;
+	holding->resting = false;
+	list_remove(&holding->loan_link);
+}
+
+void loan_end_rest(struct engine *engine, struct holding *holding)
+{
+	if (!holding->resting)
+		return;
+	unlist(engine, holding);
+	list_append(&engine->lingering, &holding->loan_link);
+}
+
+static struct holding *longest_resting(const struct engine *engine)
+{
+	return CONTAINER_OF(engine->resting.next, struct holding, loan_link);
+}
+
+void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 {
 	struct holding *holding = node->content.holding;
 	uint64_t charge = max_u64(holding->lent_charge, loan_charge(engine, node, bytes));
@@ -52,20 +74,24 @@ static void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 	holding->lent = max_u64(holding->lent, max_u64(bytes, 1));
 	holding->loan_users++;
 	holding->loan_serial++;
-	list_remove(&holding->loan_link);
+	unlist(engine, holding);
 	for (uint32_t i = 0; i < node->content.page_count; i++)
 		page_set_leaving(engine, node->content.pages[i], false);
 }
 
-static void loan_user_left(struct engine *engine, struct holding *holding)
+void loan_user_left(struct engine *engine, struct holding *holding)
 {
 	if (--holding->loan_users)
 		return;
 	/* What was appended meanwhile may be mapped too. */
 	holding->lent = max_u64(holding->lent, holding->node->row.size);
 	holding->lingering_since = holding->test_due = clock_now();
-	list_append(&engine->lingering, &holding->loan_link);
-	ticker_wake(&engine->reclaimer, LINGER);
+	holding->resting = !holding->shadowed && is_linked(holding->node);
+	engine->resting_count += holding->resting;
+	list_append(holding->resting ? &engine->resting : &engine->lingering, &holding->loan_link);
+	if (engine->resting_count > MOST_RESTING)
+		loan_end_rest(engine, longest_resting(engine));
+	ticker_wake(&engine->reclaimer, list_empty(&engine->lingering) ? REST : LINGER);
 }
 
 /* Nobody else held the file when its serial was this. */
@@ -80,7 +106,7 @@ static void loan_end(struct engine *engine, struct holding *holding, uint32_t se
 		log_error("cannot take in what was written to %s through a mapping: %s",
 		          node_shown(node).text, strerror(-err));
 	if (serial == holding->loan_serial) {
-		list_remove(&holding->loan_link);
+		unlist(engine, holding);
 		engine->lent -= holding->lent_charge;
 		holding->lent = holding->lent_charge = 0;
 		if (node && holding->shadowed) {
@@ -99,27 +125,53 @@ static void loan_end(struct engine *engine, struct holding *holding, uint32_t se
 static void test_loans(struct engine *engine, struct holding **holdings, size_t count)
 {
 	uint32_t serials[TEST_BATCH];
+	int backing_ids[TEST_BATCH];
 	bool shared[TEST_BATCH];
+	struct passthrough passthrough = engine->passthrough;
 
 	for (size_t i = 0; i < count; i++) {
 		holdings[i]->testing = true;
 		serials[i] = holdings[i]->loan_serial;
+		backing_ids[i] = holdings[i]->backing_id;
+		holdings[i]->backing_id = 0;
 	}
 	unlock(engine);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		if (backing_ids[i])
+			passthrough.detach(passthrough.context, backing_ids[i]);
 		shared[i] = memory_is_shared(holdings[i]->file);
+	}
 	lock(engine);
 	int64_t now = clock_now();
 
 	for (size_t i = 0; i < count; i++) {
+		struct holding *holding = holdings[i];
+		uint64_t age = excess((uint64_t)now, (uint64_t)holding->lingering_since);
+
+		engine->attached -= backing_ids[i] != 0;
 		/* The longer a mapping has lived, the less often it is looked at. */
-		holdings[i]->test_due =
-		        now + (int64_t)min_u64((uint64_t)(now - holdings[i]->lingering_since) / 4,
-		                               SECOND);
-		if (!shared[i] && serials[i] == holdings[i]->loan_serial)
-			loan_end(engine, holdings[i], serials[i]);
-		holdings[i]->testing = false;
+		if (serials[i] == holding->loan_serial)
+			holding->test_due = now + (int64_t)min_u64(age / 4, SECOND);
+		if (!shared[i] && serials[i] == holding->loan_serial)
+			loan_end(engine, holding, serials[i]);
+		holding->testing = false;
+		if (holding->node)
+			node_signal(engine, holding->node);
 	}
+}
+
+void loan_test(struct engine *engine, struct node *node)
+{
+	struct holding *holding;
+
+	while ((holding = node->content.holding) && holding->testing)
+		node_wait(engine, node, NULL);
+	if (!holding || !holding->lent || holding->loan_users)
+		return;
+	loan_end_rest(engine, holding);
+	test_loans(engine, &holding, 1);
+	if (!list_empty(&engine->lingering))
+		ticker_wake(&engine->reclaimer, LINGER);
 }
 
 int64_t loans_settle(struct engine *engine, bool eager)
@@ -127,6 +179,9 @@ int64_t loans_settle(struct engine *engine, bool eager)
 	int64_t began = clock_now(), next = 0;
 	size_t count;
 
+	while (engine->resting_count &&
+	       (eager || longest_resting(engine)->lingering_since + REST <= began))
+		loan_end_rest(engine, longest_resting(engine));
 	do {
 		struct holding *due[TEST_BATCH];
 
@@ -150,12 +205,17 @@ int64_t loans_settle(struct engine *engine, bool eager)
 		if (count)
 			test_loans(engine, due, count);
 	} while (count == TEST_BATCH && !engine->halting);
-	return list_empty(&engine->lingering)
-	               ? 0
-	               : (int64_t)max_u64((uint64_t)next, (uint64_t)(clock_now() + LINGER));
+	if (list_empty(&engine->lingering) && !engine->resting_count)
+		return 0;
+	int64_t rested =
+	        engine->resting_count ? longest_resting(engine)->lingering_since + REST : INT64_MAX;
+
+	if (list_empty(&engine->lingering) || rested < next)
+		next = rested;
+	return (int64_t)max_u64((uint64_t)next, (uint64_t)(clock_now() + LINGER));
 }
 
-static bool is_lendable(const struct node *node)
+bool node_is_lendable(const struct node *node)
 {
 	const struct content *content = &node->content;
 
@@ -189,287 +249,14 @@ int engine_lend(struct handle *handle, int *fd)
 	struct node *node = handle->node;
 
 	lock(engine);
-	if (!is_lendable(node) || !loan_can_be_had(engine, node, node->row.size) ||
-	    !is_lendable(node))
+	if (!node_is_lendable(node) || !loan_can_be_had(engine, node, node->row.size) ||
+	    !node_is_lendable(node))
 		return leave(engine, -EAGAIN);
 	int err = hand_out(engine, node, O_RDONLY, fd);
 
 	loan_user_left(engine, node->content.holding);
 	engine->counters.read_bytes += err ? 0 : node->row.size;
 	return leave(engine, err);
-}
-
-/* The page's bytes are in the memory file already, or will be put there unseen. */
-static int adopt_page(struct engine *engine, struct node *node, uint32_t index)
-{
-	uint32_t span = page_span(index, node->row.size);
-	struct page *page;
-	int err = page_make(node, index, &page);
-
-	if (err)
-		return err;
-	page->length = span;
-	page_set_charge(engine, page, (uint32_t)max_u64(page->charge, footprint(span)));
-	if (node->class != CLASS_CACHE || page->reserved)
-		page_set_reserved(engine, page, (uint32_t)max_u64(page->reserved, footprint(span)));
-	page_make_dirty(engine, page);
-	return 0;
-}
-
-/* 1 if the page is no longer what the engine knows, and 0 if it is. Waits. */
-static int page_has_changed(struct engine *engine, struct node *node, uint32_t index, void *buffer)
-{
-	const struct page *page = page_find(node, index);
-	struct memory_file *file = node->content.holding->file;
-	uint32_t span = page_span(index, node->row.size);
-
-	if (!page || page->flags & PAGE_DIRTY || page->length != span)
-		return 1;
-	const struct slot *slot = page->slot ? &node->content.slots[page->slot - 1] : NULL;
-	bool by_slot = slot && slot->length == span && page->saved == span;
-	uint64_t known = by_slot ? slot->hash : page->hash;
-
-	if (!by_slot && !(page->flags & PAGE_HASHED))
-		return 1;
-	unlock(engine);
-	int err = memory_read(file, buffer, span, page_offset(index));
-	bool changed = !err && page_hash(buffer, span) != known;
-
-	lock(engine);
-	return err ? err : changed;
-}
-
-static int absorb_pages(struct engine *engine, struct node *node, bool *changed)
-{
-	struct memory_file *file = node->content.holding->file;
-	void *buffer = NULL;
-	int err = 0;
-
-	for (uint32_t index = 0; !err && index < pages_in(node->row.size); index++) {
-		const struct page *page = page_find(node, index);
-		uint64_t data = page_offset(index);
-
-		if (!page || !(page->flags & PAGE_RESIDENT))
-			err = memory_next_data(file, data, &data);
-		if (err || data >= node->row.size)
-			break;
-		index = (uint32_t)(data / ENGINE_PAGE);
-		if (!buffer && page && !(page->flags & PAGE_DIRTY) &&
-		    !(buffer = malloc(ENGINE_PAGE)))
-			return -ENOMEM;
-		err = page_has_changed(engine, node, index, buffer);
-		if (err > 0) {
-			*changed = true;
-			err = adopt_page(engine, node, index);
-		}
-	}
-	free(buffer);
-	return err;
-}
-
-int content_absorb(struct engine *engine, struct node *node)
-{
-	uint64_t size = 0;
-	bool changed = false;
-
-	while (node->state & NODE_FROZEN)
-		node_wait(engine, node, NULL);
-	if (!is_shadowed(node))
-		return 0;
-	node->content.busy++;
-	int err = memory_size(node->content.holding->file, &size);
-	bool grew = !err && node->content.holding->direct && size > node->row.size;
-
-	if (grew)
-		node->row.size = min_u64(size, ENGINE_MAX_FILE_SIZE);
-	if (!err)
-		err = absorb_pages(engine, node, &changed);
-	if (changed) {
-		int64_t mtime = node->row.mtime;
-		bool known_change = node->state & NODE_WRITTEN && !grew;
-
-		node->state |= NODE_WRITTEN;
-		content_changed(engine, node);
-		/* A dirty page only may have changed, and must not undo a utimes(). */
-		if (known_change)
-			node->row.mtime = mtime;
-	}
-	content_done(engine, node);
-	return err;
-}
-
-static void shadow(struct node *node)
-{
-	node->writers += !node->content.holding->shadowed;
-	node->content.holding->shadowed = true;
-}
-
-static int attach(struct handle *handle, uint64_t bytes)
-{
-	struct engine *engine = handle->engine;
-	struct holding *holding = handle->node->content.holding;
-	const struct passthrough *passthrough = handle->passthrough;
-	int fd, id = 0, err = 0;
-
-	loan_begin(engine, handle->node, bytes);
-	if (!holding->routed++) {
-		unlock(engine);
-		err = memory_acquire(holding->file, &fd);
-		if (!err) {
-			err = passthrough->attach(passthrough->context, fd, &id);
-			memory_release(holding->file);
-		}
-		lock(engine);
-		holding->backing_id = id;
-		node_signal(engine, handle->node);
-	}
-	if (err) {
-		holding->routed--;
-		loan_user_left(engine, holding);
-	}
-	return err;
-}
-
-static bool is_fresh_cache_file(const struct handle *handle)
-{
-	const struct node *node = handle->node;
-
-	return handle->writable && node->class == CLASS_CACHE && !node->row.size &&
-	       node->handles == 1 && !node->content.holding && !(node->state & NODE_FROZEN);
-}
-
-/* Sets memory aside for a file like the last one, which is all that paces direct writers. */
-static bool prepare_direct_writes(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	uint64_t bytes = min_u64(max_u64(engine->direct_estimate, ENGINE_PAGE),
-	                         engine->memory_budget.limit / 4);
-
-	if (!handle->passthrough->direct_writes || !memory_facts(engine->memory)->bounded ||
-	    !is_fresh_cache_file(handle) || content_prepare_change(engine, node) ||
-	    !loan_can_be_had(engine, node, bytes))
-		return false;
-	if (!memory_has_room(engine, node, bytes) &&
-	    memory_await_room(engine, &engine->background, node, bytes))
-		return false;
-	if (!is_fresh_cache_file(handle) || node->daemon_routes || holding_make(engine, node))
-		return false;
-	handle->allowance = bytes;
-	memory_expect(engine->memory, bytes);
-	engine->memory_budget.used += bytes;
-	return true;
-}
-
-static void return_allowance(struct handle *handle)
-{
-	handle->engine->memory_budget.used -= handle->allowance;
-	handle->allowance = 0;
-	pthread_cond_broadcast(&handle->engine->space_changed);
-}
-
-static bool is_routed(const struct node *node)
-{
-	return node->content.holding && node->content.holding->routed;
-}
-
-static enum route choose_route(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	bool reader = !handle->writable && node->row.size >= PASSTHROUGH_FROM;
-
-	if (!is_routed(node) && prepare_direct_writes(handle))
-		return ROUTE_DIRECT;
-	if (reader && !is_routed(node) && !node->daemon_routes && is_lendable(node))
-		reader = loan_can_be_had(engine, node, node->row.size);
-	while (is_routed(node) && !node->content.holding->backing_id)
-		node_wait(engine, node, NULL);
-	if (is_routed(node))
-		return handle->writable && !node->content.holding->direct ? ROUTE_MIXED
-		                                                          : ROUTE_DIRECT;
-	return reader && !node->daemon_routes && is_lendable(node) &&
-	                       loan_fits(engine, node, node->row.size) &&
-	                       memory_facts(engine->memory)->leases
-	               ? ROUTE_DIRECT
-	               : ROUTE_DAEMON;
-}
-
-int engine_route(struct handle *handle, const struct passthrough *passthrough, enum route *route,
-                 int *id)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-
-	lock(engine);
-	handle->passthrough = passthrough;
-	handle->route = passthrough ? choose_route(handle) : ROUTE_DAEMON;
-	if (handle->route != ROUTE_DAEMON &&
-	    attach(handle, max_u64(node->row.size, handle->allowance))) {
-		return_allowance(handle);
-		handle->route = ROUTE_DAEMON;
-	}
-	handle->routed = true;
-	*route = handle->route;
-	if (handle->route == ROUTE_DAEMON) {
-		node->daemon_routes++;
-		return leave(engine, 0);
-	}
-	*id = node->content.holding->backing_id;
-	if (handle->writable && (handle->readable || handle->route == ROUTE_DIRECT))
-		shadow(node);
-	node->content.holding->direct += handle->writable && handle->route == ROUTE_DIRECT;
-	engine->counters.passthrough_opens += !handle->writable;
-	engine->counters.read_bytes += handle->writable ? 0 : node->row.size;
-	return leave(engine, 0);
-}
-
-static void end_direct_writes(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	int err = content_absorb(engine, node);
-
-	if (err) {
-		log_error("cannot take in %s, which is dropped: %s", node_shown(node).text,
-		          strerror(-err));
-		if (is_linked(node))
-			node_remove(engine, node, true);
-	}
-	node->content.holding->direct--;
-	engine->direct_estimate = node->row.size;
-	engine->counters.written_bytes += node->row.size;
-	return_allowance(handle);
-}
-
-void handle_unroute(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	struct holding *holding = node->content.holding;
-
-	if (handle->blank)
-		loan_user_left(engine, holding);
-	if (!handle->routed)
-		return;
-	if (handle->route == ROUTE_DAEMON) {
-		node->daemon_routes--;
-		return;
-	}
-	if (handle->writable && handle->route == ROUTE_DIRECT)
-		end_direct_writes(handle);
-	int id = --holding->routed ? 0 : holding->backing_id;
-
-	if (id) {
-		holding->backing_id = 0;
-		unlock(engine);
-		handle->passthrough->detach(handle->passthrough->context, id);
-		lock(engine);
-	}
-	loan_user_left(engine, holding);
-	/* A shadow counts as a writer, so it should not outlast its handle for nothing. */
-	if (holding->shadowed && !holding->loan_users && !holding->testing)
-		test_loans(engine, &holding, 1);
 }
 
 static int await_blank_room(struct engine *engine, const struct caller *caller, struct node *node,
@@ -507,7 +294,7 @@ int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64
 	node->row.size = size;
 	err = holding_make(engine, node);
 	for (uint32_t index = 0; !err && index < pages_in(size); index++)
-		err = adopt_page(engine, node, index);
+		err = page_adopt(engine, node, index);
 	if (err)
 		return leave(engine, err);
 	content_changed(engine, node);

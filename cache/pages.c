@@ -134,8 +134,7 @@ int holding_make(struct engine *engine, struct node *node)
 	        memory_file_new(engine->memory, engine->facts.next_id++, node->row.size));
 }
 
-/* No page points to it any more. What it is charged stays so until it is gone. */
-void holding_detach(struct engine *engine, struct node *node)
+void holding_detach(struct engine *engine, struct node *node, uint64_t bytes)
 {
 	struct holding *holding = node->content.holding;
 	const struct version *recorded = node->content.recorded;
@@ -146,14 +145,16 @@ void holding_detach(struct engine *engine, struct node *node)
 	}
 	if (node->state & NODE_IN_CATALOG)
 		holding->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
-	if (list_linked(&holding->bulky_link))
-		engine->bulky_bytes -= holding->bytes;
+	holding->bytes = bytes;
+	engine->memory_budget.used += bytes;
 	list_remove(&holding->bulky_link);
 	list_remove(&holding->link);
 	list_append(&engine->dead, &holding->link);
+	loan_end_rest(engine, holding);
 	holding->node = NULL;
 	node->content.holding = NULL;
 	engine->dead_files++;
+	node_signal(engine, node);
 	if (is_linked(node)) {
 		policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
 		prefetch_outcome(engine, node, false);
@@ -301,9 +302,6 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index)
 		page_set_slot(engine, page, 0, 0);
 		free(page);
 	}
-	if (discard) {
-		holding_detach(engine, node);
-		holding->bytes = bytes;
-		engine->memory_budget.used += bytes;
-	}
+	if (discard)
+		holding_detach(engine, node, bytes);
 }

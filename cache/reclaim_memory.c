@@ -191,11 +191,8 @@ static void drop_page(struct engine *engine, struct page *page)
 	}
 	engine->counters.memory_evicted_bytes += charge;
 	page_left_memory(engine, page);
-	if (last) {
-		holding_detach(engine, node);
-		holding->bytes = charge;
-		engine->memory_budget.used += charge;
-	}
+	if (last)
+		holding_detach(engine, node, charge);
 }
 
 void memory_collect(struct engine *engine)

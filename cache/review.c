@@ -167,7 +167,7 @@ void node_settle(struct engine *engine, struct node *node)
 	}
 	if (content->holding && !content->holding->pages && !content->holding->loan_users &&
 	    !content->holding->shadowed)
-		holding_detach(engine, node);
+		holding_detach(engine, node, 0);
 	if (!is_linked(node) || node->writers)
 		return;
 	if (content->holding && row->pin != TIER_MEMORY)

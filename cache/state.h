@@ -134,16 +134,16 @@ struct holding {
 	uint32_t cursor; /* where eviction goes on */
 	uint64_t batch;  /* dead: the commit that must come first */
 
-	struct list loan_link; /* in engine->lingering, once only others can hold it */
+	struct list loan_link; /* in engine->resting or ->lingering, while it has no users */
 	uint64_t lent;         /* bytes, 0 without a loan */
 	uint64_t lent_charge;  /* what it counts in engine->lent */
 	int64_t lingering_since, test_due;
 	uint32_t loan_users;     /* routed handles, and descriptors being opened */
 	uint32_t routed, direct; /* passthrough handles, and of those, direct writers */
 	uint32_t loan_serial;
-	int backing_id;
-	bool shadowed; /* may be written through a mapping, unseen */
-	bool testing;
+	int backing_id; /* the kernel's, which is kept until the loan is tested */
+	bool shadowed;  /* may be written through a mapping, unseen */
+	bool resting, testing;
 };
 
 struct content {
@@ -217,7 +217,6 @@ struct handle {
 	struct engine *engine;
 	struct node *node;
 	struct list link;
-	const struct passthrough *passthrough;
 	uint64_t birthplace; /* of an unnamed file */
 	uint64_t allowance;  /* memory set aside for direct writes */
 	uint32_t thread;
@@ -288,11 +287,16 @@ struct engine {
 
 	struct budget memory_budget;
 	struct policy *memory_policy;
-	struct list resident, bulky, dead, droppable, lingering;
+	struct list resident, bulky, dead, droppable;
 	uint64_t memory_files, dead_files;
-	uint64_t leaving, leaving_pages, bulky_bytes, lent, downloading;
-	uint64_t direct_estimate;
+	uint64_t leaving, leaving_pages, bulky_bytes, downloading;
 	int64_t memory_stuck_since;
+
+	struct passthrough passthrough;
+	struct list resting, lingering; /* loans with no users */
+	uint64_t lent, resting_count;
+	uint64_t attached; /* backing ids */
+	uint64_t direct_estimate;
 
 	struct budget disk_budget;
 	struct policy *disk_policy;
