@@ -6,7 +6,8 @@
 
 #include <endian.h>
 
-#define LONGEST_RUN 16
+/* Bytes a second. One connection to AWS brings a quarter of this, and needs many beside it. */
+#define QUICK (400 * MIB)
 
 struct download {
 	struct engine *engine;
@@ -15,7 +16,7 @@ struct download {
 	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
 	uint64_t offset, length;
 	bool hash;
-	uint64_t hashes[LONGEST_RUN];
+	uint64_t hashes[LONG_RUN_PAGES];
 	struct remote_object object;
 	struct remote_call call;
 };
@@ -110,6 +111,7 @@ static void download_run(struct worker *worker, struct job *job)
 	        .length = min_u64(page_offset(count), excess(limit, page_offset(index))),
 	        .hash = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
 	};
+	int64_t began = clock_now();
 	int err = -ESTALE;
 
 	if (!download.length) {
@@ -126,6 +128,8 @@ static void download_run(struct worker *worker, struct job *job)
 		row->checksum = download.object.tags.checksum;
 		row->flags |= ROW_UNVERIFIED;
 	}
+	if (!err && (uint64_t)(clock_now() - began) < download.length * SECOND / QUICK)
+		node->content.quick_remote = true;
 	engine->counters.downloaded_bytes += err ? 0 : download.length;
 	for (uint32_t i = 0; i < count; i++)
 		charge += page_find(node, index + i)->charge;

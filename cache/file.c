@@ -269,7 +269,8 @@ static void read_ahead(struct handle *handle, uint32_t index)
 	        node->content.origin_limit && !(page && page->slot) ? TIER_REMOTE : TIER_DISK;
 
 	handle->window = (uint32_t)min_u64(handle->window, read_ahead_limit(engine, source));
-	pages_start_loads(engine, node, index, read_ahead_end(index + 1, handle->window), true);
+	pages_start_loads(engine, node, index,
+	                  read_ahead_end(engine, node, index + 1, handle->window), true);
 }
 
 /* Unlocked. `file` is NULL for a range of holes. */

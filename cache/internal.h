@@ -324,7 +324,8 @@ MUST_CHECK int pages_load(struct engine *engine, const struct caller *caller, st
                           uint32_t first, uint32_t end);
 uint32_t read_ahead_limit(const struct engine *engine, enum tier source);
 /* The end of a window, moved back so that the next one starts with a whole request. */
-uint32_t read_ahead_end(uint32_t first, uint32_t window);
+uint32_t read_ahead_end(const struct engine *engine, const struct node *node, uint32_t first,
+                        uint32_t window);
 /* Passes a whole file through memory, and checks it if it is small. Waits. */
 MUST_CHECK int content_fetch(struct engine *engine, const struct caller *caller, struct node *node);
 /* Gives every page a slot, without promising to keep it. Waits. */

@@ -12,6 +12,15 @@ static bool may_download(const struct engine *engine, uint64_t bytes)
 	       engine->downloading + bytes <= engine->memory_budget.limit / 2;
 }
 
+/* Longer requests cost both ends less CPU, as long as a few still fit in the window. */
+static uint32_t run_pages(const struct engine *engine, const struct node *node)
+{
+	bool long_runs = node->content.quick_remote && node->row.size > ENGINE_WHOLE_FILE &&
+	                 read_ahead_limit(engine, TIER_REMOTE) >= 4 * LONG_RUN_PAGES;
+
+	return long_runs ? LONG_RUN_PAGES : RUN_PAGES;
+}
+
 static uint32_t charge_for(const struct node *node, uint32_t index)
 {
 	return footprint(page_span(index, node->row.size));
@@ -53,7 +62,7 @@ uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t fi
 		enum tier tier = to_load(node, index);
 		uint32_t bytes = charge_for(node, index);
 
-		if (run && (tier != TIER_REMOTE || index % RUN_PAGES == 0)) {
+		if (run && (tier != TIER_REMOTE || index % run_pages(engine, node) == 0)) {
 			page_start_download(engine, leader, run, urgent);
 			run_bytes = run = 0;
 		}
@@ -192,9 +201,12 @@ uint32_t read_ahead_limit(const struct engine *engine, enum tier source)
 	return pages_in(min_u64(most, engine->memory_budget.limit / 4));
 }
 
-uint32_t read_ahead_end(uint32_t first, uint32_t window)
+uint32_t read_ahead_end(const struct engine *engine, const struct node *node, uint32_t first,
+                        uint32_t window)
 {
-	return first + window - (window >= 2 * RUN_PAGES ? (first + window) % RUN_PAGES : 0);
+	uint32_t run = window >= 2 * LONG_RUN_PAGES ? run_pages(engine, node) : RUN_PAGES;
+
+	return first + window - (window >= 2 * run ? (first + window) % run : 0);
 }
 
 /* Loads each page in turn, with those after it under way, and shows it to `visit`. */
@@ -215,7 +227,7 @@ stream(struct engine *engine, const struct caller *caller, struct node *node, bo
 			index = content->pages[at]->index;
 		}
 		ahead = pages_start_loads(engine, node, (uint32_t)max_u64(ahead, index),
-		                          read_ahead_end(index, window), urgent);
+		                          read_ahead_end(engine, node, index, window), urgent);
 		int err = pages_load(engine, caller, node, index, index + 1);
 		struct page *page = err ? NULL : page_find(node, index);
 

@@ -32,8 +32,9 @@
 #include <stdatomic.h>
 
 #define WHOLE_FILE_PAGES (ENGINE_WHOLE_FILE / ENGINE_PAGE)
-/* The most pages that one download asks for. */
+/* The most pages that one download asks for, and the same of a remote that is quick. */
 #define RUN_PAGES 4
+#define LONG_RUN_PAGES 16
 #define NODE_CONDITIONS 64
 /* Whoever finds more changed nodes than this waits for a commit. */
 #define MOST_DIRTY 8192
@@ -161,9 +162,10 @@ struct content {
 	uint32_t busy; /* pins, loads, saves and drops: whatever works on it unlocked */
 	uint32_t truncations, save_failures;
 	int save_error;
-	bool behind;      /* an append has been answered, and is still being copied */
-	int write_error;  /* of such a copy, until the writers are gone */
-	bool withdrawing; /* it has no versions, but the commit that says so has failed */
+	bool quick_remote; /* one of its downloads was over so soon that longer ones pay */
+	bool behind;       /* an append has been answered, and is still being copied */
+	int write_error;   /* of such a copy, until the writers are gone */
+	bool withdrawing;  /* it has no versions, but the commit that says so has failed */
 };
 
 enum node_state {
