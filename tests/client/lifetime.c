@@ -39,12 +39,13 @@ Test(jobs, write_while_reads_are_stuck)
 	test_bucket_put_sample(bucket, "cold0", 1, 100);
 
 	struct test_mount *mount = mount_tierfs(.bucket = bucket, .proxy = proxy);
-	struct tierfs *client = connect_to(mount->path);
+	struct tierfs *client = connect_to(test_mount_await_listing(mount)->path);
+	int hold = proxy_inject(proxy, .kind = FAULT_HOLD, .methods = "GET", .target = "/cold0");
 	struct tierfs_job *reads[6];
 
-	proxy_inject(proxy, .kind = FAULT_HOLD, .methods = "GET", .target = "/cold0");
 	for (size_t i = 0; i < COUNT_OF(reads); i++)
 		reads[i] = submit(client, TIERFS_GET, blank_items("cold", 1, 100), 1);
+	wait_until(proxy_hits(proxy, hold));
 	assert_ok(tierfs_wait(submit(client, TIERFS_PUT, sample_items("f", 1, 9, 1), 1),
 	                      PATIENCE_MS));
 	for (size_t i = COUNT_OF(reads); i--;) {

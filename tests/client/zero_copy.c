@@ -131,7 +131,8 @@ Test(reservations, survive_a_restart)
 Test(reservations, that_timed_out_are_never_committed_as_zeros)
 {
 	struct test_mount *mount = mount_tierfs();
-	struct tierfs_options options = {.size = sizeof(options), .timeout_ms = 1000};
+	/* It bounds the connection and the reservation too, which must not run out of time. */
+	struct tierfs_options options = {.size = sizeof(options), .timeout_ms = 4000};
 	struct tierfs *client;
 
 	assert_ok(tierfs_connect(mount->path, &options, &client));

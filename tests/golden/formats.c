@@ -41,7 +41,7 @@ Test(format_1, bucket_in_a_folder)
 	        mount_tierfs(.options = WORDS("--remote",
 	                                      strf("file://%s", unpack("format-1", "bucket"))));
 
-	compare(mount, "", GOLDEN "format-1/bucket.txt");
+	compare(test_mount_await_listing(mount), "", GOLDEN "format-1/bucket.txt");
 	test_mount_stop(mount);
 }
 

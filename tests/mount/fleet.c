@@ -6,6 +6,15 @@
 
 #define NODES 8
 #define NAMES 12
+/* Well under the time for which the kernel would keep attributes by itself. */
+#define INVALIDATED_WITHIN (6 * SECOND)
+
+/* Returns once `b` has taken in a change since its count of them was `known`. */
+static void pass_on(const struct test_mount *a, const struct test_mount *b, uint64_t known)
+{
+	test_mount_sync(a);
+	wait_until(test_mount_counter(b, "remote_changes") > known);
+}
 
 Test(fleet, a_second_node_sees_each_change_despite_the_kernels_caches)
 {
@@ -15,12 +24,12 @@ Test(fleet, a_second_node_sees_each_change_despite_the_kernels_caches)
 	assert_that(!path_exists(there));
 	for (uint64_t version = 1; version <= 2; version++) {
 		assert_ok(sample_write(here, version, 1000));
-		test_mount_sync(a);
-		wait_within(6 * SECOND, sample_verify(there, version, 1000) == 0);
+		pass_on(a, b, version - 1);
+		wait_within(INVALIDATED_WITHIN, sample_verify(there, version, 1000) == 0);
 	}
 	assert_sys(unlink(here));
-	test_mount_sync(a);
-	wait_within(6 * SECOND, !path_exists(there));
+	pass_on(a, b, 2);
+	wait_within(INVALIDATED_WITHIN, !path_exists(there));
 	test_mount_stop(a);
 	test_mount_stop(b);
 }
@@ -45,6 +54,7 @@ Test(fleet, names_links_empty_directories_and_settings_travel)
 
 	assert_sys(readlink(in_mount(b, "link"), target, sizeof(target) - 1));
 	assert_text(target, "a b");
+	test_mount_await_listing(b);
 	assert_text(folder_names(b->path), folder_names(a->path));
 	for (size_t i = 0; i < COUNT_OF(names); i++)
 		assert_text(read_text(in_mount(b, "%s", names[i])), names[i]);

@@ -10,10 +10,7 @@ struct test_mount *start_on_bucket(struct test_mount_config config)
 	require_fuse();
 	config.bucket = config.bucket ? config.bucket : test_bucket_create();
 	config.proxy = proxy_start(config.bucket->port);
-	struct test_mount *mount = test_mount_start(test_mount_create(&config));
-
-	wait_until(test_mount_counter(mount, "indexed"));
-	return mount;
+	return test_mount_await_listing(test_mount_start(test_mount_create(&config)));
 }
 
 void write_many(const struct test_mount *mount, const char *prefix, unsigned count, uint64_t size)

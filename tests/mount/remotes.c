@@ -25,7 +25,7 @@ static void outlast(const struct fault *fault)
 	assert_sys(unlink(in_mount(mount, "before1")));
 	verify_many(mount, "before", 1, MIB);
 	fails(run_tierctl("sync", "--timeout", "1", mount->path));
-	assert_that(proxy_hits(mount->config.proxy, injected) > 0);
+	wait_until(proxy_hits(mount->config.proxy, injected));
 	assert_that(test_mount_counter(mount, "backlog_files") >= 100);
 	proxy_heal(mount->config.proxy);
 	wait_until(test_mount_counter(mount, "backlog_files") == 0);

@@ -160,8 +160,8 @@ Test(classes, cache_never_fills_and_mv_crosses_classes)
 	succeeds(run_program("mv", in_mount(mount, "saved0"), in_mount(mount, "ckpt")));
 	write_many(mount, "f", 80, MIB);
 	verify_many(mount, "ckpt/saved", 1, MIB);
-	assert_sys(statvfs(mount->path, &space));
-	assert_that(space.f_bavail > space.f_blocks / 2);
+	/* A copy counts as droppable once the catalog has it. */
+	wait_until(statvfs(mount->path, &space) == 0 && space.f_bavail > space.f_blocks / 2);
 
 	/* The kernel still has entries for the files that were dropped. */
 	for (unsigned i = 0; i < 80; i++) {
@@ -193,6 +193,15 @@ Test(classes, ttl_reuse_and_remote_fsync)
 	test_mount_stop(mount);
 }
 
+/* A download that takes 2 s, as on a busy machine, is rightly a miss until it has ended. */
+static void verify_block(const char *path, uint64_t seed, uint64_t size)
+{
+	int err;
+
+	wait_until((err = sample_verify(path, seed, size)) != -ENOENT);
+	assert_ok(err);
+}
+
 Test(classes, a_serial_reader_finds_its_blocks_prefetched)
 {
 	struct test_mount *mount = mount_bucket(.options = WORDS("--class", "cache"));
@@ -206,7 +215,8 @@ Test(classes, a_serial_reader_finds_its_blocks_prefetched)
 	proxy_inject(mount->config.proxy, .kind = FAULT_DELAY, .delay = 30 * MILLISECOND);
 	for (unsigned i = 0; i < count; i++)
 		assert_that(path_exists(in_mount(mount, "b%u", i)));
-	verify_many(mount, "b", count, 32 * KIB);
+	for (unsigned i = 0; i < count; i++)
+		verify_block(in_mount(mount, "b%u", i), i, 32 * KIB);
 	assert_that(test_mount_counter(mount, "prefetch_used_bytes") >= count * 24 * KIB);
 	test_mount_stop(mount);
 }

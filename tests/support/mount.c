@@ -183,6 +183,12 @@ struct test_mount *test_mount_start(struct test_mount *mount)
 	return mount;
 }
 
+struct test_mount *test_mount_await_listing(struct test_mount *mount)
+{
+	wait_until(test_mount_counter(mount, "indexed"));
+	return mount;
+}
+
 const char *test_mount_refused(struct test_mount *mount)
 {
 	launch(mount);

@@ -42,6 +42,8 @@ void become_ordinary_user(void);
 struct test_mount *test_mount_create(const struct test_mount_config *config);
 /* Returns its argument once the mount answers. Also starts it again after a stop or a kill. */
 struct test_mount *test_mount_start(struct test_mount *mount);
+/* Until its first listing ends, a mount may lack the bucket's settings. Returns its argument. */
+struct test_mount *test_mount_await_listing(struct test_mount *mount);
 /* For a start that must fail and leave nothing mounted. Returns what the daemon said. */
 const char *test_mount_refused(struct test_mount *mount);
 /* SIGTERM. The daemon must exit with 0 and leave nothing mounted. */
