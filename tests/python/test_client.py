@@ -1,8 +1,6 @@
-import contextlib
 import ctypes
 import errno
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -10,18 +8,8 @@ import threading
 import numpy
 import pytest
 import tierfs
-from rig import MIB, wait_until
+from rig import MIB, frozen, wait_until
 from tierfs import Tier
-
-
-@contextlib.contextmanager
-def frozen(mount):
-    mount.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, mount.process.pid, os.WSTOPPED)
-    try:
-        yield
-    finally:
-        mount.process.send_signal(signal.SIGCONT)
 
 
 def test_every_kind_of_buffer_and_key(client, folder):
@@ -119,7 +107,7 @@ def test_upkeep(client):
 def test_a_job_holds_its_buffers_until_its_deadline(client, mount):
     client.put(["f"], [b"late"]).check()
     room = bytearray(4)
-    with frozen(mount):
+    with frozen(mount.process):
         job = client.submit_get(["f"], [room])
         assert not job.done()
         with pytest.raises(BufferError):
@@ -133,7 +121,7 @@ def test_a_job_holds_its_buffers_until_its_deadline(client, mount):
 def test_a_waiting_call_releases_the_gil(client, mount):
     started, answers = threading.Event(), []
     caller = threading.Thread(target=lambda: (started.set(), answers.append(client.get(["f"]))))
-    with frozen(mount):
+    with frozen(mount.process):
         caller.start()
         started.wait()
         caller.join(0.05)

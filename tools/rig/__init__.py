@@ -13,7 +13,7 @@ Everything listens on loopback and lives in one temporary folder, under $TIERFS_
 from .minio import Minio
 from .mounts import Mount, Tierfs
 from .rig import Rig
-from .system import GIB, KIB, MIB, RigError, program, run, wait_until
+from .system import GIB, KIB, MIB, RigError, frozen, program, run, wait_until
 
 __all__ = [
     "GIB",
@@ -24,6 +24,7 @@ __all__ = [
     "Rig",
     "RigError",
     "Tierfs",
+    "frozen",
     "program",
     "run",
     "wait_until",

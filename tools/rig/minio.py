@@ -1,12 +1,21 @@
 """A MinIO server with one bucket."""
 
-import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from .system import ACCESS_KEY, REGION, SECRET_KEY, RigError, run, spawn, unused_port, wait_until
+from .system import (
+    ACCESS_KEY,
+    REGION,
+    SECRET_KEY,
+    RigError,
+    frozen,
+    run,
+    spawn,
+    unused_port,
+    wait_until,
+)
 
 
 class Minio:
@@ -18,7 +27,6 @@ class Minio:
         self.address = f"127.0.0.1:{unused_port()}"
         self.endpoint = f"http://{self.address}"
         self.start()
-        self.request("PUT")
 
     def start(self) -> None:
         places = ["--certs-dir", self.folder / "certs", self.folder / "data"]
@@ -32,7 +40,7 @@ class Minio:
             MINIO_UPDATE="off",
         )
         try:
-            wait_until(self._answers, f"MinIO to start; see {self.folder / 'log'}")
+            wait_until(self._has_bucket, "MinIO to start")
         except BaseException:
             self.stop()
             raise
@@ -50,29 +58,25 @@ class Minio:
         finally:
             self.start()
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
+    def frozen(self) -> AbstractContextManager[None]:
         """An outage in which requests get no answer."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+        return frozen(self.process)
 
     def request(self, method: str, key: str = "") -> str:
         """Sends a request with an empty body about a key, or about the bucket."""
-        return self._curl(method, quote(f"/{self.bucket}/{key}"))
-
-    def _curl(self, method: str, path: str) -> str:
         return run(
             *("curl", "--disable", "--silent", "--show-error", "--fail", "--request", method),
             *("--aws-sigv4", f"aws:amz:{REGION}:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"),
             *("--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--data", ""),
-            self.endpoint + path,
+            self.endpoint + quote(f"/{self.bucket}/{key}"),
         )
 
-    def _answers(self) -> bool:
+    def _has_bucket(self) -> bool:
+        """Makes it. MinIO answers other requests a moment before it can store anything."""
+        if self.process.poll() is not None:
+            raise RigError(f"MinIO did not start: {(self.folder / 'log').read_text()[-2000:]}")
         try:
-            return "ListAllMyBucketsResult" in self._curl("GET", "/")
-        except RigError:
-            return False
+            self.request("PUT")
+        except RigError as error:
+            return "error: 409" in str(error)  # it was made before an outage
+        return True

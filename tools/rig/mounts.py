@@ -72,10 +72,6 @@ class Tierfs(Mount):
                 return int(group[name])
         raise RigError(f"the status has no {name}")
 
-    def placement(self, path: Path) -> Any:
-        """Where a file's bytes are."""
-        return json.loads(self.ctl("stat", "--json", path))
-
     def sync(self, timeout: float = 60) -> None:
         self.ctl("sync", "--timeout", timeout, self.path, timeout=timeout + 10)
 

@@ -1,10 +1,13 @@
 """Running programs and waiting for them."""
 
 import os
+import re
+import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -65,6 +68,17 @@ def spawn(words: list[object], log: Path, **variables: str) -> "subprocess.Popen
         )
 
 
+@contextmanager
+def frozen(process: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Every thread of the process stands still for the length of the block."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
@@ -78,10 +92,14 @@ def unused_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def _unescaped(field: bytes) -> Path:
+    return Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field)))
+
+
 def mountpoints(folder: Path) -> list[Path]:
     """What is mounted at or below a folder, newest first. Never touches the mounts themselves."""
-    with open("/proc/self/mounts", encoding="unicode_escape") as table:
-        points = [Path(" ".join(line.split(" ")[1:-4])) for line in table]
+    with open("/proc/self/mounts", "rb") as table:
+        points = [_unescaped(line.split(b" ")[1]) for line in table]
     return [point for point in reversed(points) if point.is_relative_to(folder)]
 
 
