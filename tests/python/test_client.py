@@ -155,3 +155,20 @@ def test_an_absent_daemon_is_a_result_and_then_forgotten(rig):
             client.get(["f"])
         mount.start()
         assert client.get(["f"]) == [b"kept"]
+
+
+def test_a_commit_that_found_no_daemon_can_be_repeated(rig):
+    mount = rig.mount()
+    with tierfs.Client(mount.path) as client:
+        reservation, in_a_block = client.reserve("f", MIB), client.reserve("g", MIB)
+        reservation.data[:] = b"\5" * MIB
+        mount.kill()
+        with pytest.raises(OSError, match="run tierfs"):
+            reservation.commit()
+        with pytest.raises(OSError, match="run tierfs"), in_a_block:
+            pass
+        mount.start()
+        reservation.commit()
+        with pytest.raises(ValueError, match="discarded"):
+            in_a_block.commit()
+        assert client.get(["f", "g"]) == [b"\5" * MIB, None]

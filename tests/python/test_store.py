@@ -82,8 +82,9 @@ def test_pickle_takes_consent_on_both_sides(store, client, value):
         _values.tag("array", dtype="'<f8'", shape=[1 << 40]) + bytes(8),
         _values.tag("array", dtype="'<f8'", shape=[-1, -1]) + bytes(8),
         _values.tag("array", dtype="open('x')", shape=[]),
+        _values.tag("array", dtype="()", shape=[]),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_damaged_value_is_named(store, folder, stored):
     (folder / "bad").write_bytes(stored)

@@ -45,7 +45,6 @@ _SIGNATURES = {
     "disconnect": (None, (_POINTER,)),
     "get_limits": (_INT, (_POINTER, _POINTER, _SIZE)),
     "error": (ctypes.c_char_p, ()),
-    "version": (ctypes.c_char_p, ()),
     "run": (_INT, (_POINTER, _INT, _POINTER, _SIZE, _MS)),
     "submit": (_INT, (_POINTER, _INT, _POINTER, _SIZE, _MS, _POINTER)),
     "poll": (_INT, (_POINTER, _MS)),

@@ -176,5 +176,5 @@ class Decoder:
             return self._decode_tagged(data)
         except (ValueError, pickle.UnpicklingError, EOFError) as error:
             raise ValueError(f"cannot read {key!r}: {error}") from error
-        except (struct.error, KeyError, TypeError, SyntaxError, RecursionError) as error:
+        except (struct.error, LookupError, TypeError, SyntaxError, RecursionError) as error:
             raise ValueError(f"cannot read {key!r}: it is damaged ({error!r})") from error

@@ -165,10 +165,14 @@ class Reservation:
         return self._state()[1]
 
     def commit(self) -> None:
-        """Makes the file appear under its key. From then on `data` no longer holds the file."""
+        """Makes the file appear under its key. From then on `data` no longer holds the file.
+
+        If the daemon is away this raises ENOTCONN, and may be called again once it is back.
+        """
         connection, _mapped = self._state()
-        self._open = None
         result = connection.library.tierfs_commit(connection.pointer, self._batch.address, 1)
+        if result != -errno.ENOTCONN:
+            self._open = None
         _outcome(self._batch, result).check(missing_ok=False)
 
     def discard(self) -> None:
@@ -179,9 +183,11 @@ class Reservation:
         return self.data
 
     def __exit__(self, failure: object, *_: object) -> None:
-        if failure is None and self._open is not None:
-            self.commit()
-        self.discard()
+        try:
+            if failure is None and self._open is not None:
+                self.commit()
+        finally:
+            self.discard()
 
 
 def _wait_for_all(jobs: set[Job]) -> None:
