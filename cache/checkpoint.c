@@ -154,6 +154,8 @@ static void finish(struct engine *engine, struct attempt *attempt)
 	} else {
 		node_set_stable(engine, node, attempt->version);
 		node->state |= NODE_RESHAPED;
+		if (node->class != CLASS_CACHE)
+			engine->checkpoint_batch = engine->open_batch;
 	}
 	node->state &= ~NODE_CHECKPOINTING;
 	node_signal(engine, node);

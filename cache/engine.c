@@ -391,7 +391,8 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	        .disk_used_bytes = engine->disk_budget.used,
 	        .disk_droppable_bytes = totals->droppable_bytes,
 	        .remote_bytes = totals->remote_bytes,
-	        .unsaved_files = engine->unsaved_count + engine->checkpoints,
+	        .unsaved_files = engine->unsaved_count + engine->checkpoints +
+	                         (engine->synced_batch < engine->checkpoint_batch),
 	        .backlog_files = totals->backlog_files,
 	        .backlog_bytes = totals->backlog_bytes,
 	        .backlog_age_seconds = backlog_age(engine),

@@ -275,7 +275,8 @@ struct engine {
 	struct list dirty;
 	size_t dirty_count;
 	uint64_t open_batch, committed_batch, synced_batch;
-	bool committing; /* owns the catalog's writing side */
+	uint64_t checkpoint_batch; /* until it is synced, a power loss undoes a checkpoint */
+	bool committing;           /* owns the catalog's writing side */
 	bool syncing;
 	int commit_error;
 	int64_t committed_at;
