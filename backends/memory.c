@@ -299,6 +299,7 @@ static int open_file(struct memory_file *file, int flags, int *fd)
 		int err = -errno;
 
 		close(*fd);
+		unlinkat(folder, name_of(file->id).text, 0);
 		return err;
 	}
 	file->exists = true;
@@ -403,18 +404,14 @@ int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 	return err;
 }
 
-int memory_fence(struct memory_file *file, uint64_t size)
+void memory_fence(struct memory_file *file, uint64_t size)
 {
 	struct memory *memory = file->memory;
-	int err = memory_allocate(file, 0, size);
 
-	if (err)
-		return err;
 	pthread_mutex_lock(&memory->fence_lock);
 	file->fence.size = size;
 	list_append(&memory->fenced, &file->fence.link);
 	pthread_mutex_unlock(&memory->fence_lock);
-	return 0;
 }
 
 int memory_take_back(struct memory_file *file)

@@ -66,11 +66,10 @@ MUST_CHECK int memory_reopen(struct memory_file *file, int flags, int *fd);
 bool memory_is_shared(struct memory_file *file);
 
 /*
- * Before someone else is let write to a file: allocates its `size` bytes, so that they cannot run
- * out of room, and takes back what they add whenever the tmpfs is full. Nothing stops a descriptor
- * from growing a tmpfs file.
+ * For a file that someone else may write to. Nothing stops their descriptor from growing it, so it
+ * is cut back to `size` whenever a write or an allocation here finds the tmpfs full.
  */
-MUST_CHECK int memory_fence(struct memory_file *file, uint64_t size);
+void memory_fence(struct memory_file *file, uint64_t size);
 /* Ends the fence. -EINVAL if they changed the file's size, and -EBUSY while they still hold it. */
 MUST_CHECK int memory_take_back(struct memory_file *file);
 

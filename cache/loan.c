@@ -228,17 +228,23 @@ bool node_is_lendable(const struct node *node)
 	return true;
 }
 
-static int hand_out(struct engine *engine, struct node *node, int flags, int *fd)
+enum loan_use { TO_READ, TO_WRITE, TO_MAP_AND_WRITE };
+
+static int hand_out(struct engine *engine, struct node *node, enum loan_use use, int *fd)
 {
 	struct holding *holding = node->content.holding;
 	uint64_t size = node->row.size;
 
 	loan_begin(engine, node, size);
 	unlock(engine);
-	int err = flags == O_RDWR ? memory_fence(holding->file, size) : 0;
+	/* A write() that finds no room can be made again through the daemon. A store is a SIGBUS.
+	 */
+	int err = use == TO_MAP_AND_WRITE ? memory_allocate(holding->file, 0, size) : 0;
 
+	if (!err && use != TO_READ)
+		memory_fence(holding->file, size);
 	if (!err)
-		err = memory_reopen(holding->file, flags, fd);
+		err = memory_reopen(holding->file, use == TO_READ ? O_RDONLY : O_RDWR, fd);
 	lock(engine);
 	return err;
 }
@@ -252,7 +258,7 @@ int engine_lend(struct handle *handle, int *fd)
 	if (!node_is_lendable(node) || !loan_can_be_had(engine, node, node->row.size) ||
 	    !node_is_lendable(node))
 		return leave(engine, -EAGAIN);
-	int err = hand_out(engine, node, O_RDONLY, fd);
+	int err = hand_out(engine, node, TO_READ, fd);
 
 	loan_user_left(engine, node->content.holding);
 	engine->counters.read_bytes += err ? 0 : node->row.size;
@@ -277,7 +283,8 @@ static int await_blank_room(struct engine *engine, const struct caller *caller, 
 	return 0;
 }
 
-int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size, int *fd)
+int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size,
+                      bool mapped, int *fd)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
@@ -300,7 +307,7 @@ int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64
 	content_changed(engine, node);
 	handle->blank = true;
 	engine->counters.written_bytes += size;
-	return leave(engine, hand_out(engine, node, O_RDWR, fd));
+	return leave(engine, hand_out(engine, node, mapped ? TO_MAP_AND_WRITE : TO_WRITE, fd));
 }
 
 int blank_take_back(struct handle *handle)

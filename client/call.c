@@ -160,6 +160,16 @@ struct transfer *call_transfer(struct call *call)
 	return progress->transfer_count ? &progress->transfers[progress->first_transfer] : NULL;
 }
 
+struct transfer *call_transfer_of(struct call *call, size_t index)
+{
+	struct progress *progress = &call->progress;
+	size_t at = progress->first_transfer;
+
+	while (progress->transfers[at].item != index)
+		at = (at + 1) % CALL_MAX_TRANSFERS;
+	return &progress->transfers[at];
+}
+
 bool call_end_transfer(struct call *call, struct frame *frame, enum wire_op op)
 {
 	struct progress *progress = &call->progress;

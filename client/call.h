@@ -108,5 +108,7 @@ void call_copy(struct call *call, const struct answer *answer, uint64_t offset, 
 void call_push_transfer(struct call *call, const struct answer *answer, uint64_t length);
 /* The oldest, or NULL. */
 struct transfer *call_transfer(struct call *call);
+/* That of an item which has one. */
+struct transfer *call_transfer_of(struct call *call, size_t index);
 /* Ends the oldest with WIRE_CLOSE or WIRE_PUBLISH, if there is room. */
 bool call_end_transfer(struct call *call, struct frame *frame, enum wire_op op);

@@ -169,9 +169,12 @@ static void absorb_put(struct call *call, const struct answer *answer)
 	}
 }
 
+/* Another client may have filled the memory tier, and only the daemon can take that back. */
 static void filled(struct call *call, const struct copy *copy)
 {
-	if (copy->status)
+	if (copy->status == -ENOSPC)
+		call_transfer_of(call, copy->index)->length = copy->length;
+	else if (copy->status)
 		call_settle(call, copy->index, copy->status, NULL);
 }
 

@@ -83,7 +83,7 @@ int serve_create(struct session *session, const struct step *step)
 		return err;
 	err = -EAGAIN;
 	if (slot.size && !crowded && session->fds.count < WIRE_MAX_FDS)
-		err = engine_lend_blank(slot.handle, &session->caller, slot.size, &fd);
+		err = engine_lend_blank(slot.handle, &session->caller, slot.size, reserving, &fd);
 	if (err && (err != -EAGAIN || reserving)) {
 		engine_close(slot.handle);
 		return err == -EAGAIN ? 0 : err;
@@ -147,7 +147,7 @@ int serve_write(struct session *session, const struct step *step)
 {
 	struct slot *slot = session_slot(session, step);
 
-	if (!slot || slot->use == SLOT_READING || slot->lent)
+	if (!slot || slot->use == SLOT_READING)
 		return -EBADF;
 	if (slot->failure)
 		return slot->failure;
