@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from pathlib import Path
 
 from rig import KIB, MIB, Rig, RigError, Tierfs, program, run, wait_until
 from rig.system import ROOT, spawn
@@ -98,16 +99,24 @@ def sustained(rig: Rig, plan: Plan) -> Table:
 
 def latency(rig: Rig, plan: Plan) -> Table:
     """A memory hit when idle, and while a writer keeps spills and uploads going."""
+    with shm() as baseline:
+        return latency_beside(baseline, rig, plan)
+
+
+def latency_beside(baseline: Path, rig: Rig, plan: Plan) -> Table:
     table = Table("µs for a get of 1 MiB", {"busy to idle": ratio("busy", "idle")})
     mount = rig.mount(*CACHE, memory=2 * plan.total, disk=16 * plan.total, remote=True)
     hot, flood = Files(MIB, 16), mount.path / "flood"
-    hot.do(mount.path, "put")
+    folders = {"tierfs": mount.path, "/dev/shm": baseline}
+    for folder in folders.values():
+        hot.do(folder, "put")
     mount.ctl("warm", "--pin", mount.path)
 
     def measure(column: str) -> None:
-        result = hot.do(mount.path, "get", "--time", plan.seconds)["get"]
-        for percentile in ("p50", "p99"):
-            table.add(percentile, column, result[f"{percentile}_us"])
+        for name, folder in folders.items():
+            result = hot.do(folder, "get", "--time", plan.seconds)["get"]
+            for percentile in ("p50", "p99"):
+                table.add(f"{name}, {percentile}", column, result[f"{percentile}_us"])
 
     def await_more(counter: str) -> None:
         before = mount.figure(counter)
