@@ -219,8 +219,13 @@ MUST_CHECK int engine_flush(struct handle *handle, const struct caller *caller);
 /* What fsync() promises, for a file or a directory: it now survives a power loss. */
 MUST_CHECK int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino);
 
-/* Starts loading files that are about to be opened, as far as there is room. Does not wait. */
-void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count);
+/* The range matters only in a file that is too large to be fetched whole. */
+struct prefetch {
+	uint64_t ino, offset, length;
+};
+
+/* Starts loading what is about to be read, as far as there is room. Does not wait. */
+void engine_prefetch(struct engine *engine, const struct prefetch *wanted, size_t count);
 
 /*
  * Loans: the memory tier's own file, handed to the kernel or to a client. It stays whole and in
@@ -230,9 +235,9 @@ void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count);
 
 /*
  * A new read-only descriptor of the whole file, which the caller closes. -EAGAIN unless the file
- * is wholly in memory, has no writer and fits: use engine_read() then.
+ * is wholly in memory, has no writer and fits: use engine_read() then. `to_read` bytes are counted.
  */
-MUST_CHECK int engine_lend(struct handle *handle, int *fd);
+MUST_CHECK int engine_lend(struct handle *handle, uint64_t to_read, int *fd);
 
 /* How the kernel is given a file for passthrough, the same for all handles. Called unlocked. */
 struct passthrough {

@@ -249,7 +249,7 @@ static int hand_out(struct engine *engine, struct node *node, enum loan_use use,
 	return err;
 }
 
-int engine_lend(struct handle *handle, int *fd)
+int engine_lend(struct handle *handle, uint64_t to_read, int *fd)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
@@ -261,7 +261,7 @@ int engine_lend(struct handle *handle, int *fd)
 	int err = hand_out(engine, node, TO_READ, fd);
 
 	loan_user_left(engine, node->content.holding);
-	engine->counters.read_bytes += err ? 0 : node->row.size;
+	engine->counters.read_bytes += err ? 0 : to_read;
 	return leave(engine, err);
 }
 

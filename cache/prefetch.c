@@ -138,7 +138,30 @@ void prefetch_outcome(struct engine *engine, struct node *node, bool used)
 		engine->counters.prefetch_wasted_bytes += node->row.size;
 }
 
-void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count)
+/* Returns false once there is no room for more. */
+static bool start_range(struct engine *engine, struct node *node, const struct prefetch *range)
+{
+	uint64_t offset = min_u64(range->offset, node->row.size);
+	uint64_t length =
+	        min_u64(min_u64(range->length, node->row.size - offset), window_bytes(engine));
+	uint32_t first = (uint32_t)(offset / ENGINE_PAGE), end = pages_in(offset + length);
+
+	if (!is_file(node) || !is_linked(node) || !length ||
+	    (offset < node->content.origin_limit && remote_failing(engine->remote)))
+		return true;
+	uint32_t reached = pages_start_loads(engine, node, first, end, false);
+
+	/* They are no guess, so reading them is no reason to read further ahead. */
+	for (uint32_t index = first; index < reached; index++) {
+		struct page *page = page_find(node, index);
+
+		if (page)
+			page->flags &= ~PAGE_AHEAD;
+	}
+	return reached == end;
+}
+
+void engine_prefetch(struct engine *engine, const struct prefetch *wanted, size_t count)
 {
 	uint64_t bytes = 0;
 
@@ -146,10 +169,13 @@ void engine_prefetch(struct engine *engine, const uint64_t *inos, size_t count)
 	for (size_t i = 0; i < count && bytes <= window_bytes(engine); i++) {
 		struct node *node;
 
-		if (node_get(engine, inos[i], &node))
+		if (node_get(engine, wanted[i].ino, &node))
 			continue;
-		bytes += node->row.size;
-		if (!start(engine, node))
+		bool whole = node->row.size <= ENGINE_WHOLE_FILE;
+
+		bytes += whole ? node->row.size
+		               : round_up(min_u64(wanted[i].length, node->row.size), ENGINE_PAGE);
+		if (!(whole ? start(engine, node) : start_range(engine, node, &wanted[i])))
 			break;
 	}
 	unlock(engine);

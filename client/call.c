@@ -48,12 +48,11 @@ static const char *reason_for(int status)
 {
 	switch (-status) {
 	case EINVAL:
-		return "not a usable key; it must be a relative path without .., and UTF-8 if it "
-		       "is "
-		       "to be uploaded";
+		return "not a usable key; it must be a relative path without .., "
+		       "and UTF-8 if it is to be uploaded";
 	case ENAMETOOLONG:
-		return "too long; a key has at most 4095 bytes, a name 255, and a bucket's key "
-		       "1024";
+		return "too long; a key has at most 4095 bytes, a name 255, "
+		       "and a bucket's key 1024";
 	case ELOOP:
 		return "keys do not follow symbolic links; use the link's target";
 	case EMSGSIZE:
@@ -118,10 +117,19 @@ bool call_add_keyed(struct call *call, struct frame *frame, size_t index, struct
 	return frame_add(frame, index, call->items[index].key, step);
 }
 
+static struct wire_step hint_for(const struct call *call, size_t index)
+{
+	const struct tierfs_item *item = &call->items[index];
+
+	if (call->plan->op != WIRE_RANGE)
+		return (struct wire_step){.op = WIRE_HINT};
+	return (struct wire_step){
+	        .op = WIRE_HINT, .offset = item->offset, .length = buffers_length(item)};
+}
+
 void call_hint(struct call *call, struct frame *frame, size_t upto)
 {
 	struct progress *progress = &call->progress;
-	struct wire_step hint = {.op = WIRE_HINT};
 	size_t end = upto;
 	uint64_t bytes = 0;
 
@@ -135,7 +143,7 @@ void call_hint(struct call *call, struct frame *frame, size_t upto)
 	progress->ahead = max_u64(progress->ahead, progress->next + 1);
 	while (call_seek(call, &progress->ahead) && progress->ahead < end &&
 	       frame->request.key_bytes < WIRE_MAX_KEY_BYTES / 2 &&
-	       call_add_keyed(call, frame, progress->ahead, hint))
+	       call_add_keyed(call, frame, progress->ahead, hint_for(call, progress->ahead)))
 		progress->ahead++;
 }
 

@@ -61,8 +61,7 @@ static void fill(struct call *call, struct frame *frame)
 
 	size_t end = slice_end(call);
 
-	if (call->plan->op != WIRE_RANGE)
-		call_hint(call, frame, end);
+	call_hint(call, frame, end);
 	while (call_seek(call, next) && *next < end) {
 		const struct tierfs_item *item = &call->items[*next];
 		struct wire_step step = {

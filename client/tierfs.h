@@ -31,8 +31,7 @@ enum tierfs_tier { TIERFS_TIER_NONE, TIERFS_TIER_MEMORY, TIERFS_TIER_DISK, TIERF
 /* Zero the fields that a call does not need. */
 struct tierfs_item {
 	const char *key;
-	/* The bytes: `length` of them at `data`, or else, if there are any, the segments in order.
-	 */
+	/* The bytes: the segments in order if there are any, or else `length` at `data`. */
 	void *data;
 	size_t length;
 	const struct iovec *segments;

@@ -97,8 +97,7 @@ static void *run(void *argument)
 		struct gone_name gone = {0};
 
 		invalidator->asleep = !invalidator->inode_count && !invalidator->name_count;
-		/* The pause gathers a batch, and lets a reply that is on its way get there first.
-		 */
+		/* The pause gathers a batch, and lets a reply on its way arrive first. */
 		if (!invalidator->name_count)
 			clock_cond_wait(&invalidator->wake, &invalidator->lock,
 			                invalidator->asleep ? 0 : clock_now() + MILLISECOND);

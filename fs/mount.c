@@ -144,8 +144,7 @@ static int serve(struct mount *mount, struct problem *problem)
 	if (!err)
 		err = workers_start(mount->session, config->ended, config->context,
 		                    &mount->workers);
-	/* No trial request from here: killed while waiting for its own answer, a daemon never ends.
-	 */
+	/* No trial request: a daemon that is killed while waiting for itself never ends. */
 	return err ? problem_set(problem, err, "the mount does not answer: %s", strerror(-err)) : 0;
 }
 

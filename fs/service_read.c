@@ -52,11 +52,12 @@ static int read_into_lane(struct session *session, struct handle *handle, uint64
 	return err;
 }
 
-static bool lend(struct session *session, struct handle *handle, struct wire_result *result)
+static bool lend(struct session *session, struct handle *handle, uint64_t length,
+                 struct wire_result *result)
 {
 	int fd;
 
-	if (session->fds.count == WIRE_MAX_FDS || engine_lend(handle, &fd))
+	if (session->fds.count == WIRE_MAX_FDS || engine_lend(handle, length, &fd))
 		return false;
 	session_send_fd(session, fd, result);
 	session->lenders[session->lender_count++] = handle;
@@ -70,7 +71,7 @@ static int hand_over(struct session *session, const struct step *step, struct ha
 	bool fits = wire_fits(session->lane_used, length, WIRE_LANE_SIZE);
 	bool small = length <= (step->wire.op == WIRE_VIEW ? 0 : WIRE_SMALL);
 
-	if (!(fits && small) && lend(session, handle, step->result))
+	if (!(fits && small) && lend(session, handle, length, step->result))
 		return 0;
 	if (!fits) {
 		struct slot slot = {.handle = handle, .use = SLOT_READING};

@@ -53,7 +53,7 @@ struct session {
 	struct wire_fds fds;
 	struct handle *lenders[WIRE_MAX_FDS]; /* closed after the descriptors that they lent */
 	size_t lender_count;
-	uint64_t hints[WIRE_MAX_STEPS];
+	struct prefetch hints[WIRE_MAX_STEPS];
 	size_t hint_count;
 };
 

@@ -51,6 +51,13 @@ static enum wire_tier slowest_tier(const struct placement *place)
 	return place->disk_bytes ? WIRE_TIER_DISK : WIRE_TIER_MEMORY; /* the rest is holes */
 }
 
+static void note_hint(struct session *session, const struct attributes *file,
+                      const struct step *step)
+{
+	session->hints[session->hint_count++] =
+	        (struct prefetch){file->stat.st_ino, step->wire.offset, step->wire.length};
+}
+
 /* A hint is answered like this too, as the get that follows will find the file in memory. */
 int serve_locate(struct session *session, const struct step *step)
 {
@@ -59,6 +66,12 @@ int serve_locate(struct session *session, const struct step *step)
 	struct report report = {0};
 	int err = session_find_file(session, step->key, R_OK, &file);
 
+	/* Locating a large file is a pass over its pages, and a batch may hold many of its ranges.
+	 */
+	if (!err && step->wire.op == WIRE_HINT && (uint64_t)file.stat.st_size > ENGINE_WHOLE_FILE) {
+		note_hint(session, &file, step);
+		return 0;
+	}
 	if (!err)
 		err = engine_locate(session->engine, &session->caller, file.stat.st_ino, &place,
 		                    &report);
@@ -67,7 +80,7 @@ int serve_locate(struct session *session, const struct step *step)
 	step->result->size = place.size;
 	step->result->tier = slowest_tier(&place);
 	if (step->wire.op == WIRE_HINT && step->result->tier != WIRE_TIER_MEMORY)
-		session->hints[session->hint_count++] = file.stat.st_ino;
+		note_hint(session, &file, step);
 	return 0;
 }
 

@@ -52,14 +52,13 @@ enum wire_op {
 	WIRE_LIMITS, /* puts a struct wire_limits in the lane */
 	WIRE_STAT,
 	WIRE_LOCATE,
-	WIRE_HINT,   /* the key is about to be read */
-	WIRE_GET,    /* the whole file, if it is no longer than `length` */
-	WIRE_VIEW,   /* the whole file, by descriptor if at all possible */
-	WIRE_RANGE,  /* `length` bytes from `offset` */
-	WIRE_READ,   /* a piece of a slot's file, into the lane */
-	WIRE_PUT,    /* a whole file, from the lane */
-	WIRE_CREATE, /* a file of `length` with no name yet, in a slot, with or without a descriptor
-	              */
+	WIRE_HINT,    /* the key is about to be read, or `length` bytes of it from `offset` */
+	WIRE_GET,     /* the whole file, if it is no longer than `length` */
+	WIRE_VIEW,    /* the whole file, by descriptor if at all possible */
+	WIRE_RANGE,   /* `length` bytes from `offset` */
+	WIRE_READ,    /* a piece of a slot's file, into the lane */
+	WIRE_PUT,     /* a whole file, from the lane */
+	WIRE_CREATE,  /* an unnamed file of `length` in a slot, perhaps with a descriptor */
 	WIRE_RESERVE, /* the same, but with both or neither */
 	WIRE_EDIT,    /* opens a file for writing, in a slot */
 	WIRE_WRITE,   /* a piece of a slot's file, from the lane */

@@ -240,6 +240,34 @@ Test(batches, fetch_cold_items_in_parallel)
 		assert_equal(items[i].tier, TIERFS_TIER_REMOTE);
 }
 
+Test(batches, fetch_cold_ranges_of_a_large_file_in_parallel)
+{
+	struct test_bucket *bucket = test_bucket_create();
+	struct proxy *proxy = proxy_start(bucket->port);
+	struct test_mount *mount = mount_tierfs(.bucket = bucket, .proxy = proxy, .memory = "128M");
+	struct tierfs *client = connect_to(mount->path);
+	struct tierfs_item *items = blank_items("", 8, 100 * KIB);
+	struct tierfs_job *job;
+	int holds[8];
+
+	assert_ok(sample_write(in_mount(mount, "pool"), 1, 72 * MIB));
+	assert_ok(run_one(client, TIERFS_EVICT, .key = "", .target = TIERFS_TIER_REMOTE));
+	for (size_t i = 0; i < 8; i++) {
+		items[i].key = "pool";
+		items[i].offset = (8 - i) * 8 * MIB + i;
+		holds[i] = proxy_inject(proxy, .kind = FAULT_HOLD, .methods = "GET",
+		                        .header = strf("bytes=%zu-", items[i].offset - i));
+	}
+	assert_ok(tierfs_submit(client, TIERFS_READ, items, 8, TIERFS_FOREVER, &job));
+	for (size_t i = 0; i < 8; i++)
+		wait_until(proxy_hits(proxy, holds[i]));
+	proxy_heal(proxy);
+	assert_ok(tierfs_wait(job, PATIENCE_MS));
+	assert_statuses(items, 8, 0);
+	for (size_t i = 0; i < 8; i++)
+		assert_that(sample_matches(1, items[i].offset, items[i].data, 100 * KIB));
+}
+
 Test(upkeep, moves_files_between_tiers)
 {
 	struct test_mount *mount = mount_tierfs();

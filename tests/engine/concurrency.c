@@ -58,7 +58,7 @@ static void read_file(struct worker *worker, const char *path)
 		return;
 	assert_that(!err, "%s: %s", path, strerror(-err));
 	engine_handle_facts(handle, &facts);
-	if (random_below(&worker->random, 2) && engine_lend(handle, &fd) == 0) {
+	if (random_below(&worker->random, 2) && engine_lend(handle, 0, &fd) == 0) {
 		engine_close(handle);
 		assert_ok(sample_verify_at(fd, facts.size, 0, facts.size));
 		close(fd);

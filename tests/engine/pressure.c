@@ -98,12 +98,12 @@ EngineTest(pressure, a_slow_download_does_not_make_memory_count_as_full)
 	assert_ok(rig_put(rig, "lent", 3, 4 * MIB));
 	struct handle *borrower = rig_opened(rig, "lent", O_RDONLY);
 
-	assert_ok(engine_lend(borrower, &loan));
+	assert_ok(engine_lend(borrower, 0, &loan));
 	engine_close(borrower);
 	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "GET",
 	                        .target = KEY("far"));
 
-	engine_prefetch(rig->engine, &(uint64_t){rig_ino(rig, "far")}, 1);
+	engine_prefetch(rig->engine, &(struct prefetch){.ino = rig_ino(rig, "far")}, 1);
 	wait_until(proxy_hits(rig->proxy, hold));
 	struct background *writer = background_start(put_4_mib, rig);
 
@@ -235,7 +235,7 @@ EngineTest(pressure, loans_leave_room_for_a_read_across_two_pages)
 		assert_ok(rig_put(rig, strf("lent%zu", i), 2, sizes[i]));
 		struct handle *borrower = rig_opened(rig, strf("lent%zu", i), O_RDONLY);
 
-		count += !engine_lend(borrower, &loans[count]);
+		count += !engine_lend(borrower, 0, &loans[count]);
 		engine_close(borrower);
 	}
 	struct handle *reader = rig_opened(rig, "cold", O_RDONLY);

@@ -44,7 +44,7 @@ static int read_some(struct handle *file, uint64_t offset, size_t length, bool b
 	size_t got = 0;
 	int fd, err = data ? 0 : -ENOMEM;
 
-	if (!err && by_loan && !engine_lend(file, &fd)) {
+	if (!err && by_loan && !engine_lend(file, 0, &fd)) {
 		ssize_t count = pread(fd, data, length, (off_t)offset);
 
 		got = count < 0 ? 0 : (size_t)count;

@@ -184,7 +184,7 @@ EngineTest(loans, a_mapping_outlives_its_handle_eviction_and_rewriting)
 	assert_ok(rig_put(rig, "f", 1, 4 * MIB));
 	struct handle *reader = rig_opened(rig, "f", O_RDONLY);
 
-	assert_ok(engine_lend(reader, &fd));
+	assert_ok(engine_lend(reader, 0, &fd));
 	void *view = mmap(NULL, 4 * MIB, PROT_READ, MAP_SHARED, fd, 0);
 
 	assert_that(view != MAP_FAILED);
@@ -208,10 +208,10 @@ EngineTest(loans, take_at_most_half_of_memory_and_no_file_being_written)
 	struct handle *second = rig_opened(rig, "f1", O_RDONLY);
 	struct handle *writer = rig_opened(rig, "f0", O_WRONLY);
 
-	assert_error(engine_lend(first, &fd), EAGAIN);
+	assert_error(engine_lend(first, 0, &fd), EAGAIN);
 	assert_ok(rig_close(writer));
-	assert_ok(engine_lend(first, &fd));
-	assert_error(engine_lend(second, &other), EAGAIN);
+	assert_ok(engine_lend(first, 0, &fd));
+	assert_error(engine_lend(second, 0, &other), EAGAIN);
 	close(fd);
 	engine_close(first);
 	engine_close(second);
