@@ -139,6 +139,12 @@ Test(connecting, wrong_or_missing_keys)
 	struct test_bucket *bucket = test_bucket_create_on("minio");
 	struct remote_config config = {.url = bucket->url, .endpoint = bucket->endpoint};
 
+	/* MinIO loads its users in the background, and cannot judge a key until then. */
+	set_variable("AWS_ACCESS_KEY_ID", "wrong");
+	struct rig *stranger = rig_open(config);
+
+	wait_until(remote_probe(stranger->remote, &stranger->call) != -EAGAIN);
+	set_variable("AWS_ACCESS_KEY_ID", TEST_ACCESS_KEY);
 	set_variable("AWS_SESSION_TOKEN", "made-up");
 	assert_contains(probe_problem(config, EACCES), "AWS_SESSION_TOKEN");
 	set_variable("AWS_SESSION_TOKEN", NULL);
@@ -252,7 +258,9 @@ Test(connecting, tls_is_verified)
 	set_variable("AWS_CA_BUNDLE", strf("%s/public.crt", certificates));
 	struct rig *rig = rig_open(config);
 
-	wait_until(remote_probe(rig->remote, &rig->call) == 0);
+	/* MinIO answers other requests a moment before it can store anything. */
+	wait_until(try_put_text(rig, "f", "x") == 0);
+	call_succeeds(rig, remote_probe(rig->remote, &rig->call));
 	put_sample(rig, "f", 1, PUTS_IN_PARTS);
 	assert_ok(get_sample(rig->remote, &rig->call, "f", NULL, 1, 0, PUTS_IN_PARTS));
 

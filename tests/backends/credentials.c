@@ -294,7 +294,8 @@ Test(credentials, a_role_is_assumed_at_a_real_sts)
 	           "aws_secret_access_key = " TEST_SECRET_KEY "\n");
 	struct rig *rig = rig_on_bucket(bucket);
 
-	put_text(rig, "f", "text");
+	/* MinIO's STS starts later than its storage. */
+	wait_until(try_put_text(rig, "f", "text") == 0);
 	assert_text(get_text(rig, "f"), "text");
 	assert_text(remote_credentials_source(rig->remote), "assumed role");
 }

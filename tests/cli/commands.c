@@ -120,6 +120,7 @@ Test(commands, sync_and_unmount_name_what_an_outage_holds_back)
 
 	proxy_inject(proxy, .kind = FAULT_DROP, .methods = WRITE_METHODS);
 	write_text(in_mount(mount, "%s", "late\"one"), "text");
+	wait_until(test_mount_counter(mount, "backlog_files"));
 
 	struct outcome outcome = run_tierctl("sync", "--timeout=300ms", mount->path);
 

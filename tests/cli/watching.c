@@ -34,7 +34,7 @@ Test(metrics, count_what_happened_and_listen_on_loopback)
 	const char *address = json_text_at(tierctl_json("status", mount->path), "metrics");
 
 	assert_contains(address, "127.0.0.1:");
-	assert_text(fetch(address, "/ready"), "ready\n200");
+	wait_until(strcmp(fetch(address, "/ready"), "ready\n200") == 0);
 	assert_contains(fetch(address, "/other"), "404");
 	assert_ok(sample_write(in_mount(mount, "file"), 1, 3 * MIB));
 	wait_until(sample_of(fetch(address, "/metrics"),

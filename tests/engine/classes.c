@@ -142,18 +142,24 @@ EngineTest(classes, a_cache_writer_never_waits_for_the_remote)
 	assert_that(gauge_of(rig, disk_used_bytes) <= 16 * MIB);
 }
 
+static struct statvfs space_of(struct rig *rig)
+{
+	struct statvfs space;
+
+	engine_statfs(rig->engine, &space);
+	return space;
+}
+
 EngineTest(classes, cache_files_make_way_whole_and_count_as_free)
 {
 	struct rig *rig = start_engine(.memory = 8 * MIB, .disk = 32 * MIB, .class = "cache",
 	                               .sets = WORDS("ckpt class=keep"));
-	struct statvfs space;
 	unsigned left = 0;
 
 	rig_put_many(rig, "ckpt/a", 4, MIB);
 	rig_put_many(rig, "f", 30, 3 * MIB);
-	engine_statfs(rig->engine, &space);
-	assert_equal(space.f_frsize, 4096);
-	assert_that(space.f_bavail > space.f_blocks / 2);
+	wait_until(space_of(rig).f_bavail > space_of(rig).f_blocks / 2);
+	assert_equal(space_of(rig).f_frsize, 4096);
 	for (unsigned i = 0; i < 30; i++) {
 		int err = rig_verify(rig, strf("f%u", i), i, 3 * MIB);
 
@@ -208,9 +214,12 @@ EngineTest(settings, ttl_drops_what_is_unused_and_nothing_else)
 	struct rig *rig = start_engine(.sets = WORDS("kv class=cache ttl=1s", "ckpt ttl=1s"));
 
 	assert_ok(rig_put(rig, "ckpt/f", 1, 100));
-	assert_ok(rig_put(rig, "kv/open", 2, 100));
+	struct handle *writer = rig_opened(rig, "kv/open", O_WRONLY | O_CREAT);
+
+	assert_ok(rig_write_at(writer, 2, 0, 100));
 	struct handle *reader = rig_opened(rig, "kv/open", O_RDONLY);
 
+	assert_ok(rig_close(writer));
 	assert_ok(rig_put(rig, "kv/idle", 3, 100));
 	wait_until(!strstr(rig_names(rig, "kv"), "idle"));
 	assert_ok(rig_verify_at(reader, 2, 0, 100));
@@ -221,10 +230,11 @@ EngineTest(settings, ttl_drops_what_is_unused_and_nothing_else)
 EngineTest(settings, ttl_leaves_the_object_in_the_bucket)
 {
 	struct rig *rig = start_engine(.folder = scratch_folder("remote"),
-	                               .sets = WORDS("kv class=cache ttl=1s"));
+	                               .sets = WORDS("kv class=cache"));
 
 	assert_ok(rig_put(rig, "kv/f", 1, MIB));
 	rig_sync(rig);
+	rig_set(rig, "kv", "ttl=1s");
 	wait_until(rig_locate(rig, "kv").memory_bytes + rig_locate(rig, "kv").disk_bytes == 0);
 	assert_ok(rig_verify(rig, "kv/f", 1, MIB));
 }

@@ -30,6 +30,9 @@ EngineTest(index, before_the_first_listing_keep_asks_and_readdir_waits)
 
 	test_bucket_put_sample(rig->bucket, "d/f", 1, 100);
 	test_bucket_put_sample(rig->bucket, "other", 2, 100);
+	/* The feed is answered, or the remote would soon count as failing and not be asked. */
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "GET", .target = "feed", .status = 200,
+	             .body = "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>");
 	proxy_inject(rig->proxy, .kind = FAULT_HOLD, .target = LISTING, .except = "max-keys=1&");
 	assert_ok(rig_try_start(rig));
 	assert_ok(rig_verify(rig, "d/f", 1, 100));
@@ -268,10 +271,12 @@ EngineTest(nodes, agree_on_the_last_writer)
 {
 	struct rig *a = start_engine(.bucket = test_bucket_create(), .refresh = 3600 * SECOND);
 	struct rig *b = start_engine(.bucket = a->bucket, .refresh = 3600 * SECOND);
+	int hold = proxy_inject(b->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = KEY("f"));
 
 	assert_ok(rig_put(a, "f", 1, 100));
 	assert_ok(rig_put(b, "f", 2, 100));
 	rig_sync(a);
+	proxy_remove(b->proxy, hold);
 	rig_sync(b);
 	assert_ok(rig_put(a, "after", 3, 1));
 	rig_sync(a);

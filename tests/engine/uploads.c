@@ -158,7 +158,7 @@ EngineTest(uploads, that_keep_failing_hold_up_no_others_and_are_named)
 	rig_put_many(rig, "d/f", 3, 100);
 	assert_ok(engine_sync(rig->engine, within(PATIENCE), rig_ino(rig, "d"), &found->report));
 	assert_text(test_bucket_files(rig->bucket), "d/f0 d/f1 d/f2");
-	assert_that(engine_sync(rig->engine, within(SECOND / 2), ENGINE_ROOT, &found->report) != 0);
+	assert_error(engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &found->report), EIO);
 	assert_contains(found->text, "bad11");
 	assert_contains(found->text, "InvalidRequest");
 	proxy_heal(rig->proxy);
@@ -285,9 +285,10 @@ EngineTest(deletions, go_in_batches)
 	rig_put_many(rig, "f", 100, 10);
 	rig_sync(rig);
 	proxy_clear_log(rig->proxy);
-	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .delay = 100 * MILLISECOND);
+	proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST DELETE");
 	for (unsigned i = 0; i < 100; i++)
 		assert_ok(rig_unlink(rig, strf("f%u", i)));
+	proxy_heal(rig->proxy);
 	rig_sync(rig);
 	assert_text(test_bucket_files(rig->bucket), "");
 	assert_that(rig_requests(rig, "POST DELETE") <= 30);

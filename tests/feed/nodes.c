@@ -256,7 +256,8 @@ Test(feed, a_new_node_skips_old_entries)
 
 	struct node *reader = start_node();
 
-	wait_until(reader->heard[3]);
+	wait_until(reader->changes);
+	assert_equal(reader->heard[3], 1);
 	assert_equal(reader->changes, 1);
 }
 
@@ -285,7 +286,8 @@ Test(feed, bad_entries_are_a_gap_and_hold_up_nothing)
 	for (unsigned i = 0; i < COUNT_OF(bad); i++) {
 		put(writer, key_at(0), bad[i], strlen(bad[i]));
 		announce(writer, i);
-		wait_until(reader->heard[i] && reader->gaps > i);
+		wait_until(reader->changes > i && reader->gaps > i);
+		assert_equal(reader->heard[i], 1);
 	}
 	assert_equal(reader->changes, COUNT_OF(bad));
 }
