@@ -247,6 +247,13 @@ static int dir_prefix(const struct node *dir, const char *name, char prefix[KEY_
 	               : -ENAMETOOLONG;
 }
 
+/* Where the settings of a directory and those below it are. False if no key can be that long. */
+static bool settings_prefix(const struct engine *engine, const char *dir, char prefix[KEY_SIZE])
+{
+	return text_format(prefix, KEY_SIZE, SETTINGS_PREFIX "%s", dir) &&
+	       strlen(prefix) <= remote_key_room(engine->remote);
+}
+
 /* The name may be a file, a directory or a symlink, and each has a key of its own. */
 static int ask_about(struct engine *engine, const struct caller *caller, struct node *dir,
                      const char *name)
@@ -268,7 +275,10 @@ static int ask_about(struct engine *engine, const struct caller *caller, struct 
 		if (!err)
 			err = dir_occupant(engine, dir, name, &found);
 	}
-	return err;
+	if (err || engine->index->settings_known || (found && !is_dir(found)) ||
+	    key_for(path, KEY_SETTINGS, key) || strlen(key) > remote_key_room(engine->remote))
+		return err;
+	return index_ask(engine, caller, key);
 }
 
 int index_cover_name(struct engine *engine, const struct caller *caller, struct node *dir,
@@ -293,6 +303,17 @@ int index_cover_name(struct engine *engine, const struct caller *caller, struct 
 	return err == -EINTR ? err : 0;
 }
 
+/* An empty directory that has settings has no other key, so only this listing shows it. */
+static int cover_settings(struct engine *engine, const struct caller *caller, const char *dir)
+{
+	char prefix[KEY_SIZE];
+	struct pass pass = {.engine = engine, .caller = caller, .prefix = prefix};
+
+	if (engine->index->settings_known || !settings_prefix(engine, dir, prefix))
+		return 0;
+	return list_pages(&pass, &(struct remote_listing){0}, false, NULL);
+}
+
 int index_cover_dir(struct engine *engine, const struct caller *caller, struct node *dir, bool deep)
 {
 	char prefix[KEY_SIZE];
@@ -309,7 +330,9 @@ int index_cover_dir(struct engine *engine, const struct caller *caller, struct n
 	/* With the remote down, the last run's index is as good as any is between two listings. */
 	if (engine->facts.indexed && remote_failing(engine->remote))
 		return 0;
-	err = list_pages(&pass, &listing, false, NULL);
+	err = cover_settings(engine, caller, prefix);
+	if (!err)
+		err = list_pages(&pass, &listing, false, NULL);
 	if (!err)
 		dir->state |= NODE_COVERED;
 	return err && err != -EINTR && engine->facts.indexed ? 0 : err;
@@ -329,10 +352,8 @@ int index_refresh(struct engine *engine, const struct caller *caller, struct nod
 	}
 	if (dir_prefix(node, "", path))
 		return 0;
-	int err = text_format(prefix, sizeof(prefix), SETTINGS_PREFIX "%s", path) &&
-	                          strlen(prefix) <= remote_key_room(engine->remote)
-	                  ? run_pass(engine, caller, prefix, problem)
-	                  : 0;
+	int err = settings_prefix(engine, path, prefix) ? run_pass(engine, caller, prefix, problem)
+	                                                : 0;
 
 	return err ? err : run_pass(engine, caller, path, problem);
 }

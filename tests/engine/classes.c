@@ -229,8 +229,8 @@ EngineTest(settings, ttl_drops_what_is_unused_and_nothing_else)
 
 EngineTest(settings, ttl_leaves_the_object_in_the_bucket)
 {
-	struct rig *rig = start_engine(.folder = scratch_folder("remote"),
-	                               .sets = WORDS("kv class=cache"));
+	struct rig *rig =
+	        start_engine(.folder = scratch_folder("remote"), .sets = WORDS("kv class=cache"));
 
 	assert_ok(rig_put(rig, "kv/f", 1, MIB));
 	rig_sync(rig);

@@ -2,6 +2,7 @@
 #include "tests/engine/rig.h"
 
 #define LISTING "list-type=2"
+#define EMPTY_PAGE "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
 
 static struct rig *unstarted(struct test_bucket *bucket, const char *class)
 {
@@ -31,10 +32,12 @@ EngineTest(index, before_the_first_listing_keep_asks_and_readdir_waits)
 	test_bucket_put_sample(rig->bucket, "d/f", 1, 100);
 	test_bucket_put_sample(rig->bucket, "other", 2, 100);
 	/* The feed is answered, or the remote would soon count as failing and not be asked. */
-	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "GET", .target = "feed", .status = 200,
-	             .body = "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>");
+	int feed = proxy_inject(rig->proxy, .kind = FAULT_REPLY, .target = "%2Ffeed", .status = 200,
+	                        .body = EMPTY_PAGE);
+
 	proxy_inject(rig->proxy, .kind = FAULT_HOLD, .target = LISTING, .except = "max-keys=1&");
 	assert_ok(rig_try_start(rig));
+	wait_until(proxy_hits(rig->proxy, feed));
 	assert_ok(rig_verify(rig, "d/f", 1, 100));
 	assert_that(!rig_has(rig, "absent"));
 	assert_that(engine_readdir(rig->engine, within(SECOND / 2), ENGINE_ROOT, "", entries,
@@ -308,6 +311,43 @@ EngineTest(nodes, a_replacement_has_the_settings_links_and_empty_directories)
 	assert_ok(rig_rename(new, "link", "moved", 0));
 	rig_sync(new);
 	wait_until(strcmp(rig_names(old, ""), "kv moved") == 0);
+}
+
+/* Its first listing of the settings never ends. `empty` and `full` are of class cache. */
+static struct rig *newcomer_without_settings(void)
+{
+	struct rig *rig = unstarted(test_bucket_create(), NULL);
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .target = "settings", .times = 1);
+
+	test_bucket_put_text(rig->bucket, ".tierfs/settings/empty/.settings", "class=cache");
+	test_bucket_put_text(rig->bucket, ".tierfs/settings/full/.settings", "class=cache");
+	test_bucket_put_text(rig->bucket, "full/f", "x");
+	assert_ok(rig_try_start(rig));
+	wait_until(proxy_hits(rig->proxy, hold));
+	return rig;
+}
+
+static void expect_cache_directories(struct rig *rig)
+{
+	struct settings settings;
+
+	for (const char *const *dir = WORDS("empty", "full"); *dir; dir++) {
+		assert_ok(engine_settings(rig->engine, rig_ino(rig, *dir), &settings));
+		assert_equal(settings.class, CLASS_CACHE);
+	}
+}
+
+EngineTest(nodes, a_readdir_that_is_ahead_of_the_settings_lists_them)
+{
+	struct rig *rig = newcomer_without_settings();
+
+	assert_text(rig_names(rig, ""), "empty full");
+	expect_cache_directories(rig);
+}
+
+EngineTest(nodes, a_lookup_that_is_ahead_of_the_settings_asks_for_them)
+{
+	expect_cache_directories(newcomer_without_settings());
 }
 
 EngineTest(nodes, one_that_is_read_only_never_writes_to_the_bucket)
