@@ -6,7 +6,7 @@ DOCDIR ?= $(DATADIR)/doc/tierfs
 MOUNT ?= $(HOME)/tierfs-mount
 
 MAN_PAGES := $(notdir $(wildcard man/*.[1-8]))
-DOCUMENTS := LICENSE $(wildcard README.md docs/*.md)
+DOCUMENTS := LICENSE $(wildcard README.md docs/*)
 man_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $1))/$1
 
 .PHONY: install-programs uninstall-programs deb run check-packaging
@@ -17,6 +17,7 @@ uninstall: uninstall-programs
 install-programs: all
 	install -D -m 755 -t '$(DESTDIR)$(BINDIR)' $(BUILD)/tierfs $(BUILD)/tierctl
 	install -D -m 644 tools/tierctl/tierctl.bash '$(DESTDIR)$(COMPLETIONDIR)/tierctl'
+	ln -sf tierctl '$(DESTDIR)$(COMPLETIONDIR)/tierfs'
 	sed 's|@BINDIR@|$(BINDIR)|' tools/packaging/tierfs@.service.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/tierfs@.service'
 	@$(foreach page,$(MAN_PAGES),install -D -m 644 man/$(page) '$(call man_path,$(page))' &&) true
@@ -24,7 +25,8 @@ install-programs: all
 
 uninstall-programs:
 	rm -f '$(DESTDIR)$(BINDIR)/tierfs' '$(DESTDIR)$(BINDIR)/tierctl' \
-		'$(DESTDIR)$(COMPLETIONDIR)/tierctl' '$(DESTDIR)$(UNITDIR)/tierfs@.service'
+		'$(DESTDIR)$(COMPLETIONDIR)/tierctl' '$(DESTDIR)$(COMPLETIONDIR)/tierfs' \
+		'$(DESTDIR)$(UNITDIR)/tierfs@.service'
 	@rm -f $(foreach page,$(MAN_PAGES),'$(call man_path,$(page))') \
 		$(foreach file,$(DOCUMENTS),'$(DESTDIR)$(DOCDIR)/$(file)')
 	@rmdir '$(DESTDIR)$(DOCDIR)/docs' '$(DESTDIR)$(DOCDIR)' 2>/dev/null || true
