@@ -314,12 +314,16 @@ static void remove_neighbours(struct dir *dir, struct remote_call *call, const c
 	if (!shared_err) {
 		shared_err = dir_sync(fd);
 		close(fd);
+	} else if (shared_err == -ENOENT) {
+		/* An earlier attempt may have removed the directory, and failed to sync that. */
+		shared_err = dir_sync_nearest(dir, keys[0]);
 	}
-	if (may_be_empty)
-		dir_prune(dir, keys[0]);
+	int prune_err = may_be_empty ? dir_prune(dir, keys[0]) : 0;
+
 	for (size_t i = 0; i < count; i++)
 		if (!results[i])
-			results[i] = deletion_result(dir, call, keys[i], shared_err);
+			results[i] = deletion_result(dir, call, keys[i],
+			                             shared_err ? shared_err : prune_err);
 	meter_progress(&dir->remote.meter);
 }
 
@@ -370,7 +374,7 @@ static int dir_abort(struct remote *remote, struct remote_call *call, const char
 		close(fd);
 	}
 	if (!err)
-		dir_prune(dir, key);
+		err = dir_prune(dir, key);
 	return dir_end(dir, REMOTE_KIND_delete, deletion_result(dir, call, key, err), 0);
 }
 

@@ -44,8 +44,10 @@ MUST_CHECK int dir_open_child(int parent_fd, const char *name, int *fd);
 const char *dir_file_name(const char *leaf);
 bool dir_name_is_reserved(const char *name);
 MUST_CHECK int dir_sync(int fd);
-/* Removes the directories above the key that have become empty. */
-void dir_prune(struct dir *dir, const char *key);
+/* Syncs the deepest directory above the key that still exists. */
+MUST_CHECK int dir_sync_nearest(struct dir *dir, const char *key);
+/* Removes the directories above the key that have become empty. Fails if that cannot be synced. */
+int dir_prune(struct dir *dir, const char *key);
 
 /* Fills in all but the tags. */
 void dir_describe(const struct stat *status, struct remote_object *out);

@@ -174,7 +174,7 @@ static int write_draft(struct draft *draft, bool *clean)
 		*clean = unlinkat(draft->parent_fd, draft->tmp_name, 0) == 0 || errno == ENOENT;
 	close(draft->parent_fd);
 	if (err)
-		dir_prune(draft->dir, draft->key);
+		(void)dir_prune(draft->dir, draft->key); /* the first error is the one to report */
 	return err;
 }
 

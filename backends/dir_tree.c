@@ -110,22 +110,49 @@ const char *dir_file_name(const char *leaf)
 	return *leaf ? leaf : DIR_MARKER;
 }
 
-void dir_prune(struct dir *dir, const char *key)
+int dir_sync_nearest(struct dir *dir, const char *key)
 {
-	char path[REMOTE_KEY_MAX + 1];
-	bool removed = true;
+	char path[REMOTE_KEY_MAX + 1], *slash;
+	const char *leaf;
+	int fd, err;
 
 	text_copy(path, sizeof(path), key);
-	for (char *slash; removed && (slash = strrchr(path, '/'));) {
-		const char *name;
-		int fd;
-
+	while ((err = dir_open_parent(dir, path, false, &fd, &leaf)) == -ENOENT &&
+	       (slash = strrchr(path, '/')))
 		*slash = '\0';
-		if (dir_open_parent(dir, path, false, &fd, &name))
-			return;
-		removed = unlinkat(fd, name, AT_REMOVEDIR) == 0;
-		close(fd);
+	if (err)
+		return err;
+	err = dir_sync(fd);
+	close(fd);
+	return err;
+}
+
+static bool remove_if_empty(struct dir *dir, const char *path)
+{
+	const char *name;
+	int fd;
+
+	if (dir_open_parent(dir, path, false, &fd, &name))
+		return false;
+	bool removed = unlinkat(fd, name, AT_REMOVEDIR) == 0;
+
+	close(fd);
+	return removed;
+}
+
+int dir_prune(struct dir *dir, const char *key)
+{
+	char path[REMOTE_KEY_MAX + 1];
+	bool pruned = false;
+
+	text_copy(path, sizeof(path), key);
+	for (char *slash; (slash = strrchr(path, '/')); pruned = true) {
+		*slash = '\0';
+		if (!remove_if_empty(dir, path))
+			break;
 	}
+	/* An empty directory that came back after a power loss would count as a marker. */
+	return pruned ? dir_sync_nearest(dir, key) : 0;
 }
 
 void dir_describe(const struct stat *status, struct remote_object *out)

@@ -102,11 +102,15 @@ Test(folder, another_tools_tree_is_a_bucket)
 }
 
 static _Thread_local int fsync_failure;
+static _Thread_local ino_t failing_inode; /* 0: all of them */
 
 /* Stands in for the C library's throughout this program. */
 int fsync(int fd)
 {
-	if (!fsync_failure)
+	struct stat status;
+
+	if (!fsync_failure ||
+	    (failing_inode && !fstat(fd, &status) && status.st_ino != failing_inode))
 		return (int)syscall(SYS_fsync, fd);
 	errno = fsync_failure;
 	return -1;
@@ -127,6 +131,27 @@ Test(folder, no_deletion_succeeds_before_its_directory_is_synced)
 	fsync_failure = 0;
 	call_succeeds(rig, remote_remove(rig->remote, &rig->call, keys, COUNT_OF(keys), results));
 	assert_text(folder_names(rig->folder), "");
+}
+
+Test(folder, no_deletion_succeeds_before_the_removal_of_its_directories_is_synced)
+{
+	struct rig *rig = rig_on_folder();
+	const char *key = "kept/d/e/f";
+	struct stat kept;
+	int result;
+
+	put_text(rig, "kept/other", "x");
+	put_text(rig, key, "x");
+	assert_sys(stat(in(rig, "kept"), &kept));
+	failing_inode = kept.st_ino;
+	fsync_failure = EIO;
+	/* The second attempt finds the directories gone. */
+	for (int attempt = 0; attempt < 2; attempt++) {
+		assert_error(remote_remove(rig->remote, &rig->call, &key, 1, &result), EAGAIN);
+		assert_text(folder_names(in(rig, "kept")), "other");
+	}
+	fsync_failure = 0;
+	remove_key(rig, key);
 }
 
 struct sweep {
