@@ -121,8 +121,15 @@ void http_add_header(struct http_transfer *transfer, const char *name, const cha
 {
 	struct buffer line = {0};
 
+	if (strpbrk(value, "\r\n")) {
+		transfer->err = -EINVAL;
+		/* Only the name: the value may be a secret. */
+		text_format(transfer->reason, sizeof(transfer->reason),
+		            "the request's %s header has a line break in it", name);
+		return;
+	}
 	buffer_format(&line, "%s: %s", name, value);
-	if (line.failed || strpbrk(value, "\r\n"))
+	if (line.failed)
 		transfer->broken = true;
 	else
 		add_line(transfer, line.data);
@@ -354,6 +361,10 @@ static bool set_request(CURL *easy, const struct http_transfer *transfer)
 
 void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *transfer)
 {
+	if (transfer->err) {
+		transfer->done = true;
+		return;
+	}
 	add_line(transfer, transfer->ask_first ? "Expect: 100-continue" : "Expect:");
 	CURL *easy = transfer->broken || transfer->url.failed ? NULL : curl_easy_init();
 

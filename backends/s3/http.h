@@ -64,6 +64,7 @@ void http_pool_free(struct http_pool *pool);
 CURLM *http_borrow(struct http_pool *pool);
 void http_give_back(struct http_pool *pool, CURLM *session);
 
+/* A value with a line break makes the transfer fail with -EINVAL, unsent. */
 void http_add_header(struct http_transfer *transfer, const char *name, const char *value);
 /* Adds the request's headers, and its signature unless the access key is empty. */
 MUST_CHECK int http_add_signed_headers(struct http_transfer *transfer,

@@ -1,4 +1,5 @@
 /* An S3 server that is slow, down or lying. */
+#include "backends/s3/http.h"
 #include "tests/backends/rig.h"
 
 #include <netinet/in.h>
@@ -214,6 +215,26 @@ Test(faults, a_write_that_was_never_sent_is_not_in_doubt)
 	assert_that(!rig->call.in_doubt);
 	assert_error(remote_probe(rig->remote, &rig->call), EAGAIN);
 	assert_contains(rig->call.problem.text, "cannot reach http://127.0.0.1:");
+}
+
+Test(faults, a_header_with_a_line_break_is_named_and_never_sent)
+{
+	struct proxy *server = proxy_start(0);
+	struct http_pool *pool;
+
+	assert_ok(http_pool_new(NULL, &pool));
+	for (const char *const *value = WORDS("a\rb", "a\nb"); *value; value++) {
+		struct http_transfer transfer = {
+		        .method = "GET", .direct = true, .stall_limit = PATIENCE};
+
+		buffer_add_text(&transfer.url, proxy_endpoint(server));
+		http_add_header(&transfer, "if-match", *value);
+		assert_error(http_run(pool, &transfer, NULL), EINVAL);
+		assert_contains(transfer.reason, "if-match header has a line break");
+		http_release(&transfer);
+	}
+	assert_equal(proxy_count(server, NULL, NULL), 0);
+	http_pool_free(pool);
 }
 
 Test(faults, a_held_write_outwaits_a_read_and_trips_the_breaker)
