@@ -74,13 +74,13 @@ static int make_subfolder(const char *parent, const struct memory_config *config
 		err = -errno;
 	if (err)
 		return problem_set(problem, err,
-		                   "cannot use %s for the memory tier: %s; choose a "
-		                   "tmpfs folder with --memory-dir",
+		                   "cannot use %s for the memory tier: %s; "
+		                   "choose a tmpfs folder with --memory-dir",
 		                   parent, strerror(-err));
 	if (filesystem.f_type != TMPFS_MAGIC)
 		return problem_set(problem, -EINVAL,
-		                   "%s is not on a tmpfs; give --memory-dir a "
-		                   "folder that is, such as /dev/shm",
+		                   "%s is not on a tmpfs; "
+		                   "give --memory-dir a folder that is, such as /dev/shm",
 		                   parent);
 	uint64_t capacity = filesystem.f_blocks * (uint64_t)filesystem.f_bsize;
 
@@ -94,8 +94,8 @@ static int make_subfolder(const char *parent, const struct memory_config *config
 		return problem_set(problem, -ENAMETOOLONG, "--memory-dir is too long");
 	if (mkdir(path, 0700) && errno != EEXIST)
 		return problem_set(problem, -errno,
-		                   "cannot create %s: %s; choose another folder with "
-		                   "--memory-dir",
+		                   "cannot create %s: %s; "
+		                   "choose another folder with --memory-dir",
 		                   path, strerror(errno));
 	return 0;
 }
@@ -127,8 +127,8 @@ static void probe_huge_pages(const struct stat *folder, struct memory_facts *fac
 		why = "transparent_hugepage/shmem_enabled is `deny`";
 	else if (!file_has_line_with("/proc/self/mountinfo", device, "huge=") &&
 	         !file_has_line_with(policy, "", "[force]"))
-		why = "the tmpfs has none; run as root, or give --memory-dir a tmpfs mounted with "
-		      "huge=within_size";
+		why = "the tmpfs has none; run as root, "
+		      "or give --memory-dir a tmpfs mounted with huge=within_size";
 	facts->huge_pages = !why;
 	text_copy(facts->huge_pages_why, sizeof(facts->huge_pages_why), why ? why : "");
 }
@@ -165,8 +165,8 @@ int memory_folder_open(const struct memory_config *config, struct memory_facts *
 	*fd = open(facts->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (*fd < 0)
 		return problem_set(problem, -errno,
-		                   "cannot open the memory tier %s: %s; choose "
-		                   "another folder with --memory-dir",
+		                   "cannot open the memory tier %s: %s; "
+		                   "choose another folder with --memory-dir",
 		                   facts->path, strerror(errno));
 	if (fstat(*fd, &folder) || folder.st_uid != geteuid() || (folder.st_mode & 077)) {
 		close(*fd);

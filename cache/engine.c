@@ -81,8 +81,8 @@ static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct pro
 		          "--disk-io is threads");
 	else if (err)
 		text_format(engine->io_uring_why, sizeof(engine->io_uring_why),
-		            "the kernel refuses it (%s); allow it in the seccomp profile and in "
-		            "kernel.io_uring_disabled",
+		            "the kernel refuses it (%s); "
+		            "allow it in the seccomp profile and in kernel.io_uring_disabled",
 		            strerror(-err));
 	if (err && wanted == DISK_IO_URING)
 		return problem_set(problem, err, "no io_uring: %s, or use --disk-io threads",
@@ -259,9 +259,8 @@ static void finish_uploads(struct engine *engine, int64_t time)
 
 	if (engine->remote && !engine->read_only &&
 	    sync_tree(engine, &caller, engine->root, &report) && engine->totals.backlog_files)
-		log_warn("stopping with %" PRIu64
-		         " changes (%s) that the bucket has not seen; they are "
-		         "kept on disk, and are sent after the next start",
+		log_warn("stopping with %" PRIu64 " changes (%s) that the bucket has not seen; "
+		         "they are kept on disk, and are sent after the next start",
 		         engine->totals.backlog_files,
 		         units_size(engine->totals.backlog_bytes).text);
 }
@@ -298,9 +297,8 @@ int engine_stop(struct engine *engine, int64_t drain)
 	if (!err)
 		err = commit_durably(engine);
 	if (err)
-		log_error("not everything could be saved to disk: %s; the memory tier stays, so "
-		          "free some "
-		          "space and start tierfs again before this machine restarts",
+		log_error("not everything could be saved to disk: %s; the memory tier stays, "
+		          "so free some space and start tierfs again before this machine restarts",
 		          strerror(-err));
 	destroy(engine, !err);
 	return err;

@@ -54,8 +54,8 @@ int memory_await_room(struct engine *engine, const struct caller *caller, const 
 
 		if (stuck && clock_now() - (stuck > began ? stuck : began) > MEMORY_PATIENCE) {
 			engine->counters.space_refusals++;
-			log_warn("no memory for %s: the rest is open, mapped or has no room on "
-			         "disk; "
+			log_warn("no memory for %s: "
+			         "the rest is open, mapped or has no room on disk; "
 			         "raise --memory or --disk-size, or use --passthrough off",
 			         node_shown(node).text);
 			err = -ENOSPC;
@@ -115,12 +115,12 @@ static void explain_refusal(struct engine *engine, const struct node *node)
 		log_warn("no space for %s: the filesystem under the disk folder is full; free some",
 		         node_shown(node).text);
 	else
-		log_warn(
-		        "no space for %s: the disk tier's %s are taken by files that have no other "
-		        "copy; raise --disk-size, or if they may be dropped, run `tierctl set DIR "
-		        "class=cache` on their directory, such as %s",
-		        node_shown(node).text, units_size(engine->disk_size).text,
-		        node_shown(dir).text);
+		log_warn("no space for %s: "
+		         "the disk tier's %s are taken by files that have no other copy; "
+		         "raise --disk-size, or if they may be dropped, "
+		         "run `tierctl set DIR class=cache` on their directory, such as %s",
+		         node_shown(node).text, units_size(engine->disk_size).text,
+		         node_shown(dir).text);
 }
 
 /* A checkpoint that needs room must not wait for itself. */
