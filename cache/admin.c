@@ -149,6 +149,8 @@ int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
 		err = problem_set(
 		        &report->problem, -EROFS,
 		        "the mount is read-only; use --set for settings of this mount alone");
+	if (!err)
+		err = index_cover_settings(engine, caller, survey.top);
 	if (!err && caller->uid)
 		err = tree_walk(engine, caller, survey.top, check_may_remove, &survey);
 	if (!err)

@@ -519,6 +519,9 @@ int64_t index_run(struct engine *engine);
 bool index_is_complete(const struct engine *engine);
 /* Gives the stored directory settings a moment to arrive. Waits. */
 void index_await_settings(struct engine *engine);
+/* Before a directory's stored settings are added to. Waits. */
+MUST_CHECK int index_cover_settings(struct engine *engine, const struct caller *caller,
+                                    struct node *dir);
 /* Before a name is called absent, and before a directory's names are relied on. They wait. */
 MUST_CHECK int index_cover_name(struct engine *engine, const struct caller *caller,
                                 struct node *dir, const char *name);

@@ -254,6 +254,27 @@ static bool settings_prefix(const struct engine *engine, const char *dir, char p
 	       strlen(prefix) <= remote_key_room(engine->remote);
 }
 
+static int ask_for_settings(struct engine *engine, const struct caller *caller, const char *path)
+{
+	char key[KEY_SIZE];
+
+	if (engine->index->settings_known || key_for(path, KEY_SETTINGS, key) ||
+	    strlen(key) > remote_key_room(engine->remote))
+		return 0;
+	return index_ask(engine, caller, key);
+}
+
+int index_cover_settings(struct engine *engine, const struct caller *caller, struct node *dir)
+{
+	struct caller hasty = caller_until(caller, clock_now() + QUESTION_DEADLINE);
+	char path[KEY_SIZE];
+
+	if (!engine->remote || remote_failing(engine->remote) || node_path(dir, path, sizeof(path)))
+		return 0;
+	/* If the remote cannot say, the last writer wins. */
+	return ask_for_settings(engine, &hasty, path) == -EINTR ? -EINTR : 0;
+}
+
 /* The name may be a file, a directory or a symlink, and each has a key of its own. */
 static int ask_about(struct engine *engine, const struct caller *caller, struct node *dir,
                      const char *name)
@@ -275,10 +296,7 @@ static int ask_about(struct engine *engine, const struct caller *caller, struct 
 		if (!err)
 			err = dir_occupant(engine, dir, name, &found);
 	}
-	if (err || engine->index->settings_known || (found && !is_dir(found)) ||
-	    key_for(path, KEY_SETTINGS, key) || strlen(key) > remote_key_room(engine->remote))
-		return err;
-	return index_ask(engine, caller, key);
+	return err || (found && !is_dir(found)) ? err : ask_for_settings(engine, caller, path);
 }
 
 int index_cover_name(struct engine *engine, const struct caller *caller, struct node *dir,
@@ -304,7 +322,7 @@ int index_cover_name(struct engine *engine, const struct caller *caller, struct 
 }
 
 /* An empty directory that has settings has no other key, so only this listing shows it. */
-static int cover_settings(struct engine *engine, const struct caller *caller, const char *dir)
+static int list_settings(struct engine *engine, const struct caller *caller, const char *dir)
 {
 	char prefix[KEY_SIZE];
 	struct pass pass = {.engine = engine, .caller = caller, .prefix = prefix};
@@ -330,7 +348,7 @@ int index_cover_dir(struct engine *engine, const struct caller *caller, struct n
 	/* With the remote down, the last run's index is as good as any is between two listings. */
 	if (engine->facts.indexed && remote_failing(engine->remote))
 		return 0;
-	err = cover_settings(engine, caller, prefix);
+	err = list_settings(engine, caller, prefix);
 	if (!err)
 		err = list_pages(&pass, &listing, false, NULL);
 	if (!err)

@@ -350,6 +350,18 @@ EngineTest(nodes, a_lookup_that_is_ahead_of_the_settings_asks_for_them)
 	expect_cache_directories(newcomer_without_settings());
 }
 
+EngineTest(nodes, a_set_that_is_ahead_of_the_settings_adds_to_them)
+{
+	struct rig *rig = newcomer_without_settings();
+	struct settings settings;
+
+	test_bucket_put_text(rig->bucket, ".tierfs/settings/.settings", "class=cache");
+	rig_set(rig, "", "ttl=1h");
+	assert_ok(engine_settings(rig->engine, ENGINE_ROOT, &settings));
+	assert_equal(settings.class, CLASS_CACHE);
+	assert_equal(settings.ttl, 3600 * SECOND);
+}
+
 EngineTest(nodes, one_that_is_read_only_never_writes_to_the_bucket)
 {
 	struct test_bucket *bucket = test_bucket_create();
