@@ -441,7 +441,6 @@ MUST_CHECK int dir_occupant(struct engine *engine, struct node *dir, const char 
                             struct node **out);
 /* Removes a node at a client's request, and returns whether that must be committed. */
 bool node_delete(struct engine *engine, struct node *node, bool unseen);
-void node_set_owner(struct node *node, const struct caller *caller, const struct node *dir);
 
 /* tree.c */
 

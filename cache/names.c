@@ -183,7 +183,7 @@ int engine_parent(struct engine *engine, uint64_t dir, uint64_t *parent)
 	return leave(engine, err);
 }
 
-void node_set_owner(struct node *node, const struct caller *caller, const struct node *dir)
+static void node_set_owner(struct node *node, const struct caller *caller, const struct node *dir)
 {
 	bool inherits = dir->row.mode & S_ISGID;
 

@@ -70,7 +70,7 @@ int survey_end(struct survey *survey, int err)
 	               : err;
 }
 
-void survey_note(struct survey *survey, const struct node *node, const char *what)
+static void note(struct survey *survey, const struct node *node, const char *what)
 {
 	struct report *report = survey->report;
 	char path[PATH_MAX];
@@ -90,7 +90,7 @@ int survey_fail(struct survey *survey, const struct node *node, int err, const c
 		return cancelled;
 	survey->first_error = survey->first_error ? survey->first_error : err;
 	if (survey->report->tally.failures++ < MOST_FINDINGS)
-		survey_note(survey, node, what ? what : strerror(-err));
+		note(survey, node, what ? what : strerror(-err));
 	return 0;
 }
 

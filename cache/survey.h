@@ -31,8 +31,7 @@ MUST_CHECK int survey_end(struct survey *survey, int err);
 bool caller_may(const struct caller *caller, const struct node *node, enum access access);
 bool caller_may_remove(const struct caller *caller, const struct node *node);
 MUST_CHECK int survey_need_remote(const struct survey *survey);
-/* These three wait. A failure is counted, and the walk goes on unless the caller has given up. */
-void survey_note(struct survey *survey, const struct node *node, const char *what);
+/* These two wait. A failure is counted, and the walk goes on unless the caller has given up. */
 MUST_CHECK int survey_fail(struct survey *survey, const struct node *node, int err,
                            const char *what);
 void survey_advance(struct survey *survey, uint64_t bytes);

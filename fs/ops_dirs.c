@@ -92,6 +92,7 @@ static int seek_stream(struct call *call, struct stream *stream, uint64_t positi
 static int fill(struct call *call, struct stream *stream, uint64_t offset, char *buffer,
                 size_t room, size_t *used)
 {
+	static const char *const dot_names[DOTS] = {".", ".."};
 	uint64_t dots[DOTS] = {call->event.ino};
 	int err = seek_stream(call, stream, excess(offset, DOTS));
 
@@ -104,10 +105,8 @@ static int fill(struct call *call, struct stream *stream, uint64_t offset, char 
 		struct stat stat = {.st_ino = entry ? entry->ino : dots[offset],
 		                    .st_mode = entry ? entry->type : S_IFDIR};
 		size_t size = fuse_add_direntry(call->request, buffer + *used, room - *used,
-		                                entry    ? entry->name
-		                                : offset ? ".."
-		                                         : ".",
-		                                &stat, (off_t)offset + 1);
+		                                entry ? entry->name : dot_names[offset], &stat,
+		                                (off_t)offset + 1);
 
 		if (size > room - *used)
 			break;

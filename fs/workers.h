@@ -1,5 +1,4 @@
-/* The threads that take requests from the kernel. There are as many as there are requests in hand.
- */
+/* The threads that take requests from the kernel. There is one for each request in hand. */
 #pragma once
 
 #include "fs/kernel.h"

@@ -9,8 +9,7 @@
 /* What learning from noise may cost where recency is all there is to know, in points. */
 #define NOISE 0.5
 
-/* A request reads the longest cached prefix of its chain, and writes the blocks that are missing.
- */
+/* A request reads the longest cached prefix of its chain, and writes the missing blocks. */
 static struct {
 	uint32_t name;
 	bool begins_request;

@@ -48,8 +48,7 @@ void require_root(void);
 bool soaking(void);
 /* TIERFS_SEED, or else a fresh seed. Either is shown if the test fails. */
 uint64_t test_seed(void);
-/* Call from a constructor: the program then runs several tests for each core, unless told not to.
- */
+/* Call from a constructor: the program then runs several tests a core, unless told not to. */
 void tests_mostly_wait(void);
 /* For time that has to pass, as when something must not happen. Otherwise wait on a condition. */
 void let_pass(int64_t duration);
