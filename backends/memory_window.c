@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
 
@@ -14,6 +16,18 @@
 static size_t mapped_length(const struct memory_window *window)
 {
 	return round_up(window->end, HUGE_PAGE) - window->start;
+}
+
+/* Reading a hole takes a page too, and is a SIGBUS if there is no room for one. */
+static int fill_holes(const struct memory_window *window, uint64_t offset)
+{
+	uint64_t from = offset - offset % (uint64_t)getpagesize(), length = window->end - from;
+	/* Before Linux 5.14 it gives EINVAL, and allocating instead would queue up all readers. */
+	bool no_room =
+	        madvise(window->mapping + (from - window->start), length, MADV_POPULATE_READ) &&
+	        errno != EINVAL;
+
+	return no_room ? memory_allocate(window->file, from, length) : 0;
 }
 
 int memory_window_open(struct memory_window *window, struct memory_file *file, uint64_t offset,
@@ -31,6 +45,8 @@ int memory_window_open(struct memory_window *window, struct memory_file *file, u
 	                       MAP_SHARED, fd, (off_t)window->start);
 	err = window->mapping == MAP_FAILED ? -errno : 0;
 	memory_release(file);
+	if (!err && !writable && (err = fill_holes(window, offset)))
+		memory_window_close(window);
 	return err;
 }
 

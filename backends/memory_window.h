@@ -14,7 +14,7 @@ struct memory_window {
 	uint64_t allocated;  /* from the range's first byte up to here */
 };
 
-/* Only a range that has no holes may be read. */
+/* Opening one for reading fills in the holes of its range. */
 MUST_CHECK int memory_window_open(struct memory_window *window, struct memory_file *file,
                                   uint64_t offset, size_t length, bool writable);
 void memory_window_close(struct memory_window *window);

@@ -301,3 +301,28 @@ Test(guards, let_others_work_beside_a_client_that_fills_the_memory_tier)
 	assert_ok(sample_verify(in_mount(mount, "reserved"), 4, MIB));
 	put_samples(client, "last", 1, MIB, 5);
 }
+
+/* Reading a hole through a mapping takes a page, and is a SIGBUS if there is none. */
+Test(guards, read_a_hole_beside_a_client_that_fills_the_memory_tier)
+{
+	require_root();
+
+	struct test_mount *mount = mount_tierfs(.memory = "16M");
+	struct tierfs *client = connect_to(mount->path);
+	struct tierfs_item *item = sample_items("sparse", 1, MIB / 2, 1);
+	static const char zeros[MIB / 2];
+	struct raw raw;
+
+	/* A file that has a writer is not lent, so the daemon copies it. */
+	int writer =
+	        assert_sys(open(in_mount(mount, "sparse0"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+
+	assert_ok(sample_write_at(writer, 1, MIB, 1));
+	assert_ok(raw_connect(mount->path, WIRE_VERSION, &raw));
+	assert_ok(raw_step(&raw, "grown", .op = WIRE_CREATE, .length = MIB));
+	assert_sys(fallocate(writer, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, MIB));
+	fill_memory_tier(raw.fds.fds[1], 0);
+	assert_ok(run_item(client, TIERFS_READ, item));
+	assert_that(!memcmp(item->data, zeros, sizeof(zeros)));
+	assert_sys(close(writer));
+}
