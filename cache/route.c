@@ -81,6 +81,14 @@ static bool is_routed(const struct node *node)
 	return node->content.holding && node->content.holding->routed;
 }
 
+/* The kernel's open of a file must not meet the lease of a test: with O_NONBLOCK, it would fail. */
+static bool must_wait(const struct node *node, bool reader)
+{
+	const struct holding *holding = node->content.holding;
+
+	return is_routed(node) ? !holding->backing_id : reader && holding && holding->testing;
+}
+
 static enum route choose_route(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
@@ -91,7 +99,7 @@ static enum route choose_route(struct handle *handle)
 		return ROUTE_DIRECT;
 	if (reader && !is_routed(node) && !node->daemon_routes && node_is_lendable(node))
 		reader = loan_can_be_had(engine, node, node->row.size);
-	while (is_routed(node) && !node->content.holding->backing_id)
+	while (must_wait(node, reader))
 		node_wait(engine, node, NULL);
 	if (is_routed(node))
 		return handle->writable && !node->content.holding->direct ? ROUTE_MIXED

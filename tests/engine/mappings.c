@@ -48,6 +48,7 @@ EngineTest(mappings, a_stop_saves_what_a_live_mapping_has_changed)
 
 struct kernel {
 	atomic_int attached, detached;
+	atomic_bool stalling; /* holds a detach up, and so the test of the loan that follows it */
 };
 
 static int count_attach(void *context, int fd, int *id)
@@ -59,8 +60,11 @@ static int count_attach(void *context, int fd, int *id)
 
 static void count_detach(void *context, int id)
 {
+	struct kernel *kernel = context;
+
 	(void)id;
-	((struct kernel *)context)->detached++;
+	kernel->detached++;
+	wait_until(!kernel->stalling);
 }
 
 EngineTest(mappings, a_loan_at_rest_ends_by_itself_and_gives_way_to_all_that_needs_it)
@@ -82,4 +86,35 @@ EngineTest(mappings, a_loan_at_rest_ends_by_itself_and_gives_way_to_all_that_nee
 	engine_close_routed(rig->engine);
 	assert_equal(kernel.attached, 3);
 	assert_equal(kernel.detached, 3);
+}
+
+static struct kernel slow_kernel;
+
+static int open_and_close(struct rig *rig)
+{
+	const struct passthrough passthrough = {count_attach, count_detach, &slow_kernel, false};
+
+	engine_close(routed(rig, &passthrough, O_RDONLY, ROUTE_DIRECT));
+	return 0;
+}
+
+/* The kernel's own open of the file would meet the lease, and fail if it has O_NONBLOCK. */
+EngineTest(mappings, a_file_is_not_given_to_the_kernel_while_its_loan_is_tested)
+{
+	struct rig *rig = start_engine(0);
+
+	assert_ok(rig_put(rig, "f", 1, MIB));
+	slow_kernel.stalling = true;
+	assert_ok(open_and_close(rig));
+	wait_until(slow_kernel.detached == 1);
+	struct background *opener = background_start(open_and_close, rig);
+
+	wait_until(gauge_of(rig, open_files) == 1 || background_done(opener));
+	let_pass(SECOND / 10);
+	int attached = slow_kernel.attached;
+
+	slow_kernel.stalling = false;
+	assert_ok(background_result(opener));
+	assert_equal(attached, 1);
+	assert_equal(slow_kernel.attached, 2);
 }
