@@ -208,8 +208,11 @@ static int add_user(struct memory_file *file)
 	return fd;
 }
 
-/* With fence_lock held. Blocks can lie past the end too, and any truncation frees them. */
-static void enforce_fence(struct memory_file *file)
+/*
+ * With fence_lock held. Blocks can lie past the end too, and any truncation frees them. Holes can
+ * hide them from the count, so the `last` time it is made in any case.
+ */
+static void enforce_fence(struct memory_file *file, bool last)
 {
 	struct fence *fence = &file->fence;
 	struct stat found;
@@ -220,7 +223,7 @@ static void enforce_fence(struct memory_file *file)
 		return;
 	}
 	fence->broken |= fstat(fd, &found) || (uint64_t)found.st_size != fence->size;
-	if ((fence->broken ||
+	if ((last || fence->broken ||
 	     (uint64_t)found.st_blocks * 512 > round_up(fence->size, LARGEST_PAGE)) &&
 	    ftruncate(fd, (off_t)fence->size))
 		log_warn("cannot cut back a file that a client has grown: %s", strerror(errno));
@@ -234,7 +237,7 @@ static bool check_fence(struct memory_file *file, bool then_remove)
 
 	pthread_mutex_lock(&memory->fence_lock);
 	if (list_linked(&file->fence.link))
-		enforce_fence(file);
+		enforce_fence(file, then_remove);
 	if (then_remove)
 		list_remove(&file->fence.link);
 	bool broken = file->fence.broken;
@@ -385,7 +388,7 @@ static bool made_room(struct memory *memory, int err, int attempt)
 	spares_free_all(memory->spares);
 	pthread_mutex_lock(&memory->fence_lock);
 	list_each (link, &memory->fenced)
-		enforce_fence(CONTAINER_OF(link, struct memory_file, fence.link));
+		enforce_fence(CONTAINER_OF(link, struct memory_file, fence.link), false);
 	pthread_mutex_unlock(&memory->fence_lock);
 	return true;
 }

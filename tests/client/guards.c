@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 struct attempt {
 	const char *key;
@@ -255,6 +256,28 @@ Test(guards, take_back_what_a_client_added_to_its_blank)
 	put_samples(client, "g", 8, 4 * MIB, 1);
 	assert_nothing_held(mount);
 	assert_that(!path_exists(in_mount(mount, "grown")));
+}
+
+/* Holes inside the blank make up for the blocks past its end, so the count looks right. */
+Test(guards, keep_nothing_that_lay_past_the_end_of_a_blank)
+{
+	require_root();
+
+	struct test_mount *mount = mount_tierfs(.memory = "16M");
+	struct statvfs tier;
+	struct raw raw;
+
+	assert_ok(raw_connect(mount->path, WIRE_VERSION, &raw));
+	assert_ok(raw_step(&raw, "f", .op = WIRE_CREATE, .length = 4 * MIB));
+	assert_sys(fallocate(raw.fds.fds[1], FALLOC_FL_KEEP_SIZE, 4 * MIB, 4 * MIB));
+	wire_close_fds(&raw.fds);
+	assert_ok(raw_step(&raw, "", .op = WIRE_PUBLISH));
+	int fd = assert_sys(open(in_mount(mount, "f"), O_WRONLY | O_CLOEXEC));
+
+	assert_ok(sample_write_at(fd, 1, 0, 4 * MIB));
+	assert_sys(close(fd));
+	assert_sys(statvfs(mount->memory_dir, &tier));
+	assert_equal((tier.f_blocks - tier.f_bfree) * tier.f_frsize, 4 * MIB);
 }
 
 /* Takes all the room that the tmpfs has left, past the end of a blank of 1 MiB. */
