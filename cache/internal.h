@@ -391,6 +391,8 @@ void loan_end_rest(struct engine *engine, struct holding *holding);
 void loan_test(struct engine *engine, struct node *node);
 /* The same for all that are due. Returns when to look again, or 0. Waits. */
 int64_t loans_settle(struct engine *engine, bool eager);
+/* loan_test() for each file under `top` that a mapping may have changed, due or not. Waits. */
+MUST_CHECK int loans_test_shadows(struct engine *engine, const struct node *top);
 /* Ends a blank's loan. Waits. */
 MUST_CHECK int blank_take_back(struct handle *handle);
 /* Waits. */

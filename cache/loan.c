@@ -174,6 +174,27 @@ void loan_test(struct engine *engine, struct node *node)
 		ticker_wake(&engine->reclaimer, LINGER);
 }
 
+int loans_test_shadows(struct engine *engine, const struct node *top)
+{
+	struct node **nodes = calloc(engine->memory_files + 1, sizeof(struct node *));
+	size_t count = 0;
+
+	if (!nodes)
+		return -ENOMEM;
+	list_each (link, &engine->lingering) {
+		const struct holding *holding = CONTAINER_OF(link, struct holding, loan_link);
+
+		if (holding->shadowed && node_is_under(holding->node, top))
+			nodes[count++] = node_hold(holding->node);
+	}
+	for (size_t i = 0; i < count; i++) {
+		loan_test(engine, nodes[i]);
+		node_release(nodes[i]);
+	}
+	free(nodes);
+	return 0;
+}
+
 int64_t loans_settle(struct engine *engine, bool eager)
 {
 	int64_t began = clock_now(), next = 0;

@@ -36,7 +36,7 @@ int await_releases(struct engine *engine, const struct caller *caller, const str
 		err = cancel_check(&caller->cancel);
 	}
 	loans_settle(engine, true);
-	return err;
+	return err ? err : loans_test_shadows(engine, top);
 }
 
 void engine_await_releases(struct engine *engine)

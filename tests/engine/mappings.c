@@ -28,22 +28,44 @@ static struct handle *routed(struct rig *rig, const struct passthrough *passthro
 	return handle;
 }
 
-EngineTest(mappings, a_stop_saves_what_a_live_mapping_has_changed)
+/* Makes the file f, and returns a writable mapping of it that has outlived its handle. */
+static int mapping_of_closed_file(struct rig *rig)
 {
-	struct rig *rig = start_engine(0);
 	int mapping = -1;
 	const struct passthrough passthrough = {attach, detach, &mapping, false};
 
 	assert_ok(rig_put(rig, "f", 1, MIB));
-	rig_fsync(rig, "f");
+	rig_sync(rig);
 	struct handle *reader = routed(rig, &passthrough, O_RDONLY, ROUTE_DIRECT);
 
 	assert_ok(rig_close(routed(rig, &passthrough, O_RDWR, ROUTE_MIXED)));
 	engine_close(reader);
+	return mapping;
+}
+
+EngineTest(mappings, a_stop_saves_what_a_live_mapping_has_changed)
+{
+	struct rig *rig = start_engine(0);
+	int mapping = mapping_of_closed_file(rig);
+
 	assert_ok(sample_write_at(mapping, 2, 0, MIB));
 	rig_stop(rig);
 	assert_sys(close(mapping));
 	assert_ok(rig_verify(rig_start(rig), "f", 2, MIB));
+}
+
+EngineTest(mappings, a_sync_uploads_what_an_old_mapping_changed_before_it_went)
+{
+	const char *folder = scratch_folder("remote");
+	struct rig *rig = start_engine(.folder = folder);
+	int mapping = mapping_of_closed_file(rig);
+
+	/* The older a mapping, the longer until it is next looked at. */
+	let_pass(SECOND);
+	assert_ok(sample_write_at(mapping, 2, 0, MIB));
+	assert_sys(close(mapping));
+	rig_sync(rig);
+	assert_ok(sample_verify(strf("%s/f", folder), 2, MIB));
 }
 
 struct kernel {
