@@ -177,7 +177,7 @@ bool node_is_stable(const struct node *node)
 	return content->stable && content->stable->revision == content->revision &&
 	       content->stable->origin_limit <= content->origin_limit &&
 	       !list_linked(&node->unsaved_link) && !(node->state & NODE_CHECKPOINTING) &&
-	       !is_shadowed(node);
+	       !is_shadowed(node) && !content->behind;
 }
 
 static int run_batch(struct engine *engine, const struct caller *caller, struct node **nodes,

@@ -231,7 +231,9 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 		return leave(engine, err);
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
 	content_catch_up(engine, node);
-	if (writable)
+	if (node->state & NODE_VANISHED)
+		err = -ESTALE;
+	else if (writable)
 		err = check_changeable(engine, node);
 	if (!err)
 		err = prepare(handle, caller, flags);

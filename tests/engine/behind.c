@@ -88,3 +88,83 @@ EngineTest(behind, a_copy_that_fails_leaves_an_error_and_a_prefix_or_a_miss)
 	engine_close(fail_second_append(rig, "c/f"));
 	assert_that(!rig_has(rig, "c/f"));
 }
+
+static uint64_t block;
+
+static int open_block(struct rig *rig)
+{
+	struct handle *handle;
+	int err = engine_open(rig->engine, &as_root, block, O_RDONLY, &handle);
+
+	if (!err)
+		engine_close(handle);
+	return err;
+}
+
+/* What happens between the answer and the copy. */
+struct interlude {
+	struct rig *rig;
+	struct background *call;
+};
+
+static void open_before_failing_copy(void *context)
+{
+	struct interlude *interlude = context;
+	struct rlimit limit;
+
+	interlude->call = background_start(open_block, interlude->rig);
+	wait_until(gauge_of(interlude->rig, open_files) == 2);
+	assert_sys(getrlimit(RLIMIT_FSIZE, &limit));
+	assert_sys(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ENGINE_PAGE, limit.rlim_max}));
+}
+
+EngineTest(behind, an_open_that_waits_for_a_copy_that_fails_gets_no_short_block)
+{
+	static const char zeros[MIB];
+	struct interlude interlude = {.rig = start_engine(.class = "cache")};
+	struct handle *handle = rig_opened(interlude.rig, "f", O_WRONLY | O_CREAT);
+	struct rlimit before;
+
+	block = rig_ino(interlude.rig, "f");
+	assert_ok(rig_write_at(handle, 1, 0, ENGINE_PAGE));
+	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+	assert_sys(getrlimit(RLIMIT_FSIZE, &before));
+	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, zeros, sizeof(zeros),
+	                              open_before_failing_copy, &interlude));
+	assert_sys(setrlimit(RLIMIT_FSIZE, &before));
+	assert_error(background_result(interlude.call), ESTALE);
+	engine_close(handle);
+}
+
+static int replace_old(struct rig *rig)
+{
+	return rig_rename(rig, "new", "old", 0);
+}
+
+static void save_and_rename_before_copy(void *context)
+{
+	struct interlude *interlude = context;
+
+	rig_sync(interlude->rig);
+	interlude->call = background_start(replace_old, interlude->rig);
+	let_pass(SECOND / 10);
+}
+
+EngineTest(behind, a_rename_over_a_durable_file_saves_the_append_that_was_answered)
+{
+	static char tail[MIB];
+	struct rig *rig = start_engine(0);
+	struct interlude interlude = {.rig = rig};
+	struct handle *handle = rig_opened(rig, "new", O_WRONLY | O_CREAT);
+
+	assert_ok(rig_put(rig, "old", 1, MIB));
+	assert_ok(rig_write_at(handle, 2, 0, ENGINE_PAGE));
+	sample_fill(2, ENGINE_PAGE, tail, sizeof(tail));
+	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, tail, sizeof(tail),
+	                              save_and_rename_before_copy, &interlude));
+	assert_ok(background_result(interlude.call));
+	assert_ok(rig_close(handle));
+	rig_fsync(rig, "");
+	rig_cut_power(rig);
+	assert_ok(rig_verify(rig_start(rig), "old", 2, ENGINE_PAGE + sizeof(tail)));
+}
