@@ -244,9 +244,8 @@ static void step_mkdir(struct walk *walk)
 	model_add(&walk->model, path, false);
 }
 
-static void step_remove(struct walk *walk)
+static void remove_path(struct walk *walk, const char *path)
 {
-	const char *path = pick_path(walk);
 	struct model_entry *entry = model_find(&walk->model, path);
 
 	trace(walk, "remove %s", path);
@@ -257,6 +256,30 @@ static void step_remove(struct walk *walk)
 	} else {
 		assert_ok(entry->file ? rig_unlink(walk->rig, path) : rig_rmdir(walk->rig, path));
 		model_remove(entry);
+	}
+}
+
+static void step_remove(struct walk *walk)
+{
+	remove_path(walk, pick_path(walk));
+}
+
+/* Renames bury entries where no step picks them, so a long walk would outgrow the model. */
+static void prune(struct walk *walk)
+{
+	for (;;) {
+		const char *deepest = "";
+		size_t count = 0;
+
+		for (size_t i = 0; i < MODEL_ENTRIES; i++) {
+			const char *path = walk->model.entries[i].path;
+
+			count += path[0] != '\0';
+			deepest = strlen(path) > strlen(deepest) ? path : deepest;
+		}
+		if (count < MODEL_ENTRIES / 2 && strlen(deepest) < MODEL_PATH / 2)
+			return;
+		remove_path(walk, strf("%s", deepest));
 	}
 }
 
@@ -317,14 +340,11 @@ static void compare_bucket(struct walk *walk)
 	assert_text(kept ? kept : "", model_files(&walk->model, "k"));
 	for (size_t i = 0; i < MODEL_ENTRIES; i++) {
 		const struct model_entry *entry = &walk->model.entries[i];
-		size_t size;
 
-		if (!entry->file || entry->path[0] != 'k')
-			continue;
-		const char *object = test_bucket_get(bucket, entry->path, &size);
-
-		assert_that(size == entry->file->size && !memcmp(object, entry->file->bytes, size),
-		            "the object %s is wrong", entry->path);
+		if (entry->file && entry->path[0] == 'k')
+			assert_that(test_bucket_has_bytes(bucket, entry->path, entry->file->bytes,
+			                                  entry->file->size),
+			            "the object %s is wrong", entry->path);
 	}
 }
 
@@ -484,6 +504,7 @@ static void step(struct walk *walk)
 	while (roll >= steps[i].weight)
 		roll -= steps[i++].weight;
 	steps[i].take(walk);
+	prune(walk);
 	rig_check(walk->rig);
 }
 

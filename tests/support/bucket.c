@@ -242,6 +242,17 @@ bool test_bucket_has(struct test_bucket *bucket, const char *key)
 	return found;
 }
 
+bool test_bucket_has_bytes(struct test_bucket *bucket, const char *key, const void *bytes,
+                           size_t size)
+{
+	struct exchange exchange = {.method = "GET"};
+	bool same = request(bucket, key, &exchange) && exchange.reply_size == size &&
+	            memcmp(exchange.reply, bytes, size) == 0;
+
+	free(exchange.reply);
+	return same;
+}
+
 bool test_bucket_has_sample(struct test_bucket *bucket, const char *key, uint64_t seed, size_t size)
 {
 	struct exchange exchange = {.method = "GET"};

@@ -35,6 +35,8 @@ void test_bucket_put_sample(struct test_bucket *bucket, const char *key, uint64_
 /* The object with a NUL after it, or NULL if there is none. `size` is optional. */
 const char *test_bucket_get(struct test_bucket *bucket, const char *key, size_t *size);
 bool test_bucket_has(struct test_bucket *bucket, const char *key);
+bool test_bucket_has_bytes(struct test_bucket *bucket, const char *key, const void *bytes,
+                           size_t size);
 bool test_bucket_has_sample(struct test_bucket *bucket, const char *key, uint64_t seed,
                             size_t size);
 void test_bucket_delete(struct test_bucket *bucket, const char *key);
