@@ -148,52 +148,59 @@ static int clear_conflict(struct engine *engine, struct node *node, struct node 
 	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);
 }
 
-struct below {
-	const char *prefix;
-	uint64_t inos[64];
-	size_t count;
-};
-
-static int note_below(void *context, uint64_t ino, uint32_t mode, const char *key)
+static int clear_key(struct engine *engine, struct node *node, const char *key,
+                     struct problem *problem)
 {
-	struct below *below = context;
+	struct node *holder;
+	int err = node_with_key(engine, key, &holder);
 
-	(void)mode;
-	if (!text_starts_with(key, below->prefix))
-		return 1;
-	below->inos[below->count++] = ino;
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	return clear_conflict(engine, node, holder, problem);
+}
+
+static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
+{
+	(void)ino, (void)mode;
+	text_copy(next, KEY_SIZE, key);
 	return 0;
+}
+
+/*
+ * The catalog has every key that has been written (I4), but a key may have passed to another node
+ * since the last commit. So it gives only the keys, and their holders are looked up.
+ */
+static int clear_keys_under(struct engine *engine, struct node *node, const char *prefix,
+                            struct problem *problem)
+{
+	char key[KEY_SIZE], next[KEY_SIZE];
+	int err = 0;
+
+	text_copy(next, sizeof(next), prefix);
+	while (!err && text_starts_with(next, prefix)) {
+		text_copy(key, sizeof(key), next);
+		next[0] = '\0';
+		err = clear_key(engine, node, key, problem);
+		if (!err)
+			err = catalog_each_after(engine->catalog, 0, key, 1, copy_key, next);
+	}
+	return err;
 }
 
 /* Stores disagree about a bucket that has both `a` and `a/b`, so it never does. */
 static int clear_conflicts(struct engine *engine, struct node *node, const char *key,
                            struct problem *problem)
 {
-	char other[KEY_SIZE + 1];
-	struct below below = {.prefix = other};
-	struct node *holder;
+	char other[KEY_SIZE];
 	int err = 0;
 
 	for (const char *slash = strchr(key, '/'); !err && slash; slash = strchr(slash + 1, '/')) {
-		text_copy(other, (size_t)(slash - key) + 1, key);
-		err = node_with_key(engine, other, &holder);
-		err = err ? (err == -ENOENT ? 0 : err)
-		          : clear_conflict(engine, node, holder, problem);
+		text_copy_part(other, sizeof(other), key, (size_t)(slash - key));
+		err = clear_key(engine, node, other, problem);
 	}
-	if (err || !is_file(node))
+	if (err || !is_file(node) || !text_format(other, sizeof(other), "%s/", key))
 		return err;
-	text_format(other, sizeof(other), "%s/", key);
-	err = node_with_key(engine, other, &holder);
-	err = err ? (err == -ENOENT ? 0 : err) : clear_conflict(engine, node, holder, problem);
-	if (!err)
-		err = catalog_each_after(engine->catalog, 0, other, COUNT_OF(below.inos),
-		                         note_below, &below);
-	err = err > 0 ? 0 : err;
-	for (size_t i = 0; !err && i < below.count; i++)
-		if (!node_get(engine, below.inos[i], &holder) && holder->row.key &&
-		    text_starts_with(holder->row.key, other))
-			err = clear_conflict(engine, node, holder, problem);
-	return err;
+	return clear_keys_under(engine, node, other, problem);
 }
 
 int claim_key(struct engine *engine, struct node *node, const char *key, struct node **target,

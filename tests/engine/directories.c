@@ -128,3 +128,36 @@ EngineTest(directories, that_a_power_loss_empties_get_a_marker)
 	rig_sync(rig);
 	assert_that(test_bucket_list(rig->bucket, "d/")[0]);
 }
+
+EngineTest(directories, give_way_to_a_file_only_once_their_last_object_is_gone)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	struct report report = {0};
+
+	assert_ok(rig_mkdir(rig, "d"));
+	rig_put_many(rig, "d/f", 80, 10);
+	assert_ok(rig_put(rig, "d/z", 1, 10));
+	rig_sync(rig);
+	/* Their deletions stay in doubt, so the catalog keeps all these keys ahead of the last. */
+	int lost = proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .methods = "POST DELETE",
+	                        .except = ".tierfs");
+
+	for (unsigned i = 0; i < 80; i++)
+		assert_ok(rig_unlink(rig, strf("d/f%u", i)));
+	wait_until(proxy_hits(rig->proxy, lost));
+	proxy_remove(rig->proxy, lost);
+	rig_sync(rig);
+
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST DELETE",
+	                        .except = ".tierfs");
+
+	assert_ok(rig_unlink(rig, "d/z"));
+	assert_ok(rig_rmdir(rig, "d"));
+	assert_ok(rig_put(rig, "d", 2, 10));
+	proxy_clear_log(rig->proxy);
+	assert_that(engine_sync(rig->engine, within(SECOND), ENGINE_ROOT, &report));
+	assert_equal(rig_requests(rig, "PUT"), 0);
+	proxy_remove(rig->proxy, hold);
+	rig_sync(rig);
+	assert_text(test_bucket_files(rig->bucket), "d");
+}
