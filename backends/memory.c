@@ -219,7 +219,7 @@ static void enforce_fence(struct memory_file *file, bool last)
 	int fd;
 
 	if (memory_acquire(file, &fd)) {
-		fence->broken = true;
+		fence->broken |= last;
 		return;
 	}
 	fence->broken |= fstat(fd, &found) || (uint64_t)found.st_size != fence->size;

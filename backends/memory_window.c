@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
@@ -18,7 +19,14 @@ static size_t mapped_length(const struct memory_window *window)
 	return round_up(window->end, HUGE_PAGE) - window->start;
 }
 
-/* Reading a hole takes a page too, and is a SIGBUS if there is no room for one. */
+static bool has_holes(int fd)
+{
+	struct stat found;
+
+	return fstat(fd, &found) || found.st_blocks * 512 < found.st_size;
+}
+
+/* Reading a hole takes a page too, and fails if there is no room for one. */
 static int fill_holes(const struct memory_window *window, uint64_t offset)
 {
 	uint64_t from = offset - offset % (uint64_t)getpagesize(), length = window->end - from;
@@ -44,8 +52,11 @@ int memory_window_open(struct memory_window *window, struct memory_file *file, u
 	window->mapping = mmap(NULL, mapped_length(window), PROT_READ | (writable ? PROT_WRITE : 0),
 	                       MAP_SHARED, fd, (off_t)window->start);
 	err = window->mapping == MAP_FAILED ? -errno : 0;
+	/* Filling a range that has none would add a quarter to the cost of reading it. */
+	bool fill = !err && !writable && has_holes(fd);
+
 	memory_release(file);
-	if (!err && !writable && (err = fill_holes(window, offset)))
+	if (fill && (err = fill_holes(window, offset)))
 		memory_window_close(window);
 	return err;
 }

@@ -195,12 +195,17 @@ void engine_handle_facts(struct handle *handle, struct handle_facts *out);
 
 /*
  * Calls deliver once, unlocked, with the bytes: fewer than asked for only at the end of the file.
- * It is not called after a failure. Reads and writes take at most ENGINE_PAGE bytes a call.
+ * It is not called after a failure. The bytes may be a mapping that others can punch, so they are
+ * for passing to the kernel, which survives that. Reads and writes take at most ENGINE_PAGE bytes a
+ * call.
  */
 MUST_CHECK int engine_read(struct handle *handle, const struct caller *caller, uint64_t offset,
                            size_t length,
                            void (*deliver)(void *context, const void *data, size_t length),
                            void *context);
+/* Reads exactly `length` bytes, or gives -ESTALE if the file ends first. */
+MUST_CHECK int engine_read_into(struct handle *handle, const struct caller *caller, uint64_t offset,
+                                void *out, size_t length);
 MUST_CHECK int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
                             const void *data, size_t length);
 /*

@@ -1,15 +1,12 @@
-/* Opening, reading, flushing and closing files. */
+/* Opening, flushing and closing files. */
 #include "cache/internal.h"
 
-#include "backends/memory_window.h"
 #include "cache/policy.h"
 
 #include <fcntl.h>
 
 #define MISS_DEADLINE (1800 * MILLISECOND)
 #define RELEASE_GRACE (100 * MILLISECOND)
-/* Below this, a copy costs less than a mapping. */
-#define VIEW_FROM (128 * KIB)
 
 int handle_new(struct engine *engine, const struct caller *caller, struct node *node, bool writable,
                struct handle **out)
@@ -251,121 +248,6 @@ void engine_handle_facts(struct handle *handle, struct handle_facts *out)
 	lock(handle->engine);
 	*out = (struct handle_facts){node->row.ino, node->row.size, node->class, handle->served_by};
 	unlock(handle->engine);
-}
-
-/* The window grows while pages that were loaded ahead are really read. */
-static void read_ahead(struct handle *handle, uint32_t index)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	struct page *page = page_find(node, index);
-	const struct page *before = index ? page_find(node, index - 1) : NULL;
-	bool expected = page && page->flags & PAGE_AHEAD;
-	bool follows = index == handle->next_page || (before && before->flags & PAGE_RESIDENT);
-
-	handle->next_page = index + 1;
-	if (!expected && page_source(node, page, index) <= TIER_MEMORY)
-		return;
-	handle->window = expected || follows ? (uint32_t)max_u64(2, handle->window << expected) : 0;
-	enum tier source =
-	        node->content.origin_limit && !(page && page->slot) ? TIER_REMOTE : TIER_DISK;
-
-	handle->window = (uint32_t)min_u64(handle->window, read_ahead_limit(engine, source));
-	pages_start_loads(engine, node, index,
-	                  read_ahead_end(engine, node, index + 1, handle->window), true);
-}
-
-/* Unlocked. `file` is NULL for a range of holes. */
-static int deliver_copy(struct memory_file *file, uint64_t offset, size_t length,
-                        void (*deliver)(void *context, const void *data, size_t length),
-                        void *context)
-{
-	void *buffer = file ? malloc(length) : calloc(1, length + 1);
-	int err = buffer ? 0 : -ENOMEM;
-
-	if (!err && file)
-		err = memory_read(file, buffer, length, offset);
-	if (!err)
-		deliver(context, buffer, length);
-	free(buffer);
-	return err;
-}
-
-/* Unlocked. */
-static int deliver_view(struct memory_file *file, uint64_t offset, size_t length,
-                        void (*deliver)(void *context, const void *data, size_t length),
-                        void *context)
-{
-	struct memory_window window;
-	int err = memory_window_open(&window, file, offset, length, false);
-
-	if (err)
-		return err;
-	deliver(context, memory_window_at(&window, offset), length);
-	memory_window_close(&window);
-	return 0;
-}
-
-static int read_loaded(struct engine *engine, struct node *node, uint64_t offset, size_t length,
-                       void (*deliver)(void *context, const void *data, size_t length),
-                       void *context)
-{
-	struct page *pages[2];
-	size_t count = 0;
-	/* A mapping would fill holes in. */
-	bool viewable = length >= VIEW_FROM;
-
-	for (uint32_t index = (uint32_t)(offset / ENGINE_PAGE);
-	     length && index < pages_in(offset + length); index++) {
-		struct page *page = page_find(node, index);
-		bool resident = page && page->flags & PAGE_RESIDENT;
-
-		viewable &= resident && page->length >= page_span(index, offset + length);
-		if (resident) {
-			page->flags &= ~PAGE_AHEAD;
-			page_pin(engine, pages[count++] = page);
-		}
-	}
-	bool from_file = length && (count || is_shadowed(node));
-	struct memory_file *file = from_file ? node->content.holding->file : NULL;
-
-	node->content.busy++;
-	engine->counters.read_bytes += length;
-	unlock(engine);
-	int err = viewable ? deliver_view(file, offset, length, deliver, context)
-	                   : deliver_copy(file, offset, length, deliver, context);
-
-	lock(engine);
-	while (count)
-		page_unpin(engine, pages[--count]);
-	content_done(engine, node);
-	return err;
-}
-
-int engine_read(struct handle *handle, const struct caller *caller, uint64_t offset, size_t length,
-                void (*deliver)(void *context, const void *data, size_t length), void *context)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	int err = 0;
-
-	if (length > ENGINE_PAGE)
-		return -EINVAL;
-	lock(engine);
-	content_catch_up(engine, node);
-	if (offset < node->row.size && length) {
-		uint32_t first = (uint32_t)(offset / ENGINE_PAGE);
-		uint32_t end = pages_in(min_u64(offset + length, ENGINE_MAX_FILE_SIZE));
-
-		for (uint32_t index = first; index < end; index++)
-			read_ahead(handle, index);
-		err = pages_load(engine, caller, node, first, end);
-	}
-	if (!err)
-		err = read_loaded(engine, node, offset,
-		                  min_u64(length, excess(node->row.size, offset)), deliver,
-		                  context);
-	return leave(engine, err == -ESTALE || err == -ENOSPC ? -EIO : err);
 }
 
 int engine_flush(struct handle *handle, const struct caller *caller)

@@ -258,8 +258,7 @@ static int hand_out(struct engine *engine, struct node *node, enum loan_use use,
 
 	loan_begin(engine, node, size);
 	unlock(engine);
-	/* A write() that finds no room can be made again through the daemon. A store is a SIGBUS.
-	 */
+	/* Without room, a write() is made again through the daemon, but a store is a SIGBUS. */
 	int err = use == TO_MAP_AND_WRITE ? memory_allocate(holding->file, 0, size) : 0;
 
 	if (!err && use != TO_READ)

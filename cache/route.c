@@ -1,5 +1,4 @@
-/* Choosing how the kernel serves an open file: through the daemon, or from a loan by passthrough.
- */
+/* Choosing how the kernel serves an open file: through the daemon, or by passthrough. */
 #include "cache/internal.h"
 
 /* A smaller file gains little, and is the kind that is held open while it grows, such as a log. */

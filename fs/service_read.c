@@ -3,7 +3,6 @@
 
 #include <assert.h>
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
 static_assert((int)WIRE_TIER_MEMORY == TIER_MEMORY && (int)WIRE_TIER_DISK == TIER_DISK &&
@@ -20,32 +19,15 @@ int serve_stat(struct session *session, const struct step *step)
 	return err;
 }
 
-struct delivery {
-	char *to;
-	size_t done;
-};
-
-static void deliver(void *context, const void *data, size_t length)
-{
-	struct delivery *delivery = context;
-
-	memcpy(delivery->to + delivery->done, data, length);
-	delivery->done += length;
-}
-
 static int read_into_lane(struct session *session, struct handle *handle, uint64_t offset,
                           uint64_t length, struct wire_result *result)
 {
-	struct delivery delivery = {.to = session_claim(session, length, result)};
-	int err = delivery.to ? 0 : -EMSGSIZE;
+	char *room = session_claim(session, length, result);
+	int err = room ? 0 : -EMSGSIZE;
 
-	while (!err && delivery.done < length) {
-		size_t before = delivery.done, part = within_page(offset + before, length - before);
-
-		err = engine_read(handle, &session->caller, offset + before, part, deliver,
-		                  &delivery);
-		if (!err && delivery.done != before + part)
-			err = -ESTALE; /* truncated meanwhile */
+	for (size_t done = 0, part; !err && done < length; done += part) {
+		part = within_page(offset + done, length - done);
+		err = engine_read_into(handle, &session->caller, offset + done, room + done, part);
 	}
 	if (err)
 		result->has &= ~WIRE_HAS_BYTES;

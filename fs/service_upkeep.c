@@ -66,8 +66,7 @@ int serve_locate(struct session *session, const struct step *step)
 	struct report report = {0};
 	int err = session_find_file(session, step->key, R_OK, &file);
 
-	/* Locating a large file is a pass over its pages, and a batch may hold many of its ranges.
-	 */
+	/* Locating a large file is a pass over its pages, and a batch may hold many ranges. */
 	if (!err && step->wire.op == WIRE_HINT && (uint64_t)file.stat.st_size > ENGINE_WHOLE_FILE) {
 		note_hint(session, &file, step);
 		return 0;

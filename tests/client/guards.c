@@ -313,8 +313,7 @@ Test(guards, let_others_work_beside_a_client_that_fills_the_memory_tier)
 	fill_memory_tier(blank, 0);
 	get_samples(client, "cold", 1, MIB, 1);
 
-	/* It goes on after its file has been refused, and after another client has been given one.
-	 */
+	/* It goes on after its file is refused, and after another client is given one. */
 	assert_error(raw_step(&raw, "", .op = WIRE_PUBLISH), EINVAL);
 	assert_ok(tierfs_reserve(client, &reserved, 1));
 	assert_ok(reserved.status);

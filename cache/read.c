@@ -1,0 +1,147 @@
+/* Reading through a handle, and reading ahead of it. */
+#include "cache/internal.h"
+
+#include "backends/memory_window.h"
+
+/* Below this, a copy costs less than a mapping. */
+#define VIEW_FROM (128 * KIB)
+
+/* The bytes are copied to `buffer` if there is one, and otherwise shown to `deliver`. */
+struct destination {
+	void (*deliver)(void *context, const void *data, size_t length);
+	void *context;
+	void *buffer;
+	size_t length; /* out */
+};
+
+/* The window grows while pages that were loaded ahead are really read. */
+static void read_ahead(struct handle *handle, uint32_t index)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	struct page *page = page_find(node, index);
+	const struct page *before = index ? page_find(node, index - 1) : NULL;
+	bool expected = page && page->flags & PAGE_AHEAD;
+	bool follows = index == handle->next_page || (before && before->flags & PAGE_RESIDENT);
+
+	handle->next_page = index + 1;
+	if (!expected && page_source(node, page, index) <= TIER_MEMORY)
+		return;
+	handle->window = expected || follows ? (uint32_t)max_u64(2, handle->window << expected) : 0;
+	enum tier source =
+	        node->content.origin_limit && !(page && page->slot) ? TIER_REMOTE : TIER_DISK;
+
+	handle->window = (uint32_t)min_u64(handle->window, read_ahead_limit(engine, source));
+	pages_start_loads(engine, node, index,
+	                  read_ahead_end(engine, node, index + 1, handle->window), true);
+}
+
+/* These three are called unlocked. `file` is NULL for a range of holes. */
+static int copy_out(struct memory_file *file, uint64_t offset, size_t length, void *buffer)
+{
+	if (file)
+		return memory_read(file, buffer, length, offset);
+	memset(buffer, 0, length);
+	return 0;
+}
+
+static int deliver_copy(struct memory_file *file, uint64_t offset, const struct destination *to)
+{
+	void *buffer = malloc(to->length + 1);
+	int err = buffer ? copy_out(file, offset, to->length, buffer) : -ENOMEM;
+
+	if (!err)
+		to->deliver(to->context, buffer, to->length);
+	free(buffer);
+	return err;
+}
+
+static int deliver_view(struct memory_file *file, uint64_t offset, const struct destination *to)
+{
+	struct memory_window window;
+	int err = memory_window_open(&window, file, offset, to->length, false);
+
+	if (err)
+		return err;
+	to->deliver(to->context, memory_window_at(&window, offset), to->length);
+	memory_window_close(&window);
+	return 0;
+}
+
+static int read_loaded(struct engine *engine, struct node *node, uint64_t offset,
+                       const struct destination *to)
+{
+	struct page *pages[2];
+	size_t length = to->length, count = 0;
+	/* A mapping would fill holes in. */
+	bool viewable = length >= VIEW_FROM;
+
+	for (uint32_t index = (uint32_t)(offset / ENGINE_PAGE);
+	     length && index < pages_in(offset + length); index++) {
+		struct page *page = page_find(node, index);
+		bool resident = page && page->flags & PAGE_RESIDENT;
+
+		viewable &= resident && page->length >= page_span(index, offset + length);
+		if (resident) {
+			page->flags &= ~PAGE_AHEAD;
+			page_pin(engine, pages[count++] = page);
+		}
+	}
+	bool from_file = length && (count || is_shadowed(node));
+	struct memory_file *file = from_file ? node->content.holding->file : NULL;
+	int err;
+
+	node->content.busy++;
+	engine->counters.read_bytes += length;
+	unlock(engine);
+	if (to->buffer)
+		err = copy_out(file, offset, length, to->buffer);
+	else
+		err = viewable ? deliver_view(file, offset, to) : deliver_copy(file, offset, to);
+	lock(engine);
+	while (count)
+		page_unpin(engine, pages[--count]);
+	content_done(engine, node);
+	return err;
+}
+
+static int read_range(struct handle *handle, const struct caller *caller, uint64_t offset,
+                      size_t length, struct destination *to)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	int err = 0;
+
+	if (length > ENGINE_PAGE)
+		return -EINVAL;
+	lock(engine);
+	content_catch_up(engine, node);
+	if (offset < node->row.size && length) {
+		uint32_t first = (uint32_t)(offset / ENGINE_PAGE);
+		uint32_t end = pages_in(min_u64(offset + length, ENGINE_MAX_FILE_SIZE));
+
+		for (uint32_t index = first; index < end; index++)
+			read_ahead(handle, index);
+		err = pages_load(engine, caller, node, first, end);
+	}
+	to->length = min_u64(length, excess(node->row.size, offset));
+	if (!err)
+		err = read_loaded(engine, node, offset, to);
+	return leave(engine, err == -ESTALE || err == -ENOSPC ? -EIO : err);
+}
+
+int engine_read(struct handle *handle, const struct caller *caller, uint64_t offset, size_t length,
+                void (*deliver)(void *context, const void *data, size_t length), void *context)
+{
+	return read_range(handle, caller, offset, length,
+	                  &(struct destination){.deliver = deliver, .context = context});
+}
+
+int engine_read_into(struct handle *handle, const struct caller *caller, uint64_t offset, void *out,
+                     size_t length)
+{
+	struct destination to = {.buffer = out};
+	int err = out ? read_range(handle, caller, offset, length, &to) : -EINVAL;
+
+	return !err && to.length < length ? -ESTALE : err;
+}
