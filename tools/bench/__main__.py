@@ -46,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION")
-    add("--rounds", type=positive, default=3, help="of each measurement (%(default)s)")
+    add("--rounds", type=positive, default=5, help="of each measurement (%(default)s)")
     add("--mib", type=positive, default=128, help="the unit of all amounts of data (%(default)s)")
     add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
     add("--files", type=positive, default=500_000, help="that scale grows to (%(default)s)")
@@ -82,6 +82,7 @@ def main() -> None:
         publish(options.docs, "machine", machine.describe(rig))
     failed = []
     for name in options.sections or [name for name in SECTIONS if name != "scale"]:
+        os.sync()  # or this section would pay for the last one's writes
         began = time.monotonic()
         try:
             with Rig() as rig:

@@ -8,7 +8,8 @@ from rig import GIB, KIB, MIB, Rig, Tierfs
 from .load import Files, Plan
 from .tables import Table
 
-SHAPES = {"one directory": (), "a directory each": ("--nested",)}
+#: The options of each shape, and what part of --files it grows to.
+SHAPES = {"one directory": ((), 1), "a directory each": (("--nested",), 5)}
 SAMPLE = 10_000
 
 
@@ -20,7 +21,7 @@ def own_memory(mount: Tierfs) -> float:
 
 def grow(table: Table, mount: Tierfs, shape: str, had: int, wanted: int) -> None:
     """The library writes the files, so the kernel has not cached a name when it is looked up."""
-    row, nested = f"{wanted:,} files, {shape}", SHAPES[shape]
+    row, nested = f"{wanted:,} files, {shape}", SHAPES[shape][0]
     added = Files(KIB, wanted - had, first=had, api="library", batch=1000)
     put = added.do(mount.path, "put", *nested, timeout=4 * 3600)["put"]
     table.add(row, "puts a second", put["files_per_second"])
@@ -42,8 +43,9 @@ def grow(table: Table, mount: Tierfs, shape: str, had: int, wanted: int) -> None
 def scale(rig: Rig, plan: Plan) -> Table:
     """Lookups, the daemon's memory and a remount, at --files and at a tenth and a hundredth."""
     table = Table("scale")
-    counts = sorted({0, plan.files // 100, plan.files // 10, plan.files})
-    for shape in SHAPES:
+    for shape, (_, part) in SHAPES.items():
+        most = max(plan.files // part, 1)
+        counts = sorted({0, most // 100, most // 10, most})
         room = GIB + plan.files * 8 * KIB
         mount = rig.mount("--class", "cache", memory=2 * plan.total, disk=room)
         for had, wanted in zip(counts, counts[1:]):
