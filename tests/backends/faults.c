@@ -364,6 +364,7 @@ Test(faults, an_upload_that_cannot_be_aborted_stays_in_the_journal)
 	assert_that(!put->call.in_doubt, "a part cannot become an object");
 	assert_equal(put->journal->ended, 0);
 	assert_equal(test_bucket_unfinished_uploads(rig->bucket), 1);
+	assert_equal(test_bucket_unfinished_uploads(test_bucket_create()), 0);
 	proxy_heal(rig->proxy);
 	call_succeeds(rig, remote_abort(rig->remote, &rig->call, "f", put->journal->id));
 	assert_equal(test_bucket_unfinished_uploads(rig->bucket), 0);

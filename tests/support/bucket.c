@@ -335,14 +335,30 @@ const char *test_bucket_files(struct test_bucket *bucket)
 	return names;
 }
 
+/* MinIO lists the uploads of all its buckets, and so those of the tests that run beside this one.
+ */
+static bool holds_upload(const struct test_bucket *bucket, const char *xml)
+{
+	const char *key = next_element(&(const char *){xml}, "<Key>");
+	const char *id = next_element(&xml, "<UploadId>");
+
+	assert_that(key && id);
+	struct exchange parts = {.method = "GET", .query = strf("uploadId=%s", encoded(id, false))};
+	bool held = text_starts_with(key, TEST_PREFIX "/") &&
+	            request(bucket, key + strlen(TEST_PREFIX "/"), &parts);
+
+	free(parts.reply);
+	return held;
+}
+
 size_t test_bucket_unfinished_uploads(struct test_bucket *bucket)
 {
 	struct exchange exchange = {.method = "GET", .query = "uploads="};
 	size_t count = 0;
 
 	request(bucket, NULL, &exchange);
-	for (const char *xml = exchange.reply; next_element(&xml, "<UploadId>");)
-		count++;
+	for (const char *xml = exchange.reply; next_element(&xml, "<Upload>");)
+		count += holds_upload(bucket, xml);
 	free(exchange.reply);
 	return count;
 }
