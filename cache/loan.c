@@ -150,10 +150,11 @@ static void test_loans(struct engine *engine, struct holding **holdings, size_t 
 
 		engine->attached -= backing_ids[i] != 0;
 		/* The longer a mapping has lived, the less often it is looked at. */
-		if (serials[i] == holding->loan_serial)
+		if (serials[i] == holding->loan_serial) {
 			holding->test_due = now + (int64_t)min_u64(age / 4, SECOND);
-		if (!shared[i] && serials[i] == holding->loan_serial)
-			loan_end(engine, holding, serials[i]);
+			if (!shared[i])
+				loan_end(engine, holding, serials[i]);
+		}
 		holding->testing = false;
 		if (holding->node)
 			node_signal(engine, holding->node);

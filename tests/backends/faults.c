@@ -2,8 +2,6 @@
 #include "backends/s3/http.h"
 #include "tests/backends/rig.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
 #include <time.h>
 
 #define EMPTY_PAGE "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
@@ -191,19 +189,6 @@ Test(faults, an_unanswered_write_is_in_doubt_even_if_a_retry_succeeds)
 	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .status = 503, .times = 1);
 	put_text(rig, "f", "x");
 	assert_that(!rig->call.in_doubt);
-}
-
-/* It stays bound, so that no other test's server can take it. */
-static int refusing_port(void)
-{
-	struct sockaddr_in address = {.sin_family = AF_INET,
-	                              .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-	socklen_t size = sizeof(address);
-	int fd = assert_sys(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-
-	assert_sys(bind(fd, (struct sockaddr *)&address, size));
-	assert_sys(getsockname(fd, (struct sockaddr *)&address, &size));
-	return ntohs(address.sin_port);
 }
 
 Test(faults, a_write_that_was_never_sent_is_not_in_doubt)

@@ -298,15 +298,29 @@ const char *fails(struct outcome outcome)
 	return outcome.err;
 }
 
-int free_port(void)
+static int bind_any_port(int *fd)
 {
 	struct sockaddr_in address = {.sin_family = AF_INET,
 	                              .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
 	socklen_t size = sizeof(address);
-	int fd = assert_sys(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
 
-	assert_sys(bind(fd, (struct sockaddr *)&address, size));
-	assert_sys(getsockname(fd, (struct sockaddr *)&address, &size));
-	close(fd);
+	*fd = assert_sys(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	assert_sys(bind(*fd, (struct sockaddr *)&address, size));
+	assert_sys(getsockname(*fd, (struct sockaddr *)&address, &size));
 	return ntohs(address.sin_port);
+}
+
+int free_port(void)
+{
+	int fd, port = bind_any_port(&fd);
+
+	close(fd);
+	return port;
+}
+
+int refusing_port(void)
+{
+	int fd;
+
+	return bind_any_port(&fd);
 }

@@ -57,3 +57,5 @@ void process_adopt(pid_t pid);
 
 /* A loopback port that nothing listened on a moment ago. */
 int free_port(void);
+/* One that refuses connections. It stays bound, so that no other test's server can take it. */
+int refusing_port(void);
