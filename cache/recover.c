@@ -4,6 +4,7 @@
  */
 #include "cache/internal.h"
 
+#include "cache/remote_identity.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -15,7 +16,7 @@
 
 struct recovery {
 	struct engine *engine;
-	char remote[KEY_SIZE + 128], memory[PATH_MAX];
+	char memory[PATH_MAX];
 	uint64_t *adopted; /* memory files */
 	size_t adopted_count, adopted_room;
 	uint64_t set_back, lost;
@@ -64,27 +65,9 @@ static int read_setup(void *context, const char *name, const char *value)
 {
 	struct recovery *recovery = context;
 
-	if (!strcmp(name, "remote"))
-		text_copy(recovery->remote, sizeof(recovery->remote), value);
-	else if (!strcmp(name, "memory"))
+	if (!strcmp(name, "memory"))
 		text_copy(recovery->memory, sizeof(recovery->memory), value);
 	return 0;
-}
-
-/* Another bucket would look like one from which every file has been deleted. */
-static int check_remote(const struct recovery *recovery, const char *dir, struct problem *problem)
-{
-	struct engine *engine = recovery->engine;
-
-	if (!strcmp(recovery->remote, engine->remote ? remote_url(engine->remote) : ""))
-		return 0;
-	engine->facts.indexed = false;
-	if (!engine->totals.objects)
-		return 0;
-	return problem_set(problem, -EINVAL,
-	                   "the disk folder %s belongs to the remote %s; give that as "
-	                   "--remote, or choose another --disk-dir",
-	                   dir, recovery->remote);
 }
 
 static int make_root(struct engine *engine, const struct engine_config *config)
@@ -323,8 +306,7 @@ static int record_start(struct recovery *recovery)
 	int err = commit_durably(engine);
 
 	if (!err)
-		err = note_set(engine, SETUP, "remote",
-		               engine->remote ? remote_url(engine->remote) : "");
+		err = identity_record(engine);
 	if (!err)
 		err = note_set(engine, SETUP, "memory", memory_facts(engine->memory)->path);
 	if (!err)
@@ -365,7 +347,7 @@ int recover(struct engine *engine, const struct engine_config *config, struct pr
 		            "cannot read the catalog in %s: %s; start again to have it checked",
 		            dir, strerror(-err));
 	if (!err)
-		err = check_remote(&recovery, dir, problem);
+		err = identity_check(engine, dir, problem);
 	if (!err)
 		err = disk_prepare(engine->disk, problem);
 	if (!err && ((err = size_disk(engine, config)) || (err = load_root(engine, config))))
