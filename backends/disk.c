@@ -214,9 +214,12 @@ static int stop_at_first(void *context, struct disk_name name, uint64_t length)
 	return 1;
 }
 
-bool disk_has_data(struct disk *disk)
+int disk_has_data(struct disk *disk, bool *has_data)
 {
-	return disk_each(disk, stop_at_first, NULL) == 1;
+	int result = disk_each(disk, stop_at_first, NULL);
+
+	*has_data = result == 1;
+	return result == 1 || result == -ENOENT ? 0 : result;
 }
 
 static int move_into(struct disk *disk, const char *name, const char *folder)
@@ -258,6 +261,12 @@ int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name, 
 	err = disk_transfer(ring, fd, false, buffer, round_up(length, DISK_BLOCK), offset);
 	close(fd);
 	return err;
+}
+
+bool disk_error_is_damage(int err)
+{
+	/* A failed checksum or structure of the filesystem's own, and a medium error, in turn. */
+	return err == -EIO || err == -EBADMSG || err == -EUCLEAN || err == -ENODATA;
 }
 
 int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name, void *buffer,
@@ -356,14 +365,18 @@ static int each_file(void *context, int folder, const char *text)
 	if (*end != '-')
 		return 0;
 	name.id = strtoull(end + 1, &end, 16);
-	if (*end || fstatat(folder, text, &file, AT_SYMLINK_NOFOLLOW))
+	if (*end)
 		return 0;
+	if (fstatat(folder, text, &file, AT_SYMLINK_NOFOLLOW))
+		return errno == ENOENT ? 0 : -errno;
 	return each->visit(each->context, name, (uint64_t)file.st_size);
 }
 
 static int each_subfolder(void *context, int folder, const char *name)
 {
-	return strlen(name) == 2 ? io_each_entry(folder, name, each_file, context) : 0;
+	int err = strlen(name) == 2 ? io_each_entry(folder, name, each_file, context) : 0;
+
+	return err == -ENOENT || err == -ENOTDIR ? 0 : err;
 }
 
 int disk_each(struct disk *disk,

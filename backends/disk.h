@@ -28,7 +28,7 @@ MUST_CHECK int disk_prepare(struct disk *disk, struct problem *problem);
 void disk_close(struct disk *disk);
 const struct disk_facts *disk_facts(const struct disk *disk);
 /* Whether data/ holds anything. */
-bool disk_has_data(struct disk *disk);
+MUST_CHECK int disk_has_data(struct disk *disk, bool *has_data);
 /* Moves the named entries and data/ into a new subfolder, whose name it returns. */
 MUST_CHECK int disk_set_aside(struct disk *disk, const char *const *names, char *folder,
                               size_t size);
@@ -42,6 +42,8 @@ void disk_ring_close(struct disk_ring *ring);
  */
 MUST_CHECK int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name,
                          void *buffer, size_t length, uint64_t offset);
+/* Whether a read's error speaks of the stored bytes, and not of this process or its rights. */
+bool disk_error_is_damage(int err);
 MUST_CHECK int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name,
                           void *buffer, size_t length, uint64_t offset);
 MUST_CHECK int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset,

@@ -60,7 +60,8 @@ static const char *const statement_texts[SQL_COUNT] = {
 	[SQL_SET_NOTE] = "INSERT OR REPLACE INTO notes VALUES (?, ?, ?)",
 	[SQL_DELETE_NOTE] = "DELETE FROM notes WHERE kind = ? AND name = ?",
 	[SQL_BEGIN_VIEW] = "BEGIN",
-	[SQL_END_VIEW] = "COMMIT",
+	/* Unlike COMMIT, this also ends a transaction in which a read has failed. */
+	[SQL_END_VIEW] = "ROLLBACK",
 	[SQL_READ] = "SELECT * FROM nodes WHERE ino = ?",
 	[SQL_FIND_NAME] = "SELECT ino FROM nodes WHERE parent > 0 AND parent = ? AND name = ?",
 	[SQL_FIND_KEY] = "SELECT ino FROM nodes WHERE key = ?2",
@@ -108,7 +109,7 @@ static int touch(const char *path)
 	return fd < 0 || close(fd) ? -errno : 0;
 }
 
-int catalog_error(struct catalog *catalog, sqlite3 *connection, int code)
+static int errno_of(sqlite3 *connection, int code)
 {
 	int cause = connection ? sqlite3_system_errno(connection) : 0;
 
@@ -124,15 +125,28 @@ int catalog_error(struct catalog *catalog, sqlite3 *connection, int code)
 		return -EBUSY;
 	case SQLITE_CORRUPT:
 	case SQLITE_NOTADB:
-	case SQLITE_ERROR: /* our statements are right, so the schema is not */
-		if (catalog->log_fd >= 0 && !touch(path_with(catalog, SUSPECT).text))
-			log_error("the catalog %s is damaged; restart tierfs to have it checked",
-			          catalog->path);
 		return -EUCLEAN;
-	default:
+	case SQLITE_IOERR:
+	case SQLITE_CANTOPEN:
 		return cause == ENOSPC || cause == EDQUOT || code == SQLITE_IOERR_SHMSIZE ? -ENOSPC
 		                                                                          : -EIO;
+	default:
+		return -EIO;
 	}
+}
+
+int catalog_error(struct catalog *catalog, sqlite3 *connection, int code)
+{
+	int err = errno_of(connection, code);
+	bool is_open = catalog->log_fd >= 0;
+
+	if (err && !is_open)
+		text_copy(catalog->open_error, sizeof(catalog->open_error),
+		          sqlite3_errmsg(connection));
+	if (err == -EUCLEAN && is_open && !touch(path_with(catalog, SUSPECT).text))
+		log_error("the catalog %s seems damaged; restart tierfs to have it checked",
+		          catalog->path);
+	return err;
 }
 
 int catalog_run(struct catalog *catalog, sqlite3_stmt *statement)
@@ -184,6 +198,16 @@ static int query_numbers(struct catalog *catalog, sqlite3 *connection, const cha
 	return code == SQLITE_ROW ? 0 : catalog_error(catalog, connection, code);
 }
 
+/* SQLite would delete a log whose database is missing or empty. */
+static int create_if_new(const struct catalog *catalog)
+{
+	struct stat log;
+
+	if (stat(path_with(catalog, "-wal").text, &log))
+		return errno == ENOENT ? touch(catalog->path) : -errno;
+	return log.st_size ? -EUCLEAN : touch(catalog->path);
+}
+
 /* Reads the format from the file's header, as SQLite changes the folder merely by opening it. */
 static int peek(const struct catalog *catalog, uint64_t *format, uint64_t *size)
 {
@@ -193,12 +217,12 @@ static int peek(const struct catalog *catalog, uint64_t *format, uint64_t *size)
 	int fd = open(catalog->path, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
-		return errno == ENOENT ? touch(catalog->path) : -errno;
+		return errno == ENOENT ? create_if_new(catalog) : -errno;
 	int err = fstat(fd, &file) ? -errno : io_read_at(fd, header, sizeof(header), 0, &got);
 
 	close(fd);
 	if (err || !got)
-		return err;
+		return err ? err : create_if_new(catalog);
 	*size = (uint64_t)file.st_size;
 	*format = be32toh(header[15]);
 	return memcmp(header, "SQLite format 3", 16) != 0 ? -EUCLEAN : 0;
@@ -206,11 +230,18 @@ static int peek(const struct catalog *catalog, uint64_t *format, uint64_t *size)
 
 static int verify_with(struct catalog *catalog, sqlite3 *connection)
 {
-	uint64_t sound = 0;
-	int err = query_numbers(catalog, connection,
-	                        "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", &sound, 1);
+	sqlite3_stmt *statement = NULL;
+	int code = sqlite3_prepare_v2(connection, "PRAGMA quick_check(1)", -1, &statement, NULL);
 
-	return !err && !sound ? catalog_error(catalog, connection, SQLITE_CORRUPT) : err;
+	if (!code)
+		code = sqlite3_step(statement);
+	if (code == SQLITE_ROW) {
+		const char *finding = (const char *)sqlite3_column_text(statement, 0);
+
+		code = !finding ? SQLITE_NOMEM : strcmp(finding, "ok") ? SQLITE_CORRUPT : SQLITE_OK;
+	}
+	sqlite3_finalize(statement);
+	return catalog_error(catalog, connection, code);
 }
 
 static int load_summary(struct catalog *catalog)
@@ -250,7 +281,7 @@ static int prepare_statements(struct catalog *catalog)
 	return err;
 }
 
-static int open_database(struct catalog *catalog, uint64_t *format)
+static int open_database(struct catalog *catalog, bool suspect, uint64_t *format)
 {
 	uint64_t size = 0;
 	int err = peek(catalog, format, &size);
@@ -264,7 +295,8 @@ static int open_database(struct catalog *catalog, uint64_t *format)
 	err = execute(catalog, catalog->writer, "PRAGMA journal_mode = WAL");
 	if (!err && !*format)
 		err = execute(catalog, catalog->writer, schema);
-	if (!err && (size <= ALWAYS_CHECKED || !access(path_with(catalog, SUSPECT).text, F_OK)))
+	if (!err &&
+	    (suspect || size <= ALWAYS_CHECKED || !access(path_with(catalog, SUSPECT).text, F_OK)))
 		err = verify_with(catalog, catalog->writer);
 	if (!err && unlink(path_with(catalog, SUSPECT).text) && errno != ENOENT)
 		err = -errno;
@@ -284,7 +316,7 @@ static int open_database(struct catalog *catalog, uint64_t *format)
 	return catalog->log_fd < 0 ? -errno : 0;
 }
 
-int catalog_open(const char *folder, struct catalog **out, struct problem *problem)
+static int try_open(const char *folder, bool suspect, struct catalog **out, struct problem *problem)
 {
 	struct catalog *catalog = calloc(1, sizeof(*catalog));
 	uint64_t format = 0;
@@ -293,7 +325,7 @@ int catalog_open(const char *folder, struct catalog **out, struct problem *probl
 		return problem_set(problem, -ENOMEM, "out of memory");
 	catalog->log_fd = -1;
 	int err = text_format(catalog->path, sizeof(catalog->path), "%s/catalog.db", folder)
-	                  ? open_database(catalog, &format)
+	                  ? open_database(catalog, suspect, &format)
 	                  : -ENAMETOOLONG;
 
 	if (err == -EPROTO)
@@ -303,14 +335,53 @@ int catalog_open(const char *folder, struct catalog **out, struct problem *probl
 		            catalog->path, (unsigned long long)format, CATALOG_FORMAT);
 	else if (err)
 		problem_set(problem, err,
-		            "cannot open the catalog %s: %s; mend that, or choose "
-		            "another --disk-dir",
-		            catalog->path, strerror(-err));
+		            "cannot open the catalog %s with SQLite %s: %s; nothing was changed, "
+		            "so mend that, or choose another --disk-dir",
+		            catalog->path, sqlite3_libversion(),
+		            catalog->open_error[0] ? catalog->open_error : strerror(-err));
 	if (err)
 		catalog_close(catalog);
 	else
 		*out = catalog;
 	return err;
+}
+
+static int read_through(const char *path)
+{
+	char buffer[64 * KIB];
+	int err = 0, fd = open(path, O_RDONLY | O_CLOEXEC);
+	size_t got = sizeof(buffer);
+
+	if (fd < 0)
+		return errno == ENOENT ? 0 : -errno;
+	for (uint64_t at = 0; !err && got == sizeof(buffer); at += got)
+		err = io_read_at(fd, buffer, sizeof(buffer), at, &got);
+	close(fd);
+	return err;
+}
+
+int catalog_open(const char *folder, struct catalog **out, struct problem *problem)
+{
+	int err = try_open(folder, false, out, problem);
+
+	if (err != -EUCLEAN)
+		return err;
+	/*
+	 * SQLite reports some failed reads as corruption. So damage is proven only if every file
+	 * can be read, and a second check finds it again.
+	 */
+	for (const char *const *name = catalog_files; *name; name++) {
+		struct file_path path;
+
+		text_format(path.text, sizeof(path.text), "%s/%s", folder, *name);
+		err = read_through(path.text);
+		if (err)
+			return problem_set(problem, err == -EUCLEAN ? -EIO : err,
+			                   "cannot read %s: %s; nothing was changed, so check the "
+			                   "drive, or choose another --disk-dir",
+			                   path.text, strerror(-err));
+	}
+	return try_open(folder, true, out, problem);
 }
 
 void catalog_close(struct catalog *catalog)

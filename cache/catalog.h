@@ -128,7 +128,7 @@ struct facts {
 /* The files that make up a catalog, ending in NULL. */
 extern const char *const catalog_files[];
 
-/* -EPROTO for a format that this version does not know, and -EUCLEAN for damage. */
+/* -EPROTO for a format that this version does not know, and -EUCLEAN only for proven damage. */
 MUST_CHECK int catalog_open(const char *folder, struct catalog **out, struct problem *problem);
 void catalog_close(struct catalog *catalog);
 /* As of the last commit. Facts are zero in a new catalog. */

@@ -30,6 +30,7 @@ enum statement {
 
 struct catalog {
 	char path[PATH_MAX];
+	char open_error[160]; /* SQLite's own words, if it could not be opened */
 	sqlite3 *writer, *reader, *folder;
 	sqlite3_stmt *statements[SQL_COUNT];
 	int log_fd;

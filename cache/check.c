@@ -17,7 +17,8 @@ static struct checking *checking_of(struct survey *survey)
 	return CONTAINER_OF(survey, struct checking, survey);
 }
 
-static bool slot_is_sound(struct checking *checking, struct node *node, uint32_t number)
+/* -EBADMSG if the slot is damaged. Any other error says nothing about it. */
+static int check_slot(struct checking *checking, struct node *node, uint32_t number)
 {
 	struct engine *engine = checking->survey.engine;
 	struct slot slot = node->content.slots[number - 1];
@@ -34,7 +35,7 @@ static bool slot_is_sound(struct checking *checking, struct node *node, uint32_t
 	engine->counters.disk_read_bytes += slot.length;
 	engine->counters.disk_errors += err != 0;
 	engine->counters.checksum_failures += !err && !sound;
-	return sound;
+	return (!err && !sound) || disk_error_is_damage(err) ? -EBADMSG : err;
 }
 
 /* Counts the damaged pages, and of those, the ones that are not repaired. */
@@ -50,8 +51,9 @@ static int check_disk(struct checking *checking, struct node *node, uint32_t *da
 
 		index = content->pages[at]->index;
 		err = cancel_check(&checking->survey.caller->cancel);
-		if (err || !slot || slot_is_sound(checking, node, slot))
+		if (err || !slot || (err = check_slot(checking, node, slot)) != -EBADMSG)
 			continue;
+		err = 0;
 		struct page *page = page_find(node, index);
 
 		if (!page || page->slot != slot || page->flags & PAGE_LOADING)
@@ -175,7 +177,7 @@ static int check_file(struct survey *survey, struct node *node)
 	int err = check_disk(checking, node, &damaged, &left);
 
 	if (err)
-		return err;
+		return survey_fail(survey, node, err, NULL);
 	if (damaged) {
 		text_format(damage, sizeof(damage), "%" PRIu32 " of its pages on disk %s damaged",
 		            damaged, damaged == 1 ? "is" : "are");

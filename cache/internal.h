@@ -111,7 +111,7 @@ void ticker_stop(struct engine *engine, struct ticker *ticker);
 
 /* node.c: the nodes in memory. One that is not held lasts until the lock is let go. */
 
-/* Any node, unlinked or not. -ESTALE if there is none. */
+/* Any node, unlinked or not. -ESTALE if there is none, and -EUCLEAN if its row is damaged. */
 MUST_CHECK int node_get(struct engine *engine, uint64_t ino, struct node **out);
 /* One that a client may still use. */
 MUST_CHECK int node_get_live(struct engine *engine, uint64_t ino, struct node **out);

@@ -93,14 +93,15 @@ static void load(struct worker *worker, struct job *job)
 	unlock(engine);
 	int err = disk_read(engine->disk, worker->ring, name, worker->buffer, slot.length, from);
 	bool rotten = !err && page_hash(worker->buffer, slot.length) != slot.hash;
-	bool damaged = rotten || (err && err != -ENOMEM && err != -EMFILE && err != -ENFILE);
+	bool loaded = !err && !rotten;
+	bool damaged = rotten || disk_error_is_damage(err);
 
-	if (!err && !rotten)
+	if (loaded)
 		err = memory_write(file, worker->buffer, length, to);
 	lock(engine);
 	engine->counters.disk_read_bytes += slot.length;
 	engine->counters.checksum_failures += rotten;
-	engine->counters.disk_errors += damaged && !rotten;
+	engine->counters.disk_errors += err && !loaded;
 	if (damaged)
 		err = page_heal(engine, page) ? -ERESTART : -EIO;
 	page_end_load(engine, page, length, err);

@@ -88,7 +88,7 @@ static int read_node(struct engine *engine, uint64_t ino, struct node **out)
 	int err = catalog_read(engine->catalog, ino, &record);
 
 	if (err)
-		return err == -ENOENT ? -ESTALE : err;
+		return err == -ENOENT ? -ESTALE : err == -EUCLEAN ? -EIO : err;
 	struct node *node = calloc(1, sizeof(*node));
 
 	if (!node) {
@@ -187,7 +187,7 @@ static int load(struct engine *engine, uint64_t ino, struct node **out)
 	}
 	if (err == -EUCLEAN)
 		log_error("the catalog's entry for inode %" PRIu64 " is damaged", ino);
-	return err == -EUCLEAN ? -EIO : err;
+	return err;
 }
 
 int node_get(struct engine *engine, uint64_t ino, struct node **out)
@@ -206,7 +206,7 @@ int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 	int err = node_get(engine, ino, out);
 
 	if (err || is_linked(*out) || (*out)->handles)
-		return err;
+		return err == -EUCLEAN ? -EIO : err;
 	/* The kernel keeps fifos and directories open without telling us. */
 	return is_file(*out) || ((*out)->state & NODE_VANISHED) ? -ESTALE : 0;
 }
@@ -214,9 +214,9 @@ int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 /* The row that the catalog found counts only if its node is not in memory (I6). */
 static int load_found(struct engine *engine, int err, uint64_t ino, struct node **out)
 {
-	if (err)
-		return err == -EUCLEAN ? -EIO : err;
-	return node_in_memory(engine, ino) ? -ENOENT : node_get(engine, ino, out);
+	if (!err)
+		err = node_in_memory(engine, ino) ? -ENOENT : node_get(engine, ino, out);
+	return err == -EUCLEAN ? -EIO : err;
 }
 
 int node_child(struct engine *engine, struct node *dir, const char *name, struct node **out)

@@ -56,9 +56,15 @@ static int open_catalog(struct engine *engine, const char *dir, struct problem *
 		return err;
 	catalog_summary(engine->catalog, &engine->facts, &engine->totals);
 	expiry_note_ttl(engine, shortest_override);
-	return !engine->facts.node_id && disk_has_data(engine->disk)
-	               ? set_aside(engine, dir, no_files, problem)
-	               : 0;
+	bool has_data = false;
+
+	err = engine->facts.node_id ? 0 : disk_has_data(engine->disk, &has_data);
+	if (err)
+		return problem_set(problem, err,
+		                   "cannot list %s/data: %s; nothing was changed, so mend that, "
+		                   "or choose another --disk-dir",
+		                   dir, strerror(-err));
+	return has_data ? set_aside(engine, dir, no_files, problem) : 0;
 }
 
 static int read_setup(void *context, const char *name, const char *value)

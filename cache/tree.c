@@ -91,7 +91,7 @@ int tree_walk(struct engine *engine, const struct caller *caller, struct node *t
 		} else if (level->at == level->count) {
 			err = refill(engine, level);
 		} else if ((err = node_get(engine, level->inos[level->at++], &node))) {
-			err = err == -ESTALE ? 0 : err;
+			err = err == -ESTALE ? 0 : err == -EUCLEAN ? -EIO : err;
 		} else if (node->row.parent == level->dir) {
 			err = visit_held(node, visit, context);
 			if (err > 0)
@@ -115,10 +115,13 @@ int scan_walk(struct engine *engine, const struct caller *caller, enum scan scan
 		for (size_t i = 0; !err && i < count; i++) {
 			struct node *node;
 
-			/* An unreadable row has been logged, and must not stop the others. */
-			if (!node_get(engine, found[i].ino, &node)) {
+			err = node_get(engine, found[i].ino, &node);
+			if (!err) {
 				err = visit(context, node_hold(node));
 				node_release(node);
+			} else if (err == -ESTALE || err == -EUCLEAN) {
+				/* A damaged row has been logged, and must not stop the others. */
+				err = 0;
 			}
 			if (!err)
 				*position = found[i];

@@ -1,10 +1,8 @@
 /* Tiers that are full or failing: who waits, who is refused, and that nothing spins. */
 #include "tests/engine/rig.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/resource.h>
 
 EngineTest(pressure, a_file_that_was_never_synced_can_be_overwritten_in_place)
 {
@@ -112,17 +110,6 @@ EngineTest(pressure, a_slow_download_does_not_make_memory_count_as_full)
 	assert_ok(background_result(writer));
 	assert_ok(rig_verify(rig, "far", 1, 4 * MIB));
 	assert_sys(close(loan));
-}
-
-/* Writes past this offset fail, in every file of the process. */
-static void limit_file_size(rlim_t size)
-{
-	struct rlimit limit;
-
-	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
-	assert_sys(getrlimit(RLIMIT_FSIZE, &limit));
-	limit.rlim_cur = size < limit.rlim_max ? size : limit.rlim_max;
-	assert_sys(setrlimit(RLIMIT_FSIZE, &limit));
 }
 
 EngineTest(pressure, a_catalog_that_cannot_be_written_is_retried_at_leisure)

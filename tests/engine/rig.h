@@ -5,6 +5,7 @@
 #include "tests/support/support.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* A test that ends by checking the invariants of every engine it left running, and stopping it. */
@@ -99,6 +100,8 @@ struct engine_status rig_status(struct rig *rig);
 #define gauge_of(rig, name) (rig_status(rig).gauges.name)
 /* The files of the disk tier, as a NULL-ended array. */
 const char **rig_disk_copies(struct rig *rig);
+/* Writes past this offset fail, in every file of the process. RLIM_INFINITY lifts the limit. */
+void limit_file_size(rlim_t size);
 
 /* A report that gathers its findings as lines of "path: what". */
 struct findings {
