@@ -139,8 +139,9 @@ int listener_identify(int socket, struct caller *peer)
 	peer->uid = ids.uid;
 	peer->gid = ids.gid;
 
-	size = 0; /* no room, to learn how much is needed */
-	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
+	/* A call with no room learns how much is needed. qemu-user still wants an address. */
+	size = 0;
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){0}, &size) == 0)
 		return 0;
 	if (errno != ERANGE)
 		return -errno;
