@@ -13,6 +13,8 @@ spec:
         app.kubernetes.io/name: tierfs
     spec:
       priorityClassName: system-node-critical
+      # Prefetch and eviction follow each caller's thread, which only the host's PID namespace shows.
+      hostPID: true
       # A stop saves the memory tier to disk, and then uploads for --drain-timeout.
       terminationGracePeriodSeconds: 300
       # A service named tierfs would otherwise add TIERFS_ variables, which are options.
