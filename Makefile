@@ -15,6 +15,8 @@ CFLAGS ?= -O2 -g
 SANITIZE ?=
 WERROR ?=
 PKG_CONFIG ?= pkg-config
+# Prefixes, such as conda environments, whose libraries are used before the system's. The first wins.
+LIBRARIES ?=
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -34,8 +36,19 @@ SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 PACKAGES := fuse3 liburing libcurl libxxhash sqlite3 libcrypto expat jansson libmicrohttpd
-PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
-PACKAGE_LIBS := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null)
+LIBRARY_PREFIXES := $(abspath $(LIBRARIES))
+$(foreach prefix,$(LIBRARY_PREFIXES),$(if $(wildcard $(prefix)/lib/pkgconfig),, \
+	$(error LIBRARIES names $(prefix), which has no lib/pkgconfig)))
+ifneq ($(LIBRARY_PREFIXES),)
+export PKG_CONFIG_PATH := $(subst : ,:,$(LIBRARY_PREFIXES:%=%/lib/pkgconfig:))$(PKG_CONFIG_PATH)
+endif
+# Before make 4.4, $(shell) does not see what a makefile exports.
+package_flags = $(shell PKG_CONFIG_PATH='$(PKG_CONFIG_PATH)' $(PKG_CONFIG) $1 $(PACKAGES) 2>/dev/null)
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(LIBRARY_PREFIXES:%=-I%/include) \
+	$(call package_flags,--cflags))
+# A prefix's iconv.h hides the C library's, and needs its own library.
+PACKAGE_LIBS := $(foreach prefix,$(LIBRARY_PREFIXES),-L$(prefix)/lib -Wl,-rpath,$(prefix)/lib) \
+	$(call package_flags,--libs) $(if $(wildcard $(LIBRARY_PREFIXES:%=%/include/iconv.h)),-liconv)
 
 SANITIZE_FLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
@@ -97,15 +110,17 @@ clean:
 
 define HELP
 make            builds $(BUILD)/tierfs, $(BUILD)/tierctl and libtierfs; installs nothing
-make run        installs missing packages, builds, mounts and tries the mount out
+make run        installs missing packages, builds, tries all three tiers, and leaves a mount
 make test       installs what the tests need and runs them; `make check` only runs them
 make check-NAME runs tests/NAME alone; ARGS='--filter suite/test' goes to Criterion
+make check-matrix  other libraries, Linux 6.1 and arm64; check-matrix-LEG runs one leg
 make soak       the long versions of the randomised tests
 make fuzz       every libFuzzer target, for FUZZ_SECONDS each
 make lint       formatting, static analysis and man pages; `make format` fixes the first
 make install    and uninstall, with PREFIX and DESTDIR; `make deb` builds a package
 
 Variables: BUILD=folder  SANITIZE=address,undefined|thread  WERROR=1  V=1  CC  CFLAGS  LDFLAGS
+           LIBRARIES=prefix, such as a conda environment, to build against
 endef
 
 help:

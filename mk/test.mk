@@ -1,6 +1,8 @@
 # Each folder tests/NAME with C files in it is the Criterion program $(BUILD)/tests/NAME.
 
-TESTS ?= $(filter-out support fuzz,$(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*.c)))))
+# tests/guest changes cgroups, so only the matrix runs it, in a virtual machine.
+TESTS ?= $(filter-out support fuzz guest, \
+	$(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*.c)))))
 TEST_PROGRAMS = $(TESTS:%=$(BUILD)/tests/%)
 TEST_LIBS = $(shell $(PKG_CONFIG) --libs criterion) $(LIBS)
 # Criterion passes a test that leaks, unless the report ends in an abort.
@@ -38,6 +40,12 @@ ifneq ($(findstring thread,$(SANITIZE)),)
 $(TEST_PROGRAMS): $(call test_objects,support/tsan)
 endif
 
+# EMULATOR is the program that runs what a cross-compiler has built, such as qemu-aarch64.
+ifneq ($(EMULATOR),)
+$(TEST_PROGRAMS): $(call test_objects,support/emulated)
+TEST_ENV += TIERFS_TEST_EMULATOR=$(EMULATOR)
+endif
+
 .PHONY: test soak check check-c test-programs $(TESTS:%=check-%)
 
 test-programs: all $(TEST_PROGRAMS)
@@ -48,7 +56,7 @@ check-c: $(TESTS:%=check-%)
 $(filter-out $(UNIT_TESTS:%=check-%),$(TESTS:%=check-%)): all
 $(TESTS:%=check-%): check-%: $(BUILD)/tests/%
 	@echo '  TEST  $*'
-	@$(TEST_ENV) $< $(STAND_IN_JOBS) $(ARGS)
+	@$(TEST_ENV) $(EMULATOR) $< $(STAND_IN_JOBS) $(ARGS)
 
 test:
 	@tools/setup/packages build test

@@ -112,8 +112,6 @@ static void launch(struct test_mount *mount)
 	                                "-f",
 	                                "--disk-dir",
 	                                mount->disk_dir,
-	                                "--memory",
-	                                config->memory ? config->memory : "64M",
 	                                "--disk-size",
 	                                config->disk_size ? config->disk_size : "256M"};
 	size_t count = 0;
@@ -121,6 +119,10 @@ static void launch(struct test_mount *mount)
 	require_fuse();
 	while (words[count])
 		count++;
+	if (!config->memory || strcmp(config->memory, DAEMONS_DEFAULT) != 0) {
+		words[count++] = "--memory";
+		words[count++] = config->memory ? config->memory : "64M";
+	}
 	if (config->bucket) {
 		words[count++] = "--remote";
 		words[count++] = config->bucket->url;

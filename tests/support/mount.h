@@ -7,6 +7,9 @@
 
 #include <jansson.h>
 
+/* As a test_mount_config's memory, it leaves the choice to the daemon. */
+#define DAEMONS_DEFAULT ""
+
 struct test_mount_config {
 	const char *memory, *disk_size; /* default 64M and 256M */
 	struct test_bucket *bucket;     /* optional */
