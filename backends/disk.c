@@ -15,12 +15,14 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
 #define BALLAST "ballast"
 #define BALLAST_SIZE (4 * MIB)
 #define SUBFOLDERS 256
+#define ZFS_MAGIC 0x2fc12fc1
 
 struct disk {
 	struct disk_facts facts;
@@ -171,7 +173,12 @@ static int make_subfolder(struct disk *disk, const char *path, const char *paren
 {
 	if (mkdirat(disk->folder, path, 0700))
 		return errno == EEXIST ? 0 : -errno;
-	return sync_path(disk, parent);
+	int err = sync_path(disk, parent);
+
+	/* A folder that exists is taken to be durable, so the next attempt must make it again. */
+	if (err && unlinkat(disk->folder, path, AT_REMOVEDIR))
+		log_warn("cannot remove %s/%s: %s", disk->path, path, strerror(errno));
+	return err;
 }
 
 static int remove_staged(void *context, int folder, const char *name)
@@ -195,6 +202,16 @@ static void probe_direct_io(struct disk *disk)
 		close(fd);
 }
 
+/* syncfs() hides errors before Linux 5.8, and on a suspended ZFS pool. */
+static bool syncfs_reports_errors(int folder)
+{
+	struct statfs filesystem;
+	struct utsname kernel;
+
+	return !uname(&kernel) && strverscmp(kernel.release, "5.8") >= 0 &&
+	       !fstatfs(folder, &filesystem) && filesystem.f_type != ZFS_MAGIC;
+}
+
 int disk_prepare(struct disk *disk, struct problem *problem)
 {
 	int err = make_subfolder(disk, "data", ".");
@@ -203,6 +220,7 @@ int disk_prepare(struct disk *disk, struct problem *problem)
 		err = make_subfolder(disk, "staging", ".");
 	if (!err) {
 		probe_direct_io(disk);
+		disk->facts.reliable_syncfs = syncfs_reports_errors(disk->folder);
 		err = io_each_entry(disk->folder, "staging", remove_staged, NULL);
 	}
 	return err ? unusable(disk, err, problem) : 0;

@@ -19,6 +19,7 @@ struct disk_name {
 struct disk_facts {
 	bool direct_io;
 	char direct_io_why[160];
+	bool reliable_syncfs; /* disk_sync_all() reports a failure */
 };
 
 /* Creates and locks the folder, and touches nothing in it. */
@@ -49,7 +50,10 @@ MUST_CHECK int disk_write(struct disk *disk, struct disk_ring *ring, struct disk
 MUST_CHECK int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset,
                           uint64_t length);
 MUST_CHECK int disk_remove(struct disk *disk, struct disk_name name);
-/* Makes a file's data and its name durable. */
+/*
+ * Makes a file's data and its name durable. After a failure, what was written since the last sync
+ * must be written again: the kernel has given up on it, and the next sync would succeed.
+ */
 MUST_CHECK int disk_sync(struct disk *disk, struct disk_name name);
 MUST_CHECK int disk_sync_all(struct disk *disk);
 

@@ -120,7 +120,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 		if (changes & CHANGE_MTIME)
 			row->mtime = from_timespec(values->st_mtim);
 		node_changed(engine, caller, node);
-		commit_promised(engine, node->class != CLASS_CACHE);
+		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 		node_attributes(node, out);
 	}
 	node_release(node);
@@ -244,9 +244,10 @@ int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t
 	err = check_changeable(engine, node_hold(node));
 	if (!err)
 		err = replace_xattr(&node->row.xattrs, name, value, size, flags);
-	if (!err)
+	if (!err) {
 		node_changed(engine, caller, node);
-	commit_promised(engine, !err && node->class != CLASS_CACHE);
+		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
+	}
 	node_release(node);
 	return leave(engine, err);
 }

@@ -8,6 +8,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -135,11 +136,22 @@ static int errno_of(sqlite3 *connection, int code)
 	}
 }
 
+static int note_failed_sync(struct catalog *catalog, int err)
+{
+	if (!atomic_exchange(&catalog->sync_failed, true))
+		log_error("cannot sync the catalog %s: %s; it takes no more changes, "
+		          "so check the drive and restart tierfs",
+		          catalog->path, strerror(-err));
+	return -EIO;
+}
+
 int catalog_error(struct catalog *catalog, sqlite3 *connection, int code)
 {
 	int err = errno_of(connection, code);
 	bool is_open = catalog->log_fd >= 0;
 
+	if (code == SQLITE_IOERR_FSYNC)
+		return note_failed_sync(catalog, err);
 	if (err && !is_open)
 		text_copy(catalog->open_error, sizeof(catalog->open_error),
 		          sqlite3_errmsg(connection));
@@ -281,6 +293,17 @@ static int prepare_statements(struct catalog *catalog)
 	return err;
 }
 
+/*
+ * A sync of the last run may have failed, which leaves parts of its log in the page cache alone.
+ * Copying the log into the database writes them again. A full disk must not stop a start.
+ */
+static int retire_old_log(struct catalog *catalog)
+{
+	int err = execute(catalog, catalog->writer, "PRAGMA wal_checkpoint(RESTART)");
+
+	return err == -ENOSPC ? 0 : err;
+}
+
 static int open_database(struct catalog *catalog, bool suspect, uint64_t *format)
 {
 	uint64_t size = 0;
@@ -300,6 +323,8 @@ static int open_database(struct catalog *catalog, bool suspect, uint64_t *format
 		err = verify_with(catalog, catalog->writer);
 	if (!err && unlink(path_with(catalog, SUSPECT).text) && errno != ENOENT)
 		err = -errno;
+	if (!err)
+		err = retire_old_log(catalog);
 	if (!err)
 		err = connect_to(catalog, &catalog->reader);
 	if (!err)
@@ -391,7 +416,8 @@ void catalog_close(struct catalog *catalog)
 	sqlite3_close(catalog->reader);
 	sqlite3_close(catalog->folder);
 	if (catalog->log_fd >= 0) {
-		sqlite3_db_config(catalog->writer, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+		sqlite3_db_config(catalog->writer, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+		                  (int)catalog->sync_failed, NULL);
 		close(catalog->log_fd);
 	}
 	sqlite3_close(catalog->writer);
@@ -405,9 +431,16 @@ void catalog_summary(const struct catalog *catalog, struct facts *facts, struct 
 	*totals = catalog->totals;
 }
 
+int catalog_health(const struct catalog *catalog)
+{
+	return catalog->sync_failed ? -EIO : 0;
+}
+
 int catalog_sync(struct catalog *catalog)
 {
-	return fdatasync(catalog->log_fd) ? -errno : 0;
+	if (fdatasync(catalog->log_fd))
+		return note_failed_sync(catalog, -errno);
+	return catalog_health(catalog);
 }
 
 uint64_t catalog_log_size(const struct catalog *catalog)
@@ -417,13 +450,19 @@ uint64_t catalog_log_size(const struct catalog *catalog)
 
 int catalog_fold_log(struct catalog *catalog)
 {
-	return execute(catalog, catalog->folder, "PRAGMA wal_checkpoint(PASSIVE)");
+	int err = catalog_health(catalog);
+
+	return err ? err : execute(catalog, catalog->folder, "PRAGMA wal_checkpoint(PASSIVE)");
 }
 
 int catalog_reset_log(struct catalog *catalog)
 {
+	int err = catalog_health(catalog);
+
 	/* The first write after a complete fold restarts the log, and pays for a sync. */
-	return execute(catalog, catalog->writer, "PRAGMA user_version = " EXPANDED(CATALOG_FORMAT));
+	return err ? err
+	           : execute(catalog, catalog->writer,
+	                     "PRAGMA user_version = " EXPANDED(CATALOG_FORMAT));
 }
 
 int catalog_verify(struct catalog *catalog)

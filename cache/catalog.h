@@ -145,8 +145,14 @@ MUST_CHECK int catalog_set_note(struct catalog *catalog, const char *kind, const
 /* Lets the log start over. It is quick after catalog_fold_log(), and with the view released. */
 MUST_CHECK int catalog_reset_log(struct catalog *catalog);
 
-/* Either of these may run beside both sides. */
+/* These may run beside both sides. */
 
+/*
+ * -EIO once any sync of the catalog has failed, and every write then fails too. Linux reports a
+ * failed write-back once and calls the pages clean, so a later sync would succeed without them.
+ * Only catalog_open() can check the log and write it again.
+ */
+MUST_CHECK int catalog_health(const struct catalog *catalog);
 /* Makes every finished transaction survive a power loss. */
 MUST_CHECK int catalog_sync(struct catalog *catalog);
 uint64_t catalog_log_size(const struct catalog *catalog);

@@ -155,8 +155,10 @@ int catalog_write(struct catalog *catalog, const struct record *records, size_t 
                   const struct facts *facts)
 {
 	struct totals totals = catalog->totals;
-	int err = catalog_run(catalog, catalog->statements[SQL_BEGIN_WRITE]);
+	int err = catalog_health(catalog);
 
+	if (!err)
+		err = catalog_run(catalog, catalog->statements[SQL_BEGIN_WRITE]);
 	for (size_t i = 0; !err && i < count; i++)
 		err = write_record(catalog, &records[i], &totals);
 	if (!err)
@@ -177,7 +179,8 @@ int catalog_set_note(struct catalog *catalog, const char *kind, const char *name
 {
 	sqlite3_stmt *statement = catalog->statements[value ? SQL_SET_NOTE : SQL_DELETE_NOTE];
 
-	if (catalog_bind_text(statement, 1, kind) || catalog_bind_text(statement, 2, name) ||
+	if (catalog_health(catalog) || catalog_bind_text(statement, 1, kind) ||
+	    catalog_bind_text(statement, 2, name) ||
 	    (value && catalog_bind_text(statement, 3, value)))
 		return -EIO;
 	return catalog_run(catalog, statement);

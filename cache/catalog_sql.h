@@ -35,6 +35,7 @@ struct catalog {
 	sqlite3_stmt *statements[SQL_COUNT];
 	int log_fd;
 	_Atomic uint64_t log_size;
+	_Atomic bool sync_failed; /* see catalog_health() */
 	struct facts facts;
 	struct totals totals;
 };

@@ -14,6 +14,7 @@ struct attempt {
 	struct disk_name name;
 	uint64_t size, revision, origin_limit;
 	uint32_t truncations, save_failures;
+	bool needs_sync;
 	int err;
 };
 
@@ -121,23 +122,89 @@ static bool needs_sync(const struct attempt *attempt)
 	       (attempt->node->class != CLASS_CACHE || attempt->size > ENGINE_WHOLE_FILE);
 }
 
+/* Reads a slot back, checks it, and writes it again. -ERESTART if its page was healed. Waits. */
+static int rewrite_slot(struct engine *engine, const struct attempt *attempt,
+                        const struct extent *extent, void *buffer)
+{
+	struct slot slot = attempt->node->content.slots[extent->slot - 1];
+	uint64_t offset = page_offset(extent->slot - 1);
+
+	unlock(engine);
+	int err = disk_read(engine->disk, NULL, attempt->name, buffer, slot.length, offset);
+	bool damaged =
+	        err ? disk_error_is_damage(err) : page_hash(buffer, slot.length) != slot.hash;
+
+	if (!err && !damaged)
+		err = disk_write(engine->disk, NULL, attempt->name, buffer, slot.length, offset);
+	lock(engine);
+	engine->counters.disk_written_bytes += err || damaged ? 0 : slot.length;
+	if (!damaged)
+		return err;
+	struct page *page = page_find(attempt->node, extent->index);
+
+	if (page && page->slot == extent->slot)
+		return !(page->flags & PAGE_LOADING) && page_heal(engine, page) ? -ERESTART : -EIO;
+	return -ERESTART;
+}
+
+/* After a failed sync, only writing the bytes again makes the next one cover them. Waits. */
+static int rewrite_unsynced(struct engine *engine, const struct attempt *attempt)
+{
+	void *buffer = aligned_alloc(DISK_BLOCK, ENGINE_PAGE);
+	int err = buffer ? 0 : -ENOMEM;
+
+	for (uint32_t i = 0; (!err || err == -ERESTART) && i < attempt->version->count; i++) {
+		const struct extent *extent = &attempt->version->extents[i];
+		const struct extent *stable =
+		        version_find(attempt->node->content.stable, extent->index);
+		int result = stable && stable->slot == extent->slot
+		                     ? 0
+		                     : rewrite_slot(engine, attempt, extent, buffer);
+
+		err = result ? result : err;
+	}
+	free(buffer);
+	return err;
+}
+
+static int sync_file(struct engine *engine, const struct attempt *attempt)
+{
+	int err = attempt->node->content.sync_in_doubt ? rewrite_unsynced(engine, attempt) : 0;
+
+	if (err)
+		return err;
+	unlock(engine);
+	err = disk_sync(engine->disk, attempt->name);
+	lock(engine);
+	engine->counters.disk_errors += err != 0;
+	attempt->node->content.sync_in_doubt = err != 0;
+	return err;
+}
+
 static void sync_data(struct engine *engine, struct attempt *attempts, size_t count)
 {
-	bool needed[BATCH];
 	size_t total = 0;
 
 	for (size_t i = 0; i < count; i++)
-		total += needed[i] = needs_sync(&attempts[i]);
-	if (!total)
-		return;
-	unlock(engine);
-	/* A filesystem's error does not say whose it is, so then each file is asked. */
-	bool done = total > SYNC_EACH_UP_TO && !disk_sync_all(engine->disk);
+		total += attempts[i].needs_sync = needs_sync(&attempts[i]);
+	bool at_once = total > SYNC_EACH_UP_TO && disk_facts(engine->disk)->reliable_syncfs;
+	int err = 0;
 
-	for (size_t i = 0; !done && i < count; i++)
-		if (needed[i])
-			attempts[i].err = disk_sync(engine->disk, attempts[i].name);
-	lock(engine);
+	if (at_once) {
+		unlock(engine);
+		err = disk_sync_all(engine->disk);
+		lock(engine);
+	}
+	for (size_t i = 0; i < count; i++) {
+		struct content *content = &attempts[i].node->content;
+
+		if (!attempts[i].needs_sync)
+			continue;
+		/* A filesystem's error does not say whose it is. */
+		content->sync_in_doubt |= err != 0;
+		if (!at_once || content->sync_in_doubt)
+			attempts[i].err = sync_file(engine, &attempts[i]);
+	}
 }
 
 static void finish(struct engine *engine, struct attempt *attempt)

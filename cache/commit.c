@@ -166,8 +166,11 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 	engine->committed_at = clock_now();
 	if (err) {
 		engine->counters.disk_errors++;
-		log_error("cannot write the catalog: %s; changes are refused until that is mended",
-		          strerror(-err));
+		log_error("cannot write the catalog: %s; changes are refused until %s",
+		          strerror(-err),
+		          catalog_health(engine->catalog)
+		                  ? "the drive is checked and tierfs restarted"
+		                  : "that is mended");
 		return;
 	}
 	engine->committed_batch = batch;
@@ -233,6 +236,12 @@ int commit(struct engine *engine)
 	return err;
 }
 
+void commit_if_possible(struct engine *engine)
+{
+	if (!engine->commit_error && commit(engine))
+		ticker_wake(&engine->janitor, SECOND);
+}
+
 int commit_durably(struct engine *engine)
 {
 	int err = commit(engine);
@@ -253,13 +262,13 @@ int commit_durably(struct engine *engine)
 		pthread_cond_broadcast(&engine->catalog_changed);
 		if (err) {
 			engine->counters.disk_errors++;
-			log_error("cannot sync the catalog: %s", strerror(-err));
+			engine->commit_error = err;
 		} else {
 			engine->synced_batch = batch;
 			graves_release(engine, false);
 		}
 	}
-	return err;
+	return err ? err : catalog_health(engine->catalog);
 }
 
 int note_set(struct engine *engine, const char *kind, const char *name, const char *value)

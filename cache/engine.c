@@ -373,7 +373,7 @@ void engine_status(struct engine *engine, struct engine_status *out)
 		remote_stats(engine->remote, &out->remote);
 	lock(engine);
 	/* The sums are the catalog's. */
-	commit_promised(engine, !engine->commit_error);
+	commit_if_possible(engine);
 	disk_has_room(engine, 0);
 	const struct totals *totals = &engine->totals;
 

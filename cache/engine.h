@@ -206,6 +206,7 @@ MUST_CHECK int engine_read(struct handle *handle, const struct caller *caller, u
 /* Reads exactly `length` bytes, or gives -ESTALE if the file ends first. */
 MUST_CHECK int engine_read_into(struct handle *handle, const struct caller *caller, uint64_t offset,
                                 void *out, size_t length);
+/* A `cache` file whose write fails is dropped, and its later writes fail too. */
 MUST_CHECK int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
                             const void *data, size_t length);
 /*

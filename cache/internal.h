@@ -163,6 +163,8 @@ bool node_is_droppable(const struct node *node);
 /* Unlinks it for good. `unseen`: the kernel did not ask for that, and must be told. */
 void node_remove(struct engine *engine, struct node *node, bool unseen);
 void node_announce(struct engine *engine, const struct node *node);
+/* Tells the watcher that the name no longer leads where it did. */
+void name_announce(struct engine *engine, uint64_t parent, const char *name);
 /* Puts its upload off. */
 void node_delay(struct node *node, int64_t delay);
 /* The node's descendants have a new path or new settings. */
@@ -198,6 +200,8 @@ void node_touch(struct engine *engine, struct node *node);
 /* Both cover every change made before the call. They wait. */
 MUST_CHECK int commit(struct engine *engine);
 MUST_CHECK int commit_durably(struct engine *engine);
+/* For a caller that has promised nothing: a failure is left to the janitor. Waits. */
+void commit_if_possible(struct engine *engine);
 /* Waits. */
 MUST_CHECK int note_set(struct engine *engine, const char *kind, const char *name,
                         const char *value);
@@ -426,8 +430,12 @@ static inline bool has_direct_writer(const struct node *node)
 void node_attributes(const struct node *node, struct attributes *out);
 /* -EROFS, or why the catalog takes no changes. Waits. */
 MUST_CHECK int check_changeable(struct engine *engine, const struct node *node);
-/* Commits a change that has been made, if it was promised. Waits. */
-void commit_promised(struct engine *engine, bool promised);
+/*
+ * Commits a change to the node or its entries, which has been made in memory. -EIO if that fails:
+ * the change then holds, but may not outlast the daemon. The kernel takes an error to mean that
+ * nothing has changed, so the caller announces the names that are gone. Waits.
+ */
+MUST_CHECK int commit_change(struct engine *engine, uint64_t ino);
 /* A `cache` file that is only in a remote that is failing. */
 bool node_is_hidden(const struct engine *engine, const struct node *node);
 MUST_CHECK int dir_get(struct engine *engine, uint64_t ino, struct node **out);

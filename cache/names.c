@@ -11,14 +11,22 @@ int check_changeable(struct engine *engine, const struct node *node)
 	if (engine->read_only && node->class != CLASS_LOCAL)
 		return -EROFS;
 	/* A cache goes on in memory. Nothing else may start what cannot be recorded. */
-	return engine->commit_error && node->class != CLASS_CACHE ? commit(engine) : 0;
+	if (node->class == CLASS_CACHE)
+		return 0;
+	int err = catalog_health(engine->catalog);
+
+	return !err && engine->commit_error ? commit(engine) : err;
 }
 
-void commit_promised(struct engine *engine, bool promised)
+int commit_change(struct engine *engine, uint64_t ino)
 {
-	/* The change is made and others have seen it, so the janitor keeps trying. */
-	if (promised && commit(engine))
-		ticker_wake(&engine->janitor, SECOND);
+	if (!commit(engine))
+		return 0;
+	/* The change stays, as others may have seen it, and the janitor keeps trying. */
+	ticker_wake(&engine->janitor, SECOND);
+	if (engine->watcher.attributes_changed)
+		engine->watcher.attributes_changed(engine->watcher.context, ino);
+	return -EIO;
 }
 
 bool node_is_hidden(const struct engine *engine, const struct node *node)
@@ -231,7 +239,8 @@ bool node_delete(struct engine *engine, struct node *node, bool unseen)
 static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node **dir)
 {
 	/* `cache` files do not wait for their commits, so they could outrun them without end. */
-	commit_promised(engine, engine->dirty_count > MOST_DIRTY && !engine->commit_error);
+	if (engine->dirty_count > MOST_DIRTY)
+		commit_if_possible(engine);
 	nodes_trim(engine);
 	int err = dir_get(engine, ino, dir);
 
@@ -292,8 +301,7 @@ int engine_make(struct engine *engine, const struct caller *caller, uint64_t par
 		return leave(engine, err);
 	node_review(engine, node);
 	node_attributes(node, out);
-	commit_promised(engine, node->class != CLASS_CACHE);
-	return leave(engine, 0);
+	return leave(engine, node->class == CLASS_CACHE ? 0 : commit_change(engine, parent));
 }
 
 int engine_create(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -361,8 +369,9 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 		return leave(engine, err);
 	if (!caller->is_kernel)
 		node_announce(engine, dir);
-	commit_promised(engine, node_delete(engine, node, !caller->is_kernel));
-	return leave(engine, 0);
+	if (node_delete(engine, node, !caller->is_kernel) && (err = commit_change(engine, parent)))
+		name_announce(engine, parent, name);
+	return leave(engine, err);
 }
 
 int engine_unlink(struct engine *engine, const struct caller *caller, uint64_t parent,

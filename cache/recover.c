@@ -246,6 +246,8 @@ static int recover_file(void *context, struct node *node)
 		err = adopt_memory(recovery, node);
 	if (!err) {
 		node->state |= NODE_RESHAPED;
+		/* The last run may have ended because its syncs were failing. */
+		node->content.sync_in_doubt = version_has_slots(recorded);
 		err = content_restore(engine, node, recorded);
 		node_mark_unsaved(engine, node);
 		node_touch(engine, node);

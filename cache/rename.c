@@ -207,7 +207,11 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 	}
 	if (!err && from.node != to.node)
 		err = apply(engine, &from, &to, flags, &promised);
-	commit_promised(engine, promised);
+	if (promised && commit_change(engine, new_parent)) {
+		name_announce(engine, parent, name);
+		name_announce(engine, new_parent, new_name);
+		err = -EIO;
+	}
 	return leave(engine, err);
 }
 
@@ -229,7 +233,7 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	struct place to = {.parent = handle->birthplace, .name = name};
 
 	lock(engine);
-	int err = node->state & NODE_UNBORN ? 0 : -EINVAL;
+	int err = node->state & NODE_UNBORN ? node->content.write_error : -EINVAL;
 
 	if (!err && handle->blank)
 		err = blank_take_back(handle);
@@ -256,8 +260,5 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	node_used(engine, node, handle->thread, true);
 	handle->writable = false;
 	node_writer_left(engine, node);
-	if (promised && node->class != CLASS_CACHE)
-		return leave(engine, commit(engine));
-	commit_promised(engine, promised);
-	return leave(engine, 0);
+	return leave(engine, promised ? commit_change(engine, to.parent) : 0);
 }

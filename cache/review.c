@@ -182,13 +182,18 @@ void node_announce(struct engine *engine, const struct node *node)
 		engine->watcher.attributes_changed(engine->watcher.context, node->row.ino);
 }
 
+void name_announce(struct engine *engine, uint64_t parent, const char *name)
+{
+	if (engine->watcher.name_gone)
+		engine->watcher.name_gone(engine->watcher.context, parent, name);
+}
+
 void node_remove(struct engine *engine, struct node *node, bool unseen)
 {
 	if (unseen) {
 		/* Asking for its attributes finds it stale, unless it is open or is a directory. */
-		if (engine->watcher.name_gone && (node->handles || is_dir(node)))
-			engine->watcher.name_gone(engine->watcher.context, node->row.parent,
-			                          node->row.name);
+		if (node->handles || is_dir(node))
+			name_announce(engine, node->row.parent, node->row.name);
 		node_announce(engine, node);
 		node->state |= NODE_VANISHED;
 	}

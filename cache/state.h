@@ -8,7 +8,7 @@
  *   recorded  what the catalog says for after kill -9; may point into the memory tier
  *   stable    what the catalog says for after a power loss; all on disk or in the bucket
  *
- * I1  A slot is never written twice: a changed page goes to a new one.
+ * I1  A slot's bytes never change: a changed page goes to a new one.
  * I2  Nothing that the catalog points to is freed or changed in size before the catalog has stopped
  *     pointing to it: a commit for `recorded`, a sync for `stable`.
  * I3  A page that is not resident is a hole in the memory file. Its bytes are in its slot; without
@@ -164,8 +164,10 @@ struct content {
 	int save_error;
 	bool quick_remote; /* one of its downloads was over so soon that longer ones pay */
 	bool behind;       /* an append has been answered, and is still being copied */
-	int write_error;   /* of such a copy, until the writers are gone */
-	bool withdrawing;  /* it has no versions, but the commit that says so has failed */
+	int write_error; /* of such a copy, or of any write to a `cache` file, while it has writers
+	                  */
+	bool sync_in_doubt; /* slots outside the stable version may have missed the drive */
+	bool withdrawing;   /* it has no versions, but the commit that says so has failed */
 };
 
 enum node_state {

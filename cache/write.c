@@ -66,6 +66,7 @@ struct write {
 	const void *data; /* NULL for zeros */
 	void (*accepted)(void *context);
 	void *context;
+	bool answered; /* `accepted` was called before the copy */
 	uint32_t first, count;
 	struct page *pages[2];
 };
@@ -198,60 +199,78 @@ static bool may_answer_first(const struct write *write)
 	       !node->content.holding->lent && !node->content.behind;
 }
 
-static void end_behind(struct engine *engine, struct node *node, int err)
+/* Fails the file's writers from now on. Part of a block would be a wrong block, on every node. */
+static void fail_writers(struct engine *engine, struct node *node, int err)
 {
-	node->content.behind = false;
-	node->content.write_error = err;
-	node_signal(engine, node);
-	if (!err)
+	if (node->content.write_error)
 		return;
-	log_error("cannot store a write to %s: %s", node_shown(node).text, strerror(-err));
+	node->content.write_error = err == -EINTR || err == -ETIMEDOUT ? -EIO : err;
+	log_error("cannot store a write to %s: %s%s", node_shown(node).text, strerror(-err),
+	          node->class == CLASS_CACHE ? "; it is dropped" : "");
 	node_announce(engine, node);
-	if (node->class == CLASS_CACHE && is_linked(node))
+	if (node->class == CLASS_CACHE && is_linked(node)) {
+		engine->counters.dropped_files++;
 		node_remove(engine, node, true);
+	}
+}
+
+/* Puts the bytes in the memory file. Waits. */
+static int store(struct engine *engine, const struct caller *caller, struct write *write)
+{
+	struct node *node = write->node;
+	uint64_t length = write->end - write->offset, reached = write->end;
+	int err = await_turn(engine, caller, write);
+
+	if (!err)
+		err = begin_write(engine, write);
+	if (err)
+		return err;
+	struct memory_file *file = node->content.holding->file;
+	bool answer = may_answer_first(write);
+
+	write->answered |= answer;
+	node->content.behind |= answer;
+	drop_privileges(engine, caller, node);
+	unlock(engine);
+	if (answer)
+		write->accepted(write->context);
+	err = write->data ? memory_write(file, write->data, length, write->offset)
+	                  : memory_punch(file, write->offset, length);
+	if (err && memory_size(file, &reached))
+		reached = 0;
+	lock(engine);
+	end_write(engine, write, min_u64(reached, write->end));
+	if (!caller->is_kernel && is_linked(node))
+		node_announce(engine, node);
+	return err;
 }
 
 /* Calls write.accepted, unlocked, if and only if it returns 0. */
 static int write_locked(struct engine *engine, const struct caller *caller, struct write write)
 {
 	struct node *node = write.node;
-	uint64_t length = write.end - write.offset, reached = write.end;
 
 	write.first = (uint32_t)(write.offset / ENGINE_PAGE);
 	write.count = pages_in(write.end) - write.first;
 	content_catch_up(engine, node);
 	int err = node->content.write_error ? node->content.write_error
-	                                    : await_turn(engine, caller, &write);
+	                                    : store(engine, caller, &write);
 
-	if (!err)
-		err = begin_write(engine, &write);
-	if (err)
-		return err;
-	struct memory_file *file = node->content.holding->file;
-	bool behind = may_answer_first(&write);
-
-	node->content.behind |= behind;
-	drop_privileges(engine, caller, node);
-	engine->counters.written_bytes += write.data ? length : 0;
-	unlock(engine);
-	if (behind)
-		write.accepted(write.context);
-	err = write.data ? memory_write(file, write.data, length, write.offset)
-	                 : memory_punch(file, write.offset, length);
-	if (err && memory_size(file, &reached))
-		reached = 0;
-	lock(engine);
-	end_write(engine, &write, min_u64(reached, write.end));
-	if (!caller->is_kernel && is_linked(node))
-		node_announce(engine, node);
-	if (behind) {
-		end_behind(engine, node, err);
-	} else if (!err && write.accepted) {
+	if (!err && write.data)
+		engine->counters.written_bytes += write.end - write.offset;
+	if (err && err != -ERESTART && (write.answered || node->class == CLASS_CACHE))
+		fail_writers(engine, node, err);
+	if (write.answered) {
+		node->content.behind = false;
+		node_signal(engine, node);
+		return 0;
+	}
+	if (!err && write.accepted) {
 		unlock(engine);
 		write.accepted(write.context);
 		lock(engine);
 	}
-	return behind ? 0 : err;
+	return err;
 }
 
 int engine_write_behind(struct handle *handle, const struct caller *caller, uint64_t offset,

@@ -4,6 +4,7 @@
 #include <sqlite3.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 
 /* From linux/ext4.h, which older systems lack. */
 #define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
@@ -289,4 +290,21 @@ Test(user, files_survive_a_kill_without_root_too)
 	verify_many(test_mount_start(mount), "f", 6, 3 * MIB);
 	test_mount_stop(mount);
 	assert_that(!path_exists(mount->memory_dir));
+}
+
+Test(catalog, that_refuses_a_rename_leaves_no_stale_name_in_the_kernel)
+{
+	struct test_mount *mount = mount_tierfs(0);
+	struct rlimit before;
+
+	assert_ok(sample_write(in_mount(mount, "old"), 1, 100));
+	test_mount_sync(mount);
+	assert_sys(prlimit(mount->daemon->pid, RLIMIT_FSIZE, NULL, &before));
+	assert_sys(prlimit(mount->daemon->pid, RLIMIT_FSIZE,
+	                   &(struct rlimit){4096, before.rlim_max}, NULL));
+	assert_errno(rename(in_mount(mount, "old"), in_mount(mount, "new")), EIO);
+	assert_sys(prlimit(mount->daemon->pid, RLIMIT_FSIZE, &before, NULL));
+	wait_until(!path_exists(in_mount(mount, "old")));
+	assert_ok(sample_verify(in_mount(mount, "new"), 1, 100));
+	test_mount_stop(mount);
 }
