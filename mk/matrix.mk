@@ -5,7 +5,8 @@ MATRIX_LEGS := newest oldest linux-6.1 arm64
 MATRIX := $(BUILD)/matrix
 
 # The bounds keep the solver from settling for less than the docs claim. conda-forge's libcurl holds
-# OpenSSL back, so the newest OpenSSL has an environment of its own.
+# OpenSSL back, so the newest OpenSSL has an environment of its own. The linker warns of the two
+# libcryptos, which their symbol versions keep apart.
 NEWEST := 'libsqlite>=3.54' 'libfuse3>=3.18' 'libcurl>=8.23' 'liburing>=2.14'
 NEWEST_OPENSSL := 'openssl>=4.0'
 # Debian 12's liburing is older than any on conda-forge.
@@ -20,7 +21,11 @@ smoke_programs = $(shell tools/matrix/smoke --programs $1)
 
 # The legs take turns, as each of them fills two cores.
 check-matrix:
-	@$(MAKE) -j1 --keep-going $(MATRIX_LEGS:%=check-matrix-%)
+	@failed=; for leg in $(MATRIX_LEGS); do \
+		began=$$(date +%s); \
+		$(MAKE) check-matrix-$$leg || failed="$$failed $$leg"; \
+		echo "  LEG   $$leg took $$(($$(date +%s) - began)) s"; \
+	done; [ -z "$$failed" ] || { echo "matrix: failed:$$failed" >&2; exit 1; }
 
 matrix-tools: $(MATRIX_LEGS:%=matrix-tools-%)
 $(MATRIX_LEGS:%=check-matrix-%): check-matrix-%: matrix-build-%
@@ -35,7 +40,7 @@ matrix-common-tools:
 matrix-leg:
 	@echo '  TEST  cp and dd through every tier'
 	@$(TEST_ENV) $(if $(EMULATOR),EMULATOR=$(EMULATOR)) tools/setup/try-tiers --strict $(BUILD)
-	@$(TEST_ENV) tools/matrix/smoke $(BUILD) $(LEG)
+	@$(TEST_ENV) tools/matrix/smoke $(BUILD) $(LEG) $(ARGS)
 
 # This leg also stands for clang.
 newest_variables = BUILD=$(MATRIX)/newest CC=clang CFLAGS=-O0 TESTS='$(call smoke_programs,newest)' \
@@ -70,6 +75,8 @@ check-matrix-oldest:
 	@$(MAKE) $(oldest_variables) LEG=oldest matrix-leg
 
 # The guest runs the ordinary build, on this machine's libraries.
+GUEST_COMMAND ?= tools/matrix/guest-checks $(ARGS)
+
 matrix-tools-linux-6.1:
 	@tools/setup/packages guest
 	@tools/setup/debian-unpack $(TOOLS)/guest amd64 linux-image-amd64 busybox-static
