@@ -9,16 +9,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
-#include <time.h>
 #include <unistd.h>
 
+#define SET_ASIDE "damaged-"
 #define BALLAST "ballast"
 #define BALLAST_SIZE (4 * MIB)
 #define SUBFOLDERS 256
@@ -83,19 +83,6 @@ static bool is_network_filesystem(int folder)
 	return false;
 }
 
-/* A daemon that was just killed may take a moment to let go. */
-static int lock_folder(int folder)
-{
-	const struct timespec pause = {.tv_nsec = 20 * MILLISECOND};
-
-	for (int attempt = 0; flock(folder, LOCK_EX | LOCK_NB); attempt++) {
-		if (errno != EWOULDBLOCK || attempt == 25)
-			return -errno;
-		nanosleep(&pause, NULL);
-	}
-	return 0;
-}
-
 static int unusable(const struct disk *disk, int err, struct problem *problem)
 {
 	if (err == -EWOULDBLOCK)
@@ -122,7 +109,7 @@ static int claim_folder(struct disk *disk, struct problem *problem)
 		                   "the disk folder %s is on a network filesystem; "
 		                   "give --disk-dir a local one, and use that as --remote file://",
 		                   disk->path);
-	err = lock_folder(disk->folder);
+	err = io_lock(disk->folder);
 	return err ? unusable(disk, err, problem) : 0;
 }
 
@@ -250,7 +237,7 @@ static int move_into(struct disk *disk, const char *name, const char *folder)
 
 int disk_set_aside(struct disk *disk, const char *const *names, char *folder, size_t size)
 {
-	text_format(folder, size, "damaged-%" PRId64, clock_wall() / MILLISECOND);
+	text_format(folder, size, SET_ASIDE "%" PRId64, clock_wall() / MILLISECOND);
 	int err = make_subfolder(disk, folder, ".");
 
 	/* The data first: a new catalog must never meet it, as it would sweep it away. */
@@ -259,6 +246,27 @@ int disk_set_aside(struct disk *disk, const char *const *names, char *folder, si
 	for (; !err && *names; names++)
 		err = move_into(disk, *names, folder);
 	return err ? err : sync_path(disk, ".");
+}
+
+struct search {
+	char *name;
+	size_t size;
+};
+
+static int match_set_aside(void *context, int folder, const char *name)
+{
+	const struct search *search = context;
+	char data[NAME_MAX + sizeof("/data")];
+
+	text_format(data, sizeof(data), "%s/data", name);
+	return text_starts_with(name, SET_ASIDE) && !faccessat(folder, data, F_OK, 0) &&
+	       text_copy(search->name, search->size, name);
+}
+
+bool disk_find_set_aside(struct disk *disk, char *folder, size_t size)
+{
+	return io_each_entry(disk->folder, ".", match_set_aside, &(struct search){folder, size}) ==
+	       1;
 }
 
 static int open_to_read(struct disk *disk, const char *path, int *fd)

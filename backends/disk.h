@@ -33,6 +33,8 @@ MUST_CHECK int disk_has_data(struct disk *disk, bool *has_data);
 /* Moves the named entries and data/ into a new subfolder, whose name it returns. */
 MUST_CHECK int disk_set_aside(struct disk *disk, const char *const *names, char *folder,
                               size_t size);
+/* Finds such a subfolder that has a data/ in it. */
+bool disk_find_set_aside(struct disk *disk, char *folder, size_t size);
 
 MUST_CHECK int disk_ring_open(struct disk_ring **out);
 void disk_ring_close(struct disk_ring *ring);

@@ -12,23 +12,32 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #define MAX_IDLE_DESCRIPTORS 4096
-/* Of the base page sizes that kernels are built with. */
-#define LARGEST_PAGE (64 * KIB)
+/* A tmpfs with less room than this counts as full: it may fill before it is looked at again. */
+#define NEARLY_FULL (2 * MIB)
 /* Whoever filled the tmpfs may do so again at once. */
 #define ROOM_ATTEMPTS 8
 
 struct memory {
 	struct memory_facts facts;
-	int folder;
+	uint64_t owner;
 	size_t idle_limit;
 	struct spares *spares;
+	atomic_bool counts_times_full;
+	_Atomic uint64_t times_full;
+
+	pthread_mutex_t folder_lock; /* guards changes of these three. Taken last. */
+	atomic_int folder;
+	int removed_folder; /* other threads may still be using it; -1 if there is none */
+	atomic_bool folder_lost;
 
 	pthread_mutex_t lock; /* guards idle, and each file's fd, users and link */
 	struct list idle;     /* open files with no user, oldest first */
@@ -47,6 +56,7 @@ struct memory_file {
 
 	pthread_mutex_t opening; /* guards exists; no open may meet our own lease. Before `lock`. */
 	bool exists;
+	atomic_bool lost;
 	uint64_t first_size;
 
 	struct fence {
@@ -93,12 +103,16 @@ int memory_open(const struct memory_config *config, struct memory **out, struct 
 
 	if (!memory)
 		return problem_set(problem, -ENOMEM, "out of memory");
-	int err = memory_folder_open(config, &memory->facts, &memory->folder, problem);
+	int folder, err = memory_folder_open(config, &memory->facts, &folder, problem);
 
 	if (err) {
 		free(memory);
 		return err;
 	}
+	memory->owner = config->owner;
+	memory->folder = folder;
+	memory->removed_folder = -1;
+	pthread_mutex_init(&memory->folder_lock, NULL);
 	memory->facts.leases = probe_leases(memory->folder);
 	memory->idle_limit = getrlimit(RLIMIT_NOFILE, &descriptors)
 	                             ? 64
@@ -131,10 +145,13 @@ void memory_close(struct memory *memory, bool discard)
 	if (memory->spares)
 		spares_destroy(memory->spares);
 	close(memory->folder);
+	if (memory->removed_folder >= 0)
+		close(memory->removed_folder);
 	if (discard)
 		memory_folder_remove(&memory->facts);
 	pthread_mutex_destroy(&memory->lock);
 	pthread_mutex_destroy(&memory->fence_lock);
+	pthread_mutex_destroy(&memory->folder_lock);
 	free(memory);
 }
 
@@ -145,26 +162,96 @@ const struct memory_facts *memory_facts(const struct memory *memory)
 
 int memory_mark_valid(struct memory *memory)
 {
-	int fd = openat(memory->folder, MEMORY_MARKER, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	return memory_folder_mark_valid(memory->folder);
+}
 
-	return fd < 0 || close(fd) ? -errno : 0;
+static int free_bytes(struct memory *memory, uint64_t *bytes)
+{
+	struct statfs tmpfs;
+
+	if (fstatfs(memory->folder, &tmpfs))
+		return -errno;
+	/* A tmpfs with no limit reports no blocks, or no inodes. */
+	*bytes = tmpfs.f_files && !tmpfs.f_ffree ? 0
+	         : tmpfs.f_blocks                ? tmpfs.f_bavail * (uint64_t)tmpfs.f_bsize
+	                                         : INT64_MAX;
+	return 0;
+}
+
+int memory_available(struct memory *memory, uint64_t *bytes)
+{
+	/* In this order, a spare that is freed meanwhile counts twice rather than not at all. */
+	uint64_t spare = spares_bytes(memory->spares);
+	int err = free_bytes(memory, bytes);
+
+	*bytes += err ? 0 : spare;
+	return err;
+}
+
+/* Called before anything is freed: a private tmpfs that is full stays full until then. */
+static void note_if_full(struct memory *memory)
+{
+	uint64_t bytes = 0;
+
+	if (memory->counts_times_full && (free_bytes(memory, &bytes) || bytes < NEARLY_FULL))
+		memory->times_full++;
+}
+
+uint64_t memory_times_full(struct memory *memory)
+{
+	memory->counts_times_full = true;
+	note_if_full(memory);
+	return memory->times_full;
+}
+
+static void free_expected_spares(struct memory *memory)
+{
+	if (!spares_are_owed(memory->spares))
+		return;
+	note_if_full(memory);
+	spares_pay(memory->spares);
+}
+
+/* Makes the folder again if it has been removed. */
+static void restore_folder(struct memory *memory)
+{
+	struct stat old;
+	int folder;
+
+	pthread_mutex_lock(&memory->folder_lock);
+	if (!fstat(memory->folder, &old) && !old.st_nlink &&
+	    !memory_folder_remake(&memory->facts, memory->owner, &folder)) {
+		if (memory->removed_folder >= 0)
+			close(memory->removed_folder);
+		memory->removed_folder = memory->folder;
+		memory->folder = folder;
+		memory->folder_lost = true;
+	}
+	pthread_mutex_unlock(&memory->folder_lock);
+}
+
+bool memory_folder_was_lost(struct memory *memory, bool acknowledge)
+{
+	return acknowledge ? atomic_exchange(&memory->folder_lost, false) : memory->folder_lost;
 }
 
 struct sweep {
-	bool (*wanted)(void *context, uint64_t id);
+	int (*wanted)(void *context, uint64_t id);
 	void *context;
 };
 
 static int sweep_entry(void *context, int folder, const char *name)
 {
 	const struct sweep *sweep = context;
-	char *end;
-	uint64_t id = strtoull(name, &end, 16);
+	uint64_t id = strtoull(name, NULL, 16);
+	int wanted = strcmp(name, name_of(id).text) ? 1 : sweep->wanted(sweep->context, id);
 
-	return *end || sweep->wanted(sweep->context, id) ? 0 : remove_entry(NULL, folder, name);
+	if (wanted)
+		return wanted < 0 ? wanted : 0;
+	return remove_entry(NULL, folder, name);
 }
 
-int memory_sweep(struct memory *memory, bool (*wanted)(void *context, uint64_t id), void *context)
+int memory_sweep(struct memory *memory, int (*wanted)(void *context, uint64_t id), void *context)
 {
 	struct sweep sweep = {wanted, context};
 
@@ -224,7 +311,8 @@ static void enforce_fence(struct memory_file *file, bool last)
 	}
 	fence->broken |= fstat(fd, &found) || (uint64_t)found.st_size != fence->size;
 	if ((last || fence->broken ||
-	     (uint64_t)found.st_blocks * 512 > round_up(fence->size, LARGEST_PAGE)) &&
+	     (uint64_t)found.st_blocks * 512 >
+	             round_up(fence->size, file->memory->facts.page_size)) &&
 	    ftruncate(fd, (off_t)fence->size))
 		log_warn("cannot cut back a file that a client has grown: %s", strerror(errno));
 	memory_release(file);
@@ -248,6 +336,7 @@ static bool check_fence(struct memory_file *file, bool then_remove)
 
 static void free_file(struct memory_file *file, bool remove, uint64_t spare_bytes)
 {
+	note_if_full(file->memory);
 	if (file->fence.size)
 		check_fence(file, true);
 	int fd = add_user(file);
@@ -280,6 +369,8 @@ void memory_expect(struct memory *memory, uint64_t bytes)
 
 int64_t memory_expire(struct memory *memory)
 {
+	if (spares_bytes(memory->spares))
+		note_if_full(memory);
 	return spares_expire(memory->spares);
 }
 
@@ -288,25 +379,54 @@ uint64_t memory_file_id(const struct memory_file *file)
 	return file->id;
 }
 
-/* With `opening` held. A file that went missing is an error, never a fresh file of zeros. */
-static int open_file(struct memory_file *file, int flags, int *fd)
+bool memory_file_is_lost(struct memory_file *file)
 {
-	int folder = file->memory->folder;
+	int fd;
 
-	if (!file->exists)
-		flags = O_RDWR | O_CREAT | O_TRUNC;
-	*fd = openat(folder, name_of(file->id).text, flags | O_CLOEXEC, 0600);
+	if (!memory_acquire(file, &fd))
+		memory_release(file);
+	return file->lost;
+}
+
+static int no_space_for_quota(int err)
+{
+	return err == -EDQUOT ? -ENOSPC : err;
+}
+
+/* O_EXCL, as truncating an older file of this name would change it under those who hold it. */
+static int create_file(struct memory_file *file, int *fd)
+{
+	const int flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
+	struct memory *memory = file->memory;
+
+	*fd = openat(memory->folder, name_of(file->id).text, flags, 0600);
+	if (*fd < 0 && errno == ENOENT) {
+		restore_folder(memory);
+		*fd = openat(memory->folder, name_of(file->id).text, flags, 0600);
+	}
 	if (*fd < 0)
-		return errno == ENOENT ? -EIO : -errno;
-	if (!file->exists && file->first_size && ftruncate(*fd, (off_t)file->first_size)) {
+		return errno == ENOENT || errno == EEXIST ? -EIO : no_space_for_quota(-errno);
+	if (file->first_size && ftruncate(*fd, (off_t)file->first_size)) {
 		int err = -errno;
 
 		close(*fd);
-		unlinkat(folder, name_of(file->id).text, 0);
+		unlinkat(memory->folder, name_of(file->id).text, 0);
 		return err;
 	}
 	file->exists = true;
 	return 0;
+}
+
+/* With `opening` held. A file that went missing is an error, never a fresh file of zeros. */
+static int open_file(struct memory_file *file, int flags, int *fd)
+{
+	if (!file->exists)
+		return create_file(file, fd);
+	*fd = openat(file->memory->folder, name_of(file->id).text, flags | O_CLOEXEC);
+	if (*fd >= 0 || errno != ENOENT)
+		return *fd < 0 ? -errno : 0;
+	restore_folder(file->memory);
+	return -ENOENT;
 }
 
 int memory_acquire(struct memory_file *file, int *fd)
@@ -314,7 +434,7 @@ int memory_acquire(struct memory_file *file, int *fd)
 	struct memory *memory = file->memory;
 	int err = 0;
 
-	spares_pay(memory->spares);
+	free_expected_spares(memory);
 	*fd = add_user(file);
 	if (*fd >= 0)
 		return 0;
@@ -330,7 +450,9 @@ int memory_acquire(struct memory_file *file, int *fd)
 		file->fd = *fd;
 	pthread_mutex_unlock(&memory->lock);
 	pthread_mutex_unlock(&file->opening);
-	return err;
+	if (err == -ENOENT)
+		file->lost = true;
+	return err == -ENOENT ? -EIO : err;
 }
 
 void memory_release(struct memory_file *file)
@@ -358,12 +480,12 @@ void memory_release(struct memory_file *file)
 
 int memory_reopen(struct memory_file *file, int flags, int *fd)
 {
-	spares_pay(file->memory->spares);
+	free_expected_spares(file->memory);
 	pthread_mutex_lock(&file->opening);
 	int err = open_file(file, flags, fd);
 
 	pthread_mutex_unlock(&file->opening);
-	return err;
+	return err == -ENOENT ? -EIO : err;
 }
 
 bool memory_is_shared(struct memory_file *file)
@@ -371,7 +493,7 @@ bool memory_is_shared(struct memory_file *file)
 	int fd;
 
 	if (memory_acquire(file, &fd))
-		return true;
+		return !file->lost;
 	pthread_mutex_lock(&file->opening);
 	bool shared = !is_only_holder(fd);
 
@@ -380,16 +502,22 @@ bool memory_is_shared(struct memory_file *file)
 	return shared;
 }
 
-/* The budget said that there is room, so a full tmpfs holds something that the budget does not. */
-static bool made_room(struct memory *memory, int err, int attempt)
+void memory_trim(struct memory *memory)
 {
-	if (err != -ENOSPC || attempt == ROOM_ATTEMPTS)
-		return false;
+	note_if_full(memory);
 	spares_free_all(memory->spares);
 	pthread_mutex_lock(&memory->fence_lock);
 	list_each (link, &memory->fenced)
 		enforce_fence(CONTAINER_OF(link, struct memory_file, fence.link), false);
 	pthread_mutex_unlock(&memory->fence_lock);
+}
+
+/* The budget said that there is room, so a full tmpfs holds something that the budget does not. */
+static bool made_room(struct memory *memory, int err, int attempt)
+{
+	if (err != -ENOSPC || attempt == ROOM_ATTEMPTS)
+		return false;
+	memory_trim(memory);
 	return true;
 }
 
@@ -400,11 +528,13 @@ int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 	if (err)
 		return err;
 	do
-		err = TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)length)) ? -errno
-		                                                                         : 0;
+		err = TEMP_FAILURE_RETRY(
+		              fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length))
+		              ? -errno
+		              : 0;
 	while (made_room(file->memory, err, ++attempt));
 	memory_release(file);
-	return err;
+	return no_space_for_quota(err);
 }
 
 void memory_fence(struct memory_file *file, uint64_t size)
@@ -447,7 +577,7 @@ int memory_write(struct memory_file *file, const void *data, size_t length, uint
 		err = io_write_at(fd, data, length, offset);
 	while (made_room(file->memory, err, ++attempt));
 	memory_release(file);
-	return err;
+	return no_space_for_quota(err);
 }
 
 int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length)
@@ -455,7 +585,8 @@ int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length)
 	int fd, err = memory_acquire(file, &fd);
 
 	if (err)
-		return err;
+		return file->lost ? 0 : err;
+	note_if_full(file->memory);
 	if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length))
 		err = -errno;
 	memory_release(file);
@@ -468,6 +599,7 @@ int memory_resize(struct memory_file *file, uint64_t size)
 
 	if (err)
 		return err;
+	note_if_full(file->memory);
 	if (ftruncate(fd, (off_t)size))
 		err = -errno;
 	memory_release(file);
@@ -491,6 +623,19 @@ static int seek(struct memory_file *file, uint64_t offset, int whence, uint64_t 
 int memory_size(struct memory_file *file, uint64_t *size)
 {
 	return seek(file, 0, SEEK_END, size);
+}
+
+int memory_allocated(struct memory_file *file, uint64_t *bytes)
+{
+	struct stat found;
+	int fd, err = memory_acquire(file, &fd);
+
+	if (err)
+		return err;
+	err = fstat(fd, &found) ? -errno : 0;
+	*bytes = err ? 0 : (uint64_t)found.st_blocks * 512;
+	memory_release(file);
+	return err;
 }
 
 int memory_next_data(struct memory_file *file, uint64_t offset, uint64_t *data)

@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -18,6 +19,25 @@
 #include <unistd.h>
 
 #define MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOATIME)
+/* The file whose presence says that the folder belongs to a run that is not over. */
+#define MARKER "valid"
+/* A symlink to the id of the catalog whose files these are. Older releases wrote none. */
+#define OWNER "owner"
+#define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/"
+/* The least that a tmpfs which survived a crash must have free, whatever is still held in it. */
+#define MIN_FREE (12 * MIB)
+
+struct owner_name {
+	char text[32];
+};
+
+static struct owner_name name_of(uint64_t owner)
+{
+	struct owner_name name;
+
+	text_format(name.text, sizeof(name.text), "tierfs-%016" PRIx64, owner);
+	return name;
+}
 
 static bool is_own_tmpfs(const char *path)
 {
@@ -30,12 +50,35 @@ static bool is_own_tmpfs(const char *path)
 	       !statfs(path, &filesystem) && filesystem.f_type == TMPFS_MAGIC;
 }
 
-static bool has_marker(const char *path)
+/* Only a marker that is known to be missing lets closed files be given up. */
+static bool may_have_marker(const char *path)
 {
 	char marker[PATH_MAX];
 
-	return text_format(marker, sizeof(marker), "%s/" MEMORY_MARKER, path) &&
-	       !access(marker, F_OK);
+	return text_format(marker, sizeof(marker), "%s/" MARKER, path) &&
+	       (!access(marker, F_OK) || (errno != ENOENT && errno != ENOTDIR));
+}
+
+/* With 64 KiB pages a huge page has 512 MiB, which one touch of a large file would take. */
+static bool huge_pages_have_2_mib(void)
+{
+	char text[32];
+
+	return !io_read_text(AT_FDCWD, HUGE_PAGES "hpage_pmd_size", text, sizeof(text)) &&
+	       strtoull(text, NULL, 10) == 2 * MIB;
+}
+
+static void resize_tmpfs(const char *path, uint64_t size)
+{
+	struct statfs tmpfs;
+	char options[64];
+
+	if (!statfs(path, &tmpfs))
+		size = max_u64(size, (tmpfs.f_blocks - tmpfs.f_bfree) * (uint64_t)tmpfs.f_bsize +
+		                             MIN_FREE);
+	text_format(options, sizeof(options), "size=%" PRIu64, size);
+	if (mount(NULL, path, NULL, MS_REMOUNT | MOUNT_FLAGS, options))
+		log_debug("the memory tier keeps its old size: %s", strerror(errno));
 }
 
 /* The engine keeps to the budget; the kernel's limit is for writes that bypass it. */
@@ -47,12 +90,10 @@ static int mount_tmpfs(const char *path, uint64_t budget)
 	if (mkdir(path, 0700) && errno != EEXIST)
 		return -errno;
 	if (is_own_tmpfs(path)) {
-		text_format(options, sizeof(options), "size=%" PRIu64, size);
-		if (mount(NULL, path, NULL, MS_REMOUNT | MOUNT_FLAGS, options))
-			log_debug("the memory tier keeps its old size: %s", strerror(errno));
+		resize_tmpfs(path, size);
 		return 0;
 	}
-	for (int huge = 1; huge >= 0; huge--) {
+	for (int huge = huge_pages_have_2_mib(); huge >= 0; huge--) {
 		text_format(options, sizeof(options), "size=%" PRIu64 ",nr_inodes=0,mode=0700%s",
 		            size, huge ? ",huge=within_size" : "");
 		if (!mount("tierfs-memory", path, "tmpfs", MOUNT_FLAGS, options))
@@ -90,7 +131,7 @@ static int make_subfolder(const char *parent, const struct memory_config *config
 		                   "lower --memory, or name a larger tmpfs with --memory-dir",
 		                   parent, units_size(capacity).text,
 		                   units_size(config->size).text);
-	if (!text_format(path, PATH_MAX, "%s/tierfs-%016" PRIx64, parent, config->owner))
+	if (!text_format(path, PATH_MAX, "%s/%s", parent, name_of(config->owner).text))
 		return problem_set(problem, -ENAMETOOLONG, "--memory-dir is too long");
 	if (mkdir(path, 0700) && errno != EEXIST)
 		return problem_set(problem, -errno,
@@ -115,7 +156,7 @@ static bool file_has_line_with(const char *path, const char *start, const char *
 
 static void probe_huge_pages(const struct stat *folder, struct memory_facts *facts)
 {
-	static const char policy[] = "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
+	static const char policy[] = HUGE_PAGES "shmem_enabled";
 	const char *why = NULL;
 	char device[32];
 
@@ -123,6 +164,8 @@ static void probe_huge_pages(const struct stat *folder, struct memory_facts *fac
 	            minor(folder->st_dev));
 	if (access(policy, F_OK))
 		why = "this kernel has no transparent huge pages";
+	else if (!huge_pages_have_2_mib())
+		why = "this kernel's are not of 2 MiB; one with 4 KiB pages has those";
 	else if (file_has_line_with(policy, "", "[deny]"))
 		why = "transparent_hugepage/shmem_enabled is `deny`";
 	else if (!file_has_line_with("/proc/self/mountinfo", device, "huge=") &&
@@ -140,12 +183,16 @@ static int choose(const struct memory_config *config, struct memory_facts *facts
 
 	if (!text_format(own, sizeof(own), "%s/memory", config->disk_dir))
 		return problem_set(problem, -ENAMETOOLONG, "--disk-dir is too long");
-	/* What a crashed run left holds closed files, wherever the options point now. */
-	if (config->previous && has_marker(config->previous) && !is_own_tmpfs(own)) {
+	/*
+	 * What a crashed run left holds closed files, wherever the options point now. A private
+	 * tmpfs elsewhere belongs to the disk folder that this one was copied or moved out of.
+	 */
+	if (config->previous && text_ends_with(config->previous, name_of(config->owner).text) &&
+	    may_have_marker(config->previous)) {
 		text_copy(facts->path, sizeof(facts->path), config->previous);
 		return 0;
 	}
-	if ((!config->memory_dir || has_marker(own)) && !mount_tmpfs(own, config->size)) {
+	if ((!config->memory_dir || may_have_marker(own)) && !mount_tmpfs(own, config->size)) {
 		text_copy(facts->path, sizeof(facts->path), own);
 		facts->bounded = true;
 		return 0;
@@ -154,30 +201,110 @@ static int choose(const struct memory_config *config, struct memory_facts *facts
 	                      facts->path, problem);
 }
 
-int memory_folder_open(const struct memory_config *config, struct memory_facts *facts, int *fd,
-                       struct problem *problem)
+static int open_private(const char *path, int *fd, struct stat *folder, struct problem *problem)
 {
-	struct stat folder;
-	int err = choose(config, facts, problem);
+	int err = 0;
 
-	if (err)
-		return err;
-	*fd = open(facts->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	*fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (*fd < 0)
 		return problem_set(problem, -errno,
 		                   "cannot open the memory tier %s: %s; "
 		                   "choose another folder with --memory-dir",
-		                   facts->path, strerror(errno));
-	if (fstat(*fd, &folder) || folder.st_uid != geteuid() || (folder.st_mode & 077)) {
+		                   path, strerror(errno));
+	if (fstat(*fd, folder) || folder->st_uid != geteuid() || (folder->st_mode & 077))
+		err = problem_set(problem, -EACCES,
+		                  "the memory tier %s is not private to this user; "
+		                  "remove it, or choose another folder with --memory-dir",
+		                  path);
+	else if (io_lock(*fd))
+		err = problem_set(problem, -EBUSY,
+		                  "the memory tier %s is in use by a tierfs with a copy of this "
+		                  "disk folder; stop that one, or choose another --disk-dir",
+		                  path);
+	if (err)
 		close(*fd);
-		return problem_set(problem, -EACCES,
-		                   "the memory tier %s is not private to this user; "
-		                   "remove it, or choose another folder with --memory-dir",
-		                   facts->path);
+	return err;
+}
+
+static int remove_if_there(int folder, const char *name)
+{
+	return unlinkat(folder, name, 0) && errno != ENOENT ? -errno : 0;
+}
+
+static int set_owner(int folder, uint64_t owner)
+{
+	int err = remove_if_there(folder, OWNER);
+
+	return err || !symlinkat(name_of(owner).text, folder, OWNER) ? err : -errno;
+}
+
+/* Finds out whether the last run's files are here. -EEXIST if they are another catalog's. */
+static int claim(const struct memory_config *config, int folder, bool *survived)
+{
+	struct owner_name found = {0};
+	int err = config->new_owner ? remove_if_there(folder, MARKER) : 0;
+
+	if (err)
+		return err;
+	*survived = !faccessat(folder, MARKER, F_OK, 0);
+	if (!*survived)
+		return errno == ENOENT ? set_owner(folder, config->owner) : -errno;
+	if (readlinkat(folder, OWNER, found.text, sizeof(found.text) - 1) < 0)
+		return errno == ENOENT ? 0 : -errno;
+	return strcmp(found.text, name_of(config->owner).text) ? -EEXIST : 0;
+}
+
+int memory_folder_open(const struct memory_config *config, struct memory_facts *facts, int *fd,
+                       struct problem *problem)
+{
+	struct statfs tmpfs;
+	struct stat folder;
+	int err = choose(config, facts, problem);
+
+	if (!err)
+		err = open_private(facts->path, fd, &folder, problem);
+	if (err)
+		return err;
+	err = fstatfs(*fd, &tmpfs) ? -errno : claim(config, *fd, &facts->survived);
+	if (!err) {
+		facts->page_size = (uint32_t)tmpfs.f_bsize;
+		probe_huge_pages(&folder, facts);
+		return 0;
 	}
-	facts->survived = has_marker(facts->path);
-	probe_huge_pages(&folder, facts);
-	return 0;
+	close(*fd);
+	if (err == -EEXIST)
+		return problem_set(problem, err,
+		                   "the memory tier %s holds the unsaved files of another catalog; "
+		                   "put that back and unmount it cleanly, or run `umount` on the "
+		                   "memory tier to give them up",
+		                   facts->path);
+	return problem_set(problem, err,
+	                   "cannot use the memory tier %s: %s; mend that, "
+	                   "or choose another folder with --memory-dir",
+	                   facts->path, strerror(-err));
+}
+
+int memory_folder_mark_valid(int folder)
+{
+	int fd = openat(folder, MARKER, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	return fd < 0 || close(fd) ? -errno : 0;
+}
+
+int memory_folder_remake(const struct memory_facts *facts, uint64_t owner, int *fd)
+{
+	struct stat folder;
+	int err = io_make_folders(facts->path, 0700);
+
+	if (!err)
+		err = open_private(facts->path, fd, &folder, NULL);
+	if (!err && ((err = set_owner(*fd, owner)) || (err = memory_folder_mark_valid(*fd))))
+		close(*fd);
+	log_error("the memory tier %s was removed, and %s%s; logind does that at a logout, "
+	          "unless RemoveIPC=no is set or `loginctl enable-linger` was run",
+	          facts->path, err ? "cannot be made again: " : "is made again",
+	          err ? strerror(-err) : "");
+	return err;
 }
 
 void memory_folder_remove(const struct memory_facts *facts)

@@ -23,7 +23,7 @@ struct spares {
 	_Atomic uint64_t bytes;
 
 	pthread_rwlock_t freeing; /* shared by those who have taken a spare and not yet closed it */
-	pthread_mutex_t lock;     /* guards the ring, and changes of bytes */
+	pthread_mutex_t lock;     /* guards the ring, and the growth of bytes */
 	size_t first, count;
 	struct spare ring[];
 };
@@ -52,11 +52,11 @@ static int64_t free_oldest(struct spares *spares, int64_t by, uint64_t *freed)
 	if (*freed) {
 		spares->first = (spares->first + 1) % spares->room;
 		spares->count--;
-		spares->bytes -= oldest.bytes;
 	}
 	pthread_mutex_unlock(&spares->lock);
 	if (*freed)
 		close(oldest.fd);
+	spares->bytes -= *freed;
 	pthread_rwlock_unlock(&spares->freeing);
 	return oldest.expires;
 }
@@ -97,6 +97,16 @@ void spares_expect(struct spares *spares, uint64_t bytes)
 {
 	if (spares->bytes || spares->owed < 0)
 		spares->owed += (int64_t)bytes;
+}
+
+uint64_t spares_bytes(const struct spares *spares)
+{
+	return spares->bytes;
+}
+
+bool spares_are_owed(const struct spares *spares)
+{
+	return spares->owed > 0;
 }
 
 void spares_pay(struct spares *spares)

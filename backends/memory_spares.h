@@ -16,6 +16,10 @@ void spares_destroy(struct spares *spares);
 void spares_add(struct spares *spares, int fd, uint64_t bytes);
 /* So many bytes are about to be allocated. Makes no system call. */
 void spares_expect(struct spares *spares, uint64_t bytes);
+/* What the spares still take from the tmpfs. */
+uint64_t spares_bytes(const struct spares *spares);
+/* Whether spares_pay() has anything to do. */
+bool spares_are_owed(const struct spares *spares);
 /* Frees what has been expected. */
 void spares_pay(struct spares *spares);
 /* Returns once every spare is free, also those that other threads are freeing. */

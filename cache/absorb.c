@@ -10,7 +10,8 @@ int page_adopt(struct engine *engine, struct node *node, uint32_t index)
 	if (err)
 		return err;
 	page->length = span;
-	page_set_charge(engine, page, (uint32_t)max_u64(page->charge, footprint(span)));
+	page_set_charge(engine, page,
+	                (uint32_t)max_u64(page->charge, memory_footprint(engine, span)));
 	if (node->class != CLASS_CACHE || page->reserved)
 		page_set_reserved(engine, page, (uint32_t)max_u64(page->reserved, footprint(span)));
 	page_make_dirty(engine, page);

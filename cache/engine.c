@@ -47,7 +47,7 @@ static void init_state(struct engine *engine, const struct engine_config *config
 	engine->refresh = config->refresh;
 	engine->upload_workers = config->upload_workers ? config->upload_workers : 8;
 	engine->download_workers = config->download_workers ? config->download_workers : 32;
-	engine->memory_budget.limit = config->memory;
+	engine->memory_budget.limit = engine->memory_size = config->memory;
 	engine->memory_file_limit =
 	        max_u64(config->memory / BYTES_PER_MEMORY_FILE, FEWEST_MEMORY_FILES);
 	engine->wall_offset = clock_wall() - clock_now();
@@ -64,7 +64,8 @@ static int allocate_parts(struct engine *engine)
 	    table_init(&engine->by_key) || policy_create(memory_entries, &engine->memory_policy) ||
 	    policy_create((uint32_t)max_u64(memory_entries, DISK_POLICY_ENTRIES),
 	                  &engine->disk_policy) ||
-	    prefetcher_create(engine) || uploads_create(engine) || index_create(engine))
+	    prefetcher_create(engine) || uploads_create(engine) || index_create(engine) ||
+	    leftovers_create(engine))
 		return -ENOMEM;
 	return 0;
 }
@@ -154,6 +155,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 	graves_release(engine, true);
 	free_holdings(&engine->resident);
 	free_holdings(&engine->dead);
+	leftovers_free(engine);
 	nodes_free_all(engine);
 	uploads_free_orphans(engine);
 	warm_requests_free(engine);
@@ -202,17 +204,15 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	if (!err)
 		err = choose_disk_io(engine, config->disk_io, problem);
 	if (!err)
-		err = recover(engine, config, problem);
+		err = open_tiers(engine, config, problem);
 	if (!err)
 		err = overrides_apply(engine, problem);
 	if (!err && (err = start_threads(engine)))
 		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
 		            strerror(-err));
 	if (err) {
-		/* A memory tier that may hold a crashed run's files stays. */
-		bool empty = engine->memory &&
-		             (engine->memory_valid ? !engine->memory_files
-		                                   : !memory_facts(engine->memory)->survived);
+		/* A crashed run's memory tier stays: without it, closed files would be set back. */
+		bool empty = engine->memory && !memory_facts(engine->memory)->survived;
 
 		halt(engine);
 		destroy(engine, empty);
@@ -374,6 +374,7 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	lock(engine);
 	/* The sums are the catalog's. */
 	commit_if_possible(engine);
+	memory_measure(engine);
 	disk_has_room(engine, 0);
 	const struct totals *totals = &engine->totals;
 

@@ -272,13 +272,12 @@ MUST_CHECK int engine_route(struct handle *handle, const struct passthrough *pas
 MUST_CHECK int engine_create_unnamed(struct engine *engine, const struct caller *caller,
                                      uint64_t parent, mode_t mode, struct handle **out);
 /*
- * Makes an empty, unnamed file `size` long, with its space reserved, and gives a new writable
+ * Makes an empty, unnamed file `size` long, with its pages allocated, and gives a new writable
  * descriptor of it, which the caller closes. -EAGAIN if it does not fit among the loans: use
- * engine_write() then, and also if the descriptor gives ENOSPC. One that is to be `mapped` never
- * does.
+ * engine_write() then.
  */
 MUST_CHECK int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size,
-                                 bool mapped, int *fd);
+                                 int *fd);
 /*
  * Names the file, replacing any other, with the promises of close() and rename(). -EBUSY while a
  * blank's descriptor or a mapping of it still exists; -EINVAL if its size was changed.

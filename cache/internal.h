@@ -69,10 +69,16 @@ static inline uint32_t page_span(uint32_t index, uint64_t size)
 	return (uint32_t)min_u64(ENGINE_PAGE, excess(size, page_offset(index)));
 }
 
-/* What a length takes in either local tier. */
+/* What a length takes on disk. */
 static inline uint32_t footprint(uint32_t length)
 {
 	return (uint32_t)round_up(length, DISK_BLOCK);
+}
+
+/* What a length takes in the memory tier. */
+static inline uint64_t memory_footprint(const struct engine *engine, uint64_t length)
+{
+	return round_up(length, memory_facts(engine->memory)->page_size);
 }
 
 /* What the disk budget has yet to give before the page can be saved. */
@@ -273,6 +279,14 @@ MUST_CHECK int content_restore(struct engine *engine, struct node *node,
 /* space.c: the budgets. */
 
 bool budget_fits(const struct budget *budget, uint64_t bytes);
+/* Brings the memory budget's limit up to date, unless that was done a moment ago. */
+void memory_measure(struct engine *engine);
+/*
+ * After the tmpfs has refused `bytes` that the budget had room for: lowers the budget, and waits
+ * until eviction has made that much room. *since starts at 0, and bounds a run of attempts.
+ */
+MUST_CHECK int memory_await_eviction(struct engine *engine, const struct caller *caller,
+                                     const struct node *node, uint64_t bytes, int64_t *since);
 bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes);
 bool disk_has_room(struct engine *engine, uint64_t bytes);
 /* They wait until there is room, which the caller takes before unlocking. */
@@ -291,6 +305,19 @@ void memory_collect(struct engine *engine);
 uint64_t memory_headroom(const struct engine *engine);
 /* Starts evicting up to about `bytes` of a file, and returns how much. Waits. */
 uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t bytes);
+
+/* leftovers.c: the last run's memory files that other processes still hold. */
+
+MUST_CHECK int leftovers_create(struct engine *engine);
+/* Leaves the files where they are. */
+void leftovers_free(struct engine *engine);
+/* Takes over the file, even if it fails. */
+MUST_CHECK int leftovers_add(struct engine *engine, struct memory_file *file);
+/* No file is removed before the changes made so far are committed. */
+void leftovers_await_commit(struct engine *engine);
+uint64_t leftovers_bytes(const struct engine *engine);
+/* Removes those that nobody holds any more. For one thread. Waits. */
+void leftovers_collect(struct engine *engine);
 
 /* reclaim_disk.c */
 
@@ -360,6 +387,8 @@ int64_t write_back_run(struct engine *engine);
 
 /* Lets a write that has been answered land. Waits. */
 void content_catch_up(struct engine *engine, struct node *node);
+/* Fails the file's writers from now on, and drops a `cache` file: part of a block is wrong. */
+void content_fail_writers(struct engine *engine, struct node *node, int err);
 /* Before a change of the bytes. Waits. */
 MUST_CHECK int content_prepare_change(struct engine *engine, struct node *node);
 void content_changed(struct engine *engine, struct node *node);
@@ -401,6 +430,19 @@ MUST_CHECK int loans_test_shadows(struct engine *engine, const struct node *top)
 MUST_CHECK int blank_take_back(struct handle *handle);
 /* Waits. */
 void handle_unroute(struct handle *handle);
+
+/* direct.c: --direct-writes. */
+
+/* Whether the handle's writes may bypass the daemon. If so, memory is set aside. Waits. */
+bool direct_writes_begin(struct handle *handle);
+/* Once the handle has its route. Waits. */
+void direct_writes_preallocate(struct handle *handle);
+/* Gives that memory back, if there is any. */
+void direct_writes_cancel(struct handle *handle);
+/* Takes in what was written. Waits. */
+void direct_writes_end(struct handle *handle);
+/* Once nobody else holds the file, leaves it with just its own pages, all the daemon's. Waits. */
+void direct_writes_take_over(struct engine *engine, struct node *node);
 
 /* absorb.c */
 
@@ -549,11 +591,14 @@ MUST_CHECK int sync_tree(struct engine *engine, const struct caller *caller, str
 MUST_CHECK int await_releases(struct engine *engine, const struct caller *caller,
                               const struct node *top);
 
-/* recover.c, overrides.c and chores.c */
+/* startup.c, recover.c, overrides.c and chores.c */
 
 /* Opens the tiers and the catalog, and takes up what the last run left. */
-MUST_CHECK int recover(struct engine *engine, const struct engine_config *config,
-                       struct problem *problem);
+MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *config,
+                          struct problem *problem);
+/* Restores each file that was not stable, and clears the memory tier of all else. It fills in
+ * the problem only where the error alone would not explain it. */
+MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);
 int64_t chores_run(struct engine *engine);
 /* Some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
 void expiry_note_ttl(struct engine *engine, int64_t ttl);

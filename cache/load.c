@@ -21,9 +21,9 @@ static uint32_t run_pages(const struct engine *engine, const struct node *node)
 	return long_runs ? LONG_RUN_PAGES : RUN_PAGES;
 }
 
-static uint32_t charge_for(const struct node *node, uint32_t index)
+static uint32_t charge_for(const struct engine *engine, const struct node *node, uint32_t index)
 {
-	return footprint(page_span(index, node->row.size));
+	return (uint32_t)memory_footprint(engine, page_span(index, node->row.size));
 }
 
 /* The tier to load a page from, or TIER_NONE if there is nothing to start. */
@@ -43,7 +43,7 @@ static int charge_page(struct engine *engine, struct node *node, uint32_t index,
 	if (!err)
 		err = holding_make(engine, node);
 	if (!err) {
-		page_set_charge(engine, *page, charge_for(node, index));
+		page_set_charge(engine, *page, charge_for(engine, node, index));
 		(*page)->flags |= PAGE_AHEAD;
 	}
 	return err;
@@ -60,7 +60,7 @@ uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t fi
 		return first;
 	for (end = (uint32_t)min_u64(end, pages_in(node->row.size)); index < end; index++) {
 		enum tier tier = to_load(node, index);
-		uint32_t bytes = charge_for(node, index);
+		uint32_t bytes = charge_for(engine, node, index);
 
 		if (run && (tier != TIER_REMOTE || index % run_pages(engine, node) == 0)) {
 			page_start_download(engine, leader, run, urgent);
@@ -99,8 +99,8 @@ static int start_range(struct engine *engine, const struct caller *caller, struc
 			enum tier tier = to_load(node, index);
 
 			wait |= page && page->flags & PAGE_DROPPING;
-			bytes += tier == TIER_NONE ? 0 : charge_for(node, index);
-			remote += tier == TIER_REMOTE ? charge_for(node, index) : 0;
+			bytes += tier == TIER_NONE ? 0 : charge_for(engine, node, index);
+			remote += tier == TIER_REMOTE ? charge_for(engine, node, index) : 0;
 		}
 		if (engine->halting)
 			err = -ESHUTDOWN;
@@ -172,13 +172,15 @@ static int pause_before_retry(struct engine *engine, const struct caller *caller
 int pages_load(struct engine *engine, const struct caller *caller, struct node *node,
                uint32_t first, uint32_t end)
 {
-	int64_t failing_since = 0;
+	int64_t failing_since = 0, full_since = 0;
 
 	while (!is_loaded(node, first, end)) {
+		memory_measure(engine);
 		int err = start_range(engine, caller, node, first, end);
 
-		if (!err)
-			err = await_range(engine, caller, node, first, end);
+		if (!err && (err = await_range(engine, caller, node, first, end)) == -ENOSPC)
+			err = memory_await_eviction(engine, caller, node,
+			                            charge_for(engine, node, first), &full_since);
 		if (err == -EAGAIN) {
 			failing_since = failing_since ? failing_since : clock_now();
 			if (clock_now() - failing_since > REMOTE_PATIENCE ||

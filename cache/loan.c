@@ -21,7 +21,7 @@ static uint64_t loan_charge(const struct engine *engine, const struct node *node
 	/* The floor keeps loans to half of the files that memory may hold, too. */
 	uint64_t floor = engine->memory_budget.limit / engine->memory_file_limit;
 
-	return node->row.pin == TIER_MEMORY ? 0 : max_u64(round_up(bytes, DISK_BLOCK), floor);
+	return node->row.pin == TIER_MEMORY ? 0 : max_u64(memory_footprint(engine, bytes), floor);
 }
 
 bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes)
@@ -105,6 +105,8 @@ static void loan_end(struct engine *engine, struct holding *holding, uint32_t se
 	if (err)
 		log_error("cannot take in what was written to %s through a mapping: %s",
 		          node_shown(node).text, strerror(-err));
+	if (node && !err && serial == holding->loan_serial && holding->written_directly)
+		direct_writes_take_over(engine, node);
 	if (serial == holding->loan_serial) {
 		unlist(engine, holding);
 		engine->lent -= holding->lent_charge;
@@ -250,22 +252,11 @@ bool node_is_lendable(const struct node *node)
 	return true;
 }
 
-enum loan_use { TO_READ, TO_WRITE, TO_MAP_AND_WRITE };
-
-static int hand_out(struct engine *engine, struct node *node, enum loan_use use, int *fd)
+static int reopen(struct engine *engine, struct memory_file *file, int flags, int *fd)
 {
-	struct holding *holding = node->content.holding;
-	uint64_t size = node->row.size;
-
-	loan_begin(engine, node, size);
 	unlock(engine);
-	/* Without room, a write() is made again through the daemon, but a store is a SIGBUS. */
-	int err = use == TO_MAP_AND_WRITE ? memory_allocate(holding->file, 0, size) : 0;
+	int err = memory_reopen(file, flags, fd);
 
-	if (!err && use != TO_READ)
-		memory_fence(holding->file, size);
-	if (!err)
-		err = memory_reopen(holding->file, use == TO_READ ? O_RDONLY : O_RDWR, fd);
 	lock(engine);
 	return err;
 }
@@ -279,7 +270,8 @@ int engine_lend(struct handle *handle, uint64_t to_read, int *fd)
 	if (!node_is_lendable(node) || !loan_can_be_had(engine, node, node->row.size) ||
 	    !node_is_lendable(node))
 		return leave(engine, -EAGAIN);
-	int err = hand_out(engine, node, TO_READ, fd);
+	loan_begin(engine, node, node->row.size);
+	int err = reopen(engine, node->content.holding->file, O_RDONLY, fd);
 
 	loan_user_left(engine, node->content.holding);
 	engine->counters.read_bytes += err ? 0 : to_read;
@@ -290,6 +282,7 @@ static int await_blank_room(struct engine *engine, const struct caller *caller, 
                             uint64_t bytes)
 {
 	for (int err = 0; !err;) {
+		memory_measure(engine);
 		if (!loan_can_be_had(engine, node, bytes))
 			return -EAGAIN;
 		if (node->class != CLASS_CACHE && !disk_has_room(engine, bytes))
@@ -304,8 +297,26 @@ static int await_blank_room(struct engine *engine, const struct caller *caller, 
 	return 0;
 }
 
-int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size,
-                      bool mapped, int *fd)
+/* The daemon allocates the pages, as each stays charged to the cgroup of whoever did. Waits. */
+static int allocate_blank(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	struct memory_file *file = node->content.holding->file;
+	uint64_t size = node->row.size;
+	int64_t full_since = 0;
+	int err;
+
+	do {
+		unlock(engine);
+		err = memory_allocate(file, 0, size);
+		if (!err)
+			memory_fence(file, size);
+		lock(engine);
+	} while (err == -ENOSPC &&
+	         !(err = memory_await_eviction(engine, caller, node, size, &full_since)));
+	return err;
+}
+
+int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size, int *fd)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
@@ -315,7 +326,7 @@ int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64
 		return leave(engine, -EINVAL);
 	int err = !size || size > engine->memory_budget.limit
 	                  ? -EAGAIN
-	                  : await_blank_room(engine, caller, node, round_up(size, DISK_BLOCK));
+	                  : await_blank_room(engine, caller, node, memory_footprint(engine, size));
 
 	if (err)
 		return leave(engine, err);
@@ -328,7 +339,9 @@ int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64
 	content_changed(engine, node);
 	handle->blank = true;
 	engine->counters.written_bytes += size;
-	return leave(engine, hand_out(engine, node, mapped ? TO_MAP_AND_WRITE : TO_WRITE, fd));
+	loan_begin(engine, node, size);
+	err = allocate_blank(engine, caller, node);
+	return leave(engine, err ? err : reopen(engine, node->content.holding->file, O_RDWR, fd));
 }
 
 int blank_take_back(struct handle *handle)

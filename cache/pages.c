@@ -279,6 +279,9 @@ void page_unpin(struct engine *engine, struct page *page)
 
 void content_done(struct engine *engine, struct node *node)
 {
+	/* Any work on a memory file may be what finds the folder removed. */
+	if (memory_folder_was_lost(engine->memory, false))
+		ticker_wake(&engine->reclaimer, 0);
 	if (--node->content.busy)
 		return;
 	if (node->state & NODE_FROZEN)

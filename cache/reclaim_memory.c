@@ -8,6 +8,8 @@
 
 #define DROP_BATCH 256
 #define MOST_FROM_ONE_FILE (64 * MIB)
+/* While the budget is lowered, the tmpfs and the leftovers are looked at this often. */
+#define REMEASURE_EVERY SECOND
 
 uint64_t memory_headroom(const struct engine *engine)
 {
@@ -300,8 +302,48 @@ static bool is_relief_coming(const struct engine *engine)
 	       !engine->disk_trouble_until;
 }
 
+/* Files that have lost their names last only while they are open, so they all leave memory. */
+static void evacuate(struct engine *engine)
+{
+	for (uint64_t left = engine->memory_files; left && !list_empty(&engine->resident); left--) {
+		struct holding *holding =
+		        CONTAINER_OF(list_shift(&engine->resident), struct holding, link);
+		struct node *node = holding->node;
+
+		list_append(&engine->resident, &holding->link);
+		if (node_may_drop(node) && !is_synced(node) && !node_is_stable(node) &&
+		    memory_file_is_lost(holding->file))
+			node_drop(engine, node);
+		else
+			evict_pages(engine, node, UINT64_MAX, false);
+	}
+}
+
+/* What the budget does not count is freed before any file is evicted in its place. Waits. */
+static void follow_tmpfs(struct engine *engine)
+{
+	if (memory_folder_was_lost(engine->memory, true))
+		evacuate(engine);
+	leftovers_collect(engine);
+	memory_measure(engine);
+	if (engine->memory_budget.limit + leftovers_bytes(engine) >= engine->memory_size)
+		return;
+	unlock(engine);
+	memory_trim(engine->memory);
+	lock(engine);
+	engine->memory_measured_at = 0;
+	memory_measure(engine);
+}
+
+/* The earlier of two times, either of which may be 0 for never. */
+static int64_t earlier(int64_t a, int64_t b)
+{
+	return a && (!b || a < b) ? a : b;
+}
+
 int64_t reclaim_memory(struct engine *engine)
 {
+	follow_tmpfs(engine);
 	int64_t loans_due = loans_settle(engine, shortfall(engine, false));
 	uint64_t before = progress(engine);
 
@@ -327,5 +369,7 @@ int64_t reclaim_memory(struct engine *engine)
 	int64_t spares_due = memory_expire(engine->memory);
 
 	lock(engine);
-	return spares_due && (!loans_due || spares_due < loans_due) ? spares_due : loans_due;
+	bool lowered = engine->memory_budget.limit < engine->memory_size || leftovers_bytes(engine);
+
+	return earlier(earlier(spares_due, loans_due), lowered ? clock_now() + REMEASURE_EVERY : 0);
 }

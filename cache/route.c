@@ -37,44 +37,6 @@ static int attach(struct handle *handle, uint64_t bytes)
 	return err;
 }
 
-static bool is_fresh_cache_file(const struct handle *handle)
-{
-	const struct node *node = handle->node;
-
-	return handle->writable && node->class == CLASS_CACHE && !node->row.size &&
-	       node->handles == 1 && !node->content.holding && !(node->state & NODE_FROZEN);
-}
-
-/* Sets memory aside for a file like the last one, which is all that paces direct writers. */
-static bool prepare_direct_writes(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	uint64_t bytes = min_u64(max_u64(engine->direct_estimate, ENGINE_PAGE),
-	                         engine->memory_budget.limit / 4);
-
-	if (!engine->passthrough.direct_writes || !memory_facts(engine->memory)->bounded ||
-	    !is_fresh_cache_file(handle) || content_prepare_change(engine, node) ||
-	    !loan_can_be_had(engine, node, bytes))
-		return false;
-	if (!memory_has_room(engine, node, bytes) &&
-	    memory_await_room(engine, &engine->background, node, bytes))
-		return false;
-	if (!is_fresh_cache_file(handle) || node->daemon_routes || holding_make(engine, node))
-		return false;
-	handle->allowance = bytes;
-	memory_expect(engine->memory, bytes);
-	engine->memory_budget.used += bytes;
-	return true;
-}
-
-static void return_allowance(struct handle *handle)
-{
-	handle->engine->memory_budget.used -= handle->allowance;
-	handle->allowance = 0;
-	pthread_cond_broadcast(&handle->engine->space_changed);
-}
-
 static bool is_routed(const struct node *node)
 {
 	return node->content.holding && node->content.holding->routed;
@@ -94,7 +56,7 @@ static enum route choose_route(struct handle *handle)
 	struct node *node = handle->node;
 	bool reader = !handle->writable && node->row.size >= PASSTHROUGH_FROM;
 
-	if (!is_routed(node) && prepare_direct_writes(handle))
+	if (!is_routed(node) && direct_writes_begin(handle))
 		return ROUTE_DIRECT;
 	if (reader && !is_routed(node) && !node->daemon_routes && node_is_lendable(node))
 		reader = loan_can_be_had(engine, node, node->row.size);
@@ -122,7 +84,7 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 	handle->route = passthrough ? choose_route(handle) : ROUTE_DAEMON;
 	if (handle->route != ROUTE_DAEMON &&
 	    attach(handle, max_u64(node->row.size, handle->allowance))) {
-		return_allowance(handle);
+		direct_writes_cancel(handle);
 		handle->route = ROUTE_DAEMON;
 	}
 	handle->routed = true;
@@ -137,25 +99,9 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 	node->content.holding->direct += handle->writable && handle->route == ROUTE_DIRECT;
 	engine->counters.passthrough_opens += !handle->writable;
 	engine->counters.read_bytes += handle->writable ? 0 : node->row.size;
+	if (handle->allowance)
+		direct_writes_preallocate(handle);
 	return leave(engine, 0);
-}
-
-static void end_direct_writes(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-	int err = content_absorb(engine, node);
-
-	if (err) {
-		log_error("cannot take in %s, which is dropped: %s", node_shown(node).text,
-		          strerror(-err));
-		if (is_linked(node))
-			node_remove(engine, node, true);
-	}
-	node->content.holding->direct--;
-	engine->direct_estimate = node->row.size;
-	engine->counters.written_bytes += node->row.size;
-	return_allowance(handle);
 }
 
 void handle_unroute(struct handle *handle)
@@ -173,7 +119,7 @@ void handle_unroute(struct handle *handle)
 		return;
 	}
 	if (handle->writable && handle->route == ROUTE_DIRECT)
-		end_direct_writes(handle);
+		direct_writes_end(handle);
 	holding->routed--;
 	loan_user_left(engine, holding);
 	/* A shadow counts as a writer, so it should not outlast its handle for nothing. */

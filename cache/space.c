@@ -5,7 +5,10 @@
 
 /* Left free on the filesystem, for the catalog and the filesystem's own bookkeeping. */
 #define DISK_MARGIN (4 * MIB)
-#define DISK_MEASURE_EVERY (10 * MILLISECOND)
+#define MEASURE_EVERY (10 * MILLISECOND)
+/* How long a refusal by the tmpfs holds the budget down, and how long refusals are tried again. */
+#define CEILING_LIFETIME SECOND
+#define FULL_TMPFS_TIMEOUT (10 * SECOND)
 #define MEMORY_PATIENCE (2 * SECOND)
 #define UPLOAD_PATIENCE (10 * SECOND)
 /* For files that could be dropped if they were not being read or saved this moment. */
@@ -14,6 +17,33 @@
 bool budget_fits(const struct budget *budget, uint64_t bytes)
 {
 	return !bytes || budget->used + bytes <= budget->limit;
+}
+
+/*
+ * The limit is --memory, less what the last run's leftovers hold. Other programs may use the tmpfs
+ * too, so it is also no more than the tmpfs can really give.
+ */
+void memory_measure(struct engine *engine)
+{
+	struct budget *budget = &engine->memory_budget;
+	int64_t now = clock_now();
+	uint64_t available;
+
+	if (now - engine->memory_measured_at <= MEASURE_EVERY)
+		return;
+	uint64_t limit =
+	        max_u64(excess(engine->memory_size, leftovers_bytes(engine)), ENGINE_MIN_MEMORY);
+
+	engine->memory_measured_at = now;
+	if (!memory_available(engine->memory, &available))
+		limit = min_u64(limit, budget->used + available);
+	if (now < engine->memory_ceiling_until)
+		limit = min_u64(limit, engine->memory_ceiling);
+	if (limit > budget->limit)
+		pthread_cond_broadcast(&engine->space_changed);
+	if (limit < budget->limit)
+		ticker_wake(&engine->reclaimer, 0);
+	budget->limit = limit;
 }
 
 bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes)
@@ -29,7 +59,7 @@ bool disk_has_room(struct engine *engine, uint64_t bytes)
 	int64_t now = clock_now();
 	uint64_t available;
 
-	if (now - engine->disk_measured_at > DISK_MEASURE_EVERY &&
+	if (now - engine->disk_measured_at > MEASURE_EVERY &&
 	    !disk_available(engine->disk, &available)) {
 		engine->disk_measured_at = now;
 		budget->limit = min_u64(
@@ -39,6 +69,19 @@ bool disk_has_room(struct engine *engine, uint64_t bytes)
 	if (engine->totals.droppable_bytes && !budget_fits(budget, bytes + budget->limit / 32))
 		ticker_wake(&engine->janitor, MILLISECOND);
 	return budget_fits(budget, bytes);
+}
+
+static int refuse_memory(struct engine *engine, const struct node *node)
+{
+	engine->counters.space_refusals++;
+	if (engine->memory_budget.limit + leftovers_bytes(engine) < engine->memory_size)
+		log_warn("no memory for %s: the tmpfs under %s is full; free some of it",
+		         node_shown(node).text, memory_facts(engine->memory)->path);
+	else
+		log_warn("no memory for %s: the rest is open, mapped or has no room on disk; "
+		         "raise --memory or --disk-size, or use --passthrough off",
+		         node_shown(node).text);
+	return -ENOSPC;
 }
 
 int memory_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
@@ -53,19 +96,30 @@ int memory_await_room(struct engine *engine, const struct caller *caller, const 
 		int64_t stuck = engine->memory_stuck_since;
 
 		if (stuck && clock_now() - (stuck > began ? stuck : began) > MEMORY_PATIENCE) {
-			engine->counters.space_refusals++;
-			log_warn("no memory for %s: "
-			         "the rest is open, mapped or has no room on disk; "
-			         "raise --memory or --disk-size, or use --passthrough off",
-			         node_shown(node).text);
-			err = -ENOSPC;
+			err = refuse_memory(engine, node);
 			break;
 		}
 		ticker_wake(&engine->reclaimer, stuck ? 5 * MILLISECOND : 0);
 		err = engine_wait(engine, &engine->space_changed, caller);
+		memory_measure(engine);
 	}
 	engine->memory_budget.wanted -= bytes;
 	return err;
+}
+
+int memory_await_eviction(struct engine *engine, const struct caller *caller,
+                          const struct node *node, uint64_t bytes, int64_t *since)
+{
+	int64_t now = clock_now();
+
+	*since = *since ? *since : now;
+	/* statfs() shows neither a quota nor what writes under way are about to take. */
+	engine->memory_ceiling = engine->memory_budget.used;
+	engine->memory_ceiling_until = now + CEILING_LIFETIME;
+	engine->memory_measured_at = 0;
+	memory_measure(engine);
+	return now - *since > FULL_TMPFS_TIMEOUT ? refuse_memory(engine, node)
+	                                         : memory_await_room(engine, caller, node, bytes);
 }
 
 /* A file that was overwritten holds its old slots until its next checkpoint. */

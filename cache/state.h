@@ -145,6 +145,11 @@ struct holding {
 	int backing_id; /* the kernel's, which is kept until the loan is tested */
 	bool shadowed;  /* may be written through a mapping, unseen */
 	bool resting, testing;
+
+	/* For direct writes. */
+	bool written_directly;
+	uint64_t preallocated; /* pages past this offset are charged to the writer's cgroup */
+	uint64_t times_full;   /* memory_times_full() when they began */
 };
 
 struct content {
@@ -253,7 +258,7 @@ struct engine {
 	char io_uring_why[160];
 	bool io_uring, read_only;
 	unsigned upload_workers, download_workers;
-	uint64_t disk_size, memory_file_limit;
+	uint64_t memory_size, disk_size, memory_file_limit;
 	int64_t refresh, started_at, wall_offset;
 
 	atomic_bool halting;
@@ -290,7 +295,10 @@ struct engine {
 	uint64_t unsaved_count;
 	unsigned saving, checkpoints;
 
-	struct budget memory_budget;
+	struct budget memory_budget; /* its limit is memory_size, or less: see memory_measure() */
+	int64_t memory_measured_at;
+	uint64_t memory_ceiling; /* what fitted when the tmpfs last refused an allocation */
+	int64_t memory_ceiling_until;
 	struct policy *memory_policy;
 	struct list resident, bulky, dead, droppable;
 	uint64_t memory_files, dead_files;
@@ -316,6 +324,7 @@ struct engine {
 	struct uploads *uploads;
 	struct index *index;
 	struct prefetcher *prefetcher;
+	struct leftovers *leftovers;
 	int64_t hurry; /* uploads that were put off before this are due */
 	bool walk_due; /* the dispatcher has yet to look for ROW_WALK */
 

@@ -347,7 +347,7 @@ int content_restore(struct engine *engine, struct node *node, const struct versi
 		}
 		/* Writes that came after the record may have gone anywhere in the page. */
 		page->length = span;
-		page_set_charge(engine, page, footprint(span));
+		page_set_charge(engine, page, (uint32_t)memory_footprint(engine, span));
 		page_make_dirty(engine, page);
 		if (node->class != CLASS_CACHE)
 			page_set_reserved(engine, page, footprint(span));

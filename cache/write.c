@@ -66,16 +66,18 @@ struct write {
 	const void *data; /* NULL for zeros */
 	void (*accepted)(void *context);
 	void *context;
-	bool answered; /* `accepted` was called before the copy */
+	bool answered;   /* `accepted` was called before the copy */
+	bool tmpfs_full; /* the budget had room for the last attempt, and the tmpfs had not */
 	uint32_t first, count;
 	struct page *pages[2];
 };
 
-static uint32_t charge_after(const struct write *write, const struct page *page, uint32_t index)
+static uint32_t charge_after(const struct engine *engine, const struct write *write,
+                             const struct page *page, uint32_t index)
 {
-	uint32_t span = footprint(page_span(index, max_u64(write->node->row.size, write->end)));
+	uint32_t span = page_span(index, max_u64(write->node->row.size, write->end));
 
-	return (uint32_t)max_u64(span, page ? page->charge : 0);
+	return (uint32_t)max_u64(memory_footprint(engine, span), page ? page->charge : 0);
 }
 
 /* A `cache` page reserves only once it is on its way to the disk. */
@@ -106,11 +108,13 @@ static int await_turn(struct engine *engine, const struct caller *caller, const 
 			return err == -ESTALE ? -EIO : err;
 		if (write->keeps_size && write->end > node->row.size)
 			return -ERESTART;
+		memory_measure(engine);
 		for (uint32_t index = write->first; index < write->first + write->count; index++) {
 			const struct page *page = page_find(node, index);
 
 			copying |= page && page->flags & PAGE_COPYING;
-			memory += charge_after(write, page, index) - (page ? page->charge : 0);
+			memory += charge_after(engine, write, page, index) -
+			          (page ? page->charge : 0);
 			disk += reservation_after(write, page, index) - (page ? page->reserved : 0);
 		}
 		if (copying)
@@ -140,7 +144,7 @@ static int begin_write(struct engine *engine, struct write *write)
 
 		page_pin(engine, page);
 		page->writers++;
-		page_set_charge(engine, page, charge_after(write, page, page->index));
+		page_set_charge(engine, page, charge_after(engine, write, page, page->index));
 		page_set_reserved(engine, page, reservation_after(write, page, page->index));
 		page_make_dirty(engine, page);
 		/* Without a name, it gets no checkpoint that would free the old slot. */
@@ -190,17 +194,20 @@ void content_catch_up(struct engine *engine, struct node *node)
 	node_release(node);
 }
 
-/* If a sole writer's append fails, the file is merely shorter, and nobody has read the rest. */
-static bool may_answer_first(const struct write *write)
+/*
+ * If a sole writer's append fails, the file is merely shorter, and nobody has read the rest. While
+ * the tmpfs is short of space that is too likely, and the writer should hear of it from write().
+ */
+static bool may_answer_first(const struct engine *engine, const struct write *write)
 {
 	const struct node *node = write->node;
 
 	return write->accepted && write->offset == node->row.size && node->handles == 1 &&
-	       !node->content.holding->lent && !node->content.behind;
+	       !node->content.holding->lent && !node->content.behind &&
+	       engine->memory_budget.limit == engine->memory_size;
 }
 
-/* Fails the file's writers from now on. Part of a block would be a wrong block, on every node. */
-static void fail_writers(struct engine *engine, struct node *node, int err)
+void content_fail_writers(struct engine *engine, struct node *node, int err)
 {
 	if (node->content.write_error)
 		return;
@@ -221,12 +228,13 @@ static int store(struct engine *engine, const struct caller *caller, struct writ
 	uint64_t length = write->end - write->offset, reached = write->end;
 	int err = await_turn(engine, caller, write);
 
+	write->tmpfs_full = false;
 	if (!err)
 		err = begin_write(engine, write);
 	if (err)
 		return err;
 	struct memory_file *file = node->content.holding->file;
-	bool answer = may_answer_first(write);
+	bool answer = may_answer_first(engine, write);
 
 	write->answered |= answer;
 	node->content.behind |= answer;
@@ -236,12 +244,29 @@ static int store(struct engine *engine, const struct caller *caller, struct writ
 		write->accepted(write->context);
 	err = write->data ? memory_write(file, write->data, length, write->offset)
 	                  : memory_punch(file, write->offset, length);
+	write->tmpfs_full = err == -ENOSPC;
 	if (err && memory_size(file, &reached))
 		reached = 0;
 	lock(engine);
 	end_write(engine, write, min_u64(reached, write->end));
 	if (!caller->is_kernel && is_linked(node))
 		node_announce(engine, node);
+	return err;
+}
+
+static int store_evicting(struct engine *engine, const struct caller *caller, struct write *write)
+{
+	struct caller patient = *caller;
+	int64_t full_since = 0;
+	int err = store(engine, caller, write);
+
+	/* A client that has its answer can no longer give up. */
+	if (write->answered)
+		patient.cancel = (struct cancel){.context = caller->cancel.context};
+	while (write->tmpfs_full &&
+	       !(err = memory_await_eviction(engine, &patient, write->node,
+	                                     write->end - write->offset, &full_since)))
+		err = store(engine, &patient, write);
 	return err;
 }
 
@@ -254,12 +279,12 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 	write.count = pages_in(write.end) - write.first;
 	content_catch_up(engine, node);
 	int err = node->content.write_error ? node->content.write_error
-	                                    : store(engine, caller, &write);
+	                                    : store_evicting(engine, caller, &write);
 
 	if (!err && write.data)
 		engine->counters.written_bytes += write.end - write.offset;
 	if (err && err != -ERESTART && (write.answered || node->class == CLASS_CACHE))
-		fail_writers(engine, node, err);
+		content_fail_writers(engine, node, err);
 	if (write.answered) {
 		node->content.behind = false;
 		node_signal(engine, node);

@@ -1,5 +1,6 @@
 #include "util/io.h"
 
+#include "util/clock.h"
 #include "util/text.h"
 
 #include <dirent.h>
@@ -7,6 +8,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +72,18 @@ int io_make_folders(const char *path, mode_t mode)
 		*slash = '/';
 	}
 	return mkdir(partial, mode) && errno != EEXIST ? -errno : 0;
+}
+
+int io_lock(int fd)
+{
+	const struct timespec pause = {.tv_nsec = 20 * MILLISECOND};
+
+	for (int attempt = 0; flock(fd, LOCK_EX | LOCK_NB); attempt++) {
+		if (errno != EWOULDBLOCK || attempt == 25)
+			return -errno;
+		nanosleep(&pause, NULL);
+	}
+	return 0;
 }
 
 int io_each_entry(int parent_fd, const char *folder,

@@ -12,6 +12,8 @@ MUST_CHECK int io_read_at(int fd, void *data, size_t length, uint64_t offset, si
 MUST_CHECK int io_read_text(int folder_fd, const char *path, char *out, size_t size);
 /* mkdir -p. Only the last component gets `mode`; missing parents get 0755. */
 MUST_CHECK int io_make_folders(const char *path, mode_t mode);
+/* An exclusive flock(), or -EWOULDBLOCK. It gives a holder that was just killed a moment to go. */
+MUST_CHECK int io_lock(int fd);
 /* Calls visit for each entry but . and .., until it returns nonzero, which is passed on. */
 MUST_CHECK int io_each_entry(int parent_fd, const char *folder,
                              int (*visit)(void *context, int folder_fd, const char *name),

@@ -78,6 +78,7 @@ int rig_try_start(struct rig *rig)
 		open_remote(rig);
 	struct engine_config config = {
 	        .disk_dir = rig->disk_dir,
+	        .memory_dir = given->memory_parent,
 	        .memory = given->memory ? given->memory : 32 * MIB,
 	        .disk_size = given->disk ? given->disk : 128 * MIB,
 	        .disk_io = given->disk_io,

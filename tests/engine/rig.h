@@ -22,6 +22,7 @@ struct rig_config {
 	uint64_t memory, disk;      /* default 32 and 128 MiB */
 	struct test_bucket *bucket; /* reached through a proxy of the rig's own */
 	const char *folder;         /* or else a file:// remote */
+	const char *memory_parent;  /* optional: --memory-dir */
 	const char *class;
 	const char *const *sets;
 	bool read_only;

@@ -111,13 +111,14 @@ ssize_t pread64(int fd, void *data, size_t length, off64_t offset)
 	return descriptor_fails(SYSCALL_READ, fd) ? -1 : NEXT(pread64)(fd, data, length, offset);
 }
 
-/* Some builds of SQLite call it by its other name. */
-ssize_t plain_pread(int fd, void *data, size_t length, off64_t offset) __asm__("pread");
-
-ssize_t plain_pread(int fd, void *data, size_t length, off64_t offset)
+ssize_t pwrite64(int fd, const void *data, size_t length, off64_t offset)
 {
-	return pread64(fd, data, length, offset);
+	return descriptor_fails(SYSCALL_WRITE, fd) ? -1 : NEXT(pwrite64)(fd, data, length, offset);
 }
+
+/* Some builds of SQLite call those two by their other names. */
+__typeof__(pread64) plain_pread __asm__("pread") __attribute__((alias("pread64")));
+__typeof__(pwrite64) plain_pwrite __asm__("pwrite") __attribute__((alias("pwrite64")));
 
 int openat64(int folder, const char *path, int flags, ...)
 {

@@ -10,8 +10,9 @@
 enum syscall_kind {
 	SYSCALL_SYNC, /* fsync() and fdatasync() */
 	SYSCALL_SYNCFS,
-	SYSCALL_READ, /* pread() */
-	SYSCALL_OPEN, /* openat(), by the path that it is given */
+	SYSCALL_READ,  /* pread() */
+	SYSCALL_WRITE, /* pwrite() */
+	SYSCALL_OPEN,  /* openat(), by the path that it is given */
 };
 
 struct syscall_fault {

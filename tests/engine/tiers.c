@@ -228,7 +228,7 @@ EngineTest(loans, a_blank_appears_whole_or_not_at_all)
 	assert_ok(rig_write_at(blank, 9, 0, MIB));
 	engine_close(blank);
 	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &blank));
-	assert_ok(engine_lend_blank(blank, &as_root, 3 * MIB, true, &fd));
+	assert_ok(engine_lend_blank(blank, &as_root, 3 * MIB, &fd));
 	assert_ok(sample_write_at(fd, 2, 0, 3 * MIB));
 	assert_error(engine_publish(blank, &as_root, "f"), EBUSY);
 	assert_ok(rig_verify(rig, "f", 1, 100));

@@ -1,0 +1,124 @@
+/*
+ * --direct-writes: the kernel writes a new `cache` file straight to its memory file. The engine
+ * sees neither the writes nor their errors, and learns the size only afterwards. So it plans for a
+ * file as large as the last one, and puts things right once the writer has gone.
+ */
+#include "cache/internal.h"
+
+static bool is_fresh_cache_file(const struct handle *handle)
+{
+	const struct node *node = handle->node;
+
+	return handle->writable && node->class == CLASS_CACHE && !node->row.size &&
+	       node->handles == 1 && !node->content.holding && !(node->state & NODE_FROZEN);
+}
+
+/* The allowance is all that paces direct writers. */
+bool direct_writes_begin(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	uint64_t bytes = max_u64(min_u64(engine->direct_estimate, engine->memory_budget.limit / 4),
+	                         ENGINE_PAGE);
+
+	if (!engine->passthrough.direct_writes || !memory_facts(engine->memory)->bounded ||
+	    !is_fresh_cache_file(handle) || content_prepare_change(engine, node) ||
+	    !loan_can_be_had(engine, node, bytes))
+		return false;
+	if (!memory_has_room(engine, node, bytes) &&
+	    memory_await_room(engine, &engine->background, node, bytes))
+		return false;
+	if (!is_fresh_cache_file(handle) || node->daemon_routes || holding_make(engine, node))
+		return false;
+	node->content.holding->times_full = memory_times_full(engine->memory);
+	node->content.holding->written_directly = true;
+	handle->allowance = bytes;
+	memory_expect(engine->memory, bytes);
+	engine->memory_budget.used += bytes;
+	return true;
+}
+
+/* A page stays charged to the cgroup of whoever allocated it, which should be the daemon. */
+void direct_writes_preallocate(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+	struct holding *holding = handle->node->content.holding;
+	uint64_t bytes = min_u64(engine->direct_estimate, handle->allowance);
+
+	unlock(engine);
+	if (bytes && memory_allocate(holding->file, 0, bytes))
+		bytes = 0;
+	lock(engine);
+	holding->preallocated = bytes;
+}
+
+void direct_writes_cancel(struct handle *handle)
+{
+	handle->engine->memory_budget.used -= handle->allowance;
+	handle->allowance = 0;
+	pthread_cond_broadcast(&handle->engine->space_changed);
+}
+
+void direct_writes_end(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	int err = content_absorb(engine, node);
+
+	/* A write may have been refused, and part of a block would be a wrong block. */
+	if (!err && memory_times_full(engine->memory) != node->content.holding->times_full)
+		err = -ENOSPC;
+	if (err)
+		content_fail_writers(engine, node, err);
+	node->content.holding->direct--;
+	engine->direct_estimate = err ? engine->direct_estimate : node->row.size;
+	engine->counters.written_bytes += node->row.size;
+	direct_writes_cancel(handle);
+}
+
+/* Called unlocked. Replaces the pages from `offset` on, and frees those past the end. */
+static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
+{
+	void *buffer = offset < size ? malloc(ENGINE_PAGE) : NULL;
+	int err = buffer || offset >= size ? memory_resize(file, size) : -ENOMEM;
+
+	for (uint64_t end; !err && offset < size; offset = end) {
+		end = round_up(offset + 1, ENGINE_PAGE);
+		size_t length = min_u64(end, size) - offset;
+		uint64_t data = 0;
+
+		err = memory_next_data(file, offset, &data);
+		if (err || data >= end)
+			continue;
+		err = memory_read(file, buffer, length, offset);
+		if (!err)
+			err = memory_punch(file, offset, end - offset);
+		if (!err)
+			err = memory_write(file, buffer, length, offset);
+	}
+	free(buffer);
+	return err;
+}
+
+void direct_writes_take_over(struct engine *engine, struct node *node)
+{
+	struct holding *holding = node->content.holding;
+	uint64_t ours = memory_footprint(engine, holding->preallocated), size = node->row.size;
+
+	holding->written_directly = false;
+	/* With no recorded version, a crash halfway leaves a miss. */
+	if (ours == memory_footprint(engine, size) || !is_linked(node) || node->content.recorded ||
+	    node->class != CLASS_CACHE || node->content.busy || node->state & NODE_FROZEN)
+		return;
+	node->state |= NODE_FROZEN;
+	node->content.busy++;
+	unlock(engine);
+	int err = reallocate(holding->file, ours, size);
+
+	lock(engine);
+	node->state &= ~NODE_FROZEN;
+	if (err)
+		content_fail_writers(engine, node, err);
+	node_signal(engine, node);
+	content_done(engine, node);
+}

@@ -1,0 +1,108 @@
+/*
+ * Memory files of the last run that other processes still hold or map. Their pages cannot be
+ * freed, so they lower the memory budget. They keep their names until a lease shows that nobody
+ * holds them, so that the start after another crash finds them too.
+ */
+#include "cache/internal.h"
+
+#define CHECK_EVERY (500 * MILLISECOND)
+
+struct leftover {
+	struct list link;
+	struct memory_file *file;
+};
+
+struct leftovers {
+	struct list
+	        files; /* only recovery, and then one thread, use this; the lock guards the rest */
+	uint64_t bytes;
+	uint64_t batch; /* until this commit, the catalog may name some of the files */
+	int64_t checked_at;
+};
+
+int leftovers_create(struct engine *engine)
+{
+	engine->leftovers = calloc(1, sizeof(*engine->leftovers));
+	if (!engine->leftovers)
+		return -ENOMEM;
+	list_init(&engine->leftovers->files);
+	return 0;
+}
+
+static void leftover_free(struct leftover *leftover, bool remove)
+{
+	list_remove(&leftover->link);
+	memory_file_free(leftover->file, remove);
+	free(leftover);
+}
+
+void leftovers_free(struct engine *engine)
+{
+	if (!engine->leftovers)
+		return;
+	list_each (link, &engine->leftovers->files)
+		leftover_free(CONTAINER_OF(link, struct leftover, link), false);
+	free(engine->leftovers);
+}
+
+/* Never 0, so that leftovers_bytes() also says whether there is any leftover. */
+static uint64_t bytes_of(struct memory_file *file)
+{
+	uint64_t bytes = 0;
+
+	return memory_allocated(file, &bytes) || !bytes ? 1 : bytes;
+}
+
+int leftovers_add(struct engine *engine, struct memory_file *file)
+{
+	struct leftover *leftover = calloc(1, sizeof(*leftover));
+
+	if (!leftover) {
+		memory_file_free(file, false);
+		return -ENOMEM;
+	}
+	leftover->file = file;
+	list_append(&engine->leftovers->files, &leftover->link);
+	engine->leftovers->bytes += bytes_of(file);
+	return 0;
+}
+
+void leftovers_await_commit(struct engine *engine)
+{
+	engine->leftovers->batch = engine->open_batch;
+}
+
+uint64_t leftovers_bytes(const struct engine *engine)
+{
+	return engine->leftovers->bytes;
+}
+
+void leftovers_collect(struct engine *engine)
+{
+	struct leftovers *leftovers = engine->leftovers;
+	/* Without leases nothing shows when a file is let go, and removing it is always safe. */
+	bool can_tell = memory_facts(engine->memory)->leases;
+	uint64_t bytes = 0;
+
+	if (!leftovers->bytes || engine->committed_batch < leftovers->batch ||
+	    clock_now() - leftovers->checked_at < CHECK_EVERY)
+		return;
+	unlock(engine);
+	list_each (link, &leftovers->files) {
+		struct leftover *leftover = CONTAINER_OF(link, struct leftover, link);
+
+		if (can_tell && memory_is_shared(leftover->file))
+			bytes += bytes_of(leftover->file);
+		else
+			leftover_free(leftover, true);
+	}
+	lock(engine);
+	leftovers->checked_at = clock_now();
+	if (bytes < leftovers->bytes) {
+		/* Pinned files may have found no room so far. */
+		engine->warm_due = true;
+		ticker_wake(&engine->chores, 0);
+		engine->memory_measured_at = 0;
+	}
+	leftovers->bytes = bytes;
+}

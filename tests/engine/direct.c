@@ -1,0 +1,88 @@
+/* With --direct-writes, the kernel writes to the memory file and the engine sees none of it. */
+#include "tests/engine/rig.h"
+
+/* A descriptor of its own stands in for the kernel's use of the backing file. */
+static int attach(void *context, int fd, int *id)
+{
+	*(int *)context = assert_sys(open(strf("/proc/self/fd/%d", fd), O_RDWR | O_CLOEXEC));
+	*id = 1;
+	return 0;
+}
+
+static void detach(void *context, int id)
+{
+	(void)context, (void)id;
+}
+
+struct writer {
+	struct handle *handle;
+	int fd;
+};
+
+static struct writer open_direct(struct rig *rig, const char *path)
+{
+	struct writer writer = {.handle = rig_opened(rig, path, O_WRONLY | O_CREAT)};
+	enum route route;
+	int id;
+
+	assert_ok(engine_route(writer.handle,
+	                       &(struct passthrough){attach, detach, &writer.fd, true}, &route,
+	                       &id));
+	assert_equal(route, ROUTE_DIRECT);
+	return writer;
+}
+
+static void close_direct(struct writer writer)
+{
+	assert_sys(close(writer.fd));
+	engine_close(writer.handle);
+}
+
+static uint64_t allocated(int fd)
+{
+	struct stat file;
+
+	assert_sys(fstat(fd, &file));
+	return (uint64_t)file.st_blocks * 512;
+}
+
+/* A page is charged to the cgroup of whoever allocates it. */
+EngineTest(direct, pages_are_allocated_for_a_file_like_the_last_and_the_rest_given_back)
+{
+	require_root();
+	struct rig *rig = start_engine(.class = "cache");
+	const uint64_t sizes[] = {4 * MIB, 4 * MIB, 5 * MIB + 1, MIB};
+
+	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+		struct writer writer = open_direct(rig, strf("f%zu", i));
+
+		assert_that(!i || allocated(writer.fd) >= sizes[i - 1]);
+		assert_ok(sample_write_at(writer.fd, i, 0, sizes[i]));
+		close_direct(writer);
+	}
+	wait_until(folder_bytes(rig->memory_dir) <= gauge_of(rig, memory_used_bytes));
+	for (size_t i = 0; i < COUNT_OF(sizes); i++)
+		assert_ok(rig_verify(rig, strf("f%zu", i), i, sizes[i]));
+}
+
+EngineTest(direct, a_block_that_met_a_full_tmpfs_is_dropped)
+{
+	require_root();
+	struct rig *rig = start_engine(.class = "cache", .memory = 16 * MIB);
+
+	assert_ok(rig_put(rig, "old", 1, 6 * MIB));
+	struct writer writer = open_direct(rig, "block");
+
+	assert_error(sample_write_at(writer.fd, 2, 0, 64 * MIB), ENOSPC);
+	/* The tmpfs has room again by the time that the release arrives. */
+	assert_ok(rig_unlink(rig, "old"));
+	wait_until(gauge_of(rig, memory_used_bytes) <= 2 * MIB);
+	close_direct(writer);
+	assert_that(!rig_has(rig, "block"));
+	wait_until(gauge_of(rig, memory_limit_bytes) == 16 * MIB &&
+	           !gauge_of(rig, memory_used_bytes));
+	writer = open_direct(rig, "next");
+	assert_ok(sample_write_at(writer.fd, 3, 0, MIB));
+	close_direct(writer);
+	assert_ok(rig_verify(rig, "next", 3, MIB));
+}
