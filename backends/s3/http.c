@@ -15,6 +15,11 @@
 #define IDLE_CONNECTION_SECONDS 15L
 /* Less than this within a stall limit is a trickle, and no better than silence. */
 #define PROGRESS_STEP KIB
+/*
+ * CURLOPT_QUICK_EXIT lets a cancelled call leave without joining a name look-up that hangs. It goes
+ * by number, so that a build with headers from before 7.87 uses it on a newer library too.
+ */
+#define OPTION_QUICK_EXIT ((CURLoption)322)
 
 struct http_pool {
 	char *ca_bundle;
@@ -46,8 +51,10 @@ static bool has_hashed_certificates(void)
 {
 	const curl_version_info_data *info = curl_version_info(CURLVERSION_NOW);
 
-	return info->ssl_version && text_starts_with(info->ssl_version, "OpenSSL") &&
-	       info->capath && io_each_entry(AT_FDCWD, info->capath, is_hash_link, NULL) == 1;
+	/* Before libcurl 7.70 the structure ends before `capath`. */
+	return info->age >= CURLVERSION_SEVENTH && info->ssl_version &&
+	       text_starts_with(info->ssl_version, "OpenSSL") && info->capath &&
+	       io_each_entry(AT_FDCWD, info->capath, is_hash_link, NULL) == 1;
 }
 
 int http_pool_new(const char *ca_bundle, struct http_pool **out)
@@ -298,65 +305,82 @@ static int on_socket(void *context, curl_socket_t fd, curlsocktype purpose)
 	return fcntl(fd, F_SETFD, FD_CLOEXEC) ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
 }
 
+/* Returns whether an option was set, and otherwise ends the transfer with the reason. */
+static bool took_option(struct http_transfer *transfer, const char *name, CURLcode result)
+{
+	if (result == CURLE_OUT_OF_MEMORY) {
+		failed_here(transfer, -ENOMEM);
+	} else if (result) {
+		transfer->err = -EINVAL;
+		text_format(transfer->reason, sizeof(transfer->reason),
+		            "libcurl %s refuses %s (%s); install a newer or fuller build of it",
+		            curl_version_info(CURLVERSION_NOW)->version, name,
+		            curl_easy_strerror(result));
+	}
+	return !result;
+}
+
+static CURLcode unless_unknown(CURLcode result)
+{
+	return result == CURLE_UNKNOWN_OPTION || result == CURLE_NOT_BUILT_IN ? CURLE_OK : result;
+}
+
+/*
+ * The libcurl that runs may be older than the one that tierfs was built with. An option that only
+ * tunes a transfer is therefore left out where it is unknown.
+ */
+#define REQUIRE(option, value) took_option(transfer, #option, curl_easy_setopt(easy, option, value))
+#define PREFER(option, value) \
+	took_option(transfer, #option, unless_unknown(curl_easy_setopt(easy, option, value)))
+
 static bool set_callbacks(CURL *easy, struct http_transfer *transfer)
 {
-	return !(curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer) ||
-	         curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->reason) ||
-	         curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) ||
-	         curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) ||
-	         curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_content) ||
-	         curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) ||
-	         curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_body_wanted) ||
-	         curl_easy_setopt(easy, CURLOPT_READDATA, transfer) ||
-	         curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind) ||
-	         curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer) ||
-	         curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket) ||
-	         curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, on_trace) ||
-	         curl_easy_setopt(easy, CURLOPT_DEBUGDATA, transfer) ||
-	         curl_easy_setopt(easy, CURLOPT_VERBOSE, 1L));
+	return REQUIRE(CURLOPT_PRIVATE, transfer) &&
+	       REQUIRE(CURLOPT_ERRORBUFFER, transfer->reason) &&
+	       REQUIRE(CURLOPT_HEADERFUNCTION, on_header) &&
+	       REQUIRE(CURLOPT_HEADERDATA, transfer) &&
+	       REQUIRE(CURLOPT_WRITEFUNCTION, on_content) && REQUIRE(CURLOPT_WRITEDATA, transfer) &&
+	       REQUIRE(CURLOPT_READFUNCTION, on_body_wanted) &&
+	       REQUIRE(CURLOPT_READDATA, transfer) && REQUIRE(CURLOPT_SEEKFUNCTION, on_rewind) &&
+	       REQUIRE(CURLOPT_SEEKDATA, transfer) && REQUIRE(CURLOPT_SOCKOPTFUNCTION, on_socket) &&
+	       REQUIRE(CURLOPT_DEBUGFUNCTION, on_trace) && REQUIRE(CURLOPT_DEBUGDATA, transfer) &&
+	       REQUIRE(CURLOPT_VERBOSE, 1L);
 }
 
-static bool set_connection(CURL *easy, const struct http_pool *pool, bool direct)
+static bool set_connection(CURL *easy, const struct http_pool *pool, struct http_transfer *transfer)
 {
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-	/* Lets a cancelled call leave without joining a name look-up that hangs. */
-	if (curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L))
+	/* A libcurl that knows no proxies always goes direct. */
+	if (transfer->direct && !PREFER(CURLOPT_PROXY, ""))
 		return false;
-#endif
-	if (direct && curl_easy_setopt(easy, CURLOPT_PROXY, ""))
-		return false;
-	if (pool->ca_bundle[0] ? curl_easy_setopt(easy, CURLOPT_CAINFO, pool->ca_bundle)
-	                       : pool->lazy_certificates &&
-	                                 curl_easy_setopt(easy, CURLOPT_CAINFO, (char *)NULL))
+	if (pool->ca_bundle[0] ? !REQUIRE(CURLOPT_CAINFO, pool->ca_bundle)
+	                       : pool->lazy_certificates && !PREFER(CURLOPT_CAINFO, (char *)NULL))
 		return false;
 	/* HTTP/1.1, because a connection for each request is what makes S3 fast. */
-	return !(curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) ||
-	         curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) ||
-	         curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L) ||
-	         curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) ||
-	         curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_LIMIT_MS) ||
-	         curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, IDLE_CONNECTION_SECONDS));
+	return REQUIRE(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+	       REQUIRE(CURLOPT_NOSIGNAL, 1L) &&
+	       REQUIRE(CURLOPT_CONNECTTIMEOUT_MS, CONNECT_LIMIT_MS) &&
+	       PREFER(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) && PREFER(CURLOPT_TCP_KEEPALIVE, 1L) &&
+	       PREFER(CURLOPT_MAXAGE_CONN, IDLE_CONNECTION_SECONDS) &&
+	       PREFER(OPTION_QUICK_EXIT, 1L);
 }
 
-static bool set_request(CURL *easy, const struct http_transfer *transfer)
+static bool set_request(CURL *easy, struct http_transfer *transfer)
 {
 	bool reads = strcmp(transfer->method, "GET") == 0;
 	bool sends = strcmp(transfer->method, "PUT") == 0 || strcmp(transfer->method, "POST") == 0;
 	curl_off_t size = transfer->body ? (curl_off_t)transfer->body->size : 0;
 
-	if (reads && curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, SOCKET_BUFFER))
+	if (reads && !PREFER(CURLOPT_BUFFERSIZE, SOCKET_BUFFER))
 		return false;
-	if (sends && (curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L) ||
-	              curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, size) ||
-	              curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, SOCKET_BUFFER)))
+	if (sends && !(REQUIRE(CURLOPT_UPLOAD, 1L) && REQUIRE(CURLOPT_INFILESIZE_LARGE, size) &&
+	               PREFER(CURLOPT_UPLOAD_BUFFERSIZE, SOCKET_BUFFER)))
 		return false;
-	if (strcmp(transfer->method, "HEAD") == 0 && curl_easy_setopt(easy, CURLOPT_NOBODY, 1L))
+	if (strcmp(transfer->method, "HEAD") == 0 && !REQUIRE(CURLOPT_NOBODY, 1L))
 		return false;
-	return !(curl_easy_setopt(easy, CURLOPT_URL, transfer->url.data) ||
-	         curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L) ||
-	         curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, transfer->method) ||
-	         curl_easy_setopt(easy, CURLOPT_USERAGENT, "tierfs") ||
-	         curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->headers));
+	return REQUIRE(CURLOPT_URL, transfer->url.data) && REQUIRE(CURLOPT_PATH_AS_IS, 1L) &&
+	       REQUIRE(CURLOPT_CUSTOMREQUEST, transfer->method) &&
+	       REQUIRE(CURLOPT_USERAGENT, "tierfs") &&
+	       REQUIRE(CURLOPT_HTTPHEADER, transfer->headers);
 }
 
 void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *transfer)
@@ -368,9 +392,8 @@ void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *tr
 	add_line(transfer, transfer->ask_first ? "Expect: 100-continue" : "Expect:");
 	CURL *easy = transfer->broken || transfer->url.failed ? NULL : curl_easy_init();
 
-	if (!easy || !set_callbacks(easy, transfer) ||
-	    !set_connection(easy, pool, transfer->direct) || !set_request(easy, transfer) ||
-	    curl_multi_add_handle(session, easy)) {
+	if (!easy || !set_callbacks(easy, transfer) || !set_connection(easy, pool, transfer) ||
+	    !set_request(easy, transfer) || curl_multi_add_handle(session, easy)) {
 		curl_easy_cleanup(easy);
 		failed_here(transfer, -ENOMEM);
 		transfer->done = true;
