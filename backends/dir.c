@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 /* Small enough to be still in the processor's cache when the sink copies it. */
@@ -103,6 +104,27 @@ int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes)
 	return err;
 }
 
+/* A device number would not do: that of an NFS mount changes from one boot to the next. */
+static int dir_address(struct remote *remote, struct remote_call *call,
+                       char out[REMOTE_ADDRESS_SIZE])
+{
+	struct dir *dir = dir_of(remote);
+	struct statfs filesystem;
+	struct stat status;
+	const char *leaf;
+	int fd, err = dir_open_parent(dir, "", false, &fd, &leaf);
+
+	if (err)
+		return dir_fail(dir, call, err, "open", "");
+	if (fstat(fd, &status) || fstatfs(fd, &filesystem))
+		err = dir_fail(dir, call, -errno, "open", "");
+	else
+		text_format(out, REMOTE_ADDRESS_SIZE, "filesystem type %lx, inode %ju",
+		            (unsigned long)filesystem.f_type, (uintmax_t)status.st_ino);
+	close(fd);
+	return err;
+}
+
 static int dir_probe(struct remote *remote, struct remote_call *call)
 {
 	struct dir *dir = dir_of(remote);
@@ -113,17 +135,16 @@ static int dir_probe(struct remote *remote, struct remote_call *call)
 	int err = dir_open_parent(dir, "", false, &fd, &leaf);
 
 	if (err)
-		err = dir_fail(dir, call, err, "open", "");
-	else
-		close(fd);
+		return dir_end(dir, REMOTE_KIND_list, dir_fail(dir, call, err, "open", ""), 0);
+	close(fd);
+	err = dir_check_fstab(dir, call);
 	return dir_end(dir, REMOTE_KIND_list, err, 0);
 }
 
 /* Whether an error of a look-up means that there is no such object. */
 static bool is_absence(int err)
 {
-	return err == -ENOENT || err == -ENOTDIR || err == -ELOOP || err == -ENAMETOOLONG ||
-	       err == -EILSEQ;
+	return err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG || err == -EILSEQ;
 }
 
 static int find_file(int parent_fd, const char *name)
@@ -295,7 +316,7 @@ static int deletion_result(struct dir *dir, struct remote_call *call, const char
 static void remove_neighbours(struct dir *dir, struct remote_call *call, const char *const *keys,
                               size_t count, int *results)
 {
-	bool may_be_empty = false;
+	bool may_be_empty = false, already_gone = false;
 	const char *first_leaf;
 	int fd, shared_err = dir_open_parent(dir, keys[0], false, &fd, &first_leaf);
 
@@ -308,11 +329,12 @@ static void remove_neighbours(struct dir *dir, struct remote_call *call, const c
 		int err = unlink_file(fd, dir_file_name(leaf));
 
 		may_be_empty |= !err || !*leaf;
+		already_gone |= err == -ENOENT;
 		results[i] = deletion_result(dir, call, keys[i], err);
 		meter_progress(&dir->remote.meter);
 	}
 	if (!shared_err) {
-		shared_err = dir_sync(fd);
+		shared_err = already_gone ? dir_sync_again(fd) : dir_sync(fd);
 		close(fd);
 	} else if (shared_err == -ENOENT) {
 		/* An earlier attempt may have removed the directory, and failed to sync that. */
@@ -383,6 +405,7 @@ const struct remote_ops dir_ops = {
         .size = sizeof(struct dir),
         .open = dir_open,
         .close = dir_close,
+        .address = dir_address,
         .probe = dir_probe,
         .head = dir_head,
         .get = dir_get,

@@ -44,7 +44,9 @@ MUST_CHECK int dir_open_child(int parent_fd, const char *name, int *fd);
 const char *dir_file_name(const char *leaf);
 bool dir_name_is_reserved(const char *name);
 MUST_CHECK int dir_sync(int fd);
-/* Syncs the deepest directory above the key that still exists. */
+/* The same for a change that an earlier attempt may have made, and failed to sync. */
+MUST_CHECK int dir_sync_again(int fd);
+/* dir_sync_again() of the deepest directory above the key that still exists. */
 MUST_CHECK int dir_sync_nearest(struct dir *dir, const char *key);
 /* Removes the directories above the key that have become empty. Fails if that cannot be synced. */
 int dir_prune(struct dir *dir, const char *key);
@@ -73,6 +75,8 @@ MUST_CHECK int dir_copy(struct remote *remote, struct remote_call *call, const c
 MUST_CHECK int dir_list(struct remote *remote, struct remote_call *call,
                         struct remote_listing *listing);
 void dir_close_cursors(struct dir *dir);
+/* Fails as remote.h says if the folder is on a share that /etc/fstab lists, and is not mounted. */
+MUST_CHECK int dir_check_fstab(const struct dir *dir, struct remote_call *call);
 
 /*
  * These two fail as remote.h says. `etag` is optional. For a marker, `fd` is -1.

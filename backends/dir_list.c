@@ -23,9 +23,11 @@
 /* A tmp file that has not grown for this long belongs to a node that died. */
 #define TMP_LIFE (86400 * SECOND)
 
+enum found_kind { FOUND_OBJECT, FOUND_PREFIX, FOUND_UNREADABLE };
+
 struct found {
 	char *key;
-	bool is_prefix;
+	enum found_kind kind;
 	struct remote_object object;
 };
 
@@ -135,8 +137,8 @@ static bool is_passed(const struct walk *walk)
 	return after && strcmp(walk->cursor->path, after) <= 0;
 }
 
-/* Adds the current path to the page; as a prefix if there is no object. */
-static int add(const struct walk *walk, const struct remote_object *object)
+/* Adds the current path to the page. `object` is NULL unless it is one. */
+static int add(const struct walk *walk, enum found_kind kind, const struct remote_object *object)
 {
 	struct dir_cursor *cursor = walk->cursor;
 
@@ -144,7 +146,7 @@ static int add(const struct walk *walk, const struct remote_object *object)
 		return 0;
 	struct found *found = &cursor->page[cursor->count];
 
-	*found = (struct found){.key = strdup(cursor->path), .is_prefix = !object};
+	*found = (struct found){.key = strdup(cursor->path), .kind = kind};
 	if (!found->key)
 		return -ENOMEM;
 	if (object)
@@ -171,7 +173,7 @@ static int enter(const struct walk *walk, int fd)
 		return 0;
 	int err = dir_describe_marker(fd, &marker);
 
-	return err == -ENOENT ? 0 : err ? err : add(walk, &marker);
+	return err == -ENOENT ? 0 : err ? err : add(walk, FOUND_OBJECT, &marker);
 }
 
 static int take_directory(const struct walk *walk, int parent_fd, const char *name)
@@ -186,7 +188,7 @@ static int take_directory(const struct walk *walk, int parent_fd, const char *na
 	if (is_passed(walk) && !text_starts_with(walk->listing->start_after, path))
 		return 0; /* and so is all that is in it */
 	if (walk->listing->shallow)
-		return add(walk, NULL);
+		return add(walk, FOUND_PREFIX, NULL);
 	int err = dir_open_child(parent_fd, name, &fd);
 
 	return err ? err : enter(walk, fd);
@@ -227,8 +229,28 @@ static int take_entry(const struct walk *walk, int parent_fd, const struct diren
 		return -errno;
 	if (S_ISDIR(status.st_mode))
 		return take_directory(walk, parent_fd, name);
+	/* A directory that was moved and left a symlink behind has not lost its files. */
+	if (S_ISLNK(status.st_mode)) {
+		memcpy(walk->cursor->path + strlen(path), "/", 2);
+		return add(walk, FOUND_UNREADABLE, NULL);
+	}
 	dir_describe(&status, &object);
-	return S_ISREG(status.st_mode) ? add(walk, &object) : 0;
+	return S_ISREG(status.st_mode) ? add(walk, FOUND_OBJECT, &object) : 0;
+}
+
+/* Whether an error is about one file or directory, rather than the share or this process. */
+static bool is_local_fault(int err)
+{
+	return err == -EACCES || err == -EPERM || err == -EIO || err == -EUCLEAN ||
+	       err == -EBADMSG || err == -ELOOP;
+}
+
+/* One lost+found must not keep the rest of the folder from being listed for ever. */
+static int pass_over(const struct walk *walk, int err)
+{
+	log_warn("cannot read %s/%s: %s; what is known of it stays as it is", walk->dir->root,
+	         walk->cursor->path, strerror(-err));
+	return add(walk, FOUND_UNREADABLE, NULL);
 }
 
 /* NFS says ESTALE both of a directory that another node removed and of a share in trouble. */
@@ -258,6 +280,9 @@ static int step(const struct walk *walk)
 	if (!entry) {
 		int err = -errno;
 
+		cursor->path[level->path_length] = '\0';
+		if (is_local_fault(err) && cursor->depth > 1)
+			err = pass_over(walk, err);
 		if (err && !was_removed(walk, level, err))
 			return err;
 		closedir(level->stream);
@@ -267,10 +292,11 @@ static int step(const struct walk *walk)
 	text_copy(cursor->path + level->path_length, NAME_MAX + 1, entry->d_name);
 	int err = take_entry(walk, dirfd(level->stream), entry);
 
-	/* One lost+found must not keep the rest of the folder from being listed for ever. */
-	if (err == -EACCES || err == -ENAMETOOLONG)
-		log_warn("leaving out %s/%s: %s", walk->dir->root, cursor->path,
-		         err == -EACCES ? strerror(EACCES) : "a key is UTF-8 of up to 1024 bytes");
+	if (is_local_fault(err))
+		return pass_over(walk, err);
+	if (err == -ENAMETOOLONG)
+		log_warn("leaving out %s/%s: a key is UTF-8 of up to 1024 bytes", walk->dir->root,
+		         cursor->path);
 	else if (err != -ENOTDIR && !was_removed(walk, level, err))
 		return err;
 	return 0;
@@ -284,12 +310,16 @@ static int begin_walk(const struct walk *walk)
 	pthread_mutex_lock(&walk->dir->lock);
 	walk->cursor->id = ++walk->dir->cursors_made;
 	pthread_mutex_unlock(&walk->dir->lock);
-	if (err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG || err == -EILSEQ)
+	if (err == -ENOENT || err == -ENAMETOOLONG || err == -EILSEQ)
 		return 0;
-	if (err)
-		return err;
-	text_copy(walk->cursor->path, (size_t)(leaf - prefix) + 1, prefix);
-	return enter(walk, fd);
+	const char *slash = strrchr(prefix, '/');
+
+	text_copy_part(walk->cursor->path, sizeof(walk->cursor->path), prefix,
+	               slash ? (size_t)(slash - prefix) + 1 : 0);
+	/* What is in the way may be a symlink. If it is a file, a listing from above says so. */
+	if (err == -ENOTDIR)
+		return add(walk, FOUND_UNREADABLE, NULL);
+	return err ? err : enter(walk, fd);
 }
 
 /* Fails with a plain -errno. A cancellation only leaves the page unfinished. */
@@ -316,9 +346,13 @@ static int hand_over(struct dir_cursor *cursor, struct remote_listing *listing)
 
 	for (size_t i = 0; i < cursor->count; i++) {
 		const struct found *found = &cursor->page[i];
-		int err = listing->visit(listing->context, found->key,
-		                         found->is_prefix ? NULL : &found->object);
+		int err = 0;
 
+		if (found->kind == FOUND_UNREADABLE)
+			listing->unreadable(listing->context, found->key);
+		else
+			err = listing->visit(listing->context, found->key,
+			                     found->kind == FOUND_OBJECT ? &found->object : NULL);
 		if (err)
 			return err;
 	}

@@ -138,11 +138,15 @@ static int move_into_place(const struct draft *draft)
 	return renameat(fd, draft->tmp_name, fd, name) ? -errno : 0;
 }
 
+/* Closes the tmp file, whatever the result. */
 static int publish(struct draft *draft)
 {
 	int err = stamp(draft);
 
 	if (!err && fsync(draft->fd))
+		err = -errno;
+	/* Some network filesystems report a lost write or an exceeded quota only here. */
+	if (close(draft->fd) && !err)
 		err = -errno;
 	if (err)
 		return fail(draft, err);
@@ -167,9 +171,10 @@ static int write_draft(struct draft *draft, bool *clean)
 	if (err)
 		return err;
 	err = fill(draft);
-	if (!err)
+	if (err)
+		close(draft->fd);
+	else
 		err = publish(draft);
-	close(draft->fd); /* the fsync has reported whatever this could */
 	if (err)
 		*clean = unlinkat(draft->parent_fd, draft->tmp_name, 0) == 0 || errno == ENOENT;
 	close(draft->parent_fd);
@@ -243,6 +248,10 @@ static int fill_from_file(struct draft *draft, uint64_t offset, void *buffer, si
 	const struct original *original = draft->origin;
 	off_t from = (off_t)offset, to = from;
 	ssize_t copied = copy_file_range(original->fd, &from, draft->fd, &to, length, 0);
+
+	/* These may stand for earlier writes that were lost, which no later call would report. */
+	if (copied < 0 && (errno == EIO || errno == ENOSPC || errno == EDQUOT))
+		return fail(draft, -errno);
 	size_t done = copied > 0 ? (size_t)copied : 0, got = 0;
 	int err = io_read_at(original->fd, buffer, length - done, offset + done, &got);
 

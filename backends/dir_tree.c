@@ -61,7 +61,7 @@ static int open_root(struct dir *dir, int *fd, mode_t *mode)
 int dir_open_child(int parent_fd, const char *name, int *fd)
 {
 	*fd = openat(parent_fd, name, DIRECTORY_FLAGS | O_NOFOLLOW);
-	return *fd >= 0 ? 0 : errno == ELOOP ? -ENOTDIR : -errno;
+	return *fd >= 0 ? 0 : -errno; /* a symlink gives ENOTDIR */
 }
 
 int dir_sync(int fd)
@@ -69,10 +69,25 @@ int dir_sync(int fd)
 	return fsync(fd) && errno != EINVAL ? -errno : 0;
 }
 
+/*
+ * After a failure the kernel takes the directory for clean, and a second fsync would succeed with
+ * nothing written. A new change makes the filesystem commit again. Where that change is not
+ * allowed, the earlier one was not either.
+ */
+int dir_sync_again(int fd)
+{
+	if (futimens(fd, NULL) && errno != EACCES && errno != EPERM && errno != EROFS)
+		return -errno;
+	return dir_sync(fd);
+}
+
 static int make_child(int parent_fd, const char *name, mode_t mode, int *fd)
 {
 	int err = mkdirat(parent_fd, name, mode) && errno != EEXIST ? -errno : dir_sync(parent_fd);
 
+	/* The next attempt would take a directory that it finds for one that has been synced. */
+	if (err)
+		(void)unlinkat(parent_fd, name, AT_REMOVEDIR);
 	return err ? err : dir_open_child(parent_fd, name, fd);
 }
 
@@ -122,7 +137,7 @@ int dir_sync_nearest(struct dir *dir, const char *key)
 		*slash = '\0';
 	if (err)
 		return err;
-	err = dir_sync(fd);
+	err = dir_sync_again(fd);
 	close(fd);
 	return err;
 }

@@ -157,12 +157,61 @@ void remote_stats(struct remote *remote, struct remote_stats *out)
 
 bool remote_failing(struct remote *remote)
 {
-	return meter_failing(&remote->meter);
+	return remote->wrong || meter_failing(&remote->meter);
 }
 
 int64_t remote_clock(struct remote *remote)
 {
 	return meter_clock(&remote->meter);
+}
+
+void remote_set_guard(struct remote *remote, struct remote_guard guard)
+{
+	remote->guard = guard;
+	remote->wrong = false;
+}
+
+void remote_set_wrong(struct remote *remote, bool wrong)
+{
+	remote->wrong = wrong;
+}
+
+int remote_address(struct remote *remote, struct remote_call *call, char out[REMOTE_ADDRESS_SIZE])
+{
+	return remote->ops->address(remote, call, out);
+}
+
+static int ask_guard(const struct remote *remote, struct remote_call *call, enum remote_check check,
+                     bool before_write)
+{
+	const struct remote_guard *guard = &remote->guard;
+	int64_t age = check == REMOTE_CHECK_RECENT ? remote->ops->check_life : 0;
+
+	if (!guard->confirm || call->check == REMOTE_CHECK_NONE)
+		return 0;
+	return guard->confirm(guard->context, call, clock_now() - age, before_write);
+}
+
+int remote_confirm(struct remote *remote, struct remote_call *call)
+{
+	return ask_guard(remote, call, call->check, false);
+}
+
+/* Passes a call's result on, unless it is an answer about a key from the wrong remote. */
+static int confirm_answer(struct remote *remote, struct remote_call *call, int err)
+{
+	int refusal = !err || err == -ENOENT || err == -ESTALE ? remote_confirm(remote, call) : 0;
+
+	return refusal ? refusal : err;
+}
+
+/* A write that cannot be confirmed may still have reached the right remote. */
+static int confirm_write(struct remote *remote, struct remote_call *call, int err)
+{
+	int confirmed = confirm_answer(remote, call, err);
+
+	call->in_doubt |= !err && confirmed;
+	return confirmed;
 }
 
 /* Some servers resolve `..`, which would reach outside the prefix. */
@@ -192,14 +241,15 @@ static int begin_read(const struct remote *remote, struct remote_call *call, con
 	return err ? err : remote_cancelled(call->cancel, &call->problem);
 }
 
-static int begin_write(const struct remote *remote, struct remote_call *call, const char *key)
+static int begin_write(const struct remote *remote, struct remote_call *call, const char *key,
+                       enum remote_check check)
 {
 	int err = begin_read(remote, call, key);
 
 	if (remote->read_only)
 		return problem_set(&call->problem, -EROFS, "%s is read-only (--read-only)",
 		                   remote->url);
-	return err;
+	return err ? err : ask_guard(remote, call, check, true);
 }
 
 static int finish(struct remote *remote, struct remote_call *call, int err)
@@ -217,7 +267,6 @@ static int finish(struct remote *remote, struct remote_call *call, int err)
 struct relay {
 	const struct remote_sink *sink;
 	const struct remote_source *source;
-	const struct remote_listing *listing;
 	atomic_int err;
 };
 
@@ -242,11 +291,40 @@ static int relay_read(void *context, uint64_t offset, void *buffer, size_t lengt
 	return relayed(relay, relay->source->read(relay->source->context, offset, buffer, length));
 }
 
+/* One page on its way to the caller, who sees none of it until the guard has agreed. */
+struct page_relay {
+	struct relay relay;
+	struct remote *remote;
+	struct remote_call *call;
+	const struct remote_listing *listing;
+	bool confirmed;
+	int refusal;
+};
+
+static int confirm_page(struct page_relay *page)
+{
+	if (!page->confirmed)
+		page->refusal = remote_confirm(page->remote, page->call);
+	page->confirmed = true;
+	return page->refusal;
+}
+
 static int relay_visit(void *context, const char *key, const struct remote_object *object)
 {
-	struct relay *relay = context;
+	struct page_relay *page = context;
+	int err = confirm_page(page);
 
-	return relayed(relay, relay->listing->visit(relay->listing->context, key, object));
+	return err ? err
+	           : relayed(&page->relay,
+	                     page->listing->visit(page->listing->context, key, object));
+}
+
+static void relay_unreadable(void *context, const char *path)
+{
+	const struct page_relay *page = context;
+
+	if (page->listing->unreadable)
+		page->listing->unreadable(page->listing->context, path);
 }
 
 static int finish_relayed(struct remote *remote, struct remote_call *call, struct relay *relay,
@@ -264,7 +342,9 @@ int remote_probe(struct remote *remote, struct remote_call *call)
 {
 	int err = begin_read(remote, call, NULL);
 
-	return err ? err : finish(remote, call, remote->ops->probe(remote, call));
+	if (err)
+		return err;
+	return confirm_answer(remote, call, finish(remote, call, remote->ops->probe(remote, call)));
 }
 
 int remote_head(struct remote *remote, struct remote_call *call, const char *key,
@@ -275,7 +355,8 @@ int remote_head(struct remote *remote, struct remote_call *call, const char *key
 
 	if (err)
 		return err;
-	return finish(remote, call, remote->ops->head(remote, call, key, out ? out : &unused));
+	err = finish(remote, call, remote->ops->head(remote, call, key, out ? out : &unused));
+	return confirm_answer(remote, call, err);
 }
 
 static int head_version(struct remote *remote, struct remote_call *call, const char *key,
@@ -302,8 +383,12 @@ int remote_get(struct remote *remote, struct remote_call *call, const char *key,
 		return problem_set(&call->problem, -EINVAL, "no object has such a range");
 	out = out ? out : &unused;
 	if (etag && !length)
-		return finish(remote, call, head_version(remote, call, key, etag, out));
-	return finish_relayed(remote, call, &relay, remote->ops->get(remote, call, &range, out));
+		err = head_version(remote, call, key, etag, out);
+	else
+		err = remote->ops->get(remote, call, &range, out);
+	err = finish_relayed(remote, call, &relay, err);
+	/* The bytes of the version that was asked for are right wherever they come from. */
+	return !err && etag ? 0 : confirm_answer(remote, call, err);
 }
 
 int remote_put(struct remote *remote, struct remote_call *call, const char *key,
@@ -313,7 +398,7 @@ int remote_put(struct remote *remote, struct remote_call *call, const char *key,
 	struct relay relay = {.source = source};
 	struct remote_source stand_in = {source->size, source->tags, relay_read, &relay};
 	struct remote_object unused;
-	int err = begin_write(remote, call, key);
+	int err = begin_write(remote, call, key, REMOTE_CHECK_RECENT);
 
 	if (err)
 		return err;
@@ -321,7 +406,7 @@ int remote_put(struct remote *remote, struct remote_call *call, const char *key,
 		return problem_set(&call->problem, -EINVAL,
 		                   "the directory marker %s cannot hold data", key);
 	err = remote->ops->put(remote, call, key, &stand_in, journal, out ? out : &unused);
-	return finish_relayed(remote, call, &relay, err);
+	return confirm_write(remote, call, finish_relayed(remote, call, &relay, err));
 }
 
 int remote_copy(struct remote *remote, struct remote_call *call, const char *from, const char *etag,
@@ -329,7 +414,7 @@ int remote_copy(struct remote *remote, struct remote_call *call, const char *fro
                 struct remote_object *out)
 {
 	struct remote_object version, copy;
-	int err = begin_write(remote, call, to);
+	int err = begin_write(remote, call, to, REMOTE_CHECK_RECENT);
 
 	if (!err)
 		err = check_key(remote, call, from);
@@ -340,19 +425,20 @@ int remote_copy(struct remote *remote, struct remote_call *call, const char *fro
 	if (!err && version.size != size)
 		err = remote_stale(call, from);
 	if (err)
-		return finish(remote, call, err);
+		return confirm_answer(remote, call, finish(remote, call, err));
 	copy = version;
 	if (strcmp(from, to) != 0)
 		err = remote->ops->copy(remote, call, from, &version, to, journal, &copy);
 	if (!err && out)
 		*out = copy;
-	return finish(remote, call, err);
+	return confirm_write(remote, call, finish(remote, call, err));
 }
 
 int remote_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
                   size_t count, int *results)
 {
-	int err = begin_write(remote, call, NULL);
+	/* A deletion in the wrong remote cannot be undone, so no earlier check will do. */
+	int err = begin_write(remote, call, NULL, REMOTE_CHECK_ANEW);
 	bool any = false;
 
 	for (size_t i = 0; i < count; i++) {
@@ -366,14 +452,23 @@ int remote_remove(struct remote *remote, struct remote_call *call, const char *c
 	for (size_t at = 0; at < count; at += REMOTE_REMOVE_MAX)
 		remote->ops->remove(remote, call, keys + at, min_u64(count - at, REMOTE_REMOVE_MAX),
 		                    results + at);
-	for (size_t i = 0; i < count && !err; i++)
-		err = results[i];
-	return finish(remote, call, err);
+	bool removed = false;
+
+	for (size_t i = 0; i < count; i++) {
+		err = err ? err : results[i];
+		removed |= !results[i];
+	}
+	err = finish(remote, call, err);
+	int refusal = removed ? confirm_write(remote, call, 0) : 0;
+
+	for (size_t i = 0; refusal && i < count; i++)
+		results[i] = refusal;
+	return refusal ? refusal : err;
 }
 
 int remote_list(struct remote *remote, struct remote_call *call, struct remote_listing *listing)
 {
-	struct relay relay = {.listing = listing};
+	struct page_relay page = {.remote = remote, .call = call, .listing = listing};
 	struct remote_listing stand_in = *listing;
 	int err = begin_read(remote, call, NULL);
 
@@ -381,23 +476,28 @@ int remote_list(struct remote *remote, struct remote_call *call, struct remote_l
 		return err;
 	stand_in.prefix = listing->prefix ? listing->prefix : "";
 	stand_in.visit = relay_visit;
-	stand_in.context = &relay;
+	stand_in.unreadable = relay_unreadable;
+	stand_in.context = &page;
 	size_t length = strlen(stand_in.prefix);
 
 	if (length > remote->key_room || !text_is_utf8(stand_in.prefix, length))
 		return 0; /* no key starts like that */
 	err = remote->ops->list(remote, call, &stand_in);
 	listing->token = stand_in.token;
-	return finish_relayed(remote, call, &relay, err);
+	if (page.refusal)
+		return page.refusal;
+	err = finish_relayed(remote, call, &page.relay, err);
+	return err ? err : confirm_page(&page);
 }
 
 int remote_abort(struct remote *remote, struct remote_call *call, const char *key,
                  const char *upload_id)
 {
-	int err = begin_write(remote, call, key);
+	int err = begin_write(remote, call, key, REMOTE_CHECK_RECENT);
 
 	/* Without an id, the request would be a deletion of the object. */
 	if (err || !upload_id[0])
 		return err;
-	return finish(remote, call, remote->ops->abort(remote, call, key, upload_id));
+	err = finish(remote, call, remote->ops->abort(remote, call, key, upload_id));
+	return confirm_answer(remote, call, err);
 }

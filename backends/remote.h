@@ -7,7 +7,7 @@
  *   -ESTALE  the object is no longer the version that was asked for
  *   -EAGAIN  the remote is unreachable, overloaded or talking nonsense: try later
  *   -EACCES  the credentials are missing, wrong or not allowed to do this
- *   -ENXIO   there is no such bucket or folder
+ *   -ENXIO   there is no such bucket or folder, or the guard says that another one answers
  *   -EINVAL  the remote refuses this request, and will again
  */
 #pragma once
@@ -19,6 +19,7 @@
 #define REMOTE_KEY_MAX 1024 /* with the prefix */
 #define REMOTE_REMOVE_MAX 1000
 #define REMOTE_CHUNK (2 * MIB)
+#define REMOTE_ADDRESS_SIZE 768
 
 struct remote;
 
@@ -31,9 +32,17 @@ struct remote_config {
 	uint64_t part_size, multipart_threshold;
 };
 
+/* How a call makes sure that it has reached the right remote. See struct remote_guard. */
+enum remote_check {
+	REMOTE_CHECK_ANEW,   /* by a check that begins after the answer */
+	REMOTE_CHECK_RECENT, /* by a check of the last second, to spare requests */
+	REMOTE_CHECK_NONE,   /* not at all: nothing is dropped or counted because of the answer */
+};
+
 struct remote_call {
 	const struct cancel *cancel; /* optional */
-	struct problem problem;      /* out, on failure; never holds a secret */
+	enum remote_check check;
+	struct problem problem; /* out, on failure; never holds a secret */
 	/* Out, even on success: a write was sent and never answered, so it may still land. */
 	bool in_doubt;
 };
@@ -92,6 +101,25 @@ struct remote_listing {
 	 * a NULL object. Nonzero ends the call with that result.
 	 */
 	int (*visit)(void *context, const char *key, const struct remote_object *object);
+	/*
+	 * Optional. Names a path that could not be read, so the listing does not say which keys
+	 * are under it. Unless the path ends in a slash, it may also be a key itself.
+	 */
+	void (*unreadable)(void *context, const char *path);
+	void *context;
+};
+
+/*
+ * The same URL can lead to another bucket or folder: a server is replaced, or a share is not
+ * mounted. The guard is therefore consulted before and after each write, and after each answer
+ * that could pass for a deletion or a new version. If it objects, the call fails with its error.
+ */
+struct remote_guard {
+	/*
+	 * Returns 0 if the right remote has answered at some time after `since`, a clock_now()
+	 * value. Runs on the calling thread, and may make calls with REMOTE_CHECK_NONE.
+	 */
+	int (*confirm)(void *context, struct remote_call *call, int64_t since, bool before_write);
 	void *context;
 };
 
@@ -102,6 +130,16 @@ const char *remote_folder(const char *url);
 MUST_CHECK int remote_open(const struct remote_config *config, struct remote **out,
                            struct problem *problem);
 void remote_close(struct remote *remote);
+
+/* Set while no call is under way. Zeroed, it removes the guard. */
+void remote_set_guard(struct remote *remote, struct remote_guard guard);
+/* While the wrong remote answers, remote_failing() is true however well it answers. */
+void remote_set_wrong(struct remote *remote, bool wrong);
+/* Consults the guard now, as call->check says. */
+MUST_CHECK int remote_confirm(struct remote *remote, struct remote_call *call);
+/* Where the URL leads: an S3 endpoint, or a folder's filesystem type and inode. No request. */
+MUST_CHECK int remote_address(struct remote *remote, struct remote_call *call,
+                              char out[REMOTE_ADDRESS_SIZE]);
 
 /* The URL in one spelling, with defaults filled in. */
 const char *remote_url(const struct remote *remote);

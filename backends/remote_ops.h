@@ -13,6 +13,8 @@ struct remote {
 	const char *proxy_variable; /* optional */
 	bool read_only;
 	struct remote_meter meter;
+	struct remote_guard guard;
+	atomic_bool wrong;
 };
 
 /* The arguments of remote_get(). */
@@ -29,6 +31,8 @@ struct remote_range {
 struct remote_ops {
 	const char *scheme;
 	size_t size; /* of the state, which arrives zeroed */
+	/* How old a check may be and still count as recent. 0 where checks cost nothing. */
+	int64_t check_life;
 	/* `location` is the URL without its scheme. Fills in url and key_room. */
 	int (*open)(struct remote *remote, const char *location, const struct remote_config *config,
 	            struct problem *problem);
@@ -36,6 +40,8 @@ struct remote_ops {
 	void (*close)(struct remote *remote);
 	const char *(*credentials_source)(struct remote *remote); /* optional */
 
+	int (*address)(struct remote *remote, struct remote_call *call,
+	               char out[REMOTE_ADDRESS_SIZE]);
 	int (*probe)(struct remote *remote, struct remote_call *call);
 	int (*head)(struct remote *remote, struct remote_call *call, const char *key,
 	            struct remote_object *out);

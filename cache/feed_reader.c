@@ -132,6 +132,24 @@ static void tidy_known(struct feed_reader *reader, bool full)
 	reader->count = reader->sorted = kept;
 }
 
+/*
+ * The feed of another remote must not be believed. An entry's name is unique to its remote, so one
+ * check after a listing covers all the fetches, and a poll that finds nothing needs none.
+ */
+static int confirm_new_entries(struct feed_reader *reader, struct problem *problem)
+{
+	struct cancel cancel = feed_thread_cancel(&reader->thread);
+	struct remote_call call = {.cancel = &cancel};
+	bool any = false;
+
+	for (size_t i = reader->sorted; i < reader->count; i++)
+		any |= reader->known[i].attempts_left != 0;
+	int err = any ? remote_confirm(reader->config->remote, &call) : 0;
+
+	*problem = call.problem;
+	return err;
+}
+
 static int list_entries(struct feed_reader *reader, bool full, struct problem *problem)
 {
 	struct feed_name from = {excess(reader->horizon, FEED_LOOKBACK) / MICROSECOND, 0};
@@ -148,7 +166,7 @@ static int list_entries(struct feed_reader *reader, bool full, struct problem *p
 	reader->poll++;
 	for (unsigned page = 0; !err && (!page || listing.token); page++) {
 		struct cancel cancel = feed_thread_cancel(&reader->thread);
-		struct remote_call call = {.cancel = &cancel};
+		struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_NONE};
 
 		err = page < PAGES_MAX
 		              ? remote_list(reader->config->remote, &call, &listing)
@@ -156,6 +174,10 @@ static int list_entries(struct feed_reader *reader, bool full, struct problem *p
 		*problem = call.problem;
 	}
 	free(listing.token);
+	if (!err)
+		err = confirm_new_entries(reader, problem);
+	if (err)
+		reader->count = reader->sorted; /* the next good poll finds them again */
 	tidy_known(reader, full && !err);
 	return err;
 }
@@ -188,7 +210,7 @@ static void *fetch_entry(void *context)
 	struct feed_reader *reader = fetch->reader;
 	struct cancel cancel = feed_thread_cancel(&reader->thread);
 	struct feed_key key = feed_key_of(fetch->known->name);
-	struct remote_call call = {.cancel = &cancel};
+	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_NONE};
 	struct remote_object object;
 	char *text = NULL;
 

@@ -47,7 +47,7 @@ static int put_entry(struct feed_writer *writer, size_t size, struct problem *pr
 	const struct feed_config *config = writer->config;
 	struct feed_key key = feed_key_of((struct feed_name){next_stamp(writer), config->node});
 	struct cancel cancel = feed_thread_cancel(&writer->thread);
-	struct remote_call call = {.cancel = &cancel};
+	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_RECENT};
 	struct remote_object object;
 	int err = remote_put_bytes(config->remote, &call, key.text, writer->entry, size, NULL,
 	                           &object);

@@ -5,8 +5,9 @@
 
 struct index {
 	struct history *history;
-	struct list passes; /* the listings under way */
-	unsigned questions; /* HEAD requests that the feed has queued */
+	struct identity *identity; /* NULL until recovery has checked the remote */
+	struct list passes;        /* the listings under way */
+	unsigned questions;        /* HEAD requests that the feed has queued */
 	bool settings_known, complete;
 	int last_error;
 };

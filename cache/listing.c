@@ -1,6 +1,7 @@
 /* Listing the bucket: whole and periodically, and in parts while the first pass is under way. */
 #include "cache/index.h"
 
+#include "cache/remote_identity.h"
 #include "util/text.h"
 
 /* For this long after the start, a lookup waits for the first pass rather than going without. */
@@ -9,8 +10,8 @@
 #define SWEEP_BATCH 256
 
 /*
- * A pass remembers the keys that it saw in a Bloom filter, whose seed differs each time. A false
- * positive only puts a deletion off until the next pass.
+ * A pass remembers the keys that it saw, and the paths that it could not read, in a Bloom filter
+ * whose seed differs each time. A false positive only puts a deletion off until the next pass.
  */
 struct pass {
 	struct list link;
@@ -20,6 +21,7 @@ struct pass {
 	uint64_t *seen;
 	uint64_t mask, seed;
 	int64_t page_asked_at;
+	bool met_unreadable;
 
 	char after[KEY_SIZE]; /* the sweep's place */
 	char *unseen[SWEEP_BATCH];
@@ -48,10 +50,53 @@ void passes_note_key(struct engine *engine, const char *key)
 		filter(CONTAINER_OF(link, struct pass, link), key, true);
 }
 
+/* No key has two slashes in a row, so this stands for everything under a directory. */
+static bool filter_subtree(struct pass *pass, const char *dir, size_t length, bool add)
+{
+	char name[KEY_SIZE + 2];
+
+	return text_format(name, sizeof(name), "%.*s//", (int)length, dir) &&
+	       filter(pass, name, add);
+}
+
+static void take_unreadable(void *context, const char *path)
+{
+	struct pass *pass = context;
+	bool is_directory = text_ends_with(path, "/");
+
+	if (!pass->seen)
+		return;
+	lock(pass->engine);
+	pass->met_unreadable = true;
+	filter_subtree(pass, path, strlen(path) - is_directory, true);
+	if (!is_directory)
+		filter(pass, path, true);
+	unlock(pass->engine);
+}
+
+/* Whether the listing would have shown the key, and did not. */
+static bool is_missing(struct pass *pass, const char *key)
+{
+	for (const char *slash = strchr(key, '/'); pass->met_unreadable && slash;
+	     slash = strchr(slash + 1, '/'))
+		if (filter_subtree(pass, key, (size_t)(slash - key), false))
+			return false;
+	return !filter(pass, key, false);
+}
+
 static bool is_in_scope(const struct pass *pass, const char *key)
 {
 	return text_starts_with(pass->prefix, RESERVED_NAME "/") ||
 	       !text_starts_with(key, RESERVED_NAME "/");
+}
+
+/* What this node may not read must not keep the rest from being taken in. */
+static int unless_denied(const char *key, int err)
+{
+	if (err != -EACCES)
+		return err;
+	log_warn("may not read %s in the remote, so what is known of it stays as it is", key);
+	return 0;
 }
 
 static int take_key(void *context, const char *key, const struct remote_object *object)
@@ -74,7 +119,7 @@ static int take_key(void *context, const char *key, const struct remote_object *
 		err = index_offer(engine, pass->caller, key, object, pass->page_asked_at);
 	else if (!key_parse(key, path, &kind) && node_with_key(engine, key, &holder))
 		err = index_imply_dir(engine, path, &dir);
-	return leave(engine, err == -EEXIST ? 0 : err);
+	return leave(engine, err == -EEXIST ? 0 : unless_denied(key, err));
 }
 
 static int list_pages(struct pass *pass, struct remote_listing *listing, bool only_first,
@@ -86,6 +131,7 @@ static int list_pages(struct pass *pass, struct remote_listing *listing, bool on
 
 	listing->prefix = pass->prefix;
 	listing->visit = take_key;
+	listing->unreadable = take_unreadable;
 	listing->context = pass;
 	caller_blocks(pass->caller);
 	do {
@@ -114,10 +160,26 @@ static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *k
 		return 1;
 	pass->visited++;
 	text_copy(pass->after, sizeof(pass->after), key);
-	if (order < 0 || !is_in_scope(pass, key) || filter(pass, key, false))
+	if (order < 0 || !is_in_scope(pass, key) || !is_missing(pass, key))
 		return 0;
 	pass->unseen[pass->unseen_count] = strdup(key);
 	return pass->unseen[pass->unseen_count++] ? 0 : -ENOMEM;
+}
+
+/*
+ * Reading a directory may skip a name that is being replaced meanwhile. So before a `keep` file
+ * loses its local copy, a folder is asked about that key itself. Waits.
+ */
+static int take_absence(const struct pass *pass, const char *key, int64_t began)
+{
+	struct engine *engine = pass->engine;
+	struct node *holder;
+	bool ask = remote_folder(remote_url(engine->remote)) &&
+	           index_is_news(engine, key, NULL, &holder) > 0 && holder->class == CLASS_KEEP &&
+	           holder->content.page_count;
+
+	return unless_denied(key, ask ? index_ask(engine, pass->caller, key)
+	                              : index_offer(engine, pass->caller, key, NULL, began));
 }
 
 /* Takes in the absence of each key under the prefix that a complete listing did not show. */
@@ -138,8 +200,7 @@ static int sweep(struct pass *pass, int64_t began)
 		more = pass->visited == SWEEP_BATCH;
 		for (size_t i = 0; i < pass->unseen_count; i++) {
 			if (!err && !filter(pass, pass->unseen[i], false))
-				err = index_offer(engine, pass->caller, pass->unseen[i], NULL,
-				                  began);
+				err = take_absence(pass, pass->unseen[i], began);
 			free(pass->unseen[i]);
 		}
 		if (!err && more) {
@@ -180,12 +241,13 @@ int64_t index_run(struct engine *engine)
 	struct index *index = engine->index;
 	struct problem problem;
 	int64_t began = clock_now();
+	bool accepting = identity_look_for_acceptance(engine);
 	/* Settings first, so that files arrive in their class. */
 	int err = run_pass(engine, &engine->background, SETTINGS_PREFIX, &problem);
 
 	index->settings_known |= !err;
 	pthread_cond_broadcast(&engine->remote_changed);
-	if (!err)
+	if (!unless_denied(SETTINGS_PREFIX, err))
 		err = run_pass(engine, &engine->background, "", &problem);
 	index->last_error = err;
 	index->complete |= !err;
@@ -197,6 +259,8 @@ int64_t index_run(struct engine *engine)
 		                                      (uint64_t)(clock_now() - began));
 	}
 	engine->counters.listings++;
+	if (accepting)
+		identity_end_accepting(engine);
 	if (!engine->facts.indexed) {
 		engine->facts.indexed = true;
 		node_touch(engine, engine->root);
@@ -373,5 +437,5 @@ int index_refresh(struct engine *engine, const struct caller *caller, struct nod
 	int err = settings_prefix(engine, path, prefix) ? run_pass(engine, caller, prefix, problem)
 	                                                : 0;
 
-	return err ? err : run_pass(engine, caller, path, problem);
+	return unless_denied(prefix, err) ? err : run_pass(engine, caller, path, problem);
 }

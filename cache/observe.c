@@ -5,6 +5,7 @@
 #include "cache/index.h"
 
 #include "cache/history.h"
+#include "cache/remote_identity.h"
 #include "util/text.h"
 
 struct fact {
@@ -27,8 +28,10 @@ int index_create(struct engine *engine)
 
 void index_free(struct engine *engine)
 {
-	if (engine->index)
-		free(engine->index->history);
+	if (!engine->index)
+		return;
+	identity_free(engine);
+	free(engine->index->history);
 	free(engine->index);
 }
 
@@ -257,11 +260,28 @@ static int add_file(struct engine *engine, struct fact *fact, struct node *old)
 	return err;
 }
 
+/* Whether the node is worth uploading again, and this machine has all that it takes. */
+static bool can_restore(const struct engine *engine, const struct node *node)
+{
+	if (engine->read_only)
+		return false;
+	if (!is_file(node))
+		return node->row.text != NULL;
+	return node->class == CLASS_KEEP && !content_needs_object(node) &&
+	       !(node->row.flags & ROW_UNVERIFIED);
+}
+
 static int remove_holder(struct engine *engine, struct node *holder)
 {
 	struct node *dir = is_dir(holder) ? holder : holder->parent;
 	int err = 0;
 
+	/* A remote that the user has accepted never had the object, so it has not deleted it. */
+	if (identity_is_accepting(engine) && can_restore(engine, holder)) {
+		node_set_key(engine, holder, NULL, NULL);
+		node_upload_again(engine, holder);
+		return 0;
+	}
 	if (is_dir(holder)) {
 		node_set_key(engine, holder, NULL, NULL);
 		holder->row.flags |= ROW_IMPLIED;
@@ -327,7 +347,7 @@ static int fetch(struct engine *engine, const struct caller *caller, struct fact
 
 	lock(engine);
 	fact->object = err ? NULL : object;
-	return err == -ENOENT || err == -EFBIG ? 0 : err;
+	return err == -ENOENT ? 0 : err;
 }
 
 /* A `seen_at` of 0 means that nothing is known yet. */
@@ -358,7 +378,10 @@ int index_offer(struct engine *engine, const struct caller *caller, const char *
 		err = tries < 8 ? fetch(engine, caller, &fact, &fresh) : -EAGAIN;
 	}
 	free(fact.body);
-	return err;
+	if (err != -EFBIG)
+		return err;
+	log_warn("%s is too large to be settings, and is ignored", key);
+	return 0;
 }
 
 int index_ask(struct engine *engine, const struct caller *caller, const char *key)

@@ -215,6 +215,8 @@ static int place(struct engine *engine, struct node *node, struct problem *probl
 	        .revision = node->content.revision,
 	        .taken_at = engine_time(engine),
 	        .call.cancel = &engine->background.cancel,
+	        /* A `cache` file may be lost, so it is not worth a second request. */
+	        .call.check = node->class == CLASS_CACHE ? REMOTE_CHECK_RECENT : REMOTE_CHECK_ANEW,
 	};
 	int err = sending.copy ? 0 : freeze_version(engine, &sending, problem);
 

@@ -118,6 +118,10 @@ static void read_header(struct reply_head *head, const char *name, const char *v
 		head->etag[0] = '\0';
 	else if (strcasecmp(name, "x-amz-bucket-region") == 0 && is_region_name(value))
 		text_copy(head->region, sizeof(head->region), value);
+	else if (strcasecmp(name, "x-amz-request-id") == 0)
+		head->has_request_id = true;
+	else if (strcasecmp(name, "content-type") == 0)
+		head->is_xml = strstr(value, "/xml") != NULL;
 	else if (strcasecmp(name, "x-minio-error-code") == 0)
 		text_copy(head->error_code, sizeof(head->error_code), value);
 	else if (strcasecmp(name, S3_META_CHECKSUM) == 0)

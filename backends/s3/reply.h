@@ -16,6 +16,7 @@
 struct reply_head {
 	int status;
 	bool has_length, has_range;
+	bool has_request_id, is_xml;
 	uint64_t length;
 	uint64_t first, last, total; /* Content-Range */
 	int64_t date, modified;

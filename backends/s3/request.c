@@ -279,6 +279,7 @@ int s3_perform(struct s3 *s3, struct remote_call *call, struct s3_request *reque
 	if (!err || err == -ESTALE || (err == -ENOENT && request->error.code[0])) {
 		pthread_mutex_lock(&s3->lock);
 		s3->bucket_seen_at = clock_now();
+		s3->gives_request_ids |= request->has_request_id;
 		pthread_mutex_unlock(&s3->lock);
 		meter_good_reply(&s3->remote.meter);
 	}

@@ -39,6 +39,7 @@ struct s3_request {
 	bool unanswered; /* some attempt was sent whole and never answered */
 	/* Of the last reply. */
 	int status;
+	bool has_request_id, is_xml;
 	struct reply_error error;
 };
 

@@ -9,7 +9,8 @@
 #define DEFAULT_WORKERS 8
 #define DEFAULT_PART_SIZE (8 * MIB)
 #define DEFAULT_THRESHOLD (100 * MIB)
-/* For this long after a good reply, a bare 404 is about the key and not the bucket. */
+/* For this long after a good reply, a bare 404 from S3 itself is about the key and not the bucket.
+ */
 #define BUCKET_TRUST (10 * SECOND)
 
 static void warn_of_proxy(struct s3 *s3)
@@ -73,6 +74,22 @@ static void s3_close(struct remote *remote)
 static const char *s3_credentials_source(struct remote *remote)
 {
 	return credentials_source(&s3_of(remote)->credentials);
+}
+
+static int s3_address(struct remote *remote, struct remote_call *call,
+                      char out[REMOTE_ADDRESS_SIZE])
+{
+	const struct s3_settings *settings = &s3_of(remote)->settings;
+	const struct endpoint *server = &settings->endpoint;
+
+	(void)call;
+	/* On AWS a bucket's name is unique, whichever region is asked first. */
+	if (settings->custom)
+		text_format(out, REMOTE_ADDRESS_SIZE, "%s%s%s%s", endpoint_scheme(server),
+		            server->name, server->port, server->path);
+	else
+		text_copy(out, REMOTE_ADDRESS_SIZE, "AWS");
+	return 0;
 }
 
 struct paging {
@@ -178,6 +195,17 @@ static int accept_head(struct s3_request *request, const struct http_transfer *r
 	return reply_object(&reply->head, &unused);
 }
 
+/* Whether a 404 with no body looks like the server's own, and the bucket was there a moment ago. */
+static bool is_about_key(struct s3 *s3, const struct s3_request *request)
+{
+	pthread_mutex_lock(&s3->lock);
+	bool seen = s3->bucket_seen_at && clock_now() - s3->bucket_seen_at < BUCKET_TRUST;
+	bool genuine = s3->gives_request_ids ? request->has_request_id : request->is_xml;
+
+	pthread_mutex_unlock(&s3->lock);
+	return seen && genuine;
+}
+
 static int head_once(struct s3 *s3, struct remote_call *call, const char *key,
                      struct reply_head *head, bool *unexplained)
 {
@@ -189,17 +217,30 @@ static int head_once(struct s3 *s3, struct remote_call *call, const char *key,
 	                             .context = head};
 	int err = s3_perform(s3, call, &request);
 
-	*unexplained = request.status / 100 == 4 && !request.error.code[0];
+	*unexplained = request.status / 100 == 4 && !request.error.code[0] &&
+	               !(err == -ENOENT && is_about_key(s3, &request));
 	return refused_if_unsupported(err);
 }
 
-static bool bucket_seen_lately(struct s3 *s3)
+/* -ENOENT if a listing agrees that the key is absent. It would be the first with its prefix. */
+static int confirm_absence(struct s3 *s3, struct remote_call *call, const char *key)
 {
-	pthread_mutex_lock(&s3->lock);
-	bool seen = s3->bucket_seen_at && clock_now() - s3->bucket_seen_at < BUCKET_TRUST;
+	const struct remote_listing listing = {.prefix = key, .max_keys = 1};
+	struct remote_call own = {.cancel = call->cancel};
+	struct paging paging = {.listing = &listing};
+	int status, err = fetch_page(s3, &own, S3_READ, &paging, &status);
+	bool listed = !err && reply_page_count(&paging.page) &&
+	              strcmp(reply_page_key(&paging.page, 0), paging.prefix) == 0;
 
-	pthread_mutex_unlock(&s3->lock);
-	return seen;
+	reply_page_free(&paging.page);
+	if (err)
+		return problem_set(&call->problem, err == -EAGAIN && status == 404 ? -ENXIO : err,
+		                   "%s", own.problem.text);
+	return listed ? problem_set(&call->problem, -EAGAIN,
+	                            "a HEAD of %s got a 404, but the bucket lists it; "
+	                            "look for a proxy that answers in its place",
+	                            key)
+	              : -ENOENT;
 }
 
 int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct remote_object *out,
@@ -209,16 +250,18 @@ int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct rem
 	bool unexplained;
 	int err = head_once(s3, call, key, &head, &unexplained);
 
-	/* With no body, a missing bucket passes for a missing key, a wrong region for a bad key. */
-	if (unexplained && (err == -EINVAL || (err == -ENOENT && !bucket_seen_lately(s3)))) {
+	/* With no body to explain it, a wrong region passes for a bad key. */
+	if (unexplained && err == -EINVAL) {
 		struct remote_call probe = {.cancel = call->cancel};
 		int cause = s3_probe(&s3->remote, &probe);
 
 		if (cause)
 			return problem_set(&call->problem, cause, "%s", probe.problem.text);
-		if (err == -EINVAL)
-			err = head_once(s3, call, key, &head, &unexplained);
+		err = head_once(s3, call, key, &head, &unexplained);
 	}
+	/* Likewise a missing bucket, or a proxy's 404, passes for a missing key. */
+	if (unexplained && err == -ENOENT)
+		err = confirm_absence(s3, call, key);
 	if (err == -ENOENT)
 		meter_good_reply(&s3->remote.meter);
 	if (upload_mark)
@@ -235,9 +278,11 @@ static int head_op(struct remote *remote, struct remote_call *call, const char *
 const struct remote_ops s3_ops = {
         .scheme = "s3://",
         .size = sizeof(struct s3),
+        .check_life = SECOND,
         .open = s3_open,
         .close = s3_close,
         .credentials_source = s3_credentials_source,
+        .address = s3_address,
         .probe = s3_probe,
         .head = head_op,
         .get = s3_get,

@@ -32,6 +32,7 @@ struct s3 {
 	int64_t usual_latency;  /* of a GET's first byte; 0 until one is known */
 	unsigned hedge_debt;
 	bool no_batch_delete;
+	bool gives_request_ids; /* as most servers do, and a proxy that answers for one does not */
 };
 
 static inline struct s3 *s3_of(struct remote *remote)

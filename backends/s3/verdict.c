@@ -222,6 +222,8 @@ static bool read_error(struct s3_request *request, const struct http_transfer *t
 	bool found = reply_error(transfer->content.data, transfer->content.length, error);
 
 	request->status = transfer->head.status;
+	request->has_request_id = transfer->head.has_request_id;
+	request->is_xml = transfer->head.is_xml;
 	if (!error->code[0])
 		text_copy(error->code, sizeof(error->code), transfer->head.error_code);
 	if (transfer->head.region[0])

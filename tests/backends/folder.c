@@ -3,6 +3,7 @@
 #include "tests/backends/rig.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
@@ -154,6 +155,64 @@ Test(folder, no_deletion_succeeds_before_the_removal_of_its_directories_is_synce
 	remove_key(rig, key);
 }
 
+Test(folder, a_directory_whose_creation_was_not_synced_is_made_again)
+{
+	struct rig *rig = rig_on_folder();
+	struct stat root;
+
+	assert_sys(stat(rig->folder, &root));
+	failing_inode = root.st_ino;
+	fsync_failure = EIO;
+	for (int attempt = 0; attempt < 2; attempt++)
+		assert_error(try_put_text(rig, "d/f", "x"), EAGAIN);
+	fsync_failure = 0;
+	put_text(rig, "d/f", "x");
+}
+
+Test(folder, a_repeated_deletion_gives_its_fsync_something_to_write)
+{
+	struct rig *rig = rig_on_folder();
+	const struct timespec long_ago[2] = {{1, 0}, {1, 0}};
+	const char *key = "f";
+	struct stat root;
+	int result;
+
+	put_text(rig, key, "x");
+	fsync_failure = EIO;
+	assert_error(remote_remove(rig->remote, &rig->call, &key, 1, &result), EAGAIN);
+	fsync_failure = 0;
+	assert_sys(utimensat(AT_FDCWD, rig->folder, long_ago, 0));
+	remove_key(rig, key);
+	assert_sys(stat(rig->folder, &root));
+	assert_that(root.st_mtime > 1);
+}
+
+static _Thread_local int close_failure; /* of files that are open for writing */
+
+/* Stands in for the C library's throughout this program. */
+int close(int fd)
+{
+	bool fails = close_failure && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY;
+	int result = (int)syscall(SYS_close, fd);
+
+	if (!fails)
+		return result;
+	errno = close_failure;
+	return -1;
+}
+
+Test(folder, a_version_whose_close_failed_is_not_published)
+{
+	struct rig *rig = rig_on_folder();
+
+	put_text(rig, "f", "old");
+	close_failure = EIO;
+	assert_error(try_put_text(rig, "f", "new"), EAGAIN);
+	close_failure = 0;
+	assert_text(get_text(rig, "f"), "old");
+	assert_text(folder_names(rig->folder), "f");
+}
+
 struct sweep {
 	struct rig *rig;
 	unsigned seen;
@@ -227,4 +286,27 @@ Test(folder, a_share_that_is_full_or_unmounted_is_an_outage)
 	assert_sys(umount(rig->folder));
 	assert_error(try_list(rig), ENXIO);
 	assert_error(try_put_text(rig, "f", "x"), ENXIO);
+}
+
+Test(folder, a_mountpoint_in_fstab_has_to_be_mounted)
+{
+	require_root();
+	const char *share = scratch_folder("a share"), *fstab = scratch_path("fstab");
+	struct rig *rig = rig_open(
+	        (struct remote_config){.url = strf("file://%s", scratch_folder("a share/kv"))});
+
+	write_text(fstab, strf("server:/ %s/a\\040sh nfs defaults\n", scratch_root()));
+	assert_sys(unshare(CLONE_NEWNS));
+	assert_sys(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	assert_sys(mount("etc", "/etc", "tmpfs", 0, NULL));
+	assert_sys(symlink(fstab, "/etc/fstab"));
+	call_succeeds(rig, remote_probe(rig->remote, &rig->call));
+
+	write_text(fstab, strf("server:/ %s/a\\040share/ nfs defaults\n", scratch_root()));
+	assert_error(remote_probe(rig->remote, &rig->call), ENXIO);
+	assert_contains(rig->call.problem.text, strf("mount %s", share));
+	assert_sys(mount(share, share, NULL, MS_BIND, NULL));
+	call_succeeds(rig, remote_probe(rig->remote, &rig->call));
+	assert_sys(umount(share));
+	assert_sys(umount("/etc"));
 }
