@@ -289,9 +289,13 @@ static int await_first_pass(struct engine *engine, const struct caller *caller, 
 
 void index_await_settings(struct engine *engine)
 {
+	struct caller hasty = caller_until(&engine->background, clock_now() + HEAD_START);
+
 	if (await_first_pass(engine, &engine->background, &engine->index->settings_known,
-	                     clock_now() + HEAD_START))
+	                     hasty.cancel.deadline))
 		log_debug("stopped before the settings arrived");
+	/* What is written from now on should find the disk folder tied to its remote. */
+	identity_await_object(engine, &hasty);
 }
 
 static bool is_covered(const struct engine *engine, const struct node *dir)

@@ -25,6 +25,8 @@
 #define URL_SIZE (PATH_MAX + 8)
 /* A remote that has not shown its identity by then is checked while the mount runs. */
 #define START_PATIENCE (2 * SECOND)
+/* Writes wait this long for an identity object that is being made, and then go without. */
+#define OBJECT_PATIENCE (2 * SECOND)
 /* A remote is given an identity object only this soon after it was recognised. */
 #define RECOGNITION_LIFE (10 * SECOND)
 
@@ -47,11 +49,11 @@ struct identity {
 	int64_t confirmed_at; /* when the last good check began; 0 after a refusal */
 	bool object_usable;   /* false while the remote is recognised without `object` */
 	bool settled;         /* an identity object was found or made, or neither can be done */
-	bool accepting;
-	bool comparing, settling; /* each is for one thread at a time */
+	bool accepting;       /* the user has asked for any remote to be accepted */
+	bool comparing;       /* some thread is comparing a listing with the catalog */
 	int64_t compared_at, next_comparison;
-	struct job job; /* settles in the background */
-	bool job_queued;
+	struct job job;        /* finds or makes the identity object */
+	int64_t job_queued_at; /* 0 unless it is queued or running */
 };
 
 struct identity_key {
@@ -127,24 +129,6 @@ static int head_object(struct engine *engine, struct remote_call *call, uint64_t
 	return err;
 }
 
-static int take_turn(struct engine *engine, const struct remote_call *call, bool *taken)
-{
-	const struct caller caller = {.cancel = call->cancel ? *call->cancel : (struct cancel){0}};
-	int err = 0;
-
-	while (!err && *taken)
-		err = engine_wait(engine, &engine->remote_changed, &caller);
-	if (!err)
-		*taken = true;
-	return err;
-}
-
-static void end_turn(struct engine *engine, bool *taken)
-{
-	*taken = false;
-	pthread_cond_broadcast(&engine->remote_changed);
-}
-
 /* What one check has learned without a listing. */
 struct sighting {
 	int64_t began;
@@ -194,10 +178,10 @@ static void settle_soon(struct identity *identity)
 {
 	struct engine *engine = identity->engine;
 
-	if (identity->settled || identity->job_queued || !engine->uploaders.workers ||
+	if (identity->settled || identity->job_queued_at || !engine->uploaders.workers ||
 	    engine->halting)
 		return;
-	identity->job_queued = true;
+	identity->job_queued_at = clock_now();
 	pool_add(engine, &engine->uploaders, &identity->job, true);
 }
 
@@ -215,7 +199,7 @@ static void recognise(struct identity *identity, const struct sighting *sighting
 	save_notes(identity);
 }
 
-/* The check for a remote that lacks the identity object. It is this thread's turn. Waits. */
+/* The check for a remote that lacks the identity object. Waits. */
 static int compare(struct identity *identity, struct remote_call *call, struct sighting *sighting)
 {
 	struct engine *engine = identity->engine;
@@ -247,6 +231,30 @@ static int compare(struct identity *identity, struct remote_call *call, struct s
 	identity->object_usable = identity->settled = false;
 	recognise(identity, sighting);
 	return 0;
+}
+
+static struct caller caller_of(const struct remote_call *call)
+{
+	return (struct caller){.cancel = call->cancel ? *call->cancel : (struct cancel){0}};
+}
+
+/* A comparison may list a whole bucket, so one serves all the threads that wait for it. Waits. */
+static int compare_in_turn(struct identity *identity, struct remote_call *call,
+                           struct sighting *sighting)
+{
+	struct engine *engine = identity->engine;
+	const struct caller caller = caller_of(call);
+	int err = 0;
+
+	while (!err && identity->comparing)
+		err = engine_wait(engine, &engine->remote_changed, &caller);
+	if (err || (identity->compared_at >= sighting->began && identity->confirmed_at))
+		return err;
+	identity->comparing = true;
+	err = compare(identity, call, sighting);
+	identity->comparing = false;
+	pthread_cond_broadcast(&engine->remote_changed);
+	return err;
 }
 
 /* Whether the remote was recognised at this address in this run, and has nothing more to show. */
@@ -286,13 +294,7 @@ static int examine(struct identity *identity, struct remote_call *call, bool tho
 	struct problem denial = call->problem;
 
 	sighting.has_name = !missing;
-	err = take_turn(engine, call, &identity->comparing);
-	if (err)
-		return err;
-	err = identity->compared_at >= sighting.began && identity->confirmed_at
-	              ? 0
-	              : compare(identity, call, &sighting);
-	end_turn(engine, &identity->comparing);
+	err = compare_in_turn(identity, call, &sighting);
 	if (err == -ENXIO && missing == -EACCES) {
 		call->problem = denial;
 		return missing;
@@ -332,8 +334,8 @@ static int find_or_make_object(struct engine *engine, struct remote_call *call, 
 	return err;
 }
 
-/* It is this thread's turn. Waits. */
-static int adopt_object(struct identity *identity, struct remote_call *call)
+/* Gets the remote an identity object, as far as this mount can. Waits. */
+static int settle(struct identity *identity, struct remote_call *call)
 {
 	struct engine *engine = identity->engine;
 	bool lately = clock_now() - identity->compared_at < RECOGNITION_LIFE;
@@ -362,18 +364,6 @@ static int adopt_object(struct identity *identity, struct remote_call *call)
 	return 0;
 }
 
-/* Gets the remote an identity object, as far as this mount can. Waits. */
-static int settle(struct identity *identity, struct remote_call *call)
-{
-	int err = take_turn(identity->engine, call, &identity->settling);
-
-	if (err)
-		return err;
-	err = identity->settled ? 0 : adopt_object(identity, call);
-	end_turn(identity->engine, &identity->settling);
-	return err;
-}
-
 static void settle_in_background(struct worker *worker, struct job *job)
 {
 	struct identity *identity = CONTAINER_OF(job, struct identity, job);
@@ -382,7 +372,17 @@ static void settle_in_background(struct worker *worker, struct job *job)
 
 	if (!worker->engine->halting && settle(identity, &call))
 		log_debug("the next check will look for an identity object: %s", call.problem.text);
-	identity->job_queued = false;
+	identity->job_queued_at = 0;
+	pthread_cond_broadcast(&worker->engine->remote_changed);
+}
+
+void identity_await_object(struct engine *engine, const struct caller *caller)
+{
+	const struct identity *identity = engine->index->identity;
+
+	while (identity->job_queued_at && clock_now() < identity->job_queued_at + OBJECT_PATIENCE)
+		if (engine_wait(engine, &engine->remote_changed, caller))
+			break;
 }
 
 /* The remote's guard. Called unlocked. */
@@ -390,12 +390,13 @@ static int confirm(void *context, struct remote_call *guarded, int64_t since, bo
 {
 	struct identity *identity = context;
 	struct remote_call call = {.cancel = guarded->cancel, .check = REMOTE_CHECK_NONE};
+	const struct caller caller = caller_of(guarded);
 
 	lock(identity->engine);
 	int err = identity->confirmed_at > since ? 0 : examine(identity, &call, false);
 
-	if (!err && before_write && !identity->settled)
-		err = settle(identity, &call);
+	if (!err && before_write)
+		identity_await_object(identity->engine, &caller);
 	unlock(identity->engine);
 	return err ? problem_set(&guarded->problem, err, "%s",
 	                         call.problem.text[0] ? call.problem.text : strerror(-err))

@@ -11,6 +11,8 @@ MUST_CHECK int identity_check(struct engine *engine, const char *dir, struct pro
 /* Notes the remote in the catalog, once the start has succeeded. Waits. */
 MUST_CHECK int identity_record(struct engine *engine);
 void identity_free(struct engine *engine);
+/* Gives an identity object that is being found or made a moment to arrive. Waits. */
+void identity_await_object(struct engine *engine, const struct caller *caller);
 
 /* Whether the user has asked for the remote to be accepted, whichever one it is. Waits. */
 bool identity_look_for_acceptance(struct engine *engine);

@@ -239,6 +239,15 @@ EngineTest(identity, credentials_that_cannot_write_an_identity_object_still_uplo
 	assert_text(test_bucket_files(rig->bucket), "f0 f1 f2 f3");
 }
 
+EngineTest(identity, uploads_do_not_wait_long_for_an_identity_object)
+{
+	struct rig *rig = rig_create(&(struct rig_config){.bucket = test_bucket_create()});
+
+	proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = IDENTITY_PREFIX);
+	with_synced_files(rig_start(rig));
+	assert_text(test_bucket_files(rig->bucket), "f0 f1 f2 f3");
+}
+
 EngineTest(identity, an_emptied_bucket_is_accepted_on_request_and_gets_the_local_copies)
 {
 	struct rig *rig = on_bucket();
