@@ -51,13 +51,16 @@ static int find_daemon(struct tierfs *client, const char *path, struct problem *
 {
 	struct cancel cancel = {.deadline = call_deadline(own_timeout(client))};
 	struct connection *connection;
-	int err = locate_path(path, &client->location, problem);
+	int64_t began = clock_now();
+	bool away;
+	int err;
 
+	do
+		err = discover(client, path, &away, problem);
+	while (away && pool_pause(client, began, &cancel));
 	if (err)
 		return err;
-	if (!realpath(path, client->path))
-		return problem_set(problem, -errno, "%s: %s", path, strerror(errno));
-	text_copy(client->inner_path, sizeof(client->inner_path), client->location.path);
+	problem->text[0] = '\0';
 	err = pool_take(client, false, &cancel, &connection, problem);
 	if (err)
 		return problem->text[0] ? err
@@ -115,6 +118,11 @@ void tierfs_disconnect(struct tierfs *client)
 	pthread_cond_destroy(&client->changed);
 	pthread_mutex_destroy(&client->lock);
 	free(client);
+}
+
+const char *tierfs_path(const struct tierfs *client)
+{
+	return client ? client->path : "";
 }
 
 static int check_arguments(const struct tierfs *client, const struct tierfs_item *items,

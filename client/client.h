@@ -30,8 +30,19 @@ struct tierfs {
 	struct queue queues[QUEUE_COUNT];
 };
 
+/* discover.c */
+
+/* Sets the client's paths and location. After a failure, *away says if waiting could help. */
+MUST_CHECK int discover(struct tierfs *client, const char *path, bool *away,
+                        struct problem *problem);
+/* Asks the mount who serves it now, and updates all but the location's path. Else -ENOTCONN. */
+MUST_CHECK int discover_again(const struct tierfs *client, struct location *location,
+                              struct problem *problem);
+
 /* pool.c */
 
+/* Pauses between two attempts to reach the daemon. False once the client has waited enough. */
+bool pool_pause(const struct tierfs *client, int64_t began, const struct cancel *cancel);
 /* An idle connection or a new one. -ENOTCONN if the daemon is away. */
 MUST_CHECK int pool_take(struct tierfs *client, bool reserver, const struct cancel *cancel,
                          struct connection **out, struct problem *problem);

@@ -1,62 +1,12 @@
 /* A client's connections. Each running call has one to itself, so calls never wait in line. */
 #include "client/client.h"
 
-#include "util/text.h"
-
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define MAX_IDLE 8
 #define RETRY_MS 10
-
-/* Drops the last component. False if there is none. */
-static bool go_up(char *path)
-{
-	char *slash = strrchr(path, '/');
-
-	if (!path[0])
-		return false;
-	*(slash ? slash : path) = '\0';
-	return true;
-}
-
-/* Asks the mount who serves it now. What the client connected by may have been removed since. */
-static int relocate(const struct tierfs *client, struct location *location, struct problem *problem)
-{
-	char path[PATH_MAX], inner_path[PATH_MAX];
-	struct location found;
-	int err;
-
-	text_copy(path, sizeof(path), client->path);
-	text_copy(inner_path, sizeof(inner_path), client->inner_path);
-	do
-		err = locate_path(path, &found, problem);
-	while (err == -ENOENT && go_up(path) && go_up(inner_path));
-	if (err == -ENOTCONN)
-		return err;
-	if (err || strcmp(found.path, inner_path) != 0)
-		return problem_set(problem, -ENOTCONN,
-		                   "%s is no longer mounted; run tierfs on it again", client->path);
-	text_copy(found.path, sizeof(found.path), location->path);
-	*location = found;
-	return 0;
-}
-
-static int dial(struct tierfs *client, struct location *location, int *socket,
-                struct problem *problem)
-{
-	if (locate_connect(location, PROTOCOL_DATA, socket, problem) == 0)
-		return 0;
-
-	int err = relocate(client, location, problem);
-
-	if (!err)
-		err = locate_connect(location, PROTOCOL_DATA, socket, problem);
-	return err == -ECONNREFUSED || err == -ENOENT || err == -EPIPE || err == -EAGAIN ? -ENOTCONN
-	                                                                                 : err;
-}
 
 static void close_connection(struct tierfs *client, struct connection *connection)
 {
@@ -66,22 +16,22 @@ static void close_connection(struct tierfs *client, struct connection *connectio
 	connection_free(connection);
 }
 
-static int open_once(struct tierfs *client, const struct cancel *cancel, struct connection **out,
-                     struct problem *problem)
+static int open_at(struct tierfs *client, struct location *location, const struct cancel *cancel,
+                   struct connection **out, struct problem *problem)
 {
 	struct connection *connection = calloc(1, sizeof(*connection));
 
 	if (!connection)
 		return problem_set(problem, -ENOMEM, "out of memory");
-	pthread_mutex_lock(&client->lock);
-	struct location location = client->location;
-	pthread_mutex_unlock(&client->lock);
 
-	int err = dial(client, &location, &connection->socket, problem);
+	int err = locate_connect(location, PROTOCOL_DATA, &connection->socket, problem);
 
 	if (err) {
 		free(connection);
-		return err;
+		return err == -ECONNREFUSED || err == -ENOENT || err == -EPIPE || err == -EAGAIN ||
+		                       err == -ECONNRESET
+		               ? -ENOTCONN
+		               : err;
 	}
 	pthread_mutex_lock(&client->lock);
 	connection->busy = true;
@@ -89,13 +39,13 @@ static int open_once(struct tierfs *client, const struct cancel *cancel, struct 
 	list_append(&client->connections, &connection->link);
 	pthread_mutex_unlock(&client->lock);
 
-	err = connection_greet(connection, location.path, client->umask, cancel, problem);
+	err = connection_greet(connection, location->path, client->umask, cancel, problem);
 
 	pthread_mutex_lock(&client->lock);
 	if (err)
 		close_connection(client, connection);
 	else
-		client->location = location;
+		client->location = *location;
 	pthread_mutex_unlock(&client->lock);
 	*out = err ? NULL : connection;
 	if (err == -ECONNRESET)
@@ -104,20 +54,46 @@ static int open_once(struct tierfs *client, const struct cancel *cancel, struct 
 	return err;
 }
 
+/*
+ * The last known location comes first, because no deadline can end a request to the mount. After
+ * a restart it may lead nowhere, or to a daemon of another user or with another ticket.
+ */
+static int open_once(struct tierfs *client, const struct cancel *cancel, struct connection **out,
+                     struct problem *problem)
+{
+	pthread_mutex_lock(&client->lock);
+	struct location location = client->location;
+	pthread_mutex_unlock(&client->lock);
+
+	int err = open_at(client, &location, cancel, out, problem);
+
+	if (err != -ENOTCONN && err != -EPERM && err != -EACCES)
+		return err;
+	err = discover_again(client, &location, problem);
+	return err ? err : open_at(client, &location, cancel, out, problem);
+}
+
+bool pool_pause(const struct tierfs *client, int64_t began, const struct cancel *cancel)
+{
+	int64_t patience = client->options.reconnect_ms;
+
+	if (cancel_check(cancel) ||
+	    (patience >= 0 && (clock_now() - began) / MILLISECOND >= patience))
+		return false;
+	poll(NULL, 0, RETRY_MS);
+	return true;
+}
+
 static int open_patiently(struct tierfs *client, const struct cancel *cancel,
                           struct connection **out, struct problem *problem)
 {
 	int64_t began = clock_now();
+	int err;
 
-	for (;;) {
-		int err = open_once(client, cancel, out, problem);
-		int64_t patience = client->options.reconnect_ms;
-
-		if (err != -ENOTCONN || cancel_check(cancel) ||
-		    (patience >= 0 && (clock_now() - began) / MILLISECOND >= patience))
-			return err;
-		poll(NULL, 0, RETRY_MS);
-	}
+	do
+		err = open_once(client, cancel, out, problem);
+	while (err == -ENOTCONN && pool_pause(client, began, cancel));
+	return err;
 }
 
 static struct connection *take_idle(struct tierfs *client)

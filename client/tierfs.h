@@ -87,10 +87,15 @@ struct tierfs_limits {
 	uint64_t disk_size, disk_used;
 };
 
-/* `path` is a directory in a mount, or a file, for its directory. `options` may be NULL. */
+/*
+ * `path` is a directory in a mount; a file, for its directory; or the daemon's --socket, for the
+ * root of its mount. `options` may be NULL.
+ */
 int tierfs_connect(const char *path, const struct tierfs_options *options, struct tierfs **out);
 /* No call may be running, and every job must have been waited for. Views stay valid. */
 void tierfs_disconnect(struct tierfs *client);
+/* The absolute path that the client connected by; for a socket, its mountpoint. */
+const char *tierfs_path(const struct tierfs *client);
 /* Fills in the first `size` bytes of *out. */
 int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *out, size_t size);
 

@@ -3,6 +3,7 @@
 #include "fs/commands.h"
 #include "fs/listener.h"
 #include "fs/service.h"
+#include "fs/ticket.h"
 #include "util/list.h"
 #include "util/log.h"
 
@@ -305,6 +306,18 @@ int control_open(const char *path, struct control **out, struct problem *problem
 	pthread_mutex_init(&control->lock, NULL);
 	*out = control;
 	return 0;
+}
+
+int control_listen(struct control *control, const struct places *places, struct problem *problem)
+{
+	struct location *location = &control->listener.location;
+	int err = location->socket_path[0] ? ticket_keep(places, location->ticket) : 0;
+
+	if (err)
+		log_warn("cannot keep the socket's ticket in %s: %s; after a restart, only clients "
+		         "that see the new mount will reconnect",
+		         places->disk_dir, strerror(-err));
+	return listener_listen(&control->listener, problem);
 }
 
 const struct location *control_location(const struct control *control)

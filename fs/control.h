@@ -1,7 +1,8 @@
 /*
  * The control socket, for tierctl and libtierfs: a thread a connection.
  *
- *   control_open()   clients can connect, and wait; so the mount may appear
+ *   control_open()   the sockets exist, and refuse clients
+ *   control_listen() clients can connect, and wait; so the mount may appear
  *   control_start()  they are served
  *   control_stop()   they are cut off; none is in the engine any more
  *   control_close()  those who follow the stop learn how it went
@@ -17,6 +18,9 @@
 
 /* `path` is optional: --socket. Changes the umask for a moment, so call it early. */
 MUST_CHECK int control_open(const char *path, struct control **out, struct problem *problem);
+/* Call it once the engine holds the disk folder, where the ticket of --socket is kept. */
+MUST_CHECK int control_listen(struct control *control, const struct places *places,
+                              struct problem *problem);
 const struct location *control_location(const struct control *control);
 
 MUST_CHECK int control_start(struct control *control, const struct daemon *daemon,

@@ -33,7 +33,7 @@ static socklen_t make_address(const char *name, bool abstract, struct sockaddr_u
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length + 1);
 }
 
-static int listen_on(const char *name, bool abstract, int *out)
+static int bind_to(const char *name, bool abstract, int *out)
 {
 	struct sockaddr_un address;
 	socklen_t size = make_address(name, abstract, &address);
@@ -44,7 +44,7 @@ static int listen_on(const char *name, bool abstract, int *out)
 
 	/* Anyone may connect: the ticket and the peer's credentials decide what follows. */
 	mode_t mask = umask(0111);
-	int err = bind(fd, (struct sockaddr *)&address, size) || listen(fd, SOMAXCONN) ? -errno : 0;
+	int err = bind(fd, (struct sockaddr *)&address, size) ? -errno : 0;
 
 	umask(mask);
 	if (err)
@@ -54,6 +54,10 @@ static int listen_on(const char *name, bool abstract, int *out)
 	return err;
 }
 
+/*
+ * The probe is a datagram socket. The kernel answers EPROTOTYPE if a stream socket is bound to the
+ * path, listening or not, and ECONNREFUSED only if its owner has gone.
+ */
 static bool is_stale_socket(const char *path)
 {
 	struct sockaddr_un address;
@@ -63,7 +67,7 @@ static bool is_stale_socket(const char *path)
 	if (lstat(path, &file) || !S_ISSOCK(file.st_mode))
 		return false;
 
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return false;
@@ -74,7 +78,7 @@ static bool is_stale_socket(const char *path)
 	return stale;
 }
 
-static int listen_on_path(struct listener *listener, const char *path, struct problem *problem)
+static int bind_to_path(struct listener *listener, const char *path, struct problem *problem)
 {
 	struct location *location = &listener->location;
 
@@ -86,7 +90,7 @@ static int listen_on_path(struct listener *listener, const char *path, struct pr
 	int err = is_stale_socket(path) && unlink(path) ? -errno : 0;
 
 	if (!err)
-		err = listen_on(path, false, &listener->path_fd);
+		err = bind_to(path, false, &listener->path_fd);
 	if (err)
 		return problem_set(problem, err, "cannot listen on %s: %s; choose another --socket",
 		                   path, strerror(-err));
@@ -108,14 +112,23 @@ int listener_open(struct listener *listener, const char *path, struct problem *p
 	if (!err)
 		err = random_digits(location->ticket, LOCATE_TICKET_LENGTH);
 	if (!err)
-		err = listen_on(location->abstract_name, true, &listener->abstract_fd);
+		err = bind_to(location->abstract_name, true, &listener->abstract_fd);
 	if (err)
 		return problem_set(problem, err, "cannot make the control socket: %s",
 		                   strerror(-err));
-	err = path ? listen_on_path(listener, path, problem) : 0;
+	err = path ? bind_to_path(listener, path, problem) : 0;
 	if (err)
 		listener_close(listener);
 	return err;
+}
+
+int listener_listen(struct listener *listener, struct problem *problem)
+{
+	if (listen(listener->abstract_fd, SOMAXCONN) ||
+	    (listener->path_fd >= 0 && listen(listener->path_fd, SOMAXCONN)))
+		return problem_set(problem, -errno, "cannot listen on the control socket: %s",
+		                   strerror(errno));
+	return 0;
 }
 
 void listener_close(struct listener *listener)

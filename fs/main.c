@@ -219,6 +219,8 @@ static int start(struct daemon *daemon, struct problem *problem)
 	if ((!err || err == -EINTR) && lifetime_stop_requested())
 		err = problem_set(problem, -EINTR, "stopped by a signal before mounting");
 	if (!err)
+		err = control_listen(daemon->control, &daemon->places, problem);
+	if (!err)
 		err = start_mount(daemon, problem);
 	return err ? err : control_start(daemon->control, daemon, problem);
 }

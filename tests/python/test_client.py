@@ -172,3 +172,18 @@ def test_a_commit_that_found_no_daemon_can_be_repeated(rig):
         with pytest.raises(ValueError, match="discarded"):
             in_a_block.commit()
         assert client.get(["f", "g"]) == [b"\5" * MIB, None]
+
+
+@pytest.mark.parametrize("by_socket", [False, True])
+def test_a_client_outlasts_restarts_of_a_daemon_with_a_socket(rig, by_socket):
+    socket = rig.new_folder("run") / "kv.sock"
+    mount = rig.mount("--socket", socket)
+    with tierfs.Client(socket if by_socket else mount.path, timeout=30) as client:
+        assert client.path == str(mount.path)
+        for key, end in (("stopped", mount.stop), ("killed", mount.kill)):
+            client.put([key], [b"before"]).check()
+            end()
+            assert client.exists([key])[0].error == errno.ENOTCONN
+            mount.start()
+            assert client.get([key]) == [b"before"]
+    rig.discard(mount)

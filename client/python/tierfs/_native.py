@@ -52,6 +52,7 @@ _SIGNATURES = {
     "view": (_INT, (_POINTER, _POINTER, _SIZE)),
     "reserve": (_INT, (_POINTER, _POINTER, _SIZE)),
     "commit": (_INT, (_POINTER, _POINTER, _SIZE)),
+    "path": (ctypes.c_char_p, (_POINTER,)),
     "release": (None, (_POINTER, _POINTER, _SIZE)),
 }
 

@@ -198,8 +198,9 @@ def _wait_for_all(jobs: set[Job]) -> None:
 class Client:
     """A connection to the daemon. Threads may share it, and a forked child may go on using it.
 
-    Keys are paths from `path`, a directory in a mount. `timeout` bounds each call but those of
-    upkeep, in seconds. `reconnect` is how long a call waits for a daemon that is restarting.
+    Keys are paths from `path`, a directory in a mount; the daemon's --socket stands for the root.
+    `timeout` bounds each call but those of upkeep, in seconds. `reconnect` is how long connecting,
+    or a call, waits for a daemon that is away.
 
     Methods that return `Results` raise only for wrong arguments: each item has its own outcome,
     which is ETIMEDOUT or ENOTCONN if the daemon did not answer. The others raise OSError for any
@@ -226,7 +227,7 @@ class Client:
             reconnect_ms=_native.milliseconds(reconnect),
         )
         self._open: Connection | None = Connection(os.fsencode(path), options)
-        real = os.path.realpath(path)
+        real = os.fsdecode(self._open.library.tierfs_path(self._open.pointer))
         #: The directory that keys start from.
         self.path = real if os.path.isdir(real) else os.path.dirname(real)
         self.timeout = timeout
