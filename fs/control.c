@@ -26,8 +26,9 @@ struct connection {
 	struct caller peer;
 	pthread_t thread;
 	int fd;
-	bool finished;  /* its thread only has to be joined */
-	bool following; /* waits for the daemon to stop, with no thread */
+	bool finished;          /* its thread only has to be joined */
+	bool following;         /* waits for the daemon to stop, with no thread */
+	int64_t drain_deadline; /* a follower's; read once its thread has been joined */
 };
 
 struct control {
@@ -91,11 +92,14 @@ static int read_request(int fd, int64_t deadline, struct request *out, struct pr
 }
 
 /* Marked before the answer, upon which the client unmounts: the stop must not cut it off. */
-static int follow(struct connection *connection, struct problem *problem)
+static int follow(struct connection *connection, int64_t timeout, struct problem *problem)
 {
 	if (!commands_trust(&connection->peer))
 		return problem_set(problem, -EPERM,
 		                   "only root or the user who mounted it may stop it");
+	if (timeout < 0)
+		timeout = connection->control->daemon->options.drain_timeout;
+	connection->drain_deadline = clock_now() + timeout;
 	pthread_mutex_lock(&connection->control->lock);
 	connection->following = true;
 	pthread_mutex_unlock(&connection->control->lock);
@@ -111,7 +115,8 @@ static void serve_tierctl(struct connection *connection, int64_t deadline)
 	if (err)
 		commands_finish(connection->fd, err, &problem, NULL);
 	else if (request.command == COMMAND_follow)
-		commands_finish(connection->fd, follow(connection, &problem), &problem, NULL);
+		commands_finish(connection->fd, follow(connection, request.timeout, &problem),
+		                &problem, NULL);
 	else
 		commands_run(connection->control->daemon, &request, &connection->peer,
 		             connection->fd);
@@ -337,8 +342,10 @@ int control_start(struct control *control, const struct daemon *daemon, struct p
 	return problem_set(problem, err, "cannot start a thread: %s", strerror(-err));
 }
 
-bool control_stop(struct control *control)
+int64_t control_stop(struct control *control)
 {
+	int64_t drain_deadline = 0;
+
 	pthread_mutex_lock(&control->lock);
 	control->stopping = true;
 	pthread_mutex_unlock(&control->lock);
@@ -364,8 +371,10 @@ bool control_stop(struct control *control)
 
 		if (message_send(follower->fd, json_pack("{sb}", "stopping", true)))
 			release(follower);
+		else if (follower->drain_deadline > drain_deadline)
+			drain_deadline = follower->drain_deadline;
 	}
-	return !list_empty(&control->followers);
+	return drain_deadline;
 }
 
 void control_close(struct control *control, int err, const struct problem *problem)

@@ -25,6 +25,6 @@ const struct location *control_location(const struct control *control);
 
 MUST_CHECK int control_start(struct control *control, const struct daemon *daemon,
                              struct problem *problem);
-/* Returns true if `tierctl unmount` brought the stop about, and so has drained already. */
-bool control_stop(struct control *control);
+/* Returns the latest drain deadline of any `tierctl unmount` that is still connected, or 0. */
+int64_t control_stop(struct control *control);
 void control_close(struct control *control, int err, const struct problem *problem);

@@ -5,6 +5,8 @@
 #include "fs/options.h"
 #include "fs/places.h"
 
+#include <stdatomic.h>
+
 /* Unchanged from the moment the mount answers until the control socket has stopped. */
 struct daemon {
 	struct options options;
@@ -17,4 +19,8 @@ struct daemon {
 	struct latency *latency;
 	struct metrics *metrics;       /* optional */
 	struct access_log *access_log; /* optional */
+
+	/* The exceptions: a FUSE worker sets these when the mount ends under the daemon. */
+	atomic_bool unmounted;
+	atomic_int mount_error;
 };

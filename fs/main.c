@@ -170,9 +170,12 @@ static void observe(void *context, const struct mount_event *event)
 	}
 }
 
-static void mount_ended(void *context)
+static void mount_ended(void *context, int err)
 {
-	(void)context;
+	struct daemon *daemon = context;
+
+	daemon->mount_error = err;
+	daemon->unmounted = !err;
 	lifetime_request_stop();
 }
 
@@ -257,10 +260,17 @@ static void wait_for_stop(struct daemon *daemon)
 /* Takes apart as much as was started. */
 static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 {
+	bool unmounted = daemon->unmounted;
+	int64_t deadline = daemon->control ? control_stop(daemon->control) : 0;
 	int err = 0;
 
-	if (daemon->control && control_stop(daemon->control))
-		drain = 0;
+	/*
+	 * tierctl unmount drains before it unmounts, so only the rest of its time is left to use.
+	 * A signal may have cut that drain short, and always gets the whole --drain-timeout.
+	 */
+	if (unmounted && deadline)
+		drain = (int64_t)min_u64((uint64_t)drain,
+		                         excess((uint64_t)deadline, (uint64_t)clock_now()));
 	if (daemon->metrics)
 		metrics_close(daemon->metrics);
 	if (daemon->mount)
@@ -274,6 +284,11 @@ static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 		            "not everything could be saved to %s: %s; mend that "
 		            "and mount again before a reboot, as the rest is still in memory",
 		            daemon->places.disk_dir, strerror(-err));
+	else if (daemon->mount_error)
+		err = problem_set(problem, daemon->mount_error,
+		                  "cannot read requests from the kernel: %s; the files are saved, "
+		                  "so mount again",
+		                  strerror(-daemon->mount_error));
 	if (daemon->remote)
 		remote_close(daemon->remote);
 	if (daemon->control)

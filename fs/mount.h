@@ -41,8 +41,8 @@ struct mount_config {
 	struct location location; /* all but the path */
 	/* Optional. Called after each reply, unlocked, from many threads. */
 	void (*observe)(void *context, const struct mount_event *event);
-	/* The kernel has let go of the mount, as after umount. Any thread; must not block. */
-	void (*ended)(void *context);
+	/* No request will come any more; err is 0 after umount. Any thread; must not block. */
+	void (*ended)(void *context, int err);
 	void *context;
 };
 

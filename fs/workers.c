@@ -25,11 +25,10 @@
 #define STANDBY_TICK (2 * MILLISECOND)
 #define IDLE_TICKS 50
 #define PARKED_LIFE (10 * SECOND)
-#define PAGE 4096
 
 struct workers {
 	struct fuse_session *session;
-	void (*ended)(void *context);
+	void (*ended)(void *context, int err);
 	void *context;
 	int device, epoll, stop_event;
 	unsigned processors;
@@ -198,25 +197,24 @@ static void serve(struct worker *worker)
 	} while (rest(workers));
 	if (!err || workers->stopping || atomic_exchange(&workers->over, true))
 		return;
-	if (err != -ENODEV)
-		log_error("cannot read from the kernel: %s", strerror(-err));
-	workers->ended(workers->context);
+	workers->ended(workers->context, err == -ENODEV ? 0 : err);
 }
 
 static void *work(void *argument)
 {
 	struct workers *workers = current = argument;
 	struct worker worker = {.workers = workers};
+	size_t page = (size_t)getpagesize();
 
 	pthread_setname_np(pthread_self(), "fuse");
-	worker.mapping = mmap(NULL, KERNEL_BUFFER + PAGE, PROT_READ | PROT_WRITE,
+	worker.mapping = mmap(NULL, KERNEL_BUFFER + page, PROT_READ | PROT_WRITE,
 	                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (worker.mapping == MAP_FAILED) {
 		workers->listeners--;
 	} else {
-		worker.request = worker.mapping + PAGE - KERNEL_WRITE_HEADER;
+		worker.request = worker.mapping + page - KERNEL_WRITE_HEADER;
 		serve(&worker);
-		munmap(worker.mapping, KERNEL_BUFFER + PAGE);
+		munmap(worker.mapping, KERNEL_BUFFER + page);
 	}
 	pthread_mutex_lock(&workers->lock);
 	pthread_t before = workers->retiree;
@@ -269,8 +267,8 @@ static void workers_free(struct workers *workers)
 	free(workers);
 }
 
-int workers_start(struct fuse_session *session, void (*ended)(void *context), void *context,
-                  struct workers **out)
+int workers_start(struct fuse_session *session, void (*ended)(void *context, int err),
+                  void *context, struct workers **out)
 {
 	struct workers *workers = calloc(1, sizeof(*workers));
 	/* Level-triggered: several requests can come on one edge, and none may be left waiting. */

@@ -6,7 +6,7 @@
 struct workers;
 
 /* `ended` is called when the kernel has let go of the mount. */
-MUST_CHECK int workers_start(struct fuse_session *session, void (*ended)(void *context),
+MUST_CHECK int workers_start(struct fuse_session *session, void (*ended)(void *context, int err),
                              void *context, struct workers **out);
 /* Returns once every request in hand is answered. */
 void workers_stop(struct workers *workers);

@@ -137,7 +137,7 @@ int session_run(struct session *session, const char *command, json_t *fields)
 	return err;
 }
 
-int session_await_stop(struct session *session)
+int session_await_stopping(struct session *session)
 {
 	json_t *notice;
 	int err = message_receive(&session->reader, clock_now() + NOTICE_TIME, &notice);
@@ -145,7 +145,12 @@ int session_await_stop(struct session *session)
 	if (err)
 		return explain_silence(session, err);
 	json_decref(notice);
+	return 0;
+}
 
+int session_await_stopped(struct session *session)
+{
+	json_t *notice;
 	int outcome = await_outcome(session, 0);
 
 	/* Its exit closes the socket. */

@@ -28,8 +28,10 @@ struct session {
 
 /* Sends the command and waits for its end. Releases `fields`, which has its arguments. */
 MUST_CHECK int session_run(struct session *session, const char *command, json_t *fields);
-/* Waits for the end of what `follow` follows, for as long as the daemon needs. */
-MUST_CHECK int session_await_stop(struct session *session);
+/* After `follow`: waits a few seconds for the daemon to say that it has begun to stop. */
+MUST_CHECK int session_await_stopping(struct session *session);
+/* After that: waits for as long as the daemon needs, and returns how its stop went. */
+MUST_CHECK int session_await_stopped(struct session *session);
 /* After session_run(), whatever it returned. */
 void session_close(struct session *session);
 

@@ -56,19 +56,28 @@ static int64_t drain_deadline(const struct unmounting *job)
 	return clock_now() + (int64_t)(seconds * (double)SECOND);
 }
 
-/* What does not make it stays on the disk, so it is no reason to stay mounted. */
-static void drain(struct unmounting *job)
+/*
+ * What is not uploaded in time stays on the disk, so it is no reason to stay mounted. Returns true
+ * if the daemon cut the drain off because something else, such as SIGTERM, is stopping it.
+ */
+static bool drain(struct unmounting *job, struct session *follower)
 {
 	struct session session = {
 	        .path = job->mount.point, .label = "draining", .deadline = drain_deadline(job)};
+	int err = session_run(&session, "sync", json_object());
+	bool stopping = err && !session.result && session_await_stopping(follower) == 0;
 
-	job->drained = session_run(&session, "sync", json_object()) == 0;
-	if (!job->drained) {
+	job->drained = !err;
+	if (stopping) {
+		screen_warn("%s: the daemon is already stopping, and finishes the drain by itself",
+		            job->mount.point);
+	} else if (err) {
 		session_print_findings(&session, FEW_FINDINGS, true);
 		screen_warn("%s: %s; uploads go on for as long as it is mounted, now or later",
 		            job->mount.point, session.problem.text);
 	}
 	session_close(&session);
+	return stopping;
 }
 
 static int detach(struct unmounting *job)
@@ -92,9 +101,9 @@ static int detach(struct unmounting *job)
 	                           : " by another user's process or a mount inside it: end that");
 }
 
-static int await_daemon(struct unmounting *job, struct session *follower)
+static int await_daemon(struct unmounting *job, struct session *follower, bool stopping)
 {
-	int err = session_await_stop(follower);
+	int err = stopping ? 0 : session_await_stopping(follower);
 
 	job->stopped = err != -ETIMEDOUT;
 	if (!job->stopped) {
@@ -103,6 +112,8 @@ static int await_daemon(struct unmounting *job, struct session *follower)
 		            job->mount.point);
 		return 0;
 	}
+	if (!err)
+		err = session_await_stopped(follower);
 	return err ? problem_set(&job->problem, err, "%s: %s", job->mount.point,
 	                         follower->problem.text)
 	           : 0;
@@ -110,18 +121,19 @@ static int await_daemon(struct unmounting *job, struct session *follower)
 
 static int unmount_live(struct unmounting *job)
 {
-	struct session follower = {.path = job->mount.point};
+	struct session follower = {.path = job->mount.point, .deadline = job->arguments->deadline};
 	int err = session_run(&follower, "follow", json_object());
 
 	if (err) {
 		problem_set(&job->problem, err, "%s%s%s", follower.reached ? follower.path : "",
 		            follower.reached ? ": " : "", follower.problem.text);
 	} else {
-		drain(job);
-		err = detach(job);
+		bool stopping = drain(job, &follower);
+
+		err = stopping ? 0 : detach(job);
+		if (!err)
+			err = await_daemon(job, &follower, stopping);
 	}
-	if (!err)
-		err = await_daemon(job, &follower);
 	session_close(&follower);
 	return err;
 }
