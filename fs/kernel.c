@@ -68,7 +68,7 @@ static int capture_reply(struct fuse_session *session, const struct fuse_buf *re
 	return err;
 }
 
-int kernel_handshake(struct fuse_session *session, bool want_passthrough,
+int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
                      struct kernel_features *agreed)
 {
 	struct init_request *request = calloc(1, KERNEL_BUFFER);
@@ -88,9 +88,9 @@ int kernel_handshake(struct fuse_session *session, bool want_passthrough,
 	free(request);
 	if (err)
 		return err;
-	agreed->direct_mmap = offered2 & INIT2_DIRECT_MMAP;
+	agreed->direct_mmap = wanted.direct_mmap && offered2 & INIT2_DIRECT_MMAP;
 	agreed->passthrough =
-	        want_passthrough && agreed->direct_mmap && offered2 & INIT2_PASSTHROUGH;
+	        wanted.passthrough && agreed->direct_mmap && offered2 & INIT2_PASSTHROUGH;
 	reply.flags |= offered & (INIT_PARALLEL_DIROPS | INIT_EXTENDED);
 	reply.flags2 |= (agreed->direct_mmap ? INIT2_DIRECT_MMAP : 0) |
 	                (agreed->passthrough ? INIT2_PASSTHROUGH : 0);

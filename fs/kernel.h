@@ -21,7 +21,7 @@ struct kernel_features {
 };
 
 /* Answers the first request, before any worker runs. */
-MUST_CHECK int kernel_handshake(struct fuse_session *session, bool want_passthrough,
+MUST_CHECK int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
                                 struct kernel_features *agreed);
 
 /* For struct passthrough. The context is the session. */

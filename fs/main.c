@@ -191,6 +191,7 @@ static int start_mount(struct daemon *daemon, struct problem *problem)
 	        .fuse_options = options->mount_flags.count ? flags : NULL,
 	        .passthrough = (enum passthrough_mode)options->passthrough,
 	        .direct_writes = options->direct_writes,
+	        .page_cache = options->page_cache,
 	        .location = *control_location(daemon->control),
 	        .observe = observe,
 	        .ended = mount_ended,

@@ -104,6 +104,8 @@ static int choose_paths(struct mount *mount, struct problem *problem)
 	engine_status(mount->engine, &engine);
 	if (mount->config.passthrough == PASSTHROUGH_OFF)
 		why = "--passthrough is off";
+	else if (mount->config.page_cache)
+		why = "--page-cache turns it off";
 	else if (!mount->kernel.passthrough)
 		why = "the kernel lacks it; it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
 	else if (try_attach(mount))
@@ -111,6 +113,7 @@ static int choose_paths(struct mount *mount, struct problem *problem)
 	else if (!engine.leases)
 		why = "it needs file leases; set fs.leases-enable=1";
 	status->passthrough = !why;
+	status->page_cache = !mount->kernel.direct_mmap;
 	status->direct_writes = mount->config.direct_writes && !why && engine.memory_bounded;
 	text_copy(status->passthrough_why, sizeof(status->passthrough_why), why ? why : "");
 	mount->passthrough = (struct passthrough){kernel_attach, kernel_detach, mount->session,
@@ -129,8 +132,11 @@ static int choose_paths(struct mount *mount, struct problem *problem)
 static int serve(struct mount *mount, struct problem *problem)
 {
 	const struct mount_config *config = &mount->config;
-	int err = kernel_handshake(mount->session, config->passthrough != PASSTHROUGH_OFF,
-	                           &mount->kernel);
+	const struct kernel_features wanted = {
+	        .passthrough = config->passthrough != PASSTHROUGH_OFF,
+	        .direct_mmap = !config->page_cache,
+	};
+	int err = kernel_handshake(mount->session, wanted, &mount->kernel);
 
 	if (err)
 		return problem_set(
@@ -202,6 +208,7 @@ void mount_stop(struct mount *mount)
 void mount_status(const struct mount *mount, struct mount_status *out)
 {
 	*out = mount->status;
+	out->foreign_callers = mount->foreign_callers;
 }
 
 void mount_settle(struct mount *mount)

@@ -37,7 +37,7 @@ struct mount_config {
 	const char *source;       /* as the mount table shows it */
 	const char *fuse_options; /* optional, with commas: ro, nosuid, allow_other and the like */
 	enum passthrough_mode passthrough;
-	bool direct_writes;
+	bool direct_writes, page_cache;
 	struct location location; /* all but the path */
 	/* Optional. Called after each reply, unlocked, from many threads. */
 	void (*observe)(void *context, const struct mount_event *event);
@@ -49,6 +49,8 @@ struct mount_config {
 struct mount_status {
 	bool passthrough, direct_writes;
 	char passthrough_why[160]; /* why not, and the fix */
+	bool page_cache;           /* reads go through the kernel's page cache */
+	bool foreign_callers;      /* a file was opened from outside our PID namespace */
 };
 
 /* Returns once the mount answers. After a failure nothing is left mounted. */

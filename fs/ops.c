@@ -1,26 +1,61 @@
 /* What every operation shares. */
 #include "fs/ops.h"
 
+#include "fs/requester.h"
 #include "fs/workers.h"
 #include "util/log.h"
 
 #include <string.h>
 
-/*
- * Local filesystems never fail with EINTR, and programs rely on that. So a signal ends only a wait
- * that has become long.
- */
-#define INTERRUPTIBLE_AFTER SECOND
+/* How long a request waits between two looks at its caller, with and without an interrupt. */
+#define INTERRUPTED_CHECK_PERIOD (100 * MILLISECOND)
+#define QUIET_CHECK_PERIOD (500 * MILLISECOND)
+/* How long after an interrupt a caller that /proc does not show is taken to have been killed. */
+#define HIDDEN_CALLER_GRACE (10 * SECOND)
 /* In seconds. A name is checked whenever its attributes are, and changes are announced anyway. */
 #define ENTRY_TIMEOUT 600
 #define ATTRIBUTE_TIMEOUT 10
 
+/*
+ * Programs do not expect EINTR from a file, so only a caller that is being killed may get it. The
+ * kernel's interrupt does not tell which callers those are: it is sent for the first signal of any
+ * kind, never for a later one, and not at all for readahead or asynchronous direct I/O. So a
+ * request that waits keeps looking at its caller's pending signals.
+ */
+static bool is_caller_killed(struct call *call)
+{
+	int64_t now = clock_now(), unchecked_for = now - call->checked_at;
+
+	if (unchecked_for < INTERRUPTED_CHECK_PERIOD)
+		return false;
+	if (!call->interrupted_at && fuse_req_interrupted(call->request))
+		call->interrupted_at = now;
+	if (!call->interrupted_at && unchecked_for < QUIET_CHECK_PERIOD)
+		return false;
+	call->checked_at = now;
+
+	enum requester_state state = requester_state(call->caller.thread);
+
+	if (state == REQUESTER_HIDDEN)
+		return call->interrupted_at && now - call->interrupted_at > HIDDEN_CALLER_GRACE;
+	return state == REQUESTER_KILLED;
+}
+
 static bool has_given_up(void *context)
 {
-	const struct call *call = context;
+	struct call *call = context;
 
-	return call->mount->stopping || (clock_now() - call->began > INTERRUPTIBLE_AFTER &&
-	                                 fuse_req_interrupted(call->request));
+	if (!call->killed && is_caller_killed(call))
+		call->killed = true;
+	return call->killed || call->mount->stopping;
+}
+
+static void note_foreign_caller(struct mount *mount)
+{
+	if (!mount->foreign_callers && !atomic_exchange(&mount->foreign_callers, true))
+		log_warn("a program outside the daemon's PID namespace uses the mount; "
+		         "run tierfs with hostPID: true or --pid=host, so that it can tell "
+		         "callers apart and see when one is killed");
 }
 
 static void will_block(void *context)
@@ -34,7 +69,12 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 {
 	const struct fuse_ctx *client = fuse_req_ctx(request);
 	struct mount *mount = fuse_req_userdata(request);
+	int64_t now = clock_now();
 
+	/* Other requests, such as a release, can lack a pid because the kernel itself sends them.
+	 */
+	if (!client->pid && (op == MOUNT_OP_open || op == MOUNT_OP_create))
+		note_foreign_caller(mount);
 	(void)atomic_load_explicit(&mount->handovers, memory_order_acquire);
 	*call = (struct call){
 	        .request = request,
@@ -51,7 +91,8 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	                  .name = name,
 	                  .uid = client->uid,
 	                  .thread = (uint32_t)client->pid},
-	        .began = clock_now(),
+	        .began = now,
+	        .checked_at = now,
 	};
 }
 

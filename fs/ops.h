@@ -17,6 +17,7 @@ struct mount {
 	struct kernel_features kernel;
 	struct passthrough passthrough;
 	atomic_bool stopping;
+	atomic_bool foreign_callers; /* see struct mount_status */
 	/* Handles pass between workers through the kernel. This gives that order to C as well. */
 	atomic_uint handovers;
 
@@ -32,6 +33,9 @@ struct call {
 	struct caller caller;
 	struct mount_event event;
 	int64_t began;
+	/* These follow the caller's signals. Any thread that works for the request may set them. */
+	_Atomic int64_t checked_at, interrupted_at;
+	atomic_bool killed;
 };
 
 void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,

@@ -24,8 +24,11 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 		return;
 	}
 	engine_handle_facts(handle, &facts);
-	/* The page cache would be a second copy in memory. Older kernels need it for shared
-	 * mappings. */
+	/*
+	 * The page cache would be a second copy in memory, but before Linux 6.6 a shared mapping
+	 * needs it. It is then dropped at each open: FOPEN_KEEP_CACHE could serve stale bytes,
+	 * because writes through libtierfs do not pass through the kernel.
+	 */
 	opening.direct = route != ROUTE_DIRECT && mount->kernel.direct_mmap;
 	opening.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
 	call_hand_over(call);

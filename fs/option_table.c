@@ -52,6 +52,8 @@ const struct option_spec option_table[] = {
          "how the disk tier does its I/O", .preset = "auto"},
         {NULL, "direct-writes", NULL, STORES(SWITCH, direct_writes),
          .help = "let writes to cache files bypass the daemon"},
+        {NULL, "page-cache", NULL, STORES(SWITCH, page_cache),
+         .help = "read through the kernel's page cache, as every mount does before Linux 6.6"},
         {NULL, "upload-workers", "N", STORES(COUNT, upload_workers), "uploads in flight",
          .preset = "8", .least = 1, .most = MOST_WORKERS},
         {NULL, "download-workers", "N", STORES(COUNT, download_workers), "downloads in flight",

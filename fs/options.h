@@ -35,7 +35,7 @@ struct options {
 
 	unsigned passthrough; /* enum passthrough_mode */
 	unsigned disk_io;     /* enum disk_io */
-	bool direct_writes;
+	bool direct_writes, page_cache;
 	unsigned upload_workers, download_workers;
 	uint64_t part_size, multipart_threshold;
 

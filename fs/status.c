@@ -196,6 +196,8 @@ json_t *status_json(const struct daemon *daemon, bool trusted)
 	json_t *object = identity_json(daemon, &now.engine);
 
 	object = with(object, "fast_paths", fast_paths_json(now.fast_paths));
+	object = with(object, "page_cache", json_boolean(now.mount.page_cache));
+	object = with(object, "foreign_callers", json_boolean(now.mount.foreign_callers));
 	object = with(object, "limits", limits_json(daemon, &now.engine));
 	object = with(object, "counters", counters_json(&now.engine.counters));
 	object = with(object, "gauges", gauges_json(&now.engine.gauges));

@@ -54,6 +54,15 @@ Test(posix, without_passthrough_or_io_uring)
 	check_mount(mount);
 }
 
+Test(posix, through_the_page_cache)
+{
+	struct test_mount *mount = mount_tierfs(.memory = "8M", .options = WORDS("--page-cache"));
+
+	assert_equal(test_mount_counter(mount, "page_cache"), true);
+	assert_equal(test_mount_counter(mount, "passthrough.on"), false);
+	check_mount(mount);
+}
+
 Test(posix, with_a_bucket)
 {
 	check_mount(mount_bucket(.memory = "16M"));
