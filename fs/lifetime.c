@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,20 @@ static int fill_standard_descriptors(void)
 	return 0;
 }
 
+/*
+ * glibc gives each thread an arena of its own, and reuses freed memory only within that arena.
+ * The engine's caches are filled by whichever thread is serving, so every arena would grow to
+ * their full size. One arena adds little contention: the engine allocates under its own lock, and
+ * small blocks come from a cache in each thread.
+ */
+static void share_one_heap(void)
+{
+#ifdef M_ARENA_MAX
+	if (!mallopt(M_ARENA_MAX, 1))
+		log_debug("the allocator has no limit on arenas");
+#endif
+}
+
 int lifetime_prepare(struct problem *problem)
 {
 	/* SIGIO comes when a lease is broken, and SIGXFSZ with ulimit -f: both would kill. */
@@ -50,6 +65,7 @@ int lifetime_prepare(struct problem *problem)
 	struct rlimit files;
 	int err = fill_standard_descriptors();
 
+	share_one_heap();
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = max_u64(files.rlim_cur, min_u64(files.rlim_max, MOST_DESCRIPTORS));
 		if (setrlimit(RLIMIT_NOFILE, &files))

@@ -3,7 +3,7 @@
 
 #include "util/problem.h"
 
-/* Raises the limit on descriptors, and holds signals for lifetime_wait(). Call before threads. */
+/* Sets up descriptors and the heap, and holds signals for lifetime_wait(). Call before threads. */
 MUST_CHECK int lifetime_prepare(struct problem *problem);
 
 /* Returns in a child. The parent waits for lifetime_detach(), and fails if the child exits. */

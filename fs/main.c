@@ -4,10 +4,10 @@
 #include "fs/control.h"
 #include "fs/latency.h"
 #include "fs/lifetime.h"
-#include "fs/memory_limit.h"
 #include "fs/metrics.h"
 #include "fs/status.h"
 #include "util/log.h"
+#include "util/memory_limit.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -125,6 +125,17 @@ static int start_engine_in_turn(struct daemon *daemon, const struct engine_confi
 	return err;
 }
 
+static void warn_of_tight_memory(const struct options *options)
+{
+	uint64_t margin = memory_margin(options->memory, options_transfers(options));
+
+	if (options->memory > excess(options->machine_memory, margin))
+		log_warn("--memory is %s and the daemon may need %s more, but this machine or "
+		         "cgroup has %s; lower --memory or raise the limit, or it may get killed",
+		         units_size(options->memory).text, units_size(margin).text,
+		         units_size(options->machine_memory).text);
+}
+
 static int start_engine(struct daemon *daemon, struct problem *problem)
 {
 	const struct options *options = &daemon->options;
@@ -149,11 +160,7 @@ static int start_engine(struct daemon *daemon, struct problem *problem)
 	        .root_mode = root->st_mode & ALLPERMS,
 	};
 
-	if (options->memory > options->machine_memory)
-		log_warn("--memory is %s, but this machine or cgroup has %s: "
-		         "filling it may get the daemon killed",
-		         units_size(options->memory).text,
-		         units_size(options->machine_memory).text);
+	warn_of_tight_memory(options);
 	return start_engine_in_turn(daemon, &config, problem);
 }
 

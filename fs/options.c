@@ -4,8 +4,10 @@
  */
 #include "fs/options.h"
 
+#include "cache/engine.h"
 #include "util/ini.h"
 #include "util/log.h"
+#include "util/memory_limit.h"
 #include "util/nearest.h"
 #include "util/text.h"
 
@@ -416,6 +418,23 @@ static void settle(struct options *options)
 	options->read_only |= options->mounted_ro;
 }
 
+unsigned options_transfers(const struct options *options)
+{
+	return options->remote ? options->upload_workers + options->download_workers : 0;
+}
+
+/* Under a small limit, the default share would leave the daemon too little for itself. */
+static void fit_default_memory(const struct parser *parser)
+{
+	struct options *options = parser->options;
+	char name[NAME_SIZE];
+	const struct option_spec *spec = find_option("memory", strlen("memory"), name);
+	uint64_t most = memory_largest_tier(options->machine_memory, options_transfers(options));
+
+	if (parser->decided_by[spec - option_table] == FROM_PRESET)
+		options->memory = max_u64(min_u64(options->memory, most), ENGINE_MIN_MEMORY);
+}
+
 static bool asks_for(char *const *words, const char *brief, const char *full)
 {
 	for (; *words && strcmp(*words, "--") != 0; words++)
@@ -458,6 +477,7 @@ int options_parse(struct options *options, char *const *arguments, char *const *
 	int err = read_sources(&parser, arguments, environment);
 
 	settle(options);
+	fit_default_memory(&parser);
 	free(parser.here);
 	free(parser.mount_options.items);
 	free(parser.operands.items);

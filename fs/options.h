@@ -52,6 +52,8 @@ MUST_CHECK int options_parse(struct options *options, char *const *arguments,
                              char *const *environment, uint64_t machine_memory,
                              struct problem *problem);
 void options_free(struct options *options);
+/* How many uploads and downloads may run at once. */
+unsigned options_transfers(const struct options *options);
 void options_print_help(FILE *out);
 
 /* The table, in option_table.c. */

@@ -5,6 +5,7 @@
 #include "fs/latency.h"
 #include "fs/metrics.h"
 #include "util/log.h"
+#include "util/memory_limit.h"
 #include "util/units.h"
 
 #include <sys/resource.h>
@@ -146,6 +147,7 @@ static json_t *limits_json(const struct daemon *daemon, const struct engine_stat
 {
 	const struct options *options = &daemon->options;
 	json_t *object = json_object();
+	uint64_t margin = memory_margin(options->memory, options_transfers(options));
 	struct rlimit files;
 
 	object = with(object, "upload_workers", message_count(engine->upload_workers));
@@ -155,6 +157,8 @@ static json_t *limits_json(const struct daemon *daemon, const struct engine_stat
 	object = with(object, "refresh_seconds", seconds(engine->refresh));
 	object = with(object, "drain_timeout_seconds", seconds(options->drain_timeout));
 	object = with(object, "memory_files", message_count(engine->memory_file_limit));
+	object = with(object, "machine_memory_bytes", message_count(options->machine_memory));
+	object = with(object, "memory_needed_bytes", message_count(options->memory + margin));
 	return with(object, "descriptors",
 	            getrlimit(RLIMIT_NOFILE, &files) ? json_null() : message_count(files.rlim_cur));
 }
@@ -176,6 +180,7 @@ static json_t *identity_json(const struct daemon *daemon, const struct engine_st
 
 	object = with(object, "version", json_string(TIERFS_VERSION));
 	object = with(object, "pid", json_integer(getpid()));
+	object = with(object, "uid", message_count(geteuid()));
 	object = with(object, "uptime_seconds", seconds(clock_now() - daemon->started));
 	object = with(object, "mountpoint", message_text(daemon->places.mountpoint));
 	object = with(object, "memory_dir", message_text(engine->memory_dir));

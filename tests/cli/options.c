@@ -40,6 +40,23 @@ Test(options, defaults)
 	assert_that(!options.remote && !options.root_class && !options.foreground);
 }
 
+static uint64_t memory_under(uint64_t limit, const char *const *words)
+{
+	options_free(&options);
+	assert_ok(options_parse(&options, (char *const *)words, (char *const *)NO_VARIABLES, limit,
+	                        &problem));
+	return options.memory;
+}
+
+Test(options, the_default_memory_leaves_the_daemon_its_margin)
+{
+	assert_equal(memory_under(512 * MIB, WORDS("/mnt")), 128 * MIB);
+	assert_equal(memory_under(292 * MIB, WORDS("/mnt")), 32 * MIB);
+	assert_equal(memory_under(372 * MIB, WORDS("s3://bucket", "/mnt")), 32 * MIB);
+	assert_equal(memory_under(64 * MIB, WORDS("/mnt")), ENGINE_MIN_MEMORY);
+	assert_equal(memory_under(292 * MIB, WORDS("/mnt", "--memory=25%")), 73 * MIB);
+}
+
 Test(options, flags_beat_o_which_beats_variables_which_beat_the_file)
 {
 	const char *config = config_of("region=file\nprofile=file\nendpoint=file\nremote=file\n");

@@ -1,9 +1,9 @@
 /* The small parsers and printers that everything else leans on. */
 #include "util/units.h"
 
-#include "fs/memory_limit.h"
 #include "tests/cli/helpers.h"
 #include "util/log.h"
+#include "util/memory_limit.h"
 #include "util/mounts.h"
 
 #include <unistd.h>

@@ -15,7 +15,6 @@
 #define STAMP_SPACING (32 * KIB)
 #define BUFFER_BYTES (32 * MIB)
 #define LARGEST_BATCH 1000
-#define PAGE 4096
 
 static atomic_bool interrupted;
 
@@ -90,8 +89,10 @@ static size_t choose_batch(const struct bench_case *work, enum bench_step step)
 
 static int make_buffers(struct bench_worker *worker)
 {
-	worker->stride = round_up(worker->work->size, PAGE);
-	worker->buffers = aligned_alloc(PAGE, (worker->batch + 1) * worker->stride);
+	size_t page = (size_t)getpagesize();
+
+	worker->stride = round_up(worker->work->size, page);
+	worker->buffers = aligned_alloc(page, (worker->batch + 1) * worker->stride);
 	if (!worker->buffers)
 		return -ENOMEM;
 	worker->pattern = worker->buffers + worker->batch * worker->stride;

@@ -1,14 +1,19 @@
 /* doctor: tests a machine and a bucket before a mount, or those of a mount that is running. */
 #include "backends/checkup.h"
+#include "tools/tierctl/hazards.h"
 #include "tools/tierctl/machine.h"
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
+#include "util/memory_limit.h"
 #include "util/state.h"
 #include "util/text.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define INDENT 22
+/* The daemon's default --upload-workers and --download-workers, together. */
+#define DEFAULT_TRANSFERS 40
 
 static void examine_remote(json_t *checks, const struct arguments *arguments)
 {
@@ -41,6 +46,10 @@ static void examine_machine(json_t *checks, const struct arguments *arguments)
 
 	machine_check_fuse(checks);
 	machine_check_fast_paths(checks);
+	hazards_check_mappings(checks, machine_kernel().release);
+	hazards_check_room(checks, memory_limit(),
+	                   has_flag(arguments, FLAG_REMOTE) ? DEFAULT_TRANSFERS : 0);
+	hazards_check_logout(checks, "/", geteuid(), "/dev/shm");
 	if (has_flag(arguments, FLAG_DISK_DIR))
 		machine_check_folder(checks, arguments->flags[FLAG_DISK_DIR].text);
 	else if (state_folder(usual))
@@ -66,6 +75,28 @@ static void examine_fast_paths(json_t *checks, const json_t *status)
 			checkup_add(checks, names[i], VERDICT_WARNING, "off: %s",
 			            message_get_text(path, "why_not"));
 	}
+}
+
+static void examine_hazards(json_t *checks, const json_t *status)
+{
+	const json_t *limits = json_object_get(status, "limits");
+
+	if (json_is_true(json_object_get(status, "page_cache")))
+		checkup_add(checks, "page_cache", VERDICT_WARNING,
+		            "reads keep a second copy in it, which each open drops; "
+		            "use Linux 6.6 or later, without --page-cache");
+	else
+		hazards_check_mappings(checks, machine_kernel().release);
+	/* An older daemon reports neither its limit nor its user. */
+	if (json_object_get(limits, "machine_memory_bytes"))
+		hazards_check_margin(checks, message_get_count(limits, "machine_memory_bytes"),
+		                     message_get_count(limits, "memory_needed_bytes"));
+	hazards_check_logout(checks, "/", (uid_t)message_get_count(status, "uid"),
+	                     message_get_text(status, "memory_dir"));
+	if (json_is_true(json_object_get(status, "foreign_callers")))
+		checkup_add(checks, "callers", VERDICT_WARNING,
+		            "some are outside the daemon's PID namespace, so it cannot tell them "
+		            "apart or see them killed; run it with hostPID: true or --pid=host");
 }
 
 static void examine_as_owner(json_t *checks, const char *path, const json_t *status)
@@ -95,6 +126,7 @@ static void examine_mount(json_t *checks, const char *path)
 		checkup_add(checks, "fuse", VERDICT_OK, "%s answers",
 		            message_get_text(session.result, "mountpoint"));
 		examine_fast_paths(checks, session.result);
+		examine_hazards(checks, session.result);
 		examine_as_owner(checks, path, session.result);
 	}
 	session_close(&session);

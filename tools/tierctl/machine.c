@@ -14,10 +14,12 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #define SHMEM_HUGE "/sys/kernel/mm/transparent_hugepage/shmem_enabled"
+#define HUGE_PAGE_SIZE "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"
+/* The memory tier works in pages of this size, and has no use for larger huge pages. */
+#define TIER_PAGE (2 * MIB)
 #define LITTLE_SPACE GIB
 #define NO_SPACE (16 * MIB)
 
@@ -75,38 +77,60 @@ void machine_check_fuse(json_t *checks)
 		            "fusermount3 is missing; install fuse3, or mount as root");
 }
 
-static void check_passthrough(json_t *checks)
+struct utsname machine_kernel(void)
 {
-	struct utsname system = {0};
+	struct utsname system;
+
+	return uname(&system) ? (struct utsname){0} : system;
+}
+
+struct kernel_version machine_parse_release(const char *release)
+{
+	struct kernel_version version = {0};
 	char *rest;
 
-	uname(&system);
+	version.major = strtol(release, &rest, 10);
+	if (*rest == '.')
+		version.minor = strtol(rest + 1, &rest, 10);
+	if (*rest == '.')
+		version.patch = strtol(rest + 1, NULL, 10);
+	return version;
+}
 
-	long first = strtol(system.release, &rest, 10);
-	long second = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+static void check_passthrough(json_t *checks)
+{
+	struct kernel_version kernel = machine_parse_release(machine_kernel().release);
 
-	if (first < 6 || (first == 6 && second < 9))
+	if (kernel.major < 6 || (kernel.major == 6 && kernel.minor < 9))
 		checkup_add(
 		        checks, "passthrough", VERDICT_WARNING,
 		        "this is Linux %ld.%ld; with 6.9 or later, reads from memory are faster",
-		        first, second);
+		        kernel.major, kernel.minor);
 	else if (!may_mount() || !in_first_user_namespace())
 		checkup_add(checks, "passthrough", VERDICT_WARNING,
 		            "it needs CAP_SYS_ADMIN; mount as the host's root for faster reads");
 	else
 		checkup_add(checks, "passthrough", VERDICT_OK,
-		            "Linux %ld.%ld and this user allow it; a mount will tell", first,
-		            second);
+		            "Linux %ld.%ld and this user allow it; a mount will tell", kernel.major,
+		            kernel.minor);
 }
 
 static void check_huge_pages(json_t *checks)
 {
-	char setting[128];
+	char setting[128], text[32];
+	uint64_t size = io_read_text(AT_FDCWD, HUGE_PAGE_SIZE, text, sizeof(text))
+	                        ? 0
+	                        : strtoull(text, NULL, 10);
 
 	if (io_read_text(AT_FDCWD, SHMEM_HUGE, setting, sizeof(setting)))
 		checkup_add(
 		        checks, "huge_pages", VERDICT_WARNING,
 		        "the kernel has none for tmpfs; use one with CONFIG_TRANSPARENT_HUGEPAGE");
+	else if (size && size != TIER_PAGE)
+		checkup_add(checks, "huge_pages", VERDICT_WARNING,
+		            "this kernel's are %s, and tierfs uses only those of %s; "
+		            "a kernel with 4 KiB pages has them",
+		            units_size(size).text, units_size(TIER_PAGE).text);
 	else if (strstr(setting, "[deny]"))
 		checkup_add(checks, "huge_pages", VERDICT_WARNING,
 		            "they are denied; write never, the usual value, to " SHMEM_HUGE);

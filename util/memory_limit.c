@@ -1,4 +1,4 @@
-#include "fs/memory_limit.h"
+#include "util/memory_limit.h"
 
 #include "util/io.h"
 #include "util/text.h"
@@ -9,6 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/*
+ * The margin has three parts, which docs/operations.md repeats. The fixed part covers the engine's
+ * tables, the catalog's cache, the disk threads' buffers and eight library connections. The share
+ * of the tier covers the tmpfs's headroom, and the heap, slab and page tables of its files.
+ */
+#define FIXED_MARGIN (256 * MIB)
+#define TIER_SHARE 8
+#define TRANSFER_BUFFER (2 * MIB)
 
 /* UINT64_MAX if the file is missing or says "max". */
 static uint64_t read_limit(const char *folder, const char *name)
@@ -72,4 +81,16 @@ uint64_t memory_limit(void)
 	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 
 	return min_u64(ram, memory_limit_of_cgroup("/proc/self/cgroup", "/sys/fs/cgroup"));
+}
+
+uint64_t memory_margin(uint64_t tier, unsigned transfers)
+{
+	return FIXED_MARGIN + tier / TIER_SHARE + transfers * TRANSFER_BUFFER;
+}
+
+uint64_t memory_largest_tier(uint64_t limit, unsigned transfers)
+{
+	uint64_t room = excess(limit, memory_margin(0, transfers));
+
+	return room / (TIER_SHARE + 1) * TIER_SHARE / MIB * MIB;
 }
