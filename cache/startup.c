@@ -160,7 +160,7 @@ static void point_to_set_aside(struct engine *engine, const char *dir)
 
 	if (disk_find_set_aside(engine->disk, folder, sizeof(folder)))
 		log_warn("%s/%s holds files that were set aside; take it up again as "
-		         "docs/reliability.md says, or delete it",
+		         "reliability.md in the docs says, or delete it",
 		         dir, folder);
 }
 
