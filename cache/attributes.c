@@ -45,6 +45,7 @@ void node_attributes(const struct node *node, struct attributes *out)
 	        .st_mtim = to_timespec(row->mtime),
 	        .st_ctim = to_timespec(row->ctime),
 	};
+	out->uncached_name = false;
 	out->cold = is_file(node) && node->class == CLASS_CACHE && !node->writers &&
 	            row->size <= ENGINE_WHOLE_FILE && content_source(node) > TIER_MEMORY;
 }

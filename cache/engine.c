@@ -22,12 +22,12 @@ static bool is_halting(void *context)
 
 static void init_state(struct engine *engine, const struct engine_config *config)
 {
-	struct list *lists[] = {
-	        &engine->nodes,     &engine->handles,       &engine->dirty,
-	        &engine->graves[0], &engine->graves[1],     &engine->untidy,
-	        &engine->unsaved,   &engine->resident,      &engine->bulky,
-	        &engine->dead,      &engine->droppable,     &engine->lingering,
-	        &engine->resting,   &engine->warm_requests, &engine->orphan_uploads};
+	struct list *lists[] = {&engine->nodes,     &engine->handles,       &engine->dirty,
+	                        &engine->graves[0], &engine->graves[1],     &engine->untidy,
+	                        &engine->unsaved,   &engine->resident,      &engine->bulky,
+	                        &engine->dead,      &engine->droppable,     &engine->lingering,
+	                        &engine->resting,   &engine->warm_requests, &engine->orphan_uploads,
+	                        &engine->in_grace};
 	pthread_mutexattr_t attributes;
 
 	/* It is held for a microsecond or so, which is less than going to sleep takes. */
@@ -271,6 +271,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	engine->watcher = (struct engine_watcher){0};
 	while (!list_empty(&engine->handles))
 		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
+	grace_expire(engine, INT64_MAX);
 	loans_settle(engine, true);
 	int err = save_everything(engine);
 

@@ -67,7 +67,8 @@ struct caller {
 
 struct attributes {
 	struct stat stat;
-	bool cold; /* its stats steer prefetching, so they should not be cached */
+	bool cold;          /* its stats steer prefetching, so they should not be cached */
+	bool uncached_name; /* from a lookup: the kernel must ask again at each use of the name */
 };
 
 /* Recovers what the folder holds and starts the engine's threads. */
@@ -125,6 +126,8 @@ MUST_CHECK int engine_rmdir(struct engine *engine, const struct caller *caller, 
 MUST_CHECK int engine_rename(struct engine *engine, const struct caller *caller, uint64_t parent,
                              const char *name, uint64_t new_parent, const char *new_name,
                              unsigned flags);
+/* The kernel has dropped the inode, so if the file has been removed, nobody will open it. */
+void engine_forget(struct engine *engine, uint64_t ino);
 MUST_CHECK int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t ino,
                                char out[PATH_MAX]);
 

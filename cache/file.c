@@ -203,6 +203,12 @@ static void abandon_open(struct handle *handle, int err)
 	node_release(node);
 }
 
+/* Whether whoever asks for the file may have resolved its name after it was removed. */
+static bool is_stale(const struct node *node)
+{
+	return node->state & NODE_VANISHED && !list_linked(&node->grace_link);
+}
+
 int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino, int flags,
                 struct handle **out)
 {
@@ -217,7 +223,7 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 		return leave(engine, err);
 	if (!is_file(node))
 		return leave(engine, is_dir(node) ? -EISDIR : -EINVAL);
-	if (node->state & NODE_VANISHED)
+	if (is_stale(node))
 		return leave(engine, -ESTALE);
 	if (node_is_hidden(engine, node) && !(flags & O_TRUNC)) {
 		engine->counters.misses++;
@@ -228,7 +234,7 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 		return leave(engine, err);
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
 	content_catch_up(engine, node);
-	if (node->state & NODE_VANISHED)
+	if (is_stale(node))
 		err = -ESTALE;
 	else if (writable)
 		err = check_changeable(engine, node);

@@ -80,7 +80,7 @@ static int collect_object(struct survey *survey, struct node *node)
 	if (time == collection->cut)
 		collection->at_cut = excess(collection->at_cut, size);
 	if (!collection->request->dry_run)
-		node_delete(survey->engine, node, true);
+		node_delete(survey->engine, survey->caller, node);
 	survey_advance(survey, size);
 	return 0;
 }

@@ -117,6 +117,8 @@ void ticker_stop(struct engine *engine, struct ticker *ticker);
 
 /* node.c: the nodes in memory. One that is not held lasts until the lock is let go. */
 
+/* NULL if it would have to be read from the catalog. */
+struct node *node_in_memory(struct engine *engine, uint64_t ino);
 /* Any node, unlinked or not. -ESTALE if there is none, and -EUCLEAN if its row is damaged. */
 MUST_CHECK int node_get(struct engine *engine, uint64_t ino, struct node **out);
 /* One that a client may still use. */
@@ -492,7 +494,18 @@ MUST_CHECK int node_make_default(struct engine *engine, struct node *dir, const 
 MUST_CHECK int dir_occupant(struct engine *engine, struct node *dir, const char *name,
                             struct node **out);
 /* Removes a node at a client's request, and returns whether that must be committed. */
-bool node_delete(struct engine *engine, struct node *node, bool unseen);
+bool node_delete(struct engine *engine, const struct caller *caller, struct node *node);
+
+/* grace.c: removed files that the kernel may be about to open. */
+
+/* The library has given the file its name, and may have replaced another. */
+void grace_note_put(struct node *node, bool replaces);
+/* The kernel has looked the file up. Returns whether it must not cache the name. */
+bool grace_note_lookup(struct node *node);
+/* Before a client removes the node. */
+void grace_begin(struct engine *engine, struct node *node, const struct caller *remover);
+/* Ends the periods that are over by `now`. Returns when the next one is, or 0. */
+int64_t grace_expire(struct engine *engine, int64_t now);
 
 /* tree.c */
 

@@ -84,6 +84,7 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	        (is_dir(node->parent) && is_linked(node->parent) && node->parent->row.children));
 	REQUIRE(row->parent == (node->parent ? node->parent->row.ino : 0));
 	REQUIRE(node->handles <= node->holds && node->daemon_routes <= node->handles);
+	REQUIRE(!is_linked(node) || !list_linked(&node->grace_link));
 	REQUIRE(row->key || !(row->flags & (ROW_SYNCED | ROW_MOVED)));
 	REQUIRE(is_linked(node) || !row->key || row->queue || node->state & NODE_SENDING);
 	REQUIRE(row->subdirs <= row->children && row->ino < engine->facts.next_id);
@@ -92,7 +93,7 @@ static const char *check_node(const struct engine *engine, const struct node *no
 		REQUIRE(strcmp(CONTAINER_OF(link, struct node, by_key)->row.key, row->key) != 0);
 	sums->unsaved += list_linked(&node->unsaved_link);
 	sums->dirty += list_linked(&node->dirty_link);
-	sums->handles += node->handles;
+	sums->handles += node->handles - list_linked(&node->grace_link);
 	return check_content(node, sums);
 }
 

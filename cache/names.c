@@ -118,7 +118,13 @@ int engine_lookup(struct engine *engine, const struct caller *caller, uint64_t p
 
 	if (!err)
 		err = find(engine, caller, dir, name, &node);
-	return leave(engine, err ? err : describe(engine, caller, node, out));
+	if (err)
+		return leave(engine, err);
+	bool uncached = caller->is_kernel && grace_note_lookup(node);
+
+	err = describe(engine, caller, node, out);
+	out->uncached_name = uncached;
+	return leave(engine, err);
 }
 
 int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t ino,
@@ -224,14 +230,15 @@ int node_make_default(struct engine *engine, struct node *dir, const char *name,
 	return dir_load_settings(engine, *out);
 }
 
-bool node_delete(struct engine *engine, struct node *node, bool unseen)
+bool node_delete(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	struct node *dir = node->parent;
 	/* Even a `cache` file must not be back after a crash, if a newer one may be gone. */
 	bool promised = node->class != CLASS_CACHE || node->state & NODE_IN_CATALOG;
 
 	node->row.ctime = clock_wall();
-	node_remove(engine, node, unseen);
+	grace_begin(engine, node, caller);
+	node_remove(engine, node, !caller->is_kernel);
 	dir_changed(engine, dir);
 	return promised;
 }
@@ -369,7 +376,7 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 		return leave(engine, err);
 	if (!caller->is_kernel)
 		node_announce(engine, dir);
-	if (node_delete(engine, node, !caller->is_kernel) && (err = commit_change(engine, parent)))
+	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
 		name_announce(engine, parent, name);
 	return leave(engine, err);
 }

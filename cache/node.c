@@ -32,7 +32,7 @@ void node_release(struct node *node)
 	node->holds--;
 }
 
-static struct node *node_in_memory(struct engine *engine, uint64_t ino)
+struct node *node_in_memory(struct engine *engine, uint64_t ino)
 {
 	struct table_link *link = table_find(&engine->by_ino, table_hash_number(ino), NULL);
 

@@ -344,6 +344,7 @@ static int64_t earlier(int64_t a, int64_t b)
 int64_t reclaim_memory(struct engine *engine)
 {
 	follow_tmpfs(engine);
+	int64_t grace_due = grace_expire(engine, clock_now());
 	int64_t loans_due = loans_settle(engine, shortfall(engine, false));
 	uint64_t before = progress(engine);
 
@@ -371,5 +372,6 @@ int64_t reclaim_memory(struct engine *engine)
 	lock(engine);
 	bool lowered = engine->memory_budget.limit < engine->memory_size || leftovers_bytes(engine);
 
-	return earlier(earlier(spares_due, loans_due), lowered ? clock_now() + REMEASURE_EVERY : 0);
+	return earlier(earlier(earlier(spares_due, loans_due), grace_due),
+	               lowered ? clock_now() + REMEASURE_EVERY : 0);
 }

@@ -152,8 +152,8 @@ static int arrive(struct engine *engine, struct node *node, struct node *dir, ch
 	return err;
 }
 
-static int apply(struct engine *engine, const struct place *from, const struct place *to,
-                 unsigned flags, bool *promised)
+static int apply(struct engine *engine, const struct caller *caller, const struct place *from,
+                 const struct place *to, unsigned flags, bool *promised)
 {
 	struct node *node = from->node, *other = flags & RENAME_EXCHANGE ? to->node : NULL;
 	char *name = strdup(to->name), *other_name = other ? strdup(from->name) : NULL;
@@ -174,7 +174,7 @@ static int apply(struct engine *engine, const struct place *from, const struct p
 		policy_remove(engine->disk_policy, other->by_name.hash, other->row.ino);
 		node_unlink(engine, other);
 	} else if (to->node) {
-		*promised |= node_delete(engine, to->node, false);
+		*promised |= node_delete(engine, caller, to->node);
 	}
 	node_unlink(engine, node);
 	int err = arrive(engine, node, to->dir, name, hash);
@@ -206,7 +206,7 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 			err = check(engine, &from, &to, flags);
 	}
 	if (!err && from.node != to.node)
-		err = apply(engine, &from, &to, flags, &promised);
+		err = apply(engine, caller, &from, &to, flags, &promised);
 	if (promised && commit_change(engine, new_parent)) {
 		name_announce(engine, parent, name);
 		name_announce(engine, new_parent, new_name);
@@ -249,9 +249,10 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	if (!copy)
 		return leave(engine, err ? err : -ENOMEM);
 	bool promised =
-	        (to.node && node_delete(engine, to.node, true)) || node->class != CLASS_CACHE;
+	        (to.node && node_delete(engine, caller, to.node)) || node->class != CLASS_CACHE;
 
 	node->state = (node->state & ~NODE_UNBORN) | NODE_RESHAPED;
+	grace_note_put(node, to.node != NULL);
 	node_link(engine, node, to.dir, copy);
 	dir_changed(engine, to.dir);
 	node_announce(engine, to.dir);

@@ -207,8 +207,10 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 		bool saves_help = engine->checkpoints > in_checkpoint;
 		bool time_helps = (engine->saving || engine->totals.droppable_bytes) &&
 		                  clock_now() - began < BUSY_PATIENCE;
+		bool grace_helps =
+		        !list_empty(&engine->in_grace) && clock_now() - began < 2 * GRACE_PERIOD;
 
-		if (err == -ENOSPC || !(uploads_help || saves_help || time_helps) ||
+		if (err == -ENOSPC || !(uploads_help || saves_help || time_helps || grace_helps) ||
 		    clock_now() - progress_at > UPLOAD_PATIENCE) {
 			/* The last upload may have ended while the catalog was being written. */
 			if (!disk_make_room(engine, bytes))

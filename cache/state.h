@@ -38,6 +38,8 @@
 #define NODE_CONDITIONS 64
 /* Whoever finds more changed nodes than this waits for a commit. */
 #define MOST_DIRTY 8192
+/* How long a removed file stays readable, unless the kernel forgets it first. */
+#define GRACE_PERIOD SECOND
 #define DEFAULT_REFRESH (60 * SECOND)
 
 struct worker {
@@ -206,7 +208,7 @@ struct node {
 	struct node *parent;
 	struct table_link by_ino, by_name, by_key;
 	struct list link; /* in engine->nodes */
-	struct list dirty_link, unsaved_link, untidy_link;
+	struct list dirty_link, unsaved_link, untidy_link, grace_link;
 	struct settings *settings; /* of a directory that has any, options included */
 	struct setback *setback;
 	struct content content; /* of a regular file */
@@ -215,6 +217,8 @@ struct node {
 	int64_t unsaved_since;
 	int64_t delayed_at, upload_due;
 	int64_t miss_until;
+	int64_t uncached_until; /* the kernel may not cache its name before this */
+	int64_t grace_until;    /* until then, the kernel may open it by a name that it has lost */
 	uint64_t uploaded_revision;
 	uint32_t holds; /* children, handles, jobs and callers */
 	uint32_t handles, writers, daemon_routes, remote_fsyncs;
@@ -276,6 +280,7 @@ struct engine {
 	uint64_t trimmed_to, trimmed_batch;
 	struct list handles;
 	uint64_t handle_count;
+	struct list in_grace; /* removed files, oldest first; each counts as having a handle */
 
 	struct facts facts;
 	struct totals totals;

@@ -1,4 +1,4 @@
-/* Operations on names and attributes. The engine counts no lookups, so FORGET needs no answer. */
+/* Operations on names and attributes. */
 #include "fs/ops.h"
 
 #include "util/text.h"
@@ -14,6 +14,8 @@ static void end_with_entry(struct call *call, int err, const struct attributes *
 	}
 	struct fuse_entry_param entry = entry_of(attributes);
 
+	if (attributes->uncached_name)
+		entry.entry_timeout = 0;
 	call_replied(call, fuse_reply_entry(call->request, &entry));
 }
 
@@ -34,6 +36,16 @@ static void op_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	call_begin(&call, request, MOUNT_OP_lookup, parent, name);
 	end_with_entry(&call, engine_lookup(call.engine, &call.caller, parent, name, &attributes),
 	               &attributes);
+}
+
+/* An inode number stays valid by itself, so lookups are not counted. */
+static void op_forget(fuse_req_t request, fuse_ino_t ino, uint64_t lookups)
+{
+	const struct mount *mount = fuse_req_userdata(request);
+
+	(void)lookups;
+	engine_forget(mount->engine, ino);
+	fuse_reply_none(request);
 }
 
 static void op_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
@@ -226,6 +238,7 @@ static void op_removexattr(fuse_req_t request, fuse_ino_t ino, const char *name)
 void ops_add_names(struct fuse_lowlevel_ops *ops)
 {
 	ops->lookup = op_lookup;
+	ops->forget = op_forget;
 	ops->getattr = op_getattr;
 	ops->setattr = op_setattr;
 	ops->mknod = op_mknod;
