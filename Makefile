@@ -75,8 +75,7 @@ archives = $(patsubst %,$(BUILD)/layers/%.a,$1)
 DAEMON_LAYERS := fs cache backends util
 TIERCTL_LAYERS := tierctl client backends util
 ALL_LAYERS := fs cache tierctl client backends util
-folders_backends := backends backends/s3
-folders_tierctl := tools/tierctl
+folder_tierctl := tools/tierctl
 
 .PHONY: all clean help install uninstall FORCE
 
@@ -88,7 +87,8 @@ $(BUILD)/tierfs: $(BUILD)/fs/main.o $(call archives,$(DAEMON_LAYERS))
 $(BUILD)/tierctl: $(BUILD)/tools/tierctl/main.o $(call archives,$(TIERCTL_LAYERS))
 	$(call say,LINK) $(LINK) -o $@ $^ $(LIBS)
 
-layer_objects = $(filter-out %/main.o,$(call objects,$(or $(folders_$1),$1)))
+layer_folders = $(foreach top,$(or $(folder_$1),$1),$(top) $(top)/*)
+layer_objects = $(filter-out %/main.o,$(call objects,$(call layer_folders,$1)))
 
 $(call archives,$(ALL_LAYERS)): $(BUILD)/layers/%.a: $$(call layer_objects,$$*)
 	@mkdir -p $(@D) && rm -f $@

@@ -23,7 +23,7 @@
 #include "backends/disk.h"
 #include "backends/memory.h"
 #include "backends/remote.h"
-#include "cache/catalog.h"
+#include "cache/catalog/catalog.h"
 #include "cache/counters.h"
 #include "cache/engine.h"
 #include "util/list.h"

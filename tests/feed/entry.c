@@ -1,5 +1,5 @@
 /* The stored format of the change feed. */
-#include "cache/feed_entry.h"
+#include "cache/feed/entry.h"
 #include "tests/support/support.h"
 
 #define GOLDEN_LINES                                                                            \

@@ -1,6 +1,6 @@
 /* Feeds talking to each other through a folder, and through an S3 server that misbehaves. */
-#include "cache/feed_entry.h"
-#include "cache/feed_reader.h"
+#include "cache/feed/entry.h"
+#include "cache/feed/reader.h"
 #include "tests/support/support.h"
 #include "util/log.h"
 

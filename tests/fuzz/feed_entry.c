@@ -1,5 +1,5 @@
 /* Any text either fails to decode, or gives changes that survive being encoded again. */
-#include "cache/feed_entry.h"
+#include "cache/feed/entry.h"
 
 #include <stdlib.h>
 #include <string.h>

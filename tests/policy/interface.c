@@ -1,5 +1,5 @@
 /* What each call promises. In these tests a file's ino is its name. */
-#include "cache/policy.h"
+#include "cache/policy/policy.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Hit ratios on seeded synthetic traffic, against an LRU cache of the same size. */
-#include "cache/policy.h"
+#include "cache/policy/policy.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

@@ -1,0 +1,163 @@
+/* tierctl's stat, sync, set and refresh. */
+#include "cache/admin/private.h"
+
+struct locating {
+	struct survey survey;
+	struct placement *placement;
+};
+
+static int add_placement(struct survey *survey, struct node *node)
+{
+	struct placement *placement = CONTAINER_OF(survey, struct locating, survey)->placement;
+	const struct content *content = &node->content;
+
+	for (uint32_t i = 0; i < content->page_count; i++)
+		if (page_source(node, content->pages[i], content->pages[i]->index) == TIER_MEMORY)
+			placement->memory_bytes += content->pages[i]->length;
+	placement->files++;
+	placement->size += node->row.size;
+	placement->disk_bytes += content_disk_bytes(node);
+	placement->remote_bytes += is_synced(node) ? node->row.size : 0;
+	placement->pinned_files += node->row.pin != TIER_NONE;
+	return 0;
+}
+
+int engine_locate(struct engine *engine, const struct caller *caller, uint64_t ino,
+                  struct placement *out, struct report *report)
+{
+	struct locating locating = {.placement = out};
+	int err = survey_begin(&locating.survey, engine, caller, ino, ACCESS_READ, report);
+
+	if (!err) {
+		node_review(engine, locating.survey.top);
+		*out = (struct placement){.pinned = locating.survey.top->row.pin,
+		                          .class = locating.survey.top->class};
+		err = survey_files(&locating.survey, add_placement);
+	}
+	return survey_end(&locating.survey, err);
+}
+
+int engine_sync(struct engine *engine, const struct caller *caller, uint64_t ino,
+                struct report *report)
+{
+	struct survey survey;
+	int err = survey_begin(&survey, engine, caller, ino, ACCESS_LOOK, report);
+
+	return survey_end(&survey, err ? err : sync_tree(engine, caller, survey.top, report));
+}
+
+/* A listing passes over a key whose last write is in doubt, so that is asked about by itself. */
+static int ask_about_doubt(void *context, struct node *node)
+{
+	const struct survey *survey = context;
+	struct problem problem;
+	int err = cancel_check(&survey->caller->cancel);
+
+	while (!err && node->state & NODE_SENDING)
+		err = node_wait(survey->engine, node, survey->caller);
+	if (err || node->row.queue != QUEUE_DOUBT ||
+	    (is_linked(node) && !node_is_under(node, survey->top)))
+		return err;
+	err = reconcile_doubt(survey->engine, node, &problem);
+	node_review(survey->engine, node);
+	return err == -ERESTART ? 0 : err;
+}
+
+int engine_refresh(struct engine *engine, const struct caller *caller, uint64_t ino,
+                   struct report *report)
+{
+	struct survey survey;
+	int err = survey_begin(&survey, engine, caller, ino, ACCESS_READ, report);
+
+	if (!err && engine->remote)
+		err = index_refresh(engine, caller, survey.top, &report->problem);
+	if (!err && engine->remote)
+		err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_DOUBT, &(struct position){0},
+		                ask_about_doubt, &survey);
+	return survey_end(&survey, err ? err : walk_changed_dirs(engine, caller));
+}
+
+int engine_settings(struct engine *engine, uint64_t dir, struct settings *out)
+{
+	struct node *node;
+
+	lock(engine);
+	int err = dir_get(engine, dir, &node);
+
+	if (!err) {
+		node_settings(node, out);
+		out->given = node->settings ? node->settings->given : 0;
+	}
+	return leave(engine, err);
+}
+
+/* Settings can have files dropped, so they take the right to remove everything that they reach. */
+static int check_may_remove(void *context, struct node *node)
+{
+	const struct survey *survey = context;
+
+	if (node != survey->top)
+		return caller_may_remove(survey->caller, node) ? 0 : -EACCES;
+	/* They also reach what others will put there, which a sticky directory protects. */
+	return node->row.mode & S_ISVTX && node->row.uid != survey->caller->uid ? -EACCES : 0;
+}
+
+static int store_settings(struct engine *engine, struct node *dir, const char *assignments,
+                          struct problem *problem)
+{
+	struct settings settings = {0};
+	char text[SETTINGS_TEXT_SIZE], path[KEY_SIZE], key[KEY_SIZE];
+
+	/* Stored settings that this version cannot read have been logged, and are replaced. */
+	if (dir->row.text && settings_parse(&settings, dir->row.text, NULL))
+		settings = (struct settings){0};
+	int err = settings_parse(&settings, assignments, problem);
+
+	if (err)
+		return err;
+	settings_format(&settings, text);
+	if (engine->remote && text[0] &&
+	    (node_path(dir, path, sizeof(path)) || key_for(path, KEY_SETTINGS, key) ||
+	     strlen(key) > remote_key_room(engine->remote)))
+		return problem_set(
+		        problem, -ENAMETOOLONG,
+		        "the path is too long to store settings under; set them higher up");
+	char *copy = text[0] ? strdup(text) : NULL;
+
+	if (text[0] && !copy)
+		return -ENOMEM;
+	free(dir->row.text);
+	dir->row.text = copy;
+	dir->row.flags &= ~ROW_SYNCED;
+	dir->content.revision++;
+	key_check_place(engine, dir);
+	err = dir_load_settings(engine, dir);
+	dir_needs_walk(engine, dir);
+	return err;
+}
+
+int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
+               const char *assignments, struct report *report)
+{
+	struct survey survey;
+	int err = survey_begin(&survey, engine, caller, dir, ACCESS_CHANGE, report);
+
+	if (!err && !is_dir(survey.top))
+		err = problem_set(&report->problem, -ENOTDIR,
+		                  "only directories have settings; name the one that holds it");
+	if (!err && engine->read_only)
+		err = problem_set(
+		        &report->problem, -EROFS,
+		        "the mount is read-only; use --set for settings of this mount alone");
+	if (!err)
+		err = index_cover_settings(engine, caller, survey.top);
+	if (!err && caller->uid)
+		err = tree_walk(engine, caller, survey.top, check_may_remove, &survey);
+	if (!err)
+		err = is_linked(survey.top)
+		              ? store_settings(engine, survey.top, assignments, &report->problem)
+		              : -ENOENT;
+	if (!err)
+		err = walk_changed_dirs(engine, caller);
+	return survey_end(&survey, err ? err : commit_durably(engine));
+}

@@ -1,0 +1,241 @@
+/* tierctl check: reading every stored copy back, and replacing a bad one from a good one. */
+#include "cache/admin/private.h"
+
+#include "util/text.h"
+
+#include <inttypes.h>
+
+struct checking {
+	struct survey survey;
+	bool repair;
+	char *buffer;    /* of RUN_PAGES pages */
+	uint64_t offset; /* of its first byte in the object */
+};
+
+static struct checking *checking_of(struct survey *survey)
+{
+	return CONTAINER_OF(survey, struct checking, survey);
+}
+
+/* -EBADMSG if the slot is damaged. Any other error says nothing about it. */
+static int check_slot(struct checking *checking, struct node *node, uint32_t number)
+{
+	struct engine *engine = checking->survey.engine;
+	struct slot slot = node->content.slots[number - 1];
+	struct disk_name name = disk_name_of(node);
+
+	node->content.slots[number - 1].references++;
+	unlock(engine);
+	int err = disk_read(engine->disk, NULL, name, checking->buffer, slot.length,
+	                    page_offset(number - 1));
+	bool sound = !err && page_hash(checking->buffer, slot.length) == slot.hash;
+
+	lock(engine);
+	slot_put(engine, node, number);
+	engine->counters.disk_read_bytes += slot.length;
+	engine->counters.disk_errors += err != 0;
+	engine->counters.checksum_failures += !err && !sound;
+	return (!err && !sound) || disk_error_is_damage(err) ? -EBADMSG : err;
+}
+
+/* Counts the damaged pages, and of those, the ones that are not repaired. */
+static int check_disk(struct checking *checking, struct node *node, uint32_t *damaged,
+                      uint32_t *left)
+{
+	const struct content *content = &node->content;
+	int err = 0;
+
+	for (uint32_t index = 0, at; !err && (at = page_seek(node, index)) < content->page_count;
+	     index++) {
+		uint32_t slot = content->pages[at]->slot;
+
+		index = content->pages[at]->index;
+		err = cancel_check(&checking->survey.caller->cancel);
+		if (err || !slot || (err = check_slot(checking, node, slot)) != -EBADMSG)
+			continue;
+		err = 0;
+		struct page *page = page_find(node, index);
+
+		if (!page || page->slot != slot || page->flags & PAGE_LOADING)
+			continue;
+		++*damaged;
+		*left += !checking->repair || !page_heal(checking->survey.engine, page);
+	}
+	return err;
+}
+
+static int receive(void *context, uint64_t offset, const void *data, size_t length)
+{
+	struct checking *checking = context;
+
+	memcpy(checking->buffer + (offset - checking->offset), data, length);
+	return 0;
+}
+
+/* Unlocked. -EBADMSG if the bytes are not those that were uploaded. */
+static int read_object(struct checking *checking, const char *key, const char *etag, uint64_t size,
+                       uint64_t checksum, struct remote_call *call)
+{
+	struct remote *remote = checking->survey.engine->remote;
+	struct remote_sink sink = {receive, checking};
+	struct remote_object object;
+	int err = remote_head(remote, call, key, &object);
+
+	if (err || strcmp(object.etag, etag) != 0 || object.size != size)
+		return err ? err : -ESTALE;
+	/* Another tool's object has no checksum to be held to. */
+	checksum = checksum ? checksum : object.tags.checksum;
+	uint64_t *hashes = checksum ? malloc((pages_in(size) + 1) * sizeof(*hashes)) : NULL;
+
+	if (!hashes)
+		return checksum ? -ENOMEM : 0;
+	for (uint32_t index = 0; !err && index < pages_in(size); index++) {
+		if (index % RUN_PAGES == 0) {
+			checking->offset = page_offset(index);
+			err = remote_get(remote, call, key, etag, checking->offset,
+			                 min_u64(page_offset(RUN_PAGES), size - checking->offset),
+			                 &sink, &object);
+		}
+		hashes[index] = page_hash(checking->buffer + page_offset(index % RUN_PAGES),
+		                          page_span(index, size));
+	}
+	if (!err && checksum_add_up(hashes, pages_in(size)) != checksum)
+		err = -EBADMSG;
+	free(hashes);
+	return err;
+}
+
+static int check_object(struct checking *checking, struct node *node)
+{
+	struct engine *engine = checking->survey.engine;
+	struct remote_call call = {.cancel = &checking->survey.caller->cancel};
+	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
+	struct row row = node->row;
+
+	if (!is_synced(node) || !row.key || !row.etag)
+		return 0;
+	text_copy(key, sizeof(key), row.key);
+	text_copy(etag, sizeof(etag), row.etag);
+	unlock(engine);
+	int err = read_object(checking, key, etag, row.size, row.checksum, &call);
+
+	lock(engine);
+	if (!is_synced(node) || node->state & NODE_SENDING || strcmp(key, node->row.key) != 0 ||
+	    strcmp(etag, node->row.etag) != 0)
+		return 0;
+	engine->counters.checksum_failures += err == -EBADMSG;
+	return err;
+}
+
+static bool repair_object(struct engine *engine, struct node *node, int err)
+{
+	bool whole = !content_needs_object(node) && !(node->row.flags & ROW_UNVERIFIED);
+
+	/* A newer version is somebody's work, and what is nowhere is no longer listed. */
+	if (err == -ESTALE || (err == -ENOENT && !whole)) {
+		index_object_lost(engine, node, err);
+		return err == -ESTALE || node->class == CLASS_CACHE;
+	}
+	if (engine->read_only || (!whole && node->class != CLASS_CACHE))
+		return false;
+	if (whole)
+		node_upload_again(engine, node);
+	else if (is_linked(node))
+		node_remove(engine, node, true);
+	engine->counters.healed_files += whole;
+	return true;
+}
+
+static int report_damage(struct survey *survey, const char *path, const char *damage, bool repaired)
+{
+	struct report *report = survey->report;
+	char what[200];
+
+	text_format(what, sizeof(what), "%s; %s", damage,
+	            repaired                      ? "repaired"
+	            : checking_of(survey)->repair ? "there is no good copy"
+	                                          : "try --repair");
+	if (report->finding) {
+		unlock(survey->engine);
+		report->finding(report->context, path, what);
+		lock(survey->engine);
+	}
+	return !repaired;
+}
+
+static int check_file(struct survey *survey, struct node *node)
+{
+	struct checking *checking = checking_of(survey);
+	uint32_t damaged = 0, left = 0;
+	char path[PATH_MAX], damage[100];
+	int bad = 0;
+
+	if (node_path(node, path, sizeof(path)))
+		text_copy(path, sizeof(path), node_shown(node).text);
+	int remote = check_object(checking, node);
+	bool object_bad = remote == -ENOENT || remote == -ESTALE || remote == -EBADMSG;
+	int err = check_disk(checking, node, &damaged, &left);
+
+	if (err)
+		return survey_fail(survey, node, err, NULL);
+	if (damaged) {
+		text_format(damage, sizeof(damage), "%" PRIu32 " of its pages on disk %s damaged",
+		            damaged, damaged == 1 ? "is" : "are");
+		bad |= report_damage(
+		        survey, path, damage,
+		        !is_linked(node) || (!left && !(object_bad && content_needs_object(node))));
+	}
+	if (object_bad)
+		bad |= report_damage(
+		        survey, path,
+		        remote == -EBADMSG  ? "its object is damaged"
+		        : remote == -ENOENT ? "its object is missing"
+		                            : "its object was replaced",
+		        checking->repair &&
+		                (!is_synced(node) || repair_object(survey->engine, node, remote)));
+	if (remote && !object_bad && !bad)
+		return survey_fail(survey, node, -EIO, "its object cannot be read now");
+	survey->report->tally.failures += (uint64_t)bad;
+	survey_advance(survey, node->row.size);
+	return 0;
+}
+
+int engine_check(struct engine *engine, const struct caller *caller, uint64_t ino, bool repair,
+                 struct report *report)
+{
+	struct checking checking = {.repair = repair,
+	                            .buffer = aligned_alloc(DISK_BLOCK, page_offset(RUN_PAGES))};
+	struct survey *survey = &checking.survey;
+	int err = survey_begin(survey, engine, caller, ino, repair ? ACCESS_CHANGE : ACCESS_READ,
+	                       report);
+
+	if (!err && !checking.buffer)
+		err = -ENOMEM;
+	if (!err && ino == ENGINE_ROOT) {
+		unlock(engine);
+		err = catalog_verify(engine->catalog);
+		lock(engine);
+		if (err == -EUCLEAN)
+			err = problem_set(
+			        &report->problem, -EIO,
+			        "the catalog is damaged; run `tierctl sync`, copy "
+			        "out what is only here, and restart tierfs, which sets it aside");
+	}
+	if (!err)
+		err = survey_files(survey, survey_count);
+	uint64_t refused = report->tally.failures;
+
+	if (!err)
+		err = survey_files(survey, check_file);
+	if (!err && repair)
+		err = checkpoint_unsaved(engine, caller, survey->top, clock_now());
+	if (!err)
+		err = commit_durably(engine);
+	if (!err && report->tally.failures > refused)
+		err = problem_set(&report->problem, -EIO,
+		                  "%" PRIu64 " of %" PRIu64
+		                  " files have a copy that is bad or cannot be read",
+		                  report->tally.failures - refused, report->tally.total_files);
+	free(checking.buffer);
+	return survey_end(survey, err);
+}

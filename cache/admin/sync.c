@@ -1,0 +1,281 @@
+/* Waiting until a tree is in the lowest tier that its classes reach. */
+#include "cache/internal.h"
+
+#include "cache/admin.h"
+#include "cache/feed/feed.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#define RELEASE_GRACE SECOND
+#define WRITER_PATIENCE (5 * SECOND)
+#define MOST_FINDINGS 100
+
+static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
+{
+	list_each (link, &engine->handles) {
+		const struct handle *handle = CONTAINER_OF(link, struct handle, link);
+
+		/* One that is still writing has not been closed. */
+		if (handle->writable && handle->routed && handle->node->row.ctime < since &&
+		    node_is_under(handle->node, top))
+			return true;
+	}
+	return false;
+}
+
+int await_releases(struct engine *engine, const struct caller *caller, const struct node *top)
+{
+	int64_t began = clock_now(), wall = clock_wall();
+	int err = 0;
+
+	while (!err && has_writer_under(engine, top, wall) && clock_now() - began < RELEASE_GRACE) {
+		caller_blocks(caller);
+		clock_cond_wait(&engine->remote_changed, &engine->lock, clock_now() + MILLISECOND);
+		err = cancel_check(&caller->cancel);
+	}
+	loans_settle(engine, true);
+	return err ? err : loans_test_shadows(engine, top);
+}
+
+void engine_await_releases(struct engine *engine)
+{
+	lock(engine);
+	if (await_releases(engine, &engine->background, engine->root))
+		log_debug("stopped waiting for files to be released");
+	unlock(engine);
+}
+
+struct waiting {
+	struct engine *engine;
+	const struct caller *caller;
+	struct node *top;
+	char path[KEY_SIZE];
+	int64_t barrier, hurried_at;
+	struct report *report;
+	int64_t reported_at;
+	bool waited;
+};
+
+/* A key that is to be deleted or moved counts where it was. */
+static bool is_in_tree(const struct waiting *waiting, const struct node *node)
+{
+	size_t length = strlen(waiting->path);
+	char path[KEY_SIZE];
+	enum key_kind kind;
+
+	if (!waiting->top->parent || node_is_under(node, waiting->top))
+		return true;
+	return node->row.key && !key_parse(node->row.key, path, &kind) &&
+	       !strncmp(path, waiting->path, length) && (!path[length] || path[length] == '/');
+}
+
+static bool is_owed(const struct waiting *waiting, const struct node *node)
+{
+	const struct row *row = &node->row;
+	/* A date in the future is from a run whose clock was ahead. */
+	bool early = row->since <= waiting->barrier || row->since > engine_time(waiting->engine);
+
+	return (row->queue == QUEUE_KEEP || row->queue == QUEUE_CACHE) && early &&
+	       is_in_tree(waiting, node);
+}
+
+static bool is_hopeless(const struct waiting *waiting, struct node *node)
+{
+	const struct node *successor =
+	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
+	const struct node *sender = successor ? successor : node;
+	int64_t closed_at =
+	        sender->delayed_at > waiting->hurried_at ? sender->delayed_at : waiting->hurried_at;
+
+	/* The writer may never leave: it may even be the one who is waiting. */
+	if (!waiting->caller->cancel.deadline && is_half_written(sender) &&
+	    !(sender->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_PATIENCE)
+		return true;
+	/* Its cause may have been mended, so only a failure since the sync began counts. */
+	return waiting->engine->read_only ||
+	       ((sender->state & (NODE_STUCK | NODE_DISPATCHED)) == NODE_STUCK &&
+	        sender->delayed_at > waiting->hurried_at);
+}
+
+static void show_progress(struct waiting *waiting)
+{
+	struct engine *engine = waiting->engine;
+	struct report *report = waiting->report;
+	struct tally *tally = &report->tally;
+
+	if (!report->progress || clock_now() - waiting->reported_at < 200 * MILLISECOND)
+		return;
+	waiting->reported_at = clock_now();
+	tally->files = excess(tally->total_files, engine->totals.backlog_files);
+	tally->bytes = excess(tally->total_bytes, engine->totals.backlog_bytes);
+	unlock(engine);
+	report->progress(report->context, tally);
+	lock(engine);
+}
+
+static int await_node(void *context, struct node *node)
+{
+	struct waiting *waiting = context;
+	int err = 0;
+
+	while (!err && is_owed(waiting, node) && !is_hopeless(waiting, node)) {
+		waiting->waited = true;
+		err = engine_wait(waiting->engine, &waiting->engine->remote_changed,
+		                  waiting->caller);
+		show_progress(waiting);
+	}
+	return err;
+}
+
+static int count_node(void *context, struct node *node)
+{
+	struct waiting *waiting = context;
+
+	if (is_owed(waiting, node)) {
+		waiting->report->tally.total_files++;
+		waiting->report->tally.total_bytes +=
+		        is_linked(node) && !is_synced(node) ? node->row.size : 0;
+	}
+	return 0;
+}
+
+static bool may_see(const struct caller *caller, const struct node *node)
+{
+	struct attributes attributes;
+
+	for (const struct node *dir = node->parent; dir; dir = dir->parent) {
+		node_attributes(dir, &attributes);
+		if (!engine_permits(caller, &attributes.stat, R_OK | X_OK))
+			return false;
+	}
+	return is_linked(node) || !caller->uid || caller->uid == geteuid();
+}
+
+static int name_node(void *context, struct node *node)
+{
+	struct waiting *waiting = context;
+	struct report *report = waiting->report;
+	char why[256];
+
+	if (!is_owed(waiting, node))
+		return 0;
+	const struct node *successor =
+	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
+
+	if (successor && is_owed(waiting, successor))
+		return 0;
+	if (report->tally.failures++ >= MOST_FINDINGS || !report->finding ||
+	    !may_see(waiting->caller, node))
+		return 0;
+	struct shown_path path = node_shown(node);
+
+	text_format(why, sizeof(why), "not %s: %s", is_linked(node) ? "uploaded" : "deleted",
+	            upload_obstacle(waiting->engine, successor ? successor : node));
+	unlock(waiting->engine);
+	report->finding(report->context, path.text, why);
+	lock(waiting->engine);
+	return 0;
+}
+
+static int each_queued(struct waiting *waiting, const struct caller *caller,
+                       int (*visit)(void *context, struct node *node))
+{
+	int err = commit(waiting->engine);
+
+	for (enum queue queue = QUEUE_KEEP; !err && queue <= QUEUE_CACHE; queue++) {
+		struct position position = {0};
+
+		err = scan_walk(waiting->engine, caller, SCAN_QUEUE, queue, &position, visit,
+		                waiting);
+	}
+	return err;
+}
+
+static int await_uploads(struct waiting *waiting)
+{
+	struct engine *engine = waiting->engine;
+	struct report *report = waiting->report;
+	int err = each_queued(waiting, waiting->caller, count_node);
+
+	/* An upload can leave a deletion behind, so go on until a pass never waits. */
+	for (waiting->waited = true; !err && waiting->waited;) {
+		waiting->waited = false;
+		err = each_queued(waiting, waiting->caller, await_node);
+	}
+	int named = err == -EINTR ? err : each_queued(waiting, &engine->background, name_node);
+
+	if (named)
+		return problem_set(&report->problem, named, "cannot read the upload queue: %s",
+		                   strerror(-named));
+	report->tally.files = excess(report->tally.total_files, report->tally.failures);
+	if (report->tally.failures)
+		return problem_set(&report->problem, err ? err : -EIO,
+		                   "%" PRIu64 " of %" PRIu64 " changes have not reached the bucket",
+		                   report->tally.failures,
+		                   max_u64(report->tally.total_files, report->tally.failures));
+	report->tally.bytes = report->tally.total_bytes;
+	return err ? problem_set(&report->problem, err, "the uploads were not waited for: %s",
+	                         strerror(-err))
+	           : 0;
+}
+
+/* The feed is only a hint, so the changes are safe whether or not this works. */
+static void tell_other_nodes(struct engine *engine, const struct caller *caller)
+{
+	struct caller hasty = caller_until(caller, clock_now() + 3 * SECOND);
+
+	unlock(engine);
+	int err = feed_flush(engine->feed, &hasty.cancel);
+
+	lock(engine);
+	if (err)
+		log_debug("other nodes will learn of the latest changes later: %s", strerror(-err));
+}
+
+static int save_locally(struct engine *engine, const struct caller *caller, const struct node *top)
+{
+	/* A checkpoint under way has taken its files off the list, and may yet fail. */
+	list_each (link, &engine->nodes) {
+		struct node *node = CONTAINER_OF(link, struct node, link);
+
+		if (node->state & NODE_CHECKPOINTING && node_is_under(node, top))
+			node_mark_unsaved(engine, node);
+	}
+	int err = checkpoint_unsaved(engine, caller, top, clock_now());
+
+	if (!err)
+		err = checkpoint_cached(engine, caller, top);
+	return err ? err : commit_durably(engine);
+}
+
+int sync_tree(struct engine *engine, const struct caller *caller, struct node *top,
+              struct report *report)
+{
+	struct waiting waiting = {.engine = engine, .caller = caller, .top = top, .report = report};
+	int err = await_releases(engine, caller, top);
+
+	if (!err)
+		err = walk_changed_dirs(engine, caller);
+	waiting.barrier = engine_time(engine);
+	if (node_path(top, waiting.path, sizeof(waiting.path)))
+		text_copy(waiting.path, sizeof(waiting.path), RESERVED_NAME);
+	waiting.hurried_at = clock_now();
+	uploads_hurry(engine, waiting.hurried_at);
+	if (!err)
+		err = save_locally(engine, caller, top);
+	if (err && (err != -ETIMEDOUT || !engine->remote))
+		return problem_set(&report->problem, err, "not everything is on disk: %s",
+		                   strerror(-err));
+	if (!engine->remote)
+		return 0;
+	int uploaded = await_uploads(&waiting);
+
+	if ((!uploaded || uploaded == -EIO) && !err && !engine->read_only)
+		tell_other_nodes(engine, caller);
+	if (!uploaded && err)
+		return problem_set(&report->problem, err, "not everything is on disk: %s",
+		                   strerror(-err));
+	return uploaded;
+}

@@ -1,0 +1,291 @@
+/* Loading files into a tier ahead of their use, and pinning them there. */
+#include "cache/admin/private.h"
+
+#include "util/units.h"
+
+#define WINDOW 64
+#define MOST_REQUESTS 64
+
+struct warming {
+	struct survey survey;
+	struct warm_request request;
+	uint64_t new_pins; /* bytes */
+	/* Files whose loads have been started, oldest first. */
+	struct node *window[WINDOW];
+	size_t first, count;
+	uint64_t window_bytes;
+};
+
+/* A warm that nobody waits for. */
+struct background_warm {
+	struct list link;
+	uint64_t ino;
+	enum tier to;
+	struct caller caller;
+	gid_t groups[];
+};
+
+static struct warming *warming_of(struct survey *survey)
+{
+	return CONTAINER_OF(survey, struct warming, survey);
+}
+
+static int warm_file(struct engine *engine, const struct caller *caller, struct node *node,
+                     enum tier to)
+{
+	int err = 0;
+
+	node->state |= NODE_WARMING;
+	if (to == TIER_DISK)
+		err = content_copy_to_disk(engine, caller, node);
+	else if (content_source(node) > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED)
+		err = content_fetch(engine, caller, node);
+	node->state &= ~NODE_WARMING;
+	/* Warming counts as a use, or a ttl would undo it at once. */
+	if (!err && is_linked(node) && engine->facts.shortest_ttl) {
+		node->row.used = engine_time(engine);
+		node_touch(engine, node);
+	}
+	node_settle(engine, node);
+	return is_linked(node) ? err : 0;
+}
+
+/* Finishes the oldest file of the window, or after an error, only lets go of it. */
+static int finish_oldest(struct warming *warming, int err)
+{
+	struct survey *survey = &warming->survey;
+	struct node *node = warming->window[warming->first];
+
+	warming->first = (warming->first + 1) % WINDOW;
+	warming->window_bytes =
+	        --warming->count ? excess(warming->window_bytes, node->row.size) : 0;
+	if (!err && (err = warm_file(survey->engine, survey->caller, node, warming->request.to)))
+		err = survey_fail(survey, node, err, NULL);
+	else if (!err)
+		survey_advance(survey, node->row.size);
+	node_release(node);
+	return err;
+}
+
+static int start_file(struct survey *survey, struct node *node)
+{
+	struct warming *warming = warming_of(survey);
+	struct engine *engine = survey->engine;
+	uint64_t room = engine->memory_budget.limit / 4;
+	int err = 0;
+
+	while (!err && warming->count &&
+	       (warming->count == WINDOW || warming->window_bytes + node->row.size > room))
+		err = finish_oldest(warming, 0);
+	if (err)
+		return err;
+	warming->window[(warming->first + warming->count++) % WINDOW] = node_hold(node);
+	warming->window_bytes += node->row.size;
+	if (content_source(node) > warming->request.to)
+		pages_start_loads(engine, node, 0, read_ahead_limit(engine, TIER_REMOTE), false);
+	return 0;
+}
+
+static int load_files(struct warming *warming)
+{
+	int err = survey_files(&warming->survey, start_file);
+
+	while (warming->count)
+		err = finish_oldest(warming, err);
+	return err;
+}
+
+static int measure_file(struct survey *survey, struct node *node)
+{
+	struct warming *warming = warming_of(survey);
+	bool firm = !node_is_droppable(node) && content_source(node) <= TIER_DISK &&
+	            node->row.pin != TIER_MEMORY;
+
+	if (node->row.pin != warming->request.to && !(warming->request.to == TIER_DISK && firm))
+		warming->new_pins += node->row.size;
+	return survey_count(survey, node);
+}
+
+static void set_pin(struct engine *engine, struct node *node, enum tier pin)
+{
+	if (node->row.pin == pin || !is_linked(node))
+		return;
+	node->row.pin = (uint8_t)pin;
+	node_touch(engine, node);
+	node_review(engine, node);
+	node_settle(engine, node);
+}
+
+static int pin_file(struct survey *survey, struct node *node)
+{
+	set_pin(survey->engine, node, warming_of(survey)->request.to);
+	return 0;
+}
+
+/* Pins leave the tier the room that it needs to work in. */
+static int check_fit(const struct warming *warming)
+{
+	const struct engine *engine = warming->survey.engine;
+	const struct totals *totals = &engine->totals;
+	bool memory = warming->request.to == TIER_MEMORY;
+	uint64_t limit = memory ? engine->memory_budget.limit : engine->disk_budget.limit;
+	uint64_t taken =
+	        memory ? totals->memory_pinned_bytes
+	               : max_u64(totals->disk_pinned_bytes,
+	                         excess(engine->disk_budget.used, totals->droppable_bytes));
+	uint64_t room = excess(limit, taken + (memory ? 2 * memory_headroom(engine) : limit / 16));
+
+	if (memory && warming->survey.report->tally.total_files > engine->memory_file_limit / 2)
+		return problem_set(&warming->survey.report->problem, -ENOSPC,
+		                   "too many files to pin in memory; raise --memory, or pin fewer");
+	if (warming->new_pins <= room)
+		return 0;
+	return problem_set(
+	        &warming->survey.report->problem, -ENOSPC,
+	        "%s cannot be pinned %s, which has room for %s; raise %s, or unpin something",
+	        units_size(warming->new_pins).text, memory ? "in memory" : "on disk",
+	        units_size(room).text, memory ? "--memory" : "--disk-size");
+}
+
+/* One at a time, so that two cannot both be told that they fit. */
+static int pin_files(struct warming *warming)
+{
+	struct survey *survey = &warming->survey;
+	struct engine *engine = survey->engine;
+	int err = 0;
+
+	while (!err && engine->pinning)
+		err = engine_wait(engine, &engine->catalog_changed, survey->caller);
+	if (err)
+		return err;
+	engine->pinning = true;
+	err = commit(engine);
+	if (!err)
+		err = survey_files(survey, measure_file);
+	if (!err)
+		err = check_fit(warming);
+	if (!err)
+		err = survey_files(survey, pin_file);
+	if (!err)
+		err = commit_durably(engine);
+	engine->pinning = false;
+	return err;
+}
+
+static int leave_to_background(const struct warming *warming)
+{
+	const struct survey *survey = &warming->survey;
+	const struct caller *caller = survey->caller;
+	struct engine *engine = survey->engine;
+	size_t count = 0;
+
+	list_each (link, &engine->warm_requests)
+		count++;
+	if (count >= MOST_REQUESTS)
+		return problem_set(
+		        &survey->report->problem, -EBUSY,
+		        "%zu warms are waiting already; name a directory, or leave out --no-wait",
+		        count);
+	struct background_warm *request =
+	        calloc(1, sizeof(*request) + caller->group_count * sizeof(gid_t));
+
+	if (!request)
+		return -ENOMEM;
+	request->ino = survey->top->row.ino;
+	request->to = warming->request.to;
+	request->caller = (struct caller){.uid = caller->uid,
+	                                  .gid = caller->gid,
+	                                  .groups = request->groups,
+	                                  .group_count = caller->group_count,
+	                                  .cancel = engine->background.cancel};
+	for (size_t i = 0; i < caller->group_count; i++)
+		request->groups[i] = caller->groups[i];
+	list_append(&engine->warm_requests, &request->link);
+	ticker_wake(&engine->chores, 0);
+	return 0;
+}
+
+int engine_warm(struct engine *engine, const struct caller *caller, uint64_t ino,
+                const struct warm_request *request, struct report *report)
+{
+	struct warming warming = {.request = *request};
+	int err = survey_begin(&warming.survey, engine, caller, ino,
+	                       request->pin ? ACCESS_CHANGE : ACCESS_READ, report);
+
+	if (!err && request->to != TIER_MEMORY && request->to != TIER_DISK)
+		err = -EINVAL;
+	if (!err)
+		err = request->pin ? pin_files(&warming)
+		                   : survey_files(&warming.survey, measure_file);
+	if (!err)
+		err = request->no_wait ? leave_to_background(&warming) : load_files(&warming);
+	/* What is pinned gets there in the end, even if nobody waits for it any more. */
+	if (request->pin && (err || report->tally.failures)) {
+		engine->warm_due = true;
+		ticker_wake(&engine->chores, 0);
+	}
+	return survey_end(&warming.survey, err);
+}
+
+static int unpin_file(struct survey *survey, struct node *node)
+{
+	if (node->row.pin) {
+		set_pin(survey->engine, node, TIER_NONE);
+		survey_advance(survey, node->row.size);
+	}
+	return 0;
+}
+
+int engine_unpin(struct engine *engine, const struct caller *caller, uint64_t ino,
+                 struct report *report)
+{
+	struct survey survey;
+	int err = survey_begin(&survey, engine, caller, ino, ACCESS_CHANGE, report);
+
+	if (!err)
+		err = survey_files(&survey, unpin_file);
+	ticker_wake(&engine->reclaimer, 0);
+	return survey_end(&survey, err ? err : commit_durably(engine));
+}
+
+static int load_pinned(void *context, struct node *node)
+{
+	struct engine *engine = context;
+	int err = node->row.pin ? warm_file(engine, &engine->background, node, node->row.pin) : 0;
+
+	if (err && !engine->halting) {
+		log_warn("cannot load %s, which is pinned: %s", node_shown(node).text,
+		         strerror(-err));
+		engine->warm_due |= engine->remote && remote_failing(engine->remote);
+	}
+	return engine->warm_due ? -EAGAIN : 0;
+}
+
+void warm_in_background(struct engine *engine)
+{
+	struct position position = {0};
+
+	for (struct list *link; !engine->halting && (link = list_shift(&engine->warm_requests));) {
+		struct background_warm *request = CONTAINER_OF(link, struct background_warm, link);
+		struct report report = {0};
+
+		unlock(engine);
+		if (engine_warm(engine, &request->caller, request->ino,
+		                &(struct warm_request){.to = request->to}, &report))
+			log_warn("a warm in the background failed: %s", report.problem.text);
+		free(request);
+		lock(engine);
+	}
+	if (!engine->warm_due)
+		return;
+	engine->warm_due = false;
+	if (commit(engine) || scan_walk(engine, &engine->background, SCAN_PINNED, QUEUE_NONE,
+	                                &position, load_pinned, engine))
+		engine->warm_due = true;
+}
+
+void warm_requests_free(struct engine *engine)
+{
+	for (struct list *link; (link = list_shift(&engine->warm_requests));)
+		free(CONTAINER_OF(link, struct background_warm, link));
+}

@@ -1,0 +1,52 @@
+/*
+ * One object of the change feed. Its key is FEED_PREFIX, the time in microseconds by the remote's
+ * clock, a dash and the writer's node, both as 16 hex digits. Its text, in version 1, is a header
+ * and then lines of JSON:
+ *
+ *   tierfs-feed 1 <XXH3 of all that follows this line, 16 hex digits>
+ *   {"key":"a","size":5,"mtime":<nanoseconds>,"etag":"...","checksum":"<hex>","writer":"<hex>"}
+ *   {"key":"b","deleted":true}
+ *   {"lost":true}
+ *
+ * The last says that the writer had to drop changes. Readers ignore fields and lines that they do
+ * not know, so adding some needs no new version.
+ */
+#pragma once
+
+#include "cache/feed/feed.h"
+
+#define FEED_ENTRY_MAX (256 * KIB)
+#define FEED_HEADER_SIZE (sizeof("tierfs-feed 1 0123456789abcdef\n") - 1)
+#define FEED_LINE_MAX (8 * KIB) /* fits the longest key with every byte escaped */
+#define FEED_LOST_LINE "{\"lost\":true}\n"
+
+/* How much older than its arrival a name may be, and still be found by the next poll. */
+#define FEED_LOOKBACK (5 * SECOND)
+
+struct feed_name {
+	uint64_t microseconds, node;
+};
+
+struct feed_key {
+	char text[sizeof(FEED_PREFIX) + 33];
+};
+
+struct feed_key feed_key_of(struct feed_name name);
+/* False for a key that no mount wrote. */
+bool feed_name_of(const char *key, struct feed_name *out);
+
+/* Writes a line, with its newline. -EINVAL if readers would refuse the change. */
+MUST_CHECK int feed_line_encode(const struct feed_change *change, char line[FEED_LINE_MAX],
+                                size_t *length);
+/* Writes the header into the first FEED_HEADER_SIZE bytes, which the lines follow. */
+void feed_entry_seal(char *text, size_t size);
+
+struct feed_entry {
+	struct feed_change *changes;
+	size_t count;
+	bool lost;
+};
+
+/* All or nothing: -EBADMSG if it is damaged, -EPROTONOSUPPORT if it is of a later version. */
+MUST_CHECK int feed_entry_decode(const char *text, size_t size, struct feed_entry *out);
+void feed_entry_free(struct feed_entry *entry);

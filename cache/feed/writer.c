@@ -1,0 +1,199 @@
+#include "cache/feed/writer.h"
+
+#include "cache/feed/entry.h"
+#include "cache/feed/thread.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define QUEUE_MAX (4 * MIB)
+#define LOST_LINE_SIZE (sizeof(FEED_LOST_LINE) - 1)
+#define RETRY_TICKS 2
+
+/* What is left of the look-back once two readings of the remote's clock have each been off. */
+#define PUNCTUAL (FEED_LOOKBACK - 2 * SECOND)
+
+struct feed_writer {
+	const struct feed_config *config;
+
+	/* The thread's own. */
+	uint64_t last_stamp;
+	char entry[FEED_ENTRY_MAX];
+
+	struct feed_thread thread; /* its lock guards everything below */
+	/* Positions in the stream of all lines. The queue holds those from published to noted. */
+	uint64_t published, noted, wanted_now;
+	bool ends_in_loss;
+	uint64_t attempts, last_failed_attempt;
+	int last_error;
+	char queue[QUEUE_MAX + LOST_LINE_SIZE];
+};
+
+/* Rises through the small corrections of the remote's clock, and follows the large ones. */
+static uint64_t next_stamp(struct feed_writer *writer)
+{
+	uint64_t now = remote_clock(writer->config->remote) / MICROSECOND;
+	bool small_step_back =
+	        now <= writer->last_stamp && writer->last_stamp - now < PUNCTUAL / MICROSECOND;
+
+	writer->last_stamp = small_step_back ? writer->last_stamp + 1 : now;
+	return writer->last_stamp;
+}
+
+/* Every attempt has a new name, so it does not matter whether a failed one lands after all. */
+static int put_entry(struct feed_writer *writer, size_t size, struct problem *problem)
+{
+	const struct feed_config *config = writer->config;
+	struct feed_key key = feed_key_of((struct feed_name){next_stamp(writer), config->node});
+	struct cancel cancel = feed_thread_cancel(&writer->thread);
+	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_RECENT};
+	struct remote_object object;
+	int err = remote_put_bytes(config->remote, &call, key.text, writer->entry, size, NULL,
+	                           &object);
+
+	*problem = call.problem;
+	return err;
+}
+
+static int publish(struct feed_writer *writer, size_t size, struct problem *problem)
+{
+	feed_entry_seal(writer->entry, size);
+
+	int err = put_entry(writer, size, problem);
+	int64_t delay =
+	        remote_clock(writer->config->remote) - (int64_t)writer->last_stamp * MICROSECOND;
+
+	/* Readers have moved past that name, and would find it only in their next full listing. */
+	if (!err && delay > PUNCTUAL)
+		err = put_entry(writer, size, problem);
+	return err;
+}
+
+/* Publishes as many whole lines as fit in an entry. Drops the lock meanwhile. */
+static int publish_batch(struct feed_writer *writer)
+{
+	size_t room = min_u64(writer->noted - writer->published, FEED_ENTRY_MAX - FEED_HEADER_SIZE);
+	size_t length = (char *)memrchr(writer->queue, '\n', room) + 1 - writer->queue;
+	struct problem problem;
+
+	memcpy(writer->entry + FEED_HEADER_SIZE, writer->queue, length);
+	writer->attempts++;
+	pthread_mutex_unlock(&writer->thread.lock);
+
+	int err = publish(writer, FEED_HEADER_SIZE + length, &problem);
+
+	if (err && !writer->last_error && !writer->thread.stopping)
+		log_warn("other nodes will learn of changes late: %s", problem.text);
+	pthread_mutex_lock(&writer->thread.lock);
+	writer->last_error = err;
+	if (err) {
+		writer->last_failed_attempt = writer->attempts;
+		writer->wanted_now = 0;
+	} else {
+		writer->published += length;
+		memmove(writer->queue, writer->queue + length, writer->noted - writer->published);
+	}
+	pthread_cond_broadcast(&writer->thread.changed);
+	return err;
+}
+
+static void *run(void *context)
+{
+	struct feed_writer *writer = context;
+	struct feed_thread *thread = &writer->thread;
+	int64_t tick = writer->config->tick, due = 0;
+
+	pthread_mutex_lock(&thread->lock);
+	while (!thread->stopping) {
+		uint64_t backlog = writer->noted - writer->published;
+		int64_t now = clock_now();
+
+		if (!backlog)
+			clock_cond_wait(&thread->changed, &thread->lock, 0);
+		else if (now < due && writer->wanted_now <= writer->published)
+			clock_cond_wait(&thread->changed, &thread->lock, due);
+		else if (publish_batch(writer))
+			due = clock_now() + RETRY_TICKS * tick;
+		else
+			due = backlog > FEED_ENTRY_MAX ? now : now + tick / 2;
+	}
+	pthread_mutex_unlock(&thread->lock);
+	return NULL;
+}
+
+int feed_writer_start(const struct feed_config *config, struct feed_writer **out)
+{
+	struct feed_writer *writer = calloc(1, sizeof(*writer));
+
+	if (!writer)
+		return -ENOMEM;
+	writer->config = config;
+
+	int err = feed_thread_start(&writer->thread, "feed-writer", run, writer);
+
+	if (err)
+		free(writer);
+	else
+		*out = writer;
+	return err;
+}
+
+void feed_writer_stop(struct feed_writer *writer)
+{
+	feed_thread_stop(&writer->thread);
+	free(writer);
+}
+
+static void enqueue(struct feed_writer *writer, const char *line, size_t length)
+{
+	if (writer->noted == writer->published)
+		pthread_cond_broadcast(&writer->thread.changed);
+	memcpy(writer->queue + (writer->noted - writer->published), line, length);
+	writer->noted += length;
+}
+
+void feed_writer_note(struct feed_writer *writer, const struct feed_change *change)
+{
+	char line[FEED_LINE_MAX];
+	size_t length = 0;
+	int err = feed_line_encode(change, line, &length);
+
+	pthread_mutex_lock(&writer->thread.lock);
+
+	uint64_t backlog = writer->noted - writer->published;
+	bool lost = err || backlog + length > QUEUE_MAX;
+
+	if (!lost)
+		enqueue(writer, line, length);
+	else if (!backlog || !writer->ends_in_loss)
+		enqueue(writer, FEED_LOST_LINE, LOST_LINE_SIZE);
+	writer->ends_in_loss = lost;
+	pthread_mutex_unlock(&writer->thread.lock);
+}
+
+int feed_writer_flush(struct feed_writer *writer, const struct cancel *cancel)
+{
+	struct feed_thread *thread = &writer->thread;
+	int err = 0;
+
+	pthread_mutex_lock(&thread->lock);
+
+	uint64_t target = writer->noted, earlier_attempts = writer->attempts;
+
+	while (!err && writer->published < target) {
+		if (writer->wanted_now < target) {
+			writer->wanted_now = target;
+			pthread_cond_broadcast(&thread->changed);
+		}
+		clock_cond_wait(&thread->changed, &thread->lock, clock_now() + CANCEL_POLL);
+		if (writer->last_failed_attempt > earlier_attempts)
+			err = writer->last_error;
+		if (!err)
+			err = cancel_check(cancel);
+	}
+	if (writer->published >= target)
+		err = 0;
+	pthread_mutex_unlock(&thread->lock);
+	return err;
+}

@@ -1,0 +1,144 @@
+/*
+ * An S3 ETag depends only on the bytes, so any bucket that was given the same file shows the same
+ * one. The date of the upload is what tells an original from a copy.
+ */
+#include "cache/index/evidence.h"
+
+#include "util/text.h"
+
+#define FOUND_ORIGINAL (-EALREADY) /* from a visit, to end the listing */
+/* The catalog dates an upload by its reply, which comes later and counts in whole seconds. */
+#define DATE_TOLERANCE (2 * SECOND)
+#define MOST_HEADS 32
+#define COUNT_BATCH 256
+
+struct comparison {
+	struct engine *engine;
+	const struct cancel *cancel;
+	bool own_uploads_only;
+	struct evidence *evidence;
+	uint64_t matches;
+	unsigned heads;
+};
+
+struct census {
+	char after[KEY_SIZE];
+	uint64_t inos[COUNT_BATCH];
+	size_t count;
+};
+
+static int note_row(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	struct census *census = context;
+
+	(void)mode;
+	text_copy(census->after, sizeof(census->after), key);
+	census->inos[census->count++] = ino;
+	return 0;
+}
+
+/*
+ * Whether the catalog knows more objects than `limit`. Its totals do not say, since they also count
+ * the keys of uploads that never landed. Waits.
+ */
+static int knows_more_than(struct engine *engine, uint64_t limit, bool *more)
+{
+	struct census census = {.count = COUNT_BATCH};
+	uint64_t known = 0;
+	int err = 0;
+
+	while (!err && census.count == COUNT_BATCH && known <= limit) {
+		char after[KEY_SIZE];
+
+		engine_yield(engine);
+		text_copy(after, sizeof(after), census.after);
+		census.count = 0;
+		err = catalog_each_after(engine->catalog, 0, after, COUNT_BATCH, note_row, &census);
+		for (size_t i = 0; !err && i < census.count; i++) {
+			struct record record;
+
+			err = catalog_read(engine->catalog, census.inos[i], &record);
+			if (err)
+				break;
+			known += record.row.etag != NULL;
+			record_free(&record);
+		}
+	}
+	*more = known > limit;
+	return err;
+}
+
+/* Reads the date of the version that the catalog knows. -ENOENT if it knows no such version. */
+static int known_date(struct engine *engine, const char *key, const char *etag, int64_t *date)
+{
+	struct record record;
+	uint64_t ino;
+
+	lock(engine);
+	int err = catalog_find_key(engine->catalog, key, &ino);
+
+	if (!err)
+		err = catalog_read(engine->catalog, ino, &record);
+	unlock(engine);
+	if (err)
+		return err;
+	*date = record.row.object_mtime;
+	err = record.row.etag && !strcmp(record.row.etag, etag) ? 0 : -ENOENT;
+	record_free(&record);
+	return err;
+}
+
+/* A date that is only close needs the tag of a tierfs node beside it. */
+static bool is_tierfs_upload(struct comparison *comparison, const char *key)
+{
+	struct engine *engine = comparison->engine;
+	struct remote_call call = {.cancel = comparison->cancel, .check = REMOTE_CHECK_NONE};
+	struct remote_object object;
+
+	if (comparison->heads++ >= MOST_HEADS || remote_head(engine->remote, &call, key, &object))
+		return false;
+	lock(engine);
+	bool own = object.tags.writer == engine->facts.node_id;
+
+	unlock(engine);
+	return own || (object.tags.writer && !comparison->own_uploads_only);
+}
+
+static int compare_object(void *context, const char *key, const struct remote_object *object)
+{
+	struct comparison *comparison = context;
+	int64_t date = 0;
+	int err = known_date(comparison->engine, key, object->etag, &date);
+
+	comparison->evidence->has_objects |= !text_starts_with(key, RESERVED_NAME "/");
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	comparison->matches++;
+	comparison->evidence->has_original =
+	        date == object->mtime ||
+	        (llabs(date - object->mtime) < DATE_TOLERANCE && is_tierfs_upload(comparison, key));
+	return comparison->evidence->has_original ? FOUND_ORIGINAL : 0;
+}
+
+int evidence_gather(struct engine *engine, struct remote_call *call, bool own_uploads_only,
+                    struct evidence *out)
+{
+	struct comparison comparison = {engine, call->cancel, own_uploads_only, out, 0, 0};
+	struct remote_listing listing = {.visit = compare_object, .context = &comparison};
+	bool some_missing = false;
+
+	*out = (struct evidence){0};
+	int err = knows_more_than(engine, 0, &out->any_known);
+
+	unlock(engine);
+	for (bool more = out->any_known; !err && more; more = listing.token != NULL)
+		err = remote_list(engine->remote, call, &listing);
+	lock(engine);
+	free(listing.token);
+	if (out->has_original)
+		return 0;
+	if (!err && out->any_known)
+		err = knows_more_than(engine, comparison.matches, &some_missing);
+	out->has_all = !some_missing;
+	return err;
+}

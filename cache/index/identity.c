@@ -1,0 +1,509 @@
+/*
+ * Another bucket of the same name, or the bare mountpoint of a share, looks like a remote from
+ * which every file has been deleted. An address cannot tell them apart, since one remote may have
+ * many and one address may lead to many. So the remote itself has to show which one it is:
+ *
+ * 1. It has the identity object that the catalog names. That is the usual check, of one HEAD.
+ * 2. Failing that, its listing is compared with the catalog. See is_same_remote().
+ * 3. Failing that, it is refused until the user creates ACCEPT_FILE in the disk folder.
+ *
+ * The first node that writes to a remote makes an identity object, and the others adopt it. Each
+ * node would use a name of its own, so nodes that start together cannot overwrite each other's.
+ */
+#include "cache/index/identity.h"
+
+#include "cache/index/evidence.h"
+#include "cache/index/private.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#define SETUP "setup"
+#define IDENTITY_PREFIX RESERVED_NAME "/identity/"
+#define ACCEPT_FILE "accept-remote"
+#define URL_SIZE (PATH_MAX + 8)
+/* A remote that has not shown its identity by then is checked while the mount runs. */
+#define START_PATIENCE (2 * SECOND)
+/* Writes wait this long for an identity object that is being made, and then go without. */
+#define OBJECT_PATIENCE (2 * SECOND)
+/* A remote is given an identity object only this soon after it was recognised. */
+#define RECOGNITION_LIFE (10 * SECOND)
+
+struct identity_object {
+	uint64_t name; /* the node that made it; 0 if there is none */
+	int64_t mtime; /* a copy of the bucket has the name too, but a later date */
+};
+
+/* Guarded by the engine's lock. */
+struct identity {
+	struct engine *engine;
+	char accept_path[PATH_MAX];
+
+	/* What the catalog's notes say, or are to say once `unsaved` is cleared. */
+	char url[URL_SIZE];
+	char address[REMOTE_ADDRESS_SIZE]; /* at which it was last recognised; empty if never */
+	struct identity_object object;
+	bool unsaved, recorded; /* no note is written before the start is recorded */
+
+	int64_t confirmed_at; /* when the last good check began; 0 after a refusal */
+	bool object_usable;   /* false while the remote is recognised without `object` */
+	bool settled;         /* an identity object was found or made, or neither can be done */
+	bool accepting;       /* the user has asked for any remote to be accepted */
+	bool comparing;       /* some thread is comparing a listing with the catalog */
+	int64_t compared_at, next_comparison;
+	struct job job;        /* finds or makes the identity object */
+	int64_t job_queued_at; /* 0 unless it is queued or running */
+};
+
+struct identity_key {
+	char text[sizeof(IDENTITY_PREFIX) + 16];
+};
+
+static struct identity_key key_named(uint64_t name)
+{
+	struct identity_key key;
+
+	text_format(key.text, sizeof(key.text), IDENTITY_PREFIX "%016" PRIx64, name);
+	return key;
+}
+
+static int read_note(void *context, const char *name, const char *value)
+{
+	struct identity *identity = context;
+	char *rest;
+
+	if (!strcmp(name, "remote")) {
+		text_copy(identity->url, sizeof(identity->url), value);
+	} else if (!strcmp(name, "remote-address")) {
+		text_copy(identity->address, sizeof(identity->address), value);
+	} else if (!strcmp(name, "remote-identity")) {
+		identity->object.name = strtoull(value, &rest, 16);
+		identity->object.mtime = strtoll(rest, NULL, 10);
+	}
+	return 0;
+}
+
+/* Waits. */
+static int write_notes(struct identity *identity)
+{
+	struct engine *engine = identity->engine;
+	char object[48], address[REMOTE_ADDRESS_SIZE];
+
+	text_format(object, sizeof(object), "%016" PRIx64 " %" PRId64, identity->object.name,
+	            identity->object.mtime);
+	text_copy(address, sizeof(address), identity->address);
+	identity->unsaved = false;
+	int err = note_set(engine, SETUP, "remote-identity", object);
+
+	if (!err)
+		err = note_set(engine, SETUP, "remote-address", address);
+	if (!err)
+		err = note_set(engine, SETUP, "remote", identity->url);
+	identity->unsaved |= err != 0;
+	return err;
+}
+
+/* Uploads free a full disk, so they go on without the notes. The next check tries again. Waits. */
+static void save_notes(struct identity *identity)
+{
+	int err = identity->unsaved && identity->recorded ? write_notes(identity) : 0;
+
+	if (err && !identity->engine->halting)
+		log_warn("cannot note the remote's identity in the catalog yet: %s",
+		         strerror(-err));
+}
+
+/* Waits. */
+static int head_object(struct engine *engine, struct remote_call *call, uint64_t name,
+                       struct identity_object *out)
+{
+	struct remote_object object;
+
+	unlock(engine);
+	int err = remote_head(engine->remote, call, key_named(name).text, &object);
+
+	lock(engine);
+	if (!err)
+		*out = (struct identity_object){name, object.mtime};
+	return err;
+}
+
+/* What one check has learned without a listing. */
+struct sighting {
+	int64_t began;
+	char address[REMOTE_ADDRESS_SIZE];
+	/*
+	 * Whether the remote has an object named as ours is, or as ours would be if an earlier run
+	 * made one and never heard the answer.
+	 */
+	bool has_name;
+};
+
+static bool is_same_remote(const struct identity *identity, const struct sighting *sighting,
+                           const struct evidence *evidence)
+{
+	bool same_address = !strcmp(identity->address, sighting->address);
+
+	if (evidence->has_original || (evidence->has_all && sighting->has_name))
+		return true;
+	/* With nothing at stake any bucket will do, but a folder may be a bare mountpoint. */
+	if (!evidence->any_known && !identity->engine->totals.backlog_files)
+		return same_address || !identity->address[0] || !remote_folder(identity->url);
+	if (identity->object.name)
+		return false;
+	/* Read-only mounts and earlier releases have no identity object to ask for. */
+	if (same_address)
+		return evidence->has_all || evidence->has_objects;
+	return evidence->has_all && (evidence->any_known || !identity->address[0]);
+}
+
+static int refuse(struct identity *identity, struct remote_call *call)
+{
+	const char *url = identity->url;
+
+	/* The indexer tries again every few seconds, and so notices when the refusal may end. */
+	if (identity->confirmed_at)
+		ticker_wake(&identity->engine->indexer, 0);
+	identity->confirmed_at = 0;
+	remote_set_wrong(identity->engine->remote, true);
+	return problem_set(&call->problem, -ENXIO,
+	                   "%s is not the remote that this disk folder was used with; %s, or if it "
+	                   "was emptied or replaced on purpose, run: touch %s",
+	                   url, remote_folder(url) ? "mount its share" : "check --endpoint",
+	                   identity->accept_path);
+}
+
+static void settle_soon(struct identity *identity)
+{
+	struct engine *engine = identity->engine;
+
+	if (identity->settled || identity->job_queued_at || !engine->uploaders.workers ||
+	    engine->halting)
+		return;
+	identity->job_queued_at = clock_now();
+	pool_add(engine, &engine->uploaders, &identity->job, true);
+}
+
+/* Waits. */
+static void recognise(struct identity *identity, const struct sighting *sighting)
+{
+	if (sighting->began > identity->confirmed_at)
+		identity->confirmed_at = sighting->began;
+	remote_set_wrong(identity->engine->remote, false);
+	if (strcmp(identity->address, sighting->address) != 0) {
+		text_copy(identity->address, sizeof(identity->address), sighting->address);
+		identity->unsaved = true;
+	}
+	settle_soon(identity);
+	save_notes(identity);
+}
+
+/* The check for a remote that lacks the identity object. Waits. */
+static int compare(struct identity *identity, struct remote_call *call, struct sighting *sighting)
+{
+	struct engine *engine = identity->engine;
+	int64_t began = clock_now();
+	struct identity_object own;
+	struct evidence evidence;
+
+	if (identity_look_for_acceptance(engine)) {
+		identity->object = (struct identity_object){0};
+		identity->unsaved = true;
+		ticker_wake(&engine->indexer, 0);
+	} else {
+		/* Listing the wrong remote over and over must not be most of what is sent to it. */
+		if (began < identity->next_comparison)
+			return refuse(identity, call);
+		int err = evidence_gather(engine, call, identity->object.name != 0, &evidence);
+
+		if (err)
+			return err;
+		if (!is_same_remote(identity, sighting, &evidence) && !identity->object.name)
+			sighting->has_name =
+			        !head_object(engine, call, engine->facts.node_id, &own);
+		if (!is_same_remote(identity, sighting, &evidence)) {
+			identity->next_comparison = clock_now() + 10 * (clock_now() - began);
+			return refuse(identity, call);
+		}
+	}
+	identity->compared_at = began;
+	identity->object_usable = identity->settled = false;
+	recognise(identity, sighting);
+	return 0;
+}
+
+static struct caller caller_of(const struct remote_call *call)
+{
+	return (struct caller){.cancel = call->cancel ? *call->cancel : (struct cancel){0}};
+}
+
+/* A comparison may list a whole bucket, so one serves all the threads that wait for it. Waits. */
+static int compare_in_turn(struct identity *identity, struct remote_call *call,
+                           struct sighting *sighting)
+{
+	struct engine *engine = identity->engine;
+	const struct caller caller = caller_of(call);
+	int err = 0;
+
+	while (!err && identity->comparing)
+		err = engine_wait(engine, &engine->remote_changed, &caller);
+	if (err || (identity->compared_at >= sighting->began && identity->confirmed_at))
+		return err;
+	identity->comparing = true;
+	err = compare(identity, call, sighting);
+	identity->comparing = false;
+	pthread_cond_broadcast(&engine->remote_changed);
+	return err;
+}
+
+/* Whether the remote was recognised at this address in this run, and has nothing more to show. */
+static bool goes_by_address(const struct identity *identity, const struct sighting *sighting)
+{
+	return !identity->object_usable && identity->confirmed_at &&
+	       !strcmp(identity->address, sighting->address);
+}
+
+/* Finds out which remote answers now. `thorough` keeps the address from deciding that. Waits. */
+static int examine(struct identity *identity, struct remote_call *call, bool thorough)
+{
+	struct engine *engine = identity->engine;
+	struct sighting sighting = {.began = clock_now()};
+
+	unlock(engine);
+	int err = remote_address(engine->remote, call, sighting.address);
+
+	lock(engine);
+	if (err)
+		return err;
+	if (!thorough && goes_by_address(identity, &sighting)) {
+		recognise(identity, &sighting);
+		return 0;
+	}
+	struct identity_object expected = identity->object, found = {0};
+	int missing = expected.name ? head_object(engine, call, expected.name, &found) : -ENOENT;
+
+	if (!missing && found.mtime == expected.mtime) {
+		identity->object_usable = identity->settled = true;
+		recognise(identity, &sighting);
+		return 0;
+	}
+	/* Credentials that may read only some of the keys can still list them. */
+	if (missing && missing != -ENOENT && missing != -EACCES)
+		return missing;
+	struct problem denial = call->problem;
+
+	sighting.has_name = !missing;
+	err = compare_in_turn(identity, call, &sighting);
+	if (err == -ENXIO && missing == -EACCES) {
+		call->problem = denial;
+		return missing;
+	}
+	return err;
+}
+
+static int note_least_name(void *context, const char *key, const struct remote_object *object)
+{
+	uint64_t *least = context, name = strtoull(key + strlen(IDENTITY_PREFIX), NULL, 16);
+
+	if (object && name && !strcmp(key, key_named(name).text) && (!*least || name < *least))
+		*least = name;
+	return 0;
+}
+
+/* Names an identity object of the remote, which is made if need be. Waits. */
+static int find_or_make_object(struct engine *engine, struct remote_call *call, uint64_t *name)
+{
+	static const char body[] =
+	        "tierfs recognises this remote by this object. Do not delete it.\n";
+	struct remote_listing listing = {
+	        .prefix = IDENTITY_PREFIX, .visit = note_least_name, .context = name};
+	uint64_t own_name = engine->facts.node_id;
+
+	*name = 0;
+	unlock(engine);
+	int err = remote_list(engine->remote, call, &listing);
+
+	free(listing.token);
+	if (!err && !*name) {
+		*name = own_name;
+		err = remote_put_bytes(engine->remote, call, key_named(own_name).text, body,
+		                       strlen(body), NULL, NULL);
+	}
+	lock(engine);
+	return err;
+}
+
+/* Gets the remote an identity object, as far as this mount can. Waits. */
+static int settle(struct identity *identity, struct remote_call *call)
+{
+	struct engine *engine = identity->engine;
+	bool lately = clock_now() - identity->compared_at < RECOGNITION_LIFE;
+	uint64_t name;
+	struct identity_object object;
+	int err = examine(identity, call, !lately);
+
+	if (err || identity->settled)
+		return err;
+	err = find_or_make_object(engine, call, &name);
+	if (!err)
+		err = head_object(engine, call, name, &object);
+	if (err == -EROFS || err == -EACCES || err == -EINVAL) {
+		if (err != -EROFS)
+			log_warn("the remote has no identity object, so another one at its address "
+			         "may pass for it: %s",
+			         call->problem.text);
+		identity->settled = true;
+		return 0;
+	}
+	if (err)
+		return err == -ENOENT ? -EAGAIN : err;
+	identity->object = object;
+	identity->object_usable = identity->settled = identity->unsaved = true;
+	save_notes(identity);
+	return 0;
+}
+
+static void settle_in_background(struct worker *worker, struct job *job)
+{
+	struct identity *identity = CONTAINER_OF(job, struct identity, job);
+	struct remote_call call = {.cancel = &worker->engine->background.cancel,
+	                           .check = REMOTE_CHECK_NONE};
+
+	if (!worker->engine->halting && settle(identity, &call))
+		log_debug("the next check will look for an identity object: %s", call.problem.text);
+	identity->job_queued_at = 0;
+	pthread_cond_broadcast(&worker->engine->remote_changed);
+}
+
+void identity_await_object(struct engine *engine, const struct caller *caller)
+{
+	const struct identity *identity = engine->index->identity;
+
+	while (identity->job_queued_at && clock_now() < identity->job_queued_at + OBJECT_PATIENCE)
+		if (engine_wait(engine, &engine->remote_changed, caller))
+			break;
+}
+
+/* The remote's guard. Called unlocked. */
+static int confirm(void *context, struct remote_call *guarded, int64_t since, bool before_write)
+{
+	struct identity *identity = context;
+	struct remote_call call = {.cancel = guarded->cancel, .check = REMOTE_CHECK_NONE};
+	const struct caller caller = caller_of(guarded);
+
+	lock(identity->engine);
+	int err = identity->confirmed_at > since ? 0 : examine(identity, &call, false);
+
+	if (!err && before_write)
+		identity_await_object(identity->engine, &caller);
+	unlock(identity->engine);
+	return err ? problem_set(&guarded->problem, err, "%s",
+	                         call.problem.text[0] ? call.problem.text : strerror(-err))
+	           : 0;
+}
+
+/* A disk folder that knows no objects may be given another URL, and starts afresh with it. */
+static int check_url(struct identity *identity, const char *dir, struct problem *problem)
+{
+	struct engine *engine = identity->engine;
+	const char *url = engine->remote ? remote_url(engine->remote) : "";
+
+	if (!strcmp(identity->url, url))
+		return 0;
+	if (engine->totals.objects)
+		return problem_set(problem, -EINVAL,
+		                   "the disk folder %s belongs to the remote %s; give that as "
+		                   "--remote, or choose another --disk-dir",
+		                   dir, identity->url);
+	engine->facts.indexed = false;
+	text_copy(identity->url, sizeof(identity->url), url);
+	identity->address[0] = '\0';
+	identity->object = (struct identity_object){0};
+	return 0;
+}
+
+/* A remote that does not answer is no reason to refuse the start. Waits. */
+static int examine_at_start(struct identity *identity, struct problem *problem)
+{
+	struct engine *engine = identity->engine;
+	const struct cancel patience = {.deadline = clock_now() + START_PATIENCE};
+	struct remote_call call = {.cancel = &patience, .check = REMOTE_CHECK_NONE};
+	bool has_past = identity->address[0] || engine->totals.objects;
+
+	if (!has_past || remote_failing(engine->remote) || examine(identity, &call, true) != -ENXIO)
+		return 0;
+	return problem_set(problem, -ENXIO, "%s", call.problem.text);
+}
+
+int identity_check(struct engine *engine, const char *dir, struct problem *problem)
+{
+	struct identity *identity = calloc(1, sizeof(*identity));
+
+	if (!identity)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	engine->index->identity = identity;
+	identity->engine = engine;
+	identity->job.run = settle_in_background;
+	text_format(identity->accept_path, sizeof(identity->accept_path), "%s/" ACCEPT_FILE, dir);
+	int err = catalog_each_note(engine->catalog, SETUP, read_note, identity);
+
+	if (err)
+		return problem_set(
+		        problem, err,
+		        "cannot read the catalog in %s: %s; start again to have it checked", dir,
+		        strerror(-err));
+	err = check_url(identity, dir, problem);
+	if (err || !engine->remote)
+		return err;
+	remote_set_guard(engine->remote, (struct remote_guard){confirm, identity});
+	return examine_at_start(identity, problem);
+}
+
+int identity_record(struct engine *engine)
+{
+	engine->index->identity->recorded = true;
+	return write_notes(engine->index->identity);
+}
+
+void identity_free(struct engine *engine)
+{
+	if (engine->remote)
+		remote_set_guard(engine->remote, (struct remote_guard){0});
+	free(engine->index->identity);
+}
+
+bool identity_look_for_acceptance(struct engine *engine)
+{
+	struct identity *identity = engine->index->identity;
+
+	unlock(engine);
+	bool asked = access(identity->accept_path, F_OK) == 0;
+
+	lock(engine);
+	identity->accepting = asked;
+	return asked;
+}
+
+bool identity_is_accepting(const struct engine *engine)
+{
+	return engine->index->identity->accepting;
+}
+
+void identity_end_accepting(struct engine *engine)
+{
+	struct identity *identity = engine->index->identity;
+	/* Until the files to be sent again are noted for good, a crash must find the request. */
+	int err = commit_durably(engine);
+
+	unlock(engine);
+	if (!err && unlink(identity->accept_path) && errno != ENOENT)
+		err = -errno;
+	lock(engine);
+	if (err) {
+		log_warn("cannot remove %s yet: %s", identity->accept_path, strerror(-err));
+		return;
+	}
+	identity->accepting = false;
+	log_info("%s is accepted as this disk folder's remote", identity->url);
+}

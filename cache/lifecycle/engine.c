@@ -1,0 +1,403 @@
+/* Starting and stopping the engine, and its status. */
+#include "cache/internal.h"
+
+#include "cache/admin.h"
+#include "cache/feed/feed.h"
+#include "cache/policy/policy.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#include <inttypes.h>
+
+#define MOVERS 12
+/* Each file in memory costs the daemon about 1 KiB, so their number is bounded too. */
+#define BYTES_PER_MEMORY_FILE (64 * KIB)
+#define FEWEST_MEMORY_FILES 16384
+#define DISK_POLICY_ENTRIES (1 << 20)
+
+static bool is_halting(void *context)
+{
+	return ((const struct engine *)context)->halting;
+}
+
+static void init_state(struct engine *engine, const struct engine_config *config)
+{
+	struct list *lists[] = {&engine->nodes,     &engine->handles,       &engine->dirty,
+	                        &engine->graves[0], &engine->graves[1],     &engine->untidy,
+	                        &engine->unsaved,   &engine->resident,      &engine->bulky,
+	                        &engine->dead,      &engine->droppable,     &engine->lingering,
+	                        &engine->resting,   &engine->warm_requests, &engine->orphan_uploads,
+	                        &engine->in_grace};
+	pthread_mutexattr_t attributes;
+
+	/* It is held for a microsecond or so, which is less than going to sleep takes. */
+	pthread_mutexattr_init(&attributes);
+	pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
+	pthread_mutex_init(&engine->lock, &attributes);
+	pthread_mutexattr_destroy(&attributes);
+	for (size_t i = 0; i < COUNT_OF(lists); i++)
+		list_init(lists[i]);
+	for (size_t i = 0; i < NODE_CONDITIONS; i++)
+		clock_cond_init(&engine->node_changed[i]);
+	clock_cond_init(&engine->space_changed);
+	clock_cond_init(&engine->catalog_changed);
+	clock_cond_init(&engine->remote_changed);
+	engine->remote = config->remote;
+	engine->read_only = config->read_only;
+	engine->refresh = config->refresh;
+	engine->upload_workers = config->upload_workers ? config->upload_workers : 8;
+	engine->download_workers = config->download_workers ? config->download_workers : 32;
+	engine->memory_budget.limit = engine->memory_size = config->memory;
+	engine->memory_file_limit =
+	        max_u64(config->memory / BYTES_PER_MEMORY_FILE, FEWEST_MEMORY_FILES);
+	engine->wall_offset = clock_wall() - clock_now();
+	engine->background.cancel = (struct cancel){.gone = is_halting, .context = engine};
+	engine->open_batch = 1;
+	engine->warm_due = true;
+}
+
+static int allocate_parts(struct engine *engine)
+{
+	uint32_t memory_entries = (uint32_t)min_u64(5 * engine->memory_file_limit, 1 << 25);
+
+	if (table_init(&engine->by_ino) || table_init(&engine->by_name) ||
+	    table_init(&engine->by_key) || policy_create(memory_entries, &engine->memory_policy) ||
+	    policy_create((uint32_t)max_u64(memory_entries, DISK_POLICY_ENTRIES),
+	                  &engine->disk_policy) ||
+	    prefetcher_create(engine) || uploads_create(engine) || index_create(engine) ||
+	    leftovers_create(engine))
+		return -ENOMEM;
+	return 0;
+}
+
+static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct problem *problem)
+{
+	struct disk_ring *ring = NULL;
+	int err = wanted == DISK_IO_THREADS ? 0 : disk_ring_open(&ring);
+
+	engine->io_uring = ring != NULL;
+	disk_ring_close(ring);
+	if (wanted == DISK_IO_THREADS)
+		text_copy(engine->io_uring_why, sizeof(engine->io_uring_why),
+		          "--disk-io is threads");
+	else if (err)
+		text_format(engine->io_uring_why, sizeof(engine->io_uring_why),
+		            "the kernel refuses it (%s); "
+		            "allow it in the seccomp profile and in kernel.io_uring_disabled",
+		            strerror(-err));
+	if (err && wanted == DISK_IO_URING)
+		return problem_set(problem, err, "no io_uring: %s, or use --disk-io threads",
+		                   engine->io_uring_why);
+	return 0;
+}
+
+static int start_threads(struct engine *engine)
+{
+	int err = pool_start(engine, &engine->movers, "disk", MOVERS, true);
+
+	engine->started_at = clock_now();
+	if (!err)
+		err = pool_start(engine, &engine->downloaders, "download", engine->download_workers,
+		                 false);
+	if (!err)
+		err = pool_start(engine, &engine->uploaders, "upload", engine->upload_workers + 1,
+		                 false);
+	if (!err && engine->remote)
+		err = index_start_feed(engine);
+	if (!err && engine->remote)
+		err = ticker_start(engine, &engine->indexer, "index", index_run);
+	if (!err)
+		err = ticker_start(engine, &engine->reclaimer, "reclaim", reclaim_memory);
+	if (!err)
+		err = ticker_start(engine, &engine->janitor, "janitor", janitor_run);
+	if (!err)
+		err = ticker_start(engine, &engine->write_back, "write-back", write_back_run);
+	if (!err)
+		err = ticker_start(engine, &engine->dispatcher, "dispatch", dispatch_run);
+	return err ? err : ticker_start(engine, &engine->chores, "chores", chores_run);
+}
+
+/* Each stage's threads may still need those of the stages after it. */
+static void halt(struct engine *engine)
+{
+	struct ticker *tickers[] = {&engine->indexer,    &engine->chores,  &engine->dispatcher,
+	                            &engine->write_back, &engine->janitor, &engine->reclaimer};
+	struct feed *feed = engine->feed;
+
+	engine->halting = true;
+	engine->feed = NULL;
+	unlock(engine);
+	if (feed)
+		feed_stop(feed);
+	lock(engine);
+	for (size_t i = 0; i < COUNT_OF(tickers); i++)
+		ticker_stop(engine, tickers[i]);
+	pool_stop(engine, &engine->uploaders);
+	pool_stop(engine, &engine->downloaders);
+	pool_stop(engine, &engine->movers);
+}
+
+static void free_holdings(struct list *head)
+{
+	for (struct list *link; (link = list_shift(head));) {
+		struct holding *holding = CONTAINER_OF(link, struct holding, link);
+
+		memory_file_free(holding->file, false);
+		free(holding);
+	}
+}
+
+/* Called locked, with no other thread left. */
+static void destroy(struct engine *engine, bool discard_memory)
+{
+	for (struct list *link; (link = list_shift(&engine->handles));)
+		free(CONTAINER_OF(link, struct handle, link));
+	graves_release(engine, true);
+	free_holdings(&engine->resident);
+	free_holdings(&engine->dead);
+	leftovers_free(engine);
+	nodes_free_all(engine);
+	uploads_free_orphans(engine);
+	warm_requests_free(engine);
+	index_free(engine);
+	if (engine->catalog)
+		catalog_close(engine->catalog);
+	if (engine->memory)
+		memory_close(engine->memory, discard_memory);
+	if (engine->disk)
+		disk_close(engine->disk);
+	if (engine->memory_policy)
+		policy_destroy(engine->memory_policy);
+	if (engine->disk_policy)
+		policy_destroy(engine->disk_policy);
+	for (size_t i = 0; i < engine->override_count; i++)
+		free(engine->overrides[i].path);
+	free(engine->overrides);
+	free(engine->prefetcher);
+	free(engine->uploads);
+	table_free(&engine->by_ino);
+	table_free(&engine->by_name);
+	table_free(&engine->by_key);
+	unlock(engine);
+	pthread_mutex_destroy(&engine->lock);
+	free(engine);
+}
+
+int engine_start(const struct engine_config *config, struct engine **out, struct problem *problem)
+{
+	if (config->memory < ENGINE_MIN_MEMORY)
+		return problem_set(problem, -EINVAL, "--memory must be at least %s",
+		                   units_size(ENGINE_MIN_MEMORY).text);
+	if (config->disk_size && config->disk_size < ENGINE_MIN_DISK)
+		return problem_set(problem, -EINVAL, "--disk-size must be at least %s",
+		                   units_size(ENGINE_MIN_DISK).text);
+	struct engine *engine = calloc(1, sizeof(*engine));
+
+	if (!engine)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	init_state(engine, config);
+	lock(engine);
+	int err = allocate_parts(engine) ? problem_set(problem, -ENOMEM, "out of memory") : 0;
+
+	if (!err)
+		err = overrides_parse(engine, config, problem);
+	if (!err)
+		err = choose_disk_io(engine, config->disk_io, problem);
+	if (!err)
+		err = open_tiers(engine, config, problem);
+	if (!err)
+		err = overrides_apply(engine, problem);
+	if (!err && (err = start_threads(engine)))
+		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
+		            strerror(-err));
+	if (err) {
+		/* A crashed run's memory tier stays: without it, closed files would be set back. */
+		bool empty = engine->memory && !memory_facts(engine->memory)->survived;
+
+		halt(engine);
+		destroy(engine, empty);
+		return err;
+	}
+	index_await_settings(engine);
+	*out = engine;
+	return leave(engine, 0);
+}
+
+void engine_abandon(struct engine *engine)
+{
+	lock(engine);
+	engine->abandoned = true;
+	halt(engine);
+	destroy(engine, false);
+}
+
+static int save_everything(struct engine *engine)
+{
+	const struct caller patient = {0};
+
+	/* Nothing tells us of writes through a mapping, but a checkpoint looks for them. */
+	list_each (link, &engine->resident) {
+		const struct holding *holding = CONTAINER_OF(link, struct holding, link);
+
+		if (holding->shadowed)
+			node_mark_unsaved(engine, holding->node);
+	}
+	int err = checkpoint_unsaved(engine, &patient, engine->root, INT64_MAX);
+
+	while (engine->checkpoints)
+		engine_wait(engine, &engine->space_changed, &patient);
+	/* Once more for what the write-back thread had in hand, if that failed. */
+	if (!err)
+		err = checkpoint_unsaved(engine, &patient, engine->root, INT64_MAX);
+	return err ? err : commit_durably(engine);
+}
+
+static void finish_uploads(struct engine *engine, int64_t time)
+{
+	struct caller caller = {.cancel.deadline = clock_now() + time};
+	struct report report = {0};
+
+	if (engine->remote && !engine->read_only &&
+	    sync_tree(engine, &caller, engine->root, &report) && engine->totals.backlog_files)
+		log_warn("stopping with %" PRIu64 " changes (%s) that the bucket has not seen; "
+		         "they are kept on disk, and are sent after the next start",
+		         engine->totals.backlog_files,
+		         units_size(engine->totals.backlog_bytes).text);
+}
+
+int engine_stop(struct engine *engine, int64_t drain)
+{
+	lock(engine);
+	engine->watcher = (struct engine_watcher){0};
+	while (!list_empty(&engine->handles))
+		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
+	grace_expire(engine, INT64_MAX);
+	loans_settle(engine, true);
+	int err = save_everything(engine);
+
+	finish_uploads(engine, drain);
+	if (checkpoint_cached(engine, &(struct caller){0}, engine->root))
+		log_warn("some `cache` files could not be saved, and are dropped");
+	/* Uploads that ended may have made the room that was missing. */
+	if (err)
+		err = save_everything(engine);
+	halt(engine);
+	int collected = disk_collect(engine);
+
+	/* Slots that only the memory tier's record knew would be strays at the next start. */
+	engine->facts.clean = !collected && !engine->sweep_due;
+	list_each (link, &engine->nodes) {
+		const struct node *node = CONTAINER_OF(link, struct node, link);
+
+		if (node->state & NODE_RESHAPED && node->content.live_slots)
+			engine->facts.clean = false;
+	}
+	node_touch(engine, engine->root);
+	if (!err)
+		err = disk_sync_all(engine->disk);
+	if (!err)
+		err = commit_durably(engine);
+	if (err)
+		log_error("not everything could be saved to disk: %s; the memory tier stays, "
+		          "so free some space and start tierfs again before this machine restarts",
+		          strerror(-err));
+	destroy(engine, !err);
+	return err;
+}
+
+void engine_watch(struct engine *engine, const struct engine_watcher *watcher)
+{
+	lock(engine);
+	engine->watcher = watcher ? *watcher : (struct engine_watcher){0};
+	unlock(engine);
+}
+
+void engine_statfs(struct engine *engine, struct statvfs *out)
+{
+	lock(engine);
+	disk_has_room(engine, 0);
+	uint64_t limit = engine->disk_budget.limit;
+	uint64_t taken = excess(engine->disk_budget.used, engine->totals.droppable_bytes);
+	fsfilcnt_t spare_files = (fsfilcnt_t)1 << 32;
+
+	*out = (struct statvfs){
+	        .f_bsize = DISK_BLOCK,
+	        .f_frsize = DISK_BLOCK,
+	        .f_blocks = engine->disk_size / DISK_BLOCK,
+	        .f_bfree = excess(limit, taken) / DISK_BLOCK,
+	        .f_bavail = excess(limit, taken) / DISK_BLOCK,
+	        .f_files = engine->totals.files + spare_files,
+	        .f_ffree = spare_files,
+	        .f_favail = spare_files,
+	        .f_namemax = NAME_MAX,
+	};
+	unlock(engine);
+}
+
+static uint64_t backlog_age(struct engine *engine)
+{
+	int64_t now = engine_time(engine), oldest = now;
+
+	for (enum queue queue = QUEUE_KEEP; queue <= QUEUE_CACHE; queue++) {
+		struct position first;
+		size_t count = 1;
+
+		if (!catalog_scan(engine->catalog, SCAN_QUEUE, queue, (struct position){0}, &first,
+		                  &count) &&
+		    count && first.time < oldest)
+			oldest = first.time;
+	}
+	return (uint64_t)((now - oldest) / SECOND);
+}
+
+void engine_status(struct engine *engine, struct engine_status *out)
+{
+	const struct memory_facts *memory = memory_facts(engine->memory);
+	const struct disk_facts *disk = disk_facts(engine->disk);
+
+	*out = (struct engine_status){
+	        .huge_pages = memory->huge_pages,
+	        .io_uring = engine->io_uring,
+	        .direct_io = disk->direct_io,
+	        .memory_bounded = memory->bounded,
+	        .leases = memory->leases,
+	        .memory_file_limit = engine->memory_file_limit,
+	        .upload_workers = engine->upload_workers,
+	        .download_workers = engine->download_workers,
+	        .refresh = engine->refresh ? engine->refresh : DEFAULT_REFRESH,
+	};
+	text_copy(out->huge_pages_why, sizeof(out->huge_pages_why), memory->huge_pages_why);
+	text_copy(out->io_uring_why, sizeof(out->io_uring_why), engine->io_uring_why);
+	text_copy(out->direct_io_why, sizeof(out->direct_io_why), disk->direct_io_why);
+	text_copy(out->memory_dir, sizeof(out->memory_dir), memory->path);
+	if (engine->remote)
+		remote_stats(engine->remote, &out->remote);
+	lock(engine);
+	/* The sums are the catalog's. */
+	commit_if_possible(engine);
+	memory_measure(engine);
+	disk_has_room(engine, 0);
+	const struct totals *totals = &engine->totals;
+
+	out->counters = engine->counters;
+	out->gauges = (struct engine_gauges){
+	        .files = totals->files,
+	        .open_files = engine->handle_count,
+	        .memory_limit_bytes = engine->memory_budget.limit,
+	        .memory_used_bytes = engine->memory_budget.used,
+	        .memory_pinned_bytes = totals->memory_pinned_bytes,
+	        .memory_lent_bytes = engine->lent,
+	        .disk_limit_bytes = engine->disk_budget.limit,
+	        .disk_used_bytes = engine->disk_budget.used,
+	        .disk_droppable_bytes = totals->droppable_bytes,
+	        .remote_bytes = totals->remote_bytes,
+	        .unsaved_files = engine->unsaved_count + engine->checkpoints +
+	                         (engine->synced_batch < engine->checkpoint_batch),
+	        .backlog_files = totals->backlog_files,
+	        .backlog_bytes = totals->backlog_bytes,
+	        .backlog_age_seconds = backlog_age(engine),
+	        .remote_failing = engine->remote && remote_failing(engine->remote),
+	        .indexed = index_is_complete(engine),
+	};
+	unlock(engine);
+}

@@ -1,0 +1,206 @@
+/* Opening the catalog and both local tiers, and setting a damaged catalog aside. */
+#include "cache/internal.h"
+
+#include "cache/index/identity.h"
+#include "util/text.h"
+
+#include <sys/random.h>
+
+#define SETUP "setup"
+/* More numbers than a run can hand out between two commits. */
+#define UNRECORDED_IDS (1 << 24)
+
+static int set_aside(struct engine *engine, const char *dir, const char *const *names,
+                     struct problem *problem)
+{
+	char folder[64];
+	int err = disk_set_aside(engine->disk, names, folder, sizeof(folder));
+
+	if (err)
+		return problem_set(problem, err,
+		                   "the catalog in %s is damaged, and cannot be set aside: %s; "
+		                   "move the folder away, or choose another --disk-dir",
+		                   dir, strerror(-err));
+	log_error("the catalog was damaged or missing: what there was is set aside, with its data, "
+	          "in %s/%s; %s",
+	          dir, folder,
+	          engine->remote ? "all that was uploaded is rebuilt from the bucket, but not "
+	                           "`local` files, unsent changes, pins, modes and owners"
+	                         : "with no remote to rebuild from, the mount starts empty");
+	return 0;
+}
+
+static int open_catalog(struct engine *engine, const char *dir, struct problem *problem)
+{
+	static const char *const no_files[] = {NULL};
+	int64_t shortest_override = (int64_t)engine->facts.shortest_ttl;
+	int err = catalog_open(dir, &engine->catalog, problem);
+
+	if ((err == -ENOSPC || err == -EIO) && disk_drop_ballast(engine->disk))
+		err = catalog_open(dir, &engine->catalog, problem);
+	if (err == -EUCLEAN && !(err = set_aside(engine, dir, catalog_files, problem)))
+		err = catalog_open(dir, &engine->catalog, problem);
+	if (err)
+		return err;
+	catalog_summary(engine->catalog, &engine->facts, &engine->totals);
+	expiry_note_ttl(engine, shortest_override);
+	bool has_data = false;
+
+	err = engine->facts.node_id ? 0 : disk_has_data(engine->disk, &has_data);
+	if (err)
+		return problem_set(problem, err,
+		                   "cannot list %s/data: %s; nothing was changed, so mend that, "
+		                   "or choose another --disk-dir",
+		                   dir, strerror(-err));
+	return has_data ? set_aside(engine, dir, no_files, problem) : 0;
+}
+
+static int read_memory_path(void *path, const char *name, const char *value)
+{
+	if (!strcmp(name, "memory"))
+		text_copy(path, PATH_MAX, value);
+	return 0;
+}
+
+static int make_root(struct engine *engine, const struct engine_config *config)
+{
+	struct facts *facts = &engine->facts;
+	mode_t permissions = config->root_mode ? config->root_mode & 07777 : 0755;
+
+	if (getrandom(&facts->node_id, sizeof(facts->node_id), 0) != sizeof(facts->node_id))
+		return -EIO;
+	facts->node_id |= 1; /* 0 means a new catalog */
+	facts->next_id = ENGINE_ROOT;
+	int err = node_new(engine, S_IFDIR | permissions, &engine->root);
+
+	if (err)
+		return err;
+	engine->root->state = 0;
+	engine->root->row.uid = config->root_uid;
+	engine->root->row.gid = config->root_gid;
+	return dir_load_settings(engine, engine->root);
+}
+
+static int load_root(struct engine *engine, const struct engine_config *config)
+{
+	struct facts *facts = &engine->facts;
+	int err;
+
+	if (facts->node_id) {
+		engine->sweep_due = !facts->clean;
+		facts->next_id += facts->clean ? 0 : UNRECORDED_IDS;
+		err = node_get(engine, ENGINE_ROOT, &engine->root);
+	} else {
+		err = make_root(engine, config);
+	}
+	if (err)
+		return err;
+	facts->clean = false;
+	engine->first_id = facts->next_id;
+	node_touch(engine, node_hold(engine->root));
+	node_review(engine, engine->root);
+	return 0;
+}
+
+/* A catalog that cannot be written yet, as on a full disk, still serves what it has. */
+static int record_start(struct engine *engine)
+{
+	engine->recovered = true;
+	node_touch(engine, engine->root);
+	int err = commit_durably(engine);
+
+	if (!err)
+		err = identity_record(engine);
+	if (!err)
+		err = note_set(engine, SETUP, "memory", memory_facts(engine->memory)->path);
+	if (!err)
+		disk_take_ballast(engine->disk);
+	return err == -ENOSPC && engine->totals.files ? 0 : err;
+}
+
+static int size_disk(struct engine *engine, const struct engine_config *config)
+{
+	uint64_t available = 0;
+	int err = disk_available(engine->disk, &available);
+	double share = (config->disk_percent > 0 ? config->disk_percent : 80) / 100;
+
+	engine->disk_budget.used = engine->totals.disk_bytes;
+	engine->disk_size =
+	        config->disk_size
+	                ? config->disk_size
+	                : max_u64((uint64_t)((double)(available + engine->totals.disk_bytes) *
+	                                     share),
+	                          ENGINE_MIN_DISK);
+	engine->disk_budget.limit = engine->disk_size;
+	engine->untracked_end = engine->totals.droppable_bytes ? INT64_MAX : 0;
+	return err;
+}
+
+static int open_disk_folder(struct engine *engine, const struct engine_config *config,
+                            char last_memory[PATH_MAX], struct problem *problem)
+{
+	const char *dir = config->disk_dir;
+	int err = disk_open(dir, &engine->disk, problem);
+
+	if (!err)
+		err = open_catalog(engine, dir, problem);
+	if (!err &&
+	    (err = catalog_each_note(engine->catalog, SETUP, read_memory_path, last_memory)))
+		problem_set(problem, err,
+		            "cannot read the catalog in %s: %s; start again to have it checked",
+		            dir, strerror(-err));
+	if (!err)
+		err = identity_check(engine, dir, problem);
+	return err ? err : disk_prepare(engine->disk, problem);
+}
+
+static void point_to_set_aside(struct engine *engine, const char *dir)
+{
+	char folder[NAME_MAX + 1];
+
+	if (disk_find_set_aside(engine->disk, folder, sizeof(folder)))
+		log_warn("%s/%s holds files that were set aside; take it up again as "
+		         "reliability.md in the docs says, or delete it",
+		         dir, folder);
+}
+
+int open_tiers(struct engine *engine, const struct engine_config *config, struct problem *problem)
+{
+	struct problem cause = {""};
+	char last_memory[PATH_MAX] = "";
+	const char *dir = config->disk_dir;
+	int err = open_disk_folder(engine, config, last_memory, problem);
+	bool is_new = !engine->facts.node_id;
+
+	if (!err && ((err = size_disk(engine, config)) || (err = load_root(engine, config))))
+		problem_set(problem, err,
+		            "cannot read the disk folder %s: %s; choose another with --disk-dir",
+		            dir, strerror(-err));
+	const struct memory_config memory = {
+	        .disk_dir = dir,
+	        .memory_dir = config->memory_dir,
+	        .previous = last_memory[0] ? last_memory : NULL,
+	        .owner = engine->facts.node_id,
+	        .new_owner = is_new,
+	        .size = config->memory,
+	};
+
+	if (!err)
+		err = memory_open(&memory, &engine->memory, problem);
+	if (err)
+		return err;
+	err = recover_files(engine, &cause);
+	if (!err)
+		err = uploads_load_orphans(engine);
+	if (!err)
+		err = record_start(engine);
+	if (cause.text[0])
+		return problem_set(problem, err, "%s", cause.text);
+	if (err)
+		return problem_set(problem, err,
+		                   "cannot start from the disk folder %s: %s; mend that, or choose "
+		                   "another --disk-dir",
+		                   dir, strerror(-err));
+	point_to_set_aside(engine, dir);
+	return 0;
+}

@@ -1,0 +1,340 @@
+/* Opening, flushing and closing files. */
+#include "cache/internal.h"
+
+#include "cache/policy/policy.h"
+
+#include <fcntl.h>
+
+#define MISS_DEADLINE (1800 * MILLISECOND)
+#define RELEASE_GRACE (100 * MILLISECOND)
+
+int handle_new(struct engine *engine, const struct caller *caller, struct node *node, bool writable,
+               struct handle **out)
+{
+	struct handle *handle = malloc(sizeof(*handle));
+
+	if (!handle)
+		return -ENOMEM;
+	*handle = (struct handle){
+	        .engine = engine,
+	        .node = node_hold(node),
+	        .thread = caller->thread,
+	        .served_by = TIER_MEMORY,
+	        .writable = writable,
+	        .readable = true,
+	};
+	list_append(&engine->handles, &handle->link);
+	engine->handle_count++;
+	node->handles++;
+	node->writers += writable;
+	*out = handle;
+	return 0;
+}
+
+void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
+{
+	struct policy_use use = {node->by_name.hash, node->row.ino, node->row.size, thread, write};
+	int64_t now = engine_time(engine), ttl = (int64_t)engine->facts.shortest_ttl;
+
+	if (!is_linked(node))
+		return;
+	policy_use(engine->memory_policy, &use);
+	policy_use(engine->disk_policy, &use);
+	prefetch_on_use(engine, node, thread, write);
+	/* The row follows only as closely as the shortest ttl needs, which expiry allows for. */
+	if (write || now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND)) {
+		node->row.used = now;
+		node_touch(engine, node);
+	}
+}
+
+void node_writer_left(struct engine *engine, struct node *node)
+{
+	if (--node->writers)
+		return;
+	node->content.write_error = 0;
+	if (node->state & NODE_WRITTEN) {
+		node->state &= ~NODE_WRITTEN;
+		if (node->class == CLASS_CACHE)
+			node->state |= NODE_RESHAPED;
+		node_touch(engine, node);
+		node_delay(node, 0);
+	}
+	node_review(engine, node);
+	node_signal(engine, node);
+	if (node->row.since)
+		ticker_wake(&engine->dispatcher, SECOND);
+}
+
+void handle_close(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	content_catch_up(engine, node);
+	handle_unroute(handle);
+	if (handle->writable) {
+		if (node->state & NODE_WRITTEN && node->writers == 1)
+			node_used(engine, node, handle->thread, true);
+		node_writer_left(engine, node);
+	}
+	list_remove(&handle->link);
+	engine->handle_count--;
+	if (!--node->handles && node->state & NODE_UNBORN) {
+		node->state &= ~NODE_UNBORN;
+		node_set_stable(engine, node, NULL);
+	}
+	node_settle(engine, node);
+	node_signal(engine, node);
+	node_release(node);
+	free(handle);
+}
+
+void handle_cut_off(struct handle *handle)
+{
+	struct node *node = handle->node;
+
+	/* Half a block would be a wrong block, here and on every other node. */
+	if (handle->writable && node->class == CLASS_CACHE && node->state & NODE_WRITTEN &&
+	    is_linked(node))
+		node_remove(handle->engine, node, true);
+	handle_close(handle);
+}
+
+void engine_close(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+
+	lock(engine);
+	handle_close(handle);
+	unlock(engine);
+}
+
+/*
+ * A writer that joins passthrough readers cannot outgrow memory. Those readers have often closed
+ * already, with their release still on its way, so that is worth a short wait.
+ */
+static void await_readers(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	struct caller hasty = caller_until(caller, clock_now() + RELEASE_GRACE);
+
+	while (node->content.holding && node->content.holding->routed && node->writers == 1)
+		if (node_wait(engine, node, &hasty))
+			break;
+}
+
+static int fetch_for_open(struct handle *handle, const struct caller *caller)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	bool cache = node->class == CLASS_CACHE;
+	struct caller hasty = cache ? caller_until(caller, clock_now() + MISS_DEADLINE) : *caller;
+	int err = content_fetch(engine, &hasty, node);
+
+	if (!err || err == -EINTR || (err == -ETIMEDOUT && cancel_check(&caller->cancel)))
+		return err;
+	if (node->state & NODE_VANISHED && (err == -ESTALE || handle->writable))
+		return -ESTALE;
+	if (!cache)
+		return err == -ESTALE && handle->writable && is_synced(node) ? err : -EIO;
+	/* For a moment the name is a miss, so that the engine that wanted it can write it again. */
+	node->miss_until = clock_now() + SECOND;
+	node_announce(engine, node);
+	engine->counters.misses++;
+	return handle->writable && content_source(node) == TIER_REMOTE ? -ESTALE : -ENOENT;
+}
+
+static void count_read(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	engine->counters.memory_hits += handle->served_by == TIER_MEMORY;
+	engine->counters.disk_hits += handle->served_by == TIER_DISK;
+	engine->counters.remote_hits += handle->served_by == TIER_REMOTE;
+	prefetch_outcome(engine, node, true);
+	node_used(engine, node, handle->thread, false);
+	if (node->class == CLASS_CACHE && !is_synced(node) && !(node->row.flags & ROW_WAS_READ)) {
+		node->row.flags |= ROW_WAS_READ;
+		node_review(engine, node);
+	}
+}
+
+static int prepare(struct handle *handle, const struct caller *caller, int flags)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	bool small = node->row.size <= ENGINE_WHOLE_FILE;
+	int err = 0;
+
+	if (handle->writable)
+		await_readers(engine, caller, node);
+	if (flags & O_TRUNC) {
+		node->row.mtime = node->row.ctime = clock_wall();
+		return content_truncate(engine, caller, node, 0);
+	}
+	if (has_direct_writer(node))
+		err = content_absorb(engine, node);
+	handle->served_by = content_source(node);
+	if (small && handle->served_by > TIER_MEMORY)
+		pages_start_loads(engine, node, 0, read_ahead_limit(engine, handle->served_by),
+		                  true);
+	if (small && handle->readable &&
+	    (handle->served_by > TIER_MEMORY || node->state & NODE_PREFETCHED))
+		prefetch_successors(engine, node);
+	if (!err && small && (handle->served_by > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED))
+		err = fetch_for_open(handle, caller);
+	for (uint32_t i = 0; small && i < node->content.page_count; i++)
+		node->content.pages[i]->flags &= ~PAGE_AHEAD;
+	if (!err && handle->readable && node->row.size)
+		count_read(handle);
+	return err;
+}
+
+/* A file does not follow the bucket while it has a writer, so it catches up afterwards. Waits. */
+static void abandon_open(struct handle *handle, int err)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = node_hold(handle->node);
+
+	handle_close(handle);
+	if (err == -ESTALE && node->class != CLASS_CACHE && is_linked(node) && is_synced(node))
+		index_object_lost(engine, node, err);
+	node_release(node);
+}
+
+/* Whether whoever asks for the file may have resolved its name after it was removed. */
+static bool is_stale(const struct node *node)
+{
+	return node->state & NODE_VANISHED && !list_linked(&node->grace_link);
+}
+
+int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino, int flags,
+                struct handle **out)
+{
+	bool writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
+	struct handle *handle = NULL;
+	struct node *node;
+
+	lock(engine);
+	int err = node_get_live(engine, ino, &node);
+
+	if (err)
+		return leave(engine, err);
+	if (!is_file(node))
+		return leave(engine, is_dir(node) ? -EISDIR : -EINVAL);
+	if (is_stale(node))
+		return leave(engine, -ESTALE);
+	if (node_is_hidden(engine, node) && !(flags & O_TRUNC)) {
+		engine->counters.misses++;
+		return leave(engine, writable ? -ESTALE : -ENOENT);
+	}
+	err = handle_new(engine, caller, node, writable, &handle);
+	if (err)
+		return leave(engine, err);
+	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
+	content_catch_up(engine, node);
+	if (is_stale(node))
+		err = -ESTALE;
+	else if (writable)
+		err = check_changeable(engine, node);
+	if (!err)
+		err = prepare(handle, caller, flags);
+	if (err)
+		abandon_open(handle, err);
+	else
+		*out = handle;
+	return leave(engine, err);
+}
+
+void engine_handle_facts(struct handle *handle, struct handle_facts *out)
+{
+	const struct node *node = handle->node;
+
+	lock(handle->engine);
+	*out = (struct handle_facts){node->row.ino, node->row.size, node->class, handle->served_by};
+	unlock(handle->engine);
+}
+
+int engine_flush(struct handle *handle, const struct caller *caller)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	(void)caller;
+	lock(engine);
+	content_catch_up(engine, node);
+	int err = handle->writable ? node->content.write_error : 0;
+
+	if (!err && handle->writable && is_shadowed(node))
+		err = content_absorb(engine, node);
+
+	if (err || !handle->writable || node->class == CLASS_CACHE || !is_linked(node))
+		return leave(engine, err);
+	if (node->state & NODE_RESHAPED) {
+		node_review(engine, node);
+		node_touch(engine, node);
+	}
+	if (list_linked(&node->dirty_link) || node->batch > engine->committed_batch)
+		err = commit(engine);
+	return leave(engine, err);
+}
+
+static bool wants_remote_fsync(const struct engine *engine, const struct node *node)
+{
+	struct settings settings;
+
+	node_settings(node, &settings);
+	return settings.fsync == FSYNC_REMOTE && node->class == CLASS_KEEP && is_file(node) &&
+	       node_is_uploaded(engine, node);
+}
+
+static int await_upload(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	uint64_t revision = node->content.revision, progress = uploads_progress(engine);
+	int64_t progress_at = clock_now();
+	int err = 0;
+
+	node->remote_fsyncs++;
+	node_review(engine, node);
+	node->delayed_at = node->upload_due = 0;
+	uploads_hurry(engine, 0);
+	while (!err && is_linked(node) &&
+	       (node->row.flags & ROW_MOVED ||
+	        (!is_synced(node) && node->uploaded_revision < revision))) {
+		if (progress != uploads_progress(engine)) {
+			progress = uploads_progress(engine);
+			progress_at = clock_now();
+		}
+		if (node->state & NODE_STUCK ||
+		    (remote_failing(engine->remote) && clock_now() - progress_at > 60 * SECOND))
+			err = -EIO;
+		else
+			err = engine_wait(engine, &engine->remote_changed, caller);
+	}
+	node->remote_fsyncs--;
+	return err;
+}
+
+int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino)
+{
+	struct node *node;
+
+	lock(engine);
+	int err = node_get_live(engine, ino, &node);
+
+	if (err || node->class == CLASS_CACHE || !is_linked(node))
+		return leave(engine, err);
+	content_catch_up(engine, node_hold(node));
+	caller_blocks(caller);
+	err = node->content.write_error;
+	if (!err && is_file(node))
+		err = checkpoint(engine, caller, &node, 1);
+	node_review(engine, node);
+	if (!err)
+		err = commit_durably(engine);
+	if (!err && !engine->read_only && wants_remote_fsync(engine, node))
+		err = await_upload(engine, caller, node);
+	node_release(node);
+	return leave(engine, err);
+}

@@ -1,0 +1,476 @@
+/* Finding, making, listing and removing names. */
+#include "cache/internal.h"
+
+#include "cache/policy/policy.h"
+#include "util/text.h"
+
+#include <unistd.h>
+
+int check_changeable(struct engine *engine, const struct node *node)
+{
+	if (engine->read_only && node->class != CLASS_LOCAL)
+		return -EROFS;
+	/* A cache goes on in memory. Nothing else may start what cannot be recorded. */
+	if (node->class == CLASS_CACHE)
+		return 0;
+	int err = catalog_health(engine->catalog);
+
+	return !err && engine->commit_error ? commit(engine) : err;
+}
+
+int commit_change(struct engine *engine, uint64_t ino)
+{
+	if (!commit(engine))
+		return 0;
+	/* The change stays, as others may have seen it, and the janitor keeps trying. */
+	ticker_wake(&engine->janitor, SECOND);
+	if (engine->watcher.attributes_changed)
+		engine->watcher.attributes_changed(engine->watcher.context, ino);
+	return -EIO;
+}
+
+bool node_is_hidden(const struct engine *engine, const struct node *node)
+{
+	return node->class == CLASS_CACHE && node->content.origin_limit && !node->writers &&
+	       (remote_failing(engine->remote) || clock_now() < node->miss_until) &&
+	       content_source(node) == TIER_REMOTE;
+}
+
+int dir_get(struct engine *engine, uint64_t ino, struct node **out)
+{
+	int err = node_get_live(engine, ino, out);
+
+	if (err)
+		return err;
+	if (!is_dir(*out))
+		return -ENOTDIR;
+	if (!is_linked(*out))
+		return -ENOENT;
+	node_review(engine, *out);
+	return 0;
+}
+
+void dir_changed(struct engine *engine, struct node *dir)
+{
+	dir->row.mtime = dir->row.ctime = clock_wall();
+	if (!dir->row.children)
+		dir->row.flags &= ~ROW_IMPLIED;
+	node_touch(engine, dir);
+	node_review(engine, dir);
+}
+
+int dir_occupant(struct engine *engine, struct node *dir, const char *name, struct node **out)
+{
+	int err = node_child(engine, dir, name, out);
+
+	if (err)
+		*out = NULL;
+	return err == -ENOENT ? 0 : err;
+}
+
+static int find(struct engine *engine, const struct caller *caller, struct node *dir,
+                const char *name, struct node **out)
+{
+	if (strlen(name) > NAME_MAX)
+		return -ENAMETOOLONG;
+	int err = node_child(engine, dir, name, out);
+
+	if (err == -ENOENT && !index_is_complete(engine)) {
+		err = index_cover_name(engine, caller, node_hold(dir), name);
+		node_release(dir);
+		if (!err)
+			err = node_child(engine, dir, name, out);
+	}
+	if (!err && node_is_hidden(engine, *out))
+		err = -ENOENT;
+	if (err == -ENOENT) {
+		engine->counters.misses++;
+		policy_miss(engine->memory_policy, caller->thread);
+		policy_miss(engine->disk_policy, caller->thread);
+	}
+	return err;
+}
+
+static int describe(struct engine *engine, const struct caller *caller, struct node *node,
+                    struct attributes *out)
+{
+	int err = 0;
+
+	content_catch_up(engine, node);
+	if (has_direct_writer(node)) {
+		err = content_absorb(engine, node_hold(node));
+		node_release(node);
+	}
+	node_attributes(node, out);
+	if (out->cold)
+		prefetch_on_stat(engine, node, caller->thread);
+	return err;
+}
+
+int engine_lookup(struct engine *engine, const struct caller *caller, uint64_t parent,
+                  const char *name, struct attributes *out)
+{
+	struct node *dir, *node;
+
+	lock(engine);
+	nodes_trim(engine);
+	int err = dir_get(engine, parent, &dir);
+
+	if (!err)
+		err = find(engine, caller, dir, name, &node);
+	if (err)
+		return leave(engine, err);
+	bool uncached = caller->is_kernel && grace_note_lookup(node);
+
+	err = describe(engine, caller, node, out);
+	out->uncached_name = uncached;
+	return leave(engine, err);
+}
+
+int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t ino,
+                   struct attributes *out)
+{
+	struct node *node;
+
+	lock(engine);
+	int err = node_get_live(engine, ino, &node);
+
+	if (!err && !node->handles && node_is_hidden(engine, node))
+		err = -ESTALE;
+	return leave(engine, err ? err : describe(engine, caller, node, out));
+}
+
+static int step(struct engine *engine, const struct caller *caller, struct node **node,
+                const char *name)
+{
+	struct attributes attributes;
+
+	if (!strcmp(name, ".."))
+		return -EINVAL;
+	if (!is_dir(*node))
+		return -ENOTDIR;
+	node_attributes(*node, &attributes);
+	if (!engine_permits(caller, &attributes.stat, X_OK))
+		return -EACCES;
+	return strcmp(name, ".") ? find(engine, caller, *node, name, node) : 0;
+}
+
+int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t start,
+                   const char *path, struct attributes *out)
+{
+	struct node *node;
+
+	lock(engine);
+	nodes_trim(engine);
+	int err = node_get_live(engine, start, &node);
+
+	for (path += strspn(path, "/"); !err && *path; path += strspn(path, "/")) {
+		size_t length = strcspn(path, "/");
+		char name[NAME_MAX + 1];
+
+		text_copy(name, min_u64(length + 1, sizeof(name)), path);
+		err = length > NAME_MAX ? -ENAMETOOLONG : step(engine, caller, &node, name);
+		path += length;
+	}
+	return leave(engine, err ? err : describe(engine, caller, node, out));
+}
+
+int engine_path(struct engine *engine, uint64_t ino, char *out, size_t size)
+{
+	struct node *node;
+
+	lock(engine);
+	int err = node_get_live(engine, ino, &node);
+
+	return leave(engine, err ? err : node_path(node, out, size));
+}
+
+int engine_parent(struct engine *engine, uint64_t dir, uint64_t *parent)
+{
+	struct node *node;
+
+	lock(engine);
+	int err = node_get_live(engine, dir, &node);
+
+	if (!err)
+		*parent = node->parent ? node->row.parent : dir;
+	return leave(engine, err);
+}
+
+static void node_set_owner(struct node *node, const struct caller *caller, const struct node *dir)
+{
+	bool inherits = dir->row.mode & S_ISGID;
+
+	node->class = dir->class;
+	node->row.uid = caller->uid;
+	node->row.gid = inherits ? dir->row.gid : caller->gid;
+	if (inherits && is_dir(node))
+		node->row.mode |= S_ISGID;
+}
+
+int node_make_default(struct engine *engine, struct node *dir, const char *name, mode_t type,
+                      struct node **out)
+{
+	mode_t permissions = S_ISLNK(type) ? 0777 : dir->row.mode & (S_ISDIR(type) ? 07777 : 0664);
+	char *copy = strdup(name);
+	int err = copy ? node_new(engine, type | permissions, out) : -ENOMEM;
+
+	if (err) {
+		free(copy);
+		return err;
+	}
+	(*out)->row.uid = dir->row.uid;
+	(*out)->row.gid = dir->row.gid;
+	(*out)->class = dir->class;
+	node_link(engine, *out, dir, copy);
+	node_review(engine, dir);
+	if (!S_ISDIR(type))
+		return 0;
+	node_announce(engine, dir);
+	return dir_load_settings(engine, *out);
+}
+
+bool node_delete(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	struct node *dir = node->parent;
+	/* Even a `cache` file must not be back after a crash, if a newer one may be gone. */
+	bool promised = node->class != CLASS_CACHE || node->state & NODE_IN_CATALOG;
+
+	node->row.ctime = clock_wall();
+	grace_begin(engine, node, caller);
+	node_remove(engine, node, !caller->is_kernel);
+	dir_changed(engine, dir);
+	return promised;
+}
+
+static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node **dir)
+{
+	/* `cache` files do not wait for their commits, so they could outrun them without end. */
+	if (engine->dirty_count > MOST_DIRTY)
+		commit_if_possible(engine);
+	nodes_trim(engine);
+	int err = dir_get(engine, ino, dir);
+
+	if (err)
+		return err;
+	err = check_changeable(engine, node_hold(*dir));
+	node_release(*dir);
+	return err || is_linked(*dir) ? err : -ENOENT;
+}
+
+static int make(struct engine *engine, const struct caller *caller, uint64_t parent,
+                const char *name, const struct new_node *what, struct node **out)
+{
+	struct node *dir, *old = NULL, *node = NULL;
+	int err = get_changeable_dir(engine, parent, &dir);
+
+	if (!err)
+		err = key_check_name(engine, dir, name, what->mode, 0);
+	if (!err)
+		err = dir_occupant(engine, dir, name, &old);
+	if (err || (old && !node_is_hidden(engine, old)))
+		return err ? err : -EEXIST;
+	char *copy = strdup(name), *target = what->target ? strdup(what->target) : NULL;
+
+	if (!copy || (what->target && !target) || node_new(engine, what->mode, &node)) {
+		free(copy);
+		free(target);
+		return -ENOMEM;
+	}
+	if (old)
+		node_remove(engine, old, true);
+	node_set_owner(node, caller, dir);
+	node->row.device = what->device;
+	node->row.text = target;
+	node->row.size = target ? strlen(target) : 0;
+	node->state |= is_file(node) ? NODE_RESHAPED : dir->state & NODE_COVERED;
+	node_link(engine, node, dir, copy);
+	dir_changed(engine, dir);
+	if (is_file(node))
+		node_mark_unsaved(engine, node);
+	*out = node;
+	return is_dir(node) ? dir_load_settings(engine, node) : 0;
+}
+
+int engine_make(struct engine *engine, const struct caller *caller, uint64_t parent,
+                const char *name, const struct new_node *what, struct attributes *out)
+{
+	struct node *node;
+
+	if (S_ISLNK(what->mode) != (what->target != NULL))
+		return -EINVAL;
+	if (what->target && strlen(what->target) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	lock(engine);
+	int err = make(engine, caller, parent, name, what, &node);
+
+	if (err)
+		return leave(engine, err);
+	node_review(engine, node);
+	node_attributes(node, out);
+	return leave(engine, node->class == CLASS_CACHE ? 0 : commit_change(engine, parent));
+}
+
+int engine_create(struct engine *engine, const struct caller *caller, uint64_t parent,
+                  const char *name, mode_t mode, struct attributes *attributes, struct handle **out)
+{
+	struct new_node what = {.mode = S_IFREG | (mode & 07777)};
+	struct node *node;
+
+	lock(engine);
+	int err = make(engine, caller, parent, name, &what, &node);
+
+	if (!err)
+		err = handle_new(engine, caller, node, true, out);
+	if (err)
+		return leave(engine, err);
+	node->state |= NODE_WRITTEN;
+	node_review(engine, node);
+	node_attributes(node, attributes);
+	return leave(engine, 0);
+}
+
+int engine_create_unnamed(struct engine *engine, const struct caller *caller, uint64_t parent,
+                          mode_t mode, struct handle **out)
+{
+	struct node *dir, *node;
+
+	lock(engine);
+	int err = get_changeable_dir(engine, parent, &dir);
+
+	if (!err)
+		err = node_new(engine, S_IFREG | (mode & 07777), &node);
+	if (!err)
+		err = handle_new(engine, caller, node, true, out);
+	if (err)
+		return leave(engine, err);
+	node_set_owner(node, caller, dir);
+	node->state |= NODE_UNBORN | NODE_WRITTEN;
+	(*out)->birthplace = parent;
+	return leave(engine, 0);
+}
+
+static int remove_name(struct engine *engine, const struct caller *caller, uint64_t parent,
+                       const char *name, bool directory)
+{
+	struct node *dir, *node;
+
+	lock(engine);
+	int err = get_changeable_dir(engine, parent, &dir);
+
+	if (!err)
+		err = node_child(engine, dir, name, &node);
+	if (!err && is_dir(node) != directory)
+		err = directory ? -ENOTDIR : -EISDIR;
+	if (err)
+		return leave(engine, err);
+	if (directory && !node->row.children) {
+		/* If the remote cannot say, nothing is lost: what it holds will show up again. */
+		err = index_cover_dir(engine, caller, node_hold(node), false) == -EINTR ? -EINTR
+		                                                                        : 0;
+		node_release(node);
+	}
+	if (!err && (node->row.children || node->parent != dir))
+		err = node->row.children ? -ENOTEMPTY : -ENOENT;
+	if (err)
+		return leave(engine, err);
+	if (!caller->is_kernel)
+		node_announce(engine, dir);
+	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
+		name_announce(engine, parent, name);
+	return leave(engine, err);
+}
+
+int engine_unlink(struct engine *engine, const struct caller *caller, uint64_t parent,
+                  const char *name)
+{
+	return remove_name(engine, caller, parent, name, false);
+}
+
+int engine_rmdir(struct engine *engine, const struct caller *caller, uint64_t parent,
+                 const char *name)
+{
+	return remove_name(engine, caller, parent, name, true);
+}
+
+int symlink_fetch(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	struct remote_call call = {.cancel = &caller->cancel};
+	struct remote_object object;
+	char key[KEY_SIZE], *target = NULL;
+
+	if (!engine->remote || !node->row.key)
+		return -EIO;
+	text_copy(key, sizeof(key), node->row.key);
+	caller_blocks(caller);
+	unlock(engine);
+	int err = remote_get_bytes(engine->remote, &call, key, PATH_MAX - 1, &target, &object);
+
+	lock(engine);
+	if (err)
+		return err == -EINTR || err == -ENOENT ? err : -EIO;
+	free(node->row.text);
+	node->row.text = target;
+	node->row.size = strlen(target);
+	node_touch(engine, node);
+	return 0;
+}
+
+int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t ino,
+                    char out[PATH_MAX])
+{
+	struct node *node;
+
+	lock(engine);
+	int err = node_get_live(engine, ino, &node);
+
+	if (!err && !S_ISLNK(node->row.mode))
+		err = -EINVAL;
+	if (!err && !node->row.text) {
+		err = symlink_fetch(engine, caller, node_hold(node));
+		node_release(node);
+	}
+	if (!err)
+		text_copy(out, PATH_MAX, node->row.text);
+	return leave(engine, err);
+}
+
+struct listing {
+	struct dir_entry *entries;
+	size_t count;
+};
+
+static int add_entry(void *context, uint64_t ino, uint32_t mode, const char *name)
+{
+	struct listing *listing = context;
+	struct dir_entry *entry = &listing->entries[listing->count++];
+
+	entry->ino = ino;
+	entry->type = mode & S_IFMT;
+	text_copy(entry->name, sizeof(entry->name), name);
+	return 0;
+}
+
+int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t dir,
+                   const char *after, struct dir_entry *entries, size_t *count)
+{
+	struct listing listing = {entries, 0};
+	char from[NAME_MAX + 1];
+	struct node *node;
+
+	text_copy(from, sizeof(from), after); /* it may lie in `entries` */
+	lock(engine);
+	int err = dir_get(engine, dir, &node);
+
+	if (err)
+		return leave(engine, err);
+	err = index_cover_dir(engine, caller, node_hold(node), false);
+	/* Every change of a name touches its directory, so only then is the catalog behind. */
+	if (!err && (list_linked(&node->dirty_link) || node->batch > engine->committed_batch))
+		err = commit(engine);
+	node_release(node);
+	if (!err)
+		err = catalog_each_after(engine->catalog, dir, from, *count, add_entry, &listing);
+	*count = listing.count;
+	return leave(engine, !err || err == -EINTR ? err : -EIO);
+}

@@ -1,0 +1,265 @@
+/* Giving a name to a node that has content: renames, exchanges and atomic puts. */
+#include "cache/internal.h"
+
+#include "cache/policy/policy.h"
+
+#include <stdio.h>
+
+/* One end of a rename. */
+struct place {
+	uint64_t parent;
+	const char *name;
+	struct node *dir, *node;
+};
+
+static int look(struct engine *engine, struct place *place)
+{
+	int err = dir_get(engine, place->parent, &place->dir);
+
+	if (!err)
+		err = dir_occupant(engine, place->dir, place->name, &place->node);
+	if (!err && place->node)
+		node_review(engine, place->node);
+	return err;
+}
+
+/* Replacing a durable file must never leave neither version after a power loss. */
+static bool must_save_first(const struct node *node, const struct node *victim)
+{
+	return victim && victim->class != CLASS_CACHE &&
+	       (victim->content.stable || !is_file(victim)) && is_file(node) &&
+	       !node_is_stable(node);
+}
+
+static int save_first(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	content_catch_up(engine, node_hold(node));
+	int err = checkpoint(engine, caller, &node, 1);
+
+	node_release(node);
+	return err;
+}
+
+static int measure(void *context, struct node *node)
+{
+	size_t *longest = context;
+
+	if (node->class == CLASS_LOCAL)
+		return TREE_SKIP;
+	*longest = max_u64(*longest, node_path_length(node) + is_dir(node));
+	return 0;
+}
+
+static size_t length_at(const struct place *place)
+{
+	return node_path_length(place->dir) + (place->dir->parent != NULL) + strlen(place->name);
+}
+
+/* What is under a directory must be known, and must fit in keys, before it moves. Waits. */
+static int prepare_dir(struct engine *engine, const struct caller *caller, struct node *dir,
+                       const struct place *to)
+{
+	size_t length = node_path_length(dir), longest = 0;
+	struct node *target = node_hold(to->dir);
+	/* If the remote cannot say, what it holds stays under the old name. */
+	int err = index_cover_dir(engine, caller, node_hold(dir), true) == -EINTR ? -EINTR : 0;
+
+	if (!err && length_at(to) > length &&
+	    key_check_name(engine, target, to->name, S_IFDIR,
+	                   excess(engine->facts.longest_path + 1, length))) {
+		err = tree_walk(engine, caller, dir, measure, &longest);
+		if (!err)
+			err = key_check_name(engine, target, to->name, S_IFDIR,
+			                     excess(longest, length));
+	}
+	node_release(dir);
+	node_release(target);
+	return err;
+}
+
+static int check_move(const struct engine *engine, const struct node *node, const struct place *to)
+{
+	bool own_class = node->settings && node->settings->given & 1U << SETTING_CLASS;
+
+	if (node_is_under(to->dir, node))
+		return -EINVAL;
+	if (node->class != to->dir->class && !own_class)
+		return -EXDEV;
+	return key_check_name(engine, to->dir, to->name, node->row.mode, 0);
+}
+
+static int check(struct engine *engine, struct place *from, struct place *to, unsigned flags)
+{
+	int err = look(engine, from);
+
+	if (!err)
+		err = look(engine, to);
+	if (err || !from->node || (flags & RENAME_EXCHANGE && !to->node))
+		return err ? err : -ENOENT;
+	if (to->node && flags & RENAME_NOREPLACE && !node_is_hidden(engine, to->node))
+		return -EEXIST;
+	if (from->node == to->node)
+		return 0;
+	err = check_move(engine, from->node, to);
+	if (err || !to->node)
+		return err;
+	if (flags & RENAME_EXCHANGE)
+		return check_move(engine, to->node, from);
+	if (is_dir(from->node) != is_dir(to->node))
+		return is_dir(to->node) ? -EISDIR : -ENOTDIR;
+	return to->node->row.children ? -ENOTEMPTY : 0;
+}
+
+#define NOTHING_TO_DO 1
+
+enum step { CHECK_CATALOG, COVER_SOURCE, COVER_TARGET, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
+
+/* Does the step's waiting, if it has any. */
+static int prepare(struct engine *engine, const struct caller *caller, enum step step,
+                   const struct place *from, const struct place *to, unsigned flags)
+{
+	bool exchange = flags & RENAME_EXCHANGE;
+
+	if (step == CHECK_CATALOG && (engine->read_only || engine->commit_error))
+		return check_changeable(engine, from->dir);
+	if (step == COVER_SOURCE && is_dir(from->node))
+		return prepare_dir(engine, caller, from->node, to);
+	if (step == COVER_TARGET && to->node && is_dir(to->node))
+		return prepare_dir(engine, caller, to->node, exchange ? from : to);
+	if (step == SAVE_SOURCE && must_save_first(from->node, to->node))
+		return save_first(engine, caller, from->node);
+	if (step == SAVE_TARGET && exchange && must_save_first(to->node, from->node))
+		return save_first(engine, caller, to->node);
+	return NOTHING_TO_DO;
+}
+
+static int arrive(struct engine *engine, struct node *node, struct node *dir, char *name,
+                  uint64_t old_hash)
+{
+	node_link(engine, node, dir, name);
+	node->row.ctime = clock_wall();
+	node->state &= ~NODE_STUCK;
+	policy_rename(engine->memory_policy, old_hash, node->by_name.hash);
+	policy_rename(engine->disk_policy, old_hash, node->by_name.hash);
+	key_check_place(engine, node);
+	node_delay(node, 0);
+	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
+
+	if (is_dir(node) && (engine->remote || engine->override_count))
+		dir_needs_walk(engine, node);
+	node_review(engine, node);
+	node_settle(engine, node);
+	return err;
+}
+
+static int apply(struct engine *engine, const struct caller *caller, const struct place *from,
+                 const struct place *to, unsigned flags, bool *promised)
+{
+	struct node *node = from->node, *other = flags & RENAME_EXCHANGE ? to->node : NULL;
+	char *name = strdup(to->name), *other_name = other ? strdup(from->name) : NULL;
+	uint64_t hash = node->by_name.hash;
+	size_t here = length_at(from), there = length_at(to);
+
+	if (!name || (other && !other_name)) {
+		free(name);
+		free(other_name);
+		return -ENOMEM;
+	}
+	*promised = node->class != CLASS_CACHE || is_dir(node) || other;
+	if (is_dir(node) || (other && is_dir(other)))
+		engine->facts.longest_path +=
+		        other ? max_u64(here, there) - min_u64(here, there) : excess(there, here);
+	if (other) {
+		policy_remove(engine->memory_policy, other->by_name.hash, other->row.ino);
+		policy_remove(engine->disk_policy, other->by_name.hash, other->row.ino);
+		node_unlink(engine, other);
+	} else if (to->node) {
+		*promised |= node_delete(engine, caller, to->node);
+	}
+	node_unlink(engine, node);
+	int err = arrive(engine, node, to->dir, name, hash);
+	int other_err = other ? arrive(engine, other, from->dir, other_name, hash) : 0;
+
+	dir_changed(engine, from->dir);
+	dir_changed(engine, to->dir);
+	return err ? err : other_err;
+}
+
+int engine_rename(struct engine *engine, const struct caller *caller, uint64_t parent,
+                  const char *name, uint64_t new_parent, const char *new_name, unsigned flags)
+{
+	struct place from = {.parent = parent, .name = name},
+	             to = {.parent = new_parent, .name = new_name};
+	bool promised = false;
+
+	if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
+		return -EINVAL;
+	lock(engine);
+	int err = check(engine, &from, &to, flags);
+
+	/* Anything may change during a wait, so both ends are looked up again after each step. */
+	for (enum step step = 0; !err && from.node != to.node && step < STEP_COUNT; step++) {
+		err = prepare(engine, caller, step, &from, &to, flags);
+		if (err == NOTHING_TO_DO)
+			err = 0;
+		else if (!err)
+			err = check(engine, &from, &to, flags);
+	}
+	if (!err && from.node != to.node)
+		err = apply(engine, caller, &from, &to, flags, &promised);
+	if (promised && commit_change(engine, new_parent)) {
+		name_announce(engine, parent, name);
+		name_announce(engine, new_parent, new_name);
+		err = -EIO;
+	}
+	return leave(engine, err);
+}
+
+static int check_publish(struct engine *engine, const struct node *node, struct place *to)
+{
+	int err = look(engine, to);
+
+	if (!err)
+		err = key_check_name(engine, to->dir, to->name, S_IFREG, 0);
+	if (!err && to->node && is_dir(to->node))
+		err = -EISDIR;
+	return !err && to->dir->class != node->class ? -EXDEV : err;
+}
+
+int engine_publish(struct handle *handle, const struct caller *caller, const char *name)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+	struct place to = {.parent = handle->birthplace, .name = name};
+
+	lock(engine);
+	int err = node->state & NODE_UNBORN ? node->content.write_error : -EINVAL;
+
+	if (!err && handle->blank)
+		err = blank_take_back(handle);
+	if (!err)
+		err = check_publish(engine, node, &to);
+	if (!err && must_save_first(node, to.node)) {
+		err = save_first(engine, caller, node);
+		if (!err)
+			err = check_publish(engine, node, &to);
+	}
+	char *copy = err ? NULL : strdup(name);
+
+	if (!copy)
+		return leave(engine, err ? err : -ENOMEM);
+	bool promised =
+	        (to.node && node_delete(engine, caller, to.node)) || node->class != CLASS_CACHE;
+
+	node->state = (node->state & ~NODE_UNBORN) | NODE_RESHAPED;
+	grace_note_put(node, to.node != NULL);
+	node_link(engine, node, to.dir, copy);
+	dir_changed(engine, to.dir);
+	node_announce(engine, to.dir);
+	if (!node_is_stable(node))
+		node_mark_unsaved(engine, node);
+	node_used(engine, node, handle->thread, true);
+	handle->writable = false;
+	node_writer_left(engine, node);
+	return leave(engine, promised ? commit_change(engine, to.parent) : 0);
+}

@@ -1,0 +1,310 @@
+/* A file's pages, its memory file, and what they take from the budgets. */
+#include "cache/internal.h"
+
+#include "cache/policy/policy.h"
+
+#define WRITE_BACK_WAKE (2 * SECOND)
+
+uint32_t page_seek(const struct node *node, uint32_t index)
+{
+	const struct content *content = &node->content;
+	uint32_t low = 0, high = content->page_count;
+
+	if (index < high && content->pages[index]->index == index)
+		return index;
+	while (low < high) {
+		uint32_t middle = low + (high - low) / 2;
+
+		if (content->pages[middle]->index < index)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+struct page *page_find(const struct node *node, uint32_t index)
+{
+	const struct content *content = &node->content;
+	uint32_t at = page_seek(node, index);
+
+	return at < content->page_count && content->pages[at]->index == index ? content->pages[at]
+	                                                                      : NULL;
+}
+
+int page_make(struct node *node, uint32_t index, struct page **out)
+{
+	struct content *content = &node->content;
+
+	*out = page_find(node, index);
+	if (*out)
+		return 0;
+	if (content->page_count == content->page_room) {
+		uint32_t room = content->page_room ? 2 * content->page_room : 2;
+		struct page **pages = realloc(content->pages, room * sizeof(struct page *));
+
+		if (!pages)
+			return -ENOMEM;
+		content->pages = pages;
+		content->page_room = room;
+	}
+	struct page *page = calloc(1, sizeof(*page));
+	uint32_t at = page_seek(node, index);
+
+	if (!page)
+		return -ENOMEM;
+	page->node = node;
+	page->index = index;
+	memmove(content->pages + at + 1, content->pages + at,
+	        (content->page_count++ - at) * sizeof(struct page *));
+	*out = content->pages[at] = page;
+	return 0;
+}
+
+enum tier page_source(const struct node *node, const struct page *page, uint32_t index)
+{
+	if (page && (page->flags & (PAGE_RESIDENT | PAGE_DROPPING)) == PAGE_RESIDENT)
+		return TIER_MEMORY;
+	if (page && page->slot)
+		return TIER_DISK;
+	return page_offset(index) < node->content.origin_limit ? TIER_REMOTE : TIER_NONE;
+}
+
+enum tier content_source(const struct node *node)
+{
+	const struct content *content = &node->content;
+	uint32_t from_object = pages_in(content->origin_limit);
+	enum tier slowest = page_seek(node, from_object) < from_object ? TIER_REMOTE : TIER_MEMORY;
+
+	for (uint32_t i = 0; i < content->page_count && slowest != TIER_REMOTE; i++) {
+		enum tier tier = page_source(node, content->pages[i], content->pages[i]->index);
+
+		if (tier > slowest)
+			slowest = tier;
+	}
+	return slowest;
+}
+
+bool content_needs_object(const struct node *node)
+{
+	for (uint32_t index = 0; index < pages_in(node->content.origin_limit); index++) {
+		const struct page *page = page_find(node, index);
+
+		if (!page || (!page->slot && !(page->flags & PAGE_DIRTY)))
+			return true;
+	}
+	return false;
+}
+
+uint64_t content_disk_bytes(const struct node *node)
+{
+	uint64_t bytes = 0;
+
+	for (uint32_t i = 0; i < node->content.page_count; i++) {
+		const struct page *page = node->content.pages[i];
+
+		bytes += page->slot && !(page->flags & PAGE_DIRTY) ? page->saved : 0;
+	}
+	return bytes;
+}
+
+int holding_attach(struct engine *engine, struct node *node, struct memory_file *file)
+{
+	struct holding *holding = file ? calloc(1, sizeof(*holding)) : NULL;
+
+	if (!holding) {
+		if (file)
+			memory_file_free(file, false);
+		return -ENOMEM;
+	}
+	holding->file = file;
+	holding->node = node;
+	list_append(&engine->resident, &holding->link);
+	engine->memory_files++;
+	node->content.holding = holding;
+	return 0;
+}
+
+int holding_make(struct engine *engine, struct node *node)
+{
+	if (node->content.holding)
+		return 0;
+	return holding_attach(
+	        engine, node,
+	        memory_file_new(engine->memory, engine->facts.next_id++, node->row.size));
+}
+
+void holding_detach(struct engine *engine, struct node *node, uint64_t bytes)
+{
+	struct holding *holding = node->content.holding;
+	const struct version *recorded = node->content.recorded;
+
+	if (recorded && recorded->memory_id) {
+		node->state |= NODE_RESHAPED;
+		node_touch(engine, node);
+	}
+	if (node->state & NODE_IN_CATALOG)
+		holding->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
+	holding->bytes = bytes;
+	engine->memory_budget.used += bytes;
+	list_remove(&holding->bulky_link);
+	list_remove(&holding->link);
+	list_append(&engine->dead, &holding->link);
+	loan_end_rest(engine, holding);
+	holding->node = NULL;
+	node->content.holding = NULL;
+	engine->dead_files++;
+	node_signal(engine, node);
+	if (is_linked(node)) {
+		policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
+		prefetch_outcome(engine, node, false);
+		if (node->class == CLASS_CACHE)
+			node_announce(engine, node);
+	}
+	/* A short delay gathers a run of unlinks into one visit. */
+	ticker_wake(&engine->reclaimer, engine->memory_budget.wanted ? 0 : MILLISECOND);
+}
+
+void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
+{
+	struct holding *holding = page->node->content.holding;
+	struct budget *budget = &engine->memory_budget;
+	uint64_t change = (uint64_t)charge - page->charge; /* wraps to subtract */
+
+	if (!change)
+		return;
+	if (page->flags & PAGE_LEAVING)
+		engine->leaving += change;
+	if (!list_linked(&holding->bulky_link) && page->node->row.size > budget->limit / 4) {
+		list_append(&engine->bulky, &holding->bulky_link);
+		engine->bulky_bytes += holding->bytes;
+	}
+	if (list_linked(&holding->bulky_link))
+		engine->bulky_bytes += change;
+	holding->pages += (charge != 0) - (page->charge != 0);
+	holding->bytes += change;
+	budget->used += change;
+	if (charge > page->charge && !holding->direct)
+		memory_expect(engine->memory, change);
+	if (charge < page->charge)
+		pthread_cond_broadcast(&engine->space_changed);
+	else if (!budget_fits(budget, excess(memory_headroom(engine), engine->leaving)) ||
+	         engine->memory_files > engine->memory_file_limit / 8 * 7)
+		ticker_wake(&engine->reclaimer, 0);
+	page->charge = charge;
+}
+
+void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes)
+{
+	uint64_t change = (uint64_t)bytes - page->reserved; /* wraps to subtract */
+
+	engine->disk_budget.used += change;
+	engine->unwritten += change;
+	if (bytes < page->reserved)
+		pthread_cond_broadcast(&engine->space_changed);
+	page->reserved = bytes;
+}
+
+/* Takes over a reference to the slot. */
+void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint32_t saved)
+{
+	if (page->slot)
+		slot_put(engine, page->node, page->slot);
+	page->slot = slot;
+	page->saved = saved;
+	page->node->state |= NODE_RESHAPED;
+}
+
+void page_set_leaving(struct engine *engine, struct page *page, bool leaving)
+{
+	if (leaving == !!(page->flags & PAGE_LEAVING))
+		return;
+	page->flags ^= PAGE_LEAVING;
+	engine->leaving += leaving ? page->charge : -(uint64_t)page->charge;
+	engine->leaving_pages += leaving ? 1 : UINT64_MAX;
+	if (page->flags & (PAGE_SAVING | PAGE_DROPPING))
+		return;
+	if (leaving)
+		list_append(&engine->droppable, &page->job.link);
+	else
+		list_remove(&page->job.link);
+}
+
+void node_mark_unsaved(struct engine *engine, struct node *node)
+{
+	if (list_linked(&node->unsaved_link) || !is_linked(node) || node->class == CLASS_CACHE)
+		return;
+	node->unsaved_since = clock_now();
+	list_append(&engine->unsaved, &node->unsaved_link);
+	if (++engine->unsaved_count == 1)
+		ticker_wake(&engine->write_back, WRITE_BACK_WAKE);
+}
+
+void node_mark_saved(struct engine *engine, struct node *node)
+{
+	engine->unsaved_count -= list_linked(&node->unsaved_link);
+	list_remove(&node->unsaved_link);
+}
+
+void page_make_dirty(struct engine *engine, struct page *page)
+{
+	page_set_leaving(engine, page, false);
+	page->flags |= PAGE_RESIDENT | PAGE_DIRTY | PAGE_REWRITTEN;
+	page->flags &= ~(PAGE_HASHED | PAGE_AHEAD);
+	page->node->state |= NODE_RESHAPED;
+	node_mark_unsaved(engine, page->node);
+}
+
+void page_left_memory(struct engine *engine, struct page *page)
+{
+	page_set_leaving(engine, page, false);
+	page_set_charge(engine, page, 0);
+	page_set_reserved(engine, page, 0);
+	page->flags &= PAGE_HASHED;
+	page->length = 0;
+}
+
+void page_pin(struct engine *engine, struct page *page)
+{
+	page_set_leaving(engine, page, false);
+	page->pins++;
+	page->node->content.busy++;
+}
+
+void page_unpin(struct engine *engine, struct page *page)
+{
+	page->pins--;
+	content_done(engine, page->node);
+}
+
+void content_done(struct engine *engine, struct node *node)
+{
+	/* Any work on a memory file may be what finds the folder removed. */
+	if (memory_folder_was_lost(engine->memory, false))
+		ticker_wake(&engine->reclaimer, 0);
+	if (--node->content.busy)
+		return;
+	if (node->state & NODE_FROZEN)
+		node_signal(engine, node);
+	else if (!node->handles)
+		node_settle(engine, node);
+}
+
+void content_cut(struct engine *engine, struct node *node, uint32_t index)
+{
+	struct content *content = &node->content;
+	struct holding *holding = content->holding;
+	uint32_t keep = page_seek(node, index);
+	bool discard = !index && holding && !holding->loan_users && !holding->shadowed;
+	uint64_t bytes = discard ? holding->bytes : 0;
+
+	while (content->page_count > keep) {
+		struct page *page = content->pages[--content->page_count];
+
+		page_left_memory(engine, page);
+		page_set_slot(engine, page, 0, 0);
+		free(page);
+	}
+	if (discard)
+		holding_detach(engine, node, bytes);
+}

@@ -1,0 +1,482 @@
+/*
+ * Residents are on one list for each group (how often used) and scale (how large), in the order of
+ * their last use. The victim is the cold end that promises the fewest hits for its size. Files that
+ * left stay on as ghosts, so that the policy also learns from the hits that it did not get.
+ *
+ * A block is worthless once its predecessor is gone, so a thread's run of consecutive blocks is
+ * linked tail-first: each on the cold side of the one before.
+ *
+ * Time is counted in uses and admissions, so the clients' speed does not matter.
+ */
+#include "cache/policy/policy.h"
+
+#include "cache/policy/hazard.h"
+#include "cache/policy/store.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Groups 0 to 4 hold files used 1, 2, 3-4, 5-8 and more times. */
+#define GROUP_AWAITED (HAZARD_GROUPS - 1)
+#define MANY_USES 9
+
+#define SMALLEST_SCALE (4 * KIB)
+#define SCALES 28 /* powers of two */
+
+#define GHOSTS_PER_RESIDENT 4
+#define RUN_SLOTS 1024
+#define MIN_REFRESH_PERIOD 1024
+#define MAX_SWEEP_STEP 64
+#define IN_USE_AGE 64
+#define MAX_TAIL_STEPS 256
+#define TAIL_MARGIN 4
+/* The sweep holds ages here, so that the clock can wrap. */
+#define MAX_AGE (1U << 30)
+
+enum state {
+	STATE_FREE,
+	STATE_RANKED,   /* a resident */
+	STATE_UNWANTED, /* a resident that goes before all others */
+	STATE_EVICTED,  /* a ghost */
+	STATE_REMOVED,  /* a ghost that was not the policy's choice */
+};
+
+/* What a client thread did last. */
+struct run {
+	uint32_t thread;
+	uint32_t previous;
+	uint32_t began_at;            /* when it last put a file at a hot end */
+	uint32_t misses, last_misses; /* since the previous use, and just before it */
+	bool wrote;
+};
+
+struct policy {
+	struct policy_store store;
+	struct policy_list ranked[SCALES][HAZARD_GROUPS], unwanted, ghosts;
+	uint32_t residents_at[SCALES];
+	uint32_t resident_count, ghost_count;
+	double resident_bytes; /* by scale, so within a factor of 1.5 */
+	bool overflowed;
+
+	uint32_t now;
+	uint32_t refreshed_at, swept; /* entries up to `swept` are counted for the next refresh */
+	struct hazard hazard;
+	struct run runs[RUN_SLOTS];
+};
+
+static struct policy_entry *entry_at(const struct policy *policy, uint32_t index)
+{
+	return &policy->store.entries[index];
+}
+
+static bool is_resident(const struct policy_entry *entry)
+{
+	return entry->state == STATE_RANKED || entry->state == STATE_UNWANTED;
+}
+
+static double scale_bytes(unsigned scale)
+{
+	return (double)(SMALLEST_SCALE << scale);
+}
+
+/* The nearest one, so that a round size and the same with a header share a list. */
+static uint8_t scale_of(uint64_t size)
+{
+	uint8_t scale = 0;
+
+	while (scale < SCALES - 1 && size > (SMALLEST_SCALE << scale) / 5 * 7)
+		scale++;
+	return scale;
+}
+
+static unsigned group_by_uses(const struct policy_entry *entry)
+{
+	return entry->uses <= 1 ? 0 : 32 - (unsigned)__builtin_clz(entry->uses - 1U);
+}
+
+static unsigned group_of(const struct policy_entry *entry)
+{
+	return entry->awaited ? GROUP_AWAITED : group_by_uses(entry);
+}
+
+static uint32_t age_of(const struct policy *policy, const struct policy_entry *entry)
+{
+	return policy->now - (entry->awaited ? entry->admitted_at : entry->used_at);
+}
+
+/* How far the order on a list may stray from recency, and how long an admitted file is spared. */
+static uint32_t short_while(const struct policy *policy)
+{
+	return policy->resident_count / 4 + 1;
+}
+
+static struct policy_list *list_of(struct policy *policy, const struct policy_entry *entry)
+{
+	if (entry->state == STATE_RANKED)
+		return &policy->ranked[entry->scale][group_of(entry)];
+	return entry->state == STATE_UNWANTED ? &policy->unwanted : &policy->ghosts;
+}
+
+static void count_entry(struct policy *policy, const struct policy_entry *entry, int change)
+{
+	if (!is_resident(entry)) {
+		policy->ghost_count += change;
+		return;
+	}
+	policy->resident_count += change;
+	policy->residents_at[entry->scale] += change;
+	policy->resident_bytes += change * scale_bytes(entry->scale);
+}
+
+/* The fields that choose an entry's list may change only between detach() and attach(). */
+static void detach(struct policy *policy, uint32_t index)
+{
+	struct policy_entry *entry = entry_at(policy, index);
+
+	if (entry->state == STATE_FREE)
+		return;
+	policy_store_unlink(&policy->store, list_of(policy, entry), index);
+	count_entry(policy, entry, -1);
+	entry->state = STATE_FREE;
+}
+
+/* On the cold side of `hotter` if that is on the same list, which is returned; else hottest. */
+static bool attach(struct policy *policy, uint32_t index, enum state state, uint32_t hotter)
+{
+	struct policy_entry *entry = entry_at(policy, index);
+	const struct policy_entry *neighbour = entry_at(policy, hotter);
+
+	entry->state = state;
+
+	struct policy_list *list = list_of(policy, entry);
+	bool beside =
+	        hotter != index && neighbour->state == state && list_of(policy, neighbour) == list;
+
+	policy_store_link(&policy->store, list, index, beside ? hotter : 0);
+	count_entry(policy, entry, 1);
+	return beside;
+}
+
+/* Puts a recently used file back among the residents, behind its parent if that is recent too. */
+static void attach_again(struct policy *policy, uint32_t index)
+{
+	uint32_t parent = entry_at(policy, index)->parent;
+	bool recent = age_of(policy, entry_at(policy, parent)) < short_while(policy);
+
+	attach(policy, index, STATE_RANKED, recent ? parent : 0);
+}
+
+/* An admission does not interrupt the wait for the next use, so a file can be in two waits. */
+static void observe(struct policy *policy, const struct policy_entry *entry,
+                    enum hazard_event event)
+{
+	if (entry->uses)
+		hazard_observe(&policy->hazard, event, group_by_uses(entry),
+		               policy->now - entry->used_at);
+	if (entry->awaited)
+		hazard_observe(&policy->hazard, event, GROUP_AWAITED,
+		               policy->now - entry->admitted_at);
+}
+
+static void forget(struct policy *policy, uint32_t index, enum hazard_event why)
+{
+	observe(policy, entry_at(policy, index), why);
+	detach(policy, index);
+	policy_store_drop(&policy->store, index);
+}
+
+static void make_ghost(struct policy *policy, uint32_t index, enum state state)
+{
+	detach(policy, index);
+	attach(policy, index, state, 0);
+	/* One more than was added, so that a surplus drains without a stall. */
+	for (int i = 0; i < 2; i++)
+		if (policy->ghost_count >
+		    ((uint64_t)policy->resident_count + 1) * GHOSTS_PER_RESIDENT)
+			forget(policy, policy->ghosts.coldest, HAZARD_FORGOTTEN);
+}
+
+static void hold_age(const struct policy *policy, uint32_t *time)
+{
+	if (policy->now - *time > MAX_AGE)
+		*time = policy->now - MAX_AGE;
+}
+
+/* Advances the clock. A refresh needs every entry's age, so each tick collects a few. */
+static void tick(struct policy *policy)
+{
+	uint32_t period = max_u64(policy->resident_count / 2, MIN_REFRESH_PERIOD);
+	uint32_t steps = min_u64(policy->store.reached / period + 2, MAX_SWEEP_STEP);
+
+	policy->now++;
+	for (; steps && policy->swept < policy->store.reached; steps--) {
+		struct policy_entry *entry = entry_at(policy, ++policy->swept);
+
+		hold_age(policy, &entry->used_at);
+		hold_age(policy, &entry->admitted_at);
+		observe(policy, entry, HAZARD_WAITING);
+	}
+	if (policy->swept == policy->store.reached &&
+	    policy->now - policy->refreshed_at >= period) {
+		hazard_refresh(&policy->hazard, policy->resident_count);
+		policy->refreshed_at = policy->now;
+		policy->swept = 0;
+	}
+}
+
+static double worth(const struct policy *policy, const struct policy_entry *entry)
+{
+	uint32_t age = age_of(policy, entry);
+	unsigned group = group_of(entry);
+	double bytes = scale_bytes(entry->scale);
+
+	if (entry->awaited && age < short_while(policy))
+		return INFINITY;
+	/* One pass over a file that outweighs all the others must not flush them. */
+	if (group == 0 && bytes > policy->resident_bytes / 2)
+		return 0;
+	/* A request that is still running may need it. No rank is above 2. */
+	if (age < IN_USE_AGE && (age + 1) * bytes < policy->resident_bytes / 2)
+		return 100.0 * (IN_USE_AGE - age);
+
+	/* Too small to matter once there is evidence; until then, recency weighted by use. */
+	double guess =
+	        1e-6 * (entry->awaited ? 1 : 1 + group) / ((double)age + policy->resident_count);
+
+	/* A miss mostly costs its transfer, so size counts only mildly against a file. */
+	return (hazard_rank(&policy->hazard, group, age) + guess) / sqrt(sqrt(bytes));
+}
+
+/* A chain spans several lists. Its tail goes first, unless that has a clear worth of its own. */
+static uint32_t tail_of(const struct policy *policy, uint32_t index, double most_worth)
+{
+	uint32_t age = age_of(policy, entry_at(policy, index));
+
+	for (unsigned step = 0; step < MAX_TAIL_STEPS; step++) {
+		const struct policy_entry *entry = entry_at(policy, index);
+		const struct policy_entry *child = entry_at(policy, entry->child);
+
+		if (child->state != STATE_RANKED || child->parent != index || child->awaited ||
+		    child->uses > entry->uses ||
+		    age_of(policy, child) + short_while(policy) < age ||
+		    worth(policy, child) > most_worth)
+			break;
+		index = entry->child;
+	}
+	return index;
+}
+
+static uint32_t choose_victim(const struct policy *policy)
+{
+	uint32_t victim = 0;
+	double lowest = 0;
+
+	if (policy->unwanted.hottest)
+		return policy->unwanted.hottest;
+	for (unsigned scale = 0; scale < SCALES; scale++) {
+		for (unsigned group = 0; policy->residents_at[scale] && group < HAZARD_GROUPS;
+		     group++) {
+			uint32_t index = policy->ranked[scale][group].coldest;
+
+			if (!index)
+				continue;
+
+			double value = worth(policy, entry_at(policy, index));
+
+			if (!victim || value < lowest) {
+				victim = index;
+				lowest = value;
+			}
+		}
+	}
+	return tail_of(policy, victim, lowest * TAIL_MARGIN);
+}
+
+static uint32_t find_or_add(struct policy *policy, uint64_t name)
+{
+	uint32_t index = policy_store_find(&policy->store, name);
+
+	if (!index)
+		index = policy_store_add(&policy->store, name);
+	if (index)
+		return index;
+	if (policy->ghost_count) {
+		forget(policy, policy->ghosts.coldest, HAZARD_FORGOTTEN);
+	} else {
+		forget(policy, choose_victim(policy), HAZARD_FORGOTTEN);
+		policy->overflowed = true;
+	}
+	return policy_store_add(&policy->store, name);
+}
+
+/* Threads that share a slot only break each other's runs. */
+static struct run *run_of(struct policy *policy, uint32_t thread)
+{
+	struct run *run = &policy->runs[thread % RUN_SLOTS];
+
+	if (run->thread != thread)
+		*run = (struct run){.thread = thread};
+	return run;
+}
+
+/*
+ * Clients make the same few failed lookups before each write. More than last time means that they
+ * were also searching for a new chain.
+ */
+static bool continues(const struct run *run, const struct policy_entry *entry, bool write)
+{
+	if (write)
+		return !run->wrote || run->misses <= run->last_misses;
+	return !run->wrote && entry->parent == run->previous;
+}
+
+int policy_create(uint32_t max_entries, struct policy **out)
+{
+	if (!max_entries)
+		return -EINVAL;
+
+	struct policy *policy = calloc(1, sizeof(*policy));
+
+	if (!policy)
+		return -ENOMEM;
+
+	int err = policy_store_open(&policy->store, max_entries);
+
+	if (err) {
+		free(policy);
+		return err;
+	}
+	*out = policy;
+	return 0;
+}
+
+void policy_destroy(struct policy *policy)
+{
+	if (!policy)
+		return;
+	policy_store_close(&policy->store);
+	free(policy);
+}
+
+void policy_use(struct policy *policy, const struct policy_use *use)
+{
+	tick(policy);
+
+	uint32_t index = find_or_add(policy, use->name);
+	struct policy_entry *entry = entry_at(policy, index);
+	struct run *run = run_of(policy, use->thread);
+	uint32_t before = continues(run, entry, use->write) ? run->previous : 0;
+
+	observe(policy, entry, HAZARD_USED);
+	detach(policy, index);
+	entry->ino = use->ino;
+	entry->scale = scale_of(use->size);
+	entry->uses = min_u64(entry->uses + 1, MANY_USES);
+	entry->used_at = policy->now;
+	entry->awaited = false;
+	if (use->write)
+		entry->parent = before;
+	if (before)
+		entry_at(policy, before)->child = index;
+
+	/* A run that never ended would have each new file evicted before all the older ones. */
+	if (policy->now - run->began_at > short_while(policy))
+		before = 0;
+	if (!attach(policy, index, STATE_RANKED, before))
+		run->began_at = policy->now;
+	run->previous = index;
+	run->wrote = use->write;
+	run->last_misses = run->misses;
+	run->misses = 0;
+}
+
+void policy_miss(struct policy *policy, uint32_t thread)
+{
+	run_of(policy, thread)->misses++;
+}
+
+void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t size, bool cold)
+{
+	uint32_t index = find_or_add(policy, name);
+	struct policy_entry *entry = entry_at(policy, index);
+
+	if (is_resident(entry)) {
+		entry->ino = ino;
+		return;
+	}
+
+	bool briefly_away = entry->state == STATE_REMOVED && entry->ino == ino &&
+	                    age_of(policy, entry) < short_while(policy);
+
+	detach(policy, index);
+	entry->ino = ino;
+	entry->scale = scale_of(size);
+	if (cold) {
+		attach(policy, index, STATE_UNWANTED, 0);
+	} else if (briefly_away) {
+		attach_again(policy, index);
+	} else {
+		entry->awaited = true;
+		entry->admitted_at = policy->now;
+		attach(policy, index, STATE_RANKED, 0);
+		tick(policy);
+	}
+}
+
+void policy_rename(struct policy *policy, uint64_t from, uint64_t to)
+{
+	uint32_t index = policy_store_find(&policy->store, from);
+	uint32_t replaced = policy_store_find(&policy->store, to);
+
+	if (!index || index == replaced)
+		return;
+	if (replaced) {
+		struct policy_entry *entry = entry_at(policy, index);
+		uint8_t uses = min_u64(entry->uses + entry_at(policy, replaced)->uses, MANY_USES);
+		bool ranked = entry->state == STATE_RANKED;
+
+		forget(policy, replaced, HAZARD_USED);
+		if (ranked)
+			detach(policy, index);
+		entry->uses = uses;
+		if (ranked)
+			attach_again(policy, index);
+	}
+	policy_store_rename(&policy->store, index, to);
+}
+
+void policy_remove(struct policy *policy, uint64_t name, uint64_t ino)
+{
+	uint32_t index = policy_store_find(&policy->store, name);
+	const struct policy_entry *entry = entry_at(policy, index);
+
+	if (is_resident(entry) && entry->ino == ino)
+		make_ghost(policy, index, STATE_REMOVED);
+}
+
+uint64_t policy_evict(struct policy *policy)
+{
+	uint32_t index = choose_victim(policy);
+
+	if (!index)
+		return 0;
+
+	uint64_t ino = entry_at(policy, index)->ino;
+
+	make_ghost(policy, index, STATE_EVICTED);
+	return ino;
+}
+
+bool policy_holds(const struct policy *policy, uint64_t name)
+{
+	return is_resident(entry_at(policy, policy_store_find(&policy->store, name)));
+}
+
+bool policy_overflowed(struct policy *policy)
+{
+	bool overflowed = policy->overflowed;
+
+	policy->overflowed = false;
+	return overflowed;
+}

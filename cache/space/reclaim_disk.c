@@ -1,0 +1,174 @@
+/* Making room on disk, and the janitor, who does that ahead of need and commits in batches. */
+#include "cache/internal.h"
+
+#include "cache/policy/policy.h"
+
+#define MOST_VICTIMS 1024
+#define COMMIT_RETRY SECOND
+
+bool node_may_drop(const struct node *node)
+{
+	const struct content *content = &node->content;
+
+	if (!node_is_droppable(node) || node->writers ||
+	    node->state & (NODE_SENDING | NODE_CHECKPOINTING | NODE_FROZEN | NODE_WARMING))
+		return false;
+	/* An open file stays readable. Only a large one is expected to need the remote for that. */
+	if (is_synced(node) && node->row.size > ENGINE_WHOLE_FILE)
+		return true;
+	return !node->handles && !content->busy;
+}
+
+void node_drop(struct engine *engine, struct node *node)
+{
+	struct content *content = &node->content;
+
+	engine->counters.disk_evictions++;
+	if (!is_synced(node)) {
+		engine->counters.dropped_files++;
+		node_remove(engine, node, true);
+		return;
+	}
+	content->origin_limit = node->row.size;
+	for (uint32_t i = 0; i < content->page_count; i++) {
+		struct page *page = content->pages[i];
+
+		if (!(page->flags & PAGE_LOADING))
+			page_set_slot(engine, page, 0, 0);
+		if (!(page->flags & PAGE_SAVING)) {
+			page->flags &= ~PAGE_DIRTY;
+			page_set_reserved(engine, page, 0);
+		}
+	}
+	node->state |= NODE_RESHAPED;
+	node_touch(engine, node);
+	policy_remove(engine->disk_policy, node->by_name.hash, node->row.ino);
+}
+
+/*
+ * The policy knows the files that were used in this run, up to its size. The others are older, and
+ * go first, in the order that the catalog keeps.
+ */
+static struct node *next_untracked(struct engine *engine)
+{
+	if (policy_overflowed(engine->disk_policy) && !engine->untracked_end) {
+		engine->untracked = (struct position){0};
+		engine->untracked_end = engine_time(engine);
+	}
+	for (int tries = 0; engine->untracked_end && tries < 64; tries++) {
+		struct node *node;
+		size_t count = 1;
+
+		if (catalog_scan(engine->catalog, SCAN_DROPPABLE, QUEUE_NONE, engine->untracked,
+		                 &engine->untracked, &count) ||
+		    !count || engine->untracked.time > engine->untracked_end)
+			engine->untracked_end = 0;
+		else if (!node_get(engine, engine->untracked.ino, &node) && is_linked(node) &&
+		         !policy_holds(engine->disk_policy, node->by_name.hash))
+			return node;
+	}
+	return NULL;
+}
+
+static struct node *next_victim(struct engine *engine)
+{
+	for (;;) {
+		struct node *node = next_untracked(engine);
+		uint64_t ino = node ? 0 : policy_evict(engine->disk_policy);
+
+		if (!node && !ino && !engine->untracked_end)
+			return NULL;
+		if (!node && (!ino || node_get(engine, ino, &node)))
+			continue;
+		/* A directory above may have changed its class a moment ago. */
+		node_review(engine, node);
+		/* A file that cannot go now is offered again by node_settle(). */
+		if (node_may_drop(node) && (node->content.live_slots || !is_synced(node)))
+			return node;
+	}
+}
+
+int disk_collect(struct engine *engine)
+{
+	int err = commit(engine);
+
+	if (!err && !list_empty(&engine->graves[true]))
+		err = commit_durably(engine);
+	slots_tidy(engine);
+	while (engine->tidying)
+		engine_wait(engine, &engine->space_changed, &engine->background);
+	return err;
+}
+
+static bool has_garbage(const struct engine *engine)
+{
+	return !list_empty(&engine->graves[false]) || !list_empty(&engine->graves[true]) ||
+	       !list_empty(&engine->untidy) || engine->tidying;
+}
+
+/* Returns whether anything was dropped. */
+static bool drop_victims(struct engine *engine, uint64_t bytes)
+{
+	uint64_t freed = 0;
+	size_t count = 0;
+
+	for (struct node *node;
+	     freed < bytes && count < MOST_VICTIMS && (node = next_victim(engine)); count++) {
+		freed += content_disk_bytes(node);
+		node_drop(engine, node);
+	}
+	return count > 0;
+}
+
+int disk_make_room(struct engine *engine, uint64_t bytes)
+{
+	const struct budget *budget = &engine->disk_budget;
+	bool looked_again = false;
+
+	while (!disk_has_room(engine, bytes)) {
+		uint64_t slack = min_u64(budget->limit / 64, 64 * MIB);
+
+		/* What is given up already comes first, so that no more is dropped than needed. */
+		if (!has_garbage(engine) &&
+		    !drop_victims(engine, budget->used + bytes + slack - budget->limit)) {
+			if (looked_again || !engine->totals.droppable_bytes)
+				return -ENOSPC;
+			looked_again = true;
+			engine->untracked = (struct position){0};
+			engine->untracked_end = INT64_MAX;
+			continue;
+		}
+		if (disk_collect(engine) || engine->abandoned)
+			return -ENOSPC;
+	}
+	return 0;
+}
+
+static bool is_commit_due(const struct engine *engine)
+{
+	int64_t age = clock_now() - engine->committed_at;
+
+	if (engine->commit_error)
+		return age >= COMMIT_RETRY;
+	return engine->dirty_count >= 1024 || !list_empty(&engine->graves[false]) ||
+	       age >= 200 * MILLISECOND;
+}
+
+int64_t janitor_run(struct engine *engine)
+{
+	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
+	int err = is_commit_due(engine) ? commit(engine) : engine->commit_error;
+
+	slots_tidy(engine);
+	nodes_trim(engine);
+	if (err)
+		return engine->committed_at + COMMIT_RETRY;
+	bool cramped = engine->totals.droppable_bytes && disk_make_room(engine, headroom);
+
+	/* Asking for room woke this thread again, which would find nothing new. */
+	if (cramped)
+		engine->janitor.due = 0;
+	if (!list_empty(&engine->untidy))
+		return clock_now();
+	return list_empty(&engine->dirty) ? 0 : clock_now() + 200 * MILLISECOND;
+}

@@ -1,0 +1,225 @@
+/* Passing keys from one node to another, without losing an object that is needed (I4, I5). */
+#include "cache/upload/private.h"
+
+#include "util/text.h"
+
+/* Nodes that have waited this long for each other's keys are in a cycle. */
+#define CYCLE_AFTER SECOND
+#define LONGEST_CHAIN 64
+
+void begin_sending(struct node *node)
+{
+	node_hold(node)->state |= NODE_SENDING;
+}
+
+void end_sending(struct engine *engine, struct node *node)
+{
+	node->state &= ~NODE_SENDING;
+	node_review(engine, node);
+	node_settle(engine, node);
+	node_release(node);
+}
+
+void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since)
+{
+	if (tombstone->row.queue == QUEUE_DOUBT)
+		tombstone->row.queue = QUEUE_NONE;
+	node_review(engine, tombstone);
+	if (since && tombstone->row.since > since)
+		tombstone->row.since = since;
+	tombstone->upload_due = 0;
+	node_touch(engine, tombstone);
+	if (tombstone->row.etag)
+		uploads_hurry(engine, 0);
+}
+
+/* The stable version may need the object even when the live content has stopped needing it. */
+static bool rests_on_object(const struct node *node)
+{
+	const struct version *stable = node->content.stable;
+
+	return node->content.origin_limit || (stable && stable->origin_limit);
+}
+
+int stand_alone(struct engine *engine, struct node *node, struct problem *problem)
+{
+	int err = 0;
+
+	if (!is_file(node))
+		return S_ISLNK(node->row.mode) && !node->row.text && is_linked(node)
+		               ? symlink_fetch(engine, &engine->background, node)
+		               : 0;
+	if (!rests_on_object(node))
+		return 0;
+	while (!err && rests_on_object(node)) {
+		err = content_materialize(engine, &engine->background, node);
+		node_mark_unsaved(engine, node);
+		if (!err)
+			err = checkpoint(engine, &engine->background, &node, 1);
+	}
+	/* A deleted file was wanted only by its readers, who have left. */
+	if (!is_linked(node) && !node->handles)
+		return 0;
+	if (err == -ESTALE)
+		return problem_set(problem, -EIO,
+		                   "part of it was only in an object that has since been "
+		                   "replaced or deleted; write the file again, or remove it");
+	return err ? problem_set(problem, err == -EIO ? -EAGAIN : err,
+	                         "it has to be downloaded first: %s", strerror(-err))
+	           : commit_durably(engine);
+}
+
+int release_key(struct engine *engine, struct node *node, struct problem *problem)
+{
+	struct node *tombstone;
+	int err = stand_alone(engine, node, problem);
+
+	/* An object that is lost holds nothing worth waiting for. */
+	if (err == -EIO && !node->row.etag)
+		err = 0;
+	if (err || !node->row.key)
+		return err;
+	err = node_new(engine, S_IFREG, &tombstone);
+	if (err)
+		return err;
+	node_swap_keys(engine, node, tombstone);
+	/* Nothing else in the bucket speaks for an empty directory, so it needs a new marker. */
+	if (is_dir(node) && !node->row.children)
+		node->row.flags &= ~ROW_IMPLIED;
+	inherit_wait(engine, tombstone, node->row.since);
+	return 0;
+}
+
+/* Follows who waits for whose key. A chain that ends in a node that can move will clear itself. */
+static bool is_in_cycle(struct engine *engine, const struct node *node, struct node *holder)
+{
+	char key[KEY_SIZE];
+
+	for (int hops = 0; hops < LONGEST_CHAIN && holder != node; hops++) {
+		const struct setback *setback = holder->setback;
+
+		if (holder->state & NODE_SENDING || !setback || !setback->blocked_since ||
+		    clock_now() - setback->blocked_since <= CYCLE_AFTER)
+			return false;
+		/* With no object in its way, it waits for a key above or below its own. */
+		if (key_of(engine, holder, key) || node_with_key(engine, key, &holder) ||
+		    !holder->row.etag)
+			break;
+		if (!is_linked(holder))
+			return false;
+	}
+	return true;
+}
+
+/* 0 once the holder is a tombstone that nothing depends on; -ERESTART if it has just made one. */
+static int clear_holder(struct engine *engine, struct node *node, struct node *holder,
+                        struct problem *problem)
+{
+	key_check_place(engine, holder);
+	node_review(engine, holder);
+	if (holder != node &&
+	    (holder->state & NODE_SENDING ||
+	     (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
+	      !(holder->state & NODE_STUCK) && !is_in_cycle(engine, node, holder))))
+		return problem_set(problem, -EBUSY, "its key is still that of %s",
+		                   node_shown(holder).text);
+	if (!is_linked(holder) && !(holder->handles && content_needs_object(holder)))
+		return 0;
+	if (holder != node)
+		begin_sending(holder);
+	int err = release_key(engine, holder, problem);
+
+	if (holder != node)
+		end_sending(engine, holder);
+	return err ? err : -ERESTART;
+}
+
+static int clear_conflict(struct engine *engine, struct node *node, struct node *holder,
+                          struct problem *problem)
+{
+	if (!is_linked(holder) && holder->row.queue == QUEUE_DOUBT)
+		return 0;
+	int err = clear_holder(engine, node, holder, problem);
+
+	if (err)
+		return err;
+	holder->upload_due = 0;
+	uploads_hurry(engine, 0);
+	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);
+}
+
+static int clear_key(struct engine *engine, struct node *node, const char *key,
+                     struct problem *problem)
+{
+	struct node *holder;
+	int err = node_with_key(engine, key, &holder);
+
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	return clear_conflict(engine, node, holder, problem);
+}
+
+static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
+{
+	(void)ino, (void)mode;
+	text_copy(next, KEY_SIZE, key);
+	return 0;
+}
+
+/*
+ * The catalog has every key that has been written (I4), but a key may have passed to another node
+ * since the last commit. So it gives only the keys, and their holders are looked up.
+ */
+static int clear_keys_under(struct engine *engine, struct node *node, const char *prefix,
+                            struct problem *problem)
+{
+	char key[KEY_SIZE], next[KEY_SIZE];
+	int err = 0;
+
+	text_copy(next, sizeof(next), prefix);
+	while (!err && text_starts_with(next, prefix)) {
+		text_copy(key, sizeof(key), next);
+		next[0] = '\0';
+		err = clear_key(engine, node, key, problem);
+		if (!err)
+			err = catalog_each_after(engine->catalog, 0, key, 1, copy_key, next);
+	}
+	return err;
+}
+
+/* Stores disagree about a bucket that has both `a` and `a/b`, so it never does. */
+static int clear_conflicts(struct engine *engine, struct node *node, const char *key,
+                           struct problem *problem)
+{
+	char other[KEY_SIZE];
+	int err = 0;
+
+	for (const char *slash = strchr(key, '/'); !err && slash; slash = strchr(slash + 1, '/')) {
+		text_copy_part(other, sizeof(other), key, (size_t)(slash - key));
+		err = clear_key(engine, node, other, problem);
+	}
+	if (err || !is_file(node) || !text_format(other, sizeof(other), "%s/", key))
+		return err;
+	return clear_keys_under(engine, node, other, problem);
+}
+
+int claim_key(struct engine *engine, struct node *node, const char *key, struct node **target,
+              struct problem *problem)
+{
+	int err = clear_conflicts(engine, node, key, problem);
+
+	if (!err)
+		err = node_with_key(engine, key, target);
+	if (!err && *target != node)
+		err = clear_holder(engine, node, *target, problem);
+	if (err != -ENOENT)
+		return err;
+	char *copy = strdup(key);
+
+	if (!copy || node_new(engine, S_IFREG, target)) {
+		free(copy);
+		return -ENOMEM;
+	}
+	node_set_key(engine, *target, copy, NULL);
+	return 0;
+}
