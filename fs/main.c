@@ -39,6 +39,50 @@ static int open_log_file(const struct options *options, struct problem *problem)
 	return 0;
 }
 
+static bool stop_requested(void *context)
+{
+	(void)context;
+	return lifetime_stop_requested();
+}
+
+static bool is_taken(int err)
+{
+	return err == -EBUSY || err == -EADDRINUSE;
+}
+
+/*
+ * Runs a step that needs something which the last daemon of this mountpoint may still hold.
+ * umount returns before that daemon has ended, and `umount && mount` has to work.
+ */
+static int in_turn(struct daemon *daemon, int (*step)(struct daemon *, struct problem *),
+                   struct problem *problem)
+{
+	const struct cancel patience = {
+	        .deadline = clock_now() + daemon->options.drain_timeout + SAVING_TIME,
+	        .gone = stop_requested,
+	};
+	int err = step(daemon, problem);
+
+	if (!is_taken(err) || !daemon->places.has_predecessor)
+		return err;
+	log_info("waiting for the last daemon of %s to finish", daemon->places.mountpoint);
+	while (is_taken(err) && !cancel_check(&patience)) {
+		nanosleep(&(struct timespec){.tv_nsec = CANCEL_POLL}, NULL);
+		err = step(daemon, problem);
+	}
+	return err;
+}
+
+static int open_control(struct daemon *daemon, struct problem *problem)
+{
+	return control_open(daemon->options.socket, &daemon->control, problem);
+}
+
+static int open_metrics(struct daemon *daemon, struct problem *problem)
+{
+	return metrics_open(daemon->options.metrics, &daemon->metrics, problem);
+}
+
 /* First, because these are quick to fail and leave nothing to undo. */
 static int open_outlets(struct daemon *daemon, struct problem *problem)
 {
@@ -46,21 +90,15 @@ static int open_outlets(struct daemon *daemon, struct problem *problem)
 	int err = open_log_file(options, problem);
 
 	if (!err)
-		err = control_open(options->socket, &daemon->control, problem);
+		err = in_turn(daemon, open_control, problem);
 	if (!err && options->metrics)
-		err = metrics_open(options->metrics, &daemon->metrics, problem);
+		err = in_turn(daemon, open_metrics, problem);
 	if (!err && options->access_log)
 		err = access_log_open(options->access_log, ACCESS_LOG_ROTATE_AT,
 		                      &daemon->access_log, problem);
 	if (!err && latency_create(&daemon->latency))
 		err = problem_set(problem, -ENOMEM, "out of memory");
 	return err;
-}
-
-static bool stop_requested(void *context)
-{
-	(void)context;
-	return lifetime_stop_requested();
 }
 
 /* A remote that is down may come back. A wrong bucket or wrong keys will not mend themselves. */
@@ -105,26 +143,6 @@ static int open_remote(struct daemon *daemon, struct problem *problem)
 	return err ? err : probe_remote(daemon->remote, problem);
 }
 
-/* umount returns while the old daemon still drains, and `umount && mount` has to work. */
-static int start_engine_in_turn(struct daemon *daemon, const struct engine_config *config,
-                                struct problem *problem)
-{
-	const struct cancel patience = {
-	        .deadline = clock_now() + daemon->options.drain_timeout + SAVING_TIME,
-	        .gone = stop_requested,
-	};
-	int err = engine_start(config, &daemon->engine, problem);
-
-	if (err != -EBUSY || !daemon->places.has_predecessor)
-		return err;
-	log_info("waiting for the last daemon of %s to finish", daemon->places.mountpoint);
-	while (err == -EBUSY && !cancel_check(&patience)) {
-		nanosleep(&(struct timespec){.tv_nsec = CANCEL_POLL}, NULL);
-		err = engine_start(config, &daemon->engine, problem);
-	}
-	return err;
-}
-
 static void warn_of_tight_memory(const struct options *options)
 {
 	uint64_t margin = memory_margin(options->memory, options_transfers(options));
@@ -160,8 +178,7 @@ static int start_engine(struct daemon *daemon, struct problem *problem)
 	        .root_mode = root->st_mode & ALLPERMS,
 	};
 
-	warn_of_tight_memory(options);
-	return start_engine_in_turn(daemon, &config, problem);
+	return engine_start(&config, &daemon->engine, problem);
 }
 
 static void observe(void *context, const struct mount_event *event)
@@ -225,8 +242,10 @@ static int start(struct daemon *daemon, struct problem *problem)
 		err = open_outlets(daemon, problem);
 	if (!err)
 		err = open_remote(daemon, problem);
-	if (!err)
-		err = start_engine(daemon, problem);
+	if (!err) {
+		warn_of_tight_memory(&daemon->options);
+		err = in_turn(daemon, start_engine, problem);
+	}
 	if ((!err || err == -EINTR) && lifetime_stop_requested())
 		err = problem_set(problem, -EINTR, "stopped by a signal before mounting");
 	if (!err)

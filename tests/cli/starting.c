@@ -257,3 +257,27 @@ Test(starting, the_daemon_never_calls_its_own_mount)
 	assert_contains(read_text(log), "\"thread\":");
 	assert_that(!strstr(read_text(log), itself), "%s", read_text(log));
 }
+
+Test(starting, waits_for_the_socket_and_the_port_of_a_daemon_that_was_just_unmounted)
+{
+	require_root();
+
+	const char *metrics = strf("--metrics=%d", free_port());
+	struct test_mount *old =
+	        mount_tierfs(.options = WORDS("--socket", scratch_path("kv.sock"), metrics));
+
+	process_signal(old->daemon, SIGSTOP);
+	assert_sys(umount2(old->path, MNT_DETACH));
+
+	struct process *next = process_start(&(struct command){
+	        .words = WORDS(built_program("tierfs"), "-f", old->path, SMALL, "--disk-dir",
+	                       old->disk_dir, "--socket", scratch_path("kv.sock"), metrics)});
+
+	wait_until(!process_running(next) || strstr(read_text(next->err_path), "waiting for"));
+	process_signal(old->daemon, SIGCONT);
+	assert_that(process_running(next), "%s", read_text(next->err_path));
+	succeeds(process_wait(old->daemon));
+	wait_until(is_mounted(old->path));
+	succeeds(run_tierctl("unmount", old->path));
+	succeeds(process_wait(next));
+}
