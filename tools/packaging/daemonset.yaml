@@ -13,7 +13,7 @@ spec:
         app.kubernetes.io/name: tierfs
     spec:
       priorityClassName: system-node-critical
-      # Prefetch and eviction follow each caller's thread, which only the host's PID namespace shows.
+      # The daemon follows each caller's thread and signals, which only this PID namespace shows.
       hostPID: true
       # A stop saves the memory tier to disk, and then uploads for --drain-timeout.
       terminationGracePeriodSeconds: 300
@@ -50,9 +50,9 @@ spec:
             httpGet: {path: /ready, port: metrics}
             periodSeconds: 5
           resources:
-            # The memory tier is charged to this container.
-            requests: {cpu: "2", memory: 33Gi}
-            limits: {memory: 34Gi}
+            # The memory tier is charged to this container, which needs an eighth more and 336 MiB.
+            requests: {cpu: "2", memory: 37Gi}
+            limits: {memory: 37Gi}
           securityContext:
             privileged: true # for /dev/fuse, passthrough and Bidirectional
           volumeMounts:
