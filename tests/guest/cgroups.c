@@ -16,10 +16,13 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
 #define CLIENT_LIMIT (16 * MIB)
-#define CLIENT_TOTAL (4 * CLIENT_LIMIT)
+#define CLIENT_TOTAL (3 * CLIENT_LIMIT)
 /* A client's connection has a buffer in shared memory, which is its own to pay for. */
 #define CLIENT_SHMEM (4 * MIB)
-#define DAEMON_LIMIT (96 * MIB)
+/* A quarter of this, the usual share, would not leave the daemon its margin. */
+#define DAEMON_LIMIT (320 * MIB)
+/* As many connections as that margin allows for. */
+#define CLIENTS 8
 
 #define SMALL (16 * KIB) /* the most that travels in the connection's buffer */
 #define LARGE (2 * MIB)
@@ -29,6 +32,7 @@ struct workload {
 	const char *mount, *cgroup;
 	size_t file_size;
 	uint64_t total;
+	size_t first_key;
 	/* Stores a batch of items, which have their keys, lengths and bytes. 0 or -errno. */
 	int (*store)(const struct workload *work, struct tierfs *client, struct tierfs_item *items,
 	             size_t count);
@@ -81,10 +85,11 @@ static void assert_nothing_killed(const char *cgroup)
 }
 
 /* A daemon reads its cgroup's limit as it starts, so it has to be born there. */
-static struct test_mount *mount_in(const char *cgroup, const char *memory)
+static struct test_mount *mount_in(const char *cgroup, const char *memory, const char *class)
 {
 	assert_ok(cgroup_enter(cgroup));
-	struct test_mount *mount = mount_tierfs(.memory = memory, .disk_size = "1G");
+	struct test_mount *mount = mount_tierfs(.memory = memory, .disk_size = "1G",
+	                                        .options = WORDS("--class", class));
 
 	assert_ok(cgroup_enter(CGROUP_ROOT));
 	return mount;
@@ -201,7 +206,7 @@ static int each_batch(const struct workload *work, struct tierfs *client, bool s
 {
 	static char bytes[BATCH_BYTES], keys[BATCH_BYTES / SMALL][24];
 	static struct tierfs_item items[BATCH_BYTES / SMALL];
-	size_t count = BATCH_BYTES / work->file_size, next = 0;
+	size_t count = BATCH_BYTES / work->file_size, next = work->first_key;
 	int err = 0;
 
 	for (uint64_t done = 0; !err && done < work->total; done += BATCH_BYTES) {
@@ -240,7 +245,7 @@ static int run_client(void *context)
 static void assert_daemon_pays(struct workload work)
 {
 	const char *daemons = cgroup_create("daemon", 0);
-	struct test_mount *mount = mount_in(daemons, "128M");
+	struct test_mount *mount = mount_in(daemons, "128M", "cache");
 
 	work.mount = mount->path;
 	work.cgroup = cgroup_create("client", CLIENT_LIMIT);
@@ -287,18 +292,26 @@ Test(charging, files_in_the_mount_cost_the_client_nothing)
 Test(limit, the_default_memory_leaves_the_daemon_room_when_its_tier_fills)
 {
 	const char *daemons = cgroup_create("daemon", DAEMON_LIMIT);
-	struct test_mount *mount = mount_in(daemons, DAEMONS_DEFAULT);
+	struct test_mount *mount = mount_in(daemons, DAEMONS_DEFAULT, "keep");
 	struct workload work = {.mount = mount->path,
 	                        .cgroup = cgroup_create("client", 0),
 	                        .file_size = LARGE,
-	                        .total = 2 * DAEMON_LIMIT,
+	                        .total = DAEMON_LIMIT / CLIENTS,
 	                        .store = by_put,
-	                        .load = by_read};
-	struct outcome outcome = process_wait(process_fork(run_client, &work, 0));
+	                        .load = by_get};
+	struct process *clients[CLIENTS];
+	struct outcome outcomes[CLIENTS];
 
+	for (size_t i = 0; i < CLIENTS; i++) {
+		work.first_key = i * (work.total / LARGE);
+		clients[i] = process_fork(run_client, &work, 0);
+	}
+	for (size_t i = 0; i < CLIENTS; i++)
+		outcomes[i] = process_wait(clients[i]);
 	assert_nothing_killed(daemons);
-	succeeds(outcome);
-	assert_that(test_mount_counter(mount, "memory_limit_bytes") < DAEMON_LIMIT);
-	assert_that(test_mount_counter(mount, "memory_evicted_bytes") >= DAEMON_LIMIT);
+	for (size_t i = 0; i < CLIENTS; i++)
+		succeeds(outcomes[i]);
+	assert_that(test_mount_counter(mount, "memory_evicted_bytes") >= DAEMON_LIMIT / 2);
+	assert_that(test_mount_counter(mount, "memory_needed_bytes") <= DAEMON_LIMIT);
 	test_mount_stop(mount);
 }
