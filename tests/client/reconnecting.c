@@ -144,11 +144,10 @@ static void do_nothing(int number)
 static int connect_and_use(void *path)
 {
 	static char bytes[4 * MIB];
-	const struct tierfs_options options = {.size = sizeof(options),
-	                                       .reconnect_ms = PATIENCE_MS};
+	const struct tierfs_options options = {
+	        .size = sizeof(options), .copy_threads = 1, .reconnect_ms = PATIENCE_MS};
 	const struct itimerval often = {{.tv_usec = 1000}, {.tv_usec = 1000}};
 	struct tierfs_item item = {.key = "f", .data = bytes, .length = sizeof(bytes)};
-	struct tierfs_job *job;
 	struct tierfs *client;
 
 	if (sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing}, NULL) ||
@@ -156,8 +155,7 @@ static int connect_and_use(void *path)
 		return 1;
 	for (int round = 0; round < 10; round++)
 		if (run_item(client, TIERFS_PUT, &item) || run_item(client, TIERFS_FLUSH, &item) ||
-		    tierfs_submit(client, TIERFS_GET, &item, 1, PATIENCE_MS, &job) ||
-		    tierfs_wait(job, PATIENCE_MS) || item.status)
+		    run_item(client, TIERFS_GET, &item))
 			return 2;
 	tierfs_disconnect(client);
 	return 0;

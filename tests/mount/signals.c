@@ -1,10 +1,9 @@
 /* Signals to a program that waits in the mount: only one that kills it may end the wait. */
 #include "tests/mount/helpers.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <stdalign.h>
-#include <sys/prctl.h>
+#include <sys/resource.h>
 
 #define SMALL_SIZE (64 * KIB)
 /* A file of this size opens at once, and each read fetches its own part. */
@@ -17,8 +16,6 @@ struct program {
 	int (*call)(const char *path); /* returns 0 or an errno */
 	const char *path;
 	int handler_flags;
-	bool in_thread;
-	int result;
 };
 
 static int open_and_verify(const char *path)
@@ -48,6 +45,18 @@ static int read_direct(const char *path)
 	return read_with(path, O_DIRECT);
 }
 
+/* Another program does this, because ThreadSanitizer forbids new threads in a forked child. */
+static int open_in_a_second_thread(const char *path)
+{
+	execlp("python3", "python3", "-c",
+	       "import signal, sys, threading\n"
+	       "signal.signal(signal.SIGUSR1, lambda *_: None)\n"
+	       "signal.signal(signal.SIGINT, signal.SIG_DFL)\n"
+	       "threading.Thread(target=open, args=sys.argv[1:]).start()\n",
+	       path, NULL);
+	return errno;
+}
+
 static int overwrite(const char *path)
 {
 	int fd = open(path, O_WRONLY | O_CLOEXEC);
@@ -67,34 +76,21 @@ static void do_nothing(int number)
 	(void)number;
 }
 
-static void *make_call(void *context)
-{
-	struct program *program = context;
-
-	program->result = program->call(program->path);
-	return NULL;
-}
-
-/* It handles SIGUSR1, ignores SIGUSR2 and blocks SIGHUP. */
+/* The program handles SIGUSR1, ignores SIGUSR2, blocks SIGHUP, and dumps no core. */
 static int run_program_body(void *context)
 {
-	struct program *program = context;
+	const struct program *program = context;
 	struct sigaction handler = {.sa_handler = do_nothing, .sa_flags = program->handler_flags};
 	sigset_t blocked;
-	pthread_t thread;
 
 	sigemptyset(&blocked);
 	sigaddset(&blocked, SIGHUP);
 	if (sigaction(SIGUSR1, &handler, NULL) || signal(SIGUSR2, SIG_IGN) == SIG_ERR ||
 	    signal(SIGINT, SIG_DFL) == SIG_ERR || signal(SIGQUIT, SIG_DFL) == SIG_ERR ||
-	    signal(SIGTERM, SIG_DFL) == SIG_ERR || pthread_sigmask(SIG_SETMASK, &blocked, NULL) ||
-	    prctl(PR_SET_DUMPABLE, geteuid() != 0))
+	    signal(SIGTERM, SIG_DFL) == SIG_ERR || sigprocmask(SIG_SETMASK, &blocked, NULL) ||
+	    setrlimit(RLIMIT_CORE, &(struct rlimit){0}))
 		return EINVAL;
-	if (!program->in_thread)
-		make_call(program);
-	else if (pthread_create(&thread, NULL, make_call, program) || pthread_join(thread, NULL))
-		return EAGAIN;
-	return program->result;
+	return program->call(program->path);
 }
 
 /* Returns once the program waits for the bucket, which it does until proxy_heal(). */
@@ -182,8 +178,8 @@ Test(signals, that_kill_end_the_wait_even_after_a_handled_one)
 	struct process *programs[2 * COUNT_OF(numbers)];
 
 	for (size_t i = 0; i < COUNT_OF(programs); i++) {
-		programs[i] = start_waiting(mount, strf("%c", 'a' + (int)i), open_and_verify,
-		                            .in_thread = i % 2);
+		programs[i] = start_waiting(mount, strf("%c", 'a' + (int)i),
+		                            i % 2 ? open_in_a_second_thread : open_and_verify);
 		process_signal(programs[i], SIGUSR1);
 	}
 	let_pass(TIME_TO_ERR);
