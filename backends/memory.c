@@ -36,8 +36,10 @@ struct memory {
 
 	pthread_mutex_t folder_lock; /* guards changes of these three. Taken last. */
 	atomic_int folder;
-	int removed_folder; /* other threads may still be using it; -1 if there is none */
-	atomic_bool folder_lost;
+	int removed_folder;     /* other threads may still be using it; -1 if there is none */
+	atomic_uint generation; /* how often the folder has been made again */
+
+	atomic_bool loss_noticed;
 
 	pthread_mutex_t lock; /* guards idle, and each file's fd, users and link */
 	struct list idle;     /* open files with no user, oldest first */
@@ -57,6 +59,7 @@ struct memory_file {
 	pthread_mutex_t opening; /* guards exists; no open may meet our own lease. Before `lock`. */
 	bool exists;
 	atomic_bool lost;
+	atomic_uint generation; /* of the folder in which it was made */
 	uint64_t first_size;
 
 	struct fence {
@@ -188,13 +191,18 @@ int memory_available(struct memory *memory, uint64_t *bytes)
 	return err;
 }
 
-/* Called before anything is freed: a private tmpfs that is full stays full until then. */
-static void note_if_full(struct memory *memory)
+static void note_if_short_of(struct memory *memory, uint64_t wanted)
 {
 	uint64_t bytes = 0;
 
-	if (memory->counts_times_full && (free_bytes(memory, &bytes) || bytes < NEARLY_FULL))
+	if (memory->counts_times_full && (free_bytes(memory, &bytes) || bytes < wanted))
 		memory->times_full++;
+}
+
+/* Called before anything is freed: a private tmpfs that is full stays full until then. */
+static void note_if_full(struct memory *memory)
+{
+	note_if_short_of(memory, NEARLY_FULL);
 }
 
 uint64_t memory_times_full(struct memory *memory)
@@ -225,14 +233,15 @@ static void restore_folder(struct memory *memory)
 			close(memory->removed_folder);
 		memory->removed_folder = memory->folder;
 		memory->folder = folder;
-		memory->folder_lost = true;
+		memory->generation++;
+		memory->loss_noticed = true;
 	}
 	pthread_mutex_unlock(&memory->folder_lock);
 }
 
-bool memory_folder_was_lost(struct memory *memory, bool acknowledge)
+bool memory_noticed_removals(struct memory *memory, bool acknowledge)
 {
-	return acknowledge ? atomic_exchange(&memory->folder_lost, false) : memory->folder_lost;
+	return acknowledge ? atomic_exchange(&memory->loss_noticed, false) : memory->loss_noticed;
 }
 
 struct sweep {
@@ -264,7 +273,11 @@ struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t
 
 	if (!file)
 		return NULL;
-	*file = (struct memory_file){.memory = memory, .id = id, .fd = -1, .first_size = size};
+	*file = (struct memory_file){.memory = memory,
+	                             .id = id,
+	                             .fd = -1,
+	                             .first_size = size,
+	                             .generation = memory->generation};
 	pthread_mutex_init(&file->opening, NULL);
 	return file;
 }
@@ -379,6 +392,11 @@ uint64_t memory_file_id(const struct memory_file *file)
 	return file->id;
 }
 
+bool memory_file_was_removed(const struct memory_file *file)
+{
+	return file->lost || file->generation != file->memory->generation;
+}
+
 bool memory_file_is_lost(struct memory_file *file)
 {
 	int fd;
@@ -414,6 +432,7 @@ static int create_file(struct memory_file *file, int *fd)
 		return err;
 	}
 	file->exists = true;
+	file->generation = memory->generation;
 	return 0;
 }
 
@@ -450,8 +469,8 @@ int memory_acquire(struct memory_file *file, int *fd)
 		file->fd = *fd;
 	pthread_mutex_unlock(&memory->lock);
 	pthread_mutex_unlock(&file->opening);
-	if (err == -ENOENT)
-		file->lost = true;
+	if (err == -ENOENT && !atomic_exchange(&file->lost, true))
+		memory->loss_noticed = true;
 	return err == -ENOENT ? -EIO : err;
 }
 
@@ -521,6 +540,19 @@ static bool made_room(struct memory *memory, int err, int attempt)
 	return true;
 }
 
+/* One that does not fit fills the tmpfs for a moment, until the kernel undoes it. */
+static int allocate(struct memory *memory, int fd, uint64_t offset, uint64_t length)
+{
+	note_if_short_of(memory, length);
+	int err =
+	        TEMP_FAILURE_RETRY(fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length))
+	                ? -errno
+	                : 0;
+
+	memory->times_full += err == -ENOSPC;
+	return err;
+}
+
 int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 {
 	int fd, attempt = 0, err = memory_acquire(file, &fd);
@@ -528,10 +560,7 @@ int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 	if (err)
 		return err;
 	do
-		err = TEMP_FAILURE_RETRY(
-		              fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length))
-		              ? -errno
-		              : 0;
+		err = allocate(file->memory, fd, offset, length);
 	while (made_room(file->memory, err, ++attempt));
 	memory_release(file);
 	return no_space_for_quota(err);

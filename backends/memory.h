@@ -52,10 +52,10 @@ void memory_trim(struct memory *memory);
  */
 uint64_t memory_times_full(struct memory *memory);
 /*
- * Whether the folder was found removed, and made again, since the last call with `acknowledge`.
- * Older files then last only while they are open. Makes no system call.
+ * Whether files have been found removed, as with their folder, since the last call with
+ * `acknowledge`. The folder is made again. Makes no system call.
  */
-bool memory_folder_was_lost(struct memory *memory, bool acknowledge);
+bool memory_noticed_removals(struct memory *memory, bool acknowledge);
 
 /* Makes no system call: the first use creates the file, `size` bytes long. NULL without memory. */
 struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t size);
@@ -73,7 +73,9 @@ void memory_expect(struct memory *memory, uint64_t bytes);
 /* Frees the recycled pages that nobody came for. Returns when to call again, or 0. */
 int64_t memory_expire(struct memory *memory);
 uint64_t memory_file_id(const struct memory_file *file);
-/* Whether someone else has removed it. Reading or writing it then gives -EIO. */
+/* Whether someone else has removed it, so that it lasts only while it is open. No system call. */
+bool memory_file_was_removed(const struct memory_file *file);
+/* Whether, beyond that, it is no longer open. Reading or writing it then gives -EIO. */
 bool memory_file_is_lost(struct memory_file *file);
 
 /* The file's descriptor, valid until memory_release(). A bounded number stay open in between. */

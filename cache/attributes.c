@@ -100,8 +100,9 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 		return leave(engine, err);
 	struct row *row = &node_hold(node)->row;
 
-	content_catch_up(engine, node);
-	err = check_changeable(engine, node);
+	err = content_catch_up(engine, caller, node);
+	if (!err)
+		err = check_changeable(engine, node);
 	/* The reply carries the size, which the kernel then believes. */
 	if (!err && has_direct_writer(node))
 		err = content_absorb(engine, node);

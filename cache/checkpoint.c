@@ -187,20 +187,27 @@ static void sync_data(struct engine *engine, struct attempt *attempts, size_t co
 
 	for (size_t i = 0; i < count; i++)
 		total += attempts[i].needs_sync = needs_sync(&attempts[i]);
-	bool at_once = total > SYNC_EACH_UP_TO && disk_facts(engine->disk)->reliable_syncfs;
+	/* A failure is reported once, to whoever asks first, and may be any file's. */
+	while (total > SYNC_EACH_UP_TO && engine->in_syncfs)
+		engine_wait(engine, &engine->space_changed, NULL);
+	bool at_once = total > SYNC_EACH_UP_TO && disk_facts(engine->disk)->reliable_syncfs &&
+	               !engine->syncfs_failed;
 	int err = 0;
 
 	if (at_once) {
+		engine->in_syncfs = true;
 		unlock(engine);
 		err = disk_sync_all(engine->disk);
 		lock(engine);
+		engine->in_syncfs = false;
+		engine->syncfs_failed = err != 0;
+		pthread_cond_broadcast(&engine->space_changed);
 	}
 	for (size_t i = 0; i < count; i++) {
 		struct content *content = &attempts[i].node->content;
 
 		if (!attempts[i].needs_sync)
 			continue;
-		/* A filesystem's error does not say whose it is. */
 		content->sync_in_doubt |= err != 0;
 		if (!at_once || content->sync_in_doubt)
 			attempts[i].err = sync_file(engine, &attempts[i]);

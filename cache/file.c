@@ -71,7 +71,7 @@ void handle_close(struct handle *handle)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	content_catch_up(engine, node);
+	content_catch_up(engine, NULL, node);
 	handle_unroute(handle);
 	if (handle->writable) {
 		if (node->state & NODE_WRITTEN && node->writers == 1)
@@ -233,10 +233,10 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	if (err)
 		return leave(engine, err);
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
-	content_catch_up(engine, node);
-	if (is_stale(node))
+	err = content_catch_up(engine, caller, node);
+	if (!err && is_stale(node))
 		err = -ESTALE;
-	else if (writable)
+	if (!err && writable)
 		err = check_changeable(engine, node);
 	if (!err)
 		err = prepare(handle, caller, flags);
@@ -261,11 +261,11 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	(void)caller;
 	lock(engine);
-	content_catch_up(engine, node);
-	int err = handle->writable ? node->content.write_error : 0;
+	int err = content_catch_up(engine, caller, node);
 
+	if (!err && handle->writable)
+		err = node->content.write_error;
 	if (!err && handle->writable && is_shadowed(node))
 		err = content_absorb(engine, node);
 
@@ -325,9 +325,10 @@ int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t in
 
 	if (err || node->class == CLASS_CACHE || !is_linked(node))
 		return leave(engine, err);
-	content_catch_up(engine, node_hold(node));
 	caller_blocks(caller);
-	err = node->content.write_error;
+	err = content_catch_up(engine, caller, node_hold(node));
+	if (!err)
+		err = node->content.write_error;
 	if (!err && is_file(node))
 		err = checkpoint(engine, caller, &node, 1);
 	node_review(engine, node);

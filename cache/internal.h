@@ -387,8 +387,8 @@ int64_t write_back_run(struct engine *engine);
 
 /* write.c */
 
-/* Lets a write that has been answered land. Waits. */
-void content_catch_up(struct engine *engine, struct node *node);
+/* Lets a write that has been answered land. Fails only if the caller gives up. Waits. */
+int content_catch_up(struct engine *engine, const struct caller *caller, struct node *node);
 /* Fails the file's writers from now on, and drops a `cache` file: part of a block is wrong. */
 void content_fail_writers(struct engine *engine, struct node *node, int err);
 /* Before a change of the bytes. Waits. */

@@ -94,10 +94,9 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 static int describe(struct engine *engine, const struct caller *caller, struct node *node,
                     struct attributes *out)
 {
-	int err = 0;
+	int err = content_catch_up(engine, caller, node);
 
-	content_catch_up(engine, node);
-	if (has_direct_writer(node)) {
+	if (!err && has_direct_writer(node)) {
 		err = content_absorb(engine, node_hold(node));
 		node_release(node);
 	}

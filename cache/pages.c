@@ -280,7 +280,7 @@ void page_unpin(struct engine *engine, struct page *page)
 void content_done(struct engine *engine, struct node *node)
 {
 	/* Any work on a memory file may be what finds the folder removed. */
-	if (memory_folder_was_lost(engine->memory, false))
+	if (memory_noticed_removals(engine->memory, false))
 		ticker_wake(&engine->reclaimer, 0);
 	if (--node->content.busy)
 		return;

@@ -61,8 +61,9 @@ static int deliver_view(struct memory_file *file, uint64_t offset, const struct 
 	struct memory_window window;
 	int err = memory_window_open(&window, file, offset, to->length, false);
 
+	/* A mapping needs a page for each hole, and a copy does not. */
 	if (err)
-		return err;
+		return err == -ENOSPC ? deliver_copy(file, offset, to) : err;
 	to->deliver(to->context, memory_window_at(&window, offset), to->length);
 	memory_window_close(&window);
 	return 0;
@@ -115,8 +116,8 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 	if (length > ENGINE_PAGE)
 		return -EINVAL;
 	lock(engine);
-	content_catch_up(engine, node);
-	if (offset < node->row.size && length) {
+	err = content_catch_up(engine, caller, node);
+	if (!err && offset < node->row.size && length) {
 		uint32_t first = (uint32_t)(offset / ENGINE_PAGE);
 		uint32_t end = pages_in(min_u64(offset + length, ENGINE_MAX_FILE_SIZE));
 

@@ -311,6 +311,8 @@ static void evacuate(struct engine *engine)
 		struct node *node = holding->node;
 
 		list_append(&engine->resident, &holding->link);
+		if (!memory_file_was_removed(holding->file))
+			continue;
 		if (node_may_drop(node) && !is_synced(node) && !node_is_stable(node) &&
 		    memory_file_is_lost(holding->file))
 			node_drop(engine, node);
@@ -322,7 +324,7 @@ static void evacuate(struct engine *engine)
 /* What the budget does not count is freed before any file is evicted in its place. Waits. */
 static void follow_tmpfs(struct engine *engine)
 {
-	if (memory_folder_was_lost(engine->memory, true))
+	if (memory_noticed_removals(engine->memory, true))
 		evacuate(engine);
 	leftovers_collect(engine);
 	memory_measure(engine);

@@ -33,9 +33,10 @@ static bool must_save_first(const struct node *node, const struct node *victim)
 
 static int save_first(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	content_catch_up(engine, node_hold(node));
-	int err = checkpoint(engine, caller, &node, 1);
+	int err = content_catch_up(engine, caller, node_hold(node));
 
+	if (!err)
+		err = checkpoint(engine, caller, &node, 1);
 	node_release(node);
 	return err;
 }

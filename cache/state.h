@@ -174,7 +174,7 @@ struct content {
 	int write_error; /* of such a copy, or of any write to a `cache` file, while it has writers
 	                  */
 	bool sync_in_doubt; /* slots outside the stable version may have missed the drive */
-	bool withdrawing;   /* it has no versions, but the commit that says so has failed */
+	bool withdrawing;   /* it has no versions, but that is not committed yet */
 };
 
 enum node_state {
@@ -299,6 +299,7 @@ struct engine {
 	struct list unsaved; /* nodes that need a checkpoint, oldest first */
 	uint64_t unsaved_count;
 	unsigned saving, checkpoints;
+	bool in_syncfs, syncfs_failed; /* after a failure, each file is synced by itself */
 
 	struct budget memory_budget; /* its limit is memory_size, or less: see memory_measure() */
 	int64_t memory_measured_at;

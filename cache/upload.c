@@ -61,6 +61,8 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
 
 	engine->counters.checksum_failures += rotten;
 	engine->counters.disk_errors += !rotten;
+	if (!rotten && !disk_error_is_damage(err))
+		return -EAGAIN;
 	if (!page || page->slot != extent->slot || page->flags & PAGE_LOADING)
 		return -ERESTART;
 	return page_heal(engine, page) ? -ERESTART : -EIO;

@@ -33,6 +33,7 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	int err = freeze(engine, NULL, node);
 
 	node->state |= NODE_WRITTEN;
+	content->withdrawing = true;
 	node_set_recorded(engine, node, NULL);
 	node_set_stable(engine, node, NULL);
 	if (!err)
@@ -186,12 +187,15 @@ static void drop_privileges(struct engine *engine, const struct caller *caller, 
 	}
 }
 
-void content_catch_up(struct engine *engine, struct node *node)
+int content_catch_up(struct engine *engine, const struct caller *caller, struct node *node)
 {
+	int err = 0;
+
 	node_hold(node);
-	while (node->content.behind)
-		node_wait(engine, node, NULL);
+	while (!err && node->content.behind)
+		err = node_wait(engine, node, caller);
 	node_release(node);
+	return node->content.behind ? err : 0;
 }
 
 /*
@@ -277,9 +281,11 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 
 	write.first = (uint32_t)(write.offset / ENGINE_PAGE);
 	write.count = pages_in(write.end) - write.first;
-	content_catch_up(engine, node);
-	int err = node->content.write_error ? node->content.write_error
-	                                    : store_evicting(engine, caller, &write);
+	int err = content_catch_up(engine, caller, node);
+
+	if (!err)
+		err = node->content.write_error ? node->content.write_error
+		                                : store_evicting(engine, caller, &write);
 
 	if (!err && write.data)
 		engine->counters.written_bytes += write.end - write.offset;
@@ -472,10 +478,11 @@ int engine_fallocate(struct handle *handle, const struct caller *caller, int mod
 	if (length > ENGINE_MAX_FILE_SIZE || offset > ENGINE_MAX_FILE_SIZE - length)
 		return -EFBIG;
 	lock(engine);
-	content_catch_up(engine, node);
-	int err = mode & zeroing ? zero_range(engine, caller, node, offset, offset + length)
-	                         : check_could_fit(engine, node, length);
+	int err = content_catch_up(engine, caller, node);
 
+	if (!err)
+		err = mode & zeroing ? zero_range(engine, caller, node, offset, offset + length)
+		                     : check_could_fit(engine, node, length);
 	if (!err && !(mode & (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE)))
 		err = truncate_file(engine, caller, node, offset + length, true);
 	return leave(engine, err);

@@ -1,6 +1,8 @@
 /* With --direct-writes, the kernel writes to the memory file and the engine sees none of it. */
 #include "tests/engine/rig.h"
 
+#include <sys/statfs.h>
+
 /* A descriptor of its own stands in for the kernel's use of the backing file. */
 static int attach(void *context, int fd, int *id)
 {
@@ -85,4 +87,40 @@ EngineTest(direct, a_block_that_met_a_full_tmpfs_is_dropped)
 	assert_ok(sample_write_at(writer.fd, 3, 0, MIB));
 	close_direct(writer);
 	assert_ok(rig_verify(rig, "next", 3, MIB));
+}
+
+static int grow_before_attach;
+
+/* Leaves the tmpfs 8 MiB, after the budget was checked and before the pages are allocated. */
+static int grow_and_attach(void *context, int fd, int *id)
+{
+	struct statfs tmpfs;
+
+	assert_sys(fstatfs(fd, &tmpfs));
+	assert_ok(sample_write_at(grow_before_attach, 2, 0,
+	                          allocated(grow_before_attach) + tmpfs.f_bavail * tmpfs.f_bsize -
+	                                  8 * MIB));
+	return attach(context, fd, id);
+}
+
+/* An allocation that does not fit fills the tmpfs for a moment, and is then undone. */
+EngineTest(direct, so_is_one_that_was_open_while_an_allocation_failed)
+{
+	require_root();
+	struct rig *rig = start_engine(.class = "cache", .memory = 64 * MIB);
+	struct writer first = open_direct(rig, "first");
+
+	assert_ok(sample_write_at(first.fd, 1, 0, 16 * MIB));
+	close_direct(first);
+	struct writer writer = open_direct(rig, "block");
+	struct handle *second = rig_opened(rig, "second", O_WRONLY | O_CREAT);
+	int fd = -1, id;
+	enum route route;
+
+	grow_before_attach = writer.fd;
+	assert_ok(engine_route(second, &(struct passthrough){grow_and_attach, detach, &fd, true},
+	                       &route, &id));
+	close_direct(writer);
+	assert_that(!rig_has(rig, "block"));
+	close_direct((struct writer){second, fd});
 }

@@ -199,6 +199,11 @@ EngineTest(failures, files_that_a_failed_syncfs_covered_are_written_again)
 	rig_sync(rig);
 	assert_that(syscall_fault_hits() > 0);
 	assert_that(counter_of(rig, disk_written_bytes) > 100 * KIB);
+
+	/* The error may have been that of a file outside the batch, and is not reported again. */
+	fail_syscall(SYSCALL_SYNC, .path = "*/data/*/*", .error = EIO);
+	rig_put_many(rig, "later", 40, KIB);
+	assert_error(engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0}), EIO);
 	syscall_fault_clear();
 }
 

@@ -138,3 +138,19 @@ EngineTest(proof, a_disk_copy_that_cannot_be_opened_is_not_dropped)
 	syscall_fault_clear();
 	assert_ok(rig_verify(rig, "f", 1, MIB));
 }
+
+EngineTest(proof, nor_is_one_that_an_upload_cannot_read)
+{
+	struct rig *rig = start_engine(.class = "cache", .folder = scratch_folder("remote"));
+
+	fail_syscall(SYSCALL_READ, .path = "*/staging/*", .error = ENOMEM);
+	struct handle *file = rig_opened(rig, "f", O_WRONLY | O_CREAT);
+
+	/* It is larger than memory, so some of it is on disk alone. */
+	assert_ok(rig_write_at(file, 1, 0, 40 * MIB));
+	assert_ok(rig_close(file));
+	wait_until(counter_of(rig, upload_failures) || !rig_has(rig, "f"));
+	syscall_fault_clear();
+	rig_sync(rig);
+	assert_ok(sample_verify(scratch_path("remote/f"), 1, 40 * MIB));
+}

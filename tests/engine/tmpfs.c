@@ -171,3 +171,63 @@ EngineTest(tmpfs, folder_that_is_removed_is_made_again)
 	assert_ok(rig_verify(rig, "new", 2, MIB));
 	assert_ok(rig_verify(rig, "last", 3, MIB));
 }
+
+EngineTest(tmpfs, file_that_was_busy_when_the_folder_went_is_loaded_again)
+{
+	struct rlimit descriptors;
+	int loan;
+
+	assert_sys(getrlimit(RLIMIT_NOFILE, &descriptors));
+	descriptors.rlim_cur = 128;
+	assert_sys(setrlimit(RLIMIT_NOFILE, &descriptors));
+	struct rig *rig = start_engine(.memory_parent = "/dev/shm");
+
+	rig_put_many(rig, "f", 2, 100);
+	rig_sync(rig);
+	struct handle *reader = rig_opened(rig, "f0", O_RDONLY);
+
+	assert_ok(engine_lend(reader, 0, &loan));
+	engine_close(reader);
+	remove_tree(rig->memory_dir);
+	assert_ok(rig_put(rig, "new", 2, 100));
+	wait_until(!rig_locate(rig, "f1").memory_bytes);
+	assert_sys(close(loan));
+	wait_until(!gauge_of(rig, memory_lent_bytes));
+	rig_put_many(rig, "more", 40, 100);
+	wait_until(rig_verify(rig, "f0", 0, 100) == 0);
+}
+
+/* A mapping would fill the holes in. */
+EngineTest(tmpfs, that_is_full_still_lets_a_sparse_page_be_read)
+{
+	require_root();
+	struct rig *rig = start_engine(0);
+	struct handle *file = rig_opened(rig, "f", O_RDWR | O_CREAT);
+
+	assert_ok(rig_write_at(file, 1, MIB, 100));
+	crowd_tmpfs(rig, 0);
+	assert_that(reads_as_zeros(file, 0, MIB));
+	assert_ok(rig_close(file));
+}
+
+static int stat_briefly(struct rig *rig)
+{
+	struct attributes found;
+
+	return engine_resolve(rig->engine, within(MILLISECOND), ENGINE_ROOT, "f", &found);
+}
+
+static void stat_before_copy(void *rig)
+{
+	assert_error(background_result(background_start(stat_briefly, rig)), ETIMEDOUT);
+}
+
+/* Its copy can take seconds if it has to wait for eviction. */
+EngineTest(tmpfs, a_caller_who_waits_for_an_answered_append_can_give_up)
+{
+	struct rig *rig = start_engine(0);
+	struct handle *file = rig_opened(rig, "f", O_WRONLY | O_CREAT);
+
+	assert_ok(engine_write_behind(file, &as_root, 0, "x", 1, stat_before_copy, rig));
+	assert_ok(rig_close(file));
+}
