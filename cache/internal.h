@@ -10,20 +10,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-static inline void lock(struct engine *engine)
+static inline void engine_lock(struct engine *engine)
 {
 	pthread_mutex_lock(&engine->lock);
 }
 
-static inline void unlock(struct engine *engine)
+static inline void engine_unlock(struct engine *engine)
 {
 	pthread_mutex_unlock(&engine->lock);
 }
 
 /* Unlocks and passes a result on. */
-static inline int leave(struct engine *engine, int result)
+static inline int unlock_and_return(struct engine *engine, int result)
 {
-	unlock(engine);
+	engine_unlock(engine);
 	return result;
 }
 
@@ -108,12 +108,12 @@ MUST_CHECK int pool_start(struct engine *engine, struct pool *pool, const char *
 void pool_add(struct engine *engine, struct pool *pool, struct job *job, bool urgent);
 /* Runs what is queued, and ends the threads. Waits. */
 void pool_stop(struct engine *engine, struct pool *pool);
-MUST_CHECK int ticker_start(struct engine *engine, struct ticker *ticker, const char *name,
-                            int64_t (*run)(struct engine *engine));
+MUST_CHECK int timer_start(struct engine *engine, struct timer *timer, const char *name,
+                           int64_t (*run)(struct engine *engine));
 /* Makes it run within `delay`. */
-void ticker_wake(struct ticker *ticker, int64_t delay);
+void timer_wake(struct timer *timer, int64_t delay);
 /* After `halting` is set. Waits. */
-void ticker_stop(struct engine *engine, struct ticker *ticker);
+void timer_stop(struct engine *engine, struct timer *timer);
 
 /* node.c: the nodes in memory. One that is not held lasts until the lock is let go. */
 
@@ -145,10 +145,10 @@ MUST_CHECK int node_path(const struct node *node, char *out, size_t size);
 size_t node_path_length(const struct node *node);
 bool node_is_under(const struct node *node, const struct node *top);
 /* For messages. */
-struct shown_path {
+struct display_path {
 	char text[512];
 };
-struct shown_path node_shown(const struct node *node);
+struct display_path node_display_path(const struct node *node);
 /* Frees idle nodes while there are too many. */
 void nodes_trim(struct engine *engine);
 void nodes_free_all(struct engine *engine);
@@ -170,11 +170,11 @@ bool node_is_unsent(const struct engine *engine, const struct node *node);
 bool node_is_droppable(const struct node *node);
 /* Unlinks it for good. `unseen`: the kernel did not ask for that, and must be told. */
 void node_remove(struct engine *engine, struct node *node, bool unseen);
-void node_announce(struct engine *engine, const struct node *node);
+void node_invalidate(struct engine *engine, const struct node *node);
 /* Tells the watcher that the name no longer leads where it did. */
-void name_announce(struct engine *engine, uint64_t parent, const char *name);
+void name_invalidate(struct engine *engine, uint64_t parent, const char *name);
 /* Puts its upload off. */
-void node_delay(struct node *node, int64_t delay);
+void node_delay_upload(struct node *node, int64_t delay);
 /* The node's descendants have a new path or new settings. */
 void dir_needs_walk(struct engine *engine, struct node *dir);
 /* Reviews the descendants of every such directory. Waits. */
@@ -211,14 +211,14 @@ MUST_CHECK int commit_durably(struct engine *engine);
 /* For a caller that has promised nothing: a failure is left to the janitor. Waits. */
 void commit_if_possible(struct engine *engine);
 /* Waits. */
-MUST_CHECK int note_set(struct engine *engine, const char *kind, const char *name,
-                        const char *value);
-void catalog_upkeep(struct engine *engine);
+MUST_CHECK int commit_note(struct engine *engine, const char *kind, const char *name,
+                           const char *value);
+void commit_maintain_log(struct engine *engine);
 /* Replaces node->content.stable or .recorded, taking over the reference. */
-void node_set_stable(struct engine *engine, struct node *node, struct version *version);
-void node_set_recorded(struct engine *engine, struct node *node, struct version *version);
+void node_set_durable(struct engine *engine, struct node *node, struct version *version);
+void node_set_committed(struct engine *engine, struct node *node, struct version *version);
 /* Releases the versions that the catalog has let go of, or with `all`, every one. */
-void graves_release(struct engine *engine, bool all);
+void deferred_frees_release(struct engine *engine, bool all);
 
 /* pages.c: a file's pages and its memory. */
 
@@ -233,22 +233,23 @@ enum tier content_source(const struct node *node);
 /* Whether some page is nowhere but in the object, or would be once evicted. */
 bool content_needs_object(const struct node *node);
 uint64_t content_disk_bytes(const struct node *node);
-MUST_CHECK int holding_make(struct engine *engine, struct node *node);
-MUST_CHECK int holding_attach(struct engine *engine, struct node *node, struct memory_file *file);
+MUST_CHECK int resident_file_make(struct engine *engine, struct node *node);
+MUST_CHECK int resident_file_attach(struct engine *engine, struct node *node,
+                                    struct memory_file *file);
 /* No page has a charge any more. The `bytes` that it still holds count until it is gone. */
-void holding_detach(struct engine *engine, struct node *node, uint64_t bytes);
+void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes);
 /* These three change the budgets without asking whether there is room. */
 void page_set_charge(struct engine *engine, struct page *page, uint32_t charge);
 void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes);
 void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint32_t saved);
-void page_set_leaving(struct engine *engine, struct page *page, bool leaving);
+void page_set_evicting(struct engine *engine, struct page *page, bool evicting);
 void page_make_dirty(struct engine *engine, struct page *page);
 /* The memory file has no bytes for it any more. */
 void page_left_memory(struct engine *engine, struct page *page);
 void page_pin(struct engine *engine, struct page *page);
 void page_unpin(struct engine *engine, struct page *page);
 /* Ends what content.busy++ began. */
-void content_done(struct engine *engine, struct node *node);
+void content_release(struct engine *engine, struct node *node);
 /* Forgets the pages from `index` on, none of which is busy. */
 void content_cut(struct engine *engine, struct node *node, uint32_t index);
 void node_mark_unsaved(struct engine *engine, struct node *node);
@@ -260,9 +261,9 @@ void node_mark_saved(struct engine *engine, struct node *node);
 MUST_CHECK int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_t *slot);
 void slot_put(struct engine *engine, struct node *node, uint32_t slot);
 /* After a crash, the disk file may hold slots that no version knows. */
-MUST_CHECK int slots_condemn_strays(struct engine *engine, struct node *node, uint64_t file_length);
+MUST_CHECK int slots_free_orphans(struct engine *engine, struct node *node, uint64_t file_length);
 /* Gives dead slots back to the filesystem and the budget. Waits. */
-void slots_tidy(struct engine *engine);
+void slots_free_dead(struct engine *engine);
 /* With `memory`, dirty pages are named as such; otherwise their last saved state stands in. */
 MUST_CHECK int version_take(struct node *node, uint64_t size, bool memory, struct version **out);
 struct version *version_hold(struct version *version);
@@ -296,7 +297,7 @@ MUST_CHECK int memory_await_room(struct engine *engine, const struct caller *cal
                                  const struct node *node, uint64_t bytes);
 MUST_CHECK int disk_await_room(struct engine *engine, const struct caller *caller,
                                const struct node *node, uint64_t bytes);
-MUST_CHECK int disk_await_room_in_checkpoint(struct engine *engine, const struct caller *caller,
+MUST_CHECK int disk_await_room_in_write_back(struct engine *engine, const struct caller *caller,
                                              const struct node *node, uint64_t bytes);
 
 /* reclaim_memory.c */
@@ -331,7 +332,7 @@ bool node_may_drop(const struct node *node);
 void node_drop(struct engine *engine, struct node *node);
 /* Returns everything that is already given up to the budget. Waits. */
 MUST_CHECK int disk_collect(struct engine *engine);
-int64_t janitor_run(struct engine *engine);
+int64_t reclaim_disk(struct engine *engine);
 
 /* mover.c and download.c: a page's trips. */
 
@@ -373,22 +374,22 @@ MUST_CHECK int content_materialize(struct engine *engine, const struct caller *c
 /* checkpoint.c */
 
 /* Makes the nodes' content, as of now, their stable version. The caller commits. Waits. */
-MUST_CHECK int checkpoint(struct engine *engine, const struct caller *caller, struct node **nodes,
+MUST_CHECK int write_back(struct engine *engine, const struct caller *caller, struct node **nodes,
                           size_t count);
 /* Whether a checkpoint would have nothing to do. */
-bool node_is_stable(const struct node *node);
+bool node_is_durable(const struct node *node);
 /* checkpoint() for each file under `top` that has had unsaved changes since `before`. */
-MUST_CHECK int checkpoint_unsaved(struct engine *engine, const struct caller *caller,
+MUST_CHECK int write_back_unsaved(struct engine *engine, const struct caller *caller,
                                   const struct node *top, int64_t before);
 /* Writes the `cache` files under `top` to disk, as far as there is room. */
-MUST_CHECK int checkpoint_cached(struct engine *engine, const struct caller *caller,
+MUST_CHECK int write_back_cached(struct engine *engine, const struct caller *caller,
                                  const struct node *top);
 int64_t write_back_run(struct engine *engine);
 
 /* write.c */
 
 /* Lets a write that has been answered land. Fails only if the caller gives up. Waits. */
-int content_catch_up(struct engine *engine, const struct caller *caller, struct node *node);
+int content_await_append(struct engine *engine, const struct caller *caller, struct node *node);
 /* Fails the file's writers from now on, and drops a `cache` file: part of a block is wrong. */
 void content_fail_writers(struct engine *engine, struct node *node, int err);
 /* Before a change of the bytes. Waits. */
@@ -419,15 +420,15 @@ bool loan_fits(const struct engine *engine, const struct node *node, uint64_t by
 bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t bytes);
 /* Each call adds a user, until loan_user_left(). */
 void loan_begin(struct engine *engine, struct node *node, uint64_t bytes);
-void loan_user_left(struct engine *engine, struct holding *holding);
+void loan_user_left(struct engine *engine, struct resident_file *resident);
 /* The file will not be opened again, so its loan is to be tested soon. */
-void loan_end_rest(struct engine *engine, struct holding *holding);
+void loan_end_rest(struct engine *engine, struct resident_file *resident);
 /* Ends the node's loan, if it has one that nobody uses any more. Waits. */
 void loan_test(struct engine *engine, struct node *node);
 /* The same for all that are due. Returns when to look again, or 0. Waits. */
-int64_t loans_settle(struct engine *engine, bool eager);
+int64_t loans_test_due(struct engine *engine, bool eager);
 /* loan_test() for each file under `top` that a mapping may have changed, due or not. Waits. */
-MUST_CHECK int loans_test_shadows(struct engine *engine, const struct node *top);
+MUST_CHECK int loans_test_writable(struct engine *engine, const struct node *top);
 /* Ends a blank's loan. Waits. */
 MUST_CHECK int blank_take_back(struct handle *handle);
 /* Waits. */
@@ -451,22 +452,22 @@ void direct_writes_take_over(struct engine *engine, struct node *node);
 /* The page's bytes are in the memory file already, or will be put there unseen. */
 MUST_CHECK int page_adopt(struct engine *engine, struct node *node, uint32_t index);
 /* Takes in what was written to the memory file unseen. Waits. */
-MUST_CHECK int content_absorb(struct engine *engine, struct node *node);
+MUST_CHECK int content_import_writes(struct engine *engine, struct node *node);
 /* Whether the kernel or a client may be changing the memory file. */
-static inline bool is_shadowed(const struct node *node)
+static inline bool is_mapped_writable(const struct node *node)
 {
-	return node->content.holding && node->content.holding->shadowed;
+	return node->content.resident && node->content.resident->mapped_writable;
 }
 /* Whether its bytes may be in a state that nobody has closed, or asked to have sent. */
 static inline bool is_half_written(const struct node *node)
 {
 	return node->writers && !node->remote_fsyncs &&
-	       (node->state & NODE_WRITTEN || is_shadowed(node));
+	       (node->state & NODE_WRITTEN || is_mapped_writable(node));
 }
-/* Then only content_absorb() knows the file's size. */
+/* Then only content_import_writes() knows the file's size. */
 static inline bool has_direct_writer(const struct node *node)
 {
-	return is_shadowed(node) && node->content.holding->direct;
+	return is_mapped_writable(node) && node->content.resident->direct;
 }
 
 /* names.c, rename.c and attributes.c */
@@ -491,8 +492,8 @@ void dir_changed(struct engine *engine, struct node *dir);
 MUST_CHECK int node_make_default(struct engine *engine, struct node *dir, const char *name,
                                  mode_t type, struct node **out);
 /* What a new name would replace, or NULL. */
-MUST_CHECK int dir_occupant(struct engine *engine, struct node *dir, const char *name,
-                            struct node **out);
+MUST_CHECK int node_child_if_any(struct engine *engine, struct node *dir, const char *name,
+                                 struct node **out);
 /* Removes a node at a client's request, and returns whether that must be committed. */
 bool node_delete(struct engine *engine, const struct caller *caller, struct node *node);
 
@@ -534,9 +535,9 @@ void prefetch_outcome(struct engine *engine, struct node *node, bool used);
 MUST_CHECK int uploads_create(struct engine *engine);
 int64_t dispatch_run(struct engine *engine);
 /* Uploads that were put off until `before` become due. */
-void uploads_hurry(struct engine *engine, int64_t before);
+void uploads_expedite(struct engine *engine, int64_t before);
 /* A key that is watched for late writes seems to have changed, and is looked at now. */
-void doubt_hurry(struct engine *engine, struct node *node);
+void expedite_doubt_check(struct engine *engine, struct node *node);
 /* Grows while uploads get anywhere. */
 uint64_t uploads_progress(const struct engine *engine);
 void uploads_advance(struct engine *engine, uint64_t amount);
@@ -566,16 +567,16 @@ MUST_CHECK int uploads_abort_orphans(struct engine *engine);
 MUST_CHECK int index_create(struct engine *engine);
 void index_free(struct engine *engine);
 /* What was seen of this key before now may be out of date. */
-void index_touch(struct engine *engine, const char *key);
+void index_mark_changed(struct engine *engine, const char *key);
 /* The directories above this key may have shown markers while it was being deleted. */
 void index_note_deletion(struct engine *engine, const char *key);
 /* Whether the key is such a marker, or a prefix, of a directory that was removed or moved here. */
-bool index_is_leftover(struct engine *engine, const char *key, int64_t seen_at);
+bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at);
 /* The key had this object, or none, at some time after `seen_at`. Waits. */
-MUST_CHECK int index_offer(struct engine *engine, const struct caller *caller, const char *key,
+MUST_CHECK int index_apply(struct engine *engine, const struct caller *caller, const char *key,
                            const struct remote_object *object, int64_t seen_at);
 /* Asks the remote about a key. Waits. */
-MUST_CHECK int index_ask(struct engine *engine, const struct caller *caller, const char *key);
+MUST_CHECK int index_fetch(struct engine *engine, const struct caller *caller, const char *key);
 /* The node's object turned out to be gone, or another version. Waits. */
 void index_object_lost(struct engine *engine, struct node *node, int err);
 MUST_CHECK int index_start_feed(struct engine *engine);
@@ -584,13 +585,13 @@ bool index_is_complete(const struct engine *engine);
 /* Gives the stored directory settings a moment to arrive. Waits. */
 void index_await_settings(struct engine *engine);
 /* Before a directory's stored settings are added to. Waits. */
-MUST_CHECK int index_cover_settings(struct engine *engine, const struct caller *caller,
-                                    struct node *dir);
+MUST_CHECK int index_ensure_settings(struct engine *engine, const struct caller *caller,
+                                     struct node *dir);
 /* Before a name is called absent, and before a directory's names are relied on. They wait. */
-MUST_CHECK int index_cover_name(struct engine *engine, const struct caller *caller,
-                                struct node *dir, const char *name);
-MUST_CHECK int index_cover_dir(struct engine *engine, const struct caller *caller, struct node *dir,
-                               bool deep);
+MUST_CHECK int index_ensure_name(struct engine *engine, const struct caller *caller,
+                                 struct node *dir, const char *name);
+MUST_CHECK int index_ensure_listed(struct engine *engine, const struct caller *caller,
+                                   struct node *dir, bool deep);
 MUST_CHECK int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
                              struct problem *problem);
 
@@ -612,7 +613,7 @@ MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *con
 /* Restores each file that was not stable, and clears the memory tier of all else. It fills in
  * the problem only where the error alone would not explain it. */
 MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);
-int64_t chores_run(struct engine *engine);
+int64_t maintenance_run(struct engine *engine);
 /* Some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
 void expiry_note_ttl(struct engine *engine, int64_t ttl);
 /* Reads --class and --set, before the root is loaded; and creates their directories, after. */

@@ -37,7 +37,7 @@
 #define LONG_RUN_PAGES 16
 #define NODE_CONDITIONS 64
 /* Whoever finds more changed nodes than this waits for a commit. */
-#define MOST_DIRTY 8192
+#define MAX_DIRTY 8192
 /* How long a removed file stays readable, unless the kernel forgets it first. */
 #define GRACE_PERIOD SECOND
 #define DEFAULT_REFRESH (60 * SECOND)
@@ -66,7 +66,7 @@ struct pool {
 };
 
 /* A thread with one duty. */
-struct ticker {
+struct timer {
 	struct engine *engine;
 	int64_t (*run)(struct engine *engine); /* locked; returns when to run next, or 0 */
 	pthread_t thread;
@@ -81,11 +81,11 @@ enum page_flag {
 	PAGE_REWRITTEN = 1 << 2, /* since its save took a copy */
 	PAGE_LOADING = 1 << 3,
 	PAGE_SAVING = 1 << 4,
-	PAGE_COPYING = 1 << 5,  /* its save is taking that copy, and writers wait */
-	PAGE_LEAVING = 1 << 6,  /* chosen for eviction; a use reprieves it */
-	PAGE_DROPPING = 1 << 7, /* past reprieve */
-	PAGE_AHEAD = 1 << 8,    /* loaded in advance, and not read yet */
-	PAGE_HASHED = 1 << 9,   /* `hash` is of the bytes that were downloaded */
+	PAGE_COPYING = 1 << 5,    /* its save is taking that copy, and writers wait */
+	PAGE_EVICTING = 1 << 6,   /* chosen for eviction; a use reprieves it */
+	PAGE_DROPPING = 1 << 7,   /* past reprieve */
+	PAGE_READ_AHEAD = 1 << 8, /* loaded in advance, and not read yet */
+	PAGE_HASHED = 1 << 9,     /* `hash` is of the bytes that were downloaded */
 };
 
 struct page {
@@ -127,11 +127,11 @@ struct version {
 };
 
 /* A file of the memory tier. It outlives its node's use of it until I2 and its loan allow. */
-struct holding {
+struct resident_file {
 	struct memory_file *file;
 	struct node *node; /* NULL once dead */
 	struct list link;  /* in engine->resident, or engine->dead */
-	struct list bulky_link;
+	struct list large_link;
 	uint64_t bytes;
 	uint32_t pages;  /* that have a charge */
 	uint32_t cursor; /* where eviction goes on */
@@ -144,8 +144,8 @@ struct holding {
 	uint32_t loan_users;     /* routed handles, and descriptors being opened */
 	uint32_t routed, direct; /* passthrough handles, and of those, direct writers */
 	uint32_t loan_serial;
-	int backing_id; /* the kernel's, which is kept until the loan is tested */
-	bool shadowed;  /* may be written through a mapping, unseen */
+	int backing_id;       /* the kernel's, which is kept until the loan is tested */
+	bool mapped_writable; /* may be written through a mapping, unseen */
 	bool resting, testing;
 
 	/* For direct writes. */
@@ -159,8 +159,8 @@ struct content {
 	uint32_t page_count, page_room;
 	uint64_t origin_limit;
 	uint64_t revision; /* grows with every change of the bytes */
-	struct holding *holding;
-	struct version *recorded, *stable;
+	struct resident_file *resident;
+	struct version *committed, *durable;
 
 	struct slot *slots; /* slot n is slots[n - 1], at (n - 1) * ENGINE_PAGE */
 	uint32_t slot_count, slot_room, first_free_slot;
@@ -169,8 +169,8 @@ struct content {
 	uint32_t busy; /* pins, loads, saves and drops: whatever works on it unlocked */
 	uint32_t truncations, save_failures;
 	int save_error;
-	bool quick_remote; /* one of its downloads was over so soon that longer ones pay */
-	bool behind;       /* an append has been answered, and is still being copied */
+	bool quick_remote;   /* one of its downloads was over so soon that longer ones pay */
+	bool append_pending; /* an append has been answered, and is still being copied */
 	int write_error; /* of such a copy, or of any write to a `cache` file, while it has writers
 	                  */
 	bool sync_in_doubt; /* slots outside the stable version may have missed the drive */
@@ -181,23 +181,23 @@ enum node_state {
 	NODE_UNLINKED = 1 << 0,
 	NODE_VANISHED = 1 << 1, /* unlinked, and not by the kernel */
 	NODE_IN_CATALOG = 1 << 2,
-	NODE_RESHAPED = 1 << 3, /* its pages are not as recorded */
-	NODE_FROZEN = 1 << 4,   /* a truncation has it to itself */
-	NODE_CHECKPOINTING = 1 << 5,
-	NODE_TIDYING = 1 << 6,
+	NODE_PAGES_CHANGED = 1 << 3, /* its pages are not as recorded */
+	NODE_FROZEN = 1 << 4,        /* a truncation has it to itself */
+	NODE_WRITING_BACK = 1 << 5,
+	NODE_FREEING_SLOTS = 1 << 6,
 	NODE_DISPATCHED = 1 << 7,
-	NODE_SENDING = 1 << 8,  /* a write to its key is being prepared or is in flight */
-	NODE_STUCK = 1 << 9,    /* trying that write again will not help */
-	NODE_COVERED = 1 << 10, /* a directory whose names are all known */
+	NODE_SENDING = 1 << 8,        /* a write to its key is being prepared or is in flight */
+	NODE_UPLOAD_BLOCKED = 1 << 9, /* trying that write again will not help */
+	NODE_LISTED = 1 << 10,        /* a directory whose names are all known */
 	NODE_PREFETCHED = 1 << 11,
 	NODE_WRITTEN = 1 << 12, /* changed by writers that are still there */
 	NODE_WARMING = 1 << 13,
-	NODE_UNBORN = 1 << 14, /* unlinked because it has yet to get its name */
-	NODE_HEALED = 1 << 15, /* counted as such, however many of its pages were bad */
+	NODE_ANONYMOUS = 1 << 14,    /* unlinked because it has yet to get its name */
+	NODE_HEAL_COUNTED = 1 << 15, /* counted as such, however many of its pages were bad */
 };
 
 /* Why a node's upload is not done. Most nodes never need one. */
-struct setback {
+struct retry_state {
 	unsigned failures;
 	int64_t blocked_since; /* by another node's key */
 	char why[200];
@@ -208,9 +208,9 @@ struct node {
 	struct node *parent;
 	struct table_link by_ino, by_name, by_key;
 	struct list link; /* in engine->nodes */
-	struct list dirty_link, unsaved_link, untidy_link, grace_link;
+	struct list dirty_link, unsaved_link, dead_slots_link, grace_link;
 	struct settings *settings; /* of a directory that has any, options included */
-	struct setback *setback;
+	struct retry_state *retry;
 	struct content content; /* of a regular file */
 
 	uint64_t batch; /* the commit that has its latest change */
@@ -230,7 +230,7 @@ struct handle {
 	struct engine *engine;
 	struct node *node;
 	struct list link;
-	uint64_t birthplace; /* of an unnamed file */
+	uint64_t parent_ino; /* of an unnamed file */
 	uint64_t allowance;  /* memory set aside for direct writes */
 	uint32_t thread;
 	uint32_t window, next_page; /* read-ahead: its size in pages, and the page expected */
@@ -287,18 +287,18 @@ struct engine {
 	struct list dirty;
 	size_t dirty_count;
 	uint64_t open_batch, committed_batch, synced_batch;
-	uint64_t checkpoint_batch; /* until it is synced, a power loss undoes a checkpoint */
+	uint64_t write_back_batch; /* until it is synced, a power loss undoes a checkpoint */
 	bool committing;           /* owns the catalog's writing side */
 	bool syncing;
 	int commit_error;
 	int64_t committed_at;
 
-	struct list graves[2]; /* versions that wait for a commit, and for a sync */
-	struct list untidy;    /* nodes with dead slots */
-	unsigned tidying;
+	struct list deferred_frees[2]; /* versions that wait for a commit, and for a sync */
+	struct list with_dead_slots;   /* nodes with dead slots */
+	unsigned freeing_slots;
 	struct list unsaved; /* nodes that need a checkpoint, oldest first */
 	uint64_t unsaved_count;
-	unsigned saving, checkpoints;
+	unsigned saving, write_backs;
 	bool in_syncfs, syncfs_failed; /* after a failure, each file is synced by itself */
 
 	struct budget memory_budget; /* its limit is memory_size, or less: see memory_measure() */
@@ -306,9 +306,9 @@ struct engine {
 	uint64_t memory_ceiling; /* what fitted when the tmpfs last refused an allocation */
 	int64_t memory_ceiling_until;
 	struct policy *memory_policy;
-	struct list resident, bulky, dead, droppable;
+	struct list resident, large, dead, droppable;
 	uint64_t memory_files, dead_files;
-	uint64_t leaving, leaving_pages, bulky_bytes, downloading;
+	uint64_t evicting, evicting_pages, large_bytes, downloading;
 	int64_t memory_stuck_since;
 
 	struct passthrough passthrough;
@@ -325,14 +325,14 @@ struct engine {
 	struct position untracked;  /* how far the files that the policy never saw are used up */
 	int64_t untracked_end;
 
-	struct pool movers, downloaders, uploaders;
-	struct ticker reclaimer, janitor, write_back, dispatcher, indexer, chores;
+	struct pool disk_workers, downloaders, uploaders;
+	struct timer reclaimer, janitor, write_back_timer, dispatcher, indexer, maintenance;
 	struct uploads *uploads;
 	struct index *index;
 	struct prefetcher *prefetcher;
 	struct leftovers *leftovers;
-	int64_t hurry; /* uploads that were put off before this are due */
-	bool walk_due; /* the dispatcher has yet to look for ROW_WALK */
+	int64_t expedited_before; /* uploads that were put off before this are due */
+	bool walk_due;            /* the dispatcher has yet to look for ROW_WALK */
 
 	uint64_t first_id;        /* of this run */
 	bool sweep_due, warm_due; /* chores */

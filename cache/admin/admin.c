@@ -2,13 +2,13 @@
 #include "cache/admin/private.h"
 
 struct locating {
-	struct survey survey;
+	struct admin_walk walk;
 	struct placement *placement;
 };
 
-static int add_placement(struct survey *survey, struct node *node)
+static int add_placement(struct admin_walk *walk, struct node *node)
 {
-	struct placement *placement = CONTAINER_OF(survey, struct locating, survey)->placement;
+	struct placement *placement = CONTAINER_OF(walk, struct locating, walk)->placement;
 	const struct content *content = &node->content;
 
 	for (uint32_t i = 0; i < content->page_count; i++)
@@ -26,80 +26,80 @@ int engine_locate(struct engine *engine, const struct caller *caller, uint64_t i
                   struct placement *out, struct report *report)
 {
 	struct locating locating = {.placement = out};
-	int err = survey_begin(&locating.survey, engine, caller, ino, ACCESS_READ, report);
+	int err = admin_walk_begin(&locating.walk, engine, caller, ino, ACCESS_READ, report);
 
 	if (!err) {
-		node_review(engine, locating.survey.top);
-		*out = (struct placement){.pinned = locating.survey.top->row.pin,
-		                          .class = locating.survey.top->class};
-		err = survey_files(&locating.survey, add_placement);
+		node_review(engine, locating.walk.top);
+		*out = (struct placement){.pinned = locating.walk.top->row.pin,
+		                          .class = locating.walk.top->class};
+		err = admin_walk_files(&locating.walk, add_placement);
 	}
-	return survey_end(&locating.survey, err);
+	return admin_walk_end(&locating.walk, err);
 }
 
 int engine_sync(struct engine *engine, const struct caller *caller, uint64_t ino,
                 struct report *report)
 {
-	struct survey survey;
-	int err = survey_begin(&survey, engine, caller, ino, ACCESS_LOOK, report);
+	struct admin_walk walk;
+	int err = admin_walk_begin(&walk, engine, caller, ino, ACCESS_LOOK, report);
 
-	return survey_end(&survey, err ? err : sync_tree(engine, caller, survey.top, report));
+	return admin_walk_end(&walk, err ? err : sync_tree(engine, caller, walk.top, report));
 }
 
 /* A listing passes over a key whose last write is in doubt, so that is asked about by itself. */
 static int ask_about_doubt(void *context, struct node *node)
 {
-	const struct survey *survey = context;
+	const struct admin_walk *walk = context;
 	struct problem problem;
-	int err = cancel_check(&survey->caller->cancel);
+	int err = cancel_check(&walk->caller->cancel);
 
 	while (!err && node->state & NODE_SENDING)
-		err = node_wait(survey->engine, node, survey->caller);
+		err = node_wait(walk->engine, node, walk->caller);
 	if (err || node->row.queue != QUEUE_DOUBT ||
-	    (is_linked(node) && !node_is_under(node, survey->top)))
+	    (is_linked(node) && !node_is_under(node, walk->top)))
 		return err;
-	err = reconcile_doubt(survey->engine, node, &problem);
-	node_review(survey->engine, node);
+	err = reconcile_doubt(walk->engine, node, &problem);
+	node_review(walk->engine, node);
 	return err == -ERESTART ? 0 : err;
 }
 
 int engine_refresh(struct engine *engine, const struct caller *caller, uint64_t ino,
                    struct report *report)
 {
-	struct survey survey;
-	int err = survey_begin(&survey, engine, caller, ino, ACCESS_READ, report);
+	struct admin_walk walk;
+	int err = admin_walk_begin(&walk, engine, caller, ino, ACCESS_READ, report);
 
 	if (!err && engine->remote)
-		err = index_refresh(engine, caller, survey.top, &report->problem);
+		err = index_refresh(engine, caller, walk.top, &report->problem);
 	if (!err && engine->remote)
 		err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_DOUBT, &(struct position){0},
-		                ask_about_doubt, &survey);
-	return survey_end(&survey, err ? err : walk_changed_dirs(engine, caller));
+		                ask_about_doubt, &walk);
+	return admin_walk_end(&walk, err ? err : walk_changed_dirs(engine, caller));
 }
 
 int engine_settings(struct engine *engine, uint64_t dir, struct settings *out)
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = dir_get(engine, dir, &node);
 
 	if (!err) {
 		node_settings(node, out);
 		out->given = node->settings ? node->settings->given : 0;
 	}
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 /* Settings can have files dropped, so they take the right to remove everything that they reach. */
 static int check_may_remove(void *context, struct node *node)
 {
-	const struct survey *survey = context;
+	const struct admin_walk *walk = context;
 
-	if (node != survey->top)
-		return caller_may_remove(survey->caller, node) ? 0 : -EACCES;
+	if (node != walk->top)
+		return caller_may_remove(walk->caller, node) ? 0 : -EACCES;
 	/* They also reach what others will put there, which a sticky directory protects. */
-	return node->row.mode & S_ISVTX && node->row.uid != survey->caller->uid ? -EACCES : 0;
+	return node->row.mode & S_ISVTX && node->row.uid != walk->caller->uid ? -EACCES : 0;
 }
 
 static int store_settings(struct engine *engine, struct node *dir, const char *assignments,
@@ -139,10 +139,10 @@ static int store_settings(struct engine *engine, struct node *dir, const char *a
 int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
                const char *assignments, struct report *report)
 {
-	struct survey survey;
-	int err = survey_begin(&survey, engine, caller, dir, ACCESS_CHANGE, report);
+	struct admin_walk walk;
+	int err = admin_walk_begin(&walk, engine, caller, dir, ACCESS_CHANGE, report);
 
-	if (!err && !is_dir(survey.top))
+	if (!err && !is_dir(walk.top))
 		err = problem_set(&report->problem, -ENOTDIR,
 		                  "only directories have settings; name the one that holds it");
 	if (!err && engine->read_only)
@@ -150,14 +150,14 @@ int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
 		        &report->problem, -EROFS,
 		        "the mount is read-only; use --set for settings of this mount alone");
 	if (!err)
-		err = index_cover_settings(engine, caller, survey.top);
+		err = index_ensure_settings(engine, caller, walk.top);
 	if (!err && caller->uid)
-		err = tree_walk(engine, caller, survey.top, check_may_remove, &survey);
+		err = tree_walk(engine, caller, walk.top, check_may_remove, &walk);
 	if (!err)
-		err = is_linked(survey.top)
-		              ? store_settings(engine, survey.top, assignments, &report->problem)
+		err = is_linked(walk.top)
+		              ? store_settings(engine, walk.top, assignments, &report->problem)
 		              : -ENOENT;
 	if (!err)
 		err = walk_changed_dirs(engine, caller);
-	return survey_end(&survey, err ? err : commit_durably(engine));
+	return admin_walk_end(&walk, err ? err : commit_durably(engine));
 }

@@ -6,31 +6,31 @@
 #include <inttypes.h>
 
 struct checking {
-	struct survey survey;
+	struct admin_walk walk;
 	bool repair;
 	char *buffer;    /* of RUN_PAGES pages */
 	uint64_t offset; /* of its first byte in the object */
 };
 
-static struct checking *checking_of(struct survey *survey)
+static struct checking *checking_of(struct admin_walk *walk)
 {
-	return CONTAINER_OF(survey, struct checking, survey);
+	return CONTAINER_OF(walk, struct checking, walk);
 }
 
 /* -EBADMSG if the slot is damaged. Any other error says nothing about it. */
 static int check_slot(struct checking *checking, struct node *node, uint32_t number)
 {
-	struct engine *engine = checking->survey.engine;
+	struct engine *engine = checking->walk.engine;
 	struct slot slot = node->content.slots[number - 1];
 	struct disk_name name = disk_name_of(node);
 
 	node->content.slots[number - 1].references++;
-	unlock(engine);
+	engine_unlock(engine);
 	int err = disk_read(engine->disk, NULL, name, checking->buffer, slot.length,
 	                    page_offset(number - 1));
 	bool sound = !err && page_hash(checking->buffer, slot.length) == slot.hash;
 
-	lock(engine);
+	engine_lock(engine);
 	slot_put(engine, node, number);
 	engine->counters.disk_read_bytes += slot.length;
 	engine->counters.disk_errors += err != 0;
@@ -50,7 +50,7 @@ static int check_disk(struct checking *checking, struct node *node, uint32_t *da
 		uint32_t slot = content->pages[at]->slot;
 
 		index = content->pages[at]->index;
-		err = cancel_check(&checking->survey.caller->cancel);
+		err = cancel_check(&checking->walk.caller->cancel);
 		if (err || !slot || (err = check_slot(checking, node, slot)) != -EBADMSG)
 			continue;
 		err = 0;
@@ -59,7 +59,7 @@ static int check_disk(struct checking *checking, struct node *node, uint32_t *da
 		if (!page || page->slot != slot || page->flags & PAGE_LOADING)
 			continue;
 		++*damaged;
-		*left += !checking->repair || !page_heal(checking->survey.engine, page);
+		*left += !checking->repair || !page_heal(checking->walk.engine, page);
 	}
 	return err;
 }
@@ -76,7 +76,7 @@ static int receive(void *context, uint64_t offset, const void *data, size_t leng
 static int read_object(struct checking *checking, const char *key, const char *etag, uint64_t size,
                        uint64_t checksum, struct remote_call *call)
 {
-	struct remote *remote = checking->survey.engine->remote;
+	struct remote *remote = checking->walk.engine->remote;
 	struct remote_sink sink = {receive, checking};
 	struct remote_object object;
 	int err = remote_head(remote, call, key, &object);
@@ -107,8 +107,8 @@ static int read_object(struct checking *checking, const char *key, const char *e
 
 static int check_object(struct checking *checking, struct node *node)
 {
-	struct engine *engine = checking->survey.engine;
-	struct remote_call call = {.cancel = &checking->survey.caller->cancel};
+	struct engine *engine = checking->walk.engine;
+	struct remote_call call = {.cancel = &checking->walk.caller->cancel};
 	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
 	struct row row = node->row;
 
@@ -116,10 +116,10 @@ static int check_object(struct checking *checking, struct node *node)
 		return 0;
 	text_copy(key, sizeof(key), row.key);
 	text_copy(etag, sizeof(etag), row.etag);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = read_object(checking, key, etag, row.size, row.checksum, &call);
 
-	lock(engine);
+	engine_lock(engine);
 	if (!is_synced(node) || node->state & NODE_SENDING || strcmp(key, node->row.key) != 0 ||
 	    strcmp(etag, node->row.etag) != 0)
 		return 0;
@@ -146,57 +146,58 @@ static bool repair_object(struct engine *engine, struct node *node, int err)
 	return true;
 }
 
-static int report_damage(struct survey *survey, const char *path, const char *damage, bool repaired)
+static int report_damage(struct admin_walk *walk, const char *path, const char *damage,
+                         bool repaired)
 {
-	struct report *report = survey->report;
+	struct report *report = walk->report;
 	char what[200];
 
 	text_format(what, sizeof(what), "%s; %s", damage,
-	            repaired                      ? "repaired"
-	            : checking_of(survey)->repair ? "there is no good copy"
-	                                          : "try --repair");
+	            repaired                    ? "repaired"
+	            : checking_of(walk)->repair ? "there is no good copy"
+	                                        : "try --repair");
 	if (report->finding) {
-		unlock(survey->engine);
+		engine_unlock(walk->engine);
 		report->finding(report->context, path, what);
-		lock(survey->engine);
+		engine_lock(walk->engine);
 	}
 	return !repaired;
 }
 
-static int check_file(struct survey *survey, struct node *node)
+static int check_file(struct admin_walk *walk, struct node *node)
 {
-	struct checking *checking = checking_of(survey);
+	struct checking *checking = checking_of(walk);
 	uint32_t damaged = 0, left = 0;
 	char path[PATH_MAX], damage[100];
 	int bad = 0;
 
 	if (node_path(node, path, sizeof(path)))
-		text_copy(path, sizeof(path), node_shown(node).text);
+		text_copy(path, sizeof(path), node_display_path(node).text);
 	int remote = check_object(checking, node);
 	bool object_bad = remote == -ENOENT || remote == -ESTALE || remote == -EBADMSG;
 	int err = check_disk(checking, node, &damaged, &left);
 
 	if (err)
-		return survey_fail(survey, node, err, NULL);
+		return admin_walk_fail(walk, node, err, NULL);
 	if (damaged) {
 		text_format(damage, sizeof(damage), "%" PRIu32 " of its pages on disk %s damaged",
 		            damaged, damaged == 1 ? "is" : "are");
 		bad |= report_damage(
-		        survey, path, damage,
+		        walk, path, damage,
 		        !is_linked(node) || (!left && !(object_bad && content_needs_object(node))));
 	}
 	if (object_bad)
 		bad |= report_damage(
-		        survey, path,
+		        walk, path,
 		        remote == -EBADMSG  ? "its object is damaged"
 		        : remote == -ENOENT ? "its object is missing"
 		                            : "its object was replaced",
 		        checking->repair &&
-		                (!is_synced(node) || repair_object(survey->engine, node, remote)));
+		                (!is_synced(node) || repair_object(walk->engine, node, remote)));
 	if (remote && !object_bad && !bad)
-		return survey_fail(survey, node, -EIO, "its object cannot be read now");
-	survey->report->tally.failures += (uint64_t)bad;
-	survey_advance(survey, node->row.size);
+		return admin_walk_fail(walk, node, -EIO, "its object cannot be read now");
+	walk->report->tally.failures += (uint64_t)bad;
+	admin_walk_advance(walk, node->row.size);
 	return 0;
 }
 
@@ -205,16 +206,16 @@ int engine_check(struct engine *engine, const struct caller *caller, uint64_t in
 {
 	struct checking checking = {.repair = repair,
 	                            .buffer = aligned_alloc(DISK_BLOCK, page_offset(RUN_PAGES))};
-	struct survey *survey = &checking.survey;
-	int err = survey_begin(survey, engine, caller, ino, repair ? ACCESS_CHANGE : ACCESS_READ,
-	                       report);
+	struct admin_walk *walk = &checking.walk;
+	int err = admin_walk_begin(walk, engine, caller, ino, repair ? ACCESS_CHANGE : ACCESS_READ,
+	                           report);
 
 	if (!err && !checking.buffer)
 		err = -ENOMEM;
 	if (!err && ino == ENGINE_ROOT) {
-		unlock(engine);
+		engine_unlock(engine);
 		err = catalog_verify(engine->catalog);
-		lock(engine);
+		engine_lock(engine);
 		if (err == -EUCLEAN)
 			err = problem_set(
 			        &report->problem, -EIO,
@@ -222,13 +223,13 @@ int engine_check(struct engine *engine, const struct caller *caller, uint64_t in
 			        "out what is only here, and restart tierfs, which sets it aside");
 	}
 	if (!err)
-		err = survey_files(survey, survey_count);
+		err = admin_walk_files(walk, admin_walk_count);
 	uint64_t refused = report->tally.failures;
 
 	if (!err)
-		err = survey_files(survey, check_file);
+		err = admin_walk_files(walk, check_file);
 	if (!err && repair)
-		err = checkpoint_unsaved(engine, caller, survey->top, clock_now());
+		err = write_back_unsaved(engine, caller, walk->top, clock_now());
 	if (!err)
 		err = commit_durably(engine);
 	if (!err && report->tally.failures > refused)
@@ -237,5 +238,5 @@ int engine_check(struct engine *engine, const struct caller *caller, uint64_t in
 		                  " files have a copy that is bad or cannot be read",
 		                  report->tally.failures - refused, report->tally.total_files);
 	free(checking.buffer);
-	return survey_end(survey, err);
+	return admin_walk_end(walk, err);
 }

@@ -5,7 +5,7 @@
 #define AGE_BINS 4096
 
 struct collection {
-	struct survey survey;
+	struct admin_walk walk;
 	const struct gc_request *request;
 	int64_t from, width; /* of the first bin */
 	uint64_t bins[AGE_BINS];
@@ -14,33 +14,33 @@ struct collection {
 	uint64_t at_cut; /* and so many bytes of what is exactly that old */
 };
 
-static bool is_collectable(struct survey *survey, struct node *node)
+static bool is_collectable(struct admin_walk *walk, struct node *node)
 {
-	node_review(survey->engine, node);
+	node_review(walk->engine, node);
 	return node->class == CLASS_CACHE && is_synced(node) && node->parent && !node->row.pin &&
-	       !node->writers && caller_may_remove(survey->caller, node);
+	       !node->writers && caller_may_remove(walk->caller, node);
 }
 
-static int measure_object(struct survey *survey, struct node *node)
+static int measure_object(struct admin_walk *walk, struct node *node)
 {
-	struct collection *collection = CONTAINER_OF(survey, struct collection, survey);
+	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
 	int64_t time = node->row.object_mtime;
 
-	if (!is_collectable(survey, node))
+	if (!is_collectable(walk, node))
 		return 0;
-	if (!survey->report->tally.total_files || time < collection->oldest)
+	if (!walk->report->tally.total_files || time < collection->oldest)
 		collection->oldest = time;
-	if (!survey->report->tally.total_files || time > collection->newest)
+	if (!walk->report->tally.total_files || time > collection->newest)
 		collection->newest = time;
-	return survey_count(survey, node);
+	return admin_walk_count(walk, node);
 }
 
-static int bin_object(struct survey *survey, struct node *node)
+static int bin_object(struct admin_walk *walk, struct node *node)
 {
-	struct collection *collection = CONTAINER_OF(survey, struct collection, survey);
+	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
 	int64_t offset = node->row.object_mtime - collection->from;
 
-	if (is_collectable(survey, node) && offset >= 0 && offset / collection->width < AGE_BINS)
+	if (is_collectable(walk, node) && offset >= 0 && offset / collection->width < AGE_BINS)
 		collection->bins[offset / collection->width] += node->row.size;
 	return 0;
 }
@@ -52,7 +52,7 @@ static int find_cut(struct collection *collection, uint64_t surplus)
 	for (collection->from = collection->oldest; span > 1; span = collection->width) {
 		collection->width = (span + AGE_BINS - 1) / AGE_BINS;
 		memset(collection->bins, 0, sizeof(collection->bins));
-		int err = survey_files(&collection->survey, bin_object);
+		int err = admin_walk_files(&collection->walk, bin_object);
 
 		if (err)
 			return err;
@@ -68,40 +68,40 @@ static int find_cut(struct collection *collection, uint64_t surplus)
 	return 0;
 }
 
-static int collect_object(struct survey *survey, struct node *node)
+static int collect_object(struct admin_walk *walk, struct node *node)
 {
-	struct collection *collection = CONTAINER_OF(survey, struct collection, survey);
+	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
 	int64_t time = node->row.object_mtime;
 	uint64_t size = node->row.size;
 
-	if (!is_collectable(survey, node) || time > collection->cut ||
+	if (!is_collectable(walk, node) || time > collection->cut ||
 	    (time == collection->cut && !collection->at_cut))
 		return 0;
 	if (time == collection->cut)
 		collection->at_cut = excess(collection->at_cut, size);
 	if (!collection->request->dry_run)
-		node_delete(survey->engine, survey->caller, node);
-	survey_advance(survey, size);
+		node_delete(walk->engine, walk->caller, node);
+	admin_walk_advance(walk, size);
 	return 0;
 }
 
 static int collect(struct collection *collection)
 {
-	struct survey *survey = &collection->survey;
-	struct engine *engine = survey->engine;
+	struct admin_walk *walk = &collection->walk;
+	struct engine *engine = walk->engine;
 	const struct gc_request *request = collection->request;
-	struct report *report = survey->report,
+	struct report *report = walk->report,
 	              deleted = {.finding = report->finding, .context = report->context};
-	int err = survey_need_remote(survey);
+	int err = admin_walk_need_remote(walk);
 
 	if (err)
 		return err;
-	node_review(engine, survey->top);
-	if (!is_dir(survey->top) || survey->top->class != CLASS_CACHE)
+	node_review(engine, walk->top);
+	if (!is_dir(walk->top) || walk->top->class != CLASS_CACHE)
 		return problem_set(
 		        &report->problem, -EINVAL,
 		        "gc deletes only from a directory of class cache; see `tierctl set`");
-	if (!caller_may(survey->caller, survey->top, ACCESS_CHANGE))
+	if (!caller_may(walk->caller, walk->top, ACCESS_CHANGE))
 		return -EACCES;
 	if (engine->read_only && !request->dry_run)
 		return problem_set(&report->problem, -EROFS,
@@ -109,15 +109,15 @@ static int collect(struct collection *collection)
 	collection->cut = request->older_than < 0
 	                          ? INT64_MIN
 	                          : remote_clock(engine->remote) - request->older_than;
-	err = index_refresh(engine, survey->caller, survey->top, &report->problem);
+	err = index_refresh(engine, walk->caller, walk->top, &report->problem);
 	if (!err)
-		err = survey_files(survey, measure_object);
+		err = admin_walk_files(walk, measure_object);
 	if (!err && report->tally.total_bytes > request->max_size)
 		err = find_cut(collection, report->tally.total_bytes - request->max_size);
 	if (!err)
-		err = survey_files(survey, collect_object);
+		err = admin_walk_files(walk, collect_object);
 	if (!err && !request->dry_run &&
-	    (err = sync_tree(engine, survey->caller, survey->top, &deleted)))
+	    (err = sync_tree(engine, walk->caller, walk->top, &deleted)))
 		report->problem = deleted.problem;
 	return err;
 }
@@ -126,7 +126,7 @@ int engine_gc(struct engine *engine, const struct caller *caller, uint64_t dir,
               const struct gc_request *request, struct report *report)
 {
 	struct collection collection = {.request = request};
-	int err = survey_begin(&collection.survey, engine, caller, dir, ACCESS_LOOK, report);
+	int err = admin_walk_begin(&collection.walk, engine, caller, dir, ACCESS_LOOK, report);
 
-	return survey_end(&collection.survey, err ? err : collect(&collection));
+	return admin_walk_end(&collection.walk, err ? err : collect(&collection));
 }

@@ -11,13 +11,13 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 
 	if (engine->halting || name.id >= engine->first_id)
 		return engine->halting ? -ESHUTDOWN : 0;
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get(engine, name.ino, &node);
 	bool stray = err == -ESTALE || (!err && node->row.store != name.id);
 
-	err = err || stray ? 0 : slots_condemn_strays(engine, node, length);
+	err = err || stray ? 0 : slots_free_orphans(engine, node, length);
 	nodes_trim(engine);
-	unlock(engine);
+	engine_unlock(engine);
 	return stray ? disk_remove(engine->disk, name) : err;
 }
 
@@ -26,10 +26,10 @@ static int sweep_disk(struct engine *engine)
 {
 	int err = commit_durably(engine);
 
-	unlock(engine);
+	engine_unlock(engine);
 	if (!err)
 		err = disk_each(engine->disk, sweep_file, engine);
-	lock(engine);
+	engine_lock(engine);
 	engine->sweep_due = err != 0;
 	return err;
 }
@@ -40,7 +40,7 @@ void expiry_note_ttl(struct engine *engine, int64_t ttl)
 		return;
 	engine->facts.shortest_ttl = (uint64_t)ttl;
 	engine->expiry_due = 0;
-	ticker_wake(&engine->chores, 0);
+	timer_wake(&engine->maintenance, 0);
 }
 
 static void expire_node(struct engine *engine, struct node *node)
@@ -79,7 +79,7 @@ static void expire(struct engine *engine)
 	int64_t began = clock_now();
 
 	list_each (link, &engine->resident)
-		expire_node(engine, CONTAINER_OF(link, struct holding, link)->node);
+		expire_node(engine, CONTAINER_OF(link, struct resident_file, link)->node);
 	int err = scan_walk(engine, &engine->background, SCAN_DROPPABLE, QUEUE_NONE, &position,
 	                    expire_row, engine);
 
@@ -92,7 +92,7 @@ static void expire(struct engine *engine)
 	        clock_now() + (int64_t)max_u64(period, 50 * (uint64_t)(clock_now() - began));
 }
 
-int64_t chores_run(struct engine *engine)
+int64_t maintenance_run(struct engine *engine)
 {
 	int err = engine->remote && !engine->read_only ? uploads_abort_orphans(engine) : 0;
 

@@ -6,7 +6,7 @@
 
 enum access { ACCESS_LOOK, ACCESS_READ, ACCESS_CHANGE };
 
-struct survey {
+struct admin_walk {
 	struct engine *engine;
 	const struct caller *caller;
 	struct report *report;
@@ -15,25 +15,25 @@ struct survey {
 	bool quiet;         /* an earlier pass has reported what is refused */
 	int first_error;
 	int64_t reported_at;
-	int (*visit)(struct survey *survey, struct node *node);
+	int (*visit)(struct admin_walk *walk, struct node *node);
 };
 
-/* Locks the engine and holds the top. Whatever it returns goes to survey_end(). Waits. */
-MUST_CHECK int survey_begin(struct survey *survey, struct engine *engine,
-                            const struct caller *caller, uint64_t ino, enum access access,
-                            struct report *report);
+/* Locks the engine and holds the top. Whatever it returns goes to admin_walk_end(). Waits. */
+MUST_CHECK int admin_walk_begin(struct admin_walk *walk, struct engine *engine,
+                                const struct caller *caller, uint64_t ino, enum access access,
+                                struct report *report);
 /* Visits each regular file that the caller may. Waits. */
-MUST_CHECK int survey_files(struct survey *survey,
-                            int (*visit)(struct survey *survey, struct node *node));
+MUST_CHECK int admin_walk_files(struct admin_walk *walk,
+                                int (*visit)(struct admin_walk *walk, struct node *node));
 /* Unlocks, and sums up what went wrong. */
-MUST_CHECK int survey_end(struct survey *survey, int err);
+MUST_CHECK int admin_walk_end(struct admin_walk *walk, int err);
 
 bool caller_may(const struct caller *caller, const struct node *node, enum access access);
 bool caller_may_remove(const struct caller *caller, const struct node *node);
-MUST_CHECK int survey_need_remote(const struct survey *survey);
+MUST_CHECK int admin_walk_need_remote(const struct admin_walk *walk);
 /* These two wait. A failure is counted, and the walk goes on unless the caller has given up. */
-MUST_CHECK int survey_fail(struct survey *survey, const struct node *node, int err,
-                           const char *what);
-void survey_advance(struct survey *survey, uint64_t bytes);
+MUST_CHECK int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err,
+                               const char *what);
+void admin_walk_advance(struct admin_walk *walk, uint64_t bytes);
 /* A visit that only adds to the totals. */
-int survey_count(struct survey *survey, struct node *node);
+int admin_walk_count(struct admin_walk *walk, struct node *node);

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #define RELEASE_GRACE SECOND
-#define WRITER_PATIENCE (5 * SECOND)
-#define MOST_FINDINGS 100
+#define WRITER_TIMEOUT (5 * SECOND)
+#define MAX_FINDINGS 100
 
 static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
 {
@@ -35,16 +35,16 @@ int await_releases(struct engine *engine, const struct caller *caller, const str
 		clock_cond_wait(&engine->remote_changed, &engine->lock, clock_now() + MILLISECOND);
 		err = cancel_check(&caller->cancel);
 	}
-	loans_settle(engine, true);
-	return err ? err : loans_test_shadows(engine, top);
+	loans_test_due(engine, true);
+	return err ? err : loans_test_writable(engine, top);
 }
 
 void engine_await_releases(struct engine *engine)
 {
-	lock(engine);
+	engine_lock(engine);
 	if (await_releases(engine, &engine->background, engine->root))
 		log_debug("stopped waiting for files to be released");
-	unlock(engine);
+	engine_unlock(engine);
 }
 
 struct waiting {
@@ -52,7 +52,7 @@ struct waiting {
 	const struct caller *caller;
 	struct node *top;
 	char path[KEY_SIZE];
-	int64_t barrier, hurried_at;
+	int64_t barrier, expedited_at;
 	struct report *report;
 	int64_t reported_at;
 	bool waited;
@@ -86,17 +86,17 @@ static bool is_hopeless(const struct waiting *waiting, struct node *node)
 	const struct node *successor =
 	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
 	const struct node *sender = successor ? successor : node;
-	int64_t closed_at =
-	        sender->delayed_at > waiting->hurried_at ? sender->delayed_at : waiting->hurried_at;
+	int64_t closed_at = sender->delayed_at > waiting->expedited_at ? sender->delayed_at
+	                                                               : waiting->expedited_at;
 
 	/* The writer may never leave: it may even be the one who is waiting. */
 	if (!waiting->caller->cancel.deadline && is_half_written(sender) &&
-	    !(sender->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_PATIENCE)
+	    !(sender->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_TIMEOUT)
 		return true;
 	/* Its cause may have been mended, so only a failure since the sync began counts. */
 	return waiting->engine->read_only ||
-	       ((sender->state & (NODE_STUCK | NODE_DISPATCHED)) == NODE_STUCK &&
-	        sender->delayed_at > waiting->hurried_at);
+	       ((sender->state & (NODE_UPLOAD_BLOCKED | NODE_DISPATCHED)) == NODE_UPLOAD_BLOCKED &&
+	        sender->delayed_at > waiting->expedited_at);
 }
 
 static void show_progress(struct waiting *waiting)
@@ -110,9 +110,9 @@ static void show_progress(struct waiting *waiting)
 	waiting->reported_at = clock_now();
 	tally->files = excess(tally->total_files, engine->totals.backlog_files);
 	tally->bytes = excess(tally->total_bytes, engine->totals.backlog_bytes);
-	unlock(engine);
+	engine_unlock(engine);
 	report->progress(report->context, tally);
-	lock(engine);
+	engine_lock(engine);
 }
 
 static int await_node(void *context, struct node *node)
@@ -166,16 +166,16 @@ static int name_node(void *context, struct node *node)
 
 	if (successor && is_owed(waiting, successor))
 		return 0;
-	if (report->tally.failures++ >= MOST_FINDINGS || !report->finding ||
+	if (report->tally.failures++ >= MAX_FINDINGS || !report->finding ||
 	    !may_see(waiting->caller, node))
 		return 0;
-	struct shown_path path = node_shown(node);
+	struct display_path path = node_display_path(node);
 
 	text_format(why, sizeof(why), "not %s: %s", is_linked(node) ? "uploaded" : "deleted",
 	            upload_obstacle(waiting->engine, successor ? successor : node));
-	unlock(waiting->engine);
+	engine_unlock(waiting->engine);
 	report->finding(report->context, path.text, why);
-	lock(waiting->engine);
+	engine_lock(waiting->engine);
 	return 0;
 }
 
@@ -224,12 +224,12 @@ static int await_uploads(struct waiting *waiting)
 /* The feed is only a hint, so the changes are safe whether or not this works. */
 static void tell_other_nodes(struct engine *engine, const struct caller *caller)
 {
-	struct caller hasty = caller_until(caller, clock_now() + 3 * SECOND);
+	struct caller bounded = caller_until(caller, clock_now() + 3 * SECOND);
 
-	unlock(engine);
-	int err = feed_flush(engine->feed, &hasty.cancel);
+	engine_unlock(engine);
+	int err = feed_flush(engine->feed, &bounded.cancel);
 
-	lock(engine);
+	engine_lock(engine);
 	if (err)
 		log_debug("other nodes will learn of the latest changes later: %s", strerror(-err));
 }
@@ -240,13 +240,13 @@ static int save_locally(struct engine *engine, const struct caller *caller, cons
 	list_each (link, &engine->nodes) {
 		struct node *node = CONTAINER_OF(link, struct node, link);
 
-		if (node->state & NODE_CHECKPOINTING && node_is_under(node, top))
+		if (node->state & NODE_WRITING_BACK && node_is_under(node, top))
 			node_mark_unsaved(engine, node);
 	}
-	int err = checkpoint_unsaved(engine, caller, top, clock_now());
+	int err = write_back_unsaved(engine, caller, top, clock_now());
 
 	if (!err)
-		err = checkpoint_cached(engine, caller, top);
+		err = write_back_cached(engine, caller, top);
 	return err ? err : commit_durably(engine);
 }
 
@@ -261,8 +261,8 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 	waiting.barrier = engine_time(engine);
 	if (node_path(top, waiting.path, sizeof(waiting.path)))
 		text_copy(waiting.path, sizeof(waiting.path), RESERVED_NAME);
-	waiting.hurried_at = clock_now();
-	uploads_hurry(engine, waiting.hurried_at);
+	waiting.expedited_at = clock_now();
+	uploads_expedite(engine, waiting.expedited_at);
 	if (!err)
 		err = save_locally(engine, caller, top);
 	if (err && (err != -ETIMEDOUT || !engine->remote))

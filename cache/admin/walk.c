@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#define MOST_FINDINGS 1000
+#define MAX_FINDINGS 1000
 
 bool caller_may(const struct caller *caller, const struct node *node, enum access access)
 {
@@ -28,41 +28,41 @@ bool caller_may_remove(const struct caller *caller, const struct node *node)
 	       caller->uid == node->row.uid;
 }
 
-int survey_need_remote(const struct survey *survey)
+int admin_walk_need_remote(const struct admin_walk *walk)
 {
-	return survey->engine->remote
+	return walk->engine->remote
 	               ? 0
-	               : problem_set(&survey->report->problem, -EINVAL,
+	               : problem_set(&walk->report->problem, -EINVAL,
 	                             "this mount has no remote; start tierfs with --remote");
 }
 
-int survey_begin(struct survey *survey, struct engine *engine, const struct caller *caller,
-                 uint64_t ino, enum access access, struct report *report)
+int admin_walk_begin(struct admin_walk *walk, struct engine *engine, const struct caller *caller,
+                     uint64_t ino, enum access access, struct report *report)
 {
 	struct node *top;
 
-	*survey = (struct survey){
+	*walk = (struct admin_walk){
 	        .engine = engine, .caller = caller, .report = report, .access = access};
 	report->tally = (struct tally){0};
 	report->problem.text[0] = '\0';
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &top);
 
 	if (err)
 		return err;
-	survey->top = node_hold(top);
+	walk->top = node_hold(top);
 	return caller_may(caller, top, is_dir(top) ? ACCESS_READ : access) ? 0 : -EACCES;
 }
 
-int survey_end(struct survey *survey, int err)
+int admin_walk_end(struct admin_walk *walk, int err)
 {
-	struct report *report = survey->report;
+	struct report *report = walk->report;
 
-	if (survey->top)
-		node_release(survey->top);
-	unlock(survey->engine);
+	if (walk->top)
+		node_release(walk->top);
+	engine_unlock(walk->engine);
 	if (!err && report->tally.failures)
-		return problem_set(&report->problem, survey->first_error, "%" PRIu64 " %s not done",
+		return problem_set(&report->problem, walk->first_error, "%" PRIu64 " %s not done",
 		                   report->tally.failures,
 		                   report->tally.failures == 1 ? "entry was" : "entries were");
 	return err && !report->problem.text[0]
@@ -70,76 +70,77 @@ int survey_end(struct survey *survey, int err)
 	               : err;
 }
 
-static void note(struct survey *survey, const struct node *node, const char *what)
+static void note(struct admin_walk *walk, const struct node *node, const char *what)
 {
-	struct report *report = survey->report;
+	struct report *report = walk->report;
 	char path[PATH_MAX];
 
 	if (!report->finding || node_path(node, path, sizeof(path)))
 		return;
-	unlock(survey->engine);
+	engine_unlock(walk->engine);
 	report->finding(report->context, path, what);
-	lock(survey->engine);
+	engine_lock(walk->engine);
 }
 
-int survey_fail(struct survey *survey, const struct node *node, int err, const char *what)
+int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err, const char *what)
 {
-	int cancelled = cancel_check(&survey->caller->cancel);
+	int cancelled = cancel_check(&walk->caller->cancel);
 
 	if (cancelled)
 		return cancelled;
-	survey->first_error = survey->first_error ? survey->first_error : err;
-	if (survey->report->tally.failures++ < MOST_FINDINGS)
-		note(survey, node, what ? what : strerror(-err));
+	walk->first_error = walk->first_error ? walk->first_error : err;
+	if (walk->report->tally.failures++ < MAX_FINDINGS)
+		note(walk, node, what ? what : strerror(-err));
 	return 0;
 }
 
-void survey_advance(struct survey *survey, uint64_t bytes)
+void admin_walk_advance(struct admin_walk *walk, uint64_t bytes)
 {
-	struct report *report = survey->report;
+	struct report *report = walk->report;
 
 	report->tally.files++;
 	report->tally.bytes += bytes;
-	if (!report->progress || clock_now() - survey->reported_at < 200 * MILLISECOND)
+	if (!report->progress || clock_now() - walk->reported_at < 200 * MILLISECOND)
 		return;
-	survey->reported_at = clock_now();
-	unlock(survey->engine);
+	walk->reported_at = clock_now();
+	engine_unlock(walk->engine);
 	report->progress(report->context, &report->tally);
-	lock(survey->engine);
+	engine_lock(walk->engine);
 }
 
-int survey_count(struct survey *survey, struct node *node)
+int admin_walk_count(struct admin_walk *walk, struct node *node)
 {
-	survey->report->tally.total_files++;
-	survey->report->tally.total_bytes += node->row.size;
+	walk->report->tally.total_files++;
+	walk->report->tally.total_bytes += node->row.size;
 	return 0;
 }
 
 static int visit_permitted(void *context, struct node *node)
 {
-	struct survey *survey = context;
+	struct admin_walk *walk = context;
 
 	if (!is_dir(node) && !is_file(node))
 		return 0;
-	if (caller_may(survey->caller, node, is_dir(node) ? ACCESS_READ : survey->access))
-		return is_dir(node) ? 0 : survey->visit(survey, node);
-	int err = survey->quiet ? 0 : survey_fail(survey, node, -EACCES, NULL);
+	if (caller_may(walk->caller, node, is_dir(node) ? ACCESS_READ : walk->access))
+		return is_dir(node) ? 0 : walk->visit(walk, node);
+	int err = walk->quiet ? 0 : admin_walk_fail(walk, node, -EACCES, NULL);
 
 	return err ? err : TREE_SKIP;
 }
 
-int survey_files(struct survey *survey, int (*visit)(struct survey *survey, struct node *node))
+int admin_walk_files(struct admin_walk *walk,
+                     int (*visit)(struct admin_walk *walk, struct node *node))
 {
-	struct engine *engine = survey->engine;
-	int err = is_dir(survey->top) && !survey->quiet
-	                  ? index_cover_dir(engine, survey->caller, survey->top, true)
+	struct engine *engine = walk->engine;
+	int err = is_dir(walk->top) && !walk->quiet
+	                  ? index_ensure_listed(engine, walk->caller, walk->top, true)
 	                  : 0;
 
 	if (err)
-		return problem_set(&survey->report->problem, err, "the bucket cannot be listed: %s",
+		return problem_set(&walk->report->problem, err, "the bucket cannot be listed: %s",
 		                   strerror(-err));
-	survey->visit = visit;
-	err = tree_walk(engine, survey->caller, survey->top, visit_permitted, survey);
-	survey->quiet = true;
+	walk->visit = visit;
+	err = tree_walk(engine, walk->caller, walk->top, visit_permitted, walk);
+	walk->quiet = true;
 	return err;
 }

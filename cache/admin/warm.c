@@ -4,10 +4,10 @@
 #include "util/units.h"
 
 #define WINDOW 64
-#define MOST_REQUESTS 64
+#define MAX_REQUESTS 64
 
 struct warming {
-	struct survey survey;
+	struct admin_walk walk;
 	struct warm_request request;
 	uint64_t new_pins; /* bytes */
 	/* Files whose loads have been started, oldest first. */
@@ -25,9 +25,9 @@ struct background_warm {
 	gid_t groups[];
 };
 
-static struct warming *warming_of(struct survey *survey)
+static struct warming *warming_of(struct admin_walk *walk)
 {
-	return CONTAINER_OF(survey, struct warming, survey);
+	return CONTAINER_OF(walk, struct warming, walk);
 }
 
 static int warm_file(struct engine *engine, const struct caller *caller, struct node *node,
@@ -53,24 +53,24 @@ static int warm_file(struct engine *engine, const struct caller *caller, struct 
 /* Finishes the oldest file of the window, or after an error, only lets go of it. */
 static int finish_oldest(struct warming *warming, int err)
 {
-	struct survey *survey = &warming->survey;
+	struct admin_walk *walk = &warming->walk;
 	struct node *node = warming->window[warming->first];
 
 	warming->first = (warming->first + 1) % WINDOW;
 	warming->window_bytes =
 	        --warming->count ? excess(warming->window_bytes, node->row.size) : 0;
-	if (!err && (err = warm_file(survey->engine, survey->caller, node, warming->request.to)))
-		err = survey_fail(survey, node, err, NULL);
+	if (!err && (err = warm_file(walk->engine, walk->caller, node, warming->request.to)))
+		err = admin_walk_fail(walk, node, err, NULL);
 	else if (!err)
-		survey_advance(survey, node->row.size);
+		admin_walk_advance(walk, node->row.size);
 	node_release(node);
 	return err;
 }
 
-static int start_file(struct survey *survey, struct node *node)
+static int start_file(struct admin_walk *walk, struct node *node)
 {
-	struct warming *warming = warming_of(survey);
-	struct engine *engine = survey->engine;
+	struct warming *warming = warming_of(walk);
+	struct engine *engine = walk->engine;
 	uint64_t room = engine->memory_budget.limit / 4;
 	int err = 0;
 
@@ -88,22 +88,22 @@ static int start_file(struct survey *survey, struct node *node)
 
 static int load_files(struct warming *warming)
 {
-	int err = survey_files(&warming->survey, start_file);
+	int err = admin_walk_files(&warming->walk, start_file);
 
 	while (warming->count)
 		err = finish_oldest(warming, err);
 	return err;
 }
 
-static int measure_file(struct survey *survey, struct node *node)
+static int measure_file(struct admin_walk *walk, struct node *node)
 {
-	struct warming *warming = warming_of(survey);
+	struct warming *warming = warming_of(walk);
 	bool firm = !node_is_droppable(node) && content_source(node) <= TIER_DISK &&
 	            node->row.pin != TIER_MEMORY;
 
 	if (node->row.pin != warming->request.to && !(warming->request.to == TIER_DISK && firm))
 		warming->new_pins += node->row.size;
-	return survey_count(survey, node);
+	return admin_walk_count(walk, node);
 }
 
 static void set_pin(struct engine *engine, struct node *node, enum tier pin)
@@ -116,16 +116,16 @@ static void set_pin(struct engine *engine, struct node *node, enum tier pin)
 	node_settle(engine, node);
 }
 
-static int pin_file(struct survey *survey, struct node *node)
+static int pin_file(struct admin_walk *walk, struct node *node)
 {
-	set_pin(survey->engine, node, warming_of(survey)->request.to);
+	set_pin(walk->engine, node, warming_of(walk)->request.to);
 	return 0;
 }
 
 /* Pins leave the tier the room that it needs to work in. */
 static int check_fit(const struct warming *warming)
 {
-	const struct engine *engine = warming->survey.engine;
+	const struct engine *engine = warming->walk.engine;
 	const struct totals *totals = &engine->totals;
 	bool memory = warming->request.to == TIER_MEMORY;
 	uint64_t limit = memory ? engine->memory_budget.limit : engine->disk_budget.limit;
@@ -135,13 +135,13 @@ static int check_fit(const struct warming *warming)
 	                         excess(engine->disk_budget.used, totals->droppable_bytes));
 	uint64_t room = excess(limit, taken + (memory ? 2 * memory_headroom(engine) : limit / 16));
 
-	if (memory && warming->survey.report->tally.total_files > engine->memory_file_limit / 2)
-		return problem_set(&warming->survey.report->problem, -ENOSPC,
+	if (memory && warming->walk.report->tally.total_files > engine->memory_file_limit / 2)
+		return problem_set(&warming->walk.report->problem, -ENOSPC,
 		                   "too many files to pin in memory; raise --memory, or pin fewer");
 	if (warming->new_pins <= room)
 		return 0;
 	return problem_set(
-	        &warming->survey.report->problem, -ENOSPC,
+	        &warming->walk.report->problem, -ENOSPC,
 	        "%s cannot be pinned %s, which has room for %s; raise %s, or unpin something",
 	        units_size(warming->new_pins).text, memory ? "in memory" : "on disk",
 	        units_size(room).text, memory ? "--memory" : "--disk-size");
@@ -150,22 +150,22 @@ static int check_fit(const struct warming *warming)
 /* One at a time, so that two cannot both be told that they fit. */
 static int pin_files(struct warming *warming)
 {
-	struct survey *survey = &warming->survey;
-	struct engine *engine = survey->engine;
+	struct admin_walk *walk = &warming->walk;
+	struct engine *engine = walk->engine;
 	int err = 0;
 
 	while (!err && engine->pinning)
-		err = engine_wait(engine, &engine->catalog_changed, survey->caller);
+		err = engine_wait(engine, &engine->catalog_changed, walk->caller);
 	if (err)
 		return err;
 	engine->pinning = true;
 	err = commit(engine);
 	if (!err)
-		err = survey_files(survey, measure_file);
+		err = admin_walk_files(walk, measure_file);
 	if (!err)
 		err = check_fit(warming);
 	if (!err)
-		err = survey_files(survey, pin_file);
+		err = admin_walk_files(walk, pin_file);
 	if (!err)
 		err = commit_durably(engine);
 	engine->pinning = false;
@@ -174,16 +174,16 @@ static int pin_files(struct warming *warming)
 
 static int leave_to_background(const struct warming *warming)
 {
-	const struct survey *survey = &warming->survey;
-	const struct caller *caller = survey->caller;
-	struct engine *engine = survey->engine;
+	const struct admin_walk *walk = &warming->walk;
+	const struct caller *caller = walk->caller;
+	struct engine *engine = walk->engine;
 	size_t count = 0;
 
 	list_each (link, &engine->warm_requests)
 		count++;
-	if (count >= MOST_REQUESTS)
+	if (count >= MAX_REQUESTS)
 		return problem_set(
-		        &survey->report->problem, -EBUSY,
+		        &walk->report->problem, -EBUSY,
 		        "%zu warms are waiting already; name a directory, or leave out --no-wait",
 		        count);
 	struct background_warm *request =
@@ -191,7 +191,7 @@ static int leave_to_background(const struct warming *warming)
 
 	if (!request)
 		return -ENOMEM;
-	request->ino = survey->top->row.ino;
+	request->ino = walk->top->row.ino;
 	request->to = warming->request.to;
 	request->caller = (struct caller){.uid = caller->uid,
 	                                  .gid = caller->gid,
@@ -201,7 +201,7 @@ static int leave_to_background(const struct warming *warming)
 	for (size_t i = 0; i < caller->group_count; i++)
 		request->groups[i] = caller->groups[i];
 	list_append(&engine->warm_requests, &request->link);
-	ticker_wake(&engine->chores, 0);
+	timer_wake(&engine->maintenance, 0);
 	return 0;
 }
 
@@ -209,29 +209,29 @@ int engine_warm(struct engine *engine, const struct caller *caller, uint64_t ino
                 const struct warm_request *request, struct report *report)
 {
 	struct warming warming = {.request = *request};
-	int err = survey_begin(&warming.survey, engine, caller, ino,
-	                       request->pin ? ACCESS_CHANGE : ACCESS_READ, report);
+	int err = admin_walk_begin(&warming.walk, engine, caller, ino,
+	                           request->pin ? ACCESS_CHANGE : ACCESS_READ, report);
 
 	if (!err && request->to != TIER_MEMORY && request->to != TIER_DISK)
 		err = -EINVAL;
 	if (!err)
 		err = request->pin ? pin_files(&warming)
-		                   : survey_files(&warming.survey, measure_file);
+		                   : admin_walk_files(&warming.walk, measure_file);
 	if (!err)
 		err = request->no_wait ? leave_to_background(&warming) : load_files(&warming);
 	/* What is pinned gets there in the end, even if nobody waits for it any more. */
 	if (request->pin && (err || report->tally.failures)) {
 		engine->warm_due = true;
-		ticker_wake(&engine->chores, 0);
+		timer_wake(&engine->maintenance, 0);
 	}
-	return survey_end(&warming.survey, err);
+	return admin_walk_end(&warming.walk, err);
 }
 
-static int unpin_file(struct survey *survey, struct node *node)
+static int unpin_file(struct admin_walk *walk, struct node *node)
 {
 	if (node->row.pin) {
-		set_pin(survey->engine, node, TIER_NONE);
-		survey_advance(survey, node->row.size);
+		set_pin(walk->engine, node, TIER_NONE);
+		admin_walk_advance(walk, node->row.size);
 	}
 	return 0;
 }
@@ -239,13 +239,13 @@ static int unpin_file(struct survey *survey, struct node *node)
 int engine_unpin(struct engine *engine, const struct caller *caller, uint64_t ino,
                  struct report *report)
 {
-	struct survey survey;
-	int err = survey_begin(&survey, engine, caller, ino, ACCESS_CHANGE, report);
+	struct admin_walk walk;
+	int err = admin_walk_begin(&walk, engine, caller, ino, ACCESS_CHANGE, report);
 
 	if (!err)
-		err = survey_files(&survey, unpin_file);
-	ticker_wake(&engine->reclaimer, 0);
-	return survey_end(&survey, err ? err : commit_durably(engine));
+		err = admin_walk_files(&walk, unpin_file);
+	timer_wake(&engine->reclaimer, 0);
+	return admin_walk_end(&walk, err ? err : commit_durably(engine));
 }
 
 static int load_pinned(void *context, struct node *node)
@@ -254,7 +254,7 @@ static int load_pinned(void *context, struct node *node)
 	int err = node->row.pin ? warm_file(engine, &engine->background, node, node->row.pin) : 0;
 
 	if (err && !engine->halting) {
-		log_warn("cannot load %s, which is pinned: %s", node_shown(node).text,
+		log_warn("cannot load %s, which is pinned: %s", node_display_path(node).text,
 		         strerror(-err));
 		engine->warm_due |= engine->remote && remote_failing(engine->remote);
 	}
@@ -269,12 +269,12 @@ void warm_in_background(struct engine *engine)
 		struct background_warm *request = CONTAINER_OF(link, struct background_warm, link);
 		struct report report = {0};
 
-		unlock(engine);
+		engine_unlock(engine);
 		if (engine_warm(engine, &request->caller, request->ino,
 		                &(struct warm_request){.to = request->to}, &report))
 			log_warn("a warm in the background failed: %s", report.problem.text);
 		free(request);
-		lock(engine);
+		engine_lock(engine);
 	}
 	if (!engine->warm_due)
 		return;

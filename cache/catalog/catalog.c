@@ -448,7 +448,7 @@ uint64_t catalog_log_size(const struct catalog *catalog)
 	return catalog->log_size;
 }
 
-int catalog_fold_log(struct catalog *catalog)
+int catalog_checkpoint(struct catalog *catalog)
 {
 	int err = catalog_health(catalog);
 

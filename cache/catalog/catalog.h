@@ -88,8 +88,8 @@ struct row {
 /* A row with its encoded versions. Everything in it is on the heap. */
 struct record {
 	struct row row;
-	struct blob stable, recorded; /* the second only if the row is unstable */
-	bool existed, remove;         /* for catalog_write() */
+	struct blob durable, committed; /* the second only if the row is unstable */
+	bool existed, remove;           /* for catalog_write() */
 };
 
 MUST_CHECK int row_copy(struct row *to, const struct row *from);
@@ -142,7 +142,7 @@ MUST_CHECK int catalog_write(struct catalog *catalog, const struct record *recor
 /* Short texts by kind and name. A NULL value removes one. */
 MUST_CHECK int catalog_set_note(struct catalog *catalog, const char *kind, const char *name,
                                 const char *value);
-/* Lets the log start over. It is quick after catalog_fold_log(), and with the view released. */
+/* Lets the log start over. It is quick after catalog_checkpoint(), and with the view released. */
 MUST_CHECK int catalog_reset_log(struct catalog *catalog);
 
 /* These may run beside both sides. */
@@ -157,7 +157,7 @@ MUST_CHECK int catalog_health(const struct catalog *catalog);
 MUST_CHECK int catalog_sync(struct catalog *catalog);
 uint64_t catalog_log_size(const struct catalog *catalog);
 /* Copies the log into the database. One thread at a time. */
-MUST_CHECK int catalog_fold_log(struct catalog *catalog);
+MUST_CHECK int catalog_checkpoint(struct catalog *catalog);
 /* SQLite's own check of its structure. Slow. */
 MUST_CHECK int catalog_verify(struct catalog *catalog);
 

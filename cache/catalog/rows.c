@@ -49,8 +49,8 @@ void row_free(struct row *row)
 void record_free(struct record *record)
 {
 	row_free(&record->row);
-	free(record->stable.data);
-	free(record->recorded.data);
+	free(record->durable.data);
+	free(record->committed.data);
 }
 
 /* `sign` is 1, or -1 as an unsigned number. */
@@ -127,8 +127,8 @@ static int write_record(struct catalog *catalog, const struct record *record, st
 		ROW_TEXTS(X)
 #undef X
 		failed |= bind_blob(statement, at++, row->xattrs);
-		failed |= bind_blob(statement, at++, record->stable);
-		failed |= bind_blob(statement, at, record->recorded);
+		failed |= bind_blob(statement, at++, record->durable);
+		failed |= bind_blob(statement, at, record->committed);
 		count_row(totals, row, row->key, 1);
 	}
 	if (err || failed)
@@ -234,8 +234,8 @@ int catalog_read(struct catalog *catalog, uint64_t ino, struct record *out)
 		ROW_TEXTS(X)
 #undef X
 		whole &= read_blob(statement, at++, &out->row.xattrs);
-		whole &= read_blob(statement, at++, &out->stable);
-		whole &= read_blob(statement, at, &out->recorded);
+		whole &= read_blob(statement, at++, &out->durable);
+		whole &= read_blob(statement, at, &out->committed);
 	}
 	sqlite3_reset(statement);
 	if (found <= 0)

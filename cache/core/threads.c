@@ -13,11 +13,11 @@ void caller_blocks(const struct caller *caller)
 
 struct caller caller_until(const struct caller *caller, int64_t deadline)
 {
-	struct caller hasty = *caller;
+	struct caller bounded = *caller;
 
-	if (!hasty.cancel.deadline || deadline < hasty.cancel.deadline)
-		hasty.cancel.deadline = deadline;
-	return hasty;
+	if (!bounded.cancel.deadline || deadline < bounded.cancel.deadline)
+		bounded.cancel.deadline = deadline;
+	return bounded;
 }
 
 int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)
@@ -43,9 +43,9 @@ void engine_yield(struct engine *engine)
 	const struct timespec pause = {.tv_nsec = 20 * MICROSECOND};
 
 	nodes_trim(engine);
-	unlock(engine);
+	engine_unlock(engine);
 	nanosleep(&pause, NULL);
-	lock(engine);
+	engine_lock(engine);
 }
 
 /* Signals are the program's business, never these threads'. */
@@ -69,7 +69,7 @@ static void *work(void *argument)
 	struct engine *engine = worker->engine;
 	struct pool *pool = worker->pool;
 
-	lock(engine);
+	engine_lock(engine);
 	while (pool->queued || !pool->closing) {
 		struct list *link =
 		        list_shift(list_empty(&pool->urgent) ? &pool->later : &pool->urgent);
@@ -85,7 +85,7 @@ static void *work(void *argument)
 			clock_cond_wait(&pool->work, &engine->lock, 0);
 		}
 	}
-	unlock(engine);
+	engine_unlock(engine);
 	return NULL;
 }
 
@@ -151,67 +151,67 @@ void pool_stop(struct engine *engine, struct pool *pool)
 		return;
 	pool->closing = true;
 	pthread_cond_broadcast(&pool->work);
-	unlock(engine);
+	engine_unlock(engine);
 	for (unsigned i = 0; i < pool->started; i++) {
 		pthread_join(pool->workers[i].thread, NULL);
 		worker_free(&pool->workers[i]);
 	}
-	lock(engine);
+	engine_lock(engine);
 	pthread_cond_destroy(&pool->work);
 	free(pool->workers);
 	pool->workers = NULL;
 }
 
-static void *tick(void *argument)
+static void *timer_main(void *argument)
 {
-	struct ticker *ticker = argument;
-	struct engine *engine = ticker->engine;
+	struct timer *timer = argument;
+	struct engine *engine = timer->engine;
 
-	lock(engine);
+	engine_lock(engine);
 	while (!engine->halting) {
-		if (!ticker->due || ticker->due > clock_now()) {
-			clock_cond_wait(&ticker->wake, &engine->lock, ticker->due);
+		if (!timer->due || timer->due > clock_now()) {
+			clock_cond_wait(&timer->wake, &engine->lock, timer->due);
 			continue;
 		}
-		ticker->due = 0;
-		int64_t next = ticker->run(engine);
+		timer->due = 0;
+		int64_t next = timer->run(engine);
 
-		if (next && (!ticker->due || next < ticker->due))
-			ticker->due = next;
+		if (next && (!timer->due || next < timer->due))
+			timer->due = next;
 	}
-	unlock(engine);
+	engine_unlock(engine);
 	return NULL;
 }
 
-int ticker_start(struct engine *engine, struct ticker *ticker, const char *name,
-                 int64_t (*run)(struct engine *engine))
+int timer_start(struct engine *engine, struct timer *timer, const char *name,
+                int64_t (*run)(struct engine *engine))
 {
-	*ticker = (struct ticker){.engine = engine, .run = run, .due = clock_now()};
-	clock_cond_init(&ticker->wake);
-	int err = spawn(&ticker->thread, name, tick, ticker);
+	*timer = (struct timer){.engine = engine, .run = run, .due = clock_now()};
+	clock_cond_init(&timer->wake);
+	int err = spawn(&timer->thread, name, timer_main, timer);
 
-	ticker->started = !err;
+	timer->started = !err;
 	return err;
 }
 
-void ticker_wake(struct ticker *ticker, int64_t delay)
+void timer_wake(struct timer *timer, int64_t delay)
 {
 	int64_t due = clock_now() + delay;
 
-	if (ticker->started && (!ticker->due || due < ticker->due)) {
-		ticker->due = due;
-		pthread_cond_signal(&ticker->wake);
+	if (timer->started && (!timer->due || due < timer->due)) {
+		timer->due = due;
+		pthread_cond_signal(&timer->wake);
 	}
 }
 
-void ticker_stop(struct engine *engine, struct ticker *ticker)
+void timer_stop(struct engine *engine, struct timer *timer)
 {
-	if (!ticker->started)
+	if (!timer->started)
 		return;
-	ticker->started = false;
-	pthread_cond_signal(&ticker->wake);
-	unlock(engine);
-	pthread_join(ticker->thread, NULL);
-	lock(engine);
-	pthread_cond_destroy(&ticker->wake);
+	timer->started = false;
+	pthread_cond_signal(&timer->wake);
+	engine_unlock(engine);
+	pthread_join(timer->thread, NULL);
+	engine_lock(engine);
+	pthread_cond_destroy(&timer->wake);
 }

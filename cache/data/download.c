@@ -44,7 +44,7 @@ static bool is_pointless(void *context)
 		return false;
 	bool pointless = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
 
-	unlock(download->engine);
+	engine_unlock(download->engine);
 	return pointless;
 }
 
@@ -91,7 +91,8 @@ static int judge(struct download *download, int err)
 	}
 	if (err == -ENOMEM || err == -ENOSPC)
 		return err;
-	log_warn("cannot download %s: %s", node_shown(node).text, download->call.problem.text);
+	log_warn("cannot download %s: %s", node_display_path(node).text,
+	         download->call.problem.text);
 	return err == -EINVAL ? -EIO : -EAGAIN;
 }
 
@@ -106,7 +107,7 @@ static void download_run(struct worker *worker, struct job *job)
 	struct download download = {
 	        .engine = engine,
 	        .node = node,
-	        .file = node->content.holding->file,
+	        .file = node->content.resident->file,
 	        .offset = page_offset(index),
 	        .length = min_u64(page_offset(count), excess(limit, page_offset(index))),
 	        .hash = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
@@ -119,9 +120,9 @@ static void download_run(struct worker *worker, struct job *job)
 	} else if (engine->remote && row->key && row->etag && (is_linked(node) || node->handles)) {
 		text_copy(download.key, sizeof(download.key), row->key);
 		text_copy(download.etag, sizeof(download.etag), row->etag);
-		unlock(engine);
+		engine_unlock(engine);
 		err = transfer(&download);
-		lock(engine);
+		engine_lock(engine);
 		err = err ? judge(&download, err) : 0;
 	}
 	if (!err && download.hash && is_synced(node)) {

@@ -2,7 +2,7 @@
 #include "cache/internal.h"
 
 /* How long a read keeps trying a remote that fails. */
-#define REMOTE_PATIENCE (20 * SECOND)
+#define REMOTE_TIMEOUT (20 * SECOND)
 #define RETRY_PAUSE (200 * MILLISECOND)
 
 /* A remote that hangs must not take all of memory with it. */
@@ -41,10 +41,10 @@ static int charge_page(struct engine *engine, struct node *node, uint32_t index,
 	int err = page_make(node, index, page);
 
 	if (!err)
-		err = holding_make(engine, node);
+		err = resident_file_make(engine, node);
 	if (!err) {
 		page_set_charge(engine, *page, charge_for(engine, node, index));
-		(*page)->flags |= PAGE_AHEAD;
+		(*page)->flags |= PAGE_READ_AHEAD;
 	}
 	return err;
 }
@@ -183,7 +183,7 @@ int pages_load(struct engine *engine, const struct caller *caller, struct node *
 			                            charge_for(engine, node, first), &full_since);
 		if (err == -EAGAIN) {
 			failing_since = failing_since ? failing_since : clock_now();
-			if (clock_now() - failing_since > REMOTE_PATIENCE ||
+			if (clock_now() - failing_since > REMOTE_TIMEOUT ||
 			    (!node->handles && node->state & NODE_SENDING) ||
 			    (node->class == CLASS_CACHE && node->row.size <= ENGINE_WHOLE_FILE))
 				return -EIO;
@@ -245,7 +245,7 @@ stream(struct engine *engine, const struct caller *caller, struct node *node, bo
 static int note_arrival(struct engine *engine, const struct caller *caller, struct page *page)
 {
 	(void)engine, (void)caller;
-	page->flags &= ~PAGE_AHEAD;
+	page->flags &= ~PAGE_READ_AHEAD;
 	return 0;
 }
 
@@ -284,11 +284,12 @@ static int start_over(struct engine *engine, const struct caller *caller, struct
 	struct content *content = &node->content;
 	int err = 0;
 
-	while (!err && (content->busy || node->state & (NODE_FROZEN | NODE_CHECKPOINTING)))
+	while (!err && (content->busy || node->state & (NODE_FROZEN | NODE_WRITING_BACK)))
 		err = node_wait(engine, node, caller);
 	if (err || !is_synced(node))
 		return err;
-	if (content->holding && (content->holding->loan_users || content->holding->shadowed))
+	if (content->resident &&
+	    (content->resident->loan_users || content->resident->mapped_writable))
 		return -EIO;
 	content_forget_local(engine, node);
 	return 0;
@@ -320,7 +321,7 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 		if (err)
 			return err;
 	}
-	log_error("the object for %s does not match its checksum%s", node_shown(node).text,
+	log_error("the object for %s does not match its checksum%s", node_display_path(node).text,
 	          node->class == CLASS_CACHE ? "; it is dropped" : "");
 	if (node->class != CLASS_CACHE || !is_linked(node))
 		return -EIO;
@@ -336,7 +337,7 @@ static int save_page(struct engine *engine, const struct caller *caller, struct 
 	uint32_t missing = page_unreserved(page);
 
 	(void)caller;
-	page->flags &= ~PAGE_AHEAD;
+	page->flags &= ~PAGE_READ_AHEAD;
 	if (page->flags & PAGE_SAVING || (page->slot && !(page->flags & PAGE_DIRTY)))
 		return 0;
 	if (!disk_has_room(engine, missing)) {
@@ -344,7 +345,7 @@ static int save_page(struct engine *engine, const struct caller *caller, struct 
 
 		return err ? err : -ERESTART;
 	}
-	page_set_leaving(engine, page, false);
+	page_set_evicting(engine, page, false);
 	page_set_reserved(engine, page, page->reserved + missing);
 	page_start_save(engine, page, false);
 	return 0;
@@ -374,7 +375,7 @@ static int keep_locally(struct engine *engine, const struct caller *caller, stru
 {
 	uint32_t missing = page_unreserved(page);
 
-	page->flags &= ~PAGE_AHEAD;
+	page->flags &= ~PAGE_READ_AHEAD;
 	if (page->slot || page->flags & PAGE_DIRTY)
 		return 0;
 	if (!(page->flags & PAGE_SAVING) && !disk_has_room(engine, missing)) {
@@ -399,7 +400,7 @@ int content_materialize(struct engine *engine, const struct caller *caller, stru
 	}
 	if (!err && node->content.origin_limit) {
 		node->content.origin_limit = 0;
-		node->state |= NODE_RESHAPED;
+		node->state |= NODE_PAGES_CHANGED;
 	}
 	return err;
 }

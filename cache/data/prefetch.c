@@ -156,7 +156,7 @@ static bool start_range(struct engine *engine, struct node *node, const struct p
 		struct page *page = page_find(node, index);
 
 		if (page)
-			page->flags &= ~PAGE_AHEAD;
+			page->flags &= ~PAGE_READ_AHEAD;
 	}
 	return reached == end;
 }
@@ -165,7 +165,7 @@ void engine_prefetch(struct engine *engine, const struct prefetch *wanted, size_
 {
 	uint64_t bytes = 0;
 
-	lock(engine);
+	engine_lock(engine);
 	for (size_t i = 0; i < count && bytes <= window_bytes(engine); i++) {
 		struct node *node;
 
@@ -178,5 +178,5 @@ void engine_prefetch(struct engine *engine, const struct prefetch *wanted, size_
 		if (!(whole ? start(engine, node) : start_range(engine, node, &wanted[i])))
 			break;
 	}
-	unlock(engine);
+	engine_unlock(engine);
 }

@@ -21,7 +21,7 @@ static void read_ahead(struct handle *handle, uint32_t index)
 	struct node *node = handle->node;
 	struct page *page = page_find(node, index);
 	const struct page *before = index ? page_find(node, index - 1) : NULL;
-	bool expected = page && page->flags & PAGE_AHEAD;
+	bool expected = page && page->flags & PAGE_READ_AHEAD;
 	bool follows = index == handle->next_page || (before && before->flags & PAGE_RESIDENT);
 
 	handle->next_page = index + 1;
@@ -80,29 +80,29 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	for (uint32_t index = (uint32_t)(offset / ENGINE_PAGE);
 	     length && index < pages_in(offset + length); index++) {
 		struct page *page = page_find(node, index);
-		bool resident = page && page->flags & PAGE_RESIDENT;
+		bool in_memory = page && page->flags & PAGE_RESIDENT;
 
-		viewable &= resident && page->length >= page_span(index, offset + length);
-		if (resident) {
-			page->flags &= ~PAGE_AHEAD;
+		viewable &= in_memory && page->length >= page_span(index, offset + length);
+		if (in_memory) {
+			page->flags &= ~PAGE_READ_AHEAD;
 			page_pin(engine, pages[count++] = page);
 		}
 	}
-	bool from_file = length && (count || is_shadowed(node));
-	struct memory_file *file = from_file ? node->content.holding->file : NULL;
+	bool from_file = length && (count || is_mapped_writable(node));
+	struct memory_file *file = from_file ? node->content.resident->file : NULL;
 	int err;
 
 	node->content.busy++;
 	engine->counters.read_bytes += length;
-	unlock(engine);
+	engine_unlock(engine);
 	if (to->buffer)
 		err = copy_out(file, offset, length, to->buffer);
 	else
 		err = viewable ? deliver_view(file, offset, to) : deliver_copy(file, offset, to);
-	lock(engine);
+	engine_lock(engine);
 	while (count)
 		page_unpin(engine, pages[--count]);
-	content_done(engine, node);
+	content_release(engine, node);
 	return err;
 }
 
@@ -115,8 +115,8 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 
 	if (length > ENGINE_PAGE)
 		return -EINVAL;
-	lock(engine);
-	err = content_catch_up(engine, caller, node);
+	engine_lock(engine);
+	err = content_await_append(engine, caller, node);
 	if (!err && offset < node->row.size && length) {
 		uint32_t first = (uint32_t)(offset / ENGINE_PAGE);
 		uint32_t end = pages_in(min_u64(offset + length, ENGINE_MAX_FILE_SIZE));
@@ -128,7 +128,7 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 	to->length = min_u64(length, excess(node->row.size, offset));
 	if (!err)
 		err = read_loaded(engine, node, offset, to);
-	return leave(engine, err == -ESTALE || err == -ENOSPC ? -EIO : err);
+	return unlock_and_return(engine, err == -ESTALE || err == -ENOSPC ? -EIO : err);
 }
 
 int engine_read(struct handle *handle, const struct caller *caller, uint64_t offset, size_t length,

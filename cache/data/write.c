@@ -24,7 +24,7 @@ static void thaw(struct engine *engine, struct node *node)
 int content_prepare_change(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
-	bool is_promised = content->recorded || content->stable || content->withdrawing;
+	bool is_promised = content->committed || content->durable || content->withdrawing;
 
 	if (node->class != CLASS_CACHE || !is_promised) {
 		node->state |= NODE_WRITTEN;
@@ -34,8 +34,8 @@ int content_prepare_change(struct engine *engine, struct node *node)
 
 	node->state |= NODE_WRITTEN;
 	content->withdrawing = true;
-	node_set_recorded(engine, node, NULL);
-	node_set_stable(engine, node, NULL);
+	node_set_committed(engine, node, NULL);
+	node_set_durable(engine, node, NULL);
 	if (!err)
 		err = commit(engine);
 	content->withdrawing = err != 0;
@@ -49,7 +49,7 @@ void content_changed(struct engine *engine, struct node *node)
 	bool was_synced = is_synced(node);
 
 	node->content.revision++;
-	node->state = (node->state & ~NODE_STUCK) | NODE_RESHAPED;
+	node->state = (node->state & ~NODE_UPLOAD_BLOCKED) | NODE_PAGES_CHANGED;
 	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
 	row->mtime = row->ctime = clock_wall();
 	node_mark_unsaved(engine, node);
@@ -134,7 +134,7 @@ static int await_turn(struct engine *engine, const struct caller *caller, const 
 static int begin_write(struct engine *engine, struct write *write)
 {
 	struct node *node = write->node;
-	int err = holding_make(engine, node);
+	int err = resident_file_make(engine, node);
 
 	for (uint32_t i = 0; !err && i < write->count; i++)
 		err = page_make(node, write->first + i, &write->pages[i]);
@@ -183,19 +183,19 @@ static void drop_privileges(struct engine *engine, const struct caller *caller, 
 
 	if (caller->uid && node->row.mode & bits) {
 		node->row.mode &= ~bits;
-		node_announce(engine, node);
+		node_invalidate(engine, node);
 	}
 }
 
-int content_catch_up(struct engine *engine, const struct caller *caller, struct node *node)
+int content_await_append(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	int err = 0;
 
 	node_hold(node);
-	while (!err && node->content.behind)
+	while (!err && node->content.append_pending)
 		err = node_wait(engine, node, caller);
 	node_release(node);
-	return node->content.behind ? err : 0;
+	return node->content.append_pending ? err : 0;
 }
 
 /*
@@ -207,7 +207,7 @@ static bool may_answer_first(const struct engine *engine, const struct write *wr
 	const struct node *node = write->node;
 
 	return write->accepted && write->offset == node->row.size && node->handles == 1 &&
-	       !node->content.holding->lent && !node->content.behind &&
+	       !node->content.resident->lent && !node->content.append_pending &&
 	       engine->memory_budget.limit == engine->memory_size;
 }
 
@@ -216,9 +216,9 @@ void content_fail_writers(struct engine *engine, struct node *node, int err)
 	if (node->content.write_error)
 		return;
 	node->content.write_error = err == -EINTR || err == -ETIMEDOUT ? -EIO : err;
-	log_error("cannot store a write to %s: %s%s", node_shown(node).text, strerror(-err),
+	log_error("cannot store a write to %s: %s%s", node_display_path(node).text, strerror(-err),
 	          node->class == CLASS_CACHE ? "; it is dropped" : "");
-	node_announce(engine, node);
+	node_invalidate(engine, node);
 	if (node->class == CLASS_CACHE && is_linked(node)) {
 		engine->counters.dropped_files++;
 		node_remove(engine, node, true);
@@ -237,13 +237,13 @@ static int store(struct engine *engine, const struct caller *caller, struct writ
 		err = begin_write(engine, write);
 	if (err)
 		return err;
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 	bool answer = may_answer_first(engine, write);
 
 	write->answered |= answer;
-	node->content.behind |= answer;
+	node->content.append_pending |= answer;
 	drop_privileges(engine, caller, node);
-	unlock(engine);
+	engine_unlock(engine);
 	if (answer)
 		write->accepted(write->context);
 	err = write->data ? memory_write(file, write->data, length, write->offset)
@@ -251,10 +251,10 @@ static int store(struct engine *engine, const struct caller *caller, struct writ
 	write->tmpfs_full = err == -ENOSPC;
 	if (err && memory_size(file, &reached))
 		reached = 0;
-	lock(engine);
+	engine_lock(engine);
 	end_write(engine, write, min_u64(reached, write->end));
 	if (!caller->is_kernel && is_linked(node))
-		node_announce(engine, node);
+		node_invalidate(engine, node);
 	return err;
 }
 
@@ -281,7 +281,7 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 
 	write.first = (uint32_t)(write.offset / ENGINE_PAGE);
 	write.count = pages_in(write.end) - write.first;
-	int err = content_catch_up(engine, caller, node);
+	int err = content_await_append(engine, caller, node);
 
 	if (!err)
 		err = node->content.write_error ? node->content.write_error
@@ -292,14 +292,14 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 	if (err && err != -ERESTART && (write.answered || node->class == CLASS_CACHE))
 		content_fail_writers(engine, node, err);
 	if (write.answered) {
-		node->content.behind = false;
+		node->content.append_pending = false;
 		node_signal(engine, node);
 		return 0;
 	}
 	if (!err && write.accepted) {
-		unlock(engine);
+		engine_unlock(engine);
 		write.accepted(write.context);
-		lock(engine);
+		engine_lock(engine);
 	}
 	return err;
 }
@@ -325,8 +325,8 @@ int engine_write_behind(struct handle *handle, const struct caller *caller, uint
 			accepted(context);
 		return 0;
 	}
-	lock(engine);
-	return leave(engine, write_locked(engine, caller, write));
+	engine_lock(engine);
+	return unlock_and_return(engine, write_locked(engine, caller, write));
 }
 
 int engine_write(struct handle *handle, const struct caller *caller, uint64_t offset,
@@ -363,9 +363,9 @@ static int resize(struct engine *engine, struct node *node, uint64_t size)
 	node->row.size = size;
 	content_changed(engine, node);
 	node_touch(engine, node);
-	if (!content->holding)
+	if (!content->resident)
 		return 0;
-	struct memory_file *file = content->holding->file;
+	struct memory_file *file = content->resident->file;
 
 	content->busy++;
 	/* I2. Should this fail, recovery finds the memory file too short, and does without it. */
@@ -373,11 +373,11 @@ static int resize(struct engine *engine, struct node *node, uint64_t size)
 	                  ? commit(engine)
 	                  : 0;
 
-	unlock(engine);
+	engine_unlock(engine);
 	int resized = memory_resize(file, size);
 
-	lock(engine);
-	content_done(engine, node);
+	engine_lock(engine);
+	content_release(engine, node);
 	return err ? err : resized;
 }
 
@@ -386,8 +386,8 @@ static int truncate_file(struct engine *engine, const struct caller *caller, str
 {
 	int err = size > ENGINE_MAX_FILE_SIZE ? -EFBIG : 0;
 
-	if (!err && is_shadowed(node))
-		err = content_absorb(engine, node);
+	if (!err && is_mapped_writable(node))
+		err = content_import_writes(engine, node);
 	if (err || size == node->row.size || (only_grow && size < node->row.size))
 		return err;
 	err = content_prepare_change(engine, node);
@@ -414,7 +414,7 @@ static bool may_become_hole(const struct node *node, const struct page *page, ui
 {
 	return offset == page_offset(page->index) && end - offset == ENGINE_PAGE && !page->pins &&
 	       offset >= node->content.origin_limit &&
-	       !(node->state & (NODE_FROZEN | NODE_CHECKPOINTING)) &&
+	       !(node->state & (NODE_FROZEN | NODE_WRITING_BACK)) &&
 	       !(page->flags & (PAGE_RESIDENT | PAGE_LOADING | PAGE_SAVING));
 }
 
@@ -423,7 +423,7 @@ static int zero_range(struct engine *engine, const struct caller *caller, struct
                       uint64_t offset, uint64_t end)
 {
 	const struct content *content = &node->content;
-	int err = is_shadowed(node) ? content_absorb(engine, node) : 0;
+	int err = is_mapped_writable(node) ? content_import_writes(engine, node) : 0;
 
 	if (!err)
 		err = content_prepare_change(engine, node);
@@ -477,13 +477,13 @@ int engine_fallocate(struct handle *handle, const struct caller *caller, int mod
 		return -EBADF;
 	if (length > ENGINE_MAX_FILE_SIZE || offset > ENGINE_MAX_FILE_SIZE - length)
 		return -EFBIG;
-	lock(engine);
-	int err = content_catch_up(engine, caller, node);
+	engine_lock(engine);
+	int err = content_await_append(engine, caller, node);
 
 	if (!err)
 		err = mode & zeroing ? zero_range(engine, caller, node, offset, offset + length)
 		                     : check_could_fit(engine, node, length);
 	if (!err && !(mode & (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE)))
 		err = truncate_file(engine, caller, node, offset + length, true);
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }

@@ -35,7 +35,7 @@ void index_free(struct engine *engine)
 	free(engine->index);
 }
 
-void index_touch(struct engine *engine, const char *key)
+void index_mark_changed(struct engine *engine, const char *key)
 {
 	history_note(engine->index->history, key_hash(key), clock_now());
 	passes_note_key(engine, key);
@@ -63,7 +63,7 @@ static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *k
 	return text_starts_with(key, context);
 }
 
-bool index_is_leftover(struct engine *engine, const char *key, int64_t seen_at)
+bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at)
 {
 	struct node *node;
 
@@ -99,7 +99,7 @@ static void prune(struct engine *engine, struct node *dir)
 		    (dir->settings && dir->settings->given))
 			break;
 		node_remove(engine, dir, true);
-		node_announce(engine, parent);
+		node_invalidate(engine, parent);
 	}
 	if (dir)
 		node_review(engine, dir);
@@ -123,7 +123,7 @@ static int reach_dir(struct engine *engine, const char *path, struct node **out)
 
 	text_copy(copy, sizeof(copy), path);
 	for (const char *name; (name = strsep(&rest, "/")) && name[0]; dir = child) {
-		int err = dir_occupant(engine, dir, name, &child);
+		int err = node_child_if_any(engine, dir, name, &child);
 
 		/* Where another tool has left both `a` and `a/b`, the directory is shown. */
 		if (child && !is_dir(child)) {
@@ -231,7 +231,7 @@ static int add_file(struct engine *engine, struct fact *fact, struct node *old)
 	if (err)
 		return err;
 	imply(engine, dir);
-	err = dir_occupant(engine, dir, name, &node);
+	err = node_child_if_any(engine, dir, name, &node);
 	if (err || node)
 		return err ? err : shadow_object(engine, node, fact);
 	err = node_make_default(engine, dir, name, fact->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
@@ -243,14 +243,14 @@ static int add_file(struct engine *engine, struct fact *fact, struct node *old)
 	row->size = fact->object->size;
 	row->atime = row->mtime = fact->object->mtime;
 	node->content.origin_limit = is_file(node) ? row->size : 0;
-	node->state |= is_file(node) ? NODE_RESHAPED : 0;
+	node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
 	if (old) {
 		row->mode = before.mode;
 		row->uid = before.uid;
 		row->gid = before.gid;
 		row->pin = before.pin;
 		engine->warm_due |= row->pin != TIER_NONE;
-		ticker_wake(&engine->chores, SECOND);
+		timer_wake(&engine->maintenance, SECOND);
 	}
 	err = claim_object(engine, node, fact);
 	if (err)
@@ -298,7 +298,7 @@ static int apply(struct engine *engine, struct fact *fact, struct node *holder)
 	int err;
 
 	if (holder)
-		index_touch(engine, fact->key);
+		index_mark_changed(engine, fact->key);
 	else
 		passes_note_key(engine, fact->key);
 	engine->counters.remote_changes += holder || engine->index->complete;
@@ -311,8 +311,8 @@ static int apply(struct engine *engine, struct fact *fact, struct node *holder)
 	return err == -EEXIST ? 0 : err;
 }
 
-int index_is_news(struct engine *engine, const char *key, const struct remote_object *object,
-                  struct node **holder)
+int index_would_change(struct engine *engine, const char *key, const struct remote_object *object,
+                       struct node **holder)
 {
 	int err = node_with_key(engine, key, holder);
 
@@ -326,7 +326,7 @@ int index_is_news(struct engine *engine, const char *key, const struct remote_ob
 	key_check_place(engine, *holder);
 	node_review(engine, *holder);
 	if ((*holder)->row.queue == QUEUE_DOUBT && (object || (*holder)->row.etag))
-		doubt_hurry(engine, *holder);
+		expedite_doubt_check(engine, *holder);
 	return follows_bucket(*holder) && !node_is_unsent(engine, *holder);
 }
 
@@ -339,19 +339,19 @@ static int fetch(struct engine *engine, const struct caller *caller, struct fact
 	free(fact->body);
 	fact->body = NULL;
 	caller_blocks(caller);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = fact->kind == KEY_SETTINGS
 	                  ? remote_get_bytes(engine->remote, &call, fact->key, 4 * KIB, &fact->body,
 	                                     object)
 	                  : remote_head(engine->remote, &call, fact->key, object);
 
-	lock(engine);
+	engine_lock(engine);
 	fact->object = err ? NULL : object;
 	return err == -ENOENT ? 0 : err;
 }
 
 /* A `seen_at` of 0 means that nothing is known yet. */
-int index_offer(struct engine *engine, const struct caller *caller, const char *key,
+int index_apply(struct engine *engine, const struct caller *caller, const char *key,
                 const struct remote_object *object, int64_t seen_at)
 {
 	struct fact fact = {.key = key, .object = object};
@@ -365,7 +365,7 @@ int index_offer(struct engine *engine, const struct caller *caller, const char *
 		return 0;
 	}
 	for (int tries = 0; !err; tries++) {
-		err = seen_at ? index_is_news(engine, key, fact.object, &holder) : 1;
+		err = seen_at ? index_would_change(engine, key, fact.object, &holder) : 1;
 		if (err <= 0)
 			break;
 		if (seen_at &&
@@ -384,9 +384,9 @@ int index_offer(struct engine *engine, const struct caller *caller, const char *
 	return 0;
 }
 
-int index_ask(struct engine *engine, const struct caller *caller, const char *key)
+int index_fetch(struct engine *engine, const struct caller *caller, const char *key)
 {
-	return index_offer(engine, caller, key, NULL, 0);
+	return index_apply(engine, caller, key, NULL, 0);
 }
 
 void index_object_lost(struct engine *engine, struct node *node, int err)
@@ -399,11 +399,11 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 	key_check_place(engine, node);
 	/* Asking first swaps one version for the next, with no moment at which there is neither. */
 	if (err == -ESTALE && follows_bucket(node)) {
-		if (index_ask(engine, &engine->background, key))
+		if (index_fetch(engine, &engine->background, key))
 			log_warn("%s has changed in the bucket, which does not say how", key);
 		return;
 	}
-	index_touch(engine, key);
+	index_mark_changed(engine, key);
 	/* What replaced it may be an older upload that landed late, and must not come back. */
 	if (err == -ESTALE && node->class == CLASS_CACHE && node->row.flags & ROW_IN_DOUBT &&
 	    is_linked(node) && !node->writers) {
@@ -421,7 +421,7 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 			dir->row.flags &= ~ROW_IMPLIED;
 		else
 			log_warn("%s is gone: its object was deleted or replaced",
-			         node_shown(node).text);
+			         node_display_path(node).text);
 		forget(engine, node);
 		prune(engine, dir);
 		return;

@@ -9,7 +9,7 @@
 #define FOUND_ORIGINAL (-EALREADY) /* from a visit, to end the listing */
 /* The catalog dates an upload by its reply, which comes later and counts in whole seconds. */
 #define DATE_TOLERANCE (2 * SECOND)
-#define MOST_HEADS 32
+#define MAX_HEADS 32
 #define COUNT_BATCH 256
 
 struct comparison {
@@ -74,12 +74,12 @@ static int known_date(struct engine *engine, const char *key, const char *etag, 
 	struct record record;
 	uint64_t ino;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = catalog_find_key(engine->catalog, key, &ino);
 
 	if (!err)
 		err = catalog_read(engine->catalog, ino, &record);
-	unlock(engine);
+	engine_unlock(engine);
 	if (err)
 		return err;
 	*date = record.row.object_mtime;
@@ -95,12 +95,12 @@ static bool is_tierfs_upload(struct comparison *comparison, const char *key)
 	struct remote_call call = {.cancel = comparison->cancel, .check = REMOTE_CHECK_NONE};
 	struct remote_object object;
 
-	if (comparison->heads++ >= MOST_HEADS || remote_head(engine->remote, &call, key, &object))
+	if (comparison->heads++ >= MAX_HEADS || remote_head(engine->remote, &call, key, &object))
 		return false;
-	lock(engine);
+	engine_lock(engine);
 	bool own = object.tags.writer == engine->facts.node_id;
 
-	unlock(engine);
+	engine_unlock(engine);
 	return own || (object.tags.writer && !comparison->own_uploads_only);
 }
 
@@ -130,10 +130,10 @@ int evidence_gather(struct engine *engine, struct remote_call *call, bool own_up
 	*out = (struct evidence){0};
 	int err = knows_more_than(engine, 0, &out->any_known);
 
-	unlock(engine);
+	engine_unlock(engine);
 	for (bool more = out->any_known; !err && more; more = listing.token != NULL)
 		err = remote_list(engine->remote, call, &listing);
-	lock(engine);
+	engine_lock(engine);
 	free(listing.token);
 	if (out->has_original)
 		return 0;

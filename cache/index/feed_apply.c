@@ -7,7 +7,7 @@
 
 /* The feed's entries are believed unless their key changed within this time. */
 #define FEED_DISORDER (20 * SECOND)
-#define MOST_QUESTIONS 1024
+#define MAX_QUESTIONS 1024
 
 struct question {
 	struct job job;
@@ -17,7 +17,7 @@ struct question {
 static void note_unanswered(struct engine *engine, int err)
 {
 	if (err && !engine->halting)
-		ticker_wake(&engine->indexer, 5 * SECOND);
+		timer_wake(&engine->indexer, 5 * SECOND);
 }
 
 static void ask_in_background(struct worker *worker, struct job *job)
@@ -26,7 +26,7 @@ static void ask_in_background(struct worker *worker, struct job *job)
 	struct question *question = CONTAINER_OF(job, struct question, job);
 
 	if (!engine->halting)
-		note_unanswered(engine, index_ask(engine, &engine->background, question->key));
+		note_unanswered(engine, index_fetch(engine, &engine->background, question->key));
 	engine->index->questions--;
 	free(question);
 }
@@ -49,23 +49,23 @@ static int hear(struct engine *engine, const struct feed_change *change)
 	bool contested = history_changed_since(index->history, key_hash(change->key), since) ||
 	                 may_predate_run(engine, change);
 	struct node *holder;
-	int err = index_is_news(engine, change->key, change->object, &holder);
+	int err = index_would_change(engine, change->key, change->object, &holder);
 
 	/* A deletion may be stale too, and a `keep` file's local copy is worth a request. */
 	contested |=
 	        err > 0 && holder &&
 	        (change->object || (holder->class == CLASS_KEEP && holder->content.page_count));
 	if (err > 0 && !contested)
-		err = index_offer(engine, &engine->background, change->key, change->object, since);
+		err = index_apply(engine, &engine->background, change->key, change->object, since);
 	/* Even old news means that what an answer on its way says may be older still. */
-	index_touch(engine, change->key);
+	index_mark_changed(engine, change->key);
 	if (err <= 0)
 		return err;
 	struct question *question =
-	        index->questions < MOST_QUESTIONS ? calloc(1, sizeof(*question)) : NULL;
+	        index->questions < MAX_QUESTIONS ? calloc(1, sizeof(*question)) : NULL;
 
 	if (!question)
-		return index_ask(engine, &engine->background, change->key);
+		return index_fetch(engine, &engine->background, change->key);
 	text_copy(question->key, sizeof(question->key), change->key);
 	question->job.run = ask_in_background;
 	index->questions++;
@@ -78,9 +78,9 @@ static void deliver(void *context, const struct feed_change *changes, size_t cou
 	struct engine *engine = context;
 
 	for (size_t i = 0; i < count && !engine->halting; i++) {
-		lock(engine);
+		engine_lock(engine);
 		note_unanswered(engine, engine->halting ? 0 : hear(engine, &changes[i]));
-		unlock(engine);
+		engine_unlock(engine);
 	}
 }
 
@@ -88,9 +88,9 @@ static void relist(void *context)
 {
 	struct engine *engine = context;
 
-	lock(engine);
-	ticker_wake(&engine->indexer, 0);
-	unlock(engine);
+	engine_lock(engine);
+	timer_wake(&engine->indexer, 0);
+	engine_unlock(engine);
 }
 
 int index_start_feed(struct engine *engine)

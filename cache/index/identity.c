@@ -24,9 +24,9 @@
 #define ACCEPT_FILE "accept-remote"
 #define URL_SIZE (PATH_MAX + 8)
 /* A remote that has not shown its identity by then is checked while the mount runs. */
-#define START_PATIENCE (2 * SECOND)
+#define START_TIMEOUT (2 * SECOND)
 /* Writes wait this long for an identity object that is being made, and then go without. */
-#define OBJECT_PATIENCE (2 * SECOND)
+#define OBJECT_TIMEOUT (2 * SECOND)
 /* A remote is given an identity object only this soon after it was recognised. */
 #define RECOGNITION_LIFE (10 * SECOND)
 
@@ -44,7 +44,7 @@ struct identity {
 	char url[URL_SIZE];
 	char address[REMOTE_ADDRESS_SIZE]; /* at which it was last recognised; empty if never */
 	struct identity_object object;
-	bool unsaved, recorded; /* no note is written before the start is recorded */
+	bool unsaved, started; /* no note is written before the start is recorded */
 
 	int64_t confirmed_at; /* when the last good check began; 0 after a refusal */
 	bool object_usable;   /* false while the remote is recognised without `object` */
@@ -94,12 +94,12 @@ static int write_notes(struct identity *identity)
 	            identity->object.mtime);
 	text_copy(address, sizeof(address), identity->address);
 	identity->unsaved = false;
-	int err = note_set(engine, SETUP, "remote-identity", object);
+	int err = commit_note(engine, SETUP, "remote-identity", object);
 
 	if (!err)
-		err = note_set(engine, SETUP, "remote-address", address);
+		err = commit_note(engine, SETUP, "remote-address", address);
 	if (!err)
-		err = note_set(engine, SETUP, "remote", identity->url);
+		err = commit_note(engine, SETUP, "remote", identity->url);
 	identity->unsaved |= err != 0;
 	return err;
 }
@@ -107,7 +107,7 @@ static int write_notes(struct identity *identity)
 /* Uploads free a full disk, so they go on without the notes. The next check tries again. Waits. */
 static void save_notes(struct identity *identity)
 {
-	int err = identity->unsaved && identity->recorded ? write_notes(identity) : 0;
+	int err = identity->unsaved && identity->started ? write_notes(identity) : 0;
 
 	if (err && !identity->engine->halting)
 		log_warn("cannot note the remote's identity in the catalog yet: %s",
@@ -120,10 +120,10 @@ static int head_object(struct engine *engine, struct remote_call *call, uint64_t
 {
 	struct remote_object object;
 
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_head(engine->remote, call, key_named(name).text, &object);
 
-	lock(engine);
+	engine_lock(engine);
 	if (!err)
 		*out = (struct identity_object){name, object.mtime};
 	return err;
@@ -164,7 +164,7 @@ static int refuse(struct identity *identity, struct remote_call *call)
 
 	/* The indexer tries again every few seconds, and so notices when the refusal may end. */
 	if (identity->confirmed_at)
-		ticker_wake(&identity->engine->indexer, 0);
+		timer_wake(&identity->engine->indexer, 0);
 	identity->confirmed_at = 0;
 	remote_set_wrong(identity->engine->remote, true);
 	return problem_set(&call->problem, -ENXIO,
@@ -210,7 +210,7 @@ static int compare(struct identity *identity, struct remote_call *call, struct s
 	if (identity_look_for_acceptance(engine)) {
 		identity->object = (struct identity_object){0};
 		identity->unsaved = true;
-		ticker_wake(&engine->indexer, 0);
+		timer_wake(&engine->indexer, 0);
 	} else {
 		/* Listing the wrong remote over and over must not be most of what is sent to it. */
 		if (began < identity->next_comparison)
@@ -270,10 +270,10 @@ static int examine(struct identity *identity, struct remote_call *call, bool tho
 	struct engine *engine = identity->engine;
 	struct sighting sighting = {.began = clock_now()};
 
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_address(engine->remote, call, sighting.address);
 
-	lock(engine);
+	engine_lock(engine);
 	if (err)
 		return err;
 	if (!thorough && goes_by_address(identity, &sighting)) {
@@ -321,7 +321,7 @@ static int find_or_make_object(struct engine *engine, struct remote_call *call, 
 	uint64_t own_name = engine->facts.node_id;
 
 	*name = 0;
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_list(engine->remote, call, &listing);
 
 	free(listing.token);
@@ -330,7 +330,7 @@ static int find_or_make_object(struct engine *engine, struct remote_call *call, 
 		err = remote_put_bytes(engine->remote, call, key_named(own_name).text, body,
 		                       strlen(body), NULL, NULL);
 	}
-	lock(engine);
+	engine_lock(engine);
 	return err;
 }
 
@@ -380,7 +380,7 @@ void identity_await_object(struct engine *engine, const struct caller *caller)
 {
 	const struct identity *identity = engine->index->identity;
 
-	while (identity->job_queued_at && clock_now() < identity->job_queued_at + OBJECT_PATIENCE)
+	while (identity->job_queued_at && clock_now() < identity->job_queued_at + OBJECT_TIMEOUT)
 		if (engine_wait(engine, &engine->remote_changed, caller))
 			break;
 }
@@ -392,12 +392,12 @@ static int confirm(void *context, struct remote_call *guarded, int64_t since, bo
 	struct remote_call call = {.cancel = guarded->cancel, .check = REMOTE_CHECK_NONE};
 	const struct caller caller = caller_of(guarded);
 
-	lock(identity->engine);
+	engine_lock(identity->engine);
 	int err = identity->confirmed_at > since ? 0 : examine(identity, &call, false);
 
 	if (!err && before_write)
 		identity_await_object(identity->engine, &caller);
-	unlock(identity->engine);
+	engine_unlock(identity->engine);
 	return err ? problem_set(&guarded->problem, err, "%s",
 	                         call.problem.text[0] ? call.problem.text : strerror(-err))
 	           : 0;
@@ -427,7 +427,7 @@ static int check_url(struct identity *identity, const char *dir, struct problem 
 static int examine_at_start(struct identity *identity, struct problem *problem)
 {
 	struct engine *engine = identity->engine;
-	const struct cancel patience = {.deadline = clock_now() + START_PATIENCE};
+	const struct cancel patience = {.deadline = clock_now() + START_TIMEOUT};
 	struct remote_call call = {.cancel = &patience, .check = REMOTE_CHECK_NONE};
 	bool has_past = identity->address[0] || engine->totals.objects;
 
@@ -462,7 +462,7 @@ int identity_check(struct engine *engine, const char *dir, struct problem *probl
 
 int identity_record(struct engine *engine)
 {
-	engine->index->identity->recorded = true;
+	engine->index->identity->started = true;
 	return write_notes(engine->index->identity);
 }
 
@@ -477,10 +477,10 @@ bool identity_look_for_acceptance(struct engine *engine)
 {
 	struct identity *identity = engine->index->identity;
 
-	unlock(engine);
+	engine_unlock(engine);
 	bool asked = access(identity->accept_path, F_OK) == 0;
 
-	lock(engine);
+	engine_lock(engine);
 	identity->accepting = asked;
 	return asked;
 }
@@ -496,10 +496,10 @@ void identity_end_accepting(struct engine *engine)
 	/* Until the files to be sent again are noted for good, a crash must find the request. */
 	int err = commit_durably(engine);
 
-	unlock(engine);
+	engine_unlock(engine);
 	if (!err && unlink(identity->accept_path) && errno != ENOENT)
 		err = -errno;
-	lock(engine);
+	engine_lock(engine);
 	if (err) {
 		log_warn("cannot remove %s yet: %s", identity->accept_path, strerror(-err));
 		return;

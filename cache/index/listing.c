@@ -66,12 +66,12 @@ static void take_unreadable(void *context, const char *path)
 
 	if (!pass->seen)
 		return;
-	lock(pass->engine);
+	engine_lock(pass->engine);
 	pass->met_unreadable = true;
 	filter_subtree(pass, path, strlen(path) - is_directory, true);
 	if (!is_directory)
 		filter(pass, path, true);
-	unlock(pass->engine);
+	engine_unlock(pass->engine);
 }
 
 /* Whether the listing would have shown the key, and did not. */
@@ -110,16 +110,16 @@ static int take_key(void *context, const char *key, const struct remote_object *
 
 	if (!is_in_scope(pass, key))
 		return 0;
-	lock(engine);
+	engine_lock(engine);
 	if (pass->seen)
 		filter(pass, key, true);
-	if (index_is_leftover(engine, key, pass->page_asked_at))
-		return leave(engine, 0);
+	if (index_is_stale_marker(engine, key, pass->page_asked_at))
+		return unlock_and_return(engine, 0);
 	if (object)
-		err = index_offer(engine, pass->caller, key, object, pass->page_asked_at);
+		err = index_apply(engine, pass->caller, key, object, pass->page_asked_at);
 	else if (!key_parse(key, path, &kind) && node_with_key(engine, key, &holder))
 		err = index_imply_dir(engine, path, &dir);
-	return leave(engine, err == -EEXIST ? 0 : unless_denied(key, err));
+	return unlock_and_return(engine, err == -EEXIST ? 0 : unless_denied(key, err));
 }
 
 static int list_pages(struct pass *pass, struct remote_listing *listing, bool only_first,
@@ -136,9 +136,9 @@ static int list_pages(struct pass *pass, struct remote_listing *listing, bool on
 	caller_blocks(pass->caller);
 	do {
 		pass->page_asked_at = clock_now();
-		unlock(engine);
+		engine_unlock(engine);
 		err = remote_list(engine->remote, &call, listing);
-		lock(engine);
+		engine_lock(engine);
 		if (err)
 			problem_set(problem, err, "%s",
 			            call.problem.text[0] ? call.problem.text : strerror(-err));
@@ -175,11 +175,11 @@ static int take_absence(const struct pass *pass, const char *key, int64_t began)
 	struct engine *engine = pass->engine;
 	struct node *holder;
 	bool ask = remote_folder(remote_url(engine->remote)) &&
-	           index_is_news(engine, key, NULL, &holder) > 0 && holder->class == CLASS_KEEP &&
-	           holder->content.page_count;
+	           index_would_change(engine, key, NULL, &holder) > 0 &&
+	           holder->class == CLASS_KEEP && holder->content.page_count;
 
-	return unless_denied(key, ask ? index_ask(engine, pass->caller, key)
-	                              : index_offer(engine, pass->caller, key, NULL, began));
+	return unless_denied(key, ask ? index_fetch(engine, pass->caller, key)
+	                              : index_apply(engine, pass->caller, key, NULL, began));
 }
 
 /* Takes in the absence of each key under the prefix that a complete listing did not show. */
@@ -289,18 +289,18 @@ static int await_first_pass(struct engine *engine, const struct caller *caller, 
 
 void index_await_settings(struct engine *engine)
 {
-	struct caller hasty = caller_until(&engine->background, clock_now() + HEAD_START);
+	struct caller bounded = caller_until(&engine->background, clock_now() + HEAD_START);
 
 	if (await_first_pass(engine, &engine->background, &engine->index->settings_known,
-	                     hasty.cancel.deadline))
+	                     bounded.cancel.deadline))
 		log_debug("stopped before the settings arrived");
 	/* What is written from now on should find the disk folder tied to its remote. */
-	identity_await_object(engine, &hasty);
+	identity_await_object(engine, &bounded);
 }
 
-static bool is_covered(const struct engine *engine, const struct node *dir)
+static bool is_listed(const struct engine *engine, const struct node *dir)
 {
-	return engine->index->complete || dir->state & NODE_COVERED || dir->class == CLASS_LOCAL;
+	return engine->index->complete || dir->state & NODE_LISTED || dir->class == CLASS_LOCAL;
 }
 
 static int dir_prefix(const struct node *dir, const char *name, char prefix[KEY_SIZE])
@@ -329,18 +329,18 @@ static int ask_for_settings(struct engine *engine, const struct caller *caller, 
 	if (engine->index->settings_known || key_for(path, KEY_SETTINGS, key) ||
 	    strlen(key) > remote_key_room(engine->remote))
 		return 0;
-	return index_ask(engine, caller, key);
+	return index_fetch(engine, caller, key);
 }
 
-int index_cover_settings(struct engine *engine, const struct caller *caller, struct node *dir)
+int index_ensure_settings(struct engine *engine, const struct caller *caller, struct node *dir)
 {
-	struct caller hasty = caller_until(caller, clock_now() + QUESTION_DEADLINE);
+	struct caller bounded = caller_until(caller, clock_now() + QUESTION_DEADLINE);
 	char path[KEY_SIZE];
 
 	if (!engine->remote || remote_failing(engine->remote) || node_path(dir, path, sizeof(path)))
 		return 0;
 	/* If the remote cannot say, the last writer wins. */
-	return ask_for_settings(engine, &hasty, path) == -EINTR ? -EINTR : 0;
+	return ask_for_settings(engine, &bounded, path) == -EINTR ? -EINTR : 0;
 }
 
 /* The name may be a file, a directory or a symlink, and each has a key of its own. */
@@ -360,29 +360,29 @@ static int ask_about(struct engine *engine, const struct caller *caller, struct 
 		if (key_for(path, kind, key) || strlen(key) > remote_key_room(engine->remote))
 			continue;
 		err = kind == KEY_MARKER ? list_pages(&pass, &listing, true, NULL)
-		                         : index_ask(engine, caller, key);
+		                         : index_fetch(engine, caller, key);
 		if (!err)
-			err = dir_occupant(engine, dir, name, &found);
+			err = node_child_if_any(engine, dir, name, &found);
 	}
 	return err || (found && !is_dir(found)) ? err : ask_for_settings(engine, caller, path);
 }
 
-int index_cover_name(struct engine *engine, const struct caller *caller, struct node *dir,
-                     const char *name)
+int index_ensure_name(struct engine *engine, const struct caller *caller, struct node *dir,
+                      const char *name)
 {
 	bool cache = dir->class == CLASS_CACHE;
-	int err = is_covered(engine, dir)
+	int err = is_listed(engine, dir)
 	                  ? 0
 	                  : await_first_pass(engine, caller, &engine->index->complete,
 	                                     engine->started_at +
 	                                             (cache ? HEAD_START : HEAD_START / 4));
 
-	if (err || cache || is_covered(engine, dir) || remote_failing(engine->remote))
+	if (err || cache || is_listed(engine, dir) || remote_failing(engine->remote))
 		return err;
-	struct caller hasty = caller_until(caller, clock_now() + QUESTION_DEADLINE);
+	struct caller bounded = caller_until(caller, clock_now() + QUESTION_DEADLINE);
 
 	/* Every create begins with a lookup, so failing here would stop all local work. */
-	err = ask_about(engine, &hasty, dir, name);
+	err = ask_about(engine, &bounded, dir, name);
 	if (err && err != -EINTR)
 		log_warn("the remote does not say whether it has %s, so that is taken to be absent",
 		         name);
@@ -400,17 +400,18 @@ static int list_settings(struct engine *engine, const struct caller *caller, con
 	return list_pages(&pass, &(struct remote_listing){0}, false, NULL);
 }
 
-int index_cover_dir(struct engine *engine, const struct caller *caller, struct node *dir, bool deep)
+int index_ensure_listed(struct engine *engine, const struct caller *caller, struct node *dir,
+                        bool deep)
 {
 	char prefix[KEY_SIZE];
 	struct pass pass = {.engine = engine, .caller = caller, .prefix = prefix};
 	struct remote_listing listing = {.shallow = !deep};
-	int err = is_covered(engine, dir)
+	int err = is_listed(engine, dir)
 	                  ? 0
 	                  : await_first_pass(engine, caller, &engine->index->complete,
 	                                     engine->started_at + HEAD_START);
 
-	if (err || engine->index->complete || (!deep && is_covered(engine, dir)) ||
+	if (err || engine->index->complete || (!deep && is_listed(engine, dir)) ||
 	    dir->class == CLASS_LOCAL || dir_prefix(dir, "", prefix))
 		return err;
 	/* With the remote down, the last run's index is as good as any is between two listings. */
@@ -420,7 +421,7 @@ int index_cover_dir(struct engine *engine, const struct caller *caller, struct n
 	if (!err)
 		err = list_pages(&pass, &listing, false, NULL);
 	if (!err)
-		dir->state |= NODE_COVERED;
+		dir->state |= NODE_LISTED;
 	return err && err != -EINTR && engine->facts.indexed ? 0 : err;
 }
 
@@ -430,7 +431,7 @@ int index_refresh(struct engine *engine, const struct caller *caller, struct nod
 	char path[KEY_SIZE], prefix[KEY_SIZE];
 
 	if (!is_dir(node)) {
-		int err = key_of(engine, node, path) ? 0 : index_ask(engine, caller, path);
+		int err = key_of(engine, node, path) ? 0 : index_fetch(engine, caller, path);
 
 		return err ? problem_set(problem, err, "the remote does not answer: %s",
 		                         strerror(-err))

@@ -9,10 +9,10 @@
 
 #include <inttypes.h>
 
-#define MOVERS 12
+#define DISK_WORKERS 12
 /* Each file in memory costs the daemon about 1 KiB, so their number is bounded too. */
 #define BYTES_PER_MEMORY_FILE (64 * KIB)
-#define FEWEST_MEMORY_FILES 16384
+#define MIN_MEMORY_FILES 16384
 #define DISK_POLICY_ENTRIES (1 << 20)
 
 static bool is_halting(void *context)
@@ -22,11 +22,21 @@ static bool is_halting(void *context)
 
 static void init_state(struct engine *engine, const struct engine_config *config)
 {
-	struct list *lists[] = {&engine->nodes,     &engine->handles,       &engine->dirty,
-	                        &engine->graves[0], &engine->graves[1],     &engine->untidy,
-	                        &engine->unsaved,   &engine->resident,      &engine->bulky,
-	                        &engine->dead,      &engine->droppable,     &engine->lingering,
-	                        &engine->resting,   &engine->warm_requests, &engine->orphan_uploads,
+	struct list *lists[] = {&engine->nodes,
+	                        &engine->handles,
+	                        &engine->dirty,
+	                        &engine->deferred_frees[0],
+	                        &engine->deferred_frees[1],
+	                        &engine->with_dead_slots,
+	                        &engine->unsaved,
+	                        &engine->resident,
+	                        &engine->large,
+	                        &engine->dead,
+	                        &engine->droppable,
+	                        &engine->lingering,
+	                        &engine->resting,
+	                        &engine->warm_requests,
+	                        &engine->orphan_uploads,
 	                        &engine->in_grace};
 	pthread_mutexattr_t attributes;
 
@@ -49,7 +59,7 @@ static void init_state(struct engine *engine, const struct engine_config *config
 	engine->download_workers = config->download_workers ? config->download_workers : 32;
 	engine->memory_budget.limit = engine->memory_size = config->memory;
 	engine->memory_file_limit =
-	        max_u64(config->memory / BYTES_PER_MEMORY_FILE, FEWEST_MEMORY_FILES);
+	        max_u64(config->memory / BYTES_PER_MEMORY_FILE, MIN_MEMORY_FILES);
 	engine->wall_offset = clock_wall() - clock_now();
 	engine->background.cancel = (struct cancel){.gone = is_halting, .context = engine};
 	engine->open_batch = 1;
@@ -93,7 +103,7 @@ static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct pro
 
 static int start_threads(struct engine *engine)
 {
-	int err = pool_start(engine, &engine->movers, "disk", MOVERS, true);
+	int err = pool_start(engine, &engine->disk_workers, "disk", DISK_WORKERS, true);
 
 	engine->started_at = clock_now();
 	if (!err)
@@ -105,45 +115,46 @@ static int start_threads(struct engine *engine)
 	if (!err && engine->remote)
 		err = index_start_feed(engine);
 	if (!err && engine->remote)
-		err = ticker_start(engine, &engine->indexer, "index", index_run);
+		err = timer_start(engine, &engine->indexer, "index", index_run);
 	if (!err)
-		err = ticker_start(engine, &engine->reclaimer, "reclaim", reclaim_memory);
+		err = timer_start(engine, &engine->reclaimer, "reclaim", reclaim_memory);
 	if (!err)
-		err = ticker_start(engine, &engine->janitor, "janitor", janitor_run);
+		err = timer_start(engine, &engine->janitor, "janitor", reclaim_disk);
 	if (!err)
-		err = ticker_start(engine, &engine->write_back, "write-back", write_back_run);
+		err = timer_start(engine, &engine->write_back_timer, "write-back", write_back_run);
 	if (!err)
-		err = ticker_start(engine, &engine->dispatcher, "dispatch", dispatch_run);
-	return err ? err : ticker_start(engine, &engine->chores, "chores", chores_run);
+		err = timer_start(engine, &engine->dispatcher, "dispatch", dispatch_run);
+	return err ? err : timer_start(engine, &engine->maintenance, "chores", maintenance_run);
 }
 
 /* Each stage's threads may still need those of the stages after it. */
 static void halt(struct engine *engine)
 {
-	struct ticker *tickers[] = {&engine->indexer,    &engine->chores,  &engine->dispatcher,
-	                            &engine->write_back, &engine->janitor, &engine->reclaimer};
+	struct timer *timers[] = {&engine->indexer,    &engine->maintenance,
+	                          &engine->dispatcher, &engine->write_back_timer,
+	                          &engine->janitor,    &engine->reclaimer};
 	struct feed *feed = engine->feed;
 
 	engine->halting = true;
 	engine->feed = NULL;
-	unlock(engine);
+	engine_unlock(engine);
 	if (feed)
 		feed_stop(feed);
-	lock(engine);
-	for (size_t i = 0; i < COUNT_OF(tickers); i++)
-		ticker_stop(engine, tickers[i]);
+	engine_lock(engine);
+	for (size_t i = 0; i < COUNT_OF(timers); i++)
+		timer_stop(engine, timers[i]);
 	pool_stop(engine, &engine->uploaders);
 	pool_stop(engine, &engine->downloaders);
-	pool_stop(engine, &engine->movers);
+	pool_stop(engine, &engine->disk_workers);
 }
 
-static void free_holdings(struct list *head)
+static void free_resident_files(struct list *head)
 {
 	for (struct list *link; (link = list_shift(head));) {
-		struct holding *holding = CONTAINER_OF(link, struct holding, link);
+		struct resident_file *resident = CONTAINER_OF(link, struct resident_file, link);
 
-		memory_file_free(holding->file, false);
-		free(holding);
+		memory_file_free(resident->file, false);
+		free(resident);
 	}
 }
 
@@ -152,9 +163,9 @@ static void destroy(struct engine *engine, bool discard_memory)
 {
 	for (struct list *link; (link = list_shift(&engine->handles));)
 		free(CONTAINER_OF(link, struct handle, link));
-	graves_release(engine, true);
-	free_holdings(&engine->resident);
-	free_holdings(&engine->dead);
+	deferred_frees_release(engine, true);
+	free_resident_files(&engine->resident);
+	free_resident_files(&engine->dead);
 	leftovers_free(engine);
 	nodes_free_all(engine);
 	uploads_free_orphans(engine);
@@ -178,7 +189,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 	table_free(&engine->by_ino);
 	table_free(&engine->by_name);
 	table_free(&engine->by_key);
-	unlock(engine);
+	engine_unlock(engine);
 	pthread_mutex_destroy(&engine->lock);
 	free(engine);
 }
@@ -196,7 +207,7 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	if (!engine)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	init_state(engine, config);
-	lock(engine);
+	engine_lock(engine);
 	int err = allocate_parts(engine) ? problem_set(problem, -ENOMEM, "out of memory") : 0;
 
 	if (!err)
@@ -220,12 +231,12 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	}
 	index_await_settings(engine);
 	*out = engine;
-	return leave(engine, 0);
+	return unlock_and_return(engine, 0);
 }
 
 void engine_abandon(struct engine *engine)
 {
-	lock(engine);
+	engine_lock(engine);
 	engine->abandoned = true;
 	halt(engine);
 	destroy(engine, false);
@@ -237,18 +248,19 @@ static int save_everything(struct engine *engine)
 
 	/* Nothing tells us of writes through a mapping, but a checkpoint looks for them. */
 	list_each (link, &engine->resident) {
-		const struct holding *holding = CONTAINER_OF(link, struct holding, link);
+		const struct resident_file *resident =
+		        CONTAINER_OF(link, struct resident_file, link);
 
-		if (holding->shadowed)
-			node_mark_unsaved(engine, holding->node);
+		if (resident->mapped_writable)
+			node_mark_unsaved(engine, resident->node);
 	}
-	int err = checkpoint_unsaved(engine, &patient, engine->root, INT64_MAX);
+	int err = write_back_unsaved(engine, &patient, engine->root, INT64_MAX);
 
-	while (engine->checkpoints)
+	while (engine->write_backs)
 		engine_wait(engine, &engine->space_changed, &patient);
 	/* Once more for what the write-back thread had in hand, if that failed. */
 	if (!err)
-		err = checkpoint_unsaved(engine, &patient, engine->root, INT64_MAX);
+		err = write_back_unsaved(engine, &patient, engine->root, INT64_MAX);
 	return err ? err : commit_durably(engine);
 }
 
@@ -267,16 +279,16 @@ static void finish_uploads(struct engine *engine, int64_t time)
 
 int engine_stop(struct engine *engine, int64_t drain)
 {
-	lock(engine);
+	engine_lock(engine);
 	engine->watcher = (struct engine_watcher){0};
 	while (!list_empty(&engine->handles))
 		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
 	grace_expire(engine, INT64_MAX);
-	loans_settle(engine, true);
+	loans_test_due(engine, true);
 	int err = save_everything(engine);
 
 	finish_uploads(engine, drain);
-	if (checkpoint_cached(engine, &(struct caller){0}, engine->root))
+	if (write_back_cached(engine, &(struct caller){0}, engine->root))
 		log_warn("some `cache` files could not be saved, and are dropped");
 	/* Uploads that ended may have made the room that was missing. */
 	if (err)
@@ -289,7 +301,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	list_each (link, &engine->nodes) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 
-		if (node->state & NODE_RESHAPED && node->content.live_slots)
+		if (node->state & NODE_PAGES_CHANGED && node->content.live_slots)
 			engine->facts.clean = false;
 	}
 	node_touch(engine, engine->root);
@@ -307,14 +319,14 @@ int engine_stop(struct engine *engine, int64_t drain)
 
 void engine_watch(struct engine *engine, const struct engine_watcher *watcher)
 {
-	lock(engine);
+	engine_lock(engine);
 	engine->watcher = watcher ? *watcher : (struct engine_watcher){0};
-	unlock(engine);
+	engine_unlock(engine);
 }
 
 void engine_statfs(struct engine *engine, struct statvfs *out)
 {
-	lock(engine);
+	engine_lock(engine);
 	disk_has_room(engine, 0);
 	uint64_t limit = engine->disk_budget.limit;
 	uint64_t taken = excess(engine->disk_budget.used, engine->totals.droppable_bytes);
@@ -331,7 +343,7 @@ void engine_statfs(struct engine *engine, struct statvfs *out)
 	        .f_favail = spare_files,
 	        .f_namemax = NAME_MAX,
 	};
-	unlock(engine);
+	engine_unlock(engine);
 }
 
 static uint64_t backlog_age(struct engine *engine)
@@ -372,7 +384,7 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	text_copy(out->memory_dir, sizeof(out->memory_dir), memory->path);
 	if (engine->remote)
 		remote_stats(engine->remote, &out->remote);
-	lock(engine);
+	engine_lock(engine);
 	/* The sums are the catalog's. */
 	commit_if_possible(engine);
 	memory_measure(engine);
@@ -391,13 +403,13 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	        .disk_used_bytes = engine->disk_budget.used,
 	        .disk_droppable_bytes = totals->droppable_bytes,
 	        .remote_bytes = totals->remote_bytes,
-	        .unsaved_files = engine->unsaved_count + engine->checkpoints +
-	                         (engine->synced_batch < engine->checkpoint_batch),
+	        .unsaved_files = engine->unsaved_count + engine->write_backs +
+	                         (engine->synced_batch < engine->write_back_batch),
 	        .backlog_files = totals->backlog_files,
 	        .backlog_bytes = totals->backlog_bytes,
 	        .backlog_age_seconds = backlog_age(engine),
 	        .remote_failing = engine->remote && remote_failing(engine->remote),
 	        .indexed = index_is_complete(engine),
 	};
-	unlock(engine);
+	engine_unlock(engine);
 }

@@ -109,7 +109,7 @@ static int make_path(struct engine *engine, const char *path)
 		int err = key_check_name(engine, dir, name, S_IFDIR, 0);
 
 		if (!err)
-			err = dir_occupant(engine, dir, name, &child);
+			err = node_child_if_any(engine, dir, name, &child);
 		if (!err && !child &&
 		    !(err = node_make_default(engine, dir, name, S_IFDIR, &child)))
 			child->row.flags |= engine->read_only ? ROW_IMPLIED : 0;

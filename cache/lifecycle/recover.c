@@ -42,7 +42,7 @@ static int remember(struct recovery *recovery, struct named_file file)
 }
 
 /* I3. The file may hold clean pages, half-done loads, and writes that came after the record. */
-static int punch_unrecorded(struct memory_file *file, const struct version *version)
+static int punch_uncommitted(struct memory_file *file, const struct version *version)
 {
 	uint64_t from = 0;
 	int err = memory_resize(file, version->size);
@@ -71,10 +71,10 @@ static uint64_t memory_needed(const struct version *version)
 static int set_back(struct recovery *recovery, struct node *node)
 {
 	struct engine *engine = recovery->engine;
-	struct version *stable = node->content.stable;
+	struct version *durable = node->content.durable;
 	struct row *row = &node->row;
 
-	if (!stable) {
+	if (!durable) {
 		struct node *dir = node->parent;
 
 		/* An old `cache` object must not come back. An old `keep` one is all there is. */
@@ -87,33 +87,33 @@ static int set_back(struct recovery *recovery, struct node *node)
 	}
 	recovery->set_back++;
 	row->flags &= ~ROW_SYNCED;
-	if (stable->mirrors_object && row->key && row->etag)
-		row->flags |= ROW_SYNCED | (stable->origin_limit ? ROW_UNVERIFIED : 0);
-	stable->revision = node->content.revision;
-	node_set_recorded(engine, node, version_hold(stable));
-	return content_restore(engine, node, stable);
+	if (durable->mirrors_object && row->key && row->etag)
+		row->flags |= ROW_SYNCED | (durable->origin_limit ? ROW_UNVERIFIED : 0);
+	durable->revision = node->content.revision;
+	node_set_committed(engine, node, version_hold(durable));
+	return content_restore(engine, node, durable);
 }
 
 /* Gives the file its recorded pages. Those that are only in memory are in its memory file. */
-static int restore_recorded(struct engine *engine, struct node *node)
+static int restore_committed(struct engine *engine, struct node *node)
 {
-	const struct version *recorded = node->content.recorded;
+	const struct version *committed = node->content.committed;
 
-	if (recorded->memory_id)
+	if (committed->memory_id)
 		node->row.flags &= ~ROW_SYNCED;
-	node->state |= NODE_RESHAPED;
+	node->state |= NODE_PAGES_CHANGED;
 	/* The last run may have ended because its syncs were failing. */
-	node->content.sync_in_doubt = version_has_slots(recorded);
+	node->content.sync_in_doubt = version_has_slots(committed);
 	node_mark_unsaved(engine, node);
 	node_touch(engine, node);
-	return content_restore(engine, node, recorded);
+	return content_restore(engine, node, committed);
 }
 
 /* -ENOENT if the memory file cannot give what was recorded. */
 static int adopt_memory(struct recovery *recovery, struct node *node)
 {
 	struct engine *engine = recovery->engine;
-	const struct version *version = node->content.recorded;
+	const struct version *version = node->content.committed;
 	struct memory_file *file;
 	uint64_t size = 0;
 	int err = memory_file_adopt(engine->memory, version->memory_id, &file);
@@ -130,25 +130,25 @@ static int adopt_memory(struct recovery *recovery, struct node *node)
 		                                                    node_hold(node), file});
 	}
 	if (!err)
-		err = punch_unrecorded(file, version);
+		err = punch_uncommitted(file, version);
 	if (!err)
 		err = remember(recovery, (struct named_file){.id = version->memory_id});
 	if (err) {
 		memory_file_free(file, false);
 		return err;
 	}
-	err = holding_attach(engine, node, file);
-	return err ? err : restore_recorded(engine, node);
+	err = resident_file_attach(engine, node, file);
+	return err ? err : restore_committed(engine, node);
 }
 
 static int recover_file(void *context, struct node *node)
 {
 	struct recovery *recovery = context;
 	struct engine *engine = recovery->engine;
-	const struct version *recorded = node->content.recorded;
-	int err = !recorded || !memory_facts(engine->memory)->survived ? -ENOENT
-	          : recorded->memory_id ? adopt_memory(recovery, node)
-	                                : restore_recorded(engine, node);
+	const struct version *committed = node->content.committed;
+	int err = !committed || !memory_facts(engine->memory)->survived ? -ENOENT
+	          : committed->memory_id ? adopt_memory(recovery, node)
+	                                 : restore_committed(engine, node);
 
 	if (err == -ENOENT)
 		err = set_back(recovery, node);
@@ -220,7 +220,7 @@ static int copy_page(struct engine *engine, struct memory_file *from, struct pag
                      void *buffer)
 {
 	const struct budget *budget = &engine->memory_budget;
-	struct memory_file *to = page->node->content.holding->file;
+	struct memory_file *to = page->node->content.resident->file;
 	uint64_t offset = page_offset(page->index);
 	int err = memory_read(from, buffer, page->length, offset);
 
@@ -242,12 +242,12 @@ static int copy_out(struct recovery *recovery, struct node *node, struct memory_
 	void *buffer = aligned_alloc(DISK_BLOCK, ENGINE_PAGE);
 	int err = buffer ? 0 : -ENOMEM;
 
-	node->row.size = content->recorded->size;
+	node->row.size = content->committed->size;
 	memory_measure(engine);
 	if (!err)
-		err = holding_make(engine, node);
+		err = resident_file_make(engine, node);
 	if (!err)
-		err = restore_recorded(engine, node);
+		err = restore_committed(engine, node);
 	for (uint32_t i = 0; !err && i < content->page_count; i++)
 		if (content->pages[i]->flags & PAGE_DIRTY)
 			err = copy_page(engine, shared, content->pages[i], buffer);
@@ -263,7 +263,7 @@ static int copy_out(struct recovery *recovery, struct node *node, struct memory_
 		        "a process still holds %s from the last run, and it can be copied "
 		        "neither to memory nor to disk: %s; nothing is lost, so end that "
 		        "process, or make room on the disk, and start again",
-		        node_shown(node).text, strerror(-err));
+		        node_display_path(node).text, strerror(-err));
 	node_review(engine, node);
 	node_settle(engine, node);
 	return 0;

@@ -8,7 +8,7 @@
 
 #define SETUP "setup"
 /* More numbers than a run can hand out between two commits. */
-#define UNRECORDED_IDS (1 << 24)
+#define UNCOMMITTED_IDS (1 << 24)
 
 static int set_aside(struct engine *engine, const char *dir, const char *const *names,
                      struct problem *problem)
@@ -88,7 +88,7 @@ static int load_root(struct engine *engine, const struct engine_config *config)
 
 	if (facts->node_id) {
 		engine->sweep_due = !facts->clean;
-		facts->next_id += facts->clean ? 0 : UNRECORDED_IDS;
+		facts->next_id += facts->clean ? 0 : UNCOMMITTED_IDS;
 		err = node_get(engine, ENGINE_ROOT, &engine->root);
 	} else {
 		err = make_root(engine, config);
@@ -112,7 +112,7 @@ static int record_start(struct engine *engine)
 	if (!err)
 		err = identity_record(engine);
 	if (!err)
-		err = note_set(engine, SETUP, "memory", memory_facts(engine->memory)->path);
+		err = commit_note(engine, SETUP, "memory", memory_facts(engine->memory)->path);
 	if (!err)
 		disk_take_ballast(engine->disk);
 	return err == -ENOSPC && engine->totals.files ? 0 : err;

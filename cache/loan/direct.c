@@ -10,7 +10,7 @@ static bool is_fresh_cache_file(const struct handle *handle)
 	const struct node *node = handle->node;
 
 	return handle->writable && node->class == CLASS_CACHE && !node->row.size &&
-	       node->handles == 1 && !node->content.holding && !(node->state & NODE_FROZEN);
+	       node->handles == 1 && !node->content.resident && !(node->state & NODE_FROZEN);
 }
 
 /* The allowance is all that paces direct writers. */
@@ -28,10 +28,10 @@ bool direct_writes_begin(struct handle *handle)
 	if (!memory_has_room(engine, node, bytes) &&
 	    memory_await_room(engine, &engine->background, node, bytes))
 		return false;
-	if (!is_fresh_cache_file(handle) || node->daemon_routes || holding_make(engine, node))
+	if (!is_fresh_cache_file(handle) || node->daemon_routes || resident_file_make(engine, node))
 		return false;
-	node->content.holding->times_full = memory_times_full(engine->memory);
-	node->content.holding->written_directly = true;
+	node->content.resident->times_full = memory_times_full(engine->memory);
+	node->content.resident->written_directly = true;
 	handle->allowance = bytes;
 	memory_expect(engine->memory, bytes);
 	engine->memory_budget.used += bytes;
@@ -42,14 +42,14 @@ bool direct_writes_begin(struct handle *handle)
 void direct_writes_preallocate(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
-	struct holding *holding = handle->node->content.holding;
+	struct resident_file *resident = handle->node->content.resident;
 	uint64_t bytes = min_u64(engine->direct_estimate, handle->allowance);
 
-	unlock(engine);
-	if (bytes && memory_allocate(holding->file, 0, bytes))
+	engine_unlock(engine);
+	if (bytes && memory_allocate(resident->file, 0, bytes))
 		bytes = 0;
-	lock(engine);
-	holding->preallocated = bytes;
+	engine_lock(engine);
+	resident->preallocated = bytes;
 }
 
 void direct_writes_cancel(struct handle *handle)
@@ -63,14 +63,14 @@ void direct_writes_end(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
-	int err = content_absorb(engine, node);
+	int err = content_import_writes(engine, node);
 
 	/* A write may have been refused, and part of a block would be a wrong block. */
-	if (!err && memory_times_full(engine->memory) != node->content.holding->times_full)
+	if (!err && memory_times_full(engine->memory) != node->content.resident->times_full)
 		err = -ENOSPC;
 	if (err)
 		content_fail_writers(engine, node, err);
-	node->content.holding->direct--;
+	node->content.resident->direct--;
 	engine->direct_estimate = err ? engine->direct_estimate : node->row.size;
 	engine->counters.written_bytes += node->row.size;
 	direct_writes_cancel(handle);
@@ -102,23 +102,23 @@ static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
 
 void direct_writes_take_over(struct engine *engine, struct node *node)
 {
-	struct holding *holding = node->content.holding;
-	uint64_t ours = memory_footprint(engine, holding->preallocated), size = node->row.size;
+	struct resident_file *resident = node->content.resident;
+	uint64_t ours = memory_footprint(engine, resident->preallocated), size = node->row.size;
 
-	holding->written_directly = false;
+	resident->written_directly = false;
 	/* With no recorded version, a crash halfway leaves a miss. */
-	if (ours == memory_footprint(engine, size) || !is_linked(node) || node->content.recorded ||
+	if (ours == memory_footprint(engine, size) || !is_linked(node) || node->content.committed ||
 	    node->class != CLASS_CACHE || node->content.busy || node->state & NODE_FROZEN)
 		return;
 	node->state |= NODE_FROZEN;
 	node->content.busy++;
-	unlock(engine);
-	int err = reallocate(holding->file, ours, size);
+	engine_unlock(engine);
+	int err = reallocate(resident->file, ours, size);
 
-	lock(engine);
+	engine_lock(engine);
 	node->state &= ~NODE_FROZEN;
 	if (err)
 		content_fail_writers(engine, node, err);
 	node_signal(engine, node);
-	content_done(engine, node);
+	content_release(engine, node);
 }

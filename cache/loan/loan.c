@@ -12,7 +12,7 @@
 
 #define REST SECOND
 /* Testing them all may hold a request up. */
-#define MOST_RESTING 4096
+#define MAX_RESTING 4096
 #define LINGER (20 * MILLISECOND)
 #define TEST_BATCH 32
 
@@ -26,9 +26,9 @@ static uint64_t loan_charge(const struct engine *engine, const struct node *node
 
 bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes)
 {
-	const struct holding *holding = node->content.holding;
+	const struct resident_file *resident = node->content.resident;
 	uint64_t more =
-	        excess(loan_charge(engine, node, bytes), holding ? holding->lent_charge : 0);
+	        excess(loan_charge(engine, node, bytes), resident ? resident->lent_charge : 0);
 
 	return !more ||
 	       engine->lent + more <=
@@ -40,91 +40,92 @@ bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t by
 	if (!memory_facts(engine->memory)->leases)
 		return false;
 	if (!loan_fits(engine, node, bytes) && bytes <= engine->memory_budget.limit / 2)
-		loans_settle(engine, true);
+		loans_test_due(engine, true);
 	return loan_fits(engine, node, bytes);
 }
 
-static void unlist(struct engine *engine, struct holding *holding)
+static void unlist(struct engine *engine, struct resident_file *resident)
 {
-	engine->resting_count -= holding->resting;
-	holding->resting = false;
-	list_remove(&holding->loan_link);
+	engine->resting_count -= resident->resting;
+	resident->resting = false;
+	list_remove(&resident->loan_link);
 }
 
-void loan_end_rest(struct engine *engine, struct holding *holding)
+void loan_end_rest(struct engine *engine, struct resident_file *resident)
 {
-	if (!holding->resting)
+	if (!resident->resting)
 		return;
-	unlist(engine, holding);
-	list_append(&engine->lingering, &holding->loan_link);
+	unlist(engine, resident);
+	list_append(&engine->lingering, &resident->loan_link);
 }
 
-static struct holding *longest_resting(const struct engine *engine)
+static struct resident_file *longest_resting(const struct engine *engine)
 {
-	return CONTAINER_OF(engine->resting.next, struct holding, loan_link);
+	return CONTAINER_OF(engine->resting.next, struct resident_file, loan_link);
 }
 
 void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 {
-	struct holding *holding = node->content.holding;
-	uint64_t charge = max_u64(holding->lent_charge, loan_charge(engine, node, bytes));
+	struct resident_file *resident = node->content.resident;
+	uint64_t charge = max_u64(resident->lent_charge, loan_charge(engine, node, bytes));
 
-	engine->lent += charge - holding->lent_charge;
-	holding->lent_charge = charge;
-	holding->lent = max_u64(holding->lent, max_u64(bytes, 1));
-	holding->loan_users++;
-	holding->loan_serial++;
-	unlist(engine, holding);
+	engine->lent += charge - resident->lent_charge;
+	resident->lent_charge = charge;
+	resident->lent = max_u64(resident->lent, max_u64(bytes, 1));
+	resident->loan_users++;
+	resident->loan_serial++;
+	unlist(engine, resident);
 	for (uint32_t i = 0; i < node->content.page_count; i++)
-		page_set_leaving(engine, node->content.pages[i], false);
+		page_set_evicting(engine, node->content.pages[i], false);
 }
 
-void loan_user_left(struct engine *engine, struct holding *holding)
+void loan_user_left(struct engine *engine, struct resident_file *resident)
 {
-	if (--holding->loan_users)
+	if (--resident->loan_users)
 		return;
 	/* What was appended meanwhile may be mapped too. */
-	holding->lent = max_u64(holding->lent, holding->node->row.size);
-	holding->lingering_since = holding->test_due = clock_now();
-	holding->resting = !holding->shadowed && is_linked(holding->node);
-	engine->resting_count += holding->resting;
-	list_append(holding->resting ? &engine->resting : &engine->lingering, &holding->loan_link);
-	if (engine->resting_count > MOST_RESTING)
+	resident->lent = max_u64(resident->lent, resident->node->row.size);
+	resident->lingering_since = resident->test_due = clock_now();
+	resident->resting = !resident->mapped_writable && is_linked(resident->node);
+	engine->resting_count += resident->resting;
+	list_append(resident->resting ? &engine->resting : &engine->lingering,
+	            &resident->loan_link);
+	if (engine->resting_count > MAX_RESTING)
 		loan_end_rest(engine, longest_resting(engine));
-	ticker_wake(&engine->reclaimer, list_empty(&engine->lingering) ? REST : LINGER);
+	timer_wake(&engine->reclaimer, list_empty(&engine->lingering) ? REST : LINGER);
 }
 
 /* Nobody else held the file when its serial was this. */
-static void loan_end(struct engine *engine, struct holding *holding, uint32_t serial)
+static void loan_end(struct engine *engine, struct resident_file *resident, uint32_t serial)
 {
-	struct node *node = holding->node ? node_hold(holding->node) : NULL;
-	int err = node && holding->shadowed && (is_linked(node) || node->handles)
-	                  ? content_absorb(engine, node)
+	struct node *node = resident->node ? node_hold(resident->node) : NULL;
+	int err = node && resident->mapped_writable && (is_linked(node) || node->handles)
+	                  ? content_import_writes(engine, node)
 	                  : 0;
 
 	if (err)
 		log_error("cannot take in what was written to %s through a mapping: %s",
-		          node_shown(node).text, strerror(-err));
-	if (node && !err && serial == holding->loan_serial && holding->written_directly)
+		          node_display_path(node).text, strerror(-err));
+	if (node && !err && serial == resident->loan_serial && resident->written_directly)
 		direct_writes_take_over(engine, node);
-	if (serial == holding->loan_serial) {
-		unlist(engine, holding);
-		engine->lent -= holding->lent_charge;
-		holding->lent = holding->lent_charge = 0;
-		if (node && holding->shadowed) {
-			holding->shadowed = false;
+	if (serial == resident->loan_serial) {
+		unlist(engine, resident);
+		engine->lent -= resident->lent_charge;
+		resident->lent = resident->lent_charge = 0;
+		if (node && resident->mapped_writable) {
+			resident->mapped_writable = false;
 			node_writer_left(engine, node);
 		}
 		if (node)
 			node_settle(engine, node);
 		else
-			ticker_wake(&engine->reclaimer, 0);
+			timer_wake(&engine->reclaimer, 0);
 	}
 	if (node)
 		node_release(node);
 }
 
-static void test_loans(struct engine *engine, struct holding **holdings, size_t count)
+static void test_loans(struct engine *engine, struct resident_file **residents, size_t count)
 {
 	uint32_t serials[TEST_BATCH];
 	int backing_ids[TEST_BATCH];
@@ -132,52 +133,52 @@ static void test_loans(struct engine *engine, struct holding **holdings, size_t 
 	struct passthrough passthrough = engine->passthrough;
 
 	for (size_t i = 0; i < count; i++) {
-		holdings[i]->testing = true;
-		serials[i] = holdings[i]->loan_serial;
-		backing_ids[i] = holdings[i]->backing_id;
-		holdings[i]->backing_id = 0;
+		residents[i]->testing = true;
+		serials[i] = residents[i]->loan_serial;
+		backing_ids[i] = residents[i]->backing_id;
+		residents[i]->backing_id = 0;
 	}
-	unlock(engine);
+	engine_unlock(engine);
 	for (size_t i = 0; i < count; i++) {
 		if (backing_ids[i])
 			passthrough.detach(passthrough.context, backing_ids[i]);
-		shared[i] = memory_is_shared(holdings[i]->file);
+		shared[i] = memory_is_shared(residents[i]->file);
 	}
-	lock(engine);
+	engine_lock(engine);
 	int64_t now = clock_now();
 
 	for (size_t i = 0; i < count; i++) {
-		struct holding *holding = holdings[i];
-		uint64_t age = excess((uint64_t)now, (uint64_t)holding->lingering_since);
+		struct resident_file *resident = residents[i];
+		uint64_t age = excess((uint64_t)now, (uint64_t)resident->lingering_since);
 
 		engine->attached -= backing_ids[i] != 0;
 		/* The longer a mapping has lived, the less often it is looked at. */
-		if (serials[i] == holding->loan_serial) {
-			holding->test_due = now + (int64_t)min_u64(age / 4, SECOND);
+		if (serials[i] == resident->loan_serial) {
+			resident->test_due = now + (int64_t)min_u64(age / 4, SECOND);
 			if (!shared[i])
-				loan_end(engine, holding, serials[i]);
+				loan_end(engine, resident, serials[i]);
 		}
-		holding->testing = false;
-		if (holding->node)
-			node_signal(engine, holding->node);
+		resident->testing = false;
+		if (resident->node)
+			node_signal(engine, resident->node);
 	}
 }
 
 void loan_test(struct engine *engine, struct node *node)
 {
-	struct holding *holding;
+	struct resident_file *resident;
 
-	while ((holding = node->content.holding) && holding->testing)
+	while ((resident = node->content.resident) && resident->testing)
 		node_wait(engine, node, NULL);
-	if (!holding || !holding->lent || holding->loan_users)
+	if (!resident || !resident->lent || resident->loan_users)
 		return;
-	loan_end_rest(engine, holding);
-	test_loans(engine, &holding, 1);
+	loan_end_rest(engine, resident);
+	test_loans(engine, &resident, 1);
 	if (!list_empty(&engine->lingering))
-		ticker_wake(&engine->reclaimer, LINGER);
+		timer_wake(&engine->reclaimer, LINGER);
 }
 
-int loans_test_shadows(struct engine *engine, const struct node *top)
+int loans_test_writable(struct engine *engine, const struct node *top)
 {
 	struct node **nodes = calloc(engine->memory_files + 1, sizeof(struct node *));
 	size_t count = 0;
@@ -185,10 +186,11 @@ int loans_test_shadows(struct engine *engine, const struct node *top)
 	if (!nodes)
 		return -ENOMEM;
 	list_each (link, &engine->lingering) {
-		const struct holding *holding = CONTAINER_OF(link, struct holding, loan_link);
+		const struct resident_file *resident =
+		        CONTAINER_OF(link, struct resident_file, loan_link);
 
-		if (holding->shadowed && node_is_under(holding->node, top))
-			nodes[count++] = node_hold(holding->node);
+		if (resident->mapped_writable && node_is_under(resident->node, top))
+			nodes[count++] = node_hold(resident->node);
 	}
 	for (size_t i = 0; i < count; i++) {
 		loan_test(engine, nodes[i]);
@@ -198,7 +200,7 @@ int loans_test_shadows(struct engine *engine, const struct node *top)
 	return 0;
 }
 
-int64_t loans_settle(struct engine *engine, bool eager)
+int64_t loans_test_due(struct engine *engine, bool eager)
 {
 	int64_t began = clock_now(), next = 0;
 	size_t count;
@@ -207,16 +209,17 @@ int64_t loans_settle(struct engine *engine, bool eager)
 	       (eager || longest_resting(engine)->lingering_since + REST <= began))
 		loan_end_rest(engine, longest_resting(engine));
 	do {
-		struct holding *due[TEST_BATCH];
+		struct resident_file *due[TEST_BATCH];
 
 		count = 0;
 		next = 0;
 		list_each (link, &engine->lingering) {
-			struct holding *holding = CONTAINER_OF(link, struct holding, loan_link);
-			int64_t at = holding->test_due + (eager ? 0 : LINGER);
+			struct resident_file *resident =
+			        CONTAINER_OF(link, struct resident_file, loan_link);
+			int64_t at = resident->test_due + (eager ? 0 : LINGER);
 
-			if (at <= began && !holding->testing)
-				due[count++] = holding;
+			if (at <= began && !resident->testing)
+				due[count++] = resident;
 			next = next && next < at ? next : at;
 			if (count == TEST_BATCH)
 				break;
@@ -254,10 +257,10 @@ bool node_is_lendable(const struct node *node)
 
 static int reopen(struct engine *engine, struct memory_file *file, int flags, int *fd)
 {
-	unlock(engine);
+	engine_unlock(engine);
 	int err = memory_reopen(file, flags, fd);
 
-	lock(engine);
+	engine_lock(engine);
 	return err;
 }
 
@@ -266,16 +269,16 @@ int engine_lend(struct handle *handle, uint64_t to_read, int *fd)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	lock(engine);
+	engine_lock(engine);
 	if (!node_is_lendable(node) || !loan_can_be_had(engine, node, node->row.size) ||
 	    !node_is_lendable(node))
-		return leave(engine, -EAGAIN);
+		return unlock_and_return(engine, -EAGAIN);
 	loan_begin(engine, node, node->row.size);
-	int err = reopen(engine, node->content.holding->file, O_RDONLY, fd);
+	int err = reopen(engine, node->content.resident->file, O_RDONLY, fd);
 
-	loan_user_left(engine, node->content.holding);
+	loan_user_left(engine, node->content.resident);
 	engine->counters.read_bytes += err ? 0 : to_read;
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 static int await_blank_room(struct engine *engine, const struct caller *caller, struct node *node,
@@ -300,17 +303,17 @@ static int await_blank_room(struct engine *engine, const struct caller *caller, 
 /* The daemon allocates the pages, as each stays charged to the cgroup of whoever did. Waits. */
 static int allocate_blank(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 	uint64_t size = node->row.size;
 	int64_t full_since = 0;
 	int err;
 
 	do {
-		unlock(engine);
+		engine_unlock(engine);
 		err = memory_allocate(file, 0, size);
 		if (!err)
 			memory_fence(file, size);
-		lock(engine);
+		engine_lock(engine);
 	} while (err == -ENOSPC &&
 	         !(err = memory_await_eviction(engine, caller, node, size, &full_since)));
 	return err;
@@ -321,42 +324,43 @@ int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	lock(engine);
-	if (!(node->state & NODE_UNBORN) || node->row.size || node->content.holding)
-		return leave(engine, -EINVAL);
+	engine_lock(engine);
+	if (!(node->state & NODE_ANONYMOUS) || node->row.size || node->content.resident)
+		return unlock_and_return(engine, -EINVAL);
 	int err = !size || size > engine->memory_budget.limit
 	                  ? -EAGAIN
 	                  : await_blank_room(engine, caller, node, memory_footprint(engine, size));
 
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	node->row.size = size;
-	err = holding_make(engine, node);
+	err = resident_file_make(engine, node);
 	for (uint32_t index = 0; !err && index < pages_in(size); index++)
 		err = page_adopt(engine, node, index);
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	content_changed(engine, node);
 	handle->blank = true;
 	engine->counters.written_bytes += size;
 	loan_begin(engine, node, size);
 	err = allocate_blank(engine, caller, node);
-	return leave(engine, err ? err : reopen(engine, node->content.holding->file, O_RDWR, fd));
+	return unlock_and_return(
+	        engine, err ? err : reopen(engine, node->content.resident->file, O_RDWR, fd));
 }
 
 int blank_take_back(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
-	struct holding *holding = handle->node->content.holding;
+	struct resident_file *resident = handle->node->content.resident;
 
-	unlock(engine);
-	int err = memory_take_back(holding->file);
+	engine_unlock(engine);
+	int err = memory_take_back(resident->file);
 
-	lock(engine);
+	engine_lock(engine);
 	if (err)
 		return err;
 	handle->blank = false;
-	holding->loan_users--;
-	loan_end(engine, holding, holding->loan_serial);
+	resident->loan_users--;
+	loan_end(engine, resident, resident->loan_serial);
 	return 0;
 }

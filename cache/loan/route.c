@@ -4,50 +4,50 @@
 /* A smaller file gains little, and is the kind that is held open while it grows, such as a log. */
 #define PASSTHROUGH_FROM (32 * KIB)
 
-static void shadow(struct node *node)
+static void note_writable_mapping(struct node *node)
 {
-	node->writers += !node->content.holding->shadowed;
-	node->content.holding->shadowed = true;
+	node->writers += !node->content.resident->mapped_writable;
+	node->content.resident->mapped_writable = true;
 }
 
 static int attach(struct handle *handle, uint64_t bytes)
 {
 	struct engine *engine = handle->engine;
-	struct holding *holding = handle->node->content.holding;
+	struct resident_file *resident = handle->node->content.resident;
 	struct passthrough passthrough = engine->passthrough;
 	int fd, id = 0, err = 0;
 
 	loan_begin(engine, handle->node, bytes);
-	if (!holding->routed++ && !holding->backing_id) {
-		unlock(engine);
-		err = memory_acquire(holding->file, &fd);
+	if (!resident->routed++ && !resident->backing_id) {
+		engine_unlock(engine);
+		err = memory_acquire(resident->file, &fd);
 		if (!err) {
 			err = passthrough.attach(passthrough.context, fd, &id);
-			memory_release(holding->file);
+			memory_release(resident->file);
 		}
-		lock(engine);
-		holding->backing_id = id;
+		engine_lock(engine);
+		resident->backing_id = id;
 		engine->attached += !err;
 		node_signal(engine, handle->node);
 	}
 	if (err) {
-		holding->routed--;
-		loan_user_left(engine, holding);
+		resident->routed--;
+		loan_user_left(engine, resident);
 	}
 	return err;
 }
 
 static bool is_routed(const struct node *node)
 {
-	return node->content.holding && node->content.holding->routed;
+	return node->content.resident && node->content.resident->routed;
 }
 
 /* The kernel's open of a file must not meet the lease of a test: with O_NONBLOCK, it would fail. */
 static bool must_wait(const struct node *node, bool reader)
 {
-	const struct holding *holding = node->content.holding;
+	const struct resident_file *resident = node->content.resident;
 
-	return is_routed(node) ? !holding->backing_id : reader && holding && holding->testing;
+	return is_routed(node) ? !resident->backing_id : reader && resident && resident->testing;
 }
 
 static enum route choose_route(struct handle *handle)
@@ -63,8 +63,8 @@ static enum route choose_route(struct handle *handle)
 	while (must_wait(node, reader))
 		node_wait(engine, node, NULL);
 	if (is_routed(node))
-		return handle->writable && !node->content.holding->direct ? ROUTE_MIXED
-		                                                          : ROUTE_DIRECT;
+		return handle->writable && !node->content.resident->direct ? ROUTE_MIXED
+		                                                           : ROUTE_DIRECT;
 	return reader && !node->daemon_routes && node_is_lendable(node) &&
 	                       loan_fits(engine, node, node->row.size) &&
 	                       memory_facts(engine->memory)->leases
@@ -78,7 +78,7 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	lock(engine);
+	engine_lock(engine);
 	if (passthrough)
 		engine->passthrough = *passthrough;
 	handle->route = passthrough ? choose_route(handle) : ROUTE_DAEMON;
@@ -91,27 +91,27 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 	*route = handle->route;
 	if (handle->route == ROUTE_DAEMON) {
 		node->daemon_routes++;
-		return leave(engine, 0);
+		return unlock_and_return(engine, 0);
 	}
-	*id = node->content.holding->backing_id;
+	*id = node->content.resident->backing_id;
 	if (handle->writable && (handle->readable || handle->route == ROUTE_DIRECT))
-		shadow(node);
-	node->content.holding->direct += handle->writable && handle->route == ROUTE_DIRECT;
+		note_writable_mapping(node);
+	node->content.resident->direct += handle->writable && handle->route == ROUTE_DIRECT;
 	engine->counters.passthrough_opens += !handle->writable;
 	engine->counters.read_bytes += handle->writable ? 0 : node->row.size;
 	if (handle->allowance)
 		direct_writes_preallocate(handle);
-	return leave(engine, 0);
+	return unlock_and_return(engine, 0);
 }
 
 void handle_unroute(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
-	struct holding *holding = node->content.holding;
+	struct resident_file *resident = node->content.resident;
 
 	if (handle->blank)
-		loan_user_left(engine, holding);
+		loan_user_left(engine, resident);
 	if (!handle->routed)
 		return;
 	if (handle->route == ROUTE_DAEMON) {
@@ -120,10 +120,10 @@ void handle_unroute(struct handle *handle)
 	}
 	if (handle->writable && handle->route == ROUTE_DIRECT)
 		direct_writes_end(handle);
-	holding->routed--;
-	loan_user_left(engine, holding);
+	resident->routed--;
+	loan_user_left(engine, resident);
 	/* A shadow counts as a writer, so it should not outlast its handle for nothing. */
-	if (holding->shadowed && !holding->testing)
+	if (resident->mapped_writable && !resident->testing)
 		loan_test(engine, node);
 }
 
@@ -132,7 +132,7 @@ void engine_close_routed(struct engine *engine)
 	struct list routed;
 
 	list_init(&routed);
-	lock(engine);
+	engine_lock(engine);
 	list_each (link, &engine->handles) {
 		if (CONTAINER_OF(link, struct handle, link)->routed) {
 			list_remove(link);
@@ -142,8 +142,8 @@ void engine_close_routed(struct engine *engine)
 	list_each (link, &routed)
 		handle_cut_off(CONTAINER_OF(link, struct handle, link));
 	while (engine->attached) {
-		loans_settle(engine, true);
+		loans_test_due(engine, true);
 		engine_yield(engine);
 	}
-	unlock(engine);
+	engine_unlock(engine);
 }

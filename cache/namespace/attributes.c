@@ -85,7 +85,7 @@ static void node_changed(struct engine *engine, const struct caller *caller, str
 	node->row.ctime = clock_wall();
 	node_touch(engine, node);
 	if (!caller->is_kernel)
-		node_announce(engine, node);
+		node_invalidate(engine, node);
 }
 
 int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t ino,
@@ -93,19 +93,19 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	struct row *row = &node_hold(node)->row;
 
-	err = content_catch_up(engine, caller, node);
+	err = content_await_append(engine, caller, node);
 	if (!err)
 		err = check_changeable(engine, node);
 	/* The reply carries the size, which the kernel then believes. */
 	if (!err && has_direct_writer(node))
-		err = content_absorb(engine, node);
+		err = content_import_writes(engine, node);
 	if (!err && changes & CHANGE_SIZE)
 		err = values->st_size < 0
 		              ? -EINVAL
@@ -126,7 +126,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 		node_attributes(node, out);
 	}
 	node_release(node);
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 /* Stored back to back: the name, a NUL, the length in 4 little-endian bytes, and the value. */
@@ -168,17 +168,17 @@ int engine_getxattr(struct engine *engine, uint64_t ino, const char *name, void 
 	struct xattr xattr;
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (err || !find_xattr(node->row.xattrs, name, &xattr))
-		return leave(engine, err ? err : -ENODATA);
+		return unlock_and_return(engine, err ? err : -ENODATA);
 	if (*size && *size < xattr.size)
-		return leave(engine, -ERANGE);
+		return unlock_and_return(engine, -ERANGE);
 	if (*size)
 		memcpy(out, xattr.value, xattr.size);
 	*size = xattr.size;
-	return leave(engine, 0);
+	return unlock_and_return(engine, 0);
 }
 
 int engine_listxattr(struct engine *engine, uint64_t ino, char *out, size_t *size)
@@ -187,7 +187,7 @@ int engine_listxattr(struct engine *engine, uint64_t ino, char *out, size_t *siz
 	struct node *node;
 	size_t used = 0;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	while (!err && next_xattr(node->row.xattrs, &xattr)) {
@@ -200,7 +200,7 @@ int engine_listxattr(struct engine *engine, uint64_t ino, char *out, size_t *siz
 		used += length;
 	}
 	*size = used;
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 static int replace_xattr(struct blob *blob, const char *name, const void *value, size_t size,
@@ -238,11 +238,11 @@ int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	err = check_changeable(engine, node_hold(node));
 	if (!err)
 		err = replace_xattr(&node->row.xattrs, name, value, size, flags);
@@ -251,5 +251,5 @@ int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t
 		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 	}
 	node_release(node);
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }

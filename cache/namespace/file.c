@@ -56,14 +56,14 @@ void node_writer_left(struct engine *engine, struct node *node)
 	if (node->state & NODE_WRITTEN) {
 		node->state &= ~NODE_WRITTEN;
 		if (node->class == CLASS_CACHE)
-			node->state |= NODE_RESHAPED;
+			node->state |= NODE_PAGES_CHANGED;
 		node_touch(engine, node);
-		node_delay(node, 0);
+		node_delay_upload(node, 0);
 	}
 	node_review(engine, node);
 	node_signal(engine, node);
 	if (node->row.since)
-		ticker_wake(&engine->dispatcher, SECOND);
+		timer_wake(&engine->dispatcher, SECOND);
 }
 
 void handle_close(struct handle *handle)
@@ -71,7 +71,7 @@ void handle_close(struct handle *handle)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	content_catch_up(engine, NULL, node);
+	content_await_append(engine, NULL, node);
 	handle_unroute(handle);
 	if (handle->writable) {
 		if (node->state & NODE_WRITTEN && node->writers == 1)
@@ -80,9 +80,9 @@ void handle_close(struct handle *handle)
 	}
 	list_remove(&handle->link);
 	engine->handle_count--;
-	if (!--node->handles && node->state & NODE_UNBORN) {
-		node->state &= ~NODE_UNBORN;
-		node_set_stable(engine, node, NULL);
+	if (!--node->handles && node->state & NODE_ANONYMOUS) {
+		node->state &= ~NODE_ANONYMOUS;
+		node_set_durable(engine, node, NULL);
 	}
 	node_settle(engine, node);
 	node_signal(engine, node);
@@ -105,9 +105,9 @@ void engine_close(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 
-	lock(engine);
+	engine_lock(engine);
 	handle_close(handle);
-	unlock(engine);
+	engine_unlock(engine);
 }
 
 /*
@@ -116,10 +116,10 @@ void engine_close(struct handle *handle)
  */
 static void await_readers(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	struct caller hasty = caller_until(caller, clock_now() + RELEASE_GRACE);
+	struct caller bounded = caller_until(caller, clock_now() + RELEASE_GRACE);
 
-	while (node->content.holding && node->content.holding->routed && node->writers == 1)
-		if (node_wait(engine, node, &hasty))
+	while (node->content.resident && node->content.resident->routed && node->writers == 1)
+		if (node_wait(engine, node, &bounded))
 			break;
 }
 
@@ -128,8 +128,8 @@ static int fetch_for_open(struct handle *handle, const struct caller *caller)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 	bool cache = node->class == CLASS_CACHE;
-	struct caller hasty = cache ? caller_until(caller, clock_now() + MISS_DEADLINE) : *caller;
-	int err = content_fetch(engine, &hasty, node);
+	struct caller bounded = cache ? caller_until(caller, clock_now() + MISS_DEADLINE) : *caller;
+	int err = content_fetch(engine, &bounded, node);
 
 	if (!err || err == -EINTR || (err == -ETIMEDOUT && cancel_check(&caller->cancel)))
 		return err;
@@ -139,7 +139,7 @@ static int fetch_for_open(struct handle *handle, const struct caller *caller)
 		return err == -ESTALE && handle->writable && is_synced(node) ? err : -EIO;
 	/* For a moment the name is a miss, so that the engine that wanted it can write it again. */
 	node->miss_until = clock_now() + SECOND;
-	node_announce(engine, node);
+	node_invalidate(engine, node);
 	engine->counters.misses++;
 	return handle->writable && content_source(node) == TIER_REMOTE ? -ESTALE : -ENOENT;
 }
@@ -174,7 +174,7 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 		return content_truncate(engine, caller, node, 0);
 	}
 	if (has_direct_writer(node))
-		err = content_absorb(engine, node);
+		err = content_import_writes(engine, node);
 	handle->served_by = content_source(node);
 	if (small && handle->served_by > TIER_MEMORY)
 		pages_start_loads(engine, node, 0, read_ahead_limit(engine, handle->served_by),
@@ -185,7 +185,7 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	if (!err && small && (handle->served_by > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED))
 		err = fetch_for_open(handle, caller);
 	for (uint32_t i = 0; small && i < node->content.page_count; i++)
-		node->content.pages[i]->flags &= ~PAGE_AHEAD;
+		node->content.pages[i]->flags &= ~PAGE_READ_AHEAD;
 	if (!err && handle->readable && node->row.size)
 		count_read(handle);
 	return err;
@@ -216,24 +216,24 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	struct handle *handle = NULL;
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	if (!is_file(node))
-		return leave(engine, is_dir(node) ? -EISDIR : -EINVAL);
+		return unlock_and_return(engine, is_dir(node) ? -EISDIR : -EINVAL);
 	if (is_stale(node))
-		return leave(engine, -ESTALE);
+		return unlock_and_return(engine, -ESTALE);
 	if (node_is_hidden(engine, node) && !(flags & O_TRUNC)) {
 		engine->counters.misses++;
-		return leave(engine, writable ? -ESTALE : -ENOENT);
+		return unlock_and_return(engine, writable ? -ESTALE : -ENOENT);
 	}
 	err = handle_new(engine, caller, node, writable, &handle);
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
-	err = content_catch_up(engine, caller, node);
+	err = content_await_append(engine, caller, node);
 	if (!err && is_stale(node))
 		err = -ESTALE;
 	if (!err && writable)
@@ -244,16 +244,16 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 		abandon_open(handle, err);
 	else
 		*out = handle;
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 void engine_handle_facts(struct handle *handle, struct handle_facts *out)
 {
 	const struct node *node = handle->node;
 
-	lock(handle->engine);
+	engine_lock(handle->engine);
 	*out = (struct handle_facts){node->row.ino, node->row.size, node->class, handle->served_by};
-	unlock(handle->engine);
+	engine_unlock(handle->engine);
 }
 
 int engine_flush(struct handle *handle, const struct caller *caller)
@@ -261,23 +261,23 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
-	lock(engine);
-	int err = content_catch_up(engine, caller, node);
+	engine_lock(engine);
+	int err = content_await_append(engine, caller, node);
 
 	if (!err && handle->writable)
 		err = node->content.write_error;
-	if (!err && handle->writable && is_shadowed(node))
-		err = content_absorb(engine, node);
+	if (!err && handle->writable && is_mapped_writable(node))
+		err = content_import_writes(engine, node);
 
 	if (err || !handle->writable || node->class == CLASS_CACHE || !is_linked(node))
-		return leave(engine, err);
-	if (node->state & NODE_RESHAPED) {
+		return unlock_and_return(engine, err);
+	if (node->state & NODE_PAGES_CHANGED) {
 		node_review(engine, node);
 		node_touch(engine, node);
 	}
 	if (list_linked(&node->dirty_link) || node->batch > engine->committed_batch)
 		err = commit(engine);
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 static bool wants_remote_fsync(const struct engine *engine, const struct node *node)
@@ -298,7 +298,7 @@ static int await_upload(struct engine *engine, const struct caller *caller, stru
 	node->remote_fsyncs++;
 	node_review(engine, node);
 	node->delayed_at = node->upload_due = 0;
-	uploads_hurry(engine, 0);
+	uploads_expedite(engine, 0);
 	while (!err && is_linked(node) &&
 	       (node->row.flags & ROW_MOVED ||
 	        (!is_synced(node) && node->uploaded_revision < revision))) {
@@ -306,7 +306,7 @@ static int await_upload(struct engine *engine, const struct caller *caller, stru
 			progress = uploads_progress(engine);
 			progress_at = clock_now();
 		}
-		if (node->state & NODE_STUCK ||
+		if (node->state & NODE_UPLOAD_BLOCKED ||
 		    (remote_failing(engine->remote) && clock_now() - progress_at > 60 * SECOND))
 			err = -EIO;
 		else
@@ -320,22 +320,22 @@ int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t in
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (err || node->class == CLASS_CACHE || !is_linked(node))
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	caller_blocks(caller);
-	err = content_catch_up(engine, caller, node_hold(node));
+	err = content_await_append(engine, caller, node_hold(node));
 	if (!err)
 		err = node->content.write_error;
 	if (!err && is_file(node))
-		err = checkpoint(engine, caller, &node, 1);
+		err = write_back(engine, caller, &node, 1);
 	node_review(engine, node);
 	if (!err)
 		err = commit_durably(engine);
 	if (!err && !engine->read_only && wants_remote_fsync(engine, node))
 		err = await_upload(engine, caller, node);
 	node_release(node);
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }

@@ -23,7 +23,7 @@ int commit_change(struct engine *engine, uint64_t ino)
 	if (!commit(engine))
 		return 0;
 	/* The change stays, as others may have seen it, and the janitor keeps trying. */
-	ticker_wake(&engine->janitor, SECOND);
+	timer_wake(&engine->janitor, SECOND);
 	if (engine->watcher.attributes_changed)
 		engine->watcher.attributes_changed(engine->watcher.context, ino);
 	return -EIO;
@@ -59,7 +59,7 @@ void dir_changed(struct engine *engine, struct node *dir)
 	node_review(engine, dir);
 }
 
-int dir_occupant(struct engine *engine, struct node *dir, const char *name, struct node **out)
+int node_child_if_any(struct engine *engine, struct node *dir, const char *name, struct node **out)
 {
 	int err = node_child(engine, dir, name, out);
 
@@ -76,7 +76,7 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 	int err = node_child(engine, dir, name, out);
 
 	if (err == -ENOENT && !index_is_complete(engine)) {
-		err = index_cover_name(engine, caller, node_hold(dir), name);
+		err = index_ensure_name(engine, caller, node_hold(dir), name);
 		node_release(dir);
 		if (!err)
 			err = node_child(engine, dir, name, out);
@@ -94,10 +94,10 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 static int describe(struct engine *engine, const struct caller *caller, struct node *node,
                     struct attributes *out)
 {
-	int err = content_catch_up(engine, caller, node);
+	int err = content_await_append(engine, caller, node);
 
 	if (!err && has_direct_writer(node)) {
-		err = content_absorb(engine, node_hold(node));
+		err = content_import_writes(engine, node_hold(node));
 		node_release(node);
 	}
 	node_attributes(node, out);
@@ -111,19 +111,19 @@ int engine_lookup(struct engine *engine, const struct caller *caller, uint64_t p
 {
 	struct node *dir, *node;
 
-	lock(engine);
+	engine_lock(engine);
 	nodes_trim(engine);
 	int err = dir_get(engine, parent, &dir);
 
 	if (!err)
 		err = find(engine, caller, dir, name, &node);
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	bool uncached = caller->is_kernel && grace_note_lookup(node);
 
 	err = describe(engine, caller, node, out);
 	out->uncached_name = uncached;
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t ino,
@@ -131,12 +131,12 @@ int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t 
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (!err && !node->handles && node_is_hidden(engine, node))
 		err = -ESTALE;
-	return leave(engine, err ? err : describe(engine, caller, node, out));
+	return unlock_and_return(engine, err ? err : describe(engine, caller, node, out));
 }
 
 static int step(struct engine *engine, const struct caller *caller, struct node **node,
@@ -159,7 +159,7 @@ int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t 
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	nodes_trim(engine);
 	int err = node_get_live(engine, start, &node);
 
@@ -171,29 +171,29 @@ int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t 
 		err = length > NAME_MAX ? -ENAMETOOLONG : step(engine, caller, &node, name);
 		path += length;
 	}
-	return leave(engine, err ? err : describe(engine, caller, node, out));
+	return unlock_and_return(engine, err ? err : describe(engine, caller, node, out));
 }
 
 int engine_path(struct engine *engine, uint64_t ino, char *out, size_t size)
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
-	return leave(engine, err ? err : node_path(node, out, size));
+	return unlock_and_return(engine, err ? err : node_path(node, out, size));
 }
 
 int engine_parent(struct engine *engine, uint64_t dir, uint64_t *parent)
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, dir, &node);
 
 	if (!err)
 		*parent = node->parent ? node->row.parent : dir;
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 static void node_set_owner(struct node *node, const struct caller *caller, const struct node *dir)
@@ -225,7 +225,7 @@ int node_make_default(struct engine *engine, struct node *dir, const char *name,
 	node_review(engine, dir);
 	if (!S_ISDIR(type))
 		return 0;
-	node_announce(engine, dir);
+	node_invalidate(engine, dir);
 	return dir_load_settings(engine, *out);
 }
 
@@ -245,7 +245,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node **dir)
 {
 	/* `cache` files do not wait for their commits, so they could outrun them without end. */
-	if (engine->dirty_count > MOST_DIRTY)
+	if (engine->dirty_count > MAX_DIRTY)
 		commit_if_possible(engine);
 	nodes_trim(engine);
 	int err = dir_get(engine, ino, dir);
@@ -266,7 +266,7 @@ static int make(struct engine *engine, const struct caller *caller, uint64_t par
 	if (!err)
 		err = key_check_name(engine, dir, name, what->mode, 0);
 	if (!err)
-		err = dir_occupant(engine, dir, name, &old);
+		err = node_child_if_any(engine, dir, name, &old);
 	if (err || (old && !node_is_hidden(engine, old)))
 		return err ? err : -EEXIST;
 	char *copy = strdup(name), *target = what->target ? strdup(what->target) : NULL;
@@ -282,7 +282,7 @@ static int make(struct engine *engine, const struct caller *caller, uint64_t par
 	node->row.device = what->device;
 	node->row.text = target;
 	node->row.size = target ? strlen(target) : 0;
-	node->state |= is_file(node) ? NODE_RESHAPED : dir->state & NODE_COVERED;
+	node->state |= is_file(node) ? NODE_PAGES_CHANGED : dir->state & NODE_LISTED;
 	node_link(engine, node, dir, copy);
 	dir_changed(engine, dir);
 	if (is_file(node))
@@ -300,14 +300,15 @@ int engine_make(struct engine *engine, const struct caller *caller, uint64_t par
 		return -EINVAL;
 	if (what->target && strlen(what->target) >= PATH_MAX)
 		return -ENAMETOOLONG;
-	lock(engine);
+	engine_lock(engine);
 	int err = make(engine, caller, parent, name, what, &node);
 
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	node_review(engine, node);
 	node_attributes(node, out);
-	return leave(engine, node->class == CLASS_CACHE ? 0 : commit_change(engine, parent));
+	return unlock_and_return(engine,
+	                         node->class == CLASS_CACHE ? 0 : commit_change(engine, parent));
 }
 
 int engine_create(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -316,17 +317,17 @@ int engine_create(struct engine *engine, const struct caller *caller, uint64_t p
 	struct new_node what = {.mode = S_IFREG | (mode & 07777)};
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = make(engine, caller, parent, name, &what, &node);
 
 	if (!err)
 		err = handle_new(engine, caller, node, true, out);
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	node->state |= NODE_WRITTEN;
 	node_review(engine, node);
 	node_attributes(node, attributes);
-	return leave(engine, 0);
+	return unlock_and_return(engine, 0);
 }
 
 int engine_create_unnamed(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -334,7 +335,7 @@ int engine_create_unnamed(struct engine *engine, const struct caller *caller, ui
 {
 	struct node *dir, *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = get_changeable_dir(engine, parent, &dir);
 
 	if (!err)
@@ -342,11 +343,11 @@ int engine_create_unnamed(struct engine *engine, const struct caller *caller, ui
 	if (!err)
 		err = handle_new(engine, caller, node, true, out);
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	node_set_owner(node, caller, dir);
-	node->state |= NODE_UNBORN | NODE_WRITTEN;
-	(*out)->birthplace = parent;
-	return leave(engine, 0);
+	node->state |= NODE_ANONYMOUS | NODE_WRITTEN;
+	(*out)->parent_ino = parent;
+	return unlock_and_return(engine, 0);
 }
 
 static int remove_name(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -354,7 +355,7 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 {
 	struct node *dir, *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = get_changeable_dir(engine, parent, &dir);
 
 	if (!err)
@@ -362,22 +363,22 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	if (!err && is_dir(node) != directory)
 		err = directory ? -ENOTDIR : -EISDIR;
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	if (directory && !node->row.children) {
 		/* If the remote cannot say, nothing is lost: what it holds will show up again. */
-		err = index_cover_dir(engine, caller, node_hold(node), false) == -EINTR ? -EINTR
-		                                                                        : 0;
+		err = index_ensure_listed(engine, caller, node_hold(node), false) == -EINTR ? -EINTR
+		                                                                            : 0;
 		node_release(node);
 	}
 	if (!err && (node->row.children || node->parent != dir))
 		err = node->row.children ? -ENOTEMPTY : -ENOENT;
 	if (err)
-		return leave(engine, err);
+		return unlock_and_return(engine, err);
 	if (!caller->is_kernel)
-		node_announce(engine, dir);
+		node_invalidate(engine, dir);
 	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
-		name_announce(engine, parent, name);
-	return leave(engine, err);
+		name_invalidate(engine, parent, name);
+	return unlock_and_return(engine, err);
 }
 
 int engine_unlink(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -402,10 +403,10 @@ int symlink_fetch(struct engine *engine, const struct caller *caller, struct nod
 		return -EIO;
 	text_copy(key, sizeof(key), node->row.key);
 	caller_blocks(caller);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_get_bytes(engine->remote, &call, key, PATH_MAX - 1, &target, &object);
 
-	lock(engine);
+	engine_lock(engine);
 	if (err)
 		return err == -EINTR || err == -ENOENT ? err : -EIO;
 	free(node->row.text);
@@ -420,7 +421,7 @@ int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t
 {
 	struct node *node;
 
-	lock(engine);
+	engine_lock(engine);
 	int err = node_get_live(engine, ino, &node);
 
 	if (!err && !S_ISLNK(node->row.mode))
@@ -431,7 +432,7 @@ int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t
 	}
 	if (!err)
 		text_copy(out, PATH_MAX, node->row.text);
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 struct listing {
@@ -458,12 +459,12 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 	struct node *node;
 
 	text_copy(from, sizeof(from), after); /* it may lie in `entries` */
-	lock(engine);
+	engine_lock(engine);
 	int err = dir_get(engine, dir, &node);
 
 	if (err)
-		return leave(engine, err);
-	err = index_cover_dir(engine, caller, node_hold(node), false);
+		return unlock_and_return(engine, err);
+	err = index_ensure_listed(engine, caller, node_hold(node), false);
 	/* Every change of a name touches its directory, so only then is the catalog behind. */
 	if (!err && (list_linked(&node->dirty_link) || node->batch > engine->committed_batch))
 		err = commit(engine);
@@ -471,5 +472,5 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 	if (!err)
 		err = catalog_each_after(engine->catalog, dir, from, *count, add_entry, &listing);
 	*count = listing.count;
-	return leave(engine, !err || err == -EINTR ? err : -EIO);
+	return unlock_and_return(engine, !err || err == -EINTR ? err : -EIO);
 }

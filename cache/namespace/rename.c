@@ -17,7 +17,7 @@ static int look(struct engine *engine, struct place *place)
 	int err = dir_get(engine, place->parent, &place->dir);
 
 	if (!err)
-		err = dir_occupant(engine, place->dir, place->name, &place->node);
+		err = node_child_if_any(engine, place->dir, place->name, &place->node);
 	if (!err && place->node)
 		node_review(engine, place->node);
 	return err;
@@ -27,16 +27,16 @@ static int look(struct engine *engine, struct place *place)
 static bool must_save_first(const struct node *node, const struct node *victim)
 {
 	return victim && victim->class != CLASS_CACHE &&
-	       (victim->content.stable || !is_file(victim)) && is_file(node) &&
-	       !node_is_stable(node);
+	       (victim->content.durable || !is_file(victim)) && is_file(node) &&
+	       !node_is_durable(node);
 }
 
 static int save_first(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	int err = content_catch_up(engine, caller, node_hold(node));
+	int err = content_await_append(engine, caller, node_hold(node));
 
 	if (!err)
-		err = checkpoint(engine, caller, &node, 1);
+		err = write_back(engine, caller, &node, 1);
 	node_release(node);
 	return err;
 }
@@ -63,7 +63,7 @@ static int prepare_dir(struct engine *engine, const struct caller *caller, struc
 	size_t length = node_path_length(dir), longest = 0;
 	struct node *target = node_hold(to->dir);
 	/* If the remote cannot say, what it holds stays under the old name. */
-	int err = index_cover_dir(engine, caller, node_hold(dir), true) == -EINTR ? -EINTR : 0;
+	int err = index_ensure_listed(engine, caller, node_hold(dir), true) == -EINTR ? -EINTR : 0;
 
 	if (!err && length_at(to) > length &&
 	    key_check_name(engine, target, to->name, S_IFDIR,
@@ -139,11 +139,11 @@ static int arrive(struct engine *engine, struct node *node, struct node *dir, ch
 {
 	node_link(engine, node, dir, name);
 	node->row.ctime = clock_wall();
-	node->state &= ~NODE_STUCK;
+	node->state &= ~NODE_UPLOAD_BLOCKED;
 	policy_rename(engine->memory_policy, old_hash, node->by_name.hash);
 	policy_rename(engine->disk_policy, old_hash, node->by_name.hash);
 	key_check_place(engine, node);
-	node_delay(node, 0);
+	node_delay_upload(node, 0);
 	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
 
 	if (is_dir(node) && (engine->remote || engine->override_count))
@@ -195,7 +195,7 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 
 	if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
 		return -EINVAL;
-	lock(engine);
+	engine_lock(engine);
 	int err = check(engine, &from, &to, flags);
 
 	/* Anything may change during a wait, so both ends are looked up again after each step. */
@@ -209,11 +209,11 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 	if (!err && from.node != to.node)
 		err = apply(engine, caller, &from, &to, flags, &promised);
 	if (promised && commit_change(engine, new_parent)) {
-		name_announce(engine, parent, name);
-		name_announce(engine, new_parent, new_name);
+		name_invalidate(engine, parent, name);
+		name_invalidate(engine, new_parent, new_name);
 		err = -EIO;
 	}
-	return leave(engine, err);
+	return unlock_and_return(engine, err);
 }
 
 static int check_publish(struct engine *engine, const struct node *node, struct place *to)
@@ -231,10 +231,10 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
-	struct place to = {.parent = handle->birthplace, .name = name};
+	struct place to = {.parent = handle->parent_ino, .name = name};
 
-	lock(engine);
-	int err = node->state & NODE_UNBORN ? node->content.write_error : -EINVAL;
+	engine_lock(engine);
+	int err = node->state & NODE_ANONYMOUS ? node->content.write_error : -EINVAL;
 
 	if (!err && handle->blank)
 		err = blank_take_back(handle);
@@ -248,19 +248,19 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	char *copy = err ? NULL : strdup(name);
 
 	if (!copy)
-		return leave(engine, err ? err : -ENOMEM);
+		return unlock_and_return(engine, err ? err : -ENOMEM);
 	bool promised =
 	        (to.node && node_delete(engine, caller, to.node)) || node->class != CLASS_CACHE;
 
-	node->state = (node->state & ~NODE_UNBORN) | NODE_RESHAPED;
+	node->state = (node->state & ~NODE_ANONYMOUS) | NODE_PAGES_CHANGED;
 	grace_note_put(node, to.node != NULL);
 	node_link(engine, node, to.dir, copy);
 	dir_changed(engine, to.dir);
-	node_announce(engine, to.dir);
-	if (!node_is_stable(node))
+	node_invalidate(engine, to.dir);
+	if (!node_is_durable(node))
 		node_mark_unsaved(engine, node);
 	node_used(engine, node, handle->thread, true);
 	handle->writable = false;
 	node_writer_left(engine, node);
-	return leave(engine, promised ? commit_change(engine, to.parent) : 0);
+	return unlock_and_return(engine, promised ? commit_change(engine, to.parent) : 0);
 }

@@ -21,7 +21,8 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 	char path[PATH_MAX];
 
 	if (dir->row.text && settings_parse(&stored, dir->row.text, &problem))
-		log_warn("the settings of %s are ignored: %s", node_shown(dir).text, problem.text);
+		log_warn("the settings of %s are ignored: %s", node_display_path(dir).text,
+		         problem.text);
 	expiry_note_ttl(engine, stored.ttl);
 	if (engine->override_count && !node_path(dir, path, sizeof(path)))
 		for (size_t i = engine->override_count; i--;)
@@ -87,7 +88,7 @@ static enum queue queue_for(const struct engine *engine, const struct node *node
 	return node->class == CLASS_CACHE && !is_dir(node) ? QUEUE_CACHE : QUEUE_KEEP;
 }
 
-void node_delay(struct node *node, int64_t delay)
+void node_delay_upload(struct node *node, int64_t delay)
 {
 	node->delayed_at = clock_now();
 	node->upload_due = node->delayed_at + (delay ? delay : UPLOAD_DELAY);
@@ -105,7 +106,7 @@ static void review_class(struct engine *engine, struct node *node)
 	node->class = (uint8_t)settings.class;
 	if (!is_file(node))
 		return;
-	node->state |= NODE_RESHAPED;
+	node->state |= NODE_PAGES_CHANGED;
 	if (node->class == CLASS_CACHE)
 		node_mark_saved(engine, node);
 	else if (was_cache && !is_synced(node))
@@ -134,9 +135,9 @@ void node_review(struct engine *engine, struct node *node)
 	row->queue = (uint8_t)queue;
 	node_touch(engine, node);
 	if (!waited)
-		node_delay(node, 0);
+		node_delay_upload(node, 0);
 	if (row->since)
-		ticker_wake(&engine->dispatcher, queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
+		timer_wake(&engine->dispatcher, queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
 	if (waited)
 		pthread_cond_broadcast(&engine->remote_changed);
 }
@@ -147,7 +148,7 @@ void node_upload_again(struct engine *engine, struct node *node)
 	node->row.queue = QUEUE_NONE;
 	node->content.origin_limit = 0;
 	if (is_file(node) && is_linked(node)) {
-		node->state |= NODE_RESHAPED;
+		node->state |= NODE_PAGES_CHANGED;
 		node_mark_unsaved(engine, node);
 	}
 	node_touch(engine, node);
@@ -165,24 +166,24 @@ void node_settle(struct engine *engine, struct node *node)
 		content_cut(engine, node, 0);
 		content->origin_limit = 0;
 	}
-	if (content->holding && !content->holding->pages && !content->holding->loan_users &&
-	    !content->holding->shadowed)
-		holding_detach(engine, node, 0);
+	if (content->resident && !content->resident->pages && !content->resident->loan_users &&
+	    !content->resident->mapped_writable)
+		resident_file_detach(engine, node, 0);
 	if (!is_linked(node) || node->writers)
 		return;
-	if (content->holding && row->pin != TIER_MEMORY)
+	if (content->resident && row->pin != TIER_MEMORY)
 		policy_admit(engine->memory_policy, node->by_name.hash, row->ino, row->size, false);
 	if (content->live_slots && node_is_droppable(node))
 		policy_admit(engine->disk_policy, node->by_name.hash, row->ino, row->size, false);
 }
 
-void node_announce(struct engine *engine, const struct node *node)
+void node_invalidate(struct engine *engine, const struct node *node)
 {
 	if (engine->watcher.attributes_changed)
 		engine->watcher.attributes_changed(engine->watcher.context, node->row.ino);
 }
 
-void name_announce(struct engine *engine, uint64_t parent, const char *name)
+void name_invalidate(struct engine *engine, uint64_t parent, const char *name)
 {
 	if (engine->watcher.name_gone)
 		engine->watcher.name_gone(engine->watcher.context, parent, name);
@@ -193,8 +194,8 @@ void node_remove(struct engine *engine, struct node *node, bool unseen)
 	if (unseen) {
 		/* Asking for its attributes finds it stale, unless it is open or is a directory. */
 		if (node->handles || is_dir(node))
-			name_announce(engine, node->row.parent, node->row.name);
-		node_announce(engine, node);
+			name_invalidate(engine, node->row.parent, node->row.name);
+		node_invalidate(engine, node);
 		node->state |= NODE_VANISHED;
 	}
 	policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
@@ -205,10 +206,10 @@ void node_remove(struct engine *engine, struct node *node, bool unseen)
 	node->row.flags &= ~(ROW_WALK | ROW_MOVED);
 	if (node->row.queue == QUEUE_DOUBT)
 		node->row.queue = QUEUE_NONE;
-	node->state &= ~NODE_STUCK;
+	node->state &= ~NODE_UPLOAD_BLOCKED;
 	node_mark_saved(engine, node);
-	node_set_recorded(engine, node, NULL);
-	node_set_stable(engine, node, NULL);
+	node_set_committed(engine, node, NULL);
+	node_set_durable(engine, node, NULL);
 	node_review(engine, node);
 	node_settle(engine, node);
 	node_signal(engine, node);
@@ -223,7 +224,7 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 	}
 	node_touch(engine, dir);
 	node_review(engine, dir);
-	ticker_wake(&engine->dispatcher, 0);
+	timer_wake(&engine->dispatcher, 0);
 }
 
 struct walk {

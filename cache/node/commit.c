@@ -6,10 +6,10 @@
 
 #define COMMIT_DELAY (250 * MILLISECOND)
 #define COMMIT_BATCH 2048
-#define FOLD_LOG_AT (4 * MIB)
+#define CHECKPOINT_LOG_AT (4 * MIB)
 
 /* A version that the catalog may still point to (I2). */
-struct grave {
+struct deferred_free {
 	struct list link;
 	struct node *node;
 	struct version *version;
@@ -22,7 +22,7 @@ void node_touch(struct engine *engine, struct node *node)
 		return;
 	list_append(&engine->dirty, &node->dirty_link);
 	if (++engine->dirty_count == 1 || engine->dirty_count == COMMIT_BATCH)
-		ticker_wake(&engine->janitor, engine->dirty_count == 1 ? COMMIT_DELAY : 0);
+		timer_wake(&engine->janitor, engine->dirty_count == 1 ? COMMIT_DELAY : 0);
 }
 
 static void retire(struct engine *engine, struct node *node, struct version *version, bool durable)
@@ -31,59 +31,61 @@ static void retire(struct engine *engine, struct node *node, struct version *ver
 		version_put(engine, node, version);
 		return;
 	}
-	struct grave *grave = malloc(sizeof(*grave));
+	struct deferred_free *deferred = malloc(sizeof(*deferred));
 
 	node_hold(node);
-	if (!grave) {
+	if (!deferred) {
 		log_error("out of memory: some disk space stays taken until the next start");
 		return;
 	}
-	*grave = (struct grave){.node = node, .version = version, .batch = engine->open_batch};
-	list_append(&engine->graves[durable], &grave->link);
+	*deferred = (struct deferred_free){
+	        .node = node, .version = version, .batch = engine->open_batch};
+	list_append(&engine->deferred_frees[durable], &deferred->link);
 }
 
-void node_set_stable(struct engine *engine, struct node *node, struct version *version)
+void node_set_durable(struct engine *engine, struct node *node, struct version *version)
 {
-	struct version *old = node->content.stable;
+	struct version *old = node->content.durable;
 
-	node->content.stable = version;
+	node->content.durable = version;
 	node_touch(engine, node);
 	/* A small `cache` file whose slots are gone after a power loss is a miss at open(). */
 	retire(engine, node, old,
 	       node->class != CLASS_CACHE || (old && old->size > ENGINE_WHOLE_FILE));
 }
 
-void node_set_recorded(struct engine *engine, struct node *node, struct version *version)
+void node_set_committed(struct engine *engine, struct node *node, struct version *version)
 {
-	struct version *old = node->content.recorded;
+	struct version *old = node->content.committed;
 
-	node->content.recorded = version;
+	node->content.committed = version;
 	node_touch(engine, node);
 	retire(engine, node, old, false);
 }
 
-void graves_release(struct engine *engine, bool all)
+void deferred_frees_release(struct engine *engine, bool all)
 {
 	const uint64_t reached[] = {engine->committed_batch, engine->synced_batch};
 
 	for (size_t i = 0; i < COUNT_OF(reached); i++) {
-		list_each (link, &engine->graves[i]) {
-			struct grave *grave = CONTAINER_OF(link, struct grave, link);
+		list_each (link, &engine->deferred_frees[i]) {
+			struct deferred_free *deferred =
+			        CONTAINER_OF(link, struct deferred_free, link);
 
-			if (!all && grave->batch > reached[i])
+			if (!all && deferred->batch > reached[i])
 				break;
 			list_remove(link);
-			version_put(engine, grave->node, grave->version);
-			node_release(grave->node);
-			free(grave);
+			version_put(engine, deferred->node, deferred->version);
+			node_release(deferred->node);
+			free(deferred);
 		}
 	}
 }
 
 /* Brings the recorded version up to the live content, and the stable one where that is free. */
-static int record_content(struct engine *engine, struct node *node)
+static int snapshot_content(struct engine *engine, struct node *node)
 {
-	struct version *stable = node->content.stable, *version = NULL;
+	struct version *durable = node->content.durable, *version = NULL;
 	bool cache = node->class == CLASS_CACHE;
 	/* With no version, a `cache` file that was being written does not outlive a crash. */
 	int err = cache && node->state & NODE_WRITTEN
@@ -92,19 +94,19 @@ static int record_content(struct engine *engine, struct node *node)
 
 	if (err)
 		return err;
-	if (version && stable && versions_match(version, stable)) {
-		stable->mirrors_object = version->mirrors_object;
+	if (version && durable && versions_match(version, durable)) {
+		durable->mirrors_object = version->mirrors_object;
 		version_put(engine, node, version);
-		version = version_hold(stable);
+		version = version_hold(durable);
 	} else if (version && !version->memory_id &&
 	           (is_synced(node) || (cache && version->size <= ENGINE_WHOLE_FILE))) {
 		/* Unsynced slots will do if the bucket can heal them, or open() checks them all. */
-		node_set_stable(engine, node, version_hold(version));
+		node_set_durable(engine, node, version_hold(version));
 	}
-	if (version && version == node->content.recorded)
+	if (version && version == node->content.committed)
 		version_put(engine, node, version);
 	else
-		node_set_recorded(engine, node, version);
+		node_set_committed(engine, node, version);
 	return 0;
 }
 
@@ -113,12 +115,14 @@ static int serialize(struct engine *engine, struct node *node, struct record *re
 	struct content *content = &node->content;
 	struct row *row = &node->row;
 	bool has_content = is_file(node) && is_linked(node);
-	int err = has_content && node->state & NODE_RESHAPED ? record_content(engine, node) : 0;
+	int err = has_content && node->state & NODE_PAGES_CHANGED ? snapshot_content(engine, node)
+	                                                          : 0;
 
 	if (err)
 		return err;
-	node->state &= ~NODE_RESHAPED;
-	row->unstable = has_content && (!content->stable || content->recorded != content->stable);
+	node->state &= ~NODE_PAGES_CHANGED;
+	row->unstable =
+	        has_content && (!content->durable || content->committed != content->durable);
 	row->disk_bytes = versions_disk_bytes(node);
 	row->droppable = row->disk_bytes && node_is_droppable(node);
 	record->existed = node->state & NODE_IN_CATALOG;
@@ -128,10 +132,10 @@ static int serialize(struct engine *engine, struct node *node, struct record *re
 		return 0;
 	node->state |= NODE_IN_CATALOG;
 	err = row_copy(&record->row, row);
-	if (!err && content->stable)
-		err = version_encode(node, content->stable, &record->stable);
-	if (!err && row->unstable && content->recorded)
-		err = version_encode(node, content->recorded, &record->recorded);
+	if (!err && content->durable)
+		err = version_encode(node, content->durable, &record->durable);
+	if (!err && row->unstable && content->committed)
+		err = version_encode(node, content->committed, &record->committed);
 	return err;
 }
 
@@ -178,9 +182,9 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 	if (engine->recovered && !engine->memory_valid)
 		engine->memory_valid = !memory_mark_valid(engine->memory);
 	catalog_summary(engine->catalog, NULL, &engine->totals);
-	graves_release(engine, false);
-	ticker_wake(&engine->write_back,
-	            catalog_log_size(engine->catalog) >= FOLD_LOG_AT ? 0 : SECOND);
+	deferred_frees_release(engine, false);
+	timer_wake(&engine->write_back_timer,
+	           catalog_log_size(engine->catalog) >= CHECKPOINT_LOG_AT ? 0 : SECOND);
 }
 
 static int commit_batch(struct engine *engine)
@@ -205,13 +209,13 @@ static int commit_batch(struct engine *engine)
 	struct facts facts = engine->facts;
 
 	engine->committing = true;
-	unlock(engine);
+	engine_unlock(engine);
 	if (!err)
 		err = write_batch(engine, records, count, &facts);
 	for (size_t i = 0; i < count; i++)
 		record_free(&records[i]);
 	free(records);
-	lock(engine);
+	engine_lock(engine);
 	for (size_t i = 0; err && i < count; i++)
 		node_touch(engine, nodes[i]);
 	free(nodes);
@@ -239,7 +243,7 @@ int commit(struct engine *engine)
 void commit_if_possible(struct engine *engine)
 {
 	if (!engine->commit_error && commit(engine))
-		ticker_wake(&engine->janitor, SECOND);
+		timer_wake(&engine->janitor, SECOND);
 }
 
 int commit_durably(struct engine *engine)
@@ -255,9 +259,9 @@ int commit_durably(struct engine *engine)
 			continue;
 		}
 		engine->syncing = true;
-		unlock(engine);
+		engine_unlock(engine);
 		err = catalog_sync(engine->catalog);
-		lock(engine);
+		engine_lock(engine);
 		engine->syncing = false;
 		pthread_cond_broadcast(&engine->catalog_changed);
 		if (err) {
@@ -265,34 +269,34 @@ int commit_durably(struct engine *engine)
 			engine->commit_error = err;
 		} else {
 			engine->synced_batch = batch;
-			graves_release(engine, false);
+			deferred_frees_release(engine, false);
 		}
 	}
 	return err ? err : catalog_health(engine->catalog);
 }
 
-int note_set(struct engine *engine, const char *kind, const char *name, const char *value)
+int commit_note(struct engine *engine, const char *kind, const char *name, const char *value)
 {
 	if (engine->abandoned)
 		return -ESHUTDOWN;
 	take_writing_side(engine);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = catalog_set_note(engine->catalog, kind, name, value);
 
-	lock(engine);
+	engine_lock(engine);
 	give_up_writing_side(engine);
 	return err;
 }
 
-static int fold_log(struct engine *engine)
+static int checkpoint_log(struct engine *engine)
 {
 	catalog_release_view(engine->catalog);
-	unlock(engine);
-	int err = catalog_fold_log(engine->catalog);
+	engine_unlock(engine);
+	int err = catalog_checkpoint(engine->catalog);
 
 	if (err == -ENOSPC && disk_drop_ballast(engine->disk))
-		err = catalog_fold_log(engine->catalog);
-	lock(engine);
+		err = catalog_checkpoint(engine->catalog);
+	engine_lock(engine);
 	return err;
 }
 
@@ -301,27 +305,28 @@ static void restore_ballast(struct engine *engine)
 {
 	if (engine->commit_error || engine->unwritten)
 		return;
-	unlock(engine);
+	engine_unlock(engine);
 	disk_take_ballast(engine->disk);
-	lock(engine);
+	engine_lock(engine);
 }
 
 /* Most of the log is folded beside the commits. They stand still only for what came meanwhile. */
-void catalog_upkeep(struct engine *engine)
+void commit_maintain_log(struct engine *engine)
 {
 	restore_ballast(engine);
-	if (catalog_log_size(engine->catalog) < FOLD_LOG_AT && engine->commit_error != -ENOSPC)
+	if (catalog_log_size(engine->catalog) < CHECKPOINT_LOG_AT &&
+	    engine->commit_error != -ENOSPC)
 		return;
-	int err = fold_log(engine);
+	int err = checkpoint_log(engine);
 
 	take_writing_side(engine);
 	if (!err)
-		err = fold_log(engine);
+		err = checkpoint_log(engine);
 	catalog_release_view(engine->catalog);
-	unlock(engine);
+	engine_unlock(engine);
 	if (!err)
 		err = catalog_reset_log(engine->catalog);
-	lock(engine);
+	engine_lock(engine);
 	give_up_writing_side(engine);
 	if (err)
 		log_warn("cannot fold the catalog's log: %s", strerror(-err));

@@ -22,7 +22,7 @@ int page_adopt(struct engine *engine, struct node *node, uint32_t index)
 static int page_has_changed(struct engine *engine, struct node *node, uint32_t index, void *buffer)
 {
 	const struct page *page = page_find(node, index);
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 	uint32_t span = page_span(index, node->row.size);
 
 	if (!page || page->flags & PAGE_DIRTY || page->length != span)
@@ -33,17 +33,17 @@ static int page_has_changed(struct engine *engine, struct node *node, uint32_t i
 
 	if (!by_slot && !(page->flags & PAGE_HASHED))
 		return 1;
-	unlock(engine);
+	engine_unlock(engine);
 	int err = memory_read(file, buffer, span, page_offset(index));
 	bool changed = !err && page_hash(buffer, span) != known;
 
-	lock(engine);
+	engine_lock(engine);
 	return err ? err : changed;
 }
 
-static int absorb_pages(struct engine *engine, struct node *node, bool *changed)
+static int import_pages(struct engine *engine, struct node *node, bool *changed)
 {
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 	void *buffer = NULL;
 	int err = 0;
 
@@ -69,23 +69,23 @@ static int absorb_pages(struct engine *engine, struct node *node, bool *changed)
 	return err;
 }
 
-int content_absorb(struct engine *engine, struct node *node)
+int content_import_writes(struct engine *engine, struct node *node)
 {
 	uint64_t size = 0;
 	bool changed = false;
 
 	while (node->state & NODE_FROZEN)
 		node_wait(engine, node, NULL);
-	if (!is_shadowed(node))
+	if (!is_mapped_writable(node))
 		return 0;
 	node->content.busy++;
-	int err = memory_size(node->content.holding->file, &size);
-	bool grew = !err && node->content.holding->direct && size > node->row.size;
+	int err = memory_size(node->content.resident->file, &size);
+	bool grew = !err && node->content.resident->direct && size > node->row.size;
 
 	if (grew)
 		node->row.size = min_u64(size, ENGINE_MAX_FILE_SIZE);
 	if (!err)
-		err = absorb_pages(engine, node, &changed);
+		err = import_pages(engine, node, &changed);
 	if (changed) {
 		int64_t mtime = node->row.mtime;
 		bool known_change = node->state & NODE_WRITTEN && !grew;
@@ -96,6 +96,6 @@ int content_absorb(struct engine *engine, struct node *node)
 		if (known_change)
 			node->row.mtime = mtime;
 	}
-	content_done(engine, node);
+	content_release(engine, node);
 	return err;
 }

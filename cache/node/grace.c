@@ -37,7 +37,7 @@ void grace_begin(struct engine *engine, struct node *node, const struct caller *
 	node->grace_until = now + GRACE_PERIOD;
 	node_hold(node)->handles++;
 	list_append(&engine->in_grace, &node->grace_link);
-	ticker_wake(&engine->reclaimer, GRACE_PERIOD);
+	timer_wake(&engine->reclaimer, GRACE_PERIOD);
 }
 
 static void grace_end(struct engine *engine, struct node *node)
@@ -63,11 +63,11 @@ int64_t grace_expire(struct engine *engine, int64_t now)
 
 void engine_forget(struct engine *engine, uint64_t ino)
 {
-	lock(engine);
+	engine_lock(engine);
 	struct node *node = node_in_memory(engine, ino);
 
 	/* Checking an uncached name can also bring a FORGET, for a file that is still in use. */
 	if (node && list_linked(&node->grace_link) && !(node->state & NODE_VANISHED))
 		grace_end(engine, node);
-	unlock(engine);
+	engine_unlock(engine);
 }

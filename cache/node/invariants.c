@@ -10,7 +10,7 @@
 	} while (0)
 
 struct sums {
-	uint64_t reserved, leaving, unsaved, dirty, handles;
+	uint64_t reserved, evicting, unsaved, dirty, handles;
 };
 
 static const char *check_page(const struct node *node, const struct page *page)
@@ -19,9 +19,9 @@ static const char *check_page(const struct node *node, const struct page *page)
 	bool resident = page->flags & PAGE_RESIDENT, loading = page->flags & PAGE_LOADING;
 
 	REQUIRE(page->node == node && !(resident && loading));
-	REQUIRE(resident || !(page->flags & (PAGE_DIRTY | PAGE_SAVING | PAGE_LEAVING)));
+	REQUIRE(resident || !(page->flags & (PAGE_DIRTY | PAGE_SAVING | PAGE_EVICTING)));
 	REQUIRE(resident || loading || (!page->charge && !page->reserved));
-	REQUIRE(!page->charge || content->holding);
+	REQUIRE(!page->charge || content->resident);
 	REQUIRE(page->length <= page->charge && page->charge <= ENGINE_PAGE);
 	REQUIRE(page->length <= page_span(page->index, node->row.size));
 	REQUIRE(page->saved <= page_span(page->index, node->row.size));
@@ -49,7 +49,7 @@ static const char *check_content(const struct node *node, struct sums *sums)
 	const struct content *content = &node->content;
 	uint64_t charged = 0;
 	uint32_t live = 0, pins = 0;
-	const char *broken = check_version(node, content->stable);
+	const char *broken = check_version(node, content->durable);
 
 	for (uint32_t i = 0; !broken && i < content->page_count; i++) {
 		const struct page *page = content->pages[i];
@@ -59,7 +59,7 @@ static const char *check_content(const struct node *node, struct sums *sums)
 		charged += page->charge;
 		pins += page->pins;
 		sums->reserved += page->reserved;
-		sums->leaving += page->flags & PAGE_LEAVING ? page->charge : 0;
+		sums->evicting += page->flags & PAGE_EVICTING ? page->charge : 0;
 	}
 	if (broken)
 		return broken;
@@ -67,11 +67,11 @@ static const char *check_content(const struct node *node, struct sums *sums)
 		live += content->slots[i].references != 0;
 	REQUIRE(live == content->live_slots && pins <= content->busy);
 	REQUIRE(!live || node->row.store);
-	REQUIRE(charged == (content->holding ? content->holding->bytes : 0));
-	REQUIRE(!content->holding || content->holding->node == node);
-	REQUIRE(!content->stable || !content->stable->memory_id);
+	REQUIRE(charged == (content->resident ? content->resident->bytes : 0));
+	REQUIRE(!content->resident || content->resident->node == node);
+	REQUIRE(!content->durable || !content->durable->memory_id);
 	REQUIRE(content->origin_limit <= node->row.size);
-	return check_version(node, content->recorded);
+	return check_version(node, content->committed);
 }
 
 static const char *check_node(const struct engine *engine, const struct node *node,
@@ -102,7 +102,7 @@ static const char *check_sums(const struct engine *engine, const struct sums *su
 	uint64_t memory = 0;
 
 	list_each (link, &engine->resident)
-		memory += CONTAINER_OF(link, struct holding, link)->bytes;
+		memory += CONTAINER_OF(link, struct resident_file, link)->bytes;
 	/* Files that are being removed this moment are on no list, and still count. */
 	REQUIRE(engine->dead_files || engine->handle_count ? memory <= engine->memory_budget.used
 	                                                   : memory == engine->memory_budget.used);
@@ -110,7 +110,7 @@ static const char *check_sums(const struct engine *engine, const struct sums *su
 	                       : sums->reserved == engine->unwritten);
 	REQUIRE(engine->unwritten <= engine->disk_budget.used &&
 	        engine->disk_budget.used < INT64_MAX);
-	REQUIRE(sums->leaving == engine->leaving && sums->handles == engine->handle_count);
+	REQUIRE(sums->evicting == engine->evicting && sums->handles == engine->handle_count);
 	REQUIRE(sums->unsaved == engine->unsaved_count && sums->dirty == engine->dirty_count);
 	REQUIRE(engine->synced_batch <= engine->committed_batch &&
 	        engine->committed_batch < engine->open_batch);
@@ -121,19 +121,20 @@ int engine_check_invariants(struct engine *engine, struct problem *problem)
 {
 	struct sums sums = {0};
 
-	lock(engine);
+	engine_lock(engine);
 	list_each (link, &engine->nodes) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 		const char *broken = check_node(engine, node, &sums);
 
 		if (broken)
-			return leave(engine,
-			             problem_set(problem, -EUCLEAN,
-			                         "inode %" PRIu64 " (%s) breaks %s", node->row.ino,
-			                         node_shown(node).text, broken));
+			return unlock_and_return(
+			        engine,
+			        problem_set(problem, -EUCLEAN, "inode %" PRIu64 " (%s) breaks %s",
+			                    node->row.ino, node_display_path(node).text, broken));
 	}
 	const char *broken = check_sums(engine, &sums);
 
-	return leave(engine,
-	             broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : 0);
+	return unlock_and_return(
+	        engine,
+	        broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : 0);
 }

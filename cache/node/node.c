@@ -50,7 +50,7 @@ static struct node *refreshed(struct engine *engine, struct node *node)
 static void node_free(struct node *node)
 {
 	struct content *content = &node->content;
-	struct version *versions[] = {content->recorded, content->stable};
+	struct version *versions[] = {content->committed, content->durable};
 
 	for (uint32_t i = 0; i < content->page_count; i++)
 		free(content->pages[i]);
@@ -60,7 +60,7 @@ static void node_free(struct node *node)
 	free(content->pages);
 	free(content->slots);
 	free(node->settings);
-	free(node->setback);
+	free(node->retry);
 	row_free(&node->row);
 	free(node);
 }
@@ -68,18 +68,19 @@ static void node_free(struct node *node)
 static int load_content(struct engine *engine, struct node *node, const struct record *record)
 {
 	struct content *content = &node->content;
-	int err = record->stable.data ? version_decode(node, record->stable, &content->stable) : 0;
+	int err =
+	        record->durable.data ? version_decode(node, record->durable, &content->durable) : 0;
 
-	if (!err && record->recorded.data)
-		err = version_decode(node, record->recorded, &content->recorded);
+	if (!err && record->committed.data)
+		err = version_decode(node, record->committed, &content->committed);
 	if (err)
 		return err;
 	/* A file that is unstable, and not in memory already, is recovery's to restore. */
-	if (node->row.unstable || !content->stable)
+	if (node->row.unstable || !content->durable)
 		return 0;
-	content->recorded = version_hold(content->stable);
-	content->stable->revision = content->revision;
-	return content_restore(engine, node, content->stable);
+	content->committed = version_hold(content->durable);
+	content->durable->revision = content->revision;
+	return content_restore(engine, node, content->durable);
 }
 
 static int read_node(struct engine *engine, uint64_t ino, struct node **out)
@@ -100,8 +101,8 @@ static int read_node(struct engine *engine, uint64_t ino, struct node **out)
 	node->state =
 	        NODE_IN_CATALOG | (node->row.parent || ino == ENGINE_ROOT ? 0 : NODE_UNLINKED);
 	err = node->row.parent && !node->row.name ? -EUCLEAN : load_content(engine, node, &record);
-	free(record.stable.data);
-	free(record.recorded.data);
+	free(record.durable.data);
+	free(record.committed.data);
 	if (err)
 		node_free(node);
 	else
@@ -303,8 +304,8 @@ void node_unlink(struct engine *engine, struct node *node)
 /* Its versions were compared with the object that it had before. */
 static void object_replaced(struct engine *engine, struct node *node)
 {
-	if (node->content.stable)
-		node->content.stable->mirrors_object = false;
+	if (node->content.durable)
+		node->content.durable->mirrors_object = false;
 	enter_key(engine, node);
 	node_touch(engine, node);
 }
@@ -394,10 +395,10 @@ bool node_is_under(const struct node *node, const struct node *top)
 	return node != NULL;
 }
 
-struct shown_path node_shown(const struct node *node)
+struct display_path node_display_path(const struct node *node)
 {
 	const char *name = node->row.name ? node->row.name : node->row.key;
-	struct shown_path shown;
+	struct display_path shown;
 
 	if (node_path(node, shown.text, sizeof(shown.text)))
 		text_copy(shown.text, sizeof(shown.text), name ? name : "a deleted file");
@@ -408,10 +409,10 @@ struct shown_path node_shown(const struct node *node)
 
 static bool is_idle(const struct engine *engine, const struct node *node)
 {
-	return !node->holds && !node->content.busy && !node->content.holding &&
-	       !(node->state & NODE_RESHAPED) && !node->row.unstable &&
+	return !node->holds && !node->content.busy && !node->content.resident &&
+	       !(node->state & NODE_PAGES_CHANGED) && !node->row.unstable &&
 	       node->batch <= engine->committed_batch && !list_linked(&node->dirty_link) &&
-	       !list_linked(&node->unsaved_link) && !list_linked(&node->untidy_link);
+	       !list_linked(&node->unsaved_link) && !list_linked(&node->dead_slots_link);
 }
 
 void nodes_trim(struct engine *engine)
@@ -425,7 +426,8 @@ void nodes_trim(struct engine *engine)
 		struct node *node = CONTAINER_OF(list_shift(&engine->nodes), struct node, link);
 
 		if (!is_idle(engine, node)) {
-			if (node->state & NODE_RESHAPED && !node->content.holding && !node->holds)
+			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&
+			    !node->holds)
 				node_touch(engine, node);
 			list_append(&engine->nodes, &node->link);
 			continue;

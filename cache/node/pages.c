@@ -108,89 +108,89 @@ uint64_t content_disk_bytes(const struct node *node)
 	return bytes;
 }
 
-int holding_attach(struct engine *engine, struct node *node, struct memory_file *file)
+int resident_file_attach(struct engine *engine, struct node *node, struct memory_file *file)
 {
-	struct holding *holding = file ? calloc(1, sizeof(*holding)) : NULL;
+	struct resident_file *resident = file ? calloc(1, sizeof(*resident)) : NULL;
 
-	if (!holding) {
+	if (!resident) {
 		if (file)
 			memory_file_free(file, false);
 		return -ENOMEM;
 	}
-	holding->file = file;
-	holding->node = node;
-	list_append(&engine->resident, &holding->link);
+	resident->file = file;
+	resident->node = node;
+	list_append(&engine->resident, &resident->link);
 	engine->memory_files++;
-	node->content.holding = holding;
+	node->content.resident = resident;
 	return 0;
 }
 
-int holding_make(struct engine *engine, struct node *node)
+int resident_file_make(struct engine *engine, struct node *node)
 {
-	if (node->content.holding)
+	if (node->content.resident)
 		return 0;
-	return holding_attach(
+	return resident_file_attach(
 	        engine, node,
 	        memory_file_new(engine->memory, engine->facts.next_id++, node->row.size));
 }
 
-void holding_detach(struct engine *engine, struct node *node, uint64_t bytes)
+void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes)
 {
-	struct holding *holding = node->content.holding;
-	const struct version *recorded = node->content.recorded;
+	struct resident_file *resident = node->content.resident;
+	const struct version *committed = node->content.committed;
 
-	if (recorded && recorded->memory_id) {
-		node->state |= NODE_RESHAPED;
+	if (committed && committed->memory_id) {
+		node->state |= NODE_PAGES_CHANGED;
 		node_touch(engine, node);
 	}
 	if (node->state & NODE_IN_CATALOG)
-		holding->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
-	holding->bytes = bytes;
+		resident->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
+	resident->bytes = bytes;
 	engine->memory_budget.used += bytes;
-	list_remove(&holding->bulky_link);
-	list_remove(&holding->link);
-	list_append(&engine->dead, &holding->link);
-	loan_end_rest(engine, holding);
-	holding->node = NULL;
-	node->content.holding = NULL;
+	list_remove(&resident->large_link);
+	list_remove(&resident->link);
+	list_append(&engine->dead, &resident->link);
+	loan_end_rest(engine, resident);
+	resident->node = NULL;
+	node->content.resident = NULL;
 	engine->dead_files++;
 	node_signal(engine, node);
 	if (is_linked(node)) {
 		policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
 		prefetch_outcome(engine, node, false);
 		if (node->class == CLASS_CACHE)
-			node_announce(engine, node);
+			node_invalidate(engine, node);
 	}
 	/* A short delay gathers a run of unlinks into one visit. */
-	ticker_wake(&engine->reclaimer, engine->memory_budget.wanted ? 0 : MILLISECOND);
+	timer_wake(&engine->reclaimer, engine->memory_budget.wanted ? 0 : MILLISECOND);
 }
 
 void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 {
-	struct holding *holding = page->node->content.holding;
+	struct resident_file *resident = page->node->content.resident;
 	struct budget *budget = &engine->memory_budget;
 	uint64_t change = (uint64_t)charge - page->charge; /* wraps to subtract */
 
 	if (!change)
 		return;
-	if (page->flags & PAGE_LEAVING)
-		engine->leaving += change;
-	if (!list_linked(&holding->bulky_link) && page->node->row.size > budget->limit / 4) {
-		list_append(&engine->bulky, &holding->bulky_link);
-		engine->bulky_bytes += holding->bytes;
+	if (page->flags & PAGE_EVICTING)
+		engine->evicting += change;
+	if (!list_linked(&resident->large_link) && page->node->row.size > budget->limit / 4) {
+		list_append(&engine->large, &resident->large_link);
+		engine->large_bytes += resident->bytes;
 	}
-	if (list_linked(&holding->bulky_link))
-		engine->bulky_bytes += change;
-	holding->pages += (charge != 0) - (page->charge != 0);
-	holding->bytes += change;
+	if (list_linked(&resident->large_link))
+		engine->large_bytes += change;
+	resident->pages += (charge != 0) - (page->charge != 0);
+	resident->bytes += change;
 	budget->used += change;
-	if (charge > page->charge && !holding->direct)
+	if (charge > page->charge && !resident->direct)
 		memory_expect(engine->memory, change);
 	if (charge < page->charge)
 		pthread_cond_broadcast(&engine->space_changed);
-	else if (!budget_fits(budget, excess(memory_headroom(engine), engine->leaving)) ||
+	else if (!budget_fits(budget, excess(memory_headroom(engine), engine->evicting)) ||
 	         engine->memory_files > engine->memory_file_limit / 8 * 7)
-		ticker_wake(&engine->reclaimer, 0);
+		timer_wake(&engine->reclaimer, 0);
 	page->charge = charge;
 }
 
@@ -212,19 +212,19 @@ void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint
 		slot_put(engine, page->node, page->slot);
 	page->slot = slot;
 	page->saved = saved;
-	page->node->state |= NODE_RESHAPED;
+	page->node->state |= NODE_PAGES_CHANGED;
 }
 
-void page_set_leaving(struct engine *engine, struct page *page, bool leaving)
+void page_set_evicting(struct engine *engine, struct page *page, bool evicting)
 {
-	if (leaving == !!(page->flags & PAGE_LEAVING))
+	if (evicting == !!(page->flags & PAGE_EVICTING))
 		return;
-	page->flags ^= PAGE_LEAVING;
-	engine->leaving += leaving ? page->charge : -(uint64_t)page->charge;
-	engine->leaving_pages += leaving ? 1 : UINT64_MAX;
+	page->flags ^= PAGE_EVICTING;
+	engine->evicting += evicting ? page->charge : -(uint64_t)page->charge;
+	engine->evicting_pages += evicting ? 1 : UINT64_MAX;
 	if (page->flags & (PAGE_SAVING | PAGE_DROPPING))
 		return;
-	if (leaving)
+	if (evicting)
 		list_append(&engine->droppable, &page->job.link);
 	else
 		list_remove(&page->job.link);
@@ -237,7 +237,7 @@ void node_mark_unsaved(struct engine *engine, struct node *node)
 	node->unsaved_since = clock_now();
 	list_append(&engine->unsaved, &node->unsaved_link);
 	if (++engine->unsaved_count == 1)
-		ticker_wake(&engine->write_back, WRITE_BACK_WAKE);
+		timer_wake(&engine->write_back_timer, WRITE_BACK_WAKE);
 }
 
 void node_mark_saved(struct engine *engine, struct node *node)
@@ -248,16 +248,16 @@ void node_mark_saved(struct engine *engine, struct node *node)
 
 void page_make_dirty(struct engine *engine, struct page *page)
 {
-	page_set_leaving(engine, page, false);
+	page_set_evicting(engine, page, false);
 	page->flags |= PAGE_RESIDENT | PAGE_DIRTY | PAGE_REWRITTEN;
-	page->flags &= ~(PAGE_HASHED | PAGE_AHEAD);
-	page->node->state |= NODE_RESHAPED;
+	page->flags &= ~(PAGE_HASHED | PAGE_READ_AHEAD);
+	page->node->state |= NODE_PAGES_CHANGED;
 	node_mark_unsaved(engine, page->node);
 }
 
 void page_left_memory(struct engine *engine, struct page *page)
 {
-	page_set_leaving(engine, page, false);
+	page_set_evicting(engine, page, false);
 	page_set_charge(engine, page, 0);
 	page_set_reserved(engine, page, 0);
 	page->flags &= PAGE_HASHED;
@@ -266,7 +266,7 @@ void page_left_memory(struct engine *engine, struct page *page)
 
 void page_pin(struct engine *engine, struct page *page)
 {
-	page_set_leaving(engine, page, false);
+	page_set_evicting(engine, page, false);
 	page->pins++;
 	page->node->content.busy++;
 }
@@ -274,14 +274,14 @@ void page_pin(struct engine *engine, struct page *page)
 void page_unpin(struct engine *engine, struct page *page)
 {
 	page->pins--;
-	content_done(engine, page->node);
+	content_release(engine, page->node);
 }
 
-void content_done(struct engine *engine, struct node *node)
+void content_release(struct engine *engine, struct node *node)
 {
 	/* Any work on a memory file may be what finds the folder removed. */
 	if (memory_noticed_removals(engine->memory, false))
-		ticker_wake(&engine->reclaimer, 0);
+		timer_wake(&engine->reclaimer, 0);
 	if (--node->content.busy)
 		return;
 	if (node->state & NODE_FROZEN)
@@ -293,10 +293,10 @@ void content_done(struct engine *engine, struct node *node)
 void content_cut(struct engine *engine, struct node *node, uint32_t index)
 {
 	struct content *content = &node->content;
-	struct holding *holding = content->holding;
+	struct resident_file *resident = content->resident;
 	uint32_t keep = page_seek(node, index);
-	bool discard = !index && holding && !holding->loan_users && !holding->shadowed;
-	uint64_t bytes = discard ? holding->bytes : 0;
+	bool discard = !index && resident && !resident->loan_users && !resident->mapped_writable;
+	uint64_t bytes = discard ? resident->bytes : 0;
 
 	while (content->page_count > keep) {
 		struct page *page = content->pages[--content->page_count];
@@ -306,5 +306,5 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index)
 		free(page);
 	}
 	if (discard)
-		holding_detach(engine, node, bytes);
+		resident_file_detach(engine, node, bytes);
 }

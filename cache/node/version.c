@@ -56,13 +56,13 @@ void slot_put(struct engine *engine, struct node *node, uint32_t slot)
 		return;
 	content->live_slots--;
 	content->dead_slots++;
-	if (!list_linked(&node->untidy_link)) {
-		list_append(&engine->untidy, &node->untidy_link);
-		ticker_wake(&engine->janitor, 10 * MILLISECOND);
+	if (!list_linked(&node->dead_slots_link)) {
+		list_append(&engine->with_dead_slots, &node->dead_slots_link);
+		timer_wake(&engine->janitor, 10 * MILLISECOND);
 	}
 }
 
-int slots_condemn_strays(struct engine *engine, struct node *node, uint64_t file_length)
+int slots_free_orphans(struct engine *engine, struct node *node, uint64_t file_length)
 {
 	struct content *content = &node->content;
 	int err = make_slots(content, (uint32_t)max_u64(pages_in(file_length), 1));
@@ -102,10 +102,10 @@ static void remove_store(struct engine *engine, struct node *node)
 	node->row.store = 0;
 	if (is_linked(node))
 		node_touch(engine, node);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = disk_remove(engine->disk, name);
 
-	lock(engine);
+	engine_lock(engine);
 	give_back(engine, bytes, err);
 }
 
@@ -117,10 +117,10 @@ static void punch_dead_slots(struct engine *engine, struct node *node)
 	for (uint32_t i = 0; i < content->slot_count && content->dead_slots; i++) {
 		if (!content->slots[i].length || content->slots[i].references)
 			continue;
-		unlock(engine);
+		engine_unlock(engine);
 		int err = disk_punch(engine->disk, name, page_offset(i), ENGINE_PAGE);
 
-		lock(engine);
+		engine_lock(engine);
 		/* Where holes cannot be punched, the slot is at least used again. */
 		give_back(engine, footprint(content->slots[i].length),
 		          err == -EOPNOTSUPP ? 0 : err);
@@ -130,24 +130,25 @@ static void punch_dead_slots(struct engine *engine, struct node *node)
 	}
 }
 
-void slots_tidy(struct engine *engine)
+void slots_free_dead(struct engine *engine)
 {
-	for (struct list *link; !engine->abandoned && (link = list_shift(&engine->untidy));) {
-		struct node *node = CONTAINER_OF(link, struct node, untidy_link);
+	for (struct list *link;
+	     !engine->abandoned && (link = list_shift(&engine->with_dead_slots));) {
+		struct node *node = CONTAINER_OF(link, struct node, dead_slots_link);
 		struct content *content = &node->content;
 
-		if (node->state & NODE_TIDYING)
+		if (node->state & NODE_FREEING_SLOTS)
 			continue;
-		node_hold(node)->state |= NODE_TIDYING;
-		engine->tidying++;
+		node_hold(node)->state |= NODE_FREEING_SLOTS;
+		engine->freeing_slots++;
 		while (content->dead_slots || (!content->live_slots && node->row.store)) {
 			if (content->live_slots)
 				punch_dead_slots(engine, node);
 			else
 				remove_store(engine, node);
 		}
-		engine->tidying--;
-		node->state &= ~NODE_TIDYING;
+		engine->freeing_slots--;
+		node->state &= ~NODE_FREEING_SLOTS;
 		node_release(node);
 	}
 }
@@ -179,7 +180,7 @@ int version_take(struct node *node, uint64_t size, bool memory, struct version *
 
 		if (memory && page->flags & PAGE_DIRTY && page->length) {
 			extent = (struct extent){page->index, 0, page->length};
-			version->memory_id = memory_file_id(content->holding->file);
+			version->memory_id = memory_file_id(content->resident->file);
 		} else if (page->slot) {
 			content->slots[page->slot - 1].references++;
 		} else {
@@ -240,10 +241,10 @@ const struct extent *version_find(const struct version *version, uint32_t index)
 uint64_t versions_disk_bytes(const struct node *node)
 {
 	const struct content *content = &node->content;
-	const struct version *versions[] = {content->stable, content->recorded};
+	const struct version *versions[] = {content->durable, content->committed};
 	uint64_t bytes = 0;
 
-	for (size_t v = 0; v < (content->stable == content->recorded ? 1 : 2); v++) {
+	for (size_t v = 0; v < (content->durable == content->committed ? 1 : 2); v++) {
 		for (uint32_t i = 0; versions[v] && i < versions[v]->count; i++) {
 			const struct extent *extent = &versions[v]->extents[i];
 			const struct extent *counted =

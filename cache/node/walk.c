@@ -29,7 +29,7 @@ static int pause_walk(struct engine *engine, const struct caller *caller)
 	caller_blocks(caller);
 	engine_yield(engine);
 	/* A walk that changes every node must not outrun the commits. */
-	int err = engine->dirty_count > MOST_DIRTY ? commit(engine) : 0;
+	int err = engine->dirty_count > MAX_DIRTY ? commit(engine) : 0;
 
 	return err ? err : cancel_check(&caller->cancel);
 }

@@ -9,10 +9,10 @@
 /* How long a refusal by the tmpfs holds the budget down, and how long refusals are tried again. */
 #define CEILING_LIFETIME SECOND
 #define FULL_TMPFS_TIMEOUT (10 * SECOND)
-#define MEMORY_PATIENCE (2 * SECOND)
-#define UPLOAD_PATIENCE (10 * SECOND)
+#define MEMORY_TIMEOUT (2 * SECOND)
+#define UPLOAD_TIMEOUT (10 * SECOND)
 /* For files that could be dropped if they were not being read or saved this moment. */
-#define BUSY_PATIENCE SECOND
+#define BUSY_TIMEOUT SECOND
 
 bool budget_fits(const struct budget *budget, uint64_t bytes)
 {
@@ -42,14 +42,14 @@ void memory_measure(struct engine *engine)
 	if (limit > budget->limit)
 		pthread_cond_broadcast(&engine->space_changed);
 	if (limit < budget->limit)
-		ticker_wake(&engine->reclaimer, 0);
+		timer_wake(&engine->reclaimer, 0);
 	budget->limit = limit;
 }
 
 bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes)
 {
 	return budget_fits(&engine->memory_budget, bytes) &&
-	       (node->content.holding || engine->memory_files < engine->memory_file_limit);
+	       (node->content.resident || engine->memory_files < engine->memory_file_limit);
 }
 
 /* Other programs use the filesystem too, so the limit follows what it can really give. */
@@ -67,7 +67,7 @@ bool disk_has_room(struct engine *engine, uint64_t bytes)
 		        excess(excess(budget->used, engine->unwritten) + available, DISK_MARGIN));
 	}
 	if (engine->totals.droppable_bytes && !budget_fits(budget, bytes + budget->limit / 32))
-		ticker_wake(&engine->janitor, MILLISECOND);
+		timer_wake(&engine->janitor, MILLISECOND);
 	return budget_fits(budget, bytes);
 }
 
@@ -76,11 +76,11 @@ static int refuse_memory(struct engine *engine, const struct node *node)
 	engine->counters.space_refusals++;
 	if (engine->memory_budget.limit + leftovers_bytes(engine) < engine->memory_size)
 		log_warn("no memory for %s: the tmpfs under %s is full; free some of it",
-		         node_shown(node).text, memory_facts(engine->memory)->path);
+		         node_display_path(node).text, memory_facts(engine->memory)->path);
 	else
 		log_warn("no memory for %s: the rest is open, mapped or has no room on disk; "
 		         "raise --memory or --disk-size, or use --passthrough off",
-		         node_shown(node).text);
+		         node_display_path(node).text);
 	return -ENOSPC;
 }
 
@@ -95,11 +95,11 @@ int memory_await_room(struct engine *engine, const struct caller *caller, const 
 	while (!err && !memory_has_room(engine, node, bytes)) {
 		int64_t stuck = engine->memory_stuck_since;
 
-		if (stuck && clock_now() - (stuck > began ? stuck : began) > MEMORY_PATIENCE) {
+		if (stuck && clock_now() - (stuck > began ? stuck : began) > MEMORY_TIMEOUT) {
 			err = refuse_memory(engine, node);
 			break;
 		}
-		ticker_wake(&engine->reclaimer, stuck ? 5 * MILLISECOND : 0);
+		timer_wake(&engine->reclaimer, stuck ? 5 * MILLISECOND : 0);
 		err = engine_wait(engine, &engine->space_changed, caller);
 		memory_measure(engine);
 	}
@@ -149,7 +149,7 @@ static int free_superseded(struct engine *engine, const struct caller *caller, u
 		if (!node)
 			break;
 		node_hold(node);
-		err = checkpoint(engine, caller, &node, 1);
+		err = write_back(engine, caller, &node, 1);
 		node_release(node);
 		if (!err)
 			err = commit(engine);
@@ -167,19 +167,19 @@ static void explain_refusal(struct engine *engine, const struct node *node)
 	engine->counters.space_refusals++;
 	if (engine->disk_budget.limit < engine->disk_size)
 		log_warn("no space for %s: the filesystem under the disk folder is full; free some",
-		         node_shown(node).text);
+		         node_display_path(node).text);
 	else
 		log_warn("no space for %s: "
 		         "the disk tier's %s are taken by files that have no other copy; "
 		         "raise --disk-size, or if they may be dropped, "
 		         "run `tierctl set DIR class=cache` on their directory, such as %s",
-		         node_shown(node).text, units_size(engine->disk_size).text,
-		         node_shown(dir).text);
+		         node_display_path(node).text, units_size(engine->disk_size).text,
+		         node_display_path(dir).text);
 }
 
 /* A checkpoint that needs room must not wait for itself. */
 static int await_disk(struct engine *engine, const struct caller *caller, const struct node *node,
-                      uint64_t bytes, bool in_checkpoint)
+                      uint64_t bytes, bool in_write_back)
 {
 	uint64_t progress = uploads_progress(engine);
 	int64_t began = clock_now(), progress_at = began;
@@ -189,7 +189,7 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 	for (;;) {
 		int err = disk_make_room(engine, bytes);
 
-		if (err == -ENOSPC && !in_checkpoint)
+		if (err == -ENOSPC && !in_write_back)
 			err = free_superseded(engine, caller, bytes);
 		if (err == -ENOSPC)
 			err = commit(engine) ? -ENOSPC : -EAGAIN;
@@ -204,21 +204,21 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 		bool uploads_help =
 		        engine->totals.backlog_bytes > (node->row.since ? node->row.size : 0) &&
 		        node->class != CLASS_CACHE && !engine->read_only;
-		bool saves_help = engine->checkpoints > in_checkpoint;
+		bool saves_help = engine->write_backs > in_write_back;
 		bool time_helps = (engine->saving || engine->totals.droppable_bytes) &&
-		                  clock_now() - began < BUSY_PATIENCE;
+		                  clock_now() - began < BUSY_TIMEOUT;
 		bool grace_helps =
 		        !list_empty(&engine->in_grace) && clock_now() - began < 2 * GRACE_PERIOD;
 
 		if (err == -ENOSPC || !(uploads_help || saves_help || time_helps || grace_helps) ||
-		    clock_now() - progress_at > UPLOAD_PATIENCE) {
+		    clock_now() - progress_at > UPLOAD_TIMEOUT) {
 			/* The last upload may have ended while the catalog was being written. */
 			if (!disk_make_room(engine, bytes))
 				return 0;
 			explain_refusal(engine, node);
 			return -ENOSPC;
 		}
-		uploads_hurry(engine, clock_now() - 100 * MILLISECOND);
+		uploads_expedite(engine, clock_now() - 100 * MILLISECOND);
 		err = engine_wait(engine, &engine->space_changed, caller);
 		if (err)
 			return err;
@@ -231,7 +231,7 @@ int disk_await_room(struct engine *engine, const struct caller *caller, const st
 	return await_disk(engine, caller, node, bytes, false);
 }
 
-int disk_await_room_in_checkpoint(struct engine *engine, const struct caller *caller,
+int disk_await_room_in_write_back(struct engine *engine, const struct caller *caller,
                                   const struct node *node, uint64_t bytes)
 {
 	return await_disk(engine, caller, node, bytes, true);

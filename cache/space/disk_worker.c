@@ -29,12 +29,12 @@ void page_end_load(struct engine *engine, struct page *page, uint32_t length, in
 	struct node *node = page->node;
 
 	if (err) {
-		struct memory_file *file = node->content.holding->file;
+		struct memory_file *file = node->content.resident->file;
 
-		unlock(engine);
+		engine_unlock(engine);
 		int punched = memory_punch(file, page_offset(page->index), ENGINE_PAGE);
 
-		lock(engine);
+		engine_lock(engine);
 		if (punched)
 			log_warn("cannot free a page of the memory tier: %s", strerror(-punched));
 		page_left_memory(engine, page);
@@ -44,7 +44,7 @@ void page_end_load(struct engine *engine, struct page *page, uint32_t length, in
 	}
 	page->error = (int16_t)err;
 	node_signal(engine, node);
-	content_done(engine, node);
+	content_release(engine, node);
 }
 
 bool page_heal(struct engine *engine, struct page *page)
@@ -53,17 +53,18 @@ bool page_heal(struct engine *engine, struct page *page)
 	bool in_memory = page_source(node, page, page->index) == TIER_MEMORY;
 
 	if (!in_memory && !is_synced(node)) {
-		log_error("the only copy of %s is damaged at offset %llu%s", node_shown(node).text,
+		log_error("the only copy of %s is damaged at offset %llu%s",
+		          node_display_path(node).text,
 		          (unsigned long long)page_offset(page->index),
 		          node->class == CLASS_CACHE ? "; it is dropped" : "");
 		if (node->class == CLASS_CACHE && is_linked(node))
 			node_remove(engine, node, true);
 		return false;
 	}
-	log_warn("the disk copy of %s is damaged, and is replaced from %s", node_shown(node).text,
-	         in_memory ? "memory" : "the remote");
-	engine->counters.healed_files += !(node->state & NODE_HEALED);
-	node->state |= NODE_HEALED;
+	log_warn("the disk copy of %s is damaged, and is replaced from %s",
+	         node_display_path(node).text, in_memory ? "memory" : "the remote");
+	engine->counters.healed_files += !(node->state & NODE_HEAL_COUNTED);
+	node->state |= NODE_HEAL_COUNTED;
 	page_set_slot(engine, page, 0, 0);
 	node_touch(engine, node);
 	if (is_synced(node)) {
@@ -80,7 +81,7 @@ static void load(struct worker *worker, struct job *job)
 	struct engine *engine = worker->engine;
 	struct page *page = CONTAINER_OF(job, struct page, job);
 	struct node *node = page->node;
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 	struct slot slot = node->content.slots[page->slot - 1];
 	struct disk_name name = disk_name_of(node);
 	uint64_t from = page_offset(page->slot - 1), to = page_offset(page->index);
@@ -90,7 +91,7 @@ static void load(struct worker *worker, struct job *job)
 		page_end_load(engine, page, 0, -ESTALE);
 		return;
 	}
-	unlock(engine);
+	engine_unlock(engine);
 	int err = disk_read(engine->disk, worker->ring, name, worker->buffer, slot.length, from);
 	bool rotten = !err && page_hash(worker->buffer, slot.length) != slot.hash;
 	bool loaded = !err && !rotten;
@@ -98,7 +99,7 @@ static void load(struct worker *worker, struct job *job)
 
 	if (loaded)
 		err = memory_write(file, worker->buffer, length, to);
-	lock(engine);
+	engine_lock(engine);
 	engine->counters.disk_read_bytes += slot.length;
 	engine->counters.checksum_failures += rotten;
 	engine->counters.disk_errors += err && !loaded;
@@ -112,7 +113,7 @@ void page_start_disk_load(struct engine *engine, struct page *page, bool urgent)
 	page->flags |= PAGE_LOADING;
 	page->node->content.busy++;
 	page->job.run = load;
-	pool_add(engine, &engine->movers, &page->job, urgent);
+	pool_add(engine, &engine->disk_workers, &page->job, urgent);
 }
 
 /* Copies the page with no writer in it, so that what is saved is a state that it really had. */
@@ -120,7 +121,7 @@ static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 {
 	struct engine *engine = worker->engine;
 	struct node *node = page->node;
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 
 	page->flags |= PAGE_COPYING;
 	while (page->writers)
@@ -133,9 +134,9 @@ static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 		page_set_reserved(engine, page, 0);
 		engine->disk_budget.used += footprint(length);
 		engine->unwritten += footprint(length);
-		unlock(engine);
+		engine_unlock(engine);
 		err = memory_read(file, worker->buffer, length, page_offset(page->index));
-		lock(engine);
+		engine_lock(engine);
 	}
 	page->flags &= ~PAGE_COPYING;
 	node_signal(engine, node);
@@ -148,12 +149,12 @@ static int write_copy(struct worker *worker, struct node *node, uint32_t slot)
 	struct disk_name name = disk_name_of(node);
 	uint32_t length = node->content.slots[slot - 1].length;
 
-	unlock(engine);
+	engine_unlock(engine);
 	uint64_t hash = page_hash(worker->buffer, length);
 	int err = disk_write(engine->disk, worker->ring, name, worker->buffer, length,
 	                     page_offset(slot - 1));
 
-	lock(engine);
+	engine_lock(engine);
 	node->content.slots[slot - 1].hash = hash;
 	engine->counters.disk_written_bytes += err ? 0 : length;
 	return err;
@@ -173,8 +174,8 @@ static void note_failed_save(struct engine *engine, struct page *page, int err)
 	engine->counters.disk_errors++;
 	engine->disk_measured_at = 0;
 	engine->disk_trouble_until = clock_now() + 500 * MILLISECOND;
-	log_error("cannot write %s to the disk tier: %s; it stays in memory", node_shown(node).text,
-	          strerror(-err));
+	log_error("cannot write %s to the disk tier: %s; it stays in memory",
+	          node_display_path(node).text, strerror(-err));
 }
 
 static void save(struct worker *worker, struct job *job)
@@ -203,18 +204,18 @@ static void save(struct worker *worker, struct job *job)
 		if (!node->writers && is_linked(node))
 			node_touch(engine, node);
 	}
-	bool leaving = page->flags & PAGE_LEAVING;
+	bool evicting = page->flags & PAGE_EVICTING;
 
-	page_set_leaving(engine, page, false);
+	page_set_evicting(engine, page, false);
 	page->flags &= ~PAGE_SAVING;
-	page_set_leaving(engine, page, leaving && !(page->flags & PAGE_DIRTY));
-	if (leaving)
-		ticker_wake(&engine->reclaimer,
-		            engine->saving > 1 && length < MIB ? 2 * MILLISECOND : 0);
+	page_set_evicting(engine, page, evicting && !(page->flags & PAGE_DIRTY));
+	if (evicting)
+		timer_wake(&engine->reclaimer,
+		           engine->saving > 1 && length < MIB ? 2 * MILLISECOND : 0);
 	engine->saving--;
 	pthread_cond_broadcast(&engine->space_changed);
 	node_signal(engine, node);
-	content_done(engine, node);
+	content_release(engine, node);
 }
 
 void page_start_save(struct engine *engine, struct page *page, bool urgent)
@@ -223,5 +224,5 @@ void page_start_save(struct engine *engine, struct page *page, bool urgent)
 	page->node->content.busy++;
 	page->job.run = save;
 	engine->saving++;
-	pool_add(engine, &engine->movers, &page->job, urgent);
+	pool_add(engine, &engine->disk_workers, &page->job, urgent);
 }

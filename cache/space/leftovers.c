@@ -87,7 +87,7 @@ void leftovers_collect(struct engine *engine)
 	if (!leftovers->bytes || engine->committed_batch < leftovers->batch ||
 	    clock_now() - leftovers->checked_at < CHECK_EVERY)
 		return;
-	unlock(engine);
+	engine_unlock(engine);
 	list_each (link, &leftovers->files) {
 		struct leftover *leftover = CONTAINER_OF(link, struct leftover, link);
 
@@ -96,12 +96,12 @@ void leftovers_collect(struct engine *engine)
 		else
 			leftover_free(leftover, true);
 	}
-	lock(engine);
+	engine_lock(engine);
 	leftovers->checked_at = clock_now();
 	if (bytes < leftovers->bytes) {
 		/* Pinned files may have found no room so far. */
 		engine->warm_due = true;
-		ticker_wake(&engine->chores, 0);
+		timer_wake(&engine->maintenance, 0);
 		engine->memory_measured_at = 0;
 	}
 	leftovers->bytes = bytes;

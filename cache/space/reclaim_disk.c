@@ -3,7 +3,7 @@
 
 #include "cache/policy/policy.h"
 
-#define MOST_VICTIMS 1024
+#define MAX_VICTIMS 1024
 #define COMMIT_RETRY SECOND
 
 bool node_may_drop(const struct node *node)
@@ -11,7 +11,7 @@ bool node_may_drop(const struct node *node)
 	const struct content *content = &node->content;
 
 	if (!node_is_droppable(node) || node->writers ||
-	    node->state & (NODE_SENDING | NODE_CHECKPOINTING | NODE_FROZEN | NODE_WARMING))
+	    node->state & (NODE_SENDING | NODE_WRITING_BACK | NODE_FROZEN | NODE_WARMING))
 		return false;
 	/* An open file stays readable. Only a large one is expected to need the remote for that. */
 	if (is_synced(node) && node->row.size > ENGINE_WHOLE_FILE)
@@ -40,7 +40,7 @@ void node_drop(struct engine *engine, struct node *node)
 			page_set_reserved(engine, page, 0);
 		}
 	}
-	node->state |= NODE_RESHAPED;
+	node->state |= NODE_PAGES_CHANGED;
 	node_touch(engine, node);
 	policy_remove(engine->disk_policy, node->by_name.hash, node->row.ino);
 }
@@ -92,18 +92,19 @@ int disk_collect(struct engine *engine)
 {
 	int err = commit(engine);
 
-	if (!err && !list_empty(&engine->graves[true]))
+	if (!err && !list_empty(&engine->deferred_frees[true]))
 		err = commit_durably(engine);
-	slots_tidy(engine);
-	while (engine->tidying)
+	slots_free_dead(engine);
+	while (engine->freeing_slots)
 		engine_wait(engine, &engine->space_changed, &engine->background);
 	return err;
 }
 
 static bool has_garbage(const struct engine *engine)
 {
-	return !list_empty(&engine->graves[false]) || !list_empty(&engine->graves[true]) ||
-	       !list_empty(&engine->untidy) || engine->tidying;
+	return !list_empty(&engine->deferred_frees[false]) ||
+	       !list_empty(&engine->deferred_frees[true]) ||
+	       !list_empty(&engine->with_dead_slots) || engine->freeing_slots;
 }
 
 /* Returns whether anything was dropped. */
@@ -113,7 +114,7 @@ static bool drop_victims(struct engine *engine, uint64_t bytes)
 	size_t count = 0;
 
 	for (struct node *node;
-	     freed < bytes && count < MOST_VICTIMS && (node = next_victim(engine)); count++) {
+	     freed < bytes && count < MAX_VICTIMS && (node = next_victim(engine)); count++) {
 		freed += content_disk_bytes(node);
 		node_drop(engine, node);
 	}
@@ -150,16 +151,16 @@ static bool is_commit_due(const struct engine *engine)
 
 	if (engine->commit_error)
 		return age >= COMMIT_RETRY;
-	return engine->dirty_count >= 1024 || !list_empty(&engine->graves[false]) ||
+	return engine->dirty_count >= 1024 || !list_empty(&engine->deferred_frees[false]) ||
 	       age >= 200 * MILLISECOND;
 }
 
-int64_t janitor_run(struct engine *engine)
+int64_t reclaim_disk(struct engine *engine)
 {
 	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
 	int err = is_commit_due(engine) ? commit(engine) : engine->commit_error;
 
-	slots_tidy(engine);
+	slots_free_dead(engine);
 	nodes_trim(engine);
 	if (err)
 		return engine->committed_at + COMMIT_RETRY;
@@ -168,7 +169,7 @@ int64_t janitor_run(struct engine *engine)
 	/* Asking for room woke this thread again, which would find nothing new. */
 	if (cramped)
 		engine->janitor.due = 0;
-	if (!list_empty(&engine->untidy))
+	if (!list_empty(&engine->with_dead_slots))
 		return clock_now();
 	return list_empty(&engine->dirty) ? 0 : clock_now() + 200 * MILLISECOND;
 }

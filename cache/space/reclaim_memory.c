@@ -7,7 +7,7 @@
 #include "cache/policy/policy.h"
 
 #define DROP_BATCH 256
-#define MOST_FROM_ONE_FILE (64 * MIB)
+#define MAX_FROM_ONE_FILE (64 * MIB)
 /* While the budget is lowered, the tmpfs and the leftovers are looked at this often. */
 #define REMEASURE_EVERY SECOND
 
@@ -16,15 +16,15 @@ uint64_t memory_headroom(const struct engine *engine)
 	return min_u64(max_u64(engine->memory_budget.limit / 8, ENGINE_PAGE), 256 * MIB);
 }
 
-static bool page_may_leave(const struct page *page, bool spare_ahead)
+static bool page_may_be_evicted(const struct page *page, bool spare_ahead)
 {
-	const struct holding *holding = page->node->content.holding;
+	const struct resident_file *resident = page->node->content.resident;
 
-	if ((page->flags & (PAGE_RESIDENT | PAGE_LEAVING | PAGE_DROPPING)) != PAGE_RESIDENT ||
-	    page->pins || (spare_ahead && page->flags & PAGE_AHEAD))
+	if ((page->flags & (PAGE_RESIDENT | PAGE_EVICTING | PAGE_DROPPING)) != PAGE_RESIDENT ||
+	    page->pins || (spare_ahead && page->flags & PAGE_READ_AHEAD))
 		return false;
-	return !holding->loan_users && !holding->shadowed &&
-	       page_offset(page->index) >= holding->lent;
+	return !resident->loan_users && !resident->mapped_writable &&
+	       page_offset(page->index) >= resident->lent;
 }
 
 static bool needs_save(const struct page *page)
@@ -61,7 +61,7 @@ static bool evict_page(struct engine *engine, struct page *page)
 	} else if (page->flags & PAGE_DIRTY && !(page->flags & PAGE_SAVING)) {
 		return false;
 	}
-	page_set_leaving(engine, page, true);
+	page_set_evicting(engine, page, true);
 	return true;
 }
 
@@ -74,14 +74,14 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 
 	node_hold(node);
 	for (uint32_t left = content->page_count; left && evicted < bytes; left--) {
-		struct holding *holding = content->holding;
+		struct resident_file *resident = content->resident;
 
-		if (!holding || !content->page_count || node->state & NODE_FROZEN)
+		if (!resident || !content->page_count || node->state & NODE_FROZEN)
 			break;
 		struct page *page =
-		        content->pages[page_seek(node, holding->cursor) % content->page_count];
+		        content->pages[page_seek(node, resident->cursor) % content->page_count];
 		uint64_t missing =
-		        page_may_leave(page, spare_ahead) ? missing_reservation(page) : 0;
+		        page_may_be_evicted(page, spare_ahead) ? missing_reservation(page) : 0;
 
 		if (missing && may_wait && deserves_disk(engine, page) &&
 		    !disk_has_room(engine, missing)) {
@@ -89,13 +89,13 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 			left++;
 			continue;
 		}
-		holding->cursor = page->index + 1;
-		if (!page_may_leave(page, spare_ahead))
+		resident->cursor = page->index + 1;
+		if (!page_may_be_evicted(page, spare_ahead))
 			continue;
 		if (evict_page(engine, page)) {
 			evicted += page->charge;
 		} else if (node_may_drop(node) && !is_synced(node)) {
-			evicted += holding->bytes;
+			evicted += resident->bytes;
 			node_drop(engine, node);
 		}
 	}
@@ -107,31 +107,32 @@ uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t byt
 {
 	uint64_t evicted = evict_pages(engine, node, bytes, false);
 
-	ticker_wake(&engine->reclaimer, 0);
+	timer_wake(&engine->reclaimer, 0);
 	return evicted;
 }
 
 /* Goes round a list of memory files until one gives something. */
-static uint64_t evict_from_list(struct engine *engine, bool bulky, uint64_t bytes, bool desperate)
+static uint64_t evict_from_list(struct engine *engine, bool large, uint64_t bytes, bool desperate)
 {
-	struct list *head = bulky ? &engine->bulky : &engine->resident;
-	size_t count = bulky ? 0 : engine->memory_files;
+	struct list *head = large ? &engine->large : &engine->resident;
+	size_t count = large ? 0 : engine->memory_files;
 	uint64_t evicted = 0;
 
-	for (const struct list *link = head->next; bulky && link != head; link = link->next)
+	for (const struct list *link = head->next; large && link != head; link = link->next)
 		count++;
 	for (; count && !evicted && !list_empty(head); count--) {
 		struct list *link = list_shift(head);
-		struct holding *holding = bulky ? CONTAINER_OF(link, struct holding, bulky_link)
-		                                : CONTAINER_OF(link, struct holding, link);
-		const struct node *node = holding->node;
+		struct resident_file *resident =
+		        large ? CONTAINER_OF(link, struct resident_file, large_link)
+		              : CONTAINER_OF(link, struct resident_file, link);
+		const struct node *node = resident->node;
 
 		list_append(head, link);
 		/* Pins give way only if pinned files have outgrown the share that was checked. */
 		if (node->row.pin != TIER_MEMORY ||
 		    (desperate && engine->totals.memory_pinned_bytes >
 		                          engine->memory_budget.limit - memory_headroom(engine)))
-			evicted = evict_pages(engine, holding->node, bytes, !desperate);
+			evicted = evict_pages(engine, resident->node, bytes, !desperate);
 	}
 	return evicted;
 }
@@ -146,8 +147,8 @@ static uint64_t evict_by_policy(struct engine *engine)
 
 		if (node_get(engine, ino, &node) || node->row.pin == TIER_MEMORY)
 			continue;
-		evicted = evict_pages(engine, node, MOST_FROM_ONE_FILE, false);
-		if (is_linked(node) && node->content.holding && evicted >= MOST_FROM_ONE_FILE)
+		evicted = evict_pages(engine, node, MAX_FROM_ONE_FILE, false);
+		if (is_linked(node) && node->content.resident && evicted >= MAX_FROM_ONE_FILE)
 			policy_admit(engine->memory_policy, node->by_name.hash, ino, node->row.size,
 			             true);
 	}
@@ -157,17 +158,17 @@ static uint64_t evict_by_policy(struct engine *engine)
 static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 {
 	const struct budget *budget = &engine->memory_budget;
-	uint64_t pinned = min_u64(engine->totals.memory_pinned_bytes, engine->bulky_bytes);
+	uint64_t pinned = min_u64(engine->totals.memory_pinned_bytes, engine->large_bytes);
 	uint64_t evicted = 0;
 
 	/* Files too large to be worth keeping whole share a quarter, once memory is short. */
-	if (excess(engine->bulky_bytes, pinned + engine->leaving) > budget->limit / 4)
+	if (excess(engine->large_bytes, pinned + engine->evicting) > budget->limit / 4)
 		evicted = evict_from_list(engine, true, bytes, false);
 	if (!evicted)
 		evicted = evict_by_policy(engine);
 	if (!evicted)
 		evicted = evict_from_list(engine, false, bytes, false);
-	if (!evicted && budget->wanted && !engine->leaving)
+	if (!evicted && budget->wanted && !engine->evicting)
 		evicted = evict_from_list(engine, false, budget->wanted, true);
 	return evicted;
 }
@@ -175,26 +176,26 @@ static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 static void drop_page(struct engine *engine, struct page *page)
 {
 	struct node *node = page->node;
-	struct holding *holding = node->content.holding;
+	struct resident_file *resident = node->content.resident;
 	uint32_t charge = page->charge;
-	bool last = holding->pages == 1 && node->content.busy == 1 && !holding->lent;
+	bool last = resident->pages == 1 && node->content.busy == 1 && !resident->lent;
 	int err = 0;
 
 	if (!last) {
-		unlock(engine);
-		err = memory_punch(holding->file, page_offset(page->index), ENGINE_PAGE);
-		lock(engine);
+		engine_unlock(engine);
+		err = memory_punch(resident->file, page_offset(page->index), ENGINE_PAGE);
+		engine_lock(engine);
 	}
 	if (err) {
 		log_warn("cannot free a page of the memory tier: %s", strerror(-err));
-		page_set_leaving(engine, page, false);
+		page_set_evicting(engine, page, false);
 		page->flags &= ~PAGE_DROPPING;
 		return;
 	}
 	engine->counters.memory_evicted_bytes += charge;
 	page_left_memory(engine, page);
 	if (last)
-		holding_detach(engine, node, charge);
+		resident_file_detach(engine, node, charge);
 }
 
 void memory_collect(struct engine *engine)
@@ -203,30 +204,32 @@ void memory_collect(struct engine *engine)
 	uint64_t batch = 0, bytes = 0, files = 0;
 
 	list_each (link, &engine->dead)
-		batch = max_u64(batch, CONTAINER_OF(link, struct holding, link)->batch);
+		batch = max_u64(batch, CONTAINER_OF(link, struct resident_file, link)->batch);
 	if (batch > engine->committed_batch && commit(engine))
-		ticker_wake(&engine->reclaimer, SECOND);
+		timer_wake(&engine->reclaimer, SECOND);
 	list_init(&ready);
 	list_each (link, &engine->dead) {
-		const struct holding *holding = CONTAINER_OF(link, struct holding, link);
+		const struct resident_file *resident =
+		        CONTAINER_OF(link, struct resident_file, link);
 
-		if (holding->lent || holding->testing || holding->batch > engine->committed_batch)
+		if (resident->lent || resident->testing ||
+		    resident->batch > engine->committed_batch)
 			continue;
 		list_remove(link);
 		list_append(&ready, link);
 	}
 	while (!list_empty(&ready)) {
-		unlock(engine);
+		engine_unlock(engine);
 		for (bytes = files = 0; bytes < 16 * MIB && files < 64 && !list_empty(&ready);
 		     files++) {
-			struct holding *holding =
-			        CONTAINER_OF(list_shift(&ready), struct holding, link);
+			struct resident_file *resident =
+			        CONTAINER_OF(list_shift(&ready), struct resident_file, link);
 
-			bytes += holding->bytes;
-			memory_file_recycle(holding->file, holding->bytes);
-			free(holding);
+			bytes += resident->bytes;
+			memory_file_recycle(resident->file, resident->bytes);
+			free(resident);
 		}
-		lock(engine);
+		engine_lock(engine);
 		engine->memory_budget.used -= bytes;
 		engine->memory_files -= files;
 		engine->dead_files -= files;
@@ -238,40 +241,41 @@ static void drop_saved_pages(struct engine *engine)
 {
 	struct page *pages[DROP_BATCH];
 	size_t count = 0;
-	bool recorded = false;
+	bool must_commit = false;
 
 	for (struct list *link; count < DROP_BATCH && (link = list_shift(&engine->droppable));) {
 		struct page *page = CONTAINER_OF(link, struct page, job.link);
 		struct node *node = page->node;
-		const struct extent *extent = version_find(node->content.recorded, page->index);
+		const struct extent *extent = version_find(node->content.committed, page->index);
 
 		if (node->state & NODE_FROZEN) {
-			page_set_leaving(engine, page, false);
+			page_set_evicting(engine, page, false);
 			continue;
 		}
 		if (extent && !extent->slot) {
-			node->state |= NODE_RESHAPED;
+			node->state |= NODE_PAGES_CHANGED;
 			node_touch(engine, node);
 		}
-		recorded |= list_linked(&node->dirty_link) || node->batch > engine->committed_batch;
+		must_commit |=
+		        list_linked(&node->dirty_link) || node->batch > engine->committed_batch;
 		page->flags |= PAGE_DROPPING;
 		node->content.busy++;
 		pages[count++] = page;
 	}
-	int err = recorded ? commit(engine) : 0;
+	int err = must_commit ? commit(engine) : 0;
 
 	for (size_t i = 0; i < count; i++) {
 		struct node *node = pages[i]->node;
 
 		if (err) {
-			page_set_leaving(engine, pages[i], false);
+			page_set_evicting(engine, pages[i], false);
 			pages[i]->flags &= ~PAGE_DROPPING;
 			engine->disk_trouble_until = clock_now() + SECOND;
 		} else {
 			drop_page(engine, pages[i]);
 		}
 		node_signal(engine, node);
-		content_done(engine, node);
+		content_release(engine, node);
 	}
 }
 
@@ -281,9 +285,9 @@ static uint64_t shortfall(const struct engine *engine, bool started)
 	const struct budget *budget = &engine->memory_budget;
 	uint64_t headroom = memory_headroom(engine), files = engine->memory_file_limit;
 	uint64_t wanted_free = max_u64(headroom + (started ? headroom / 4 : 0), budget->wanted);
-	uint64_t bytes = excess(budget->used + wanted_free, budget->limit + engine->leaving);
+	uint64_t bytes = excess(budget->used + wanted_free, budget->limit + engine->evicting);
 
-	if (excess(engine->memory_files, engine->dead_files + engine->leaving_pages) >
+	if (excess(engine->memory_files, engine->dead_files + engine->evicting_pages) >
 	    files / 8 * 7 - (started ? DROP_BATCH : 0))
 		return max_u64(bytes, 1);
 	return bytes;
@@ -298,7 +302,7 @@ static uint64_t progress(const struct engine *engine)
 /* Whether pages are on a trip that will end with memory that can be freed. */
 static bool is_relief_coming(const struct engine *engine)
 {
-	return (engine->leaving || engine->downloading) && !engine->commit_error &&
+	return (engine->evicting || engine->downloading) && !engine->commit_error &&
 	       !engine->disk_trouble_until;
 }
 
@@ -306,15 +310,15 @@ static bool is_relief_coming(const struct engine *engine)
 static void evacuate(struct engine *engine)
 {
 	for (uint64_t left = engine->memory_files; left && !list_empty(&engine->resident); left--) {
-		struct holding *holding =
-		        CONTAINER_OF(list_shift(&engine->resident), struct holding, link);
-		struct node *node = holding->node;
+		struct resident_file *resident =
+		        CONTAINER_OF(list_shift(&engine->resident), struct resident_file, link);
+		struct node *node = resident->node;
 
-		list_append(&engine->resident, &holding->link);
-		if (!memory_file_was_removed(holding->file))
+		list_append(&engine->resident, &resident->link);
+		if (!memory_file_was_removed(resident->file))
 			continue;
-		if (node_may_drop(node) && !is_synced(node) && !node_is_stable(node) &&
-		    memory_file_is_lost(holding->file))
+		if (node_may_drop(node) && !is_synced(node) && !node_is_durable(node) &&
+		    memory_file_is_lost(resident->file))
 			node_drop(engine, node);
 		else
 			evict_pages(engine, node, UINT64_MAX, false);
@@ -330,9 +334,9 @@ static void follow_tmpfs(struct engine *engine)
 	memory_measure(engine);
 	if (engine->memory_budget.limit + leftovers_bytes(engine) >= engine->memory_size)
 		return;
-	unlock(engine);
+	engine_unlock(engine);
 	memory_trim(engine->memory);
-	lock(engine);
+	engine_lock(engine);
 	engine->memory_measured_at = 0;
 	memory_measure(engine);
 }
@@ -347,7 +351,7 @@ int64_t reclaim_memory(struct engine *engine)
 {
 	follow_tmpfs(engine);
 	int64_t grace_due = grace_expire(engine, clock_now());
-	int64_t loans_due = loans_settle(engine, shortfall(engine, false));
+	int64_t loans_due = loans_test_due(engine, shortfall(engine, false));
 	uint64_t before = progress(engine);
 
 	memory_collect(engine);
@@ -362,16 +366,16 @@ int64_t reclaim_memory(struct engine *engine)
 	drop_saved_pages(engine);
 	memory_collect(engine);
 	if (progress(engine) != before || is_relief_coming(engine) ||
-	    (!engine->leaving && !shortfall(engine, false)))
+	    (!engine->evicting && !shortfall(engine, false)))
 		engine->memory_stuck_since = 0;
 	else if (!engine->memory_stuck_since)
 		engine->memory_stuck_since = clock_now();
 	if (!list_empty(&engine->droppable))
 		return clock_now() + (engine->commit_error ? 100 * MILLISECOND : 0);
-	unlock(engine);
+	engine_unlock(engine);
 	int64_t spares_due = memory_expire(engine->memory);
 
-	lock(engine);
+	engine_lock(engine);
 	bool lowered = engine->memory_budget.limit < engine->memory_size || leftovers_bytes(engine);
 
 	return earlier(earlier(earlier(spares_due, loans_due), grace_due),

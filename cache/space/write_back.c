@@ -20,14 +20,14 @@ struct attempt {
 
 static bool is_kept(const struct node *node)
 {
-	return is_linked(node) || node->state & NODE_UNBORN;
+	return is_linked(node) || node->state & NODE_ANONYMOUS;
 }
 
 static int begin(struct engine *engine, struct attempt *attempt)
 {
 	struct node *node = attempt->node;
 	const struct content *content = &node->content;
-	int err = is_shadowed(node) ? content_absorb(engine, node) : 0;
+	int err = is_mapped_writable(node) ? content_import_writes(engine, node) : 0;
 
 	while (node->state & NODE_FROZEN)
 		node_wait(engine, node, NULL);
@@ -74,7 +74,7 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 			err = engine_wait(engine, &engine->space_changed, caller);
 		} else if (!disk_has_room(engine, missing)) {
 			err = node->class == CLASS_CACHE ? disk_make_room(engine, missing)
-			                                 : disk_await_room_in_checkpoint(
+			                                 : disk_await_room_in_write_back(
 			                                           engine, caller, node, missing);
 		} else {
 			page_set_reserved(engine, page, page->reserved + missing);
@@ -129,14 +129,14 @@ static int rewrite_slot(struct engine *engine, const struct attempt *attempt,
 	struct slot slot = attempt->node->content.slots[extent->slot - 1];
 	uint64_t offset = page_offset(extent->slot - 1);
 
-	unlock(engine);
+	engine_unlock(engine);
 	int err = disk_read(engine->disk, NULL, attempt->name, buffer, slot.length, offset);
 	bool damaged =
 	        err ? disk_error_is_damage(err) : page_hash(buffer, slot.length) != slot.hash;
 
 	if (!err && !damaged)
 		err = disk_write(engine->disk, NULL, attempt->name, buffer, slot.length, offset);
-	lock(engine);
+	engine_lock(engine);
 	engine->counters.disk_written_bytes += err || damaged ? 0 : slot.length;
 	if (!damaged)
 		return err;
@@ -155,9 +155,9 @@ static int rewrite_unsynced(struct engine *engine, const struct attempt *attempt
 
 	for (uint32_t i = 0; (!err || err == -ERESTART) && i < attempt->version->count; i++) {
 		const struct extent *extent = &attempt->version->extents[i];
-		const struct extent *stable =
-		        version_find(attempt->node->content.stable, extent->index);
-		int result = stable && stable->slot == extent->slot
+		const struct extent *durable =
+		        version_find(attempt->node->content.durable, extent->index);
+		int result = durable && durable->slot == extent->slot
 		                     ? 0
 		                     : rewrite_slot(engine, attempt, extent, buffer);
 
@@ -173,9 +173,9 @@ static int sync_file(struct engine *engine, const struct attempt *attempt)
 
 	if (err)
 		return err;
-	unlock(engine);
+	engine_unlock(engine);
 	err = disk_sync(engine->disk, attempt->name);
-	lock(engine);
+	engine_lock(engine);
 	engine->counters.disk_errors += err != 0;
 	attempt->node->content.sync_in_doubt = err != 0;
 	return err;
@@ -196,9 +196,9 @@ static void sync_data(struct engine *engine, struct attempt *attempts, size_t co
 
 	if (at_once) {
 		engine->in_syncfs = true;
-		unlock(engine);
+		engine_unlock(engine);
 		err = disk_sync_all(engine->disk);
-		lock(engine);
+		engine_lock(engine);
 		engine->in_syncfs = false;
 		engine->syncfs_failed = err != 0;
 		pthread_cond_broadcast(&engine->space_changed);
@@ -226,32 +226,32 @@ static void finish(struct engine *engine, struct attempt *attempt)
 		version_put(engine, node, attempt->version);
 		node_mark_unsaved(engine, node);
 	} else {
-		node_set_stable(engine, node, attempt->version);
-		node->state |= NODE_RESHAPED;
+		node_set_durable(engine, node, attempt->version);
+		node->state |= NODE_PAGES_CHANGED;
 		if (node->class != CLASS_CACHE)
-			engine->checkpoint_batch = engine->open_batch;
+			engine->write_back_batch = engine->open_batch;
 	}
-	node->state &= ~NODE_CHECKPOINTING;
+	node->state &= ~NODE_WRITING_BACK;
 	node_signal(engine, node);
 	node_settle(engine, node);
 }
 
-static bool any_checkpointing(struct node **nodes, size_t count, size_t *which)
+static bool any_writing_back(struct node **nodes, size_t count, size_t *which)
 {
 	for (*which = 0; *which < count; ++*which)
-		if (nodes[*which]->state & NODE_CHECKPOINTING)
+		if (nodes[*which]->state & NODE_WRITING_BACK)
 			return true;
 	return false;
 }
 
-bool node_is_stable(const struct node *node)
+bool node_is_durable(const struct node *node)
 {
 	const struct content *content = &node->content;
 
-	return content->stable && content->stable->revision == content->revision &&
-	       content->stable->origin_limit <= content->origin_limit &&
-	       !list_linked(&node->unsaved_link) && !(node->state & NODE_CHECKPOINTING) &&
-	       !is_shadowed(node) && !content->behind;
+	return content->durable && content->durable->revision == content->revision &&
+	       content->durable->origin_limit <= content->origin_limit &&
+	       !list_linked(&node->unsaved_link) && !(node->state & NODE_WRITING_BACK) &&
+	       !is_mapped_writable(node) && !content->append_pending;
 }
 
 static int run_batch(struct engine *engine, const struct caller *caller, struct node **nodes,
@@ -260,17 +260,17 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 	size_t busy, taken = 0;
 	int err = 0;
 
-	while (!err && any_checkpointing(nodes, count, &busy))
+	while (!err && any_writing_back(nodes, count, &busy))
 		err = node_wait(engine, nodes[busy], caller);
 	if (err)
 		return err;
 	for (size_t i = 0; i < count; i++) {
-		if (node_is_stable(nodes[i]) || !is_kept(nodes[i]))
+		if (node_is_durable(nodes[i]) || !is_kept(nodes[i]))
 			continue;
-		nodes[i]->state |= NODE_CHECKPOINTING;
+		nodes[i]->state |= NODE_WRITING_BACK;
 		attempts[taken++] = (struct attempt){.node = nodes[i]};
 	}
-	engine->checkpoints++;
+	engine->write_backs++;
 	for (size_t i = 0; i < taken; i++) {
 		err = begin(engine, &attempts[i]);
 		attempts[i].err = err ? err : start_saves(engine, caller, &attempts[i]);
@@ -285,12 +285,12 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 		if (attempts[i].err && is_kept(attempts[i].node) && (!err || err == -ERESTART))
 			err = attempts[i].err;
 	}
-	engine->checkpoints--;
+	engine->write_backs--;
 	pthread_cond_broadcast(&engine->space_changed);
 	return err;
 }
 
-int checkpoint(struct engine *engine, const struct caller *caller, struct node **nodes,
+int write_back(struct engine *engine, const struct caller *caller, struct node **nodes,
                size_t count)
 {
 	struct attempt *attempts = calloc(count, sizeof(*attempts));
@@ -304,7 +304,7 @@ int checkpoint(struct engine *engine, const struct caller *caller, struct node *
 }
 
 /* The inode numbers are taken first, since the lists change whenever the lock is let go. */
-static int checkpoint_inodes(struct engine *engine, const struct caller *caller, uint64_t *inos,
+static int write_back_inodes(struct engine *engine, const struct caller *caller, uint64_t *inos,
                              size_t total)
 {
 	int first_err = inos ? 0 : -ENOMEM;
@@ -316,7 +316,7 @@ static int checkpoint_inodes(struct engine *engine, const struct caller *caller,
 		for (uint64_t bytes = 0; at < total && count < BATCH && bytes < 256 * MIB; at++)
 			if (!node_get(engine, inos[at], &nodes[count]))
 				bytes += node_hold(nodes[count++])->row.size;
-		int err = count ? checkpoint(engine, caller, nodes, count) : 0;
+		int err = count ? write_back(engine, caller, nodes, count) : 0;
 
 		while (count)
 			node_release(nodes[--count]);
@@ -328,7 +328,7 @@ static int checkpoint_inodes(struct engine *engine, const struct caller *caller,
 	return first_err || !total ? first_err : cancel_check(&caller->cancel);
 }
 
-int checkpoint_unsaved(struct engine *engine, const struct caller *caller, const struct node *top,
+int write_back_unsaved(struct engine *engine, const struct caller *caller, const struct node *top,
                        int64_t before)
 {
 	uint64_t *inos = malloc((engine->unsaved_count + 1) * sizeof(*inos));
@@ -342,10 +342,10 @@ int checkpoint_unsaved(struct engine *engine, const struct caller *caller, const
 		if (node_is_under(node, top))
 			inos[count++] = node->row.ino;
 	}
-	return checkpoint_inodes(engine, caller, inos, count);
+	return write_back_inodes(engine, caller, inos, count);
 }
 
-int checkpoint_cached(struct engine *engine, const struct caller *caller, const struct node *top)
+int write_back_cached(struct engine *engine, const struct caller *caller, const struct node *top)
 {
 	uint64_t *inos = malloc(engine->by_ino.count * sizeof(*inos));
 	size_t count = 0;
@@ -354,10 +354,10 @@ int checkpoint_cached(struct engine *engine, const struct caller *caller, const 
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 
 		if (inos && is_file(node) && node->class == CLASS_CACHE && !node->writers &&
-		    !is_synced(node) && !node_is_stable(node) && node_is_under(node, top))
+		    !is_synced(node) && !node_is_durable(node) && node_is_under(node, top))
 			inos[count++] = node->row.ino;
 	}
-	int err = checkpoint_inodes(engine, caller, inos, count);
+	int err = write_back_inodes(engine, caller, inos, count);
 
 	return err == -ENOSPC ? 0 : err;
 }
@@ -365,7 +365,7 @@ int checkpoint_cached(struct engine *engine, const struct caller *caller, const 
 int64_t write_back_run(struct engine *engine)
 {
 	int64_t now = clock_now();
-	int err = checkpoint_unsaved(engine, &engine->background, engine->root,
+	int err = write_back_unsaved(engine, &engine->background, engine->root,
 	                             now - WRITE_BACK_AGE + 250 * MILLISECOND);
 
 	if (err && !engine->halting)
@@ -374,7 +374,7 @@ int64_t write_back_run(struct engine *engine)
 		return 0;
 	if (engine->synced_batch < engine->committed_batch || !list_empty(&engine->dirty))
 		err = commit_durably(engine);
-	catalog_upkeep(engine);
+	commit_maintain_log(engine);
 	if (err)
 		return clock_now() + SECOND;
 	if (list_empty(&engine->unsaved))

@@ -5,7 +5,7 @@
 
 /* Nodes that have waited this long for each other's keys are in a cycle. */
 #define CYCLE_AFTER SECOND
-#define LONGEST_CHAIN 64
+#define MAX_CHAIN 64
 
 void begin_sending(struct node *node)
 {
@@ -30,18 +30,18 @@ void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since)
 	tombstone->upload_due = 0;
 	node_touch(engine, tombstone);
 	if (tombstone->row.etag)
-		uploads_hurry(engine, 0);
+		uploads_expedite(engine, 0);
 }
 
 /* The stable version may need the object even when the live content has stopped needing it. */
 static bool rests_on_object(const struct node *node)
 {
-	const struct version *stable = node->content.stable;
+	const struct version *durable = node->content.durable;
 
-	return node->content.origin_limit || (stable && stable->origin_limit);
+	return node->content.origin_limit || (durable && durable->origin_limit);
 }
 
-int stand_alone(struct engine *engine, struct node *node, struct problem *problem)
+int detach_from_object(struct engine *engine, struct node *node, struct problem *problem)
 {
 	int err = 0;
 
@@ -55,7 +55,7 @@ int stand_alone(struct engine *engine, struct node *node, struct problem *proble
 		err = content_materialize(engine, &engine->background, node);
 		node_mark_unsaved(engine, node);
 		if (!err)
-			err = checkpoint(engine, &engine->background, &node, 1);
+			err = write_back(engine, &engine->background, &node, 1);
 	}
 	/* A deleted file was wanted only by its readers, who have left. */
 	if (!is_linked(node) && !node->handles)
@@ -72,7 +72,7 @@ int stand_alone(struct engine *engine, struct node *node, struct problem *proble
 int release_key(struct engine *engine, struct node *node, struct problem *problem)
 {
 	struct node *tombstone;
-	int err = stand_alone(engine, node, problem);
+	int err = detach_from_object(engine, node, problem);
 
 	/* An object that is lost holds nothing worth waiting for. */
 	if (err == -EIO && !node->row.etag)
@@ -95,11 +95,11 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 {
 	char key[KEY_SIZE];
 
-	for (int hops = 0; hops < LONGEST_CHAIN && holder != node; hops++) {
-		const struct setback *setback = holder->setback;
+	for (int hops = 0; hops < MAX_CHAIN && holder != node; hops++) {
+		const struct retry_state *retry = holder->retry;
 
-		if (holder->state & NODE_SENDING || !setback || !setback->blocked_since ||
-		    clock_now() - setback->blocked_since <= CYCLE_AFTER)
+		if (holder->state & NODE_SENDING || !retry || !retry->blocked_since ||
+		    clock_now() - retry->blocked_since <= CYCLE_AFTER)
 			return false;
 		/* With no object in its way, it waits for a key above or below its own. */
 		if (key_of(engine, holder, key) || node_with_key(engine, key, &holder) ||
@@ -120,9 +120,9 @@ static int clear_holder(struct engine *engine, struct node *node, struct node *h
 	if (holder != node &&
 	    (holder->state & NODE_SENDING ||
 	     (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
-	      !(holder->state & NODE_STUCK) && !is_in_cycle(engine, node, holder))))
+	      !(holder->state & NODE_UPLOAD_BLOCKED) && !is_in_cycle(engine, node, holder))))
 		return problem_set(problem, -EBUSY, "its key is still that of %s",
-		                   node_shown(holder).text);
+		                   node_display_path(holder).text);
 	if (!is_linked(holder) && !(holder->handles && content_needs_object(holder)))
 		return 0;
 	if (holder != node)
@@ -144,7 +144,7 @@ static int clear_conflict(struct engine *engine, struct node *node, struct node 
 	if (err)
 		return err;
 	holder->upload_due = 0;
-	uploads_hurry(engine, 0);
+	uploads_expedite(engine, 0);
 	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);
 }
 

@@ -13,7 +13,8 @@ void end_sending(struct engine *engine, struct node *node);
 /* Whoever waits for a change that was made at `since` waits for the tombstone too. */
 void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since);
 /* Downloads and saves whatever the node has only in its object. Waits. */
-MUST_CHECK int stand_alone(struct engine *engine, struct node *node, struct problem *problem);
+MUST_CHECK int detach_from_object(struct engine *engine, struct node *node,
+                                  struct problem *problem);
 /* Hands the node's key to a tombstone, once the node stands alone. Waits. */
 MUST_CHECK int release_key(struct engine *engine, struct node *node, struct problem *problem);
 /*

@@ -8,14 +8,14 @@
 #include "util/text.h"
 
 #define LARGE_FILE (64 * MIB)
-#define LONGEST_DELAY (10 * SECOND)
+#define MAX_DELAY (10 * SECOND)
 #define TIME_TO_RENAME (100 * MILLISECOND)
 #define FULL 1 /* from a visit */
-#define LONGEST_DOUBT_PAUSE (30 * SECOND)
+#define MAX_DOUBT_PAUSE (30 * SECOND)
 
 static const enum queue queues[] = {QUEUE_KEEP, QUEUE_CACHE, QUEUE_DOUBT};
 
-struct errand {
+struct upload_job {
 	struct job job;
 	bool deletions, large;
 	size_t count;
@@ -28,9 +28,9 @@ struct uploads {
 	int64_t restart_allowed, paced_until;
 	unsigned running, large;
 	uint64_t progress;
-	bool hurried; /* somebody waits for a change that the catalog may not have yet */
-	bool failing; /* the latest attempt failed */
-	struct errand *deletions; /* being gathered */
+	bool expedited; /* somebody waits for a change that the catalog may not have yet */
+	bool failing;   /* the latest attempt failed */
+	struct upload_job *deletions; /* being gathered */
 };
 
 int uploads_create(struct engine *engine)
@@ -65,13 +65,13 @@ static void restart_by(struct engine *engine, int64_t time)
 		uploads->restart_due = time;
 }
 
-void uploads_hurry(struct engine *engine, int64_t before)
+void uploads_expedite(struct engine *engine, int64_t before)
 {
-	if (before > engine->hurry)
-		engine->hurry = before;
-	engine->uploads->hurried = true;
+	if (before > engine->expedited_before)
+		engine->expedited_before = before;
+	engine->uploads->expedited = true;
 	restart_by(engine, clock_now());
-	ticker_wake(&engine->dispatcher, 0);
+	timer_wake(&engine->dispatcher, 0);
 }
 
 const char *upload_obstacle(const struct engine *engine, const struct node *node)
@@ -80,37 +80,36 @@ const char *upload_obstacle(const struct engine *engine, const struct node *node
 		return "the mount is read-only";
 	if (is_half_written(node) && !(node->state & NODE_SENDING))
 		return "it is open for writing again";
-	if (node->setback)
-		return node->setback->why;
+	if (node->retry)
+		return node->retry->why;
 	if (remote_failing(engine->remote))
 		return "the remote is failing";
 	return node->state & NODE_SENDING ? "it is being sent" : "it is waiting its turn";
 }
 
-static void note_setback(struct engine *engine, struct node *node, int err, const char *why)
+static void note_failure(struct engine *engine, struct node *node, int err, const char *why)
 {
-	if (!node->setback)
-		node->setback = calloc(1, sizeof(*node->setback));
-	struct setback spare = {0}, *setback = node->setback ? node->setback : &spare;
+	if (!node->retry)
+		node->retry = calloc(1, sizeof(*node->retry));
+	struct retry_state spare = {0}, *retry = node->retry ? node->retry : &spare;
 
-	text_copy(setback->why, sizeof(setback->why), why[0] ? why : strerror(-err));
+	text_copy(retry->why, sizeof(retry->why), why[0] ? why : strerror(-err));
 	if (err == -EBUSY) {
-		setback->blocked_since =
-		        setback->blocked_since ? setback->blocked_since : clock_now();
-		node_delay(node, 50 * MILLISECOND);
+		retry->blocked_since = retry->blocked_since ? retry->blocked_since : clock_now();
+		node_delay_upload(node, 50 * MILLISECOND);
 		return;
 	}
 	engine->counters.upload_failures++;
 	engine->uploads->failing = true;
 	if (err == -EINVAL || err == -EIO)
-		node->state |= NODE_STUCK;
-	node_delay(node, node->state & NODE_STUCK
-	                         ? 60 * SECOND
-	                         : (250 * MILLISECOND) << min_u64(setback->failures, 5));
+		node->state |= NODE_UPLOAD_BLOCKED;
+	node_delay_upload(node, node->state & NODE_UPLOAD_BLOCKED
+	                                ? 60 * SECOND
+	                                : (250 * MILLISECOND) << min_u64(retry->failures, 5));
 	/* One line for each file that cannot go, and one now and then for an outage. */
-	if (!setback->failures++ || !(node->state & NODE_STUCK))
+	if (!retry->failures++ || !(node->state & NODE_UPLOAD_BLOCKED))
 		log_warn("cannot %s %s yet: %s", is_linked(node) ? "upload" : "delete",
-		         node_shown(node).text, setback->why);
+		         node_display_path(node).text, retry->why);
 }
 
 /* Ever more rarely, since one lost reply can put a whole batch of deletions in doubt. */
@@ -118,14 +117,14 @@ static int check_doubt(struct engine *engine, struct node *node, struct problem 
 {
 	uint64_t age = excess((uint64_t)engine_time(engine), (uint64_t)node->row.since);
 
-	node_delay(node, (int64_t)min_u64(max_u64(age / 2, SECOND), LONGEST_DOUBT_PAUSE));
+	node_delay_upload(node, (int64_t)min_u64(max_u64(age / 2, SECOND), MAX_DOUBT_PAUSE));
 	return reconcile_doubt(engine, node, problem);
 }
 
-void doubt_hurry(struct engine *engine, struct node *node)
+void expedite_doubt_check(struct engine *engine, struct node *node)
 {
 	node->upload_due = 0;
-	uploads_hurry(engine, 0);
+	uploads_expedite(engine, 0);
 }
 
 static void conclude(struct engine *engine, struct node *node, int err,
@@ -134,11 +133,11 @@ static void conclude(struct engine *engine, struct node *node, int err,
 	node->state &= ~NODE_DISPATCHED;
 	if (!err) {
 		engine->uploads->failing = false;
-		free(node->setback);
-		node->setback = NULL;
-		node->state &= ~NODE_STUCK;
+		free(node->retry);
+		node->retry = NULL;
+		node->state &= ~NODE_UPLOAD_BLOCKED;
 	} else if (err != -ERESTART && !engine->halting) {
-		note_setback(engine, node, err, problem->text);
+		note_failure(engine, node, err, problem->text);
 	}
 	node_review(engine, node);
 	if (node->row.since)
@@ -147,31 +146,32 @@ static void conclude(struct engine *engine, struct node *node, int err,
 	node_release(node);
 }
 
-static void run_errand(struct worker *worker, struct job *job)
+static void run_upload_job(struct worker *worker, struct job *job)
 {
 	struct engine *engine = worker->engine;
-	struct errand *errand = CONTAINER_OF(job, struct errand, job);
-	struct node *node = errand->nodes[0];
+	struct upload_job *upload_job = CONTAINER_OF(job, struct upload_job, job);
+	struct node *node = upload_job->nodes[0];
 	int results[REMOTE_REMOVE_MAX] = {0};
 	struct problem problem = {{0}};
 	int err = 0;
 
 	if (engine->halting)
 		err = -ESHUTDOWN;
-	else if (errand->deletions)
-		reconcile_deletions(engine, errand->nodes, errand->count, results, &problem);
+	else if (upload_job->deletions)
+		reconcile_deletions(engine, upload_job->nodes, upload_job->count, results,
+		                    &problem);
 	else if (node->row.queue == QUEUE_DOUBT)
 		err = check_doubt(engine, node, &problem);
 	else
 		err = reconcile(engine, node, &problem);
-	for (size_t i = 0; i < errand->count; i++)
-		conclude(engine, errand->nodes[i], err ? err : results[i], &problem);
+	for (size_t i = 0; i < upload_job->count; i++)
+		conclude(engine, upload_job->nodes[i], err ? err : results[i], &problem);
 	engine->uploads->running--;
-	engine->uploads->large -= errand->large;
-	free(errand);
+	engine->uploads->large -= upload_job->large;
+	free(upload_job);
 	pthread_cond_broadcast(&engine->remote_changed);
 	pthread_cond_broadcast(&engine->space_changed);
-	ticker_wake(&engine->dispatcher, 0);
+	timer_wake(&engine->dispatcher, 0);
 }
 
 static bool has_room(struct engine *engine)
@@ -187,21 +187,22 @@ static bool has_room(struct engine *engine)
 	       engine->upload_workers + (engine->upload_workers == 1 ? uploads->large : 0);
 }
 
-static struct errand *errand_new(struct engine *engine, size_t room)
+static struct upload_job *upload_job_new(struct engine *engine, size_t room)
 {
-	struct errand *errand = calloc(1, sizeof(*errand) + room * sizeof(struct node *));
+	struct upload_job *upload_job =
+	        calloc(1, sizeof(*upload_job) + room * sizeof(struct node *));
 
-	if (errand) {
-		errand->job.run = run_errand;
+	if (upload_job) {
+		upload_job->job.run = run_upload_job;
 		engine->uploads->running++;
 		engine->uploads->paced_until = clock_now() + SECOND;
 	}
-	return errand;
+	return upload_job;
 }
 
-static void errand_add(struct errand *errand, struct node *node)
+static void upload_job_add(struct upload_job *upload_job, struct node *node)
 {
-	errand->nodes[errand->count++] = node_hold(node);
+	upload_job->nodes[upload_job->count++] = node_hold(node);
 	node->state |= NODE_DISPATCHED;
 }
 
@@ -218,11 +219,11 @@ static int gather_deletion(struct engine *engine, struct node *node)
 
 	if (!uploads->deletions) {
 		if (!has_room(engine) ||
-		    !(uploads->deletions = errand_new(engine, REMOTE_REMOVE_MAX)))
+		    !(uploads->deletions = upload_job_new(engine, REMOTE_REMOVE_MAX)))
 			return FULL;
 		uploads->deletions->deletions = true;
 	}
-	errand_add(uploads->deletions, node);
+	upload_job_add(uploads->deletions, node);
 	if (uploads->deletions->count == REMOTE_REMOVE_MAX)
 		send_deletions(engine);
 	return 0;
@@ -235,11 +236,11 @@ static bool is_overdue(const struct engine *engine, const struct node *node, int
 
 	if (node->row.queue == QUEUE_DOUBT)
 		return false;
-	if (node->delayed_at <= engine->hurry)
+	if (node->delayed_at <= engine->expedited_before)
 		return true;
-	return !node->setback &&
-	       ((engine->hurry && since <= engine->hurry) ||
-	        (now - since > LONGEST_DELAY && now - node->delayed_at > TIME_TO_RENAME));
+	return !node->retry &&
+	       ((engine->expedited_before && since <= engine->expedited_before) ||
+	        (now - since > MAX_DELAY && now - node->delayed_at > TIME_TO_RENAME));
 }
 
 /* The marker goes first, or other nodes would see the directory vanish with its last object. */
@@ -250,7 +251,7 @@ static bool awaits_marker(struct engine *engine, const struct node *node)
 	const struct node *dir = key_nearest_node(engine, node->row.key);
 
 	return dir && is_dir(dir) && !dir->row.children && dir->row.queue == QUEUE_KEEP &&
-	       !dir->setback;
+	       !dir->retry;
 }
 
 /* 0 if it is due, and otherwise when to look again. */
@@ -286,14 +287,14 @@ static int consider(void *context, struct node *node)
 	if (!is_linked(node) && node->row.queue != QUEUE_DOUBT &&
 	    !(node->handles && content_needs_object(node)))
 		return gather_deletion(engine, node);
-	struct errand *errand = has_room(engine) ? errand_new(engine, 1) : NULL;
+	struct upload_job *upload_job = has_room(engine) ? upload_job_new(engine, 1) : NULL;
 
-	if (!errand)
+	if (!upload_job)
 		return FULL;
-	errand_add(errand, node);
-	errand->large = large;
+	upload_job_add(upload_job, node);
+	upload_job->large = large;
 	engine->uploads->large += large;
-	pool_add(engine, &engine->uploaders, &errand->job, true);
+	pool_add(engine, &engine->uploaders, &upload_job->job, true);
 	return 0;
 }
 
@@ -304,7 +305,7 @@ static void walk_if_due(struct engine *engine)
 	engine->walk_due = false;
 	if (walk_changed_dirs(engine, &engine->background)) {
 		engine->walk_due = true;
-		ticker_wake(&engine->dispatcher, SECOND);
+		timer_wake(&engine->dispatcher, SECOND);
 	}
 }
 
@@ -312,14 +313,14 @@ static void walk_if_due(struct engine *engine)
 static void start_over(struct engine *engine)
 {
 	struct uploads *uploads = engine->uploads;
-	bool hurried = uploads->hurried;
+	bool expedited = uploads->expedited;
 
 	memset(uploads->cursors, 0, sizeof(uploads->cursors));
 	uploads->restart_due = 0;
-	uploads->hurried = false;
+	uploads->expedited = false;
 	/* Uploads go on from the last commit even while no other succeeds: they free the disk. */
-	if (hurried && commit(engine))
-		uploads->hurried = true;
+	if (expedited && commit(engine))
+		uploads->expedited = true;
 }
 
 int64_t dispatch_run(struct engine *engine)
@@ -336,7 +337,7 @@ int64_t dispatch_run(struct engine *engine)
 	if (restart)
 		start_over(engine);
 	int64_t began = clock_now();
-	bool behind = !list_empty(&engine->dirty) || engine->committing;
+	bool uncommitted = !list_empty(&engine->dirty) || engine->committing;
 
 	for (size_t i = 0; !err && i < COUNT_OF(queues); i++)
 		err = scan_walk(engine, &engine->background, SCAN_QUEUE, queues[i],
@@ -348,7 +349,7 @@ int64_t dispatch_run(struct engine *engine)
 	if (restart)
 		uploads->restart_allowed =
 		        now + (int64_t)max_u64(10 * (uint64_t)(now - began), 10 * MILLISECOND);
-	if (engine->totals.backlog_files || behind)
+	if (engine->totals.backlog_files || uncommitted)
 		restart_by(engine, now + SECOND);
 	if (err)
 		return now + 100 * MILLISECOND;

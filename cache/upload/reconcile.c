@@ -8,7 +8,7 @@
 #include "util/text.h"
 #include "util/units.h"
 
-#define MOST_HOLES GIB
+#define MAX_HOLES GIB
 #define DOUBT_LASTS (120 * SECOND)
 
 struct sending {
@@ -26,7 +26,7 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 {
 	struct node *node = sending->node;
 	uint64_t filled = 0;
-	int err = stand_alone(engine, node, problem);
+	int err = detach_from_object(engine, node, problem);
 
 	if (err)
 		return err;
@@ -36,18 +36,18 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 		return 0;
 	if (is_half_written(node))
 		return -ERESTART;
-	err = checkpoint(engine, &engine->background, &node, 1);
+	err = write_back(engine, &engine->background, &node, 1);
 	if (err)
 		return problem_set(problem, err == -EIO ? -EAGAIN : err,
 		                   "it cannot be staged on disk: %s", strerror(-err));
-	struct version *version = node->content.stable;
+	struct version *version = node->content.durable;
 
 	if (!version || version->origin_limit ||
 	    (version->revision != sending->revision && !node->remote_fsyncs))
 		return -ERESTART;
 	for (uint32_t i = 0; i < version->count; i++)
 		filled += page_span(version->extents[i].index, version->size);
-	if (version->size - filled > MOST_HOLES)
+	if (version->size - filled > MAX_HOLES)
 		return problem_set(problem, -EINVAL,
 		                   "it has %s of holes, so it stays local; give its "
 		                   "directory class=local",
@@ -70,11 +70,11 @@ static int transmit(struct engine *engine, struct sending *sending)
 
 	if (!body)
 		return -ENOMEM;
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_put_bytes(engine->remote, &sending->call, sending->key, body, strlen(body),
 	                           &tags, &sending->object);
 
-	lock(engine);
+	engine_lock(engine);
 	free(body);
 	return err;
 }
@@ -132,7 +132,7 @@ static int take_over(struct engine *engine, struct sending *sending)
 
 	if (!err && node->content.revision == sending->revision) {
 		node->row.flags |= ROW_SYNCED;
-		node->state |= is_file(node) ? NODE_RESHAPED : 0;
+		node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
 	}
 	if (is_dir(node))
 		node->row.flags &= ~ROW_UNVERIFIED;
@@ -160,13 +160,13 @@ static int copy_failed(struct engine *engine, struct node *node, int err, struct
 		index_object_lost(engine, node, err);
 		if (is_linked(node) && is_synced(node))
 			return problem_set(problem, -EAGAIN, "its object was deleted or replaced");
-	} else if ((err = replaced ? stand_alone(engine, node, problem)
+	} else if ((err = replaced ? detach_from_object(engine, node, problem)
 	                           : release_key(engine, node, problem))) {
 		return err;
 	} else if (replaced) {
 		node_set_key(engine, node, NULL, NULL);
 	}
-	if (replaced && index_ask(engine, &engine->background, key))
+	if (replaced && index_fetch(engine, &engine->background, key))
 		log_debug("the next listing will show what %s now holds", key);
 	return -ERESTART;
 }
@@ -176,8 +176,8 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	struct node *node = sending->node, *target = sending->target;
 	bool doubted = target->row.flags & ROW_IN_DOUBT;
 
-	if (node->setback)
-		node->setback->blocked_since = 0;
+	if (node->retry)
+		node->retry->blocked_since = 0;
 	if (target != node) {
 		begin_sending(target);
 		inherit_wait(engine, target, node->row.since);
@@ -189,10 +189,10 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	int err = target->row.etag && node->class != CLASS_CACHE ? commit_durably(engine)
 	                                                         : commit(engine);
 
-	index_touch(engine, sending->key);
+	index_mark_changed(engine, sending->key);
 	if (!err)
 		err = transmit(engine, sending);
-	index_touch(engine, sending->key);
+	index_mark_changed(engine, sending->key);
 	if (!doubted && !sending->call.in_doubt)
 		target->row.flags &= ~ROW_IN_DOUBT;
 	node_touch(engine, target);
@@ -304,7 +304,7 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		    deletion_successor(engine, nodes[i]))
 			continue;
 		begin_sending(nodes[i]);
-		index_touch(engine, keys[taken] = nodes[i]->row.key);
+		index_mark_changed(engine, keys[taken] = nodes[i]->row.key);
 		/* Should we die now, the next run knows that this key may be emptied under it. */
 		doubts[taken] = nodes[i]->row.flags & ROW_DOUBTS;
 		nodes[i]->row.flags |= ROW_DOUBTS;
@@ -315,15 +315,15 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 	int err = taken ? commit_durably(engine) : 0;
 
 	if (!err && taken) {
-		unlock(engine);
+		engine_unlock(engine);
 		if (remote_remove(engine->remote, &call, keys, taken, outcomes))
 			*problem = call.problem;
-		lock(engine);
+		engine_lock(engine);
 	}
 	for (size_t i = 0; i < taken; i++) {
 		struct node *node = nodes[chosen[i]];
 
-		index_touch(engine, node->row.key);
+		index_mark_changed(engine, node->row.key);
 		index_note_deletion(engine, node->row.key);
 		if (!call.in_doubt)
 			node->row.flags = (node->row.flags & ~ROW_DOUBTS) | doubts[i];
@@ -356,10 +356,10 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 
 	text_copy(key, sizeof(key), node->row.key);
 	begin_sending(node);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_head(engine->remote, &call, key, &object);
 
-	lock(engine);
+	engine_lock(engine);
 	end_sending(engine, node);
 	*problem = call.problem;
 	if ((err && err != -ENOENT) || node->row.queue != QUEUE_DOUBT || !node->row.key)
@@ -381,9 +381,9 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	/* An older `cache` version must not come back. An older `keep` one is all there is. */
 	if (!ours || (lost && node->class != CLASS_CACHE)) {
 		end_doubt(engine, node);
-		if (index_is_leftover(engine, key, asked_at))
+		if (index_is_stale_marker(engine, key, asked_at))
 			return 0;
-		return index_offer(engine, &engine->background, key, err ? NULL : &object,
+		return index_apply(engine, &engine->background, key, err ? NULL : &object,
 		                   asked_at);
 	}
 	if (lost)

@@ -31,15 +31,15 @@ static bool read_from_memory(struct upload *upload, const struct extent *extent,
 	if (page_source(node, page, extent->index) != TIER_MEMORY || page->slot != extent->slot ||
 	    node->state & NODE_FROZEN)
 		return false;
-	struct memory_file *file = node->content.holding->file;
+	struct memory_file *file = node->content.resident->file;
 
 	node->content.busy++;
-	unlock(engine);
+	engine_unlock(engine);
 	bool good = !memory_read(file, buffer, slot.length, page_offset(extent->index)) &&
 	            page_hash(buffer, slot.length) == slot.hash;
 
-	lock(engine);
-	content_done(engine, node);
+	engine_lock(engine);
+	content_release(engine, node);
 	return good;
 }
 
@@ -48,13 +48,13 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
 {
 	struct engine *engine = upload->engine;
 
-	unlock(engine);
+	engine_unlock(engine);
 	int err = upload->fd < 0 ? -EIO
 	                         : disk_read_staged(upload->fd, buffer, slot.length,
 	                                            page_offset(extent->slot - 1));
 	bool rotten = !err && page_hash(buffer, slot.length) != slot.hash;
 
-	lock(engine);
+	engine_lock(engine);
 	if (!err && !rotten)
 		return 0;
 	struct page *page = page_find(upload->node, extent->index);
@@ -77,7 +77,7 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 	size_t filled = extent ? extent->length : 0;
 	int err = 0;
 
-	lock(engine);
+	engine_lock(engine);
 	const struct slot *slots = upload->node->content.slots;
 	struct slot slot = extent && slots ? slots[extent->slot - 1] : (struct slot){0};
 	/* A truncation can leave a slot longer than the page. */
@@ -91,7 +91,7 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 		err = -ERESTART;
 	else if (extent && !read_from_memory(upload, extent, slot, room))
 		err = read_from_disk(upload, extent, slot, room);
-	unlock(engine);
+	engine_unlock(engine);
 	if (room && room != buffer) {
 		memcpy(buffer, room, filled);
 		free(room);
@@ -119,11 +119,11 @@ static int add_up(struct upload *upload, uint64_t *checksum)
 			hashes[index] = slot->hash;
 			continue;
 		}
-		unlock(upload->engine);
+		engine_unlock(upload->engine);
 		buffer = buffer ? buffer : aligned_alloc(DISK_BLOCK, ENGINE_PAGE);
 		err = buffer ? read_page(upload, page_offset(index), buffer, span) : -ENOMEM;
 		hashes[index] = err ? 0 : page_hash(buffer, span);
-		lock(upload->engine);
+		engine_lock(upload->engine);
 	}
 	if (!err)
 		*checksum = checksum_add_up(hashes, count);
@@ -150,32 +150,33 @@ static void abandon_unfinished(struct upload *upload)
 		return;
 	list_append(&upload->engine->orphan_uploads, &upload->unfinished->link);
 	upload->unfinished = NULL;
-	ticker_wake(&upload->engine->chores, SECOND);
+	timer_wake(&upload->engine->maintenance, SECOND);
 }
 
 static int journal_began(void *context, const char *key, const char *upload_id)
 {
 	struct upload *upload = context;
 
-	lock(upload->engine);
+	engine_lock(upload->engine);
 	abandon_unfinished(upload);
 	upload->unfinished = orphan_new(key, upload_id);
-	return leave(upload->engine, upload->unfinished
-	                                     ? note_set(upload->engine, JOURNAL, upload_id, key)
-	                                     : -ENOMEM);
+	return unlock_and_return(upload->engine,
+	                         upload->unfinished
+	                                 ? commit_note(upload->engine, JOURNAL, upload_id, key)
+	                                 : -ENOMEM);
 }
 
 static void journal_ended(void *context, const char *upload_id)
 {
 	struct upload *upload = context;
 
-	lock(upload->engine);
+	engine_lock(upload->engine);
 	/* If the note stays, aborting the upload later does no harm. */
-	if (!note_set(upload->engine, JOURNAL, upload_id, NULL)) {
+	if (!commit_note(upload->engine, JOURNAL, upload_id, NULL)) {
 		free(upload->unfinished);
 		upload->unfinished = NULL;
 	}
-	unlock(upload->engine);
+	engine_unlock(upload->engine);
 }
 
 int upload_version(struct engine *engine, struct node *node, const struct version *version,
@@ -189,19 +190,19 @@ int upload_version(struct engine *engine, struct node *node, const struct versio
 	struct remote_journal journal = {journal_began, journal_ended, &upload};
 	struct disk_name name = disk_name_of(node);
 
-	unlock(engine);
+	engine_unlock(engine);
 	int err = version->count ? disk_stage(engine->disk, name, &upload.fd) : 0;
 
-	lock(engine);
+	engine_lock(engine);
 	/* A disk file that has gone missing shows when a page is needed from it. */
 	if (!err || err == -EIO)
 		err = add_up(&upload, &source.tags.checksum);
-	unlock(engine);
+	engine_unlock(engine);
 	if (!err)
 		err = remote_put(engine->remote, call, key, &source, &journal, out);
 	if (upload.fd >= 0)
 		disk_unstage(engine->disk, name, upload.fd);
-	lock(engine);
+	engine_lock(engine);
 	abandon_unfinished(&upload);
 	out->tags = source.tags;
 	return err == -EIO ? problem_set(&call->problem, err, "its only copy is damaged") : err;
@@ -219,10 +220,10 @@ int upload_copy(struct engine *engine, const struct node *node, const char *key,
 		return -ERESTART;
 	text_copy(from, sizeof(from), node->row.key);
 	text_copy(etag, sizeof(etag), node->row.etag);
-	unlock(engine);
+	engine_unlock(engine);
 	int err = remote_copy(engine->remote, call, from, etag, size, key, &journal, out);
 
-	lock(engine);
+	engine_lock(engine);
 	abandon_unfinished(&upload);
 	out->tags.checksum = checksum;
 	return err;
@@ -257,11 +258,11 @@ int uploads_abort_orphans(struct engine *engine)
 		struct orphan *orphan = CONTAINER_OF(link, struct orphan, link);
 		struct remote_call call = {.cancel = &engine->background.cancel};
 
-		unlock(engine);
+		engine_unlock(engine);
 		err = remote_abort(engine->remote, &call, orphan->key, orphan->id);
-		lock(engine);
+		engine_lock(engine);
 		if (!err || err == -EINVAL)
-			err = note_set(engine, JOURNAL, orphan->id, NULL);
+			err = commit_note(engine, JOURNAL, orphan->id, NULL);
 		if (err)
 			list_append(&engine->orphan_uploads, link);
 		else
