@@ -7,17 +7,44 @@
 #include "cache/state.h"
 #include "util/log.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* The engine whose lock this thread holds, if any. */
+extern _Thread_local const struct engine *locked_engine;
+
+#define assert_locked(engine) assert(locked_engine == (engine))
+
 static inline void engine_lock(struct engine *engine)
 {
+	assert(!locked_engine);
 	pthread_mutex_lock(&engine->lock);
+	locked_engine = engine;
 }
+
+bool engine_try_lock(struct engine *engine);
 
 static inline void engine_unlock(struct engine *engine)
 {
+	assert_locked(engine);
+	assert(!engine->waits_forbidden);
+	if (engine->changes_pending)
+		engine->hooks->apply_changes(engine);
+	locked_engine = NULL;
 	pthread_mutex_unlock(&engine->lock);
+}
+
+/* Between these two, releasing the lock is a bug, as it is while a list is being walked. */
+static inline void forbid_waits(struct engine *engine)
+{
+	assert_locked(engine);
+	engine->waits_forbidden++;
+}
+
+static inline void allow_waits(struct engine *engine)
+{
+	engine->waits_forbidden--;
 }
 
 /* Unlocks and passes a result on. */
@@ -158,12 +185,8 @@ void nodes_free_all(struct engine *engine);
 void node_settings(const struct node *node, struct settings *out);
 /* After a directory's text or path has changed. */
 MUST_CHECK int dir_load_settings(struct engine *engine, struct node *dir);
-/* Brings its class and its place in the upload queue up to date. */
-void node_review(struct engine *engine, struct node *node);
 /* Its object is not what it should be, and it has no need of it. */
 void node_upload_again(struct engine *engine, struct node *node);
-/* Frees what it no longer needs, and offers the rest for eviction. */
-void node_settle(struct engine *engine, struct node *node);
 /* Whether the node belongs in the bucket; and whether, beyond that, it has yet to be sent. */
 bool node_is_uploaded(const struct engine *engine, const struct node *node);
 bool node_is_unsent(const struct engine *engine, const struct node *node);
@@ -203,8 +226,6 @@ void key_check_place(struct engine *engine, struct node *node);
 
 /* commit.c: keeping the catalog in step. */
 
-/* The node's row is to be written. */
-void node_touch(struct engine *engine, struct node *node);
 /* Both cover every change made before the call. They wait. */
 MUST_CHECK int commit(struct engine *engine);
 MUST_CHECK int commit_durably(struct engine *engine);
@@ -405,8 +426,6 @@ MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, st
                           bool writable, struct handle **out);
 /* Waits. */
 void handle_close(struct handle *handle);
-/* Closes it for a client that has not. Waits. */
-void handle_cut_off(struct handle *handle);
 void node_writer_left(struct engine *engine, struct node *node);
 /* Tells the policies and the prefetcher. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
@@ -536,8 +555,6 @@ MUST_CHECK int uploads_create(struct engine *engine);
 int64_t dispatch_run(struct engine *engine);
 /* Uploads that were put off until `before` become due. */
 void uploads_expedite(struct engine *engine, int64_t before);
-/* A key that is watched for late writes seems to have changed, and is looked at now. */
-void expedite_doubt_check(struct engine *engine, struct node *node);
 /* Grows while uploads get anywhere. */
 uint64_t uploads_progress(const struct engine *engine);
 void uploads_advance(struct engine *engine, uint64_t amount);
@@ -626,3 +643,50 @@ MUST_CHECK int overrides_apply(struct engine *engine, struct problem *problem);
 /* Loads the pinned files if that is due, and what was asked for without waiting. Waits. */
 void warm_in_background(struct engine *engine);
 void warm_requests_free(struct engine *engine);
+
+/* Waits for a signal or the deadline; 0 means no deadline. It may also return early. */
+void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline);
+/* Says what has happened to the node, as a mask of enum change. */
+void node_changed(struct engine *engine, struct node *node, unsigned changes);
+/*
+ * Applies the node's changes now, for a caller that is about to read its class or its queue. It
+ * also catches up with settings that have changed in a directory above.
+ */
+void node_refresh(struct engine *engine, struct node *node);
+/* Applies every pending change. */
+void nodes_apply_changes(struct engine *engine);
+/* The node's row is to be written by the next commit. */
+void node_mark_dirty(struct engine *engine, struct node *node);
+/* The upload queue that the node's state calls for. */
+enum queue node_queue(const struct engine *engine, const struct node *node);
+/* The stored facts are to be written by the next commit. */
+void facts_changed(struct engine *engine);
+/* Whether enough has changed, or enough time has passed, for a commit that nobody waits for. */
+bool commit_is_due(const struct engine *engine);
+/* Whether disk_collect() has anything to give back. */
+bool disk_has_garbage(const struct engine *engine);
+/* Gives the content at least `count` slots, the new ones free. */
+MUST_CHECK int slots_extend(struct content *content, uint32_t count);
+/* walk_changed_dirs(), if any directory has changed since the last call. Waits. */
+MUST_CHECK int walk_changed_dirs_if_due(struct engine *engine);
+/* These tell the eviction policies of a use, a lookup that missed, and a new name. */
+void space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write);
+void space_note_miss(struct engine *engine, uint32_t thread);
+void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash);
+/* Takes the node out of both policies. */
+void space_forget(struct engine *engine, const struct node *node);
+void space_node_changed(struct engine *engine, struct node *node, unsigned changes);
+void prefetch_node_changed(struct engine *engine, struct node *node, unsigned changes);
+void uploads_node_changed(struct engine *engine, struct node *node, unsigned changes);
+/* Returns once the kernel has no backing file left. Waits. */
+void loans_detach_all(struct engine *engine);
+/* Closes every handle. `cache` files that were being written are dropped. Waits. */
+void handles_close_all(struct engine *engine);
+/* Waits. */
+void index_stop_feed(struct engine *engine);
+/* Tells other nodes that the key now has this object, or none. */
+void index_publish(struct engine *engine, const char *key, const struct remote_object *object);
+/* Sends what has been published, if that can be done quickly. Waits. */
+void index_flush_feed(struct engine *engine, const struct caller *caller);
+/* Has the pinned files loaded within `delay`. */
+void warm_pinned_soon(struct engine *engine, int64_t delay);

@@ -40,6 +40,9 @@
 #define MAX_DIRTY 8192
 /* How long a removed file stays readable, unless the kernel forgets it first. */
 #define GRACE_PERIOD SECOND
+/* An upload waits this long after a change, which is enough for a temporary name to be renamed. */
+#define UPLOAD_DELAY SECOND
+#define COMMIT_RETRY SECOND
 #define DEFAULT_REFRESH (60 * SECOND)
 
 struct worker {
@@ -208,7 +211,7 @@ struct node {
 	struct node *parent;
 	struct table_link by_ino, by_name, by_key;
 	struct list link; /* in engine->nodes */
-	struct list dirty_link, unsaved_link, dead_slots_link, grace_link;
+	struct list changed_link, dirty_link, unsaved_link, dead_slots_link, grace_link;
 	struct settings *settings; /* of a directory that has any, options included */
 	struct retry_state *retry;
 	struct content content; /* of a regular file */
@@ -223,6 +226,7 @@ struct node {
 	uint32_t holds; /* children, handles, jobs and callers */
 	uint32_t handles, writers, daemon_routes, remote_fsyncs;
 	uint16_t state;
+	uint16_t changes; /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
 };
 
@@ -249,8 +253,46 @@ struct override {
 	struct settings settings;
 };
 
+/* What has happened to a node. Every change has its class and its upload queue brought up to date.
+ */
+enum change {
+	CHANGED_STATE = 1 << 0, /* something that is not stored, or that need not be at once */
+	CHANGED_ROW = 1 << 1,   /* a field of its row, which is to be committed */
+	CHANGED_PAGES = 1 << 2, /* its pages, which are to become its committed version */
+	CHANGED_USERS =
+	        1 << 3, /* a handle, a loan or a job has let go, or its name or pin is new */
+	CHANGED_WRITERS = 1 << 4,     /* its last writer has left */
+	CHANGED_REMOVED = 1 << 5,     /* it has lost its name for good */
+	CHANGED_LEFT_MEMORY = 1 << 6, /* its resident file has been detached */
+	CHANGED_OBJECT_SEEN = 1 << 7, /* the bucket shows something unexpected at a key in doubt */
+	CHANGED_QUEUE = 1 << 8, /* it has moved to another upload queue; only node/ sets this */
+};
+
+/*
+ * Every call from a module to one above it. lifecycle/engine.c fills the table in. All are called
+ * with the lock held.
+ */
+struct engine_hooks {
+	/* The lock is about to be released, and `changes_pending` is set. */
+	void (*apply_changes)(struct engine *engine);
+	/* The node has had these changes, a mask of enum change. It may not wait. */
+	void (*node_changed)(struct engine *engine, struct node *node, unsigned changes);
+	/* A resident file has lost its node, so it will never be lent again. */
+	void (*resident_file_detached)(struct engine *engine, struct resident_file *resident);
+	/* Ends the loans that nobody uses. Returns when to call again, or 0. Waits. */
+	int64_t (*loans_test_due)(struct engine *engine, bool eager);
+	/* A download has found the node's object gone or replaced. Waits. */
+	void (*object_lost)(struct engine *engine, struct node *node, int err);
+	/* A writer needs the disk space that uploads will free, and watches them make progress. */
+	void (*uploads_expedite)(struct engine *engine, int64_t before);
+	uint64_t (*uploads_progress)(const struct engine *engine);
+	/* Some pinned file may not be in its tier, and should be loaded within `delay`. */
+	void (*load_pinned)(struct engine *engine, int64_t delay);
+};
+
 struct engine {
 	/* These do not change while it runs. */
+	const struct engine_hooks *hooks;
 	struct memory *memory;
 	struct disk *disk;
 	struct catalog *catalog;
@@ -268,12 +310,15 @@ struct engine {
 	atomic_bool halting;
 
 	pthread_mutex_t lock; /* guards the rest, and the catalog's reading side */
-	pthread_cond_t node_changed[NODE_CONDITIONS];
+	pthread_cond_t node_conditions[NODE_CONDITIONS];
 	pthread_cond_t space_changed, catalog_changed, remote_changed;
 	struct engine_watcher watcher;
 	struct engine_counters counters;
 	bool abandoned, recovered, memory_valid;
 
+	bool changes_pending;
+	unsigned waits_forbidden;
+	struct list changed;
 	struct node *root;
 	struct table by_ino, by_name, by_key;
 	struct list nodes; /* all that are in memory, least recently used first */
@@ -337,6 +382,7 @@ struct engine {
 	uint64_t first_id;        /* of this run */
 	bool sweep_due, warm_due; /* chores */
 	int64_t expiry_due;
+	uint64_t expiry_ttl;
 	struct list warm_requests, orphan_uploads;
 	bool pinning;
 };

@@ -29,7 +29,7 @@ int engine_locate(struct engine *engine, const struct caller *caller, uint64_t i
 	int err = admin_walk_begin(&locating.walk, engine, caller, ino, ACCESS_READ, report);
 
 	if (!err) {
-		node_review(engine, locating.walk.top);
+		node_refresh(engine, locating.walk.top);
 		*out = (struct placement){.pinned = locating.walk.top->row.pin,
 		                          .class = locating.walk.top->class};
 		err = admin_walk_files(&locating.walk, add_placement);
@@ -59,7 +59,7 @@ static int ask_about_doubt(void *context, struct node *node)
 	    (is_linked(node) && !node_is_under(node, walk->top)))
 		return err;
 	err = reconcile_doubt(walk->engine, node, &problem);
-	node_review(walk->engine, node);
+	node_changed(walk->engine, node, CHANGED_STATE);
 	return err == -ERESTART ? 0 : err;
 }
 

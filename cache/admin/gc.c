@@ -16,7 +16,7 @@ struct collection {
 
 static bool is_collectable(struct admin_walk *walk, struct node *node)
 {
-	node_review(walk->engine, node);
+	node_refresh(walk->engine, node);
 	return node->class == CLASS_CACHE && is_synced(node) && node->parent && !node->row.pin &&
 	       !node->writers && caller_may_remove(walk->caller, node);
 }
@@ -96,7 +96,7 @@ static int collect(struct collection *collection)
 
 	if (err)
 		return err;
-	node_review(engine, walk->top);
+	node_refresh(engine, walk->top);
 	if (!is_dir(walk->top) || walk->top->class != CLASS_CACHE)
 		return problem_set(
 		        &report->problem, -EINVAL,

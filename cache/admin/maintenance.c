@@ -34,15 +34,6 @@ static int sweep_disk(struct engine *engine)
 	return err;
 }
 
-void expiry_note_ttl(struct engine *engine, int64_t ttl)
-{
-	if (!ttl || (engine->facts.shortest_ttl && engine->facts.shortest_ttl <= (uint64_t)ttl))
-		return;
-	engine->facts.shortest_ttl = (uint64_t)ttl;
-	engine->expiry_due = 0;
-	timer_wake(&engine->maintenance, 0);
-}
-
 static void expire_node(struct engine *engine, struct node *node)
 {
 	struct settings settings;
@@ -53,7 +44,7 @@ static void expire_node(struct engine *engine, struct node *node)
 	    engine_time(engine) - node->row.used <=
 	            settings.ttl + (int64_t)engine->facts.shortest_ttl / 8)
 		return;
-	node_review(engine, node);
+	node_refresh(engine, node);
 	if (!node_may_drop(node) || !node->content.page_count)
 		return;
 	node_drop(engine, node);
@@ -78,6 +69,7 @@ static void expire(struct engine *engine)
 	struct position position = {0};
 	int64_t began = clock_now();
 
+	engine->expiry_ttl = engine->facts.shortest_ttl;
 	list_each (link, &engine->resident)
 		expire_node(engine, CONTAINER_OF(link, struct resident_file, link)->node);
 	int err = scan_walk(engine, &engine->background, SCAN_DROPPABLE, QUEUE_NONE, &position,
@@ -99,7 +91,8 @@ int64_t maintenance_run(struct engine *engine)
 	warm_in_background(engine);
 	if (engine->sweep_due && sweep_disk(engine))
 		err = -EAGAIN;
-	if (engine->facts.shortest_ttl && clock_now() >= engine->expiry_due)
+	if (engine->facts.shortest_ttl &&
+	    (engine->facts.shortest_ttl != engine->expiry_ttl || clock_now() >= engine->expiry_due))
 		expire(engine);
 	int64_t next = engine->facts.shortest_ttl ? engine->expiry_due : 0;
 	int64_t retry = clock_now() + 5 * SECOND;

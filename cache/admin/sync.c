@@ -2,50 +2,13 @@
 #include "cache/internal.h"
 
 #include "cache/admin.h"
-#include "cache/feed/feed.h"
 #include "util/text.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
-#define RELEASE_GRACE SECOND
 #define WRITER_TIMEOUT (5 * SECOND)
 #define MAX_FINDINGS 100
-
-static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
-{
-	list_each (link, &engine->handles) {
-		const struct handle *handle = CONTAINER_OF(link, struct handle, link);
-
-		/* One that is still writing has not been closed. */
-		if (handle->writable && handle->routed && handle->node->row.ctime < since &&
-		    node_is_under(handle->node, top))
-			return true;
-	}
-	return false;
-}
-
-int await_releases(struct engine *engine, const struct caller *caller, const struct node *top)
-{
-	int64_t began = clock_now(), wall = clock_wall();
-	int err = 0;
-
-	while (!err && has_writer_under(engine, top, wall) && clock_now() - began < RELEASE_GRACE) {
-		caller_blocks(caller);
-		clock_cond_wait(&engine->remote_changed, &engine->lock, clock_now() + MILLISECOND);
-		err = cancel_check(&caller->cancel);
-	}
-	loans_test_due(engine, true);
-	return err ? err : loans_test_writable(engine, top);
-}
-
-void engine_await_releases(struct engine *engine)
-{
-	engine_lock(engine);
-	if (await_releases(engine, &engine->background, engine->root))
-		log_debug("stopped waiting for files to be released");
-	engine_unlock(engine);
-}
 
 struct waiting {
 	struct engine *engine;
@@ -221,19 +184,6 @@ static int await_uploads(struct waiting *waiting)
 	           : 0;
 }
 
-/* The feed is only a hint, so the changes are safe whether or not this works. */
-static void tell_other_nodes(struct engine *engine, const struct caller *caller)
-{
-	struct caller bounded = caller_until(caller, clock_now() + 3 * SECOND);
-
-	engine_unlock(engine);
-	int err = feed_flush(engine->feed, &bounded.cancel);
-
-	engine_lock(engine);
-	if (err)
-		log_debug("other nodes will learn of the latest changes later: %s", strerror(-err));
-}
-
 static int save_locally(struct engine *engine, const struct caller *caller, const struct node *top)
 {
 	/* A checkpoint under way has taken its files off the list, and may yet fail. */
@@ -273,7 +223,7 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 	int uploaded = await_uploads(&waiting);
 
 	if ((!uploaded || uploaded == -EIO) && !err && !engine->read_only)
-		tell_other_nodes(engine, caller);
+		index_flush_feed(engine, caller);
 	if (!uploaded && err)
 		return problem_set(&report->problem, err, "not everything is on disk: %s",
 		                   strerror(-err));

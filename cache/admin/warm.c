@@ -44,9 +44,9 @@ static int warm_file(struct engine *engine, const struct caller *caller, struct 
 	/* Warming counts as a use, or a ttl would undo it at once. */
 	if (!err && is_linked(node) && engine->facts.shortest_ttl) {
 		node->row.used = engine_time(engine);
-		node_touch(engine, node);
+		node_changed(engine, node, CHANGED_ROW);
 	}
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 	return is_linked(node) ? err : 0;
 }
 
@@ -111,9 +111,7 @@ static void set_pin(struct engine *engine, struct node *node, enum tier pin)
 	if (node->row.pin == pin || !is_linked(node))
 		return;
 	node->row.pin = (uint8_t)pin;
-	node_touch(engine, node);
-	node_review(engine, node);
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_ROW | CHANGED_USERS);
 }
 
 static int pin_file(struct admin_walk *walk, struct node *node)
@@ -205,6 +203,12 @@ static int leave_to_background(const struct warming *warming)
 	return 0;
 }
 
+void warm_pinned_soon(struct engine *engine, int64_t delay)
+{
+	engine->warm_due = true;
+	timer_wake(&engine->maintenance, delay);
+}
+
 int engine_warm(struct engine *engine, const struct caller *caller, uint64_t ino,
                 const struct warm_request *request, struct report *report)
 {
@@ -220,10 +224,8 @@ int engine_warm(struct engine *engine, const struct caller *caller, uint64_t ino
 	if (!err)
 		err = request->no_wait ? leave_to_background(&warming) : load_files(&warming);
 	/* What is pinned gets there in the end, even if nobody waits for it any more. */
-	if (request->pin && (err || report->tally.failures)) {
-		engine->warm_due = true;
-		timer_wake(&engine->maintenance, 0);
-	}
+	if (request->pin && (err || report->tally.failures))
+		warm_pinned_soon(engine, 0);
 	return admin_walk_end(&warming.walk, err);
 }
 

@@ -5,6 +5,28 @@
 #include <signal.h>
 #include <sys/mman.h>
 
+_Thread_local const struct engine *locked_engine;
+
+bool engine_try_lock(struct engine *engine)
+{
+	assert(!locked_engine);
+	if (pthread_mutex_trylock(&engine->lock))
+		return false;
+	locked_engine = engine;
+	return true;
+}
+
+void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline)
+{
+	assert_locked(engine);
+	assert(!engine->waits_forbidden);
+	/* The pending changes may be what the caller waits for, so it has to look again first. */
+	if (engine->changes_pending)
+		engine->hooks->apply_changes(engine);
+	else
+		clock_cond_wait(condition, &engine->lock, deadline);
+}
+
 void caller_blocks(const struct caller *caller)
 {
 	if (caller && caller->will_block)
@@ -23,29 +45,19 @@ struct caller caller_until(const struct caller *caller, int64_t deadline)
 int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)
 {
 	caller_blocks(caller);
-	clock_cond_wait(condition, &engine->lock, caller ? clock_now() + CANCEL_POLL : 0);
+	engine_wait_until(engine, condition, caller ? clock_now() + CANCEL_POLL : 0);
 	return caller ? cancel_check(&caller->cancel) : 0;
 }
 
 int node_wait(struct engine *engine, const struct node *node, const struct caller *caller)
 {
-	return engine_wait(engine, &engine->node_changed[node->row.ino % NODE_CONDITIONS], caller);
+	return engine_wait(engine, &engine->node_conditions[node->row.ino % NODE_CONDITIONS],
+	                   caller);
 }
 
 void node_signal(struct engine *engine, const struct node *node)
 {
-	pthread_cond_broadcast(&engine->node_changed[node->row.ino % NODE_CONDITIONS]);
-}
-
-void engine_yield(struct engine *engine)
-{
-	/* A mutex is not fair: without the pause, this thread would win it straight back. */
-	const struct timespec pause = {.tv_nsec = 20 * MICROSECOND};
-
-	nodes_trim(engine);
-	engine_unlock(engine);
-	nanosleep(&pause, NULL);
-	engine_lock(engine);
+	pthread_cond_broadcast(&engine->node_conditions[node->row.ino % NODE_CONDITIONS]);
 }
 
 /* Signals are the program's business, never these threads'. */
@@ -82,7 +94,7 @@ static void *work(void *argument)
 			job->run(worker, job);
 			pool->idle++;
 		} else {
-			clock_cond_wait(&pool->work, &engine->lock, 0);
+			engine_wait_until(engine, &pool->work, 0);
 		}
 	}
 	engine_unlock(engine);
@@ -170,7 +182,7 @@ static void *timer_main(void *argument)
 	engine_lock(engine);
 	while (!engine->halting) {
 		if (!timer->due || timer->due > clock_now()) {
-			clock_cond_wait(&timer->wake, &engine->lock, timer->due);
+			engine_wait_until(engine, &timer->wake, timer->due);
 			continue;
 		}
 		timer->due = 0;

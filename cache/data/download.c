@@ -4,8 +4,6 @@
 #include "backends/memory_window.h"
 #include "util/text.h"
 
-#include <endian.h>
-
 /* Bytes a second. One connection to AWS brings a quarter of this, and needs many beside it. */
 #define QUICK (400 * MIB)
 
@@ -21,12 +19,6 @@ struct download {
 	struct remote_call call;
 };
 
-uint64_t checksum_add_up(const uint64_t *hashes, size_t count)
-{
-	_Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the checksum is over little-endian words");
-	return page_hash(hashes, count * sizeof(*hashes));
-}
-
 static int receive(void *window, uint64_t offset, const void *data, size_t length)
 {
 	return memory_window_write(window, data, length, offset);
@@ -40,7 +32,7 @@ static bool is_pointless(void *context)
 
 	if (download->engine->halting)
 		return true;
-	if (pthread_mutex_trylock(&download->engine->lock))
+	if (!engine_try_lock(download->engine))
 		return false;
 	bool pointless = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
 
@@ -86,7 +78,7 @@ static int judge(struct download *download, int err)
 		    (strcmp(row->key, download->key) != 0 ||
 		     strcmp(row->etag, download->etag) != 0))
 			return -ERESTART;
-		index_object_lost(engine, node, err);
+		engine->hooks->object_lost(engine, node, err);
 		return -ESTALE;
 	}
 	if (err == -ENOMEM || err == -ENOSPC)
@@ -160,4 +152,27 @@ void page_start_download(struct engine *engine, struct page *page, uint32_t coun
 	page->run = (uint16_t)count;
 	page->job.run = download_run;
 	pool_add(engine, &engine->downloaders, &page->job, urgent);
+}
+
+int symlink_fetch(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	struct remote_call call = {.cancel = &caller->cancel};
+	struct remote_object object;
+	char key[KEY_SIZE], *target = NULL;
+
+	if (!engine->remote || !node->row.key)
+		return -EIO;
+	text_copy(key, sizeof(key), node->row.key);
+	caller_blocks(caller);
+	engine_unlock(engine);
+	int err = remote_get_bytes(engine->remote, &call, key, PATH_MAX - 1, &target, &object);
+
+	engine_lock(engine);
+	if (err)
+		return err == -EINTR || err == -ENOENT ? err : -EIO;
+	free(node->row.text);
+	node->row.text = target;
+	node->row.size = strlen(target);
+	node_changed(engine, node, CHANGED_ROW);
+	return 0;
 }

@@ -276,7 +276,7 @@ void content_forget_local(struct engine *engine, struct node *node)
 	node->content.origin_limit = node->row.size;
 	node->row.flags &= ~ROW_UNVERIFIED;
 	node_mark_saved(engine, node);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }
 
 static int start_over(struct engine *engine, const struct caller *caller, struct node *node)
@@ -312,7 +312,7 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 			engine->counters.healed_files += bad > 0;
 			row->flags &= ~ROW_UNVERIFIED;
 			if (node->content.live_slots)
-				node_touch(engine, node);
+				node_changed(engine, node, CHANGED_ROW);
 			return 0;
 		}
 		bad += !verdict;

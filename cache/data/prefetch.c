@@ -138,6 +138,12 @@ void prefetch_outcome(struct engine *engine, struct node *node, bool used)
 		engine->counters.prefetch_wasted_bytes += node->row.size;
 }
 
+void prefetch_node_changed(struct engine *engine, struct node *node, unsigned changes)
+{
+	if (changes & (CHANGED_REMOVED | CHANGED_LEFT_MEMORY))
+		prefetch_outcome(engine, node, false);
+}
+
 /* Returns false once there is no room for more. */
 static bool start_range(struct engine *engine, struct node *node, const struct prefetch *range)
 {

@@ -43,23 +43,6 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	return err;
 }
 
-void content_changed(struct engine *engine, struct node *node)
-{
-	struct row *row = &node->row;
-	bool was_synced = is_synced(node);
-
-	node->content.revision++;
-	node->state = (node->state & ~NODE_UPLOAD_BLOCKED) | NODE_PAGES_CHANGED;
-	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
-	row->mtime = row->ctime = clock_wall();
-	node_mark_unsaved(engine, node);
-	if (!was_synced)
-		return;
-	if (!content_needs_object(node))
-		node->content.origin_limit = 0;
-	node_review(engine, node);
-}
-
 struct write {
 	struct node *node;
 	uint64_t offset, end;
@@ -362,7 +345,7 @@ static int resize(struct engine *engine, struct node *node, uint64_t size)
 		cut_to(engine, node, size);
 	node->row.size = size;
 	content_changed(engine, node);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 	if (!content->resident)
 		return 0;
 	struct memory_file *file = content->resident->file;

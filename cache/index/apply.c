@@ -101,8 +101,6 @@ static void prune(struct engine *engine, struct node *dir)
 		node_remove(engine, dir, true);
 		node_invalidate(engine, parent);
 	}
-	if (dir)
-		node_review(engine, dir);
 }
 
 static void imply(struct engine *engine, struct node *dir)
@@ -111,8 +109,7 @@ static void imply(struct engine *engine, struct node *dir)
 	if (!dir->parent || dir->class == CLASS_CACHE || dir->row.flags & ROW_IMPLIED)
 		return;
 	dir->row.flags |= ROW_IMPLIED;
-	node_touch(engine, dir);
-	node_review(engine, dir);
+	node_changed(engine, dir, CHANGED_ROW);
 }
 
 /* Finds or makes the directories of a path, and implies those above the last. */
@@ -135,7 +132,6 @@ static int reach_dir(struct engine *engine, const char *path, struct node **out)
 		if (!err && !child &&
 		    !(err = node_make_default(engine, dir, name, S_IFDIR, &child))) {
 			child->row.flags |= ROW_IMPLIED;
-			node_review(engine, child);
 		}
 		if (err)
 			return err;
@@ -197,7 +193,6 @@ static int add_dir(struct engine *engine, struct fact *fact)
 		err = set_dir_text(engine, dir, fact->body);
 		fact->body = NULL;
 	}
-	node_review(engine, dir);
 	return err;
 }
 
@@ -249,8 +244,8 @@ static int add_file(struct engine *engine, struct fact *fact, struct node *old)
 		row->uid = before.uid;
 		row->gid = before.gid;
 		row->pin = before.pin;
-		engine->warm_due |= row->pin != TIER_NONE;
-		timer_wake(&engine->maintenance, SECOND);
+		if (row->pin)
+			engine->hooks->load_pinned(engine, SECOND);
 	}
 	err = claim_object(engine, node, fact);
 	if (err)
@@ -324,9 +319,9 @@ int index_would_change(struct engine *engine, const char *key, const struct remo
 		return 0;
 	/* A directory above may have been renamed a moment ago. */
 	key_check_place(engine, *holder);
-	node_review(engine, *holder);
+	node_refresh(engine, *holder);
 	if ((*holder)->row.queue == QUEUE_DOUBT && (object || (*holder)->row.etag))
-		expedite_doubt_check(engine, *holder);
+		node_changed(engine, *holder, CHANGED_OBJECT_SEEN);
 	return follows_bucket(*holder) && !node_is_unsent(engine, *holder);
 }
 
@@ -430,6 +425,5 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 	free(node->row.etag);
 	node->row.etag = NULL;
 	node->row.flags &= ~ROW_SYNCED;
-	node_touch(engine, node);
-	node_review(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }

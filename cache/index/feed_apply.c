@@ -106,3 +106,33 @@ int index_start_feed(struct engine *engine)
 
 	return feed_start(&config, &engine->feed);
 }
+
+void index_stop_feed(struct engine *engine)
+{
+	struct feed *feed = engine->feed;
+
+	engine->feed = NULL;
+	engine_unlock(engine);
+	if (feed)
+		feed_stop(feed);
+	engine_lock(engine);
+}
+
+void index_publish(struct engine *engine, const char *key, const struct remote_object *object)
+{
+	if (engine->feed)
+		feed_note(engine->feed, &(struct feed_change){key, object});
+}
+
+/* The feed is only a hint, so the changes are safe whether or not this works. */
+void index_flush_feed(struct engine *engine, const struct caller *caller)
+{
+	struct caller bounded = caller_until(caller, clock_now() + 3 * SECOND);
+
+	engine_unlock(engine);
+	int err = feed_flush(engine->feed, &bounded.cancel);
+
+	engine_lock(engine);
+	if (err)
+		log_debug("other nodes will learn of the latest changes later: %s", strerror(-err));
+}

@@ -263,7 +263,7 @@ int64_t index_run(struct engine *engine)
 		identity_end_accepting(engine);
 	if (!engine->facts.indexed) {
 		engine->facts.indexed = true;
-		node_touch(engine, engine->root);
+		facts_changed(engine);
 	}
 	if (engine->refresh)
 		return clock_now() + engine->refresh;

@@ -2,7 +2,6 @@
 #include "cache/internal.h"
 
 #include "cache/admin.h"
-#include "cache/feed/feed.h"
 #include "cache/policy/policy.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -19,6 +18,25 @@ static bool is_halting(void *context)
 {
 	return ((const struct engine *)context)->halting;
 }
+
+/* The modules that react to a change of a node, in the order in which they must. */
+static void notify_modules(struct engine *engine, struct node *node, unsigned changes)
+{
+	space_node_changed(engine, node, changes);
+	prefetch_node_changed(engine, node, changes);
+	uploads_node_changed(engine, node, changes);
+}
+
+static const struct engine_hooks hooks = {
+        .apply_changes = nodes_apply_changes,
+        .node_changed = notify_modules,
+        .resident_file_detached = loan_end_rest,
+        .loans_test_due = loans_test_due,
+        .object_lost = index_object_lost,
+        .uploads_expedite = uploads_expedite,
+        .uploads_progress = uploads_progress,
+        .load_pinned = warm_pinned_soon,
+};
 
 static void init_state(struct engine *engine, const struct engine_config *config)
 {
@@ -37,7 +55,8 @@ static void init_state(struct engine *engine, const struct engine_config *config
 	                        &engine->resting,
 	                        &engine->warm_requests,
 	                        &engine->orphan_uploads,
-	                        &engine->in_grace};
+	                        &engine->in_grace,
+	                        &engine->changed};
 	pthread_mutexattr_t attributes;
 
 	/* It is held for a microsecond or so, which is less than going to sleep takes. */
@@ -48,10 +67,11 @@ static void init_state(struct engine *engine, const struct engine_config *config
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
 	for (size_t i = 0; i < NODE_CONDITIONS; i++)
-		clock_cond_init(&engine->node_changed[i]);
+		clock_cond_init(&engine->node_conditions[i]);
 	clock_cond_init(&engine->space_changed);
 	clock_cond_init(&engine->catalog_changed);
 	clock_cond_init(&engine->remote_changed);
+	engine->hooks = &hooks;
 	engine->remote = config->remote;
 	engine->read_only = config->read_only;
 	engine->refresh = config->refresh;
@@ -63,7 +83,7 @@ static void init_state(struct engine *engine, const struct engine_config *config
 	engine->wall_offset = clock_wall() - clock_now();
 	engine->background.cancel = (struct cancel){.gone = is_halting, .context = engine};
 	engine->open_batch = 1;
-	engine->warm_due = true;
+	engine->warm_due = engine->walk_due = true;
 }
 
 static int allocate_parts(struct engine *engine)
@@ -133,14 +153,9 @@ static void halt(struct engine *engine)
 	struct timer *timers[] = {&engine->indexer,    &engine->maintenance,
 	                          &engine->dispatcher, &engine->write_back_timer,
 	                          &engine->janitor,    &engine->reclaimer};
-	struct feed *feed = engine->feed;
 
 	engine->halting = true;
-	engine->feed = NULL;
-	engine_unlock(engine);
-	if (feed)
-		feed_stop(feed);
-	engine_lock(engine);
+	index_stop_feed(engine);
 	for (size_t i = 0; i < COUNT_OF(timers); i++)
 		timer_stop(engine, timers[i]);
 	pool_stop(engine, &engine->uploaders);
@@ -161,6 +176,7 @@ static void free_resident_files(struct list *head)
 /* Called locked, with no other thread left. */
 static void destroy(struct engine *engine, bool discard_memory)
 {
+	nodes_apply_changes(engine);
 	for (struct list *link; (link = list_shift(&engine->handles));)
 		free(CONTAINER_OF(link, struct handle, link));
 	deferred_frees_release(engine, true);
@@ -281,8 +297,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 {
 	engine_lock(engine);
 	engine->watcher = (struct engine_watcher){0};
-	while (!list_empty(&engine->handles))
-		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
+	handles_close_all(engine);
 	grace_expire(engine, INT64_MAX);
 	loans_test_due(engine, true);
 	int err = save_everything(engine);
@@ -304,7 +319,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 		if (node->state & NODE_PAGES_CHANGED && node->content.live_slots)
 			engine->facts.clean = false;
 	}
-	node_touch(engine, engine->root);
+	facts_changed(engine);
 	if (!err)
 		err = disk_sync_all(engine->disk);
 	if (!err)

@@ -105,7 +105,7 @@ static int restore_committed(struct engine *engine, struct node *node)
 	/* The last run may have ended because its syncs were failing. */
 	node->content.sync_in_doubt = version_has_slots(committed);
 	node_mark_unsaved(engine, node);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 	return content_restore(engine, node, committed);
 }
 
@@ -152,14 +152,13 @@ static int recover_file(void *context, struct node *node)
 
 	if (err == -ENOENT)
 		err = set_back(recovery, node);
-	node_review(engine, node);
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 	return err;
 }
 
 static int close_file(void *context, struct node *node)
 {
-	node_review(((struct recovery *)context)->engine, node);
+	node_changed(((struct recovery *)context)->engine, node, CHANGED_STATE);
 	return 0;
 }
 
@@ -264,8 +263,7 @@ static int copy_out(struct recovery *recovery, struct node *node, struct memory_
 		        "neither to memory nor to disk: %s; nothing is lost, so end that "
 		        "process, or make room on the disk, and start again",
 		        node_display_path(node).text, strerror(-err));
-	node_review(engine, node);
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 	return 0;
 }
 

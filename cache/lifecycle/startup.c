@@ -97,8 +97,8 @@ static int load_root(struct engine *engine, const struct engine_config *config)
 		return err;
 	facts->clean = false;
 	engine->first_id = facts->next_id;
-	node_touch(engine, node_hold(engine->root));
-	node_review(engine, engine->root);
+	node_hold(engine->root);
+	facts_changed(engine);
 	return 0;
 }
 
@@ -106,7 +106,7 @@ static int load_root(struct engine *engine, const struct engine_config *config)
 static int record_start(struct engine *engine)
 {
 	engine->recovered = true;
-	node_touch(engine, engine->root);
+	facts_changed(engine);
 	int err = commit_durably(engine);
 
 	if (!err)

@@ -117,7 +117,7 @@ static void loan_end(struct engine *engine, struct resident_file *resident, uint
 			node_writer_left(engine, node);
 		}
 		if (node)
-			node_settle(engine, node);
+			node_changed(engine, node, CHANGED_USERS);
 		else
 			timer_wake(&engine->reclaimer, 0);
 	}
@@ -363,4 +363,12 @@ int blank_take_back(struct handle *handle)
 	resident->loan_users--;
 	loan_end(engine, resident, resident->loan_serial);
 	return 0;
+}
+
+void loans_detach_all(struct engine *engine)
+{
+	while (engine->attached) {
+		loans_test_due(engine, true);
+		engine_yield(engine);
+	}
 }

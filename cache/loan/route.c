@@ -126,24 +126,3 @@ void handle_unroute(struct handle *handle)
 	if (resident->mapped_writable && !resident->testing)
 		loan_test(engine, node);
 }
-
-void engine_close_routed(struct engine *engine)
-{
-	struct list routed;
-
-	list_init(&routed);
-	engine_lock(engine);
-	list_each (link, &engine->handles) {
-		if (CONTAINER_OF(link, struct handle, link)->routed) {
-			list_remove(link);
-			list_append(&routed, link);
-		}
-	}
-	list_each (link, &routed)
-		handle_cut_off(CONTAINER_OF(link, struct handle, link));
-	while (engine->attached) {
-		loans_test_due(engine, true);
-		engine_yield(engine);
-	}
-	engine_unlock(engine);
-}

@@ -80,10 +80,11 @@ static int truncate_as_writer(struct engine *engine, const struct caller *caller
 	return err;
 }
 
-static void node_changed(struct engine *engine, const struct caller *caller, struct node *node)
+static void attributes_changed(struct engine *engine, const struct caller *caller,
+                               struct node *node)
 {
 	node->row.ctime = clock_wall();
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 	if (!caller->is_kernel)
 		node_invalidate(engine, node);
 }
@@ -121,7 +122,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 			row->atime = from_timespec(values->st_atim);
 		if (changes & CHANGE_MTIME)
 			row->mtime = from_timespec(values->st_mtim);
-		node_changed(engine, caller, node);
+		attributes_changed(engine, caller, node);
 		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 		node_attributes(node, out);
 	}
@@ -247,7 +248,7 @@ int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t
 	if (!err)
 		err = replace_xattr(&node->row.xattrs, name, value, size, flags);
 	if (!err) {
-		node_changed(engine, caller, node);
+		attributes_changed(engine, caller, node);
 		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 	}
 	node_release(node);

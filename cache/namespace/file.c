@@ -1,113 +1,24 @@
 /* Opening, flushing and closing files. */
 #include "cache/internal.h"
 
-#include "cache/policy/policy.h"
-
 #include <fcntl.h>
 
 #define MISS_DEADLINE (1800 * MILLISECOND)
 #define RELEASE_GRACE (100 * MILLISECOND)
 
-int handle_new(struct engine *engine, const struct caller *caller, struct node *node, bool writable,
-               struct handle **out)
-{
-	struct handle *handle = malloc(sizeof(*handle));
-
-	if (!handle)
-		return -ENOMEM;
-	*handle = (struct handle){
-	        .engine = engine,
-	        .node = node_hold(node),
-	        .thread = caller->thread,
-	        .served_by = TIER_MEMORY,
-	        .writable = writable,
-	        .readable = true,
-	};
-	list_append(&engine->handles, &handle->link);
-	engine->handle_count++;
-	node->handles++;
-	node->writers += writable;
-	*out = handle;
-	return 0;
-}
-
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
 {
-	struct policy_use use = {node->by_name.hash, node->row.ino, node->row.size, thread, write};
 	int64_t now = engine_time(engine), ttl = (int64_t)engine->facts.shortest_ttl;
 
 	if (!is_linked(node))
 		return;
-	policy_use(engine->memory_policy, &use);
-	policy_use(engine->disk_policy, &use);
+	space_note_use(engine, node, thread, write);
 	prefetch_on_use(engine, node, thread, write);
 	/* The row follows only as closely as the shortest ttl needs, which expiry allows for. */
 	if (write || now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND)) {
 		node->row.used = now;
-		node_touch(engine, node);
+		node_changed(engine, node, CHANGED_ROW);
 	}
-}
-
-void node_writer_left(struct engine *engine, struct node *node)
-{
-	if (--node->writers)
-		return;
-	node->content.write_error = 0;
-	if (node->state & NODE_WRITTEN) {
-		node->state &= ~NODE_WRITTEN;
-		if (node->class == CLASS_CACHE)
-			node->state |= NODE_PAGES_CHANGED;
-		node_touch(engine, node);
-		node_delay_upload(node, 0);
-	}
-	node_review(engine, node);
-	node_signal(engine, node);
-	if (node->row.since)
-		timer_wake(&engine->dispatcher, SECOND);
-}
-
-void handle_close(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-
-	content_await_append(engine, NULL, node);
-	handle_unroute(handle);
-	if (handle->writable) {
-		if (node->state & NODE_WRITTEN && node->writers == 1)
-			node_used(engine, node, handle->thread, true);
-		node_writer_left(engine, node);
-	}
-	list_remove(&handle->link);
-	engine->handle_count--;
-	if (!--node->handles && node->state & NODE_ANONYMOUS) {
-		node->state &= ~NODE_ANONYMOUS;
-		node_set_durable(engine, node, NULL);
-	}
-	node_settle(engine, node);
-	node_signal(engine, node);
-	node_release(node);
-	free(handle);
-}
-
-void handle_cut_off(struct handle *handle)
-{
-	struct node *node = handle->node;
-
-	/* Half a block would be a wrong block, here and on every other node. */
-	if (handle->writable && node->class == CLASS_CACHE && node->state & NODE_WRITTEN &&
-	    is_linked(node))
-		node_remove(handle->engine, node, true);
-	handle_close(handle);
-}
-
-void engine_close(struct handle *handle)
-{
-	struct engine *engine = handle->engine;
-
-	engine_lock(engine);
-	handle_close(handle);
-	engine_unlock(engine);
 }
 
 /*
@@ -156,7 +67,7 @@ static void count_read(struct handle *handle)
 	node_used(engine, node, handle->thread, false);
 	if (node->class == CLASS_CACHE && !is_synced(node) && !(node->row.flags & ROW_WAS_READ)) {
 		node->row.flags |= ROW_WAS_READ;
-		node_review(engine, node);
+		node_changed(engine, node, CHANGED_STATE);
 	}
 }
 
@@ -271,10 +182,8 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 
 	if (err || !handle->writable || node->class == CLASS_CACHE || !is_linked(node))
 		return unlock_and_return(engine, err);
-	if (node->state & NODE_PAGES_CHANGED) {
-		node_review(engine, node);
-		node_touch(engine, node);
-	}
+	if (node->state & NODE_PAGES_CHANGED)
+		node_changed(engine, node, CHANGED_ROW);
 	if (list_linked(&node->dirty_link) || node->batch > engine->committed_batch)
 		err = commit(engine);
 	return unlock_and_return(engine, err);
@@ -296,7 +205,7 @@ static int await_upload(struct engine *engine, const struct caller *caller, stru
 	int err = 0;
 
 	node->remote_fsyncs++;
-	node_review(engine, node);
+	node_refresh(engine, node);
 	node->delayed_at = node->upload_due = 0;
 	uploads_expedite(engine, 0);
 	while (!err && is_linked(node) &&
@@ -331,7 +240,7 @@ int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t in
 		err = node->content.write_error;
 	if (!err && is_file(node))
 		err = write_back(engine, caller, &node, 1);
-	node_review(engine, node);
+	node_refresh(engine, node);
 	if (!err)
 		err = commit_durably(engine);
 	if (!err && !engine->read_only && wants_remote_fsync(engine, node))

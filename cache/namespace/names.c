@@ -1,7 +1,5 @@
 /* Finding, making, listing and removing names. */
 #include "cache/internal.h"
-
-#include "cache/policy/policy.h"
 #include "util/text.h"
 
 #include <unistd.h>
@@ -46,26 +44,8 @@ int dir_get(struct engine *engine, uint64_t ino, struct node **out)
 		return -ENOTDIR;
 	if (!is_linked(*out))
 		return -ENOENT;
-	node_review(engine, *out);
+	node_refresh(engine, *out);
 	return 0;
-}
-
-void dir_changed(struct engine *engine, struct node *dir)
-{
-	dir->row.mtime = dir->row.ctime = clock_wall();
-	if (!dir->row.children)
-		dir->row.flags &= ~ROW_IMPLIED;
-	node_touch(engine, dir);
-	node_review(engine, dir);
-}
-
-int node_child_if_any(struct engine *engine, struct node *dir, const char *name, struct node **out)
-{
-	int err = node_child(engine, dir, name, out);
-
-	if (err)
-		*out = NULL;
-	return err == -ENOENT ? 0 : err;
 }
 
 static int find(struct engine *engine, const struct caller *caller, struct node *dir,
@@ -85,8 +65,7 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 		err = -ENOENT;
 	if (err == -ENOENT) {
 		engine->counters.misses++;
-		policy_miss(engine->memory_policy, caller->thread);
-		policy_miss(engine->disk_policy, caller->thread);
+		space_note_miss(engine, caller->thread);
 	}
 	return err;
 }
@@ -207,28 +186,6 @@ static void node_set_owner(struct node *node, const struct caller *caller, const
 		node->row.mode |= S_ISGID;
 }
 
-int node_make_default(struct engine *engine, struct node *dir, const char *name, mode_t type,
-                      struct node **out)
-{
-	mode_t permissions = S_ISLNK(type) ? 0777 : dir->row.mode & (S_ISDIR(type) ? 07777 : 0664);
-	char *copy = strdup(name);
-	int err = copy ? node_new(engine, type | permissions, out) : -ENOMEM;
-
-	if (err) {
-		free(copy);
-		return err;
-	}
-	(*out)->row.uid = dir->row.uid;
-	(*out)->row.gid = dir->row.gid;
-	(*out)->class = dir->class;
-	node_link(engine, *out, dir, copy);
-	node_review(engine, dir);
-	if (!S_ISDIR(type))
-		return 0;
-	node_invalidate(engine, dir);
-	return dir_load_settings(engine, *out);
-}
-
 bool node_delete(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	struct node *dir = node->parent;
@@ -305,7 +262,7 @@ int engine_make(struct engine *engine, const struct caller *caller, uint64_t par
 
 	if (err)
 		return unlock_and_return(engine, err);
-	node_review(engine, node);
+	node_refresh(engine, node);
 	node_attributes(node, out);
 	return unlock_and_return(engine,
 	                         node->class == CLASS_CACHE ? 0 : commit_change(engine, parent));
@@ -325,7 +282,6 @@ int engine_create(struct engine *engine, const struct caller *caller, uint64_t p
 	if (err)
 		return unlock_and_return(engine, err);
 	node->state |= NODE_WRITTEN;
-	node_review(engine, node);
 	node_attributes(node, attributes);
 	return unlock_and_return(engine, 0);
 }
@@ -391,29 +347,6 @@ int engine_rmdir(struct engine *engine, const struct caller *caller, uint64_t pa
                  const char *name)
 {
 	return remove_name(engine, caller, parent, name, true);
-}
-
-int symlink_fetch(struct engine *engine, const struct caller *caller, struct node *node)
-{
-	struct remote_call call = {.cancel = &caller->cancel};
-	struct remote_object object;
-	char key[KEY_SIZE], *target = NULL;
-
-	if (!engine->remote || !node->row.key)
-		return -EIO;
-	text_copy(key, sizeof(key), node->row.key);
-	caller_blocks(caller);
-	engine_unlock(engine);
-	int err = remote_get_bytes(engine->remote, &call, key, PATH_MAX - 1, &target, &object);
-
-	engine_lock(engine);
-	if (err)
-		return err == -EINTR || err == -ENOENT ? err : -EIO;
-	free(node->row.text);
-	node->row.text = target;
-	node->row.size = strlen(target);
-	node_touch(engine, node);
-	return 0;
 }
 
 int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t ino,

@@ -1,8 +1,6 @@
 /* Giving a name to a node that has content: renames, exchanges and atomic puts. */
 #include "cache/internal.h"
 
-#include "cache/policy/policy.h"
-
 #include <stdio.h>
 
 /* One end of a rename. */
@@ -19,7 +17,7 @@ static int look(struct engine *engine, struct place *place)
 	if (!err)
 		err = node_child_if_any(engine, place->dir, place->name, &place->node);
 	if (!err && place->node)
-		node_review(engine, place->node);
+		node_refresh(engine, place->node);
 	return err;
 }
 
@@ -140,16 +138,14 @@ static int arrive(struct engine *engine, struct node *node, struct node *dir, ch
 	node_link(engine, node, dir, name);
 	node->row.ctime = clock_wall();
 	node->state &= ~NODE_UPLOAD_BLOCKED;
-	policy_rename(engine->memory_policy, old_hash, node->by_name.hash);
-	policy_rename(engine->disk_policy, old_hash, node->by_name.hash);
+	space_note_rename(engine, node, old_hash);
 	key_check_place(engine, node);
 	node_delay_upload(node, 0);
 	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
 
 	if (is_dir(node) && (engine->remote || engine->override_count))
 		dir_needs_walk(engine, node);
-	node_review(engine, node);
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 	return err;
 }
 
@@ -171,8 +167,7 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 		engine->facts.longest_path +=
 		        other ? max_u64(here, there) - min_u64(here, there) : excess(there, here);
 	if (other) {
-		policy_remove(engine->memory_policy, other->by_name.hash, other->row.ino);
-		policy_remove(engine->disk_policy, other->by_name.hash, other->row.ino);
+		space_forget(engine, other);
 		node_unlink(engine, other);
 	} else if (to->node) {
 		*promised |= node_delete(engine, caller, to->node);

@@ -16,7 +16,7 @@ struct deferred_free {
 	uint64_t batch;
 };
 
-void node_touch(struct engine *engine, struct node *node)
+void node_mark_dirty(struct engine *engine, struct node *node)
 {
 	if (list_linked(&node->dirty_link))
 		return;
@@ -48,7 +48,7 @@ void node_set_durable(struct engine *engine, struct node *node, struct version *
 	struct version *old = node->content.durable;
 
 	node->content.durable = version;
-	node_touch(engine, node);
+	node_mark_dirty(engine, node);
 	/* A small `cache` file whose slots are gone after a power loss is a miss at open(). */
 	retire(engine, node, old,
 	       node->class != CLASS_CACHE || (old && old->size > ENGINE_WHOLE_FILE));
@@ -59,7 +59,7 @@ void node_set_committed(struct engine *engine, struct node *node, struct version
 	struct version *old = node->content.committed;
 
 	node->content.committed = version;
-	node_touch(engine, node);
+	node_mark_dirty(engine, node);
 	retire(engine, node, old, false);
 }
 
@@ -217,7 +217,7 @@ static int commit_batch(struct engine *engine)
 	free(records);
 	engine_lock(engine);
 	for (size_t i = 0; err && i < count; i++)
-		node_touch(engine, nodes[i]);
+		node_mark_dirty(engine, nodes[i]);
 	free(nodes);
 	give_up_writing_side(engine);
 	note_outcome(engine, batch, err);
@@ -226,6 +226,7 @@ static int commit_batch(struct engine *engine)
 
 int commit(struct engine *engine)
 {
+	nodes_apply_changes(engine);
 	uint64_t wanted = engine->open_batch - list_empty(&engine->dirty);
 	int err = 0;
 
@@ -330,4 +331,20 @@ void commit_maintain_log(struct engine *engine)
 	give_up_writing_side(engine);
 	if (err)
 		log_warn("cannot fold the catalog's log: %s", strerror(-err));
+}
+
+bool commit_is_due(const struct engine *engine)
+{
+	int64_t age = clock_now() - engine->committed_at;
+
+	if (engine->commit_error)
+		return age >= COMMIT_RETRY;
+	return engine->dirty_count >= 1024 || !list_empty(&engine->deferred_frees[false]) ||
+	       age >= 200 * MILLISECOND;
+}
+
+void facts_changed(struct engine *engine)
+{
+	/* Every commit writes the facts, so any dirty node will do. */
+	node_mark_dirty(engine, engine->root);
 }

@@ -44,8 +44,7 @@ static void grace_end(struct engine *engine, struct node *node)
 {
 	list_remove(&node->grace_link);
 	node->handles--;
-	node_settle(engine, node);
-	node_signal(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 	node_release(node);
 }
 

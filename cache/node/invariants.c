@@ -74,6 +74,38 @@ static const char *check_content(const struct node *node, struct sums *sums)
 	return check_version(node, content->committed);
 }
 
+/* A directory's new settings or path reach its descendants only with the walk. */
+static bool awaits_walk(const struct node *node)
+{
+	while ((node = node->parent))
+		if (node->row.flags & ROW_WALK)
+			return true;
+	return false;
+}
+
+/* Works out again all that changes.c derives, so that a change which nobody reported is found. */
+static const char *check_derived(const struct engine *engine, const struct node *node)
+{
+	const struct content *content = &node->content;
+	const struct resident_file *resident = content->resident;
+	struct settings settings;
+
+	node_settings(node, &settings);
+	REQUIRE(!node->changes && !list_linked(&node->changed_link));
+	if (awaits_walk(node))
+		return NULL;
+	REQUIRE(!is_linked(node) || node->class == settings.class);
+	/* A writer's changes are reported when it leaves, and an upload's when it ends. */
+	if (node->writers || node->state & NODE_SENDING)
+		return NULL;
+	REQUIRE(node->row.queue == node_queue(engine, node));
+	if (content->busy || node->handles)
+		return NULL;
+	REQUIRE(is_linked(node) || !content->page_count);
+	REQUIRE(!resident || resident->pages || resident->loan_users || resident->mapped_writable);
+	return NULL;
+}
+
 static const char *check_node(const struct engine *engine, const struct node *node,
                               struct sums *sums)
 {
@@ -94,7 +126,9 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	sums->unsaved += list_linked(&node->unsaved_link);
 	sums->dirty += list_linked(&node->dirty_link);
 	sums->handles += node->handles - list_linked(&node->grace_link);
-	return check_content(node, sums);
+	const char *broken = check_derived(engine, node);
+
+	return broken ? broken : check_content(node, sums);
 }
 
 static const char *check_sums(const struct engine *engine, const struct sums *sums)

@@ -143,5 +143,5 @@ void key_check_place(struct engine *engine, struct node *node)
 	if (moved == !!(node->row.flags & ROW_MOVED))
 		return;
 	node->row.flags ^= ROW_MOVED;
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }

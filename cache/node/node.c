@@ -282,8 +282,8 @@ void node_link(struct engine *engine, struct node *node, struct node *dir, char 
 	dir->row.children++;
 	dir->row.subdirs += is_dir(node);
 	engine->facts.longest_path = max_u64(engine->facts.longest_path, node_path_length(node));
-	node_touch(engine, dir);
-	node_touch(engine, node);
+	node_changed(engine, dir, CHANGED_ROW);
+	node_changed(engine, node, CHANGED_ROW);
 }
 
 void node_unlink(struct engine *engine, struct node *node)
@@ -297,8 +297,8 @@ void node_unlink(struct engine *engine, struct node *node)
 	node->state |= NODE_UNLINKED;
 	dir->row.children--;
 	dir->row.subdirs -= is_dir(node);
-	node_touch(engine, dir);
-	node_touch(engine, node);
+	node_changed(engine, dir, CHANGED_ROW);
+	node_changed(engine, node, CHANGED_ROW);
 }
 
 /* Its versions were compared with the object that it had before. */
@@ -307,7 +307,7 @@ static void object_replaced(struct engine *engine, struct node *node)
 	if (node->content.durable)
 		node->content.durable->mirrors_object = false;
 	enter_key(engine, node);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }
 
 void node_set_key(struct engine *engine, struct node *node, char *key, char *etag)
@@ -332,7 +332,7 @@ int node_set_object(struct engine *engine, struct node *node, const struct remot
 	node->row.object_size = object->size;
 	node->row.object_mtime = object->mtime;
 	node->row.checksum = object->tags.checksum;
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 	return node->row.etag ? 0 : -ENOMEM;
 }
 
@@ -428,7 +428,7 @@ void nodes_trim(struct engine *engine)
 		if (!is_idle(engine, node)) {
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&
 			    !node->holds)
-				node_touch(engine, node);
+				node_mark_dirty(engine, node);
 			list_append(&engine->nodes, &node->link);
 			continue;
 		}
@@ -446,4 +446,15 @@ void nodes_free_all(struct engine *engine)
 {
 	for (struct list *link; (link = list_shift(&engine->nodes));)
 		node_free(CONTAINER_OF(link, struct node, link));
+}
+
+void engine_yield(struct engine *engine)
+{
+	/* A mutex is not fair: without the pause, this thread would win it straight back. */
+	const struct timespec pause = {.tv_nsec = 20 * MICROSECOND};
+
+	nodes_trim(engine);
+	engine_unlock(engine);
+	nanosleep(&pause, NULL);
+	engine_lock(engine);
 }

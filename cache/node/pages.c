@@ -1,8 +1,6 @@
 /* A file's pages, its memory file, and what they take from the budgets. */
 #include "cache/internal.h"
 
-#include "cache/policy/policy.h"
-
 #define WRITE_BACK_WAKE (2 * SECOND)
 
 uint32_t page_seek(const struct node *node, uint32_t index)
@@ -106,63 +104,6 @@ uint64_t content_disk_bytes(const struct node *node)
 		bytes += page->slot && !(page->flags & PAGE_DIRTY) ? page->saved : 0;
 	}
 	return bytes;
-}
-
-int resident_file_attach(struct engine *engine, struct node *node, struct memory_file *file)
-{
-	struct resident_file *resident = file ? calloc(1, sizeof(*resident)) : NULL;
-
-	if (!resident) {
-		if (file)
-			memory_file_free(file, false);
-		return -ENOMEM;
-	}
-	resident->file = file;
-	resident->node = node;
-	list_append(&engine->resident, &resident->link);
-	engine->memory_files++;
-	node->content.resident = resident;
-	return 0;
-}
-
-int resident_file_make(struct engine *engine, struct node *node)
-{
-	if (node->content.resident)
-		return 0;
-	return resident_file_attach(
-	        engine, node,
-	        memory_file_new(engine->memory, engine->facts.next_id++, node->row.size));
-}
-
-void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes)
-{
-	struct resident_file *resident = node->content.resident;
-	const struct version *committed = node->content.committed;
-
-	if (committed && committed->memory_id) {
-		node->state |= NODE_PAGES_CHANGED;
-		node_touch(engine, node);
-	}
-	if (node->state & NODE_IN_CATALOG)
-		resident->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
-	resident->bytes = bytes;
-	engine->memory_budget.used += bytes;
-	list_remove(&resident->large_link);
-	list_remove(&resident->link);
-	list_append(&engine->dead, &resident->link);
-	loan_end_rest(engine, resident);
-	resident->node = NULL;
-	node->content.resident = NULL;
-	engine->dead_files++;
-	node_signal(engine, node);
-	if (is_linked(node)) {
-		policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
-		prefetch_outcome(engine, node, false);
-		if (node->class == CLASS_CACHE)
-			node_invalidate(engine, node);
-	}
-	/* A short delay gathers a run of unlinks into one visit. */
-	timer_wake(&engine->reclaimer, engine->memory_budget.wanted ? 0 : MILLISECOND);
 }
 
 void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
@@ -287,7 +228,7 @@ void content_release(struct engine *engine, struct node *node)
 	if (node->state & NODE_FROZEN)
 		node_signal(engine, node);
 	else if (!node->handles)
-		node_settle(engine, node);
+		node_changed(engine, node, CHANGED_USERS);
 }
 
 void content_cut(struct engine *engine, struct node *node, uint32_t index)

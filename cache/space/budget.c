@@ -14,11 +14,6 @@
 /* For files that could be dropped if they were not being read or saved this moment. */
 #define BUSY_TIMEOUT SECOND
 
-bool budget_fits(const struct budget *budget, uint64_t bytes)
-{
-	return !bytes || budget->used + bytes <= budget->limit;
-}
-
 /*
  * The limit is --memory, less what the last run's leftovers hold. Other programs may use the tmpfs
  * too, so it is also no more than the tmpfs can really give.
@@ -181,7 +176,7 @@ static void explain_refusal(struct engine *engine, const struct node *node)
 static int await_disk(struct engine *engine, const struct caller *caller, const struct node *node,
                       uint64_t bytes, bool in_write_back)
 {
-	uint64_t progress = uploads_progress(engine);
+	uint64_t progress = engine->hooks->uploads_progress(engine);
 	int64_t began = clock_now(), progress_at = began;
 
 	engine->counters.space_waits++;
@@ -197,8 +192,8 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 			return 0;
 		if (err != -EAGAIN && err != -ENOSPC)
 			return err;
-		if (progress != uploads_progress(engine)) {
-			progress = uploads_progress(engine);
+		if (progress != engine->hooks->uploads_progress(engine)) {
+			progress = engine->hooks->uploads_progress(engine);
 			progress_at = clock_now();
 		}
 		bool uploads_help =
@@ -218,7 +213,7 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 			explain_refusal(engine, node);
 			return -ENOSPC;
 		}
-		uploads_expedite(engine, clock_now() - 100 * MILLISECOND);
+		engine->hooks->uploads_expedite(engine, clock_now() - 100 * MILLISECOND);
 		err = engine_wait(engine, &engine->space_changed, caller);
 		if (err)
 			return err;

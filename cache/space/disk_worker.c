@@ -1,24 +1,6 @@
 /* A page's trips between memory and disk, on the movers' threads. */
 #include "cache/internal.h"
 
-#include <xxhash.h>
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
-#define XXH_DISPATCH_DISABLE_REPLACE
-#include <xxh_x86dispatch.h>
-#pragma weak XXH3_64bits_dispatch
-#define HAVE_DISPATCH 1
-#endif
-
-uint64_t page_hash(const void *data, size_t length)
-{
-#ifdef HAVE_DISPATCH
-	/* The same function, with the widest vectors that the processor has. */
-	if (XXH3_64bits_dispatch)
-		return XXH3_64bits_dispatch(data, length);
-#endif
-	return XXH3_64bits(data, length);
-}
-
 static bool is_abandoned(const struct engine *engine, const struct node *node)
 {
 	return engine->abandoned || (!is_linked(node) && !node->handles);
@@ -66,7 +48,7 @@ bool page_heal(struct engine *engine, struct page *page)
 	engine->counters.healed_files += !(node->state & NODE_HEAL_COUNTED);
 	node->state |= NODE_HEAL_COUNTED;
 	page_set_slot(engine, page, 0, 0);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 	if (is_synced(node)) {
 		node->content.origin_limit = node->row.size;
 	} else {
@@ -202,7 +184,7 @@ static void save(struct worker *worker, struct job *job)
 			page->flags &= ~PAGE_DIRTY;
 		/* A `keep` file's row waits for its flush or its checkpoint. */
 		if (!node->writers && is_linked(node))
-			node_touch(engine, node);
+			node_changed(engine, node, CHANGED_ROW);
 	}
 	bool evicting = page->flags & PAGE_EVICTING;
 

@@ -100,8 +100,7 @@ void leftovers_collect(struct engine *engine)
 	leftovers->checked_at = clock_now();
 	if (bytes < leftovers->bytes) {
 		/* Pinned files may have found no room so far. */
-		engine->warm_due = true;
-		timer_wake(&engine->maintenance, 0);
+		engine->hooks->load_pinned(engine, 0);
 		engine->memory_measured_at = 0;
 	}
 	leftovers->bytes = bytes;

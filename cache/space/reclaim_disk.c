@@ -4,7 +4,6 @@
 #include "cache/policy/policy.h"
 
 #define MAX_VICTIMS 1024
-#define COMMIT_RETRY SECOND
 
 bool node_may_drop(const struct node *node)
 {
@@ -40,8 +39,7 @@ void node_drop(struct engine *engine, struct node *node)
 			page_set_reserved(engine, page, 0);
 		}
 	}
-	node->state |= NODE_PAGES_CHANGED;
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_PAGES);
 	policy_remove(engine->disk_policy, node->by_name.hash, node->row.ino);
 }
 
@@ -81,30 +79,11 @@ static struct node *next_victim(struct engine *engine)
 		if (!node && (!ino || node_get(engine, ino, &node)))
 			continue;
 		/* A directory above may have changed its class a moment ago. */
-		node_review(engine, node);
-		/* A file that cannot go now is offered again by node_settle(). */
+		node_refresh(engine, node);
+		/* A file that cannot go now is offered again when its users leave. */
 		if (node_may_drop(node) && (node->content.live_slots || !is_synced(node)))
 			return node;
 	}
-}
-
-int disk_collect(struct engine *engine)
-{
-	int err = commit(engine);
-
-	if (!err && !list_empty(&engine->deferred_frees[true]))
-		err = commit_durably(engine);
-	slots_free_dead(engine);
-	while (engine->freeing_slots)
-		engine_wait(engine, &engine->space_changed, &engine->background);
-	return err;
-}
-
-static bool has_garbage(const struct engine *engine)
-{
-	return !list_empty(&engine->deferred_frees[false]) ||
-	       !list_empty(&engine->deferred_frees[true]) ||
-	       !list_empty(&engine->with_dead_slots) || engine->freeing_slots;
 }
 
 /* Returns whether anything was dropped. */
@@ -130,7 +109,7 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 		uint64_t slack = min_u64(budget->limit / 64, 64 * MIB);
 
 		/* What is given up already comes first, so that no more is dropped than needed. */
-		if (!has_garbage(engine) &&
+		if (!disk_has_garbage(engine) &&
 		    !drop_victims(engine, budget->used + bytes + slack - budget->limit)) {
 			if (looked_again || !engine->totals.droppable_bytes)
 				return -ENOSPC;
@@ -145,20 +124,10 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 	return 0;
 }
 
-static bool is_commit_due(const struct engine *engine)
-{
-	int64_t age = clock_now() - engine->committed_at;
-
-	if (engine->commit_error)
-		return age >= COMMIT_RETRY;
-	return engine->dirty_count >= 1024 || !list_empty(&engine->deferred_frees[false]) ||
-	       age >= 200 * MILLISECOND;
-}
-
 int64_t reclaim_disk(struct engine *engine)
 {
 	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
-	int err = is_commit_due(engine) ? commit(engine) : engine->commit_error;
+	int err = commit_is_due(engine) ? commit(engine) : engine->commit_error;
 
 	slots_free_dead(engine);
 	nodes_trim(engine);

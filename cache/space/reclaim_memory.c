@@ -11,11 +11,6 @@
 /* While the budget is lowered, the tmpfs and the leftovers are looked at this often. */
 #define REMEASURE_EVERY SECOND
 
-uint64_t memory_headroom(const struct engine *engine)
-{
-	return min_u64(max_u64(engine->memory_budget.limit / 8, ENGINE_PAGE), 256 * MIB);
-}
-
 static bool page_may_be_evicted(const struct page *page, bool spare_ahead)
 {
 	const struct resident_file *resident = page->node->content.resident;
@@ -141,7 +136,7 @@ static uint64_t evict_by_policy(struct engine *engine)
 {
 	uint64_t evicted = 0;
 
-	/* A file that cannot go now is offered again by node_settle(). */
+	/* A file that cannot go now is offered again when its users leave. */
 	for (uint64_t ino; !evicted && (ino = policy_evict(engine->memory_policy));) {
 		struct node *node;
 
@@ -198,45 +193,6 @@ static void drop_page(struct engine *engine, struct page *page)
 		resident_file_detach(engine, node, charge);
 }
 
-void memory_collect(struct engine *engine)
-{
-	struct list ready;
-	uint64_t batch = 0, bytes = 0, files = 0;
-
-	list_each (link, &engine->dead)
-		batch = max_u64(batch, CONTAINER_OF(link, struct resident_file, link)->batch);
-	if (batch > engine->committed_batch && commit(engine))
-		timer_wake(&engine->reclaimer, SECOND);
-	list_init(&ready);
-	list_each (link, &engine->dead) {
-		const struct resident_file *resident =
-		        CONTAINER_OF(link, struct resident_file, link);
-
-		if (resident->lent || resident->testing ||
-		    resident->batch > engine->committed_batch)
-			continue;
-		list_remove(link);
-		list_append(&ready, link);
-	}
-	while (!list_empty(&ready)) {
-		engine_unlock(engine);
-		for (bytes = files = 0; bytes < 16 * MIB && files < 64 && !list_empty(&ready);
-		     files++) {
-			struct resident_file *resident =
-			        CONTAINER_OF(list_shift(&ready), struct resident_file, link);
-
-			bytes += resident->bytes;
-			memory_file_recycle(resident->file, resident->bytes);
-			free(resident);
-		}
-		engine_lock(engine);
-		engine->memory_budget.used -= bytes;
-		engine->memory_files -= files;
-		engine->dead_files -= files;
-		pthread_cond_broadcast(&engine->space_changed);
-	}
-}
-
 static void drop_saved_pages(struct engine *engine)
 {
 	struct page *pages[DROP_BATCH];
@@ -252,10 +208,8 @@ static void drop_saved_pages(struct engine *engine)
 			page_set_evicting(engine, page, false);
 			continue;
 		}
-		if (extent && !extent->slot) {
-			node->state |= NODE_PAGES_CHANGED;
-			node_touch(engine, node);
-		}
+		if (extent && !extent->slot)
+			node_changed(engine, node, CHANGED_PAGES);
 		must_commit |=
 		        list_linked(&node->dirty_link) || node->batch > engine->committed_batch;
 		page->flags |= PAGE_DROPPING;
@@ -351,7 +305,7 @@ int64_t reclaim_memory(struct engine *engine)
 {
 	follow_tmpfs(engine);
 	int64_t grace_due = grace_expire(engine, clock_now());
-	int64_t loans_due = loans_test_due(engine, shortfall(engine, false));
+	int64_t loans_due = engine->hooks->loans_test_due(engine, shortfall(engine, false));
 	uint64_t before = progress(engine);
 
 	memory_collect(engine);

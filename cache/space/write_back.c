@@ -232,8 +232,7 @@ static void finish(struct engine *engine, struct attempt *attempt)
 			engine->write_back_batch = engine->open_batch;
 	}
 	node->state &= ~NODE_WRITING_BACK;
-	node_signal(engine, node);
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 }
 
 static bool any_writing_back(struct node **nodes, size_t count, size_t *which)

@@ -15,8 +15,7 @@ void begin_sending(struct node *node)
 void end_sending(struct engine *engine, struct node *node)
 {
 	node->state &= ~NODE_SENDING;
-	node_review(engine, node);
-	node_settle(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
 	node_release(node);
 }
 
@@ -24,11 +23,11 @@ void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since)
 {
 	if (tombstone->row.queue == QUEUE_DOUBT)
 		tombstone->row.queue = QUEUE_NONE;
-	node_review(engine, tombstone);
+	node_refresh(engine, tombstone);
 	if (since && tombstone->row.since > since)
 		tombstone->row.since = since;
 	tombstone->upload_due = 0;
-	node_touch(engine, tombstone);
+	node_changed(engine, tombstone, CHANGED_ROW);
 	if (tombstone->row.etag)
 		uploads_expedite(engine, 0);
 }
@@ -116,7 +115,7 @@ static int clear_holder(struct engine *engine, struct node *node, struct node *h
                         struct problem *problem)
 {
 	key_check_place(engine, holder);
-	node_review(engine, holder);
+	node_refresh(engine, holder);
 	if (holder != node &&
 	    (holder->state & NODE_SENDING ||
 	     (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&

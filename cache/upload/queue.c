@@ -35,7 +35,6 @@ struct uploads {
 
 int uploads_create(struct engine *engine)
 {
-	engine->walk_due = true;
 	engine->uploads = calloc(1, sizeof(*engine->uploads));
 	return engine->uploads ? 0 : -ENOMEM;
 }
@@ -121,12 +120,6 @@ static int check_doubt(struct engine *engine, struct node *node, struct problem 
 	return reconcile_doubt(engine, node, problem);
 }
 
-void expedite_doubt_check(struct engine *engine, struct node *node)
-{
-	node->upload_due = 0;
-	uploads_expedite(engine, 0);
-}
-
 static void conclude(struct engine *engine, struct node *node, int err,
                      const struct problem *problem)
 {
@@ -139,10 +132,10 @@ static void conclude(struct engine *engine, struct node *node, int err,
 	} else if (err != -ERESTART && !engine->halting) {
 		note_failure(engine, node, err, problem->text);
 	}
-	node_review(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
+	node_refresh(engine, node);
 	if (node->row.since)
 		restart_by(engine, node->upload_due ? node->upload_due : clock_now());
-	node_settle(engine, node);
 	node_release(node);
 }
 
@@ -298,17 +291,6 @@ static int consider(void *context, struct node *node)
 	return 0;
 }
 
-static void walk_if_due(struct engine *engine)
-{
-	if (!engine->walk_due)
-		return;
-	engine->walk_due = false;
-	if (walk_changed_dirs(engine, &engine->background)) {
-		engine->walk_due = true;
-		timer_wake(&engine->dispatcher, SECOND);
-	}
-}
-
 /* The queue is read from the catalog. Unless somebody waits, the janitor's commits will do. */
 static void start_over(struct engine *engine)
 {
@@ -328,7 +310,8 @@ int64_t dispatch_run(struct engine *engine)
 	struct uploads *uploads = engine->uploads;
 	int err = 0;
 
-	walk_if_due(engine);
+	if (walk_changed_dirs_if_due(engine))
+		timer_wake(&engine->dispatcher, SECOND);
 	if (!engine->remote || engine->read_only)
 		return 0;
 	bool restart = uploads->restart_due && clock_now() >= uploads->restart_due &&
@@ -356,4 +339,15 @@ int64_t dispatch_run(struct engine *engine)
 	return uploads->restart_due ? (int64_t)max_u64((uint64_t)uploads->restart_due,
 	                                               (uint64_t)uploads->restart_allowed)
 	                            : 0;
+}
+
+void uploads_node_changed(struct engine *engine, struct node *node, unsigned changes)
+{
+	if (changes & (CHANGED_QUEUE | CHANGED_WRITERS) && node->row.since)
+		timer_wake(&engine->dispatcher, node->row.queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
+	/* A key that is watched for late writes seems to have changed, so it is checked now. */
+	if (changes & CHANGED_OBJECT_SEEN) {
+		node->upload_due = 0;
+		uploads_expedite(engine, 0);
+	}
 }

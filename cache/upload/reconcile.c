@@ -4,7 +4,6 @@
  */
 #include "cache/upload/private.h"
 
-#include "cache/feed/feed.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -82,11 +81,8 @@ static int transmit(struct engine *engine, struct sending *sending)
 static void announce_change(struct engine *engine, const char *key,
                             const struct remote_object *object)
 {
-	struct feed_change change = {key, object};
-
 	uploads_advance(engine, 1);
-	if (engine->feed)
-		feed_note(engine->feed, &change);
+	index_publish(engine, key, object);
 }
 
 /*
@@ -99,7 +95,7 @@ static void imply_dirs(struct engine *engine, struct node *dir)
 		if ((dir->class != CLASS_CACHE) == !!(dir->row.flags & ROW_IMPLIED))
 			continue;
 		dir->row.flags ^= ROW_IMPLIED;
-		node_touch(engine, dir);
+		node_changed(engine, dir, CHANGED_ROW);
 	}
 }
 
@@ -184,7 +180,7 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	}
 	/* Should we die now, the next run knows that this key may change under it. */
 	target->row.flags |= ROW_IN_DOUBT;
-	node_touch(engine, target);
+	node_changed(engine, target, CHANGED_ROW);
 	/* After a power loss, the catalog must not point to an object that has been replaced. */
 	int err = target->row.etag && node->class != CLASS_CACHE ? commit_durably(engine)
 	                                                         : commit(engine);
@@ -195,7 +191,7 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	index_mark_changed(engine, sending->key);
 	if (!doubted && !sending->call.in_doubt)
 		target->row.flags &= ~ROW_IN_DOUBT;
-	node_touch(engine, target);
+	node_changed(engine, target, CHANGED_ROW);
 	if (!err)
 		err = target->row.key ? take_over(engine, sending) : -ERESTART;
 	else if (sending->copy && (err == -ENOENT || err == -ESTALE || err == -EOPNOTSUPP))
@@ -286,7 +282,7 @@ static void note_deleted(struct engine *engine, struct node *node)
 	node->row.flags &= ~ROW_SYNCED;
 	node->row.queue = QUEUE_DOUBT;
 	node->row.since = engine_time(engine);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }
 
 void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
@@ -308,7 +304,7 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		/* Should we die now, the next run knows that this key may be emptied under it. */
 		doubts[taken] = nodes[i]->row.flags & ROW_DOUBTS;
 		nodes[i]->row.flags |= ROW_DOUBTS;
-		node_touch(engine, nodes[i]);
+		node_changed(engine, nodes[i], CHANGED_ROW);
 		chosen[taken++] = i;
 	}
 	/* After a power loss, the catalog must not point to an object that is gone. */
@@ -327,7 +323,7 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		index_note_deletion(engine, node->row.key);
 		if (!call.in_doubt)
 			node->row.flags = (node->row.flags & ~ROW_DOUBTS) | doubts[i];
-		node_touch(engine, node);
+		node_changed(engine, node, CHANGED_ROW);
 		results[chosen[i]] = err ? err : outcomes[i];
 		if (!results[chosen[i]])
 			note_deleted(engine, node);
@@ -341,7 +337,7 @@ static void end_doubt(struct engine *engine, struct node *node)
 		node->row.flags &= ~ROW_DOUBTS;
 	else
 		node_set_key(engine, node, NULL, NULL);
-	node_touch(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }
 
 int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem)

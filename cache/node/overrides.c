@@ -115,7 +115,7 @@ static int make_path(struct engine *engine, const char *path)
 			child->row.flags |= engine->read_only ? ROW_IMPLIED : 0;
 		if (err || !is_dir(child))
 			return err ? err : -ENOTDIR;
-		node_review(engine, child);
+		node_refresh(engine, child);
 	}
 	return 0;
 }

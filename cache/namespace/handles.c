@@ -1,0 +1,132 @@
+/* The list of open handles, and closing those that their clients will not. */
+#include "cache/internal.h"
+
+/* How long the release of a file that has been closed may take to arrive. */
+#define RELEASE_TIMEOUT SECOND
+
+int handle_new(struct engine *engine, const struct caller *caller, struct node *node, bool writable,
+               struct handle **out)
+{
+	struct handle *handle = malloc(sizeof(*handle));
+
+	if (!handle)
+		return -ENOMEM;
+	*handle = (struct handle){
+	        .engine = engine,
+	        .node = node_hold(node),
+	        .thread = caller->thread,
+	        .served_by = TIER_MEMORY,
+	        .writable = writable,
+	        .readable = true,
+	};
+	list_append(&engine->handles, &handle->link);
+	engine->handle_count++;
+	node->handles++;
+	node->writers += writable;
+	*out = handle;
+	return 0;
+}
+
+void handle_close(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	content_await_append(engine, NULL, node);
+	handle_unroute(handle);
+	if (handle->writable) {
+		if (node->state & NODE_WRITTEN && node->writers == 1)
+			node_used(engine, node, handle->thread, true);
+		node_writer_left(engine, node);
+	}
+	list_remove(&handle->link);
+	engine->handle_count--;
+	if (!--node->handles && node->state & NODE_ANONYMOUS) {
+		node->state &= ~NODE_ANONYMOUS;
+		node_set_durable(engine, node, NULL);
+	}
+	node_changed(engine, node, CHANGED_USERS);
+	node_release(node);
+	free(handle);
+}
+
+/* Closes a handle for a client that has not. Waits. */
+static void handle_cut_off(struct handle *handle)
+{
+	struct node *node = handle->node;
+
+	/* Half a block would be a wrong block, here and on every other node. */
+	if (handle->writable && node->class == CLASS_CACHE && node->state & NODE_WRITTEN &&
+	    is_linked(node))
+		node_remove(handle->engine, node, true);
+	handle_close(handle);
+}
+
+void engine_close(struct handle *handle)
+{
+	struct engine *engine = handle->engine;
+
+	engine_lock(engine);
+	handle_close(handle);
+	engine_unlock(engine);
+}
+
+void engine_close_routed(struct engine *engine)
+{
+	struct list routed;
+
+	list_init(&routed);
+	engine_lock(engine);
+	list_each (link, &engine->handles) {
+		if (CONTAINER_OF(link, struct handle, link)->routed) {
+			list_remove(link);
+			list_append(&routed, link);
+		}
+	}
+	list_each (link, &routed)
+		handle_cut_off(CONTAINER_OF(link, struct handle, link));
+	loans_detach_all(engine);
+	engine_unlock(engine);
+}
+
+void handles_close_all(struct engine *engine)
+{
+	while (!list_empty(&engine->handles))
+		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
+}
+
+static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
+{
+	list_each (link, &engine->handles) {
+		const struct handle *handle = CONTAINER_OF(link, struct handle, link);
+
+		/* One that is still writing has not been closed. */
+		if (handle->writable && handle->routed && handle->node->row.ctime < since &&
+		    node_is_under(handle->node, top))
+			return true;
+	}
+	return false;
+}
+
+int await_releases(struct engine *engine, const struct caller *caller, const struct node *top)
+{
+	int64_t began = clock_now(), wall = clock_wall();
+	int err = 0;
+
+	while (!err && has_writer_under(engine, top, wall) &&
+	       clock_now() - began < RELEASE_TIMEOUT) {
+		caller_blocks(caller);
+		engine_wait_until(engine, &engine->remote_changed, clock_now() + MILLISECOND);
+		err = cancel_check(&caller->cancel);
+	}
+	loans_test_due(engine, true);
+	return err ? err : loans_test_writable(engine, top);
+}
+
+void engine_await_releases(struct engine *engine)
+{
+	engine_lock(engine);
+	if (await_releases(engine, &engine->background, engine->root))
+		log_debug("stopped waiting for files to be released");
+	engine_unlock(engine);
+}

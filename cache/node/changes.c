@@ -1,0 +1,119 @@
+/*
+ * What follows from a change to a node. Code that changes a node says what happened, with
+ * node_changed(), and leaves the consequences to this file. They are applied before the lock is
+ * next released and before each commit, so no other thread ever sees them missing (rule N2).
+ */
+#include "cache/internal.h"
+
+void node_changed(struct engine *engine, struct node *node, unsigned changes)
+{
+	assert_locked(engine);
+	if (changes & CHANGED_PAGES)
+		node->state |= NODE_PAGES_CHANGED;
+	if (changes & (CHANGED_ROW | CHANGED_PAGES))
+		node_mark_dirty(engine, node);
+	if (!list_linked(&node->changed_link))
+		list_append(&engine->changed, &node_hold(node)->changed_link);
+	node->changes |= changes;
+	engine->changes_pending = true;
+}
+
+/* Gives the node the class that its directories' settings say. */
+static void update_class(struct engine *engine, struct node *node)
+{
+	struct settings settings;
+
+	node_settings(node, &settings);
+	if (!is_linked(node) || settings.class == node->class)
+		return;
+	bool was_cache = node->class == CLASS_CACHE;
+
+	node->class = (uint8_t)settings.class;
+	if (!is_file(node))
+		return;
+	node->state |= NODE_PAGES_CHANGED;
+	if (node->class == CLASS_CACHE)
+		node_mark_saved(engine, node);
+	else if (was_cache && !is_synced(node))
+		node_mark_unsaved(engine, node);
+	node_mark_dirty(engine, node);
+}
+
+/* Moves the node to the upload queue that its state calls for. Returns whether it moved. */
+static bool update_queue(struct engine *engine, struct node *node)
+{
+	struct row *row = &node->row;
+	enum queue queue = node_queue(engine, node);
+
+	if (queue == row->queue)
+		return false;
+	bool waited =
+	        row->queue == QUEUE_KEEP || row->queue == QUEUE_CACHE || row->queue == QUEUE_WALK;
+
+	if (queue == QUEUE_NONE || queue == QUEUE_OPEN)
+		row->since = 0;
+	else if (!waited || queue == QUEUE_DOUBT)
+		row->since = engine_time(engine);
+	row->queue = (uint8_t)queue;
+	node_mark_dirty(engine, node);
+	if (waited)
+		pthread_cond_broadcast(&engine->remote_changed);
+	else
+		node_delay_upload(node, 0);
+	return true;
+}
+
+/* Frees the pages of a removed file that nobody has open, and a memory file that has no pages. */
+static void release_unused(struct engine *engine, struct node *node)
+{
+	struct content *content = &node->content;
+
+	if (!is_file(node) || content->busy)
+		return;
+	if (!is_linked(node) && !node->handles) {
+		content_cut(engine, node, 0);
+		content->origin_limit = 0;
+	}
+	if (content->resident && !content->resident->pages && !content->resident->loan_users &&
+	    !content->resident->mapped_writable)
+		resident_file_detach(engine, node, 0);
+}
+
+static void apply(struct engine *engine, struct node *node)
+{
+	update_class(engine, node);
+	if (node->row.droppable != node_is_droppable(node) && node->row.disk_bytes)
+		node_mark_dirty(engine, node);
+	if (update_queue(engine, node))
+		node->changes |= CHANGED_QUEUE;
+	if (node->changes & CHANGED_USERS)
+		release_unused(engine, node);
+	unsigned changes = node->changes;
+
+	node->changes = 0;
+	if (changes & CHANGED_LEFT_MEMORY && is_linked(node) && node->class == CLASS_CACHE)
+		node_invalidate(engine, node);
+	if (changes & ~(CHANGED_ROW | CHANGED_PAGES | CHANGED_STATE)) {
+		engine->hooks->node_changed(engine, node, changes);
+		node_signal(engine, node);
+	}
+	assert(!node->changes);
+}
+
+void node_refresh(struct engine *engine, struct node *node)
+{
+	forbid_waits(engine);
+	apply(engine, node);
+	allow_waits(engine);
+	if (list_linked(&node->changed_link)) {
+		list_remove(&node->changed_link);
+		node_release(node);
+	}
+}
+
+void nodes_apply_changes(struct engine *engine)
+{
+	while (!list_empty(&engine->changed))
+		node_refresh(engine, CONTAINER_OF(engine->changed.next, struct node, changed_link));
+	engine->changes_pending = false;
+}

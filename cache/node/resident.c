@@ -1,0 +1,91 @@
+/* A node's file in the memory tier, from its first page until it is removed. */
+#include "cache/internal.h"
+
+int resident_file_attach(struct engine *engine, struct node *node, struct memory_file *file)
+{
+	struct resident_file *resident = file ? calloc(1, sizeof(*resident)) : NULL;
+
+	if (!resident) {
+		if (file)
+			memory_file_free(file, false);
+		return -ENOMEM;
+	}
+	resident->file = file;
+	resident->node = node;
+	list_append(&engine->resident, &resident->link);
+	engine->memory_files++;
+	node->content.resident = resident;
+	return 0;
+}
+
+int resident_file_make(struct engine *engine, struct node *node)
+{
+	if (node->content.resident)
+		return 0;
+	return resident_file_attach(
+	        engine, node,
+	        memory_file_new(engine->memory, engine->facts.next_id++, node->row.size));
+}
+
+void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes)
+{
+	struct resident_file *resident = node->content.resident;
+	const struct version *committed = node->content.committed;
+
+	if (committed && committed->memory_id)
+		node_changed(engine, node, CHANGED_PAGES);
+	if (node->state & NODE_IN_CATALOG)
+		resident->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
+	resident->bytes = bytes;
+	engine->memory_budget.used += bytes;
+	list_remove(&resident->large_link);
+	list_remove(&resident->link);
+	list_append(&engine->dead, &resident->link);
+	engine->hooks->resident_file_detached(engine, resident);
+	resident->node = NULL;
+	node->content.resident = NULL;
+	engine->dead_files++;
+	node_changed(engine, node, CHANGED_LEFT_MEMORY);
+	/* A short delay gathers a run of unlinks into one visit. */
+	timer_wake(&engine->reclaimer, engine->memory_budget.wanted ? 0 : MILLISECOND);
+}
+
+void memory_collect(struct engine *engine)
+{
+	struct list ready;
+	uint64_t batch = 0, bytes = 0, files = 0;
+
+	nodes_apply_changes(engine);
+	list_each (link, &engine->dead)
+		batch = max_u64(batch, CONTAINER_OF(link, struct resident_file, link)->batch);
+	if (batch > engine->committed_batch && commit(engine))
+		timer_wake(&engine->reclaimer, SECOND);
+	list_init(&ready);
+	list_each (link, &engine->dead) {
+		const struct resident_file *resident =
+		        CONTAINER_OF(link, struct resident_file, link);
+
+		if (resident->lent || resident->testing ||
+		    resident->batch > engine->committed_batch)
+			continue;
+		list_remove(link);
+		list_append(&ready, link);
+	}
+	while (!list_empty(&ready)) {
+		engine_unlock(engine);
+		for (bytes = files = 0; bytes < 16 * MIB && files < 64 && !list_empty(&ready);
+		     files++) {
+			struct resident_file *resident =
+			        CONTAINER_OF(list_shift(&ready), struct resident_file, link);
+
+			bytes += resident->bytes;
+			memory_file_recycle(resident->file, resident->bytes);
+			free(resident);
+		}
+		engine_lock(engine);
+		engine->memory_budget.used -= bytes;
+		engine->memory_files -= files;
+		engine->dead_files -= files;
+		pthread_cond_broadcast(&engine->space_changed);
+	}
+}

@@ -1,0 +1,125 @@
+/* The directory settings that are in force for a node, and passing changed ones down the tree. */
+#include "cache/internal.h"
+
+void node_settings(const struct node *node, struct settings *out)
+{
+	*out = (struct settings){0};
+	for (; node; node = node->parent)
+		if (node->settings)
+			settings_inherit(out, node->settings);
+}
+
+void expiry_note_ttl(struct engine *engine, int64_t ttl)
+{
+	if (!ttl || (engine->facts.shortest_ttl && engine->facts.shortest_ttl <= (uint64_t)ttl))
+		return;
+	engine->facts.shortest_ttl = (uint64_t)ttl;
+	timer_wake(&engine->maintenance, 0);
+}
+
+int dir_load_settings(struct engine *engine, struct node *dir)
+{
+	struct settings settings = {0}, stored = {0};
+	struct problem problem;
+	char path[PATH_MAX];
+
+	if (dir->row.text && settings_parse(&stored, dir->row.text, &problem))
+		log_warn("the settings of %s are ignored: %s", node_display_path(dir).text,
+		         problem.text);
+	expiry_note_ttl(engine, stored.ttl);
+	if (engine->override_count && !node_path(dir, path, sizeof(path)))
+		for (size_t i = engine->override_count; i--;)
+			if (!strcmp(path, engine->overrides[i].path))
+				settings_inherit(&settings, &engine->overrides[i].settings);
+	settings_inherit(&settings, &stored);
+	if (!dir->settings && settings.given)
+		dir->settings = malloc(sizeof(settings));
+	if (dir->settings)
+		*dir->settings = settings;
+	return dir->settings || !settings.given ? 0 : -ENOMEM;
+}
+
+void dir_needs_walk(struct engine *engine, struct node *dir)
+{
+	if (dir->row.children) {
+		dir->row.flags |= ROW_WALK;
+		dir->content.revision++;
+		engine->walk_due = true;
+	}
+	node_changed(engine, dir, CHANGED_ROW);
+	timer_wake(&engine->dispatcher, 0);
+}
+
+struct walk {
+	struct engine *engine;
+	const struct caller *caller;
+	int64_t since;
+	bool found;
+};
+
+static int review_descendant(void *context, struct node *node)
+{
+	const struct walk *walk = context;
+	struct engine *engine = walk->engine;
+	bool was_droppable = node->row.droppable;
+	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
+
+	key_check_place(engine, node);
+	node_refresh(engine, node);
+	/* It was written as `cache`, so its slots may never have been synced. */
+	if (is_file(node) && was_droppable && !node_is_droppable(node) && !node->row.pin)
+		node_mark_unsaved(engine, node);
+	/* Whoever waits for the directory's change waits for this one. */
+	if (node->row.since > walk->since && node->row.queue != QUEUE_DOUBT) {
+		node->row.since = walk->since;
+		node_changed(engine, node, CHANGED_ROW);
+	}
+	node_changed(engine, node, CHANGED_USERS);
+	return err;
+}
+
+static int walk_dir(void *context, struct node *dir)
+{
+	struct walk *walk = context;
+	uint64_t revision = dir->content.revision;
+
+	if (!(dir->row.flags & ROW_WALK))
+		return 0;
+	walk->found = true;
+	walk->since = dir->row.since;
+	int err = tree_walk(walk->engine, walk->caller, dir, review_descendant, walk);
+
+	if (!err && revision == dir->content.revision) {
+		dir->row.flags &= ~ROW_WALK;
+		node_changed(walk->engine, dir, CHANGED_ROW);
+	}
+	return err;
+}
+
+int walk_changed_dirs(struct engine *engine, const struct caller *caller)
+{
+	struct walk walk = {.engine = engine, .caller = caller, .found = true};
+	int err = 0;
+
+	while (!err && walk.found) {
+		struct position position = {0};
+
+		walk.found = false;
+		err = commit(engine);
+		if (!err)
+			err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_WALK, &position, walk_dir,
+			                &walk);
+	}
+	return err;
+}
+
+int walk_changed_dirs_if_due(struct engine *engine)
+{
+	if (!engine->walk_due)
+		return 0;
+	engine->walk_due = false;
+	int err = walk_changed_dirs(engine, &engine->background);
+
+	engine->walk_due |= err != 0;
+	return err;
+}

@@ -1,0 +1,33 @@
+/* What a change of a file's bytes, and the departure of its last writer, do to its node. */
+#include "cache/internal.h"
+
+void content_changed(struct engine *engine, struct node *node)
+{
+	struct row *row = &node->row;
+	bool was_synced = is_synced(node);
+
+	node->content.revision++;
+	node->state = (node->state & ~NODE_UPLOAD_BLOCKED) | NODE_PAGES_CHANGED;
+	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
+	row->mtime = row->ctime = clock_wall();
+	node_mark_unsaved(engine, node);
+	if (!was_synced)
+		return;
+	if (!content_needs_object(node))
+		node->content.origin_limit = 0;
+	node_changed(engine, node, CHANGED_STATE);
+}
+
+void node_writer_left(struct engine *engine, struct node *node)
+{
+	if (--node->writers)
+		return;
+	node->content.write_error = 0;
+	if (node->state & NODE_WRITTEN) {
+		node->state &= ~NODE_WRITTEN;
+		node_changed(engine, node,
+		             node->class == CLASS_CACHE ? CHANGED_PAGES : CHANGED_ROW);
+		node_delay_upload(node, 0);
+	}
+	node_changed(engine, node, CHANGED_WRITERS);
+}
