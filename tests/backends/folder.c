@@ -2,6 +2,7 @@
 #include "backends/dir.h"
 #include "tests/backends/rig.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -189,11 +190,12 @@ Test(folder, a_repeated_deletion_gives_its_fsync_something_to_write)
 
 static _Thread_local int close_failure; /* of files that are open for writing */
 
-/* Stands in for the C library's throughout this program. */
+/* Stands in for the C library's throughout this program. ThreadSanitizer has to see each close. */
 int close(int fd)
 {
+	int (*real)(int) = dlsym(RTLD_NEXT, "close");
 	bool fails = close_failure && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY;
-	int result = (int)syscall(SYS_close, fd);
+	int result = real(fd);
 
 	if (!fails)
 		return result;
