@@ -334,7 +334,8 @@ int index_is_news(struct engine *engine, const char *key, const struct remote_ob
 static int fetch(struct engine *engine, const struct caller *caller, struct fact *fact,
                  struct remote_object *object)
 {
-	struct remote_call call = {.cancel = &caller->cancel};
+	struct remote_call call = {.cancel = &caller->cancel, .check = REMOTE_CHECK_NONE};
+	struct node *holder;
 
 	free(fact->body);
 	fact->body = NULL;
@@ -347,7 +348,16 @@ static int fetch(struct engine *engine, const struct caller *caller, struct fact
 
 	lock(engine);
 	fact->object = err ? NULL : object;
-	return err == -ENOENT ? 0 : err;
+	if (err && err != -ENOENT)
+		return err;
+	/* The absence of a key that no node has changes nothing, whichever remote says so. */
+	if (err && node_with_key(engine, fact->key, &holder) == -ENOENT)
+		return 0;
+	call.check = REMOTE_CHECK_ANEW;
+	unlock(engine);
+	err = remote_confirm(engine->remote, &call);
+	lock(engine);
+	return err;
 }
 
 /* A `seen_at` of 0 means that nothing is known yet. */

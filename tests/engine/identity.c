@@ -248,6 +248,32 @@ EngineTest(identity, uploads_do_not_wait_long_for_an_identity_object)
 	assert_text(test_bucket_files(rig->bucket), "f0 f1 f2 f3");
 }
 
+EngineTest(identity, only_an_answer_that_changes_something_is_checked)
+{
+	struct rig *rig = on_bucket();
+
+	delete_all(rig->bucket, "");
+	assert_error(engine_refresh(rig->engine, within(PATIENCE), rig_ino(rig, "f0"),
+	                            &findings_create()->report),
+	             ENXIO);
+	rig_verify_many(rig, "f", FILES, KIB);
+
+	/* Until its first listing is over, a mount asks the bucket about each name. */
+	struct rig *fresh = rig_create(&(struct rig_config){.bucket = test_bucket_create()});
+
+	rig_stop(rig_start(fresh));
+	int held = proxy_inject(fresh->proxy, .kind = FAULT_HOLD,
+	                        .target = "prefix=" TEST_PREFIX "%2F", .except = ".tierfs",
+	                        .times = 1);
+
+	assert_ok(rig_try_start(fresh));
+	wait_until(proxy_hits(fresh->proxy, held));
+	proxy_clear_log(fresh->proxy);
+	assert_that(!rig_has(fresh, "absent"));
+	assert_equal(proxy_count(fresh->proxy, "HEAD", KEY("absent")), 2);
+	assert_that(proxy_count(fresh->proxy, "HEAD", IDENTITY_PREFIX) <= 1);
+}
+
 EngineTest(identity, an_emptied_bucket_is_accepted_on_request_and_gets_the_local_copies)
 {
 	struct rig *rig = on_bucket();
