@@ -12,7 +12,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 VERSION = re.findall(r"^VERSION := (\S+)", Path("Makefile").read_text(), re.MULTILINE)[0]
-UTILITIES = ("clock", "locate", "problem", "text", "wire")
+UTILITIES = ("clock", "locate", "problem", "text", "thread", "wire")
 
 
 class BuildLibrary(build_ext):

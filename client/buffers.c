@@ -1,6 +1,6 @@
 #include "client/buffers.h"
 
-#include "client/thread.h"
+#include "util/thread.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -182,14 +182,8 @@ void buffers_copy(struct copy *copies, size_t count, bool to_files, unsigned thr
 {
 	struct crew crew = {copies, count, to_files, cancel, PTHREAD_MUTEX_INITIALIZER, 0, 0};
 	size_t wanted = min_u64(min_u64(threads, MAX_THREADS), threads_worth_having(&crew));
-	pthread_t helpers[MAX_THREADS];
-	size_t started = 0;
 
-	while (started + 1 < wanted && thread_start(&helpers[started], work, &crew) == 0)
-		started++;
-	work(&crew);
-	while (started)
-		pthread_join(helpers[--started], NULL);
+	thread_run_parallel("tierfs-copy", wanted, work, &crew);
 	pthread_mutex_destroy(&crew.lock);
 }
 

@@ -1,7 +1,7 @@
 /* Batches in the background: a queue each for reads, writes and upkeep, with workers on demand. */
 #include "client/call.h"
 #include "client/client.h"
-#include "client/thread.h"
+#include "util/thread.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -71,7 +71,8 @@ static int enqueue(struct tierfs *client, enum queue_kind kind, struct tierfs_jo
 	pthread_t worker;
 
 	pthread_mutex_lock(&client->lock);
-	if (queue->workers < max_workers[kind] && thread_start(&worker, work, queue) == 0) {
+	if (queue->workers < max_workers[kind] &&
+	    thread_start(&worker, "tierfs-job", work, queue) == 0) {
 		pthread_detach(worker);
 		queue->workers++;
 	}

@@ -3,6 +3,7 @@
 #include "backends/s3/writing.h"
 #include "backends/s3/xml.h"
 #include "util/text.h"
+#include "util/thread.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,7 +11,6 @@
 #include <sys/random.h>
 
 #define UPLOAD_ID_SIZE 1024
-#define HELPERS_MAX 63
 /* What a caller that has been cancelled still spends on tidying up. */
 #define ABORT_GRACE (500 * MILLISECOND)
 
@@ -121,15 +121,9 @@ static void *send_parts(void *context)
 /* A thread for each part in flight, since the MD5 of a part takes about as long as sending it. */
 static int send_all_parts(struct upload *upload)
 {
-	size_t wanted = min_u64(upload->part_count, upload->s3->part_workers) - 1, started = 0;
-	pthread_t helpers[HELPERS_MAX];
+	size_t threads = min_u64(upload->part_count, upload->s3->part_workers);
 
-	while (started < min_u64(wanted, HELPERS_MAX) &&
-	       pthread_create(&helpers[started], NULL, send_parts, upload) == 0)
-		started++;
-	send_parts(upload);
-	while (started)
-		pthread_join(helpers[--started], NULL);
+	thread_run_parallel("upload-part", threads, send_parts, upload);
 	return upload->err;
 }
 

@@ -15,6 +15,7 @@
 
 #include "cache/feed/feed.h"
 
+#define FEED_REQUEST_TIMEOUT (10 * SECOND)
 #define FEED_ENTRY_MAX (256 * KIB)
 #define FEED_HEADER_SIZE (sizeof("tierfs-feed 1 0123456789abcdef\n") - 1)
 #define FEED_LINE_MAX (8 * KIB) /* fits the longest key with every byte escaped */

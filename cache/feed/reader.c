@@ -7,8 +7,8 @@
 #include "cache/feed/reader.h"
 
 #include "cache/feed/entry.h"
-#include "cache/feed/thread.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +42,7 @@ struct fetch {
 /* All of it belongs to the reader's thread. */
 struct feed_reader {
 	const struct feed_config *config;
-	struct feed_thread thread;
+	struct stoppable thread;
 
 	struct known *known; /* sorted by name up to `sorted`; the rest are from this poll */
 	size_t count, sorted, room;
@@ -138,7 +138,7 @@ static void tidy_known(struct feed_reader *reader, bool full)
  */
 static int confirm_new_entries(struct feed_reader *reader, struct problem *problem)
 {
-	struct cancel cancel = feed_thread_cancel(&reader->thread);
+	struct cancel cancel = stoppable_cancel(&reader->thread, FEED_REQUEST_TIMEOUT);
 	struct remote_call call = {.cancel = &cancel};
 	bool any = false;
 
@@ -165,7 +165,7 @@ static int list_entries(struct feed_reader *reader, bool full, struct problem *p
 
 	reader->poll++;
 	for (unsigned page = 0; !err && (!page || listing.token); page++) {
-		struct cancel cancel = feed_thread_cancel(&reader->thread);
+		struct cancel cancel = stoppable_cancel(&reader->thread, FEED_REQUEST_TIMEOUT);
 		struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_NONE};
 
 		err = page < PAGES_MAX
@@ -208,7 +208,7 @@ static void *fetch_entry(void *context)
 {
 	struct fetch *fetch = context;
 	struct feed_reader *reader = fetch->reader;
-	struct cancel cancel = feed_thread_cancel(&reader->thread);
+	struct cancel cancel = stoppable_cancel(&reader->thread, FEED_REQUEST_TIMEOUT);
 	struct feed_key key = feed_key_of(fetch->known->name);
 	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_NONE};
 	struct remote_object object;
@@ -262,7 +262,7 @@ static void fetch_together(struct feed_reader *reader, struct fetch *fetches, si
 {
 	for (size_t i = 1; i < count; i++)
 		fetches[i].threaded =
-		        !pthread_create(&fetches[i].thread, NULL, fetch_entry, &fetches[i]);
+		        !thread_start(&fetches[i].thread, "feed-fetch", fetch_entry, &fetches[i]);
 	for (size_t i = 0; i < count; i++) {
 		if (fetches[i].threaded)
 			pthread_join(fetches[i].thread, NULL);
@@ -326,7 +326,7 @@ static int trim_some(struct feed_reader *reader, size_t *next)
 		count++;
 	}
 
-	struct cancel cancel = feed_thread_cancel(&reader->thread);
+	struct cancel cancel = stoppable_cancel(&reader->thread, FEED_REQUEST_TIMEOUT);
 	struct remote_call call = {.cancel = &cancel};
 	int err = count ? remote_remove(reader->config->remote, &call, keys, count, results) : 0;
 
@@ -387,8 +387,8 @@ static void *run(void *context)
 	do {
 		began = clock_now();
 		poll_once(reader, began);
-	} while (feed_thread_sleep_until(&reader->thread, (reader->failing ? clock_now() : began) +
-	                                                          ticks(reader, 1)));
+	} while (stoppable_sleep_until(&reader->thread,
+	                               (reader->failing ? clock_now() : began) + ticks(reader, 1)));
 	return NULL;
 }
 
@@ -401,7 +401,7 @@ int feed_reader_start(const struct feed_config *config, struct feed_reader **out
 	reader->config = config;
 	reader->caught_up_at = clock_now();
 
-	int err = feed_thread_start(&reader->thread, "feed-reader", run, reader);
+	int err = stoppable_start(&reader->thread, "feed-reader", run, reader);
 
 	if (err)
 		free(reader);
@@ -412,7 +412,7 @@ int feed_reader_start(const struct feed_config *config, struct feed_reader **out
 
 void feed_reader_stop(struct feed_reader *reader)
 {
-	feed_thread_stop(&reader->thread);
+	stoppable_stop(&reader->thread);
 	free(reader->known);
 	free(reader);
 }

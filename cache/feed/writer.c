@@ -1,8 +1,8 @@
 #include "cache/feed/writer.h"
 
 #include "cache/feed/entry.h"
-#include "cache/feed/thread.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,7 @@ struct feed_writer {
 	uint64_t last_stamp;
 	char entry[FEED_ENTRY_MAX];
 
-	struct feed_thread thread; /* its lock guards everything below */
+	struct stoppable thread; /* its lock guards everything below */
 	/* Positions in the stream of all lines. The queue holds those from published to noted. */
 	uint64_t published, noted, wanted_now;
 	bool ends_in_loss;
@@ -46,7 +46,7 @@ static int put_entry(struct feed_writer *writer, size_t size, struct problem *pr
 {
 	const struct feed_config *config = writer->config;
 	struct feed_key key = feed_key_of((struct feed_name){next_stamp(writer), config->node});
-	struct cancel cancel = feed_thread_cancel(&writer->thread);
+	struct cancel cancel = stoppable_cancel(&writer->thread, FEED_REQUEST_TIMEOUT);
 	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_RECENT};
 	struct remote_object object;
 	int err = remote_put_bytes(config->remote, &call, key.text, writer->entry, size, NULL,
@@ -101,7 +101,7 @@ static int publish_batch(struct feed_writer *writer)
 static void *run(void *context)
 {
 	struct feed_writer *writer = context;
-	struct feed_thread *thread = &writer->thread;
+	struct stoppable *thread = &writer->thread;
 	int64_t tick = writer->config->tick, due = 0;
 
 	pthread_mutex_lock(&thread->lock);
@@ -130,7 +130,7 @@ int feed_writer_start(const struct feed_config *config, struct feed_writer **out
 		return -ENOMEM;
 	writer->config = config;
 
-	int err = feed_thread_start(&writer->thread, "feed-writer", run, writer);
+	int err = stoppable_start(&writer->thread, "feed-writer", run, writer);
 
 	if (err)
 		free(writer);
@@ -141,7 +141,7 @@ int feed_writer_start(const struct feed_config *config, struct feed_writer **out
 
 void feed_writer_stop(struct feed_writer *writer)
 {
-	feed_thread_stop(&writer->thread);
+	stoppable_stop(&writer->thread);
 	free(writer);
 }
 
@@ -174,7 +174,7 @@ void feed_writer_note(struct feed_writer *writer, const struct feed_change *chan
 
 int feed_writer_flush(struct feed_writer *writer, const struct cancel *cancel)
 {
-	struct feed_thread *thread = &writer->thread;
+	struct stoppable *thread = &writer->thread;
 	int err = 0;
 
 	pthread_mutex_lock(&thread->lock);

@@ -1,0 +1,101 @@
+#include "util/thread.h"
+
+#include <assert.h>
+#include <signal.h>
+#include <string.h>
+
+#define MAX_NAME_LENGTH 15
+
+int thread_start_sized(pthread_t *thread, const char *name, size_t stack_size,
+                       void *(*run)(void *context), void *context)
+{
+	pthread_attr_t attributes;
+	sigset_t all, before;
+
+	assert(strlen(name) <= MAX_NAME_LENGTH);
+	pthread_attr_init(&attributes);
+	/* A size below the machine's minimum is refused, which leaves the default. */
+	if (stack_size)
+		pthread_attr_setstacksize(&attributes, stack_size);
+	/* A new thread inherits this mask, so no signal can reach it even as it starts. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+
+	int err = -pthread_create(thread, &attributes, run, context);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_attr_destroy(&attributes);
+	/* Naming fails without /proc, or if the thread has already ended. Neither matters. */
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return err;
+}
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *context), void *context)
+{
+	return thread_start_sized(thread, name, 0, run, context);
+}
+
+void thread_run_parallel(const char *name, size_t count, void *(*run)(void *context), void *context)
+{
+	pthread_t threads[MAX_PARALLEL_THREADS];
+	size_t started = 0;
+
+	while (started + 1 < min_u64(count, MAX_PARALLEL_THREADS) &&
+	       thread_start(&threads[started], name, run, context) == 0)
+		started++;
+	run(context);
+	while (started)
+		pthread_join(threads[--started], NULL);
+}
+
+static void stoppable_destroy(struct stoppable *thread)
+{
+	pthread_cond_destroy(&thread->changed);
+	pthread_mutex_destroy(&thread->lock);
+}
+
+int stoppable_start(struct stoppable *thread, const char *name, void *(*run)(void *context),
+                    void *context)
+{
+	pthread_mutex_init(&thread->lock, NULL);
+	clock_cond_init(&thread->changed);
+	thread->stopping = false;
+
+	int err = thread_start(&thread->id, name, run, context);
+
+	if (err)
+		stoppable_destroy(thread);
+	return err;
+}
+
+void stoppable_stop(struct stoppable *thread)
+{
+	pthread_mutex_lock(&thread->lock);
+	thread->stopping = true;
+	pthread_cond_broadcast(&thread->changed);
+	pthread_mutex_unlock(&thread->lock);
+	pthread_join(thread->id, NULL);
+	stoppable_destroy(thread);
+}
+
+static bool is_stopping(void *context)
+{
+	struct stoppable *thread = context;
+
+	return thread->stopping;
+}
+
+struct cancel stoppable_cancel(struct stoppable *thread, int64_t timeout)
+{
+	return (struct cancel){clock_now() + timeout, is_stopping, thread};
+}
+
+bool stoppable_sleep_until(struct stoppable *thread, int64_t deadline)
+{
+	pthread_mutex_lock(&thread->lock);
+	while (!thread->stopping && clock_now() < deadline)
+		clock_cond_wait(&thread->changed, &thread->lock, deadline);
+	pthread_mutex_unlock(&thread->lock);
+	return !thread->stopping;
+}
