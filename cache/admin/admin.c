@@ -1,6 +1,14 @@
 /* tierctl's stat, sync, set and refresh. */
 #include "cache/admin/private.h"
 
+#include "cache/index/index.h"
+#include "cache/namespace/namespace.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
+#include "cache/upload/upload.h"
+
 struct locating {
 	struct admin_walk walk;
 	struct placement *placement;

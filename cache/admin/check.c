@@ -1,6 +1,11 @@
 /* tierctl check: reading every stored copy back, and replacing a bad one from a good one. */
 #include "cache/admin/private.h"
 
+#include "cache/data/data.h"
+#include "cache/index/index.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/space/space.h"
 #include "util/text.h"
 
 #include <inttypes.h>

@@ -1,6 +1,12 @@
 /* tierctl evict. */
 #include "cache/admin/private.h"
 
+#include "cache/data/data.h"
+#include "cache/loan/loan.h"
+#include "cache/namespace/namespace.h"
+#include "cache/space/space.h"
+#include "cache/upload/upload.h"
+
 #define SAVE_WINDOW 64
 /* For the releases of readers who have just closed. */
 #define RELEASE_GRACE (500 * MILLISECOND)
@@ -23,7 +29,7 @@ static int start_eviction(struct admin_walk *walk, struct node *node)
 	struct engine *engine = walk->engine;
 	int err = 0;
 
-	while (!err && engine->saving > SAVE_WINDOW)
+	while (!err && space_saves_in_flight(engine) > SAVE_WINDOW)
 		err = engine_wait(engine, &engine->space_changed, walk->caller);
 	if (!err && eviction->to == TIER_DISK && node->row.pin != TIER_MEMORY)
 		node_evict_pages(engine, node, UINT64_MAX);

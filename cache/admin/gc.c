@@ -1,6 +1,9 @@
 /* tierctl gc. */
 #include "cache/admin/private.h"
 
+#include "cache/index/index.h"
+#include "cache/namespace/namespace.h"
+
 /* Objects by age, in a fixed space: each pass narrows the range of time in which the cut lies. */
 #define AGE_BINS 4096
 

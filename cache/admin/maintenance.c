@@ -1,7 +1,42 @@
 /* Slow work in the background: stray files, unfinished uploads, pins and ttl. */
-#include "cache/internal.h"
+#include "cache/admin/private.h"
+
+#include "cache/data/data.h"
+#include "cache/node/commit.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
+#include "cache/space/space.h"
+#include "cache/upload/upload.h"
 
 #define END_OF_EXPIRED 1
+
+int maintenance_create(struct engine *engine)
+{
+	engine->maintenance = calloc(1, sizeof(*engine->maintenance));
+	if (!engine->maintenance)
+		return -ENOMEM;
+	list_init(&engine->maintenance->warm_requests);
+	engine->maintenance->warm_due = true;
+	return 0;
+}
+
+void maintenance_destroy(struct engine *engine)
+{
+	if (engine->maintenance)
+		warm_requests_free(engine);
+	free(engine->maintenance);
+}
+
+void maintenance_begin_run(struct engine *engine, bool crashed)
+{
+	engine->maintenance->sweep_due = crashed;
+	engine->maintenance->first_id = stored_facts(engine)->next_id;
+}
+
+bool maintenance_sweep_is_due(const struct engine *engine)
+{
+	return engine->maintenance->sweep_due;
+}
 
 /* Called unlocked for each file of the disk tier. */
 static int sweep_file(void *context, struct disk_name name, uint64_t length)
@@ -9,7 +44,7 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 	struct engine *engine = context;
 	struct node *node;
 
-	if (engine->halting || name.id >= engine->first_id)
+	if (engine->halting || name.id >= engine->maintenance->first_id)
 		return engine->halting ? -ESHUTDOWN : 0;
 	engine_lock(engine);
 	int err = node_get(engine, name.ino, &node);
@@ -30,7 +65,7 @@ static int sweep_disk(struct engine *engine)
 	if (!err)
 		err = disk_each(engine->disk, sweep_file, engine);
 	engine_lock(engine);
-	engine->sweep_due = err != 0;
+	engine->maintenance->sweep_due = err != 0;
 	return err;
 }
 
@@ -42,7 +77,7 @@ static void expire_node(struct engine *engine, struct node *node)
 	/* `used` lags by up to an eighth of the shortest ttl. */
 	if (!settings.ttl || settings.class != CLASS_CACHE || node->handles || node->content.busy ||
 	    engine_time(engine) - node->row.used <=
-	            settings.ttl + (int64_t)engine->facts.shortest_ttl / 8)
+	            settings.ttl + (int64_t)stored_facts(engine)->shortest_ttl / 8)
 		return;
 	node_refresh(engine, node);
 	if (!node_may_drop(node) || !node->content.page_count)
@@ -55,10 +90,11 @@ static void expire_node(struct engine *engine, struct node *node)
 static int expire_row(void *context, struct node *node)
 {
 	struct engine *engine = context;
-	bool young = engine_time(engine) - node->row.used < (int64_t)engine->facts.shortest_ttl;
+	bool young =
+	        engine_time(engine) - node->row.used < (int64_t)stored_facts(engine)->shortest_ttl;
 
 	/* The row of a node that was used a moment ago may not have caught up. */
-	if (young && !list_linked(&node->dirty_link) && node->batch <= engine->committed_batch)
+	if (young && node_is_committed(engine, node))
 		return END_OF_EXPIRED;
 	expire_node(engine, node);
 	return 0;
@@ -69,18 +105,18 @@ static void expire(struct engine *engine)
 	struct position position = {0};
 	int64_t began = clock_now();
 
-	engine->expiry_ttl = engine->facts.shortest_ttl;
-	list_each (link, &engine->resident)
+	engine->maintenance->expiry_ttl = stored_facts(engine)->shortest_ttl;
+	list_each (link, &memory_usage(engine)->resident)
 		expire_node(engine, CONTAINER_OF(link, struct resident_file, link)->node);
 	int err = scan_walk(engine, &engine->background, SCAN_DROPPABLE, QUEUE_NONE, &position,
 	                    expire_row, engine);
 
 	if (err < 0 && !engine->halting)
 		log_warn("cannot look for expired files: %s", strerror(-err));
-	uint64_t period =
-	        max_u64(min_u64(engine->facts.shortest_ttl / 8, 60 * SECOND), 100 * MILLISECOND);
+	uint64_t period = max_u64(min_u64(stored_facts(engine)->shortest_ttl / 8, 60 * SECOND),
+	                          100 * MILLISECOND);
 
-	engine->expiry_due =
+	engine->maintenance->expiry_due =
 	        clock_now() + (int64_t)max_u64(period, 50 * (uint64_t)(clock_now() - began));
 }
 
@@ -89,13 +125,14 @@ int64_t maintenance_run(struct engine *engine)
 	int err = engine->remote && !engine->read_only ? uploads_abort_orphans(engine) : 0;
 
 	warm_in_background(engine);
-	if (engine->sweep_due && sweep_disk(engine))
+	if (engine->maintenance->sweep_due && sweep_disk(engine))
 		err = -EAGAIN;
-	if (engine->facts.shortest_ttl &&
-	    (engine->facts.shortest_ttl != engine->expiry_ttl || clock_now() >= engine->expiry_due))
+	if (stored_facts(engine)->shortest_ttl &&
+	    (stored_facts(engine)->shortest_ttl != engine->maintenance->expiry_ttl ||
+	     clock_now() >= engine->maintenance->expiry_due))
 		expire(engine);
-	int64_t next = engine->facts.shortest_ttl ? engine->expiry_due : 0;
+	int64_t next = stored_facts(engine)->shortest_ttl ? engine->maintenance->expiry_due : 0;
 	int64_t retry = clock_now() + 5 * SECOND;
 
-	return (err || engine->warm_due) && (!next || retry < next) ? retry : next;
+	return (err || engine->maintenance->warm_due) && (!next || retry < next) ? retry : next;
 }

@@ -1,8 +1,7 @@
 /* What tierctl's commands share: a walk over a tree on someone's behalf, with a report. */
 #pragma once
 
-#include "cache/admin.h"
-#include "cache/internal.h"
+#include "cache/admin/maintenance.h"
 
 enum access { ACCESS_LOOK, ACCESS_READ, ACCESS_CHANGE };
 
@@ -37,3 +36,20 @@ MUST_CHECK int admin_walk_fail(struct admin_walk *walk, const struct node *node,
 void admin_walk_advance(struct admin_walk *walk, uint64_t bytes);
 /* A visit that only adds to the totals. */
 int admin_walk_count(struct admin_walk *walk, struct node *node);
+
+/* Guarded by the engine's lock. */
+struct maintenance {
+	uint64_t first_id; /* of this run: no file with a later id is an orphan */
+	bool sweep_due;    /* the disk folder may hold files that no row names */
+	int64_t expiry_due;
+	uint64_t expiry_ttl; /* the shortest ttl that expiry_due was set for */
+	bool warm_due;       /* some pinned file may not be in its tier */
+	bool pinning;        /* one request pins files at a time, so that they all fit */
+	struct list warm_requests;
+};
+
+/* warm.c */
+
+/* Loads the pinned files if that is due, and what was asked for without waiting. Waits. */
+void warm_in_background(struct engine *engine);
+void warm_requests_free(struct engine *engine);

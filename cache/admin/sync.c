@@ -1,7 +1,15 @@
 /* Waiting until a tree is in the lowest tier that its classes reach. */
-#include "cache/internal.h"
+#include "cache/admin/private.h"
 
 #include "cache/admin.h"
+#include "cache/index/index.h"
+#include "cache/namespace/namespace.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
+#include "cache/space/space.h"
+#include "cache/upload/upload.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -71,8 +79,8 @@ static void show_progress(struct waiting *waiting)
 	if (!report->progress || clock_now() - waiting->reported_at < 200 * MILLISECOND)
 		return;
 	waiting->reported_at = clock_now();
-	tally->files = excess(tally->total_files, engine->totals.backlog_files);
-	tally->bytes = excess(tally->total_bytes, engine->totals.backlog_bytes);
+	tally->files = excess(tally->total_files, stored_totals(engine)->backlog_files);
+	tally->bytes = excess(tally->total_bytes, stored_totals(engine)->backlog_bytes);
 	engine_unlock(engine);
 	report->progress(report->context, tally);
 	engine_lock(engine);
@@ -187,7 +195,7 @@ static int await_uploads(struct waiting *waiting)
 static int save_locally(struct engine *engine, const struct caller *caller, const struct node *top)
 {
 	/* A checkpoint under way has taken its files off the list, and may yet fail. */
-	list_each (link, &engine->nodes) {
+	list_each (link, &node_lists(engine)->all) {
 		struct node *node = CONTAINER_OF(link, struct node, link);
 
 		if (node->state & NODE_WRITING_BACK && node_is_under(node, top))

@@ -1,5 +1,8 @@
 #include "cache/admin/private.h"
 
+#include "cache/index/index.h"
+#include "cache/node/walk.h"
+
 #include <inttypes.h>
 #include <unistd.h>
 

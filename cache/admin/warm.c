@@ -1,6 +1,9 @@
 /* Loading files into a tier ahead of their use, and pinning them there. */
 #include "cache/admin/private.h"
 
+#include "cache/data/data.h"
+#include "cache/node/commit.h"
+#include "cache/node/walk.h"
 #include "util/units.h"
 
 #define WINDOW 64
@@ -42,7 +45,7 @@ static int warm_file(struct engine *engine, const struct caller *caller, struct 
 		err = content_fetch(engine, caller, node);
 	node->state &= ~NODE_WARMING;
 	/* Warming counts as a use, or a ttl would undo it at once. */
-	if (!err && is_linked(node) && engine->facts.shortest_ttl) {
+	if (!err && is_linked(node) && stored_facts(engine)->shortest_ttl) {
 		node->row.used = engine_time(engine);
 		node_changed(engine, node, CHANGED_ROW);
 	}
@@ -124,7 +127,7 @@ static int pin_file(struct admin_walk *walk, struct node *node)
 static int check_fit(const struct warming *warming)
 {
 	const struct engine *engine = warming->walk.engine;
-	const struct totals *totals = &engine->totals;
+	const struct totals *totals = stored_totals(engine);
 	bool memory = warming->request.to == TIER_MEMORY;
 	uint64_t limit = memory ? engine->memory_budget.limit : engine->disk_budget.limit;
 	uint64_t taken =
@@ -152,11 +155,11 @@ static int pin_files(struct warming *warming)
 	struct engine *engine = walk->engine;
 	int err = 0;
 
-	while (!err && engine->pinning)
+	while (!err && engine->maintenance->pinning)
 		err = engine_wait(engine, &engine->catalog_changed, walk->caller);
 	if (err)
 		return err;
-	engine->pinning = true;
+	engine->maintenance->pinning = true;
 	err = commit(engine);
 	if (!err)
 		err = admin_walk_files(walk, measure_file);
@@ -166,7 +169,7 @@ static int pin_files(struct warming *warming)
 		err = admin_walk_files(walk, pin_file);
 	if (!err)
 		err = commit_durably(engine);
-	engine->pinning = false;
+	engine->maintenance->pinning = false;
 	return err;
 }
 
@@ -177,7 +180,7 @@ static int leave_to_background(const struct warming *warming)
 	struct engine *engine = walk->engine;
 	size_t count = 0;
 
-	list_each (link, &engine->warm_requests)
+	list_each (link, &engine->maintenance->warm_requests)
 		count++;
 	if (count >= MAX_REQUESTS)
 		return problem_set(
@@ -198,15 +201,15 @@ static int leave_to_background(const struct warming *warming)
 	                                  .cancel = engine->background.cancel};
 	for (size_t i = 0; i < caller->group_count; i++)
 		request->groups[i] = caller->groups[i];
-	list_append(&engine->warm_requests, &request->link);
-	timer_wake(&engine->maintenance, 0);
+	list_append(&engine->maintenance->warm_requests, &request->link);
+	timer_wake(engine, TIMER_MAINTENANCE, 0);
 	return 0;
 }
 
 void warm_pinned_soon(struct engine *engine, int64_t delay)
 {
-	engine->warm_due = true;
-	timer_wake(&engine->maintenance, delay);
+	engine->maintenance->warm_due = true;
+	timer_wake(engine, TIMER_MAINTENANCE, delay);
 }
 
 int engine_warm(struct engine *engine, const struct caller *caller, uint64_t ino,
@@ -246,7 +249,7 @@ int engine_unpin(struct engine *engine, const struct caller *caller, uint64_t in
 
 	if (!err)
 		err = admin_walk_files(&walk, unpin_file);
-	timer_wake(&engine->reclaimer, 0);
+	timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	return admin_walk_end(&walk, err ? err : commit_durably(engine));
 }
 
@@ -258,16 +261,17 @@ static int load_pinned(void *context, struct node *node)
 	if (err && !engine->halting) {
 		log_warn("cannot load %s, which is pinned: %s", node_display_path(node).text,
 		         strerror(-err));
-		engine->warm_due |= engine->remote && remote_failing(engine->remote);
+		engine->maintenance->warm_due |= engine->remote && remote_failing(engine->remote);
 	}
-	return engine->warm_due ? -EAGAIN : 0;
+	return engine->maintenance->warm_due ? -EAGAIN : 0;
 }
 
 void warm_in_background(struct engine *engine)
 {
 	struct position position = {0};
 
-	for (struct list *link; !engine->halting && (link = list_shift(&engine->warm_requests));) {
+	for (struct list *link;
+	     !engine->halting && (link = list_shift(&engine->maintenance->warm_requests));) {
 		struct background_warm *request = CONTAINER_OF(link, struct background_warm, link);
 		struct report report = {0};
 
@@ -278,16 +282,16 @@ void warm_in_background(struct engine *engine)
 		free(request);
 		engine_lock(engine);
 	}
-	if (!engine->warm_due)
+	if (!engine->maintenance->warm_due)
 		return;
-	engine->warm_due = false;
+	engine->maintenance->warm_due = false;
 	if (commit(engine) || scan_walk(engine, &engine->background, SCAN_PINNED, QUEUE_NONE,
 	                                &position, load_pinned, engine))
-		engine->warm_due = true;
+		engine->maintenance->warm_due = true;
 }
 
 void warm_requests_free(struct engine *engine)
 {
-	for (struct list *link; (link = list_shift(&engine->warm_requests));)
+	for (struct list *link; (link = list_shift(&engine->maintenance->warm_requests));)
 		free(CONTAINER_OF(link, struct background_warm, link));
 }

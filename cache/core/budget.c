@@ -1,5 +1,5 @@
 /* The arithmetic of the two budgets, which several modules charge. */
-#include "cache/internal.h"
+#include "cache/core/private.h"
 
 bool budget_fits(const struct budget *budget, uint64_t bytes)
 {

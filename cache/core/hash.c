@@ -1,5 +1,5 @@
 /* The checksums of pages and of whole objects. */
-#include "cache/internal.h"
+#include "cache/core/private.h"
 
 #include <endian.h>
 #include <xxhash.h>

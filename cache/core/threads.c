@@ -1,63 +1,38 @@
-/* Waiting, and the engine's own threads. */
-#include "cache/internal.h"
+/* The engine's own threads: pools that run jobs, and timers that each have one duty. */
+#include "cache/core/private.h"
 
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 
-_Thread_local const struct engine *locked_engine;
+/* Threads that take jobs, started as they are needed. */
+struct pool {
+	const char *name;
+	struct list urgent, later;
+	pthread_cond_t work;
+	struct worker *workers;
+	unsigned limit, started, idle, queued;
+	bool moves_pages, closing;
+};
 
-bool engine_try_lock(struct engine *engine)
+/* A thread with one duty. */
+struct timer {
+	struct engine *engine;
+	int64_t (*run)(struct engine *engine); /* locked; returns when to run next, or 0 */
+	pthread_t thread;
+	pthread_cond_t wake;
+	int64_t due;
+	bool started;
+};
+
+struct threads {
+	struct pool pools[POOL_COUNT];
+	struct timer timers[TIMER_COUNT];
+};
+
+struct threads *threads_new(void)
 {
-	assert(!locked_engine);
-	if (pthread_mutex_trylock(&engine->lock))
-		return false;
-	locked_engine = engine;
-	return true;
-}
-
-void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline)
-{
-	assert_locked(engine);
-	assert(!engine->waits_forbidden);
-	/* The pending changes may be what the caller waits for, so it has to look again first. */
-	if (engine->changes_pending)
-		engine->hooks->apply_changes(engine);
-	else
-		clock_cond_wait(condition, &engine->lock, deadline);
-}
-
-void caller_blocks(const struct caller *caller)
-{
-	if (caller && caller->will_block)
-		caller->will_block(caller->cancel.context);
-}
-
-struct caller caller_until(const struct caller *caller, int64_t deadline)
-{
-	struct caller bounded = *caller;
-
-	if (!bounded.cancel.deadline || deadline < bounded.cancel.deadline)
-		bounded.cancel.deadline = deadline;
-	return bounded;
-}
-
-int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)
-{
-	caller_blocks(caller);
-	engine_wait_until(engine, condition, caller ? clock_now() + CANCEL_POLL : 0);
-	return caller ? cancel_check(&caller->cancel) : 0;
-}
-
-int node_wait(struct engine *engine, const struct node *node, const struct caller *caller)
-{
-	return engine_wait(engine, &engine->node_conditions[node->row.ino % NODE_CONDITIONS],
-	                   caller);
-}
-
-void node_signal(struct engine *engine, const struct node *node)
-{
-	pthread_cond_broadcast(&engine->node_conditions[node->row.ino % NODE_CONDITIONS]);
+	return calloc(1, sizeof(struct threads));
 }
 
 /* Signals are the program's business, never these threads'. */
@@ -132,10 +107,11 @@ static int pool_grow(struct engine *engine, struct pool *pool)
 	return 0;
 }
 
-int pool_start(struct engine *engine, struct pool *pool, const char *name, unsigned limit,
-               bool moves_pages)
+int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigned limit)
 {
-	*pool = (struct pool){.name = name, .limit = limit, .moves_pages = moves_pages};
+	struct pool *pool = &engine->threads->pools[id];
+
+	*pool = (struct pool){.name = name, .limit = limit, .moves_pages = id == POOL_DISK};
 	pool->workers = calloc(limit, sizeof(*pool->workers));
 	if (!pool->workers)
 		return -ENOMEM;
@@ -145,8 +121,16 @@ int pool_start(struct engine *engine, struct pool *pool, const char *name, unsig
 	return pool_grow(engine, pool);
 }
 
-void pool_add(struct engine *engine, struct pool *pool, struct job *job, bool urgent)
+bool pool_is_started(const struct engine *engine, enum pool_id id)
 {
+	return engine->threads->pools[id].workers != NULL;
+}
+
+void pool_add(struct engine *engine, enum pool_id id, struct job *job, bool urgent)
+{
+	struct pool *pool = &engine->threads->pools[id];
+
+	assert_locked(engine);
 	list_append(urgent ? &pool->urgent : &pool->later, &job->link);
 	if (++pool->queued > pool->idle && pool->started < pool->limit && !pool->closing) {
 		int err = pool_grow(engine, pool);
@@ -157,7 +141,8 @@ void pool_add(struct engine *engine, struct pool *pool, struct job *job, bool ur
 	pthread_cond_signal(&pool->work);
 }
 
-void pool_stop(struct engine *engine, struct pool *pool)
+/* Runs what is queued, and ends the threads. Waits. */
+static void pool_stop(struct engine *engine, struct pool *pool)
 {
 	if (!pool->workers)
 		return;
@@ -195,9 +180,11 @@ static void *timer_main(void *argument)
 	return NULL;
 }
 
-int timer_start(struct engine *engine, struct timer *timer, const char *name,
+int timer_start(struct engine *engine, enum timer_id id, const char *name,
                 int64_t (*run)(struct engine *engine))
 {
+	struct timer *timer = &engine->threads->timers[id];
+
 	*timer = (struct timer){.engine = engine, .run = run, .due = clock_now()};
 	clock_cond_init(&timer->wake);
 	int err = spawn(&timer->thread, name, timer_main, timer);
@@ -206,17 +193,24 @@ int timer_start(struct engine *engine, struct timer *timer, const char *name,
 	return err;
 }
 
-void timer_wake(struct timer *timer, int64_t delay)
+void timer_cancel(struct engine *engine, enum timer_id id)
 {
+	engine->threads->timers[id].due = 0;
+}
+
+void timer_wake(struct engine *engine, enum timer_id id, int64_t delay)
+{
+	struct timer *timer = &engine->threads->timers[id];
 	int64_t due = clock_now() + delay;
 
+	assert_locked(engine);
 	if (timer->started && (!timer->due || due < timer->due)) {
 		timer->due = due;
 		pthread_cond_signal(&timer->wake);
 	}
 }
 
-void timer_stop(struct engine *engine, struct timer *timer)
+static void timer_stop(struct engine *engine, struct timer *timer)
 {
 	if (!timer->started)
 		return;
@@ -226,4 +220,13 @@ void timer_stop(struct engine *engine, struct timer *timer)
 	pthread_join(timer->thread, NULL);
 	engine_lock(engine);
 	pthread_cond_destroy(&timer->wake);
+}
+
+void threads_stop(struct engine *engine)
+{
+	assert(engine->halting);
+	for (size_t id = 0; id < TIMER_COUNT; id++)
+		timer_stop(engine, &engine->threads->timers[id]);
+	for (size_t id = 0; id < POOL_COUNT; id++)
+		pool_stop(engine, &engine->threads->pools[id]);
 }

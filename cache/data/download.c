@@ -1,7 +1,9 @@
 /* A run of pages' trip from the bucket into memory, on the downloaders' threads. */
-#include "cache/internal.h"
+#include "cache/data/private.h"
 
 #include "backends/memory_window.h"
+#include "cache/node/keys.h"
+#include "cache/space/space.h"
 #include "util/text.h"
 
 /* Bytes a second. One connection to AWS brings a quarter of this, and needs many beside it. */
@@ -151,7 +153,7 @@ void page_start_download(struct engine *engine, struct page *page, uint32_t coun
 	node->content.busy += count;
 	page->run = (uint16_t)count;
 	page->job.run = download_run;
-	pool_add(engine, &engine->downloaders, &page->job, urgent);
+	pool_add(engine, POOL_DOWNLOAD, &page->job, urgent);
 }
 
 int symlink_fetch(struct engine *engine, const struct caller *caller, struct node *node)

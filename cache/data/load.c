@@ -1,5 +1,7 @@
 /* Getting pages into memory: on demand, in advance, and for whole files. */
-#include "cache/internal.h"
+#include "cache/data/private.h"
+
+#include "cache/space/space.h"
 
 /* How long a read keeps trying a remote that fails. */
 #define REMOTE_TIMEOUT (20 * SECOND)

@@ -3,7 +3,7 @@
  * in which they once wrote or read them. Each of those orders links a file to its successor. A
  * window along the links moves on only when a file in it is really opened.
  */
-#include "cache/internal.h"
+#include "cache/data/private.h"
 
 #define LINKS 131072
 #define THREADS 256
@@ -35,6 +35,11 @@ int prefetcher_create(struct engine *engine)
 {
 	engine->prefetcher = calloc(1, sizeof(*engine->prefetcher));
 	return engine->prefetcher ? 0 : -ENOMEM;
+}
+
+void prefetcher_destroy(struct engine *engine)
+{
+	free(engine->prefetcher);
 }
 
 static struct successor *link_from(struct engine *engine, uint64_t ino)

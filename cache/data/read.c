@@ -1,5 +1,5 @@
 /* Reading through a handle, and reading ahead of it. */
-#include "cache/internal.h"
+#include "cache/data/private.h"
 
 #include "backends/memory_window.h"
 

@@ -1,5 +1,8 @@
 /* Changing a file's bytes: writes, truncation and fallocate. */
-#include "cache/internal.h"
+#include "cache/data/private.h"
+
+#include "cache/node/commit.h"
+#include "cache/space/space.h"
 
 #include <fcntl.h>
 
@@ -191,7 +194,7 @@ static bool may_answer_first(const struct engine *engine, const struct write *wr
 
 	return write->accepted && write->offset == node->row.size && node->handles == 1 &&
 	       !node->content.resident->lent && !node->content.append_pending &&
-	       engine->memory_budget.limit == engine->memory_size;
+	       engine->memory_budget.limit == engine->memory_budget.size;
 }
 
 void content_fail_writers(struct engine *engine, struct node *node, int err)
@@ -437,8 +440,9 @@ static int zero_range(struct engine *engine, const struct caller *caller, struct
 /* Nothing is allocated, as writes reserve for themselves; but what can never fit is refused. */
 static int check_could_fit(const struct engine *engine, const struct node *node, uint64_t length)
 {
-	uint64_t taken = excess(engine->disk_budget.used,
-	                        engine->totals.droppable_bytes + engine->totals.backlog_bytes);
+	uint64_t taken =
+	        excess(engine->disk_budget.used, stored_totals(engine)->droppable_bytes +
+	                                                 stored_totals(engine)->backlog_bytes);
 	uint64_t room =
 	        excess(engine->disk_budget.limit, taken) + node->content.page_count * ENGINE_PAGE;
 

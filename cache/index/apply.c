@@ -6,6 +6,8 @@
 
 #include "cache/index/history.h"
 #include "cache/index/identity.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
 #include "util/text.h"
 
 struct fact {
@@ -26,7 +28,7 @@ int index_create(struct engine *engine)
 	return history_create(&engine->index->history);
 }
 
-void index_free(struct engine *engine)
+void index_destroy(struct engine *engine)
 {
 	if (!engine->index)
 		return;
@@ -116,7 +118,7 @@ static void imply(struct engine *engine, struct node *dir)
 static int reach_dir(struct engine *engine, const char *path, struct node **out)
 {
 	char copy[KEY_SIZE], *rest = copy;
-	struct node *dir = engine->root, *child;
+	struct node *dir = root_node(engine), *child;
 
 	text_copy(copy, sizeof(copy), path);
 	for (const char *name; (name = strsep(&rest, "/")) && name[0]; dir = child) {
@@ -349,9 +351,9 @@ static int fetch(struct engine *engine, const struct caller *caller, struct fact
 	if (err && node_with_key(engine, fact->key, &holder) == -ENOENT)
 		return 0;
 	call.check = REMOTE_CHECK_ANEW;
-	unlock(engine);
+	engine_unlock(engine);
 	err = remote_confirm(engine->remote, &call);
-	lock(engine);
+	engine_lock(engine);
 	return err;
 }
 

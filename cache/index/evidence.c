@@ -2,8 +2,11 @@
  * An S3 ETag depends only on the bytes, so any bucket that was given the same file shows the same
  * one. The date of the upload is what tells an original from a copy.
  */
-#include "cache/index/evidence.h"
+#include "cache/index/private.h"
 
+#include "cache/index/evidence.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
 #include "util/text.h"
 
 #define FOUND_ORIGINAL (-EALREADY) /* from a visit, to end the listing */
@@ -98,7 +101,7 @@ static bool is_tierfs_upload(struct comparison *comparison, const char *key)
 	if (comparison->heads++ >= MAX_HEADS || remote_head(engine->remote, &call, key, &object))
 		return false;
 	engine_lock(engine);
-	bool own = object.tags.writer == engine->facts.node_id;
+	bool own = object.tags.writer == stored_facts(engine)->node_id;
 
 	engine_unlock(engine);
 	return own || (object.tags.writer && !comparison->own_uploads_only);

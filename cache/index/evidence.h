@@ -1,7 +1,7 @@
 /* Comparing a remote's listing with the catalog, to tell whether the catalog describes it. */
 #pragma once
 
-#include "cache/internal.h"
+#include "cache/node/node.h"
 
 struct evidence {
 	bool any_known;    /* the catalog knows some version of some object */

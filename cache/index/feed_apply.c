@@ -3,6 +3,8 @@
 
 #include "cache/feed/feed.h"
 #include "cache/index/history.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
 #include "util/text.h"
 
 /* The feed's entries are believed unless their key changed within this time. */
@@ -17,7 +19,7 @@ struct question {
 static void note_unanswered(struct engine *engine, int err)
 {
 	if (err && !engine->halting)
-		timer_wake(&engine->indexer, 5 * SECOND);
+		timer_wake(engine, TIMER_INDEX, 5 * SECOND);
 }
 
 static void ask_in_background(struct worker *worker, struct job *job)
@@ -69,7 +71,7 @@ static int hear(struct engine *engine, const struct feed_change *change)
 	text_copy(question->key, sizeof(question->key), change->key);
 	question->job.run = ask_in_background;
 	index->questions++;
-	pool_add(engine, &engine->downloaders, &question->job, false);
+	pool_add(engine, POOL_DOWNLOAD, &question->job, false);
 	return 0;
 }
 
@@ -89,7 +91,7 @@ static void relist(void *context)
 	struct engine *engine = context;
 
 	engine_lock(engine);
-	timer_wake(&engine->indexer, 0);
+	timer_wake(engine, TIMER_INDEX, 0);
 	engine_unlock(engine);
 }
 
@@ -97,21 +99,21 @@ int index_start_feed(struct engine *engine)
 {
 	struct feed_config config = {
 	        .remote = engine->remote,
-	        .node = engine->facts.node_id,
+	        .node = stored_facts(engine)->node_id,
 	        .read_only = engine->read_only,
 	        .deliver = deliver,
 	        .gap = relist,
 	        .context = engine,
 	};
 
-	return feed_start(&config, &engine->feed);
+	return feed_start(&config, &engine->index->feed);
 }
 
 void index_stop_feed(struct engine *engine)
 {
-	struct feed *feed = engine->feed;
+	struct feed *feed = engine->index->feed;
 
-	engine->feed = NULL;
+	engine->index->feed = NULL;
 	engine_unlock(engine);
 	if (feed)
 		feed_stop(feed);
@@ -120,8 +122,8 @@ void index_stop_feed(struct engine *engine)
 
 void index_publish(struct engine *engine, const char *key, const struct remote_object *object)
 {
-	if (engine->feed)
-		feed_note(engine->feed, &(struct feed_change){key, object});
+	if (engine->index->feed)
+		feed_note(engine->index->feed, &(struct feed_change){key, object});
 }
 
 /* The feed is only a hint, so the changes are safe whether or not this works. */
@@ -130,7 +132,7 @@ void index_flush_feed(struct engine *engine, const struct caller *caller)
 	struct caller bounded = caller_until(caller, clock_now() + 3 * SECOND);
 
 	engine_unlock(engine);
-	int err = feed_flush(engine->feed, &bounded.cancel);
+	int err = feed_flush(engine->index->feed, &bounded.cancel);
 
 	engine_lock(engine);
 	if (err)

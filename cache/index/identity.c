@@ -10,10 +10,12 @@
  * The first node that writes to a remote makes an identity object, and the others adopt it. Each
  * node would use a name of its own, so nodes that start together cannot overwrite each other's.
  */
-#include "cache/index/identity.h"
+#include "cache/index/private.h"
 
 #include "cache/index/evidence.h"
-#include "cache/index/private.h"
+#include "cache/index/identity.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -148,7 +150,7 @@ static bool is_same_remote(const struct identity *identity, const struct sightin
 	if (evidence->has_original || (evidence->has_all && sighting->has_name))
 		return true;
 	/* With nothing at stake any bucket will do, but a folder may be a bare mountpoint. */
-	if (!evidence->any_known && !identity->engine->totals.backlog_files)
+	if (!evidence->any_known && !stored_totals(identity->engine)->backlog_files)
 		return same_address || !identity->address[0] || !remote_folder(identity->url);
 	if (identity->object.name)
 		return false;
@@ -164,7 +166,7 @@ static int refuse(struct identity *identity, struct remote_call *call)
 
 	/* The indexer tries again every few seconds, and so notices when the refusal may end. */
 	if (identity->confirmed_at)
-		timer_wake(&identity->engine->indexer, 0);
+		timer_wake(identity->engine, TIMER_INDEX, 0);
 	identity->confirmed_at = 0;
 	remote_set_wrong(identity->engine->remote, true);
 	return problem_set(&call->problem, -ENXIO,
@@ -178,11 +180,11 @@ static void settle_soon(struct identity *identity)
 {
 	struct engine *engine = identity->engine;
 
-	if (identity->settled || identity->job_queued_at || !engine->uploaders.workers ||
+	if (identity->settled || identity->job_queued_at || !pool_is_started(engine, POOL_UPLOAD) ||
 	    engine->halting)
 		return;
 	identity->job_queued_at = clock_now();
-	pool_add(engine, &engine->uploaders, &identity->job, true);
+	pool_add(engine, POOL_UPLOAD, &identity->job, true);
 }
 
 /* Waits. */
@@ -210,7 +212,7 @@ static int compare(struct identity *identity, struct remote_call *call, struct s
 	if (identity_look_for_acceptance(engine)) {
 		identity->object = (struct identity_object){0};
 		identity->unsaved = true;
-		timer_wake(&engine->indexer, 0);
+		timer_wake(engine, TIMER_INDEX, 0);
 	} else {
 		/* Listing the wrong remote over and over must not be most of what is sent to it. */
 		if (began < identity->next_comparison)
@@ -221,7 +223,7 @@ static int compare(struct identity *identity, struct remote_call *call, struct s
 			return err;
 		if (!is_same_remote(identity, sighting, &evidence) && !identity->object.name)
 			sighting->has_name =
-			        !head_object(engine, call, engine->facts.node_id, &own);
+			        !head_object(engine, call, stored_facts(engine)->node_id, &own);
 		if (!is_same_remote(identity, sighting, &evidence)) {
 			identity->next_comparison = clock_now() + 10 * (clock_now() - began);
 			return refuse(identity, call);
@@ -318,7 +320,7 @@ static int find_or_make_object(struct engine *engine, struct remote_call *call, 
 	        "tierfs recognises this remote by this object. Do not delete it.\n";
 	struct remote_listing listing = {
 	        .prefix = IDENTITY_PREFIX, .visit = note_least_name, .context = name};
-	uint64_t own_name = engine->facts.node_id;
+	uint64_t own_name = stored_facts(engine)->node_id;
 
 	*name = 0;
 	engine_unlock(engine);
@@ -411,12 +413,12 @@ static int check_url(struct identity *identity, const char *dir, struct problem 
 
 	if (!strcmp(identity->url, url))
 		return 0;
-	if (engine->totals.objects)
+	if (stored_totals(engine)->objects)
 		return problem_set(problem, -EINVAL,
 		                   "the disk folder %s belongs to the remote %s; give that as "
 		                   "--remote, or choose another --disk-dir",
 		                   dir, identity->url);
-	engine->facts.indexed = false;
+	stored_facts(engine)->indexed = false;
 	text_copy(identity->url, sizeof(identity->url), url);
 	identity->address[0] = '\0';
 	identity->object = (struct identity_object){0};
@@ -429,7 +431,7 @@ static int examine_at_start(struct identity *identity, struct problem *problem)
 	struct engine *engine = identity->engine;
 	const struct cancel patience = {.deadline = clock_now() + START_TIMEOUT};
 	struct remote_call call = {.cancel = &patience, .check = REMOTE_CHECK_NONE};
-	bool has_past = identity->address[0] || engine->totals.objects;
+	bool has_past = identity->address[0] || stored_totals(engine)->objects;
 
 	if (!has_past || remote_failing(engine->remote) || examine(identity, &call, true) != -ENXIO)
 		return 0;

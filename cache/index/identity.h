@@ -1,7 +1,7 @@
 /* Whether the remote that answers is the one that the disk folder's catalog describes. */
 #pragma once
 
-#include "cache/internal.h"
+#include "cache/node/node.h"
 
 /*
  * Refuses a start with the wrong remote, and guards every later call to it. Changes nothing in the

@@ -2,6 +2,8 @@
 #include "cache/index/private.h"
 
 #include "cache/index/identity.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
 #include "util/text.h"
 
 /* For this long after the start, a lookup waits for the first pass rather than going without. */
@@ -142,7 +144,7 @@ static int list_pages(struct pass *pass, struct remote_listing *listing, bool on
 		if (err)
 			problem_set(problem, err, "%s",
 			            call.problem.text[0] ? call.problem.text : strerror(-err));
-		else if (engine->dirty_count > 512 && (err = commit(engine)))
+		else if (commit_status(engine)->dirty_count > 512 && (err = commit(engine)))
 			problem_set(problem, err, "cannot write the catalog: %s", strerror(-err));
 		nodes_trim(engine);
 	} while (!err && listing->token && !only_first);
@@ -220,7 +222,7 @@ static int run_pass(struct engine *engine, const struct caller *caller, const ch
 	struct remote_listing listing = {0};
 	uint64_t bits = 1 << 20;
 
-	while (bits < 48 * engine->totals.objects && bits < 1 << 28)
+	while (bits < 48 * stored_totals(engine)->objects && bits < 1 << 28)
 		bits *= 2;
 	pass.mask = bits - 1;
 	pass.seen = calloc(bits / 64, sizeof(*pass.seen));
@@ -261,8 +263,8 @@ int64_t index_run(struct engine *engine)
 	engine->counters.listings++;
 	if (accepting)
 		identity_end_accepting(engine);
-	if (!engine->facts.indexed) {
-		engine->facts.indexed = true;
+	if (!stored_facts(engine)->indexed) {
+		stored_facts(engine)->indexed = true;
 		facts_changed(engine);
 	}
 	if (engine->refresh)
@@ -415,14 +417,14 @@ int index_ensure_listed(struct engine *engine, const struct caller *caller, stru
 	    dir->class == CLASS_LOCAL || dir_prefix(dir, "", prefix))
 		return err;
 	/* With the remote down, the last run's index is as good as any is between two listings. */
-	if (engine->facts.indexed && remote_failing(engine->remote))
+	if (stored_facts(engine)->indexed && remote_failing(engine->remote))
 		return 0;
 	err = list_settings(engine, caller, prefix);
 	if (!err)
 		err = list_pages(&pass, &listing, false, NULL);
 	if (!err)
 		dir->state |= NODE_LISTED;
-	return err && err != -EINTR && engine->facts.indexed ? 0 : err;
+	return err && err != -EINTR && stored_facts(engine)->indexed ? 0 : err;
 }
 
 int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,

@@ -1,9 +1,10 @@
 /* What observe.c, listing.c and hearsay.c share. */
 #pragma once
 
-#include "cache/internal.h"
+#include "cache/index/index.h"
 
 struct index {
+	struct feed *feed; /* NULL while it is not running */
 	struct history *history;
 	struct identity *identity; /* NULL until recovery has checked the remote */
 	struct list passes;        /* the listings under way */

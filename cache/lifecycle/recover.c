@@ -5,8 +5,12 @@
  * A process that has outlived the last run may hold or map any memory file. Such a file is never
  * changed: it becomes a leftover, and the bytes that only it has are copied out.
  */
-#include "cache/internal.h"
+#include "cache/lifecycle/private.h"
 
+#include "cache/node/commit.h"
+#include "cache/node/node.h"
+#include "cache/node/walk.h"
+#include "cache/space/space.h"
 #include "util/units.h"
 
 #include <inttypes.h>
@@ -191,7 +195,7 @@ static int is_needed(void *context, uint64_t id)
 		return 0;
 	}
 	/* A new catalog counts from 1 again. */
-	engine->facts.next_id = max_u64(engine->facts.next_id, id + 1);
+	stored_facts(engine)->next_id = max_u64(stored_facts(engine)->next_id, id + 1);
 	err = leftovers_add(engine, file);
 	return err ? err : 1;
 }

@@ -1,14 +1,15 @@
 /* Opening the catalog and both local tiers, and setting a damaged catalog aside. */
-#include "cache/internal.h"
+#include "cache/lifecycle/private.h"
 
+#include "cache/admin/maintenance.h"
 #include "cache/index/identity.h"
+#include "cache/node/commit.h"
+#include "cache/node/node.h"
+#include "cache/space/space.h"
+#include "cache/upload/upload.h"
 #include "util/text.h"
 
-#include <sys/random.h>
-
 #define SETUP "setup"
-/* More numbers than a run can hand out between two commits. */
-#define UNCOMMITTED_IDS (1 << 24)
 
 static int set_aside(struct engine *engine, const char *dir, const char *const *names,
                      struct problem *problem)
@@ -33,7 +34,6 @@ static int set_aside(struct engine *engine, const char *dir, const char *const *
 static int open_catalog(struct engine *engine, const char *dir, struct problem *problem)
 {
 	static const char *const no_files[] = {NULL};
-	int64_t shortest_override = (int64_t)engine->facts.shortest_ttl;
 	int err = catalog_open(dir, &engine->catalog, problem);
 
 	if ((err == -ENOSPC || err == -EIO) && disk_drop_ballast(engine->disk))
@@ -42,11 +42,10 @@ static int open_catalog(struct engine *engine, const char *dir, struct problem *
 		err = catalog_open(dir, &engine->catalog, problem);
 	if (err)
 		return err;
-	catalog_summary(engine->catalog, &engine->facts, &engine->totals);
-	expiry_note_ttl(engine, shortest_override);
+	facts_load(engine);
 	bool has_data = false;
 
-	err = engine->facts.node_id ? 0 : disk_has_data(engine->disk, &has_data);
+	err = stored_facts(engine)->node_id ? 0 : disk_has_data(engine->disk, &has_data);
 	if (err)
 		return problem_set(problem, err,
 		                   "cannot list %s/data: %s; nothing was changed, so mend that, "
@@ -62,52 +61,10 @@ static int read_memory_path(void *path, const char *name, const char *value)
 	return 0;
 }
 
-static int make_root(struct engine *engine, const struct engine_config *config)
-{
-	struct facts *facts = &engine->facts;
-	mode_t permissions = config->root_mode ? config->root_mode & 07777 : 0755;
-
-	if (getrandom(&facts->node_id, sizeof(facts->node_id), 0) != sizeof(facts->node_id))
-		return -EIO;
-	facts->node_id |= 1; /* 0 means a new catalog */
-	facts->next_id = ENGINE_ROOT;
-	int err = node_new(engine, S_IFDIR | permissions, &engine->root);
-
-	if (err)
-		return err;
-	engine->root->state = 0;
-	engine->root->row.uid = config->root_uid;
-	engine->root->row.gid = config->root_gid;
-	return dir_load_settings(engine, engine->root);
-}
-
-static int load_root(struct engine *engine, const struct engine_config *config)
-{
-	struct facts *facts = &engine->facts;
-	int err;
-
-	if (facts->node_id) {
-		engine->sweep_due = !facts->clean;
-		facts->next_id += facts->clean ? 0 : UNCOMMITTED_IDS;
-		err = node_get(engine, ENGINE_ROOT, &engine->root);
-	} else {
-		err = make_root(engine, config);
-	}
-	if (err)
-		return err;
-	facts->clean = false;
-	engine->first_id = facts->next_id;
-	node_hold(engine->root);
-	facts_changed(engine);
-	return 0;
-}
-
 /* A catalog that cannot be written yet, as on a full disk, still serves what it has. */
 static int record_start(struct engine *engine)
 {
-	engine->recovered = true;
-	facts_changed(engine);
-	int err = commit_durably(engine);
+	int err = commit_recovery(engine);
 
 	if (!err)
 		err = identity_record(engine);
@@ -115,25 +72,7 @@ static int record_start(struct engine *engine)
 		err = commit_note(engine, SETUP, "memory", memory_facts(engine->memory)->path);
 	if (!err)
 		disk_take_ballast(engine->disk);
-	return err == -ENOSPC && engine->totals.files ? 0 : err;
-}
-
-static int size_disk(struct engine *engine, const struct engine_config *config)
-{
-	uint64_t available = 0;
-	int err = disk_available(engine->disk, &available);
-	double share = (config->disk_percent > 0 ? config->disk_percent : 80) / 100;
-
-	engine->disk_budget.used = engine->totals.disk_bytes;
-	engine->disk_size =
-	        config->disk_size
-	                ? config->disk_size
-	                : max_u64((uint64_t)((double)(available + engine->totals.disk_bytes) *
-	                                     share),
-	                          ENGINE_MIN_DISK);
-	engine->disk_budget.limit = engine->disk_size;
-	engine->untracked_end = engine->totals.droppable_bytes ? INT64_MAX : 0;
-	return err;
+	return err == -ENOSPC && stored_totals(engine)->files ? 0 : err;
 }
 
 static int open_disk_folder(struct engine *engine, const struct engine_config *config,
@@ -170,9 +109,11 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	char last_memory[PATH_MAX] = "";
 	const char *dir = config->disk_dir;
 	int err = open_disk_folder(engine, config, last_memory, problem);
-	bool is_new = !engine->facts.node_id;
+	bool is_new = !stored_facts(engine)->node_id,
+	     crashed = !is_new && !stored_facts(engine)->clean;
 
-	if (!err && ((err = size_disk(engine, config)) || (err = load_root(engine, config))))
+	if (!err &&
+	    ((err = disk_budget_start(engine, config)) || (err = root_load(engine, config))))
 		problem_set(problem, err,
 		            "cannot read the disk folder %s: %s; choose another with --disk-dir",
 		            dir, strerror(-err));
@@ -180,7 +121,7 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	        .disk_dir = dir,
 	        .memory_dir = config->memory_dir,
 	        .previous = last_memory[0] ? last_memory : NULL,
-	        .owner = engine->facts.node_id,
+	        .owner = stored_facts(engine)->node_id,
 	        .new_owner = is_new,
 	        .size = config->memory,
 	};
@@ -189,6 +130,7 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 		err = memory_open(&memory, &engine->memory, problem);
 	if (err)
 		return err;
+	maintenance_begin_run(engine, crashed);
 	err = recover_files(engine, &cause);
 	if (!err)
 		err = uploads_load_orphans(engine);

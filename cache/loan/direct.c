@@ -3,7 +3,10 @@
  * sees neither the writes nor their errors, and learns the size only afterwards. So it plans for a
  * file as large as the last one, and puts things right once the writer has gone.
  */
-#include "cache/internal.h"
+#include "cache/loan/private.h"
+
+#include "cache/data/data.h"
+#include "cache/space/space.h"
 
 static bool is_fresh_cache_file(const struct handle *handle)
 {
@@ -18,10 +21,11 @@ bool direct_writes_begin(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
-	uint64_t bytes = max_u64(min_u64(engine->direct_estimate, engine->memory_budget.limit / 4),
-	                         ENGINE_PAGE);
+	uint64_t bytes =
+	        max_u64(min_u64(engine->loans->direct_estimate, engine->memory_budget.limit / 4),
+	                ENGINE_PAGE);
 
-	if (!engine->passthrough.direct_writes || !memory_facts(engine->memory)->bounded ||
+	if (!engine->loans->passthrough.direct_writes || !memory_facts(engine->memory)->bounded ||
 	    !is_fresh_cache_file(handle) || content_prepare_change(engine, node) ||
 	    !loan_can_be_had(engine, node, bytes))
 		return false;
@@ -43,7 +47,7 @@ void direct_writes_preallocate(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 	struct resident_file *resident = handle->node->content.resident;
-	uint64_t bytes = min_u64(engine->direct_estimate, handle->allowance);
+	uint64_t bytes = min_u64(engine->loans->direct_estimate, handle->allowance);
 
 	engine_unlock(engine);
 	if (bytes && memory_allocate(resident->file, 0, bytes))
@@ -71,7 +75,7 @@ void direct_writes_end(struct handle *handle)
 	if (err)
 		content_fail_writers(engine, node, err);
 	node->content.resident->direct--;
-	engine->direct_estimate = err ? engine->direct_estimate : node->row.size;
+	engine->loans->direct_estimate = err ? engine->loans->direct_estimate : node->row.size;
 	engine->counters.written_bytes += node->row.size;
 	direct_writes_cancel(handle);
 }

@@ -5,7 +5,10 @@
  * loan to readers first rests untested, in case the file is opened again, unless its room is
  * wanted.
  */
-#include "cache/internal.h"
+#include "cache/loan/private.h"
+
+#include "cache/node/commit.h"
+#include "cache/space/space.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -31,8 +34,9 @@ bool loan_fits(const struct engine *engine, const struct node *node, uint64_t by
 	        excess(loan_charge(engine, node, bytes), resident ? resident->lent_charge : 0);
 
 	return !more ||
-	       engine->lent + more <=
-	               excess(engine->memory_budget.limit, engine->totals.memory_pinned_bytes) / 2;
+	       engine->loans->lent + more <= excess(engine->memory_budget.limit,
+	                                            stored_totals(engine)->memory_pinned_bytes) /
+	                                             2;
 }
 
 bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t bytes)
@@ -46,7 +50,7 @@ bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t by
 
 static void unlist(struct engine *engine, struct resident_file *resident)
 {
-	engine->resting_count -= resident->resting;
+	engine->loans->resting_count -= resident->resting;
 	resident->resting = false;
 	list_remove(&resident->loan_link);
 }
@@ -56,12 +60,12 @@ void loan_end_rest(struct engine *engine, struct resident_file *resident)
 	if (!resident->resting)
 		return;
 	unlist(engine, resident);
-	list_append(&engine->lingering, &resident->loan_link);
+	list_append(&engine->loans->lingering, &resident->loan_link);
 }
 
 static struct resident_file *longest_resting(const struct engine *engine)
 {
-	return CONTAINER_OF(engine->resting.next, struct resident_file, loan_link);
+	return CONTAINER_OF(engine->loans->resting.next, struct resident_file, loan_link);
 }
 
 void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
@@ -69,7 +73,7 @@ void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 	struct resident_file *resident = node->content.resident;
 	uint64_t charge = max_u64(resident->lent_charge, loan_charge(engine, node, bytes));
 
-	engine->lent += charge - resident->lent_charge;
+	engine->loans->lent += charge - resident->lent_charge;
 	resident->lent_charge = charge;
 	resident->lent = max_u64(resident->lent, max_u64(bytes, 1));
 	resident->loan_users++;
@@ -87,12 +91,13 @@ void loan_user_left(struct engine *engine, struct resident_file *resident)
 	resident->lent = max_u64(resident->lent, resident->node->row.size);
 	resident->lingering_since = resident->test_due = clock_now();
 	resident->resting = !resident->mapped_writable && is_linked(resident->node);
-	engine->resting_count += resident->resting;
-	list_append(resident->resting ? &engine->resting : &engine->lingering,
+	engine->loans->resting_count += resident->resting;
+	list_append(resident->resting ? &engine->loans->resting : &engine->loans->lingering,
 	            &resident->loan_link);
-	if (engine->resting_count > MAX_RESTING)
+	if (engine->loans->resting_count > MAX_RESTING)
 		loan_end_rest(engine, longest_resting(engine));
-	timer_wake(&engine->reclaimer, list_empty(&engine->lingering) ? REST : LINGER);
+	timer_wake(engine, TIMER_RECLAIM_MEMORY,
+	           list_empty(&engine->loans->lingering) ? REST : LINGER);
 }
 
 /* Nobody else held the file when its serial was this. */
@@ -110,7 +115,7 @@ static void loan_end(struct engine *engine, struct resident_file *resident, uint
 		direct_writes_take_over(engine, node);
 	if (serial == resident->loan_serial) {
 		unlist(engine, resident);
-		engine->lent -= resident->lent_charge;
+		engine->loans->lent -= resident->lent_charge;
 		resident->lent = resident->lent_charge = 0;
 		if (node && resident->mapped_writable) {
 			resident->mapped_writable = false;
@@ -119,7 +124,7 @@ static void loan_end(struct engine *engine, struct resident_file *resident, uint
 		if (node)
 			node_changed(engine, node, CHANGED_USERS);
 		else
-			timer_wake(&engine->reclaimer, 0);
+			timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	}
 	if (node)
 		node_release(node);
@@ -130,7 +135,7 @@ static void test_loans(struct engine *engine, struct resident_file **residents, 
 	uint32_t serials[TEST_BATCH];
 	int backing_ids[TEST_BATCH];
 	bool shared[TEST_BATCH];
-	struct passthrough passthrough = engine->passthrough;
+	struct passthrough passthrough = engine->loans->passthrough;
 
 	for (size_t i = 0; i < count; i++) {
 		residents[i]->testing = true;
@@ -151,7 +156,7 @@ static void test_loans(struct engine *engine, struct resident_file **residents, 
 		struct resident_file *resident = residents[i];
 		uint64_t age = excess((uint64_t)now, (uint64_t)resident->lingering_since);
 
-		engine->attached -= backing_ids[i] != 0;
+		engine->loans->attached -= backing_ids[i] != 0;
 		/* The longer a mapping has lived, the less often it is looked at. */
 		if (serials[i] == resident->loan_serial) {
 			resident->test_due = now + (int64_t)min_u64(age / 4, SECOND);
@@ -174,18 +179,18 @@ void loan_test(struct engine *engine, struct node *node)
 		return;
 	loan_end_rest(engine, resident);
 	test_loans(engine, &resident, 1);
-	if (!list_empty(&engine->lingering))
-		timer_wake(&engine->reclaimer, LINGER);
+	if (!list_empty(&engine->loans->lingering))
+		timer_wake(engine, TIMER_RECLAIM_MEMORY, LINGER);
 }
 
 int loans_test_writable(struct engine *engine, const struct node *top)
 {
-	struct node **nodes = calloc(engine->memory_files + 1, sizeof(struct node *));
+	struct node **nodes = calloc(memory_usage(engine)->files + 1, sizeof(struct node *));
 	size_t count = 0;
 
 	if (!nodes)
 		return -ENOMEM;
-	list_each (link, &engine->lingering) {
+	list_each (link, &engine->loans->lingering) {
 		const struct resident_file *resident =
 		        CONTAINER_OF(link, struct resident_file, loan_link);
 
@@ -205,7 +210,7 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 	int64_t began = clock_now(), next = 0;
 	size_t count;
 
-	while (engine->resting_count &&
+	while (engine->loans->resting_count &&
 	       (eager || longest_resting(engine)->lingering_since + REST <= began))
 		loan_end_rest(engine, longest_resting(engine));
 	do {
@@ -213,7 +218,7 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 
 		count = 0;
 		next = 0;
-		list_each (link, &engine->lingering) {
+		list_each (link, &engine->loans->lingering) {
 			struct resident_file *resident =
 			        CONTAINER_OF(link, struct resident_file, loan_link);
 			int64_t at = resident->test_due + (eager ? 0 : LINGER);
@@ -227,17 +232,18 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 		/* Those that stay go to the back, so that each round starts with new ones. */
 		for (size_t i = 0; i < count; i++) {
 			list_remove(&due[i]->loan_link);
-			list_append(&engine->lingering, &due[i]->loan_link);
+			list_append(&engine->loans->lingering, &due[i]->loan_link);
 		}
 		if (count)
 			test_loans(engine, due, count);
 	} while (count == TEST_BATCH && !engine->halting);
-	if (list_empty(&engine->lingering) && !engine->resting_count)
+	if (list_empty(&engine->loans->lingering) && !engine->loans->resting_count)
 		return 0;
-	int64_t rested =
-	        engine->resting_count ? longest_resting(engine)->lingering_since + REST : INT64_MAX;
+	int64_t rested = engine->loans->resting_count
+	                         ? longest_resting(engine)->lingering_since + REST
+	                         : INT64_MAX;
 
-	if (list_empty(&engine->lingering) || rested < next)
+	if (list_empty(&engine->loans->lingering) || rested < next)
 		next = rested;
 	return (int64_t)max_u64((uint64_t)next, (uint64_t)(clock_now() + LINGER));
 }
@@ -367,8 +373,28 @@ int blank_take_back(struct handle *handle)
 
 void loans_detach_all(struct engine *engine)
 {
-	while (engine->attached) {
+	while (engine->loans->attached) {
 		loans_test_due(engine, true);
 		engine_yield(engine);
 	}
+}
+
+int loans_create(struct engine *engine)
+{
+	engine->loans = calloc(1, sizeof(*engine->loans));
+	if (!engine->loans)
+		return -ENOMEM;
+	list_init(&engine->loans->resting);
+	list_init(&engine->loans->lingering);
+	return 0;
+}
+
+void loans_destroy(struct engine *engine)
+{
+	free(engine->loans);
+}
+
+uint64_t loans_bytes(const struct engine *engine)
+{
+	return engine->loans->lent;
 }

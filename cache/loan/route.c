@@ -1,5 +1,5 @@
 /* Choosing how the kernel serves an open file: through the daemon, or by passthrough. */
-#include "cache/internal.h"
+#include "cache/loan/private.h"
 
 /* A smaller file gains little, and is the kind that is held open while it grows, such as a log. */
 #define PASSTHROUGH_FROM (32 * KIB)
@@ -14,7 +14,7 @@ static int attach(struct handle *handle, uint64_t bytes)
 {
 	struct engine *engine = handle->engine;
 	struct resident_file *resident = handle->node->content.resident;
-	struct passthrough passthrough = engine->passthrough;
+	struct passthrough passthrough = engine->loans->passthrough;
 	int fd, id = 0, err = 0;
 
 	loan_begin(engine, handle->node, bytes);
@@ -27,7 +27,7 @@ static int attach(struct handle *handle, uint64_t bytes)
 		}
 		engine_lock(engine);
 		resident->backing_id = id;
-		engine->attached += !err;
+		engine->loans->attached += !err;
 		node_signal(engine, handle->node);
 	}
 	if (err) {
@@ -80,7 +80,7 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 
 	engine_lock(engine);
 	if (passthrough)
-		engine->passthrough = *passthrough;
+		engine->loans->passthrough = *passthrough;
 	handle->route = passthrough ? choose_route(handle) : ROUTE_DAEMON;
 	if (handle->route != ROUTE_DAEMON &&
 	    attach(handle, max_u64(node->row.size, handle->allowance))) {

@@ -1,5 +1,7 @@
 /* Modes, owners, times and extended attributes. */
-#include "cache/internal.h"
+#include "cache/namespace/private.h"
+
+#include "cache/data/data.h"
 
 #include <endian.h>
 #include <sys/xattr.h>

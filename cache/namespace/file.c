@@ -1,5 +1,12 @@
 /* Opening, flushing and closing files. */
-#include "cache/internal.h"
+#include "cache/namespace/private.h"
+
+#include "cache/data/data.h"
+#include "cache/index/index.h"
+#include "cache/node/commit.h"
+#include "cache/node/settings.h"
+#include "cache/space/space.h"
+#include "cache/upload/upload.h"
 
 #include <fcntl.h>
 
@@ -8,7 +15,7 @@
 
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
 {
-	int64_t now = engine_time(engine), ttl = (int64_t)engine->facts.shortest_ttl;
+	int64_t now = engine_time(engine), ttl = (int64_t)stored_facts(engine)->shortest_ttl;
 
 	if (!is_linked(node))
 		return;
@@ -184,7 +191,7 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 		return unlock_and_return(engine, err);
 	if (node->state & NODE_PAGES_CHANGED)
 		node_changed(engine, node, CHANGED_ROW);
-	if (list_linked(&node->dirty_link) || node->batch > engine->committed_batch)
+	if (!node_is_committed(engine, node))
 		err = commit(engine);
 	return unlock_and_return(engine, err);
 }

@@ -1,8 +1,38 @@
 /* The list of open handles, and closing those that their clients will not. */
-#include "cache/internal.h"
+#include "cache/namespace/private.h"
+
+#include "cache/data/data.h"
+#include "cache/loan/loan.h"
+#include "cache/node/commit.h"
 
 /* How long the release of a file that has been closed may take to arrive. */
 #define RELEASE_TIMEOUT SECOND
+
+struct handles {
+	struct list open;
+	uint64_t count;
+};
+
+int handles_create(struct engine *engine)
+{
+	engine->handles = calloc(1, sizeof(*engine->handles));
+	if (!engine->handles)
+		return -ENOMEM;
+	list_init(&engine->handles->open);
+	return 0;
+}
+
+void handles_destroy(struct engine *engine)
+{
+	for (struct list *link; engine->handles && (link = list_shift(&engine->handles->open));)
+		free(CONTAINER_OF(link, struct handle, link));
+	free(engine->handles);
+}
+
+uint64_t handles_count(const struct engine *engine)
+{
+	return engine->handles->count;
+}
 
 int handle_new(struct engine *engine, const struct caller *caller, struct node *node, bool writable,
                struct handle **out)
@@ -19,8 +49,8 @@ int handle_new(struct engine *engine, const struct caller *caller, struct node *
 	        .writable = writable,
 	        .readable = true,
 	};
-	list_append(&engine->handles, &handle->link);
-	engine->handle_count++;
+	list_append(&engine->handles->open, &handle->link);
+	engine->handles->count++;
 	node->handles++;
 	node->writers += writable;
 	*out = handle;
@@ -40,7 +70,7 @@ void handle_close(struct handle *handle)
 		node_writer_left(engine, node);
 	}
 	list_remove(&handle->link);
-	engine->handle_count--;
+	engine->handles->count--;
 	if (!--node->handles && node->state & NODE_ANONYMOUS) {
 		node->state &= ~NODE_ANONYMOUS;
 		node_set_durable(engine, node, NULL);
@@ -77,7 +107,7 @@ void engine_close_routed(struct engine *engine)
 
 	list_init(&routed);
 	engine_lock(engine);
-	list_each (link, &engine->handles) {
+	list_each (link, &engine->handles->open) {
 		if (CONTAINER_OF(link, struct handle, link)->routed) {
 			list_remove(link);
 			list_append(&routed, link);
@@ -91,13 +121,13 @@ void engine_close_routed(struct engine *engine)
 
 void handles_close_all(struct engine *engine)
 {
-	while (!list_empty(&engine->handles))
-		handle_cut_off(CONTAINER_OF(engine->handles.next, struct handle, link));
+	while (!list_empty(&engine->handles->open))
+		handle_cut_off(CONTAINER_OF(engine->handles->open.next, struct handle, link));
 }
 
 static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
 {
-	list_each (link, &engine->handles) {
+	list_each (link, &engine->handles->open) {
 		const struct handle *handle = CONTAINER_OF(link, struct handle, link);
 
 		/* One that is still writing has not been closed. */
@@ -126,7 +156,7 @@ int await_releases(struct engine *engine, const struct caller *caller, const str
 void engine_await_releases(struct engine *engine)
 {
 	engine_lock(engine);
-	if (await_releases(engine, &engine->background, engine->root))
+	if (await_releases(engine, &engine->background, root_node(engine)))
 		log_debug("stopped waiting for files to be released");
 	engine_unlock(engine);
 }

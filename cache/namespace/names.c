@@ -1,5 +1,12 @@
 /* Finding, making, listing and removing names. */
-#include "cache/internal.h"
+#include "cache/namespace/private.h"
+
+#include "cache/data/data.h"
+#include "cache/index/index.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/space/space.h"
 #include "util/text.h"
 
 #include <unistd.h>
@@ -13,7 +20,7 @@ int check_changeable(struct engine *engine, const struct node *node)
 		return 0;
 	int err = catalog_health(engine->catalog);
 
-	return !err && engine->commit_error ? commit(engine) : err;
+	return !err && commit_status(engine)->error ? commit(engine) : err;
 }
 
 int commit_change(struct engine *engine, uint64_t ino)
@@ -21,7 +28,7 @@ int commit_change(struct engine *engine, uint64_t ino)
 	if (!commit(engine))
 		return 0;
 	/* The change stays, as others may have seen it, and the janitor keeps trying. */
-	timer_wake(&engine->janitor, SECOND);
+	timer_wake(engine, TIMER_RECLAIM_DISK, SECOND);
 	if (engine->watcher.attributes_changed)
 		engine->watcher.attributes_changed(engine->watcher.context, ino);
 	return -EIO;
@@ -202,7 +209,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node **dir)
 {
 	/* `cache` files do not wait for their commits, so they could outrun them without end. */
-	if (engine->dirty_count > MAX_DIRTY)
+	if (commit_status(engine)->dirty_count > MAX_DIRTY)
 		commit_if_possible(engine);
 	nodes_trim(engine);
 	int err = dir_get(engine, ino, dir);
@@ -399,7 +406,7 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 		return unlock_and_return(engine, err);
 	err = index_ensure_listed(engine, caller, node_hold(node), false);
 	/* Every change of a name touches its directory, so only then is the catalog behind. */
-	if (!err && (list_linked(&node->dirty_link) || node->batch > engine->committed_batch))
+	if (!err && !node_is_committed(engine, node))
 		err = commit(engine);
 	node_release(node);
 	if (!err)

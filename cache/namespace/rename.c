@@ -1,5 +1,14 @@
 /* Giving a name to a node that has content: renames, exchanges and atomic puts. */
-#include "cache/internal.h"
+#include "cache/namespace/private.h"
+
+#include "cache/data/data.h"
+#include "cache/index/index.h"
+#include "cache/loan/loan.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
+#include "cache/space/space.h"
 
 #include <stdio.h>
 
@@ -65,7 +74,7 @@ static int prepare_dir(struct engine *engine, const struct caller *caller, struc
 
 	if (!err && length_at(to) > length &&
 	    key_check_name(engine, target, to->name, S_IFDIR,
-	                   excess(engine->facts.longest_path + 1, length))) {
+	                   excess(stored_facts(engine)->longest_path + 1, length))) {
 		err = tree_walk(engine, caller, dir, measure, &longest);
 		if (!err)
 			err = key_check_name(engine, target, to->name, S_IFDIR,
@@ -119,7 +128,7 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 {
 	bool exchange = flags & RENAME_EXCHANGE;
 
-	if (step == CHECK_CATALOG && (engine->read_only || engine->commit_error))
+	if (step == CHECK_CATALOG && (engine->read_only || commit_status(engine)->error))
 		return check_changeable(engine, from->dir);
 	if (step == COVER_SOURCE && is_dir(from->node))
 		return prepare_dir(engine, caller, from->node, to);
@@ -143,7 +152,7 @@ static int arrive(struct engine *engine, struct node *node, struct node *dir, ch
 	node_delay_upload(node, 0);
 	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
 
-	if (is_dir(node) && (engine->remote || engine->override_count))
+	if (is_dir(node) && (engine->remote || overrides_exist(engine)))
 		dir_needs_walk(engine, node);
 	node_changed(engine, node, CHANGED_USERS);
 	return err;
@@ -164,7 +173,7 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 	}
 	*promised = node->class != CLASS_CACHE || is_dir(node) || other;
 	if (is_dir(node) || (other && is_dir(other)))
-		engine->facts.longest_path +=
+		stored_facts(engine)->longest_path +=
 		        other ? max_u64(here, there) - min_u64(here, there) : excess(there, here);
 	if (other) {
 		space_forget(engine, other);

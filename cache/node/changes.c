@@ -3,7 +3,9 @@
  * node_changed(), and leaves the consequences to this file. They are applied before the lock is
  * next released and before each commit, so no other thread ever sees them missing (rule N2).
  */
-#include "cache/internal.h"
+#include "cache/node/private.h"
+
+#include "cache/node/settings.h"
 
 void node_changed(struct engine *engine, struct node *node, unsigned changes)
 {
@@ -13,7 +15,7 @@ void node_changed(struct engine *engine, struct node *node, unsigned changes)
 	if (changes & (CHANGED_ROW | CHANGED_PAGES))
 		node_mark_dirty(engine, node);
 	if (!list_linked(&node->changed_link))
-		list_append(&engine->changed, &node_hold(node)->changed_link);
+		list_append(&engine->nodes->changed, &node_hold(node)->changed_link);
 	node->changes |= changes;
 	engine->changes_pending = true;
 }
@@ -113,7 +115,8 @@ void node_refresh(struct engine *engine, struct node *node)
 
 void nodes_apply_changes(struct engine *engine)
 {
-	while (!list_empty(&engine->changed))
-		node_refresh(engine, CONTAINER_OF(engine->changed.next, struct node, changed_link));
+	while (!list_empty(&engine->nodes->changed))
+		node_refresh(engine,
+		             CONTAINER_OF(engine->nodes->changed.next, struct node, changed_link));
 	engine->changes_pending = false;
 }

@@ -1,5 +1,7 @@
 /* What follows from a node's state: its class, its place in the upload queue, what may be freed. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
+
+#include "cache/node/settings.h"
 
 bool node_is_uploaded(const struct engine *engine, const struct node *node)
 {

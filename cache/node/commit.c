@@ -2,7 +2,7 @@
  * Keeping the catalog in step. Every commit takes all changed nodes at one instant, so the catalog
  * always holds a tree that really existed, and callers who arrive meanwhile share the next one.
  */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 #define COMMIT_DELAY (250 * MILLISECOND)
 #define COMMIT_BATCH 2048
@@ -20,9 +20,11 @@ void node_mark_dirty(struct engine *engine, struct node *node)
 {
 	if (list_linked(&node->dirty_link))
 		return;
-	list_append(&engine->dirty, &node->dirty_link);
-	if (++engine->dirty_count == 1 || engine->dirty_count == COMMIT_BATCH)
-		timer_wake(&engine->janitor, engine->dirty_count == 1 ? COMMIT_DELAY : 0);
+	list_append(&engine->nodes->dirty, &node->dirty_link);
+	if (++engine->nodes->commits.dirty_count == 1 ||
+	    engine->nodes->commits.dirty_count == COMMIT_BATCH)
+		timer_wake(engine, TIMER_RECLAIM_DISK,
+		           engine->nodes->commits.dirty_count == 1 ? COMMIT_DELAY : 0);
 }
 
 static void retire(struct engine *engine, struct node *node, struct version *version, bool durable)
@@ -39,8 +41,8 @@ static void retire(struct engine *engine, struct node *node, struct version *ver
 		return;
 	}
 	*deferred = (struct deferred_free){
-	        .node = node, .version = version, .batch = engine->open_batch};
-	list_append(&engine->deferred_frees[durable], &deferred->link);
+	        .node = node, .version = version, .batch = engine->nodes->commits.open_batch};
+	list_append(&engine->nodes->deferred_frees[durable], &deferred->link);
 }
 
 void node_set_durable(struct engine *engine, struct node *node, struct version *version)
@@ -65,10 +67,11 @@ void node_set_committed(struct engine *engine, struct node *node, struct version
 
 void deferred_frees_release(struct engine *engine, bool all)
 {
-	const uint64_t reached[] = {engine->committed_batch, engine->synced_batch};
+	const uint64_t reached[] = {engine->nodes->commits.committed_batch,
+	                            engine->nodes->commits.synced_batch};
 
 	for (size_t i = 0; i < COUNT_OF(reached); i++) {
-		list_each (link, &engine->deferred_frees[i]) {
+		list_each (link, &engine->nodes->deferred_frees[i]) {
 			struct deferred_free *deferred =
 			        CONTAINER_OF(link, struct deferred_free, link);
 
@@ -152,22 +155,22 @@ static int write_batch(struct engine *engine, const struct record *records, size
 
 static void give_up_writing_side(struct engine *engine)
 {
-	engine->committing = false;
+	engine->nodes->commits.committing = false;
 	catalog_release_view(engine->catalog);
 	pthread_cond_broadcast(&engine->catalog_changed);
 }
 
 static void take_writing_side(struct engine *engine)
 {
-	while (engine->committing)
+	while (engine->nodes->commits.committing)
 		engine_wait(engine, &engine->catalog_changed, NULL);
-	engine->committing = true;
+	engine->nodes->commits.committing = true;
 }
 
 static void note_outcome(struct engine *engine, uint64_t batch, int err)
 {
-	engine->commit_error = err;
-	engine->committed_at = clock_now();
+	engine->nodes->commits.error = err;
+	engine->nodes->commits.committed_at = clock_now();
 	if (err) {
 		engine->counters.disk_errors++;
 		log_error("cannot write the catalog: %s; changes are refused until %s",
@@ -177,38 +180,39 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 		                  : "that is mended");
 		return;
 	}
-	engine->committed_batch = batch;
+	engine->nodes->commits.committed_batch = batch;
 	/* From the first commit after recovery on, the whole catalog speaks of this memory tier. */
-	if (engine->recovered && !engine->memory_valid)
-		engine->memory_valid = !memory_mark_valid(engine->memory);
-	catalog_summary(engine->catalog, NULL, &engine->totals);
+	if (engine->nodes->recovered && !engine->nodes->memory_valid)
+		engine->nodes->memory_valid = !memory_mark_valid(engine->memory);
+	catalog_summary(engine->catalog, NULL, &engine->nodes->totals);
 	deferred_frees_release(engine, false);
-	timer_wake(&engine->write_back_timer,
+	timer_wake(engine, TIMER_WRITE_BACK,
 	           catalog_log_size(engine->catalog) >= CHECKPOINT_LOG_AT ? 0 : SECOND);
 }
 
 static int commit_batch(struct engine *engine)
 {
-	size_t count = 0, room = engine->dirty_count + 1;
+	size_t count = 0, room = engine->nodes->commits.dirty_count + 1;
 	struct record *records = calloc(room, sizeof(*records));
 	struct node **nodes = calloc(room, sizeof(struct node *));
 	int err = records && nodes ? 0 : -ENOMEM;
 
-	while (!err && !list_empty(&engine->dirty)) {
-		struct node *node = CONTAINER_OF(engine->dirty.next, struct node, dirty_link);
+	while (!err && !list_empty(&engine->nodes->dirty)) {
+		struct node *node =
+		        CONTAINER_OF(engine->nodes->dirty.next, struct node, dirty_link);
 
 		err = serialize(engine, node, &records[count]);
 		list_remove(&node->dirty_link);
-		engine->dirty_count--;
-		node->batch = engine->open_batch;
+		engine->nodes->commits.dirty_count--;
+		node->batch = engine->nodes->commits.open_batch;
 		nodes[count] = node;
 		/* A file that came and went between two commits costs the catalog nothing. */
 		count += err || records[count].existed || !records[count].remove;
 	}
-	uint64_t batch = engine->open_batch++;
-	struct facts facts = engine->facts;
+	uint64_t batch = engine->nodes->commits.open_batch++;
+	struct facts facts = engine->nodes->facts;
 
-	engine->committing = true;
+	engine->nodes->commits.committing = true;
 	engine_unlock(engine);
 	if (!err)
 		err = write_batch(engine, records, count, &facts);
@@ -227,13 +231,13 @@ static int commit_batch(struct engine *engine)
 int commit(struct engine *engine)
 {
 	nodes_apply_changes(engine);
-	uint64_t wanted = engine->open_batch - list_empty(&engine->dirty);
+	uint64_t wanted = engine->nodes->commits.open_batch - list_empty(&engine->nodes->dirty);
 	int err = 0;
 
-	while (!err && engine->committed_batch < wanted) {
+	while (!err && engine->nodes->commits.committed_batch < wanted) {
 		if (engine->abandoned)
 			err = -ESHUTDOWN;
-		else if (engine->committing)
+		else if (engine->nodes->commits.committing)
 			engine_wait(engine, &engine->catalog_changed, NULL);
 		else
 			err = commit_batch(engine);
@@ -243,33 +247,33 @@ int commit(struct engine *engine)
 
 void commit_if_possible(struct engine *engine)
 {
-	if (!engine->commit_error && commit(engine))
-		timer_wake(&engine->janitor, SECOND);
+	if (!engine->nodes->commits.error && commit(engine))
+		timer_wake(engine, TIMER_RECLAIM_DISK, SECOND);
 }
 
 int commit_durably(struct engine *engine)
 {
 	int err = commit(engine);
-	uint64_t wanted = engine->committed_batch;
+	uint64_t wanted = engine->nodes->commits.committed_batch;
 
-	while (!err && engine->synced_batch < wanted) {
-		uint64_t batch = engine->committed_batch;
+	while (!err && engine->nodes->commits.synced_batch < wanted) {
+		uint64_t batch = engine->nodes->commits.committed_batch;
 
-		if (engine->syncing) {
+		if (engine->nodes->syncing) {
 			engine_wait(engine, &engine->catalog_changed, NULL);
 			continue;
 		}
-		engine->syncing = true;
+		engine->nodes->syncing = true;
 		engine_unlock(engine);
 		err = catalog_sync(engine->catalog);
 		engine_lock(engine);
-		engine->syncing = false;
+		engine->nodes->syncing = false;
 		pthread_cond_broadcast(&engine->catalog_changed);
 		if (err) {
 			engine->counters.disk_errors++;
-			engine->commit_error = err;
+			engine->nodes->commits.error = err;
 		} else {
-			engine->synced_batch = batch;
+			engine->nodes->commits.synced_batch = batch;
 			deferred_frees_release(engine, false);
 		}
 	}
@@ -304,7 +308,7 @@ static int checkpoint_log(struct engine *engine)
 /* A disk that has been full once can be full again. Room that writes were promised is theirs. */
 static void restore_ballast(struct engine *engine)
 {
-	if (engine->commit_error || engine->unwritten)
+	if (engine->nodes->commits.error || engine->unwritten)
 		return;
 	engine_unlock(engine);
 	disk_take_ballast(engine->disk);
@@ -316,7 +320,7 @@ void commit_maintain_log(struct engine *engine)
 {
 	restore_ballast(engine);
 	if (catalog_log_size(engine->catalog) < CHECKPOINT_LOG_AT &&
-	    engine->commit_error != -ENOSPC)
+	    engine->nodes->commits.error != -ENOSPC)
 		return;
 	int err = checkpoint_log(engine);
 
@@ -335,16 +339,52 @@ void commit_maintain_log(struct engine *engine)
 
 bool commit_is_due(const struct engine *engine)
 {
-	int64_t age = clock_now() - engine->committed_at;
+	int64_t age = clock_now() - engine->nodes->commits.committed_at;
 
-	if (engine->commit_error)
+	if (engine->nodes->commits.error)
 		return age >= COMMIT_RETRY;
-	return engine->dirty_count >= 1024 || !list_empty(&engine->deferred_frees[false]) ||
-	       age >= 200 * MILLISECOND;
+	return engine->nodes->commits.dirty_count >= 1024 ||
+	       !list_empty(&engine->nodes->deferred_frees[false]) || age >= 200 * MILLISECOND;
 }
 
 void facts_changed(struct engine *engine)
 {
 	/* Every commit writes the facts, so any dirty node will do. */
-	node_mark_dirty(engine, engine->root);
+	node_mark_dirty(engine, engine->nodes->root);
+}
+
+void facts_load(struct engine *engine)
+{
+	int64_t shortest_override = (int64_t)engine->nodes->facts.shortest_ttl;
+
+	catalog_summary(engine->catalog, &engine->nodes->facts, &engine->nodes->totals);
+	expiry_note_ttl(engine, shortest_override);
+}
+
+int commit_recovery(struct engine *engine)
+{
+	engine->nodes->recovered = true;
+	facts_changed(engine);
+	return commit_durably(engine);
+}
+
+struct facts *stored_facts(const struct engine *engine)
+{
+	return &engine->nodes->facts;
+}
+
+const struct totals *stored_totals(const struct engine *engine)
+{
+	return &engine->nodes->totals;
+}
+
+const struct commit_status *commit_status(const struct engine *engine)
+{
+	return &engine->nodes->commits;
+}
+
+bool node_is_committed(const struct engine *engine, const struct node *node)
+{
+	return !list_linked(&node->dirty_link) &&
+	       node->batch <= engine->nodes->commits.committed_batch;
 }

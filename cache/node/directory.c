@@ -1,5 +1,7 @@
 /* A directory's entries, as both clients and the bucket change them. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
+
+#include "cache/node/settings.h"
 
 void dir_changed(struct engine *engine, struct node *dir)
 {

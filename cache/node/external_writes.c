@@ -1,5 +1,5 @@
 /* Taking in what the kernel or a client has written to a memory file, unseen by the engine. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 int page_adopt(struct engine *engine, struct node *node, uint32_t index)
 {

@@ -8,7 +8,7 @@
  * names that it removes itself. It cannot know that libtierfs has replaced one, so a file that the
  * library is likely to replace is one whose name the kernel is not allowed to cache.
  */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 void grace_note_put(struct node *node, bool replaces)
 {
@@ -36,8 +36,8 @@ void grace_begin(struct engine *engine, struct node *node, const struct caller *
 		return;
 	node->grace_until = now + GRACE_PERIOD;
 	node_hold(node)->handles++;
-	list_append(&engine->in_grace, &node->grace_link);
-	timer_wake(&engine->reclaimer, GRACE_PERIOD);
+	list_append(&engine->nodes->lists.in_grace, &node->grace_link);
+	timer_wake(engine, TIMER_RECLAIM_MEMORY, GRACE_PERIOD);
 }
 
 static void grace_end(struct engine *engine, struct node *node)
@@ -50,7 +50,7 @@ static void grace_end(struct engine *engine, struct node *node)
 
 int64_t grace_expire(struct engine *engine, int64_t now)
 {
-	list_each (link, &engine->in_grace) {
+	list_each (link, &engine->nodes->lists.in_grace) {
 		struct node *node = CONTAINER_OF(link, struct node, grace_link);
 
 		if (node->grace_until > now)

@@ -1,5 +1,7 @@
 /* The engine's bookkeeping, checked against itself. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
+
+#include "cache/node/settings.h"
 
 #include <inttypes.h>
 
@@ -111,7 +113,7 @@ static const char *check_node(const struct engine *engine, const struct node *no
 {
 	const struct row *row = &node->row;
 
-	REQUIRE(is_linked(node) == (node->parent || node == engine->root));
+	REQUIRE(is_linked(node) == (node->parent || node == engine->nodes->root));
 	REQUIRE(!node->parent ||
 	        (is_dir(node->parent) && is_linked(node->parent) && node->parent->row.children));
 	REQUIRE(row->parent == (node->parent ? node->parent->row.ino : 0));
@@ -119,9 +121,9 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	REQUIRE(!is_linked(node) || !list_linked(&node->grace_link));
 	REQUIRE(row->key || !(row->flags & (ROW_SYNCED | ROW_MOVED)));
 	REQUIRE(is_linked(node) || !row->key || row->queue || node->state & NODE_SENDING);
-	REQUIRE(row->subdirs <= row->children && row->ino < engine->facts.next_id);
+	REQUIRE(row->subdirs <= row->children && row->ino < engine->nodes->facts.next_id);
 	for (const struct table_link *link = row->key ? &node->by_key : NULL;
-	     link && (link = table_find(&engine->by_key, link->hash, link));)
+	     link && (link = table_find(&engine->nodes->by_key, link->hash, link));)
 		REQUIRE(strcmp(CONTAINER_OF(link, struct node, by_key)->row.key, row->key) != 0);
 	sums->unsaved += list_linked(&node->unsaved_link);
 	sums->dirty += list_linked(&node->dirty_link);
@@ -131,44 +133,42 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	return broken ? broken : check_content(node, sums);
 }
 
-static const char *check_sums(const struct engine *engine, const struct sums *sums)
+static const char *check_sums(const struct engine *engine, const struct sums *sums,
+                              uint64_t handles, unsigned saves)
 {
 	uint64_t memory = 0;
 
-	list_each (link, &engine->resident)
+	list_each (link, &engine->nodes->usage.resident)
 		memory += CONTAINER_OF(link, struct resident_file, link)->bytes;
 	/* Files that are being removed this moment are on no list, and still count. */
-	REQUIRE(engine->dead_files || engine->handle_count ? memory <= engine->memory_budget.used
+	REQUIRE(engine->nodes->usage.dead_files || handles ? memory <= engine->memory_budget.used
 	                                                   : memory == engine->memory_budget.used);
-	REQUIRE(engine->saving ? sums->reserved <= engine->unwritten
-	                       : sums->reserved == engine->unwritten);
+	REQUIRE(saves ? sums->reserved <= engine->unwritten : sums->reserved == engine->unwritten);
 	REQUIRE(engine->unwritten <= engine->disk_budget.used &&
 	        engine->disk_budget.used < INT64_MAX);
-	REQUIRE(sums->evicting == engine->evicting && sums->handles == engine->handle_count);
-	REQUIRE(sums->unsaved == engine->unsaved_count && sums->dirty == engine->dirty_count);
-	REQUIRE(engine->synced_batch <= engine->committed_batch &&
-	        engine->committed_batch < engine->open_batch);
+	REQUIRE(sums->evicting == engine->nodes->usage.evicting && sums->handles == handles);
+	REQUIRE(sums->unsaved == engine->nodes->lists.unsaved_count &&
+	        sums->dirty == engine->nodes->commits.dirty_count);
+	REQUIRE(engine->nodes->commits.synced_batch <= engine->nodes->commits.committed_batch &&
+	        engine->nodes->commits.committed_batch < engine->nodes->commits.open_batch);
 	return NULL;
 }
 
-int engine_check_invariants(struct engine *engine, struct problem *problem)
+int nodes_check(const struct engine *engine, uint64_t handles, unsigned saves,
+                struct problem *problem)
 {
 	struct sums sums = {0};
 
-	engine_lock(engine);
-	list_each (link, &engine->nodes) {
+	assert_locked(engine);
+	list_each (link, &engine->nodes->lists.all) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 		const char *broken = check_node(engine, node, &sums);
 
 		if (broken)
-			return unlock_and_return(
-			        engine,
-			        problem_set(problem, -EUCLEAN, "inode %" PRIu64 " (%s) breaks %s",
-			                    node->row.ino, node_display_path(node).text, broken));
+			return problem_set(problem, -EUCLEAN, "inode %" PRIu64 " (%s) breaks %s",
+			                   node->row.ino, node_display_path(node).text, broken);
 	}
-	const char *broken = check_sums(engine, &sums);
+	const char *broken = check_sums(engine, &sums, handles, saves);
 
-	return unlock_and_return(
-	        engine,
-	        broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : 0);
+	return broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : 0;
 }

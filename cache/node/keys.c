@@ -9,8 +9,9 @@
  * Folders, and some S3 servers, also show a marker for any directory that is empty, even if only in
  * the middle of an upload or a deletion. Such a marker vanishes with the directory's last object.
  */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
+#include "cache/node/keys.h"
 #include "util/text.h"
 
 #define SYMLINK_SUFFIX ".tierfs-symlink"
@@ -103,7 +104,7 @@ int key_parse(const char *key, char path[KEY_SIZE], enum key_kind *kind)
 struct node *key_nearest_node(struct engine *engine, const char *key)
 {
 	char path[KEY_SIZE], *rest = path;
-	struct node *node = engine->root, *child;
+	struct node *node = engine->nodes->root, *child;
 	enum key_kind kind;
 
 	if (key_parse(key, path, &kind))

@@ -1,6 +1,7 @@
 /* The nodes that are in memory: finding, loading, naming and freeing them. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
+#include "cache/node/settings.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -34,7 +35,7 @@ void node_release(struct node *node)
 
 struct node *node_in_memory(struct engine *engine, uint64_t ino)
 {
-	struct table_link *link = table_find(&engine->by_ino, table_hash_number(ino), NULL);
+	struct table_link *link = table_find(&engine->nodes->by_ino, table_hash_number(ino), NULL);
 
 	return link ? CONTAINER_OF(link, struct node, by_ino) : NULL;
 }
@@ -42,7 +43,7 @@ struct node *node_in_memory(struct engine *engine, uint64_t ino)
 static struct node *refreshed(struct engine *engine, struct node *node)
 {
 	list_remove(&node->link);
-	list_append(&engine->nodes, &node->link);
+	list_append(&engine->nodes->lists.all, &node->link);
 	return node;
 }
 
@@ -112,21 +113,21 @@ static int read_node(struct engine *engine, uint64_t ino, struct node **out)
 
 static void enter(struct engine *engine, struct node *node)
 {
-	table_add(&engine->by_ino, &node->by_ino, table_hash_number(node->row.ino));
-	list_append(&engine->nodes, &node->link);
+	table_add(&engine->nodes->by_ino, &node->by_ino, table_hash_number(node->row.ino));
+	list_append(&engine->nodes->lists.all, &node->link);
 }
 
 static void enter_name(struct engine *engine, struct node *node, struct node *dir)
 {
 	node->parent = node_hold(dir);
-	table_add(&engine->by_name, &node->by_name, name_hash(dir->row.ino, node->row.name));
+	table_add(&engine->nodes->by_name, &node->by_name, name_hash(dir->row.ino, node->row.name));
 }
 
 static void leave_name(struct engine *engine, struct node *node)
 {
 	if (!node->parent)
 		return;
-	table_remove(&engine->by_name, &node->by_name);
+	table_remove(&engine->nodes->by_name, &node->by_name);
 	node_release(node->parent);
 	node->parent = NULL;
 }
@@ -134,13 +135,13 @@ static void leave_name(struct engine *engine, struct node *node)
 static void enter_key(struct engine *engine, struct node *node)
 {
 	if (node->row.key)
-		table_add(&engine->by_key, &node->by_key, key_hash(node->row.key));
+		table_add(&engine->nodes->by_key, &node->by_key, key_hash(node->row.key));
 }
 
 static void leave_key(struct engine *engine, struct node *node)
 {
 	if (node->row.key)
-		table_remove(&engine->by_key, &node->by_key);
+		table_remove(&engine->nodes->by_key, &node->by_key);
 }
 
 static int enter_loaded(struct engine *engine, struct node *node, struct node *dir)
@@ -224,7 +225,8 @@ int node_child(struct engine *engine, struct node *dir, const char *name, struct
 {
 	uint64_t hash = name_hash(dir->row.ino, name), ino = 0;
 
-	for (struct table_link *link = NULL; (link = table_find(&engine->by_name, hash, link));) {
+	for (struct table_link *link = NULL;
+	     (link = table_find(&engine->nodes->by_name, hash, link));) {
 		struct node *node = CONTAINER_OF(link, struct node, by_name);
 
 		if (node->parent == dir && !strcmp(node->row.name, name)) {
@@ -243,7 +245,8 @@ int node_with_key(struct engine *engine, const char *key, struct node **out)
 {
 	uint64_t hash = key_hash(key), ino = 0;
 
-	for (struct table_link *link = NULL; (link = table_find(&engine->by_key, hash, link));) {
+	for (struct table_link *link = NULL;
+	     (link = table_find(&engine->nodes->by_key, hash, link));) {
 		struct node *node = CONTAINER_OF(link, struct node, by_key);
 
 		if (!strcmp(node->row.key, key)) {
@@ -262,7 +265,7 @@ int node_new(struct engine *engine, mode_t mode, struct node **out)
 
 	if (!node)
 		return -ENOMEM;
-	node->row.ino = engine->facts.next_id++;
+	node->row.ino = engine->nodes->facts.next_id++;
 	node->row.mode = mode;
 	node->row.atime = node->row.mtime = node->row.ctime = clock_wall();
 	node->row.used = engine_time(engine);
@@ -281,7 +284,8 @@ void node_link(struct engine *engine, struct node *node, struct node *dir, char 
 	enter_name(engine, node, dir);
 	dir->row.children++;
 	dir->row.subdirs += is_dir(node);
-	engine->facts.longest_path = max_u64(engine->facts.longest_path, node_path_length(node));
+	engine->nodes->facts.longest_path =
+	        max_u64(engine->nodes->facts.longest_path, node_path_length(node));
 	node_changed(engine, dir, CHANGED_ROW);
 	node_changed(engine, node, CHANGED_ROW);
 }
@@ -411,41 +415,37 @@ static bool is_idle(const struct engine *engine, const struct node *node)
 {
 	return !node->holds && !node->content.busy && !node->content.resident &&
 	       !(node->state & NODE_PAGES_CHANGED) && !node->row.unstable &&
-	       node->batch <= engine->committed_batch && !list_linked(&node->dirty_link) &&
-	       !list_linked(&node->unsaved_link) && !list_linked(&node->dead_slots_link);
+	       node->batch <= engine->nodes->commits.committed_batch &&
+	       !list_linked(&node->dirty_link) && !list_linked(&node->unsaved_link) &&
+	       !list_linked(&node->dead_slots_link);
 }
 
 void nodes_trim(struct engine *engine)
 {
-	size_t over = excess(engine->by_ino.count, engine->memory_files + IDLE_NODES);
+	size_t over = excess(engine->nodes->by_ino.count, engine->nodes->usage.files + IDLE_NODES);
 
-	if (engine->by_ino.count < engine->trimmed_to + TRIM_EVERY &&
-	    engine->trimmed_batch == engine->committed_batch)
+	if (engine->nodes->by_ino.count < engine->nodes->trimmed_to + TRIM_EVERY &&
+	    engine->nodes->trimmed_batch == engine->nodes->commits.committed_batch)
 		return;
 	for (size_t tries = min_u64(4 * over, 8192); over && tries; tries--) {
-		struct node *node = CONTAINER_OF(list_shift(&engine->nodes), struct node, link);
+		struct node *node =
+		        CONTAINER_OF(list_shift(&engine->nodes->lists.all), struct node, link);
 
 		if (!is_idle(engine, node)) {
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&
 			    !node->holds)
 				node_mark_dirty(engine, node);
-			list_append(&engine->nodes, &node->link);
+			list_append(&engine->nodes->lists.all, &node->link);
 			continue;
 		}
 		leave_name(engine, node);
 		leave_key(engine, node);
-		table_remove(&engine->by_ino, &node->by_ino);
+		table_remove(&engine->nodes->by_ino, &node->by_ino);
 		node_free(node);
 		over--;
 	}
-	engine->trimmed_to = engine->by_ino.count;
-	engine->trimmed_batch = engine->committed_batch;
-}
-
-void nodes_free_all(struct engine *engine)
-{
-	for (struct list *link; (link = list_shift(&engine->nodes));)
-		node_free(CONTAINER_OF(link, struct node, link));
+	engine->nodes->trimmed_to = engine->nodes->by_ino.count;
+	engine->nodes->trimmed_batch = engine->nodes->commits.committed_batch;
 }
 
 void engine_yield(struct engine *engine)
@@ -457,4 +457,66 @@ void engine_yield(struct engine *engine)
 	engine_unlock(engine);
 	nanosleep(&pause, NULL);
 	engine_lock(engine);
+}
+
+int node_wait(struct engine *engine, const struct node *node, const struct caller *caller)
+{
+	return engine_wait(engine, &engine->node_conditions[node->row.ino % NODE_CONDITIONS],
+	                   caller);
+}
+
+void node_signal(struct engine *engine, const struct node *node)
+{
+	pthread_cond_broadcast(&engine->node_conditions[node->row.ino % NODE_CONDITIONS]);
+}
+
+int nodes_create(struct engine *engine)
+{
+	struct nodes *nodes = engine->nodes = calloc(1, sizeof(*nodes));
+
+	if (!nodes)
+		return -ENOMEM;
+	struct list *lists[] = {
+	        &nodes->lists.all,         &nodes->lists.unsaved,   &nodes->lists.in_grace,
+	        &nodes->changed,           &nodes->dirty,           &nodes->deferred_frees[0],
+	        &nodes->deferred_frees[1], &nodes->with_dead_slots, &nodes->usage.resident,
+	        &nodes->usage.large,       &nodes->usage.droppable, &nodes->dead};
+
+	for (size_t i = 0; i < COUNT_OF(lists); i++)
+		list_init(lists[i]);
+	nodes->commits.open_batch = 1;
+	nodes->walk_due = true;
+	return table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
+	                       table_init(&nodes->by_key)
+	               ? -ENOMEM
+	               : 0;
+}
+
+void nodes_destroy(struct engine *engine)
+{
+	struct nodes *nodes = engine->nodes;
+
+	if (!nodes)
+		return;
+	deferred_frees_release(engine, true);
+	resident_files_free(engine);
+	for (struct list *link; (link = list_shift(&nodes->lists.all));)
+		node_free(CONTAINER_OF(link, struct node, link));
+	for (size_t i = 0; i < nodes->override_count; i++)
+		free(nodes->overrides[i].path);
+	free(nodes->overrides);
+	table_free(&nodes->by_ino);
+	table_free(&nodes->by_name);
+	table_free(&nodes->by_key);
+	free(nodes);
+}
+
+const struct node_lists *node_lists(const struct engine *engine)
+{
+	return &engine->nodes->lists;
+}
+
+size_t nodes_in_memory(const struct engine *engine)
+{
+	return engine->nodes->by_ino.count;
 }

@@ -1,6 +1,8 @@
 /* --class and --set: directory settings that hold for one run. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
 #include "util/text.h"
 
 #define SPACE " \t"
@@ -56,12 +58,12 @@ static int tidy_path(char *path)
 static int add(struct engine *engine, const char *dir, size_t length, const char *assignments,
                struct problem *problem)
 {
-	struct override *override = &engine->overrides[engine->override_count];
+	struct override *override = &engine->nodes->overrides[engine->nodes->override_count];
 
 	override->path = strndup(dir, length);
 	if (!override->path)
 		return problem_set(problem, -ENOMEM, "out of memory");
-	engine->override_count++;
+	engine->nodes->override_count++;
 	if (tidy_path(override->path))
 		return problem_set(problem, -EINVAL,
 		                   "the directory must lie inside the mount, with no '..'");
@@ -77,8 +79,8 @@ int overrides_parse(struct engine *engine, const struct engine_config *config,
 	char assignment[SETTINGS_TEXT_SIZE];
 	int err = 0;
 
-	engine->overrides = calloc(config->set_count + 1, sizeof(*engine->overrides));
-	if (!engine->overrides)
+	engine->nodes->overrides = calloc(config->set_count + 1, sizeof(*engine->nodes->overrides));
+	if (!engine->nodes->overrides)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	if (config->root_class) {
 		text_format(assignment, sizeof(assignment), "class=%s", config->root_class);
@@ -101,7 +103,7 @@ int overrides_parse(struct engine *engine, const struct engine_config *config,
 static int make_path(struct engine *engine, const char *path)
 {
 	char copy[PATH_MAX], *rest = copy;
-	struct node *dir = engine->root, *child;
+	struct node *dir = engine->nodes->root, *child;
 
 	if (!text_copy(copy, sizeof(copy), path))
 		return -ENAMETOOLONG;
@@ -124,8 +126,8 @@ int overrides_apply(struct engine *engine, struct problem *problem)
 {
 	uint64_t rules = engine->remote != NULL;
 
-	for (size_t i = 0; i < engine->override_count; i++) {
-		const struct override *override = &engine->overrides[i];
+	for (size_t i = 0; i < engine->nodes->override_count; i++) {
+		const struct override *override = &engine->nodes->overrides[i];
 		char text[SETTINGS_TEXT_SIZE];
 		int err = make_path(engine, override->path);
 
@@ -138,8 +140,13 @@ int overrides_apply(struct engine *engine, struct problem *problem)
 		rules = name_hash(name_hash(rules, override->path), text);
 	}
 	/* What was decided under other options has to be decided again. */
-	if (rules != engine->facts.rules)
-		dir_needs_walk(engine, engine->root);
-	engine->facts.rules = rules;
+	if (rules != engine->nodes->facts.rules)
+		dir_needs_walk(engine, engine->nodes->root);
+	engine->nodes->facts.rules = rules;
 	return 0;
+}
+
+bool overrides_exist(const struct engine *engine)
+{
+	return engine->nodes->override_count > 0;
 }

@@ -1,5 +1,5 @@
 /* A file's pages, its memory file, and what they take from the budgets. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 #define WRITE_BACK_WAKE (2 * SECOND)
 
@@ -115,13 +115,13 @@ void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 	if (!change)
 		return;
 	if (page->flags & PAGE_EVICTING)
-		engine->evicting += change;
+		engine->nodes->usage.evicting += change;
 	if (!list_linked(&resident->large_link) && page->node->row.size > budget->limit / 4) {
-		list_append(&engine->large, &resident->large_link);
-		engine->large_bytes += resident->bytes;
+		list_append(&engine->nodes->usage.large, &resident->large_link);
+		engine->nodes->usage.large_bytes += resident->bytes;
 	}
 	if (list_linked(&resident->large_link))
-		engine->large_bytes += change;
+		engine->nodes->usage.large_bytes += change;
 	resident->pages += (charge != 0) - (page->charge != 0);
 	resident->bytes += change;
 	budget->used += change;
@@ -129,9 +129,10 @@ void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 		memory_expect(engine->memory, change);
 	if (charge < page->charge)
 		pthread_cond_broadcast(&engine->space_changed);
-	else if (!budget_fits(budget, excess(memory_headroom(engine), engine->evicting)) ||
-	         engine->memory_files > engine->memory_file_limit / 8 * 7)
-		timer_wake(&engine->reclaimer, 0);
+	else if (!budget_fits(budget,
+	                      excess(memory_headroom(engine), engine->nodes->usage.evicting)) ||
+	         engine->nodes->usage.files > engine->memory_file_limit / 8 * 7)
+		timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	page->charge = charge;
 }
 
@@ -161,12 +162,12 @@ void page_set_evicting(struct engine *engine, struct page *page, bool evicting)
 	if (evicting == !!(page->flags & PAGE_EVICTING))
 		return;
 	page->flags ^= PAGE_EVICTING;
-	engine->evicting += evicting ? page->charge : -(uint64_t)page->charge;
-	engine->evicting_pages += evicting ? 1 : UINT64_MAX;
+	engine->nodes->usage.evicting += evicting ? page->charge : -(uint64_t)page->charge;
+	engine->nodes->usage.evicting_pages += evicting ? 1 : UINT64_MAX;
 	if (page->flags & (PAGE_SAVING | PAGE_DROPPING))
 		return;
 	if (evicting)
-		list_append(&engine->droppable, &page->job.link);
+		list_append(&engine->nodes->usage.droppable, &page->job.link);
 	else
 		list_remove(&page->job.link);
 }
@@ -176,14 +177,14 @@ void node_mark_unsaved(struct engine *engine, struct node *node)
 	if (list_linked(&node->unsaved_link) || !is_linked(node) || node->class == CLASS_CACHE)
 		return;
 	node->unsaved_since = clock_now();
-	list_append(&engine->unsaved, &node->unsaved_link);
-	if (++engine->unsaved_count == 1)
-		timer_wake(&engine->write_back_timer, WRITE_BACK_WAKE);
+	list_append(&engine->nodes->lists.unsaved, &node->unsaved_link);
+	if (++engine->nodes->lists.unsaved_count == 1)
+		timer_wake(engine, TIMER_WRITE_BACK, WRITE_BACK_WAKE);
 }
 
 void node_mark_saved(struct engine *engine, struct node *node)
 {
-	engine->unsaved_count -= list_linked(&node->unsaved_link);
+	engine->nodes->lists.unsaved_count -= list_linked(&node->unsaved_link);
 	list_remove(&node->unsaved_link);
 }
 
@@ -222,7 +223,7 @@ void content_release(struct engine *engine, struct node *node)
 {
 	/* Any work on a memory file may be what finds the folder removed. */
 	if (memory_noticed_removals(engine->memory, false))
-		timer_wake(&engine->reclaimer, 0);
+		timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	if (--node->content.busy)
 		return;
 	if (node->state & NODE_FROZEN)

@@ -1,5 +1,5 @@
 /* A node's file in the memory tier, from its first page until it is removed. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 int resident_file_attach(struct engine *engine, struct node *node, struct memory_file *file)
 {
@@ -12,8 +12,8 @@ int resident_file_attach(struct engine *engine, struct node *node, struct memory
 	}
 	resident->file = file;
 	resident->node = node;
-	list_append(&engine->resident, &resident->link);
-	engine->memory_files++;
+	list_append(&engine->nodes->usage.resident, &resident->link);
+	engine->nodes->usage.files++;
 	node->content.resident = resident;
 	return 0;
 }
@@ -24,7 +24,7 @@ int resident_file_make(struct engine *engine, struct node *node)
 		return 0;
 	return resident_file_attach(
 	        engine, node,
-	        memory_file_new(engine->memory, engine->facts.next_id++, node->row.size));
+	        memory_file_new(engine->memory, engine->nodes->facts.next_id++, node->row.size));
 }
 
 void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes)
@@ -35,19 +35,20 @@ void resident_file_detach(struct engine *engine, struct node *node, uint64_t byt
 	if (committed && committed->memory_id)
 		node_changed(engine, node, CHANGED_PAGES);
 	if (node->state & NODE_IN_CATALOG)
-		resident->batch = list_linked(&node->dirty_link) ? engine->open_batch : node->batch;
+		resident->batch = list_linked(&node->dirty_link) ? engine->nodes->commits.open_batch
+		                                                 : node->batch;
 	resident->bytes = bytes;
 	engine->memory_budget.used += bytes;
 	list_remove(&resident->large_link);
 	list_remove(&resident->link);
-	list_append(&engine->dead, &resident->link);
+	list_append(&engine->nodes->dead, &resident->link);
 	engine->hooks->resident_file_detached(engine, resident);
 	resident->node = NULL;
 	node->content.resident = NULL;
-	engine->dead_files++;
+	engine->nodes->usage.dead_files++;
 	node_changed(engine, node, CHANGED_LEFT_MEMORY);
 	/* A short delay gathers a run of unlinks into one visit. */
-	timer_wake(&engine->reclaimer, engine->memory_budget.wanted ? 0 : MILLISECOND);
+	timer_wake(engine, TIMER_RECLAIM_MEMORY, engine->memory_budget.wanted ? 0 : MILLISECOND);
 }
 
 void memory_collect(struct engine *engine)
@@ -56,17 +57,17 @@ void memory_collect(struct engine *engine)
 	uint64_t batch = 0, bytes = 0, files = 0;
 
 	nodes_apply_changes(engine);
-	list_each (link, &engine->dead)
+	list_each (link, &engine->nodes->dead)
 		batch = max_u64(batch, CONTAINER_OF(link, struct resident_file, link)->batch);
-	if (batch > engine->committed_batch && commit(engine))
-		timer_wake(&engine->reclaimer, SECOND);
+	if (batch > engine->nodes->commits.committed_batch && commit(engine))
+		timer_wake(engine, TIMER_RECLAIM_MEMORY, SECOND);
 	list_init(&ready);
-	list_each (link, &engine->dead) {
+	list_each (link, &engine->nodes->dead) {
 		const struct resident_file *resident =
 		        CONTAINER_OF(link, struct resident_file, link);
 
 		if (resident->lent || resident->testing ||
-		    resident->batch > engine->committed_batch)
+		    resident->batch > engine->nodes->commits.committed_batch)
 			continue;
 		list_remove(link);
 		list_append(&ready, link);
@@ -84,8 +85,48 @@ void memory_collect(struct engine *engine)
 		}
 		engine_lock(engine);
 		engine->memory_budget.used -= bytes;
-		engine->memory_files -= files;
-		engine->dead_files -= files;
+		engine->nodes->usage.files -= files;
+		engine->nodes->usage.dead_files -= files;
 		pthread_cond_broadcast(&engine->space_changed);
 	}
+}
+
+static void free_list(struct list *head)
+{
+	for (struct list *link; (link = list_shift(head));) {
+		struct resident_file *resident = CONTAINER_OF(link, struct resident_file, link);
+
+		memory_file_free(resident->file, false);
+		free(resident);
+	}
+}
+
+void resident_files_free(struct engine *engine)
+{
+	free_list(&engine->nodes->usage.resident);
+	free_list(&engine->nodes->dead);
+}
+
+const struct memory_usage *memory_usage(const struct engine *engine)
+{
+	return &engine->nodes->usage;
+}
+
+struct resident_file *resident_file_next(struct engine *engine, bool large)
+{
+	struct list *head = large ? &engine->nodes->usage.large : &engine->nodes->usage.resident,
+	            *link = list_shift(head);
+
+	if (!link)
+		return NULL;
+	list_append(head, link);
+	return large ? CONTAINER_OF(link, struct resident_file, large_link)
+	             : CONTAINER_OF(link, struct resident_file, link);
+}
+
+struct page *page_take_droppable(struct engine *engine)
+{
+	struct list *link = list_shift(&engine->nodes->usage.droppable);
+
+	return link ? CONTAINER_OF(link, struct page, job.link) : NULL;
 }

@@ -1,5 +1,9 @@
 /* The directory settings that are in force for a node, and passing changed ones down the tree. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
+
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
 
 void node_settings(const struct node *node, struct settings *out)
 {
@@ -11,10 +15,11 @@ void node_settings(const struct node *node, struct settings *out)
 
 void expiry_note_ttl(struct engine *engine, int64_t ttl)
 {
-	if (!ttl || (engine->facts.shortest_ttl && engine->facts.shortest_ttl <= (uint64_t)ttl))
+	if (!ttl || (engine->nodes->facts.shortest_ttl &&
+	             engine->nodes->facts.shortest_ttl <= (uint64_t)ttl))
 		return;
-	engine->facts.shortest_ttl = (uint64_t)ttl;
-	timer_wake(&engine->maintenance, 0);
+	engine->nodes->facts.shortest_ttl = (uint64_t)ttl;
+	timer_wake(engine, TIMER_MAINTENANCE, 0);
 }
 
 int dir_load_settings(struct engine *engine, struct node *dir)
@@ -27,10 +32,10 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 		log_warn("the settings of %s are ignored: %s", node_display_path(dir).text,
 		         problem.text);
 	expiry_note_ttl(engine, stored.ttl);
-	if (engine->override_count && !node_path(dir, path, sizeof(path)))
-		for (size_t i = engine->override_count; i--;)
-			if (!strcmp(path, engine->overrides[i].path))
-				settings_inherit(&settings, &engine->overrides[i].settings);
+	if (engine->nodes->override_count && !node_path(dir, path, sizeof(path)))
+		for (size_t i = engine->nodes->override_count; i--;)
+			if (!strcmp(path, engine->nodes->overrides[i].path))
+				settings_inherit(&settings, &engine->nodes->overrides[i].settings);
 	settings_inherit(&settings, &stored);
 	if (!dir->settings && settings.given)
 		dir->settings = malloc(sizeof(settings));
@@ -44,10 +49,10 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 	if (dir->row.children) {
 		dir->row.flags |= ROW_WALK;
 		dir->content.revision++;
-		engine->walk_due = true;
+		engine->nodes->walk_due = true;
 	}
 	node_changed(engine, dir, CHANGED_ROW);
-	timer_wake(&engine->dispatcher, 0);
+	timer_wake(engine, TIMER_DISPATCH, 0);
 }
 
 struct walk {
@@ -115,11 +120,11 @@ int walk_changed_dirs(struct engine *engine, const struct caller *caller)
 
 int walk_changed_dirs_if_due(struct engine *engine)
 {
-	if (!engine->walk_due)
+	if (!engine->nodes->walk_due)
 		return 0;
-	engine->walk_due = false;
+	engine->nodes->walk_due = false;
 	int err = walk_changed_dirs(engine, &engine->background);
 
-	engine->walk_due |= err != 0;
+	engine->nodes->walk_due |= err != 0;
 	return err;
 }

@@ -1,5 +1,5 @@
 /* The slots of a node's disk file: taking them, and giving them back to the filesystem. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 int slots_extend(struct content *content, uint32_t count)
 {
@@ -29,7 +29,7 @@ int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_
 	if (err)
 		return err;
 	if (!node->row.store)
-		node->row.store = engine->facts.next_id++;
+		node->row.store = engine->nodes->facts.next_id++;
 	content->slots[at] = (struct slot){.length = length, .references = 1};
 	content->live_slots++;
 	*slot = content->first_free_slot = at + 1;
@@ -45,8 +45,8 @@ void slot_put(struct engine *engine, struct node *node, uint32_t slot)
 	content->live_slots--;
 	content->dead_slots++;
 	if (!list_linked(&node->dead_slots_link)) {
-		list_append(&engine->with_dead_slots, &node->dead_slots_link);
-		timer_wake(&engine->janitor, 10 * MILLISECOND);
+		list_append(&engine->nodes->with_dead_slots, &node->dead_slots_link);
+		timer_wake(engine, TIMER_RECLAIM_DISK, 10 * MILLISECOND);
 	}
 }
 
@@ -73,7 +73,7 @@ static void give_back(struct engine *engine, uint64_t bytes, int err)
 		log_warn("cannot free space in the disk folder: %s", strerror(-err));
 	}
 	engine->disk_budget.used -= bytes;
-	engine->disk_measured_at = 0;
+	engine->disk_budget.measured_at = 0;
 	pthread_cond_broadcast(&engine->space_changed);
 }
 
@@ -121,21 +121,21 @@ static void punch_dead_slots(struct engine *engine, struct node *node)
 void slots_free_dead(struct engine *engine)
 {
 	for (struct list *link;
-	     !engine->abandoned && (link = list_shift(&engine->with_dead_slots));) {
+	     !engine->abandoned && (link = list_shift(&engine->nodes->with_dead_slots));) {
 		struct node *node = CONTAINER_OF(link, struct node, dead_slots_link);
 		struct content *content = &node->content;
 
 		if (node->state & NODE_FREEING_SLOTS)
 			continue;
 		node_hold(node)->state |= NODE_FREEING_SLOTS;
-		engine->freeing_slots++;
+		engine->nodes->freeing_slots++;
 		while (content->dead_slots || (!content->live_slots && node->row.store)) {
 			if (content->live_slots)
 				punch_dead_slots(engine, node);
 			else
 				remove_store(engine, node);
 		}
-		engine->freeing_slots--;
+		engine->nodes->freeing_slots--;
 		node->state &= ~NODE_FREEING_SLOTS;
 		node_release(node);
 	}
@@ -145,17 +145,22 @@ int disk_collect(struct engine *engine)
 {
 	int err = commit(engine);
 
-	if (!err && !list_empty(&engine->deferred_frees[true]))
+	if (!err && !list_empty(&engine->nodes->deferred_frees[true]))
 		err = commit_durably(engine);
 	slots_free_dead(engine);
-	while (engine->freeing_slots)
+	while (engine->nodes->freeing_slots)
 		engine_wait(engine, &engine->space_changed, &engine->background);
 	return err;
 }
 
 bool disk_has_garbage(const struct engine *engine)
 {
-	return !list_empty(&engine->deferred_frees[false]) ||
-	       !list_empty(&engine->deferred_frees[true]) ||
-	       !list_empty(&engine->with_dead_slots) || engine->freeing_slots;
+	return !list_empty(&engine->nodes->deferred_frees[false]) ||
+	       !list_empty(&engine->nodes->deferred_frees[true]) ||
+	       !list_empty(&engine->nodes->with_dead_slots) || engine->nodes->freeing_slots;
+}
+
+bool slots_are_dead(const struct engine *engine)
+{
+	return !list_empty(&engine->nodes->with_dead_slots);
 }

@@ -6,7 +6,7 @@
  *   for each extent: index << 32 | slot, length << 32 | the slot's length, the slot's XXH3
  *   XXH3 of all the words before
  */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 #include <endian.h>
 

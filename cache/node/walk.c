@@ -1,6 +1,7 @@
 /* Long walks over the catalog, in batches, with the lock let go in between. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
+#include "cache/node/walk.h"
 #include "util/text.h"
 
 #define BATCH 128
@@ -29,7 +30,7 @@ static int pause_walk(struct engine *engine, const struct caller *caller)
 	caller_blocks(caller);
 	engine_yield(engine);
 	/* A walk that changes every node must not outrun the commits. */
-	int err = engine->dirty_count > MAX_DIRTY ? commit(engine) : 0;
+	int err = engine->nodes->commits.dirty_count > MAX_DIRTY ? commit(engine) : 0;
 
 	return err ? err : cancel_check(&caller->cancel);
 }

@@ -1,5 +1,5 @@
 /* What a change of a file's bytes, and the departure of its last writer, do to its node. */
-#include "cache/internal.h"
+#include "cache/node/private.h"
 
 void content_changed(struct engine *engine, struct node *node)
 {

@@ -1,5 +1,5 @@
 /* A page's trips between memory and disk, on the movers' threads. */
-#include "cache/internal.h"
+#include "cache/space/private.h"
 
 static bool is_abandoned(const struct engine *engine, const struct node *node)
 {
@@ -95,7 +95,7 @@ void page_start_disk_load(struct engine *engine, struct page *page, bool urgent)
 	page->flags |= PAGE_LOADING;
 	page->node->content.busy++;
 	page->job.run = load;
-	pool_add(engine, &engine->disk_workers, &page->job, urgent);
+	pool_add(engine, POOL_DISK, &page->job, urgent);
 }
 
 /* Copies the page with no writer in it, so that what is saved is a state that it really had. */
@@ -154,8 +154,8 @@ static void note_failed_save(struct engine *engine, struct page *page, int err)
 		page_set_reserved(engine, page,
 		                  (uint32_t)max_u64(page->reserved, footprint(page->length)));
 	engine->counters.disk_errors++;
-	engine->disk_measured_at = 0;
-	engine->disk_trouble_until = clock_now() + 500 * MILLISECOND;
+	engine->disk_budget.measured_at = 0;
+	engine->space->disk_trouble_until = clock_now() + 500 * MILLISECOND;
 	log_error("cannot write %s to the disk tier: %s; it stays in memory",
 	          node_display_path(node).text, strerror(-err));
 }
@@ -177,8 +177,9 @@ static void save(struct worker *worker, struct job *job)
 			slot_put(engine, node, slot);
 		note_failed_save(engine, page, err);
 	} else {
-		if (engine->disk_trouble_until && clock_now() >= engine->disk_trouble_until)
-			engine->disk_trouble_until = 0;
+		if (engine->space->disk_trouble_until &&
+		    clock_now() >= engine->space->disk_trouble_until)
+			engine->space->disk_trouble_until = 0;
 		page_set_slot(engine, page, slot, length);
 		if (!(page->flags & PAGE_REWRITTEN))
 			page->flags &= ~PAGE_DIRTY;
@@ -192,9 +193,9 @@ static void save(struct worker *worker, struct job *job)
 	page->flags &= ~PAGE_SAVING;
 	page_set_evicting(engine, page, evicting && !(page->flags & PAGE_DIRTY));
 	if (evicting)
-		timer_wake(&engine->reclaimer,
-		           engine->saving > 1 && length < MIB ? 2 * MILLISECOND : 0);
-	engine->saving--;
+		timer_wake(engine, TIMER_RECLAIM_MEMORY,
+		           engine->space->saving > 1 && length < MIB ? 2 * MILLISECOND : 0);
+	engine->space->saving--;
 	pthread_cond_broadcast(&engine->space_changed);
 	node_signal(engine, node);
 	content_release(engine, node);
@@ -205,6 +206,6 @@ void page_start_save(struct engine *engine, struct page *page, bool urgent)
 	page->flags |= PAGE_SAVING;
 	page->node->content.busy++;
 	page->job.run = save;
-	engine->saving++;
-	pool_add(engine, &engine->disk_workers, &page->job, urgent);
+	engine->space->saving++;
+	pool_add(engine, POOL_DISK, &page->job, urgent);
 }

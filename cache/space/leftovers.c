@@ -3,7 +3,9 @@
  * freed, so they lower the memory budget. They keep their names until a lease shows that nobody
  * holds them, so that the start after another crash finds them too.
  */
-#include "cache/internal.h"
+#include "cache/space/private.h"
+
+#include "cache/node/commit.h"
 
 #define CHECK_EVERY (500 * MILLISECOND)
 
@@ -22,10 +24,10 @@ struct leftovers {
 
 int leftovers_create(struct engine *engine)
 {
-	engine->leftovers = calloc(1, sizeof(*engine->leftovers));
-	if (!engine->leftovers)
+	engine->space->leftovers = calloc(1, sizeof(*engine->space->leftovers));
+	if (!engine->space->leftovers)
 		return -ENOMEM;
-	list_init(&engine->leftovers->files);
+	list_init(&engine->space->leftovers->files);
 	return 0;
 }
 
@@ -38,11 +40,11 @@ static void leftover_free(struct leftover *leftover, bool remove)
 
 void leftovers_free(struct engine *engine)
 {
-	if (!engine->leftovers)
+	if (!engine->space->leftovers)
 		return;
-	list_each (link, &engine->leftovers->files)
+	list_each (link, &engine->space->leftovers->files)
 		leftover_free(CONTAINER_OF(link, struct leftover, link), false);
-	free(engine->leftovers);
+	free(engine->space->leftovers);
 }
 
 /* Never 0, so that leftovers_bytes() also says whether there is any leftover. */
@@ -62,29 +64,29 @@ int leftovers_add(struct engine *engine, struct memory_file *file)
 		return -ENOMEM;
 	}
 	leftover->file = file;
-	list_append(&engine->leftovers->files, &leftover->link);
-	engine->leftovers->bytes += bytes_of(file);
+	list_append(&engine->space->leftovers->files, &leftover->link);
+	engine->space->leftovers->bytes += bytes_of(file);
 	return 0;
 }
 
 void leftovers_await_commit(struct engine *engine)
 {
-	engine->leftovers->batch = engine->open_batch;
+	engine->space->leftovers->batch = commit_status(engine)->open_batch;
 }
 
 uint64_t leftovers_bytes(const struct engine *engine)
 {
-	return engine->leftovers->bytes;
+	return engine->space->leftovers->bytes;
 }
 
 void leftovers_collect(struct engine *engine)
 {
-	struct leftovers *leftovers = engine->leftovers;
+	struct leftovers *leftovers = engine->space->leftovers;
 	/* Without leases nothing shows when a file is let go, and removing it is always safe. */
 	bool can_tell = memory_facts(engine->memory)->leases;
 	uint64_t bytes = 0;
 
-	if (!leftovers->bytes || engine->committed_batch < leftovers->batch ||
+	if (!leftovers->bytes || commit_status(engine)->committed_batch < leftovers->batch ||
 	    clock_now() - leftovers->checked_at < CHECK_EVERY)
 		return;
 	engine_unlock(engine);
@@ -101,7 +103,7 @@ void leftovers_collect(struct engine *engine)
 	if (bytes < leftovers->bytes) {
 		/* Pinned files may have found no room so far. */
 		engine->hooks->load_pinned(engine, 0);
-		engine->memory_measured_at = 0;
+		engine->memory_budget.measured_at = 0;
 	}
 	leftovers->bytes = bytes;
 }

@@ -1,5 +1,5 @@
 /* Telling the two tiers' eviction policies what happens to files. */
-#include "cache/internal.h"
+#include "cache/space/private.h"
 
 #include "cache/policy/policy.h"
 
@@ -7,26 +7,26 @@ void space_note_use(struct engine *engine, const struct node *node, uint32_t thr
 {
 	struct policy_use use = {node->by_name.hash, node->row.ino, node->row.size, thread, write};
 
-	policy_use(engine->memory_policy, &use);
-	policy_use(engine->disk_policy, &use);
+	policy_use(engine->space->memory_policy, &use);
+	policy_use(engine->space->disk_policy, &use);
 }
 
 void space_note_miss(struct engine *engine, uint32_t thread)
 {
-	policy_miss(engine->memory_policy, thread);
-	policy_miss(engine->disk_policy, thread);
+	policy_miss(engine->space->memory_policy, thread);
+	policy_miss(engine->space->disk_policy, thread);
 }
 
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash)
 {
-	policy_rename(engine->memory_policy, old_hash, node->by_name.hash);
-	policy_rename(engine->disk_policy, old_hash, node->by_name.hash);
+	policy_rename(engine->space->memory_policy, old_hash, node->by_name.hash);
+	policy_rename(engine->space->disk_policy, old_hash, node->by_name.hash);
 }
 
 void space_forget(struct engine *engine, const struct node *node)
 {
-	policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
-	policy_remove(engine->disk_policy, node->by_name.hash, node->row.ino);
+	policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
+	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
 }
 
 /* A file that could not be evicted when its turn came is offered again when a user leaves. */
@@ -38,9 +38,11 @@ static void offer_for_eviction(struct engine *engine, const struct node *node)
 	if (!is_file(node) || !is_linked(node) || content->busy || node->writers)
 		return;
 	if (content->resident && row->pin != TIER_MEMORY)
-		policy_admit(engine->memory_policy, node->by_name.hash, row->ino, row->size, false);
+		policy_admit(engine->space->memory_policy, node->by_name.hash, row->ino, row->size,
+		             false);
 	if (content->live_slots && node_is_droppable(node))
-		policy_admit(engine->disk_policy, node->by_name.hash, row->ino, row->size, false);
+		policy_admit(engine->space->disk_policy, node->by_name.hash, row->ino, row->size,
+		             false);
 }
 
 void space_node_changed(struct engine *engine, struct node *node, unsigned changes)
@@ -48,7 +50,7 @@ void space_node_changed(struct engine *engine, struct node *node, unsigned chang
 	if (changes & CHANGED_REMOVED)
 		space_forget(engine, node);
 	if (changes & CHANGED_LEFT_MEMORY && is_linked(node))
-		policy_remove(engine->memory_policy, node->by_name.hash, node->row.ino);
+		policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
 	if (changes & CHANGED_USERS)
 		offer_for_eviction(engine, node);
 }

@@ -1,6 +1,7 @@
 /* Making room on disk, and the janitor, who does that ahead of need and commits in batches. */
-#include "cache/internal.h"
+#include "cache/space/private.h"
 
+#include "cache/node/commit.h"
 #include "cache/policy/policy.h"
 
 #define MAX_VICTIMS 1024
@@ -40,7 +41,7 @@ void node_drop(struct engine *engine, struct node *node)
 		}
 	}
 	node_changed(engine, node, CHANGED_PAGES);
-	policy_remove(engine->disk_policy, node->by_name.hash, node->row.ino);
+	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
 }
 
 /*
@@ -49,20 +50,21 @@ void node_drop(struct engine *engine, struct node *node)
  */
 static struct node *next_untracked(struct engine *engine)
 {
-	if (policy_overflowed(engine->disk_policy) && !engine->untracked_end) {
-		engine->untracked = (struct position){0};
-		engine->untracked_end = engine_time(engine);
+	if (policy_overflowed(engine->space->disk_policy) && !engine->space->untracked_end) {
+		engine->space->untracked = (struct position){0};
+		engine->space->untracked_end = engine_time(engine);
 	}
-	for (int tries = 0; engine->untracked_end && tries < 64; tries++) {
+	for (int tries = 0; engine->space->untracked_end && tries < 64; tries++) {
 		struct node *node;
 		size_t count = 1;
 
-		if (catalog_scan(engine->catalog, SCAN_DROPPABLE, QUEUE_NONE, engine->untracked,
-		                 &engine->untracked, &count) ||
-		    !count || engine->untracked.time > engine->untracked_end)
-			engine->untracked_end = 0;
-		else if (!node_get(engine, engine->untracked.ino, &node) && is_linked(node) &&
-		         !policy_holds(engine->disk_policy, node->by_name.hash))
+		if (catalog_scan(engine->catalog, SCAN_DROPPABLE, QUEUE_NONE,
+		                 engine->space->untracked, &engine->space->untracked, &count) ||
+		    !count || engine->space->untracked.time > engine->space->untracked_end)
+			engine->space->untracked_end = 0;
+		else if (!node_get(engine, engine->space->untracked.ino, &node) &&
+		         is_linked(node) &&
+		         !policy_holds(engine->space->disk_policy, node->by_name.hash))
 			return node;
 	}
 	return NULL;
@@ -72,9 +74,9 @@ static struct node *next_victim(struct engine *engine)
 {
 	for (;;) {
 		struct node *node = next_untracked(engine);
-		uint64_t ino = node ? 0 : policy_evict(engine->disk_policy);
+		uint64_t ino = node ? 0 : policy_evict(engine->space->disk_policy);
 
-		if (!node && !ino && !engine->untracked_end)
+		if (!node && !ino && !engine->space->untracked_end)
 			return NULL;
 		if (!node && (!ino || node_get(engine, ino, &node)))
 			continue;
@@ -111,11 +113,11 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 		/* What is given up already comes first, so that no more is dropped than needed. */
 		if (!disk_has_garbage(engine) &&
 		    !drop_victims(engine, budget->used + bytes + slack - budget->limit)) {
-			if (looked_again || !engine->totals.droppable_bytes)
+			if (looked_again || !stored_totals(engine)->droppable_bytes)
 				return -ENOSPC;
 			looked_again = true;
-			engine->untracked = (struct position){0};
-			engine->untracked_end = INT64_MAX;
+			engine->space->untracked = (struct position){0};
+			engine->space->untracked_end = INT64_MAX;
 			continue;
 		}
 		if (disk_collect(engine) || engine->abandoned)
@@ -127,18 +129,18 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 int64_t reclaim_disk(struct engine *engine)
 {
 	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
-	int err = commit_is_due(engine) ? commit(engine) : engine->commit_error;
+	int err = commit_is_due(engine) ? commit(engine) : commit_status(engine)->error;
 
 	slots_free_dead(engine);
 	nodes_trim(engine);
 	if (err)
-		return engine->committed_at + COMMIT_RETRY;
-	bool cramped = engine->totals.droppable_bytes && disk_make_room(engine, headroom);
+		return commit_status(engine)->committed_at + COMMIT_RETRY;
+	bool cramped = stored_totals(engine)->droppable_bytes && disk_make_room(engine, headroom);
 
 	/* Asking for room woke this thread again, which would find nothing new. */
 	if (cramped)
-		engine->janitor.due = 0;
-	if (!list_empty(&engine->with_dead_slots))
+		timer_cancel(engine, TIMER_RECLAIM_DISK);
+	if (slots_are_dead(engine))
 		return clock_now();
-	return list_empty(&engine->dirty) ? 0 : clock_now() + 200 * MILLISECOND;
+	return !commit_status(engine)->dirty_count ? 0 : clock_now() + 200 * MILLISECOND;
 }

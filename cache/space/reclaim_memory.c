@@ -2,8 +2,10 @@
  * Making room in memory, ahead of need. A page is chosen (LEAVING), saved if the disk lacks it,
  * struck from the recorded version (I2), and only then punched out.
  */
-#include "cache/internal.h"
+#include "cache/space/private.h"
 
+#include "cache/loan/loan.h"
+#include "cache/node/commit.h"
 #include "cache/policy/policy.h"
 
 #define DROP_BATCH 256
@@ -49,7 +51,7 @@ static bool evict_page(struct engine *engine, struct page *page)
 	/* Spare room is for what deserves it: the janitor would evict to get it back. */
 	uint64_t margin = deserves_disk(engine, page) ? 0 : engine->disk_budget.limit / 8;
 
-	if (needs_save(page) && clock_now() >= engine->disk_trouble_until &&
+	if (needs_save(page) && clock_now() >= engine->space->disk_trouble_until &&
 	    disk_has_room(engine, missing + margin)) {
 		page_set_reserved(engine, page, page->reserved + (uint32_t)missing);
 		page_start_save(engine, page, true);
@@ -102,32 +104,28 @@ uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t byt
 {
 	uint64_t evicted = evict_pages(engine, node, bytes, false);
 
-	timer_wake(&engine->reclaimer, 0);
+	timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	return evicted;
 }
 
 /* Goes round a list of memory files until one gives something. */
 static uint64_t evict_from_list(struct engine *engine, bool large, uint64_t bytes, bool desperate)
 {
-	struct list *head = large ? &engine->large : &engine->resident;
-	size_t count = large ? 0 : engine->memory_files;
+	const struct list *head =
+	        large ? &memory_usage(engine)->large : &memory_usage(engine)->resident;
+	size_t count = large ? 0 : memory_usage(engine)->files;
 	uint64_t evicted = 0;
 
 	for (const struct list *link = head->next; large && link != head; link = link->next)
 		count++;
 	for (; count && !evicted && !list_empty(head); count--) {
-		struct list *link = list_shift(head);
-		struct resident_file *resident =
-		        large ? CONTAINER_OF(link, struct resident_file, large_link)
-		              : CONTAINER_OF(link, struct resident_file, link);
-		const struct node *node = resident->node;
+		struct node *node = resident_file_next(engine, large)->node;
 
-		list_append(head, link);
 		/* Pins give way only if pinned files have outgrown the share that was checked. */
 		if (node->row.pin != TIER_MEMORY ||
-		    (desperate && engine->totals.memory_pinned_bytes >
+		    (desperate && stored_totals(engine)->memory_pinned_bytes >
 		                          engine->memory_budget.limit - memory_headroom(engine)))
-			evicted = evict_pages(engine, resident->node, bytes, !desperate);
+			evicted = evict_pages(engine, node, bytes, !desperate);
 	}
 	return evicted;
 }
@@ -137,15 +135,15 @@ static uint64_t evict_by_policy(struct engine *engine)
 	uint64_t evicted = 0;
 
 	/* A file that cannot go now is offered again when its users leave. */
-	for (uint64_t ino; !evicted && (ino = policy_evict(engine->memory_policy));) {
+	for (uint64_t ino; !evicted && (ino = policy_evict(engine->space->memory_policy));) {
 		struct node *node;
 
 		if (node_get(engine, ino, &node) || node->row.pin == TIER_MEMORY)
 			continue;
 		evicted = evict_pages(engine, node, MAX_FROM_ONE_FILE, false);
 		if (is_linked(node) && node->content.resident && evicted >= MAX_FROM_ONE_FILE)
-			policy_admit(engine->memory_policy, node->by_name.hash, ino, node->row.size,
-			             true);
+			policy_admit(engine->space->memory_policy, node->by_name.hash, ino,
+			             node->row.size, true);
 	}
 	return evicted;
 }
@@ -153,17 +151,19 @@ static uint64_t evict_by_policy(struct engine *engine)
 static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 {
 	const struct budget *budget = &engine->memory_budget;
-	uint64_t pinned = min_u64(engine->totals.memory_pinned_bytes, engine->large_bytes);
+	uint64_t pinned = min_u64(stored_totals(engine)->memory_pinned_bytes,
+	                          memory_usage(engine)->large_bytes);
 	uint64_t evicted = 0;
 
 	/* Files too large to be worth keeping whole share a quarter, once memory is short. */
-	if (excess(engine->large_bytes, pinned + engine->evicting) > budget->limit / 4)
+	if (excess(memory_usage(engine)->large_bytes, pinned + memory_usage(engine)->evicting) >
+	    budget->limit / 4)
 		evicted = evict_from_list(engine, true, bytes, false);
 	if (!evicted)
 		evicted = evict_by_policy(engine);
 	if (!evicted)
 		evicted = evict_from_list(engine, false, bytes, false);
-	if (!evicted && budget->wanted && !engine->evicting)
+	if (!evicted && budget->wanted && !memory_usage(engine)->evicting)
 		evicted = evict_from_list(engine, false, budget->wanted, true);
 	return evicted;
 }
@@ -199,8 +199,7 @@ static void drop_saved_pages(struct engine *engine)
 	size_t count = 0;
 	bool must_commit = false;
 
-	for (struct list *link; count < DROP_BATCH && (link = list_shift(&engine->droppable));) {
-		struct page *page = CONTAINER_OF(link, struct page, job.link);
+	for (struct page *page; count < DROP_BATCH && (page = page_take_droppable(engine));) {
 		struct node *node = page->node;
 		const struct extent *extent = version_find(node->content.committed, page->index);
 
@@ -210,8 +209,7 @@ static void drop_saved_pages(struct engine *engine)
 		}
 		if (extent && !extent->slot)
 			node_changed(engine, node, CHANGED_PAGES);
-		must_commit |=
-		        list_linked(&node->dirty_link) || node->batch > engine->committed_batch;
+		must_commit |= !node_is_committed(engine, node);
 		page->flags |= PAGE_DROPPING;
 		node->content.busy++;
 		pages[count++] = page;
@@ -224,7 +222,7 @@ static void drop_saved_pages(struct engine *engine)
 		if (err) {
 			page_set_evicting(engine, pages[i], false);
 			pages[i]->flags &= ~PAGE_DROPPING;
-			engine->disk_trouble_until = clock_now() + SECOND;
+			engine->space->disk_trouble_until = clock_now() + SECOND;
 		} else {
 			drop_page(engine, pages[i]);
 		}
@@ -239,9 +237,11 @@ static uint64_t shortfall(const struct engine *engine, bool started)
 	const struct budget *budget = &engine->memory_budget;
 	uint64_t headroom = memory_headroom(engine), files = engine->memory_file_limit;
 	uint64_t wanted_free = max_u64(headroom + (started ? headroom / 4 : 0), budget->wanted);
-	uint64_t bytes = excess(budget->used + wanted_free, budget->limit + engine->evicting);
+	uint64_t bytes =
+	        excess(budget->used + wanted_free, budget->limit + memory_usage(engine)->evicting);
 
-	if (excess(engine->memory_files, engine->dead_files + engine->evicting_pages) >
+	if (excess(memory_usage(engine)->files,
+	           memory_usage(engine)->dead_files + memory_usage(engine)->evicting_pages) >
 	    files / 8 * 7 - (started ? DROP_BATCH : 0))
 		return max_u64(bytes, 1);
 	return bytes;
@@ -256,19 +256,18 @@ static uint64_t progress(const struct engine *engine)
 /* Whether pages are on a trip that will end with memory that can be freed. */
 static bool is_relief_coming(const struct engine *engine)
 {
-	return (engine->evicting || engine->downloading) && !engine->commit_error &&
-	       !engine->disk_trouble_until;
+	return (memory_usage(engine)->evicting || engine->downloading) &&
+	       !commit_status(engine)->error && !engine->space->disk_trouble_until;
 }
 
 /* Files that have lost their names last only while they are open, so they all leave memory. */
 static void evacuate(struct engine *engine)
 {
-	for (uint64_t left = engine->memory_files; left && !list_empty(&engine->resident); left--) {
-		struct resident_file *resident =
-		        CONTAINER_OF(list_shift(&engine->resident), struct resident_file, link);
+	for (uint64_t left = memory_usage(engine)->files;
+	     left && !list_empty(&memory_usage(engine)->resident); left--) {
+		struct resident_file *resident = resident_file_next(engine, false);
 		struct node *node = resident->node;
 
-		list_append(&engine->resident, &resident->link);
 		if (!memory_file_was_removed(resident->file))
 			continue;
 		if (node_may_drop(node) && !is_synced(node) && !node_is_durable(node) &&
@@ -286,12 +285,12 @@ static void follow_tmpfs(struct engine *engine)
 		evacuate(engine);
 	leftovers_collect(engine);
 	memory_measure(engine);
-	if (engine->memory_budget.limit + leftovers_bytes(engine) >= engine->memory_size)
+	if (engine->memory_budget.limit + leftovers_bytes(engine) >= engine->memory_budget.size)
 		return;
 	engine_unlock(engine);
 	memory_trim(engine->memory);
 	engine_lock(engine);
-	engine->memory_measured_at = 0;
+	engine->memory_budget.measured_at = 0;
 	memory_measure(engine);
 }
 
@@ -310,27 +309,28 @@ int64_t reclaim_memory(struct engine *engine)
 
 	memory_collect(engine);
 	for (bool started = false; !engine->halting && shortfall(engine, started); started = true) {
-		uint64_t dead = engine->dead_files;
+		uint64_t dead = memory_usage(engine)->dead_files;
 
 		if (!evict_something(engine, shortfall(engine, true)))
 			break;
-		if (engine->dead_files > dead)
+		if (memory_usage(engine)->dead_files > dead)
 			memory_collect(engine);
 	}
 	drop_saved_pages(engine);
 	memory_collect(engine);
 	if (progress(engine) != before || is_relief_coming(engine) ||
-	    (!engine->evicting && !shortfall(engine, false)))
-		engine->memory_stuck_since = 0;
-	else if (!engine->memory_stuck_since)
-		engine->memory_stuck_since = clock_now();
-	if (!list_empty(&engine->droppable))
-		return clock_now() + (engine->commit_error ? 100 * MILLISECOND : 0);
+	    (!memory_usage(engine)->evicting && !shortfall(engine, false)))
+		engine->space->memory_stuck_since = 0;
+	else if (!engine->space->memory_stuck_since)
+		engine->space->memory_stuck_since = clock_now();
+	if (!list_empty(&memory_usage(engine)->droppable))
+		return clock_now() + (commit_status(engine)->error ? 100 * MILLISECOND : 0);
 	engine_unlock(engine);
 	int64_t spares_due = memory_expire(engine->memory);
 
 	engine_lock(engine);
-	bool lowered = engine->memory_budget.limit < engine->memory_size || leftovers_bytes(engine);
+	bool lowered =
+	        engine->memory_budget.limit < engine->memory_budget.size || leftovers_bytes(engine);
 
 	return earlier(earlier(earlier(spares_due, loans_due), grace_due),
 	               lowered ? clock_now() + REMEASURE_EVERY : 0);

@@ -1,5 +1,7 @@
 /* Checkpoints: saving a file's dirty pages, syncing them, and making that its stable version. */
-#include "cache/internal.h"
+#include "cache/space/private.h"
+
+#include "cache/node/commit.h"
 
 #define WRITE_BACK_AGE (2 * SECOND)
 #define BATCH 512
@@ -70,7 +72,7 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 			index = page->index + 1;
 		} else if (page->flags & PAGE_SAVING || node->state & NODE_FROZEN) {
 			err = node_wait(engine, node, caller);
-		} else if (engine->saving >= SAVE_WINDOW) {
+		} else if (engine->space->saving >= SAVE_WINDOW) {
 			err = engine_wait(engine, &engine->space_changed, caller);
 		} else if (!disk_has_room(engine, missing)) {
 			err = node->class == CLASS_CACHE ? disk_make_room(engine, missing)
@@ -188,19 +190,19 @@ static void sync_data(struct engine *engine, struct attempt *attempts, size_t co
 	for (size_t i = 0; i < count; i++)
 		total += attempts[i].needs_sync = needs_sync(&attempts[i]);
 	/* A failure is reported once, to whoever asks first, and may be any file's. */
-	while (total > SYNC_EACH_UP_TO && engine->in_syncfs)
+	while (total > SYNC_EACH_UP_TO && engine->space->in_syncfs)
 		engine_wait(engine, &engine->space_changed, NULL);
 	bool at_once = total > SYNC_EACH_UP_TO && disk_facts(engine->disk)->reliable_syncfs &&
-	               !engine->syncfs_failed;
+	               !engine->space->syncfs_failed;
 	int err = 0;
 
 	if (at_once) {
-		engine->in_syncfs = true;
+		engine->space->in_syncfs = true;
 		engine_unlock(engine);
 		err = disk_sync_all(engine->disk);
 		engine_lock(engine);
-		engine->in_syncfs = false;
-		engine->syncfs_failed = err != 0;
+		engine->space->in_syncfs = false;
+		engine->space->syncfs_failed = err != 0;
 		pthread_cond_broadcast(&engine->space_changed);
 	}
 	for (size_t i = 0; i < count; i++) {
@@ -229,7 +231,7 @@ static void finish(struct engine *engine, struct attempt *attempt)
 		node_set_durable(engine, node, attempt->version);
 		node->state |= NODE_PAGES_CHANGED;
 		if (node->class != CLASS_CACHE)
-			engine->write_back_batch = engine->open_batch;
+			engine->space->write_back_batch = commit_status(engine)->open_batch;
 	}
 	node->state &= ~NODE_WRITING_BACK;
 	node_changed(engine, node, CHANGED_USERS);
@@ -269,7 +271,7 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 		nodes[i]->state |= NODE_WRITING_BACK;
 		attempts[taken++] = (struct attempt){.node = nodes[i]};
 	}
-	engine->write_backs++;
+	engine->space->write_backs++;
 	for (size_t i = 0; i < taken; i++) {
 		err = begin(engine, &attempts[i]);
 		attempts[i].err = err ? err : start_saves(engine, caller, &attempts[i]);
@@ -284,7 +286,7 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 		if (attempts[i].err && is_kept(attempts[i].node) && (!err || err == -ERESTART))
 			err = attempts[i].err;
 	}
-	engine->write_backs--;
+	engine->space->write_backs--;
 	pthread_cond_broadcast(&engine->space_changed);
 	return err;
 }
@@ -330,10 +332,10 @@ static int write_back_inodes(struct engine *engine, const struct caller *caller,
 int write_back_unsaved(struct engine *engine, const struct caller *caller, const struct node *top,
                        int64_t before)
 {
-	uint64_t *inos = malloc((engine->unsaved_count + 1) * sizeof(*inos));
+	uint64_t *inos = malloc((node_lists(engine)->unsaved_count + 1) * sizeof(*inos));
 	size_t count = 0;
 
-	list_each (link, &engine->unsaved) {
+	list_each (link, &node_lists(engine)->unsaved) {
 		const struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
 
 		if (!inos || node->unsaved_since > before)
@@ -346,10 +348,10 @@ int write_back_unsaved(struct engine *engine, const struct caller *caller, const
 
 int write_back_cached(struct engine *engine, const struct caller *caller, const struct node *top)
 {
-	uint64_t *inos = malloc(engine->by_ino.count * sizeof(*inos));
+	uint64_t *inos = malloc(nodes_in_memory(engine) * sizeof(*inos));
 	size_t count = 0;
 
-	list_each (link, &engine->nodes) {
+	list_each (link, &node_lists(engine)->all) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 
 		if (inos && is_file(node) && node->class == CLASS_CACHE && !node->writers &&
@@ -364,20 +366,50 @@ int write_back_cached(struct engine *engine, const struct caller *caller, const 
 int64_t write_back_run(struct engine *engine)
 {
 	int64_t now = clock_now();
-	int err = write_back_unsaved(engine, &engine->background, engine->root,
+	int err = write_back_unsaved(engine, &engine->background, root_node(engine),
 	                             now - WRITE_BACK_AGE + 250 * MILLISECOND);
 
 	if (err && !engine->halting)
 		log_error("cannot save files to disk: %s; they stay in memory", strerror(-err));
 	if (engine->halting)
 		return 0;
-	if (engine->synced_batch < engine->committed_batch || !list_empty(&engine->dirty))
+	if (commit_status(engine)->synced_batch < commit_status(engine)->committed_batch ||
+	    commit_status(engine)->dirty_count)
 		err = commit_durably(engine);
 	commit_maintain_log(engine);
 	if (err)
 		return clock_now() + SECOND;
-	if (list_empty(&engine->unsaved))
+	if (list_empty(&node_lists(engine)->unsaved))
 		return 0;
-	return CONTAINER_OF(engine->unsaved.next, struct node, unsaved_link)->unsaved_since +
+	return CONTAINER_OF(node_lists(engine)->unsaved.next, struct node, unsaved_link)
+	               ->unsaved_since +
 	       WRITE_BACK_AGE;
+}
+
+int write_back_all(struct engine *engine)
+{
+	const struct caller patient = {0};
+
+	/* Nothing tells us of writes through a mapping, but a checkpoint looks for them. */
+	list_each (link, &memory_usage(engine)->resident) {
+		const struct resident_file *resident =
+		        CONTAINER_OF(link, struct resident_file, link);
+
+		if (resident->mapped_writable)
+			node_mark_unsaved(engine, resident->node);
+	}
+	int err = write_back_unsaved(engine, &patient, root_node(engine), INT64_MAX);
+
+	while (engine->space->write_backs)
+		engine_wait(engine, &engine->space_changed, &patient);
+	/* Once more for what the write-back thread had in hand, if that failed. */
+	if (!err)
+		err = write_back_unsaved(engine, &patient, root_node(engine), INT64_MAX);
+	return err ? err : commit_durably(engine);
+}
+
+uint64_t write_back_pending_files(const struct engine *engine)
+{
+	return node_lists(engine)->unsaved_count + engine->space->write_backs +
+	       (commit_status(engine)->synced_batch < engine->space->write_back_batch);
 }

@@ -1,6 +1,10 @@
 /* Passing keys from one node to another, without losing an object that is needed (I4, I5). */
 #include "cache/upload/private.h"
 
+#include "cache/data/data.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/space/space.h"
 #include "util/text.h"
 
 /* Nodes that have waited this long for each other's keys are in a cycle. */

@@ -3,8 +3,12 @@
  * outlasts a restart. The dispatcher goes through it, `keep` before `cache` and oldest first, and
  * passes over what is put off or failing.
  */
-#include "cache/internal.h"
+#include "cache/upload/private.h"
 
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
 #include "util/text.h"
 
 #define LARGE_FILE (64 * MIB)
@@ -13,7 +17,7 @@
 #define FULL 1 /* from a visit */
 #define MAX_DOUBT_PAUSE (30 * SECOND)
 
-static const enum queue queues[] = {QUEUE_KEEP, QUEUE_CACHE, QUEUE_DOUBT};
+static const enum queue queues[DISPATCHED_QUEUES] = {QUEUE_KEEP, QUEUE_CACHE, QUEUE_DOUBT};
 
 struct upload_job {
 	struct job job;
@@ -22,21 +26,20 @@ struct upload_job {
 	struct node *nodes[];
 };
 
-struct uploads {
-	struct position cursors[COUNT_OF(queues)];
-	int64_t restart_due; /* the earliest time at which something that was passed over is due */
-	int64_t restart_allowed, paced_until;
-	unsigned running, large;
-	uint64_t progress;
-	bool expedited; /* somebody waits for a change that the catalog may not have yet */
-	bool failing;   /* the latest attempt failed */
-	struct upload_job *deletions; /* being gathered */
-};
-
 int uploads_create(struct engine *engine)
 {
 	engine->uploads = calloc(1, sizeof(*engine->uploads));
-	return engine->uploads ? 0 : -ENOMEM;
+	if (!engine->uploads)
+		return -ENOMEM;
+	list_init(&engine->uploads->orphan_uploads);
+	return 0;
+}
+
+void uploads_destroy(struct engine *engine)
+{
+	if (engine->uploads)
+		uploads_free_orphans(engine);
+	free(engine->uploads);
 }
 
 uint64_t uploads_progress(const struct engine *engine)
@@ -66,11 +69,11 @@ static void restart_by(struct engine *engine, int64_t time)
 
 void uploads_expedite(struct engine *engine, int64_t before)
 {
-	if (before > engine->expedited_before)
-		engine->expedited_before = before;
+	if (before > engine->uploads->expedited_before)
+		engine->uploads->expedited_before = before;
 	engine->uploads->expedited = true;
 	restart_by(engine, clock_now());
-	timer_wake(&engine->dispatcher, 0);
+	timer_wake(engine, TIMER_DISPATCH, 0);
 }
 
 const char *upload_obstacle(const struct engine *engine, const struct node *node)
@@ -164,7 +167,7 @@ static void run_upload_job(struct worker *worker, struct job *job)
 	free(upload_job);
 	pthread_cond_broadcast(&engine->remote_changed);
 	pthread_cond_broadcast(&engine->space_changed);
-	timer_wake(&engine->dispatcher, 0);
+	timer_wake(engine, TIMER_DISPATCH, 0);
 }
 
 static bool has_room(struct engine *engine)
@@ -202,7 +205,7 @@ static void upload_job_add(struct upload_job *upload_job, struct node *node)
 static void send_deletions(struct engine *engine)
 {
 	if (engine->uploads->deletions)
-		pool_add(engine, &engine->uploaders, &engine->uploads->deletions->job, true);
+		pool_add(engine, POOL_UPLOAD, &engine->uploads->deletions->job, true);
 	engine->uploads->deletions = NULL;
 }
 
@@ -229,10 +232,10 @@ static bool is_overdue(const struct engine *engine, const struct node *node, int
 
 	if (node->row.queue == QUEUE_DOUBT)
 		return false;
-	if (node->delayed_at <= engine->expedited_before)
+	if (node->delayed_at <= engine->uploads->expedited_before)
 		return true;
 	return !node->retry &&
-	       ((engine->expedited_before && since <= engine->expedited_before) ||
+	       ((engine->uploads->expedited_before && since <= engine->uploads->expedited_before) ||
 	        (now - since > MAX_DELAY && now - node->delayed_at > TIME_TO_RENAME));
 }
 
@@ -287,7 +290,7 @@ static int consider(void *context, struct node *node)
 	upload_job_add(upload_job, node);
 	upload_job->large = large;
 	engine->uploads->large += large;
-	pool_add(engine, &engine->uploaders, &upload_job->job, true);
+	pool_add(engine, POOL_UPLOAD, &upload_job->job, true);
 	return 0;
 }
 
@@ -311,7 +314,7 @@ int64_t dispatch_run(struct engine *engine)
 	int err = 0;
 
 	if (walk_changed_dirs_if_due(engine))
-		timer_wake(&engine->dispatcher, SECOND);
+		timer_wake(engine, TIMER_DISPATCH, SECOND);
 	if (!engine->remote || engine->read_only)
 		return 0;
 	bool restart = uploads->restart_due && clock_now() >= uploads->restart_due &&
@@ -320,7 +323,7 @@ int64_t dispatch_run(struct engine *engine)
 	if (restart)
 		start_over(engine);
 	int64_t began = clock_now();
-	bool uncommitted = !list_empty(&engine->dirty) || engine->committing;
+	bool uncommitted = commit_status(engine)->dirty_count || commit_status(engine)->committing;
 
 	for (size_t i = 0; !err && i < COUNT_OF(queues); i++)
 		err = scan_walk(engine, &engine->background, SCAN_QUEUE, queues[i],
@@ -332,7 +335,7 @@ int64_t dispatch_run(struct engine *engine)
 	if (restart)
 		uploads->restart_allowed =
 		        now + (int64_t)max_u64(10 * (uint64_t)(now - began), 10 * MILLISECOND);
-	if (engine->totals.backlog_files || uncommitted)
+	if (stored_totals(engine)->backlog_files || uncommitted)
 		restart_by(engine, now + SECOND);
 	if (err)
 		return now + 100 * MILLISECOND;
@@ -344,7 +347,8 @@ int64_t dispatch_run(struct engine *engine)
 void uploads_node_changed(struct engine *engine, struct node *node, unsigned changes)
 {
 	if (changes & (CHANGED_QUEUE | CHANGED_WRITERS) && node->row.since)
-		timer_wake(&engine->dispatcher, node->row.queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
+		timer_wake(engine, TIMER_DISPATCH,
+		           node->row.queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
 	/* A key that is watched for late writes seems to have changed, so it is checked now. */
 	if (changes & CHANGED_OBJECT_SEEN) {
 		node->upload_due = 0;

@@ -4,6 +4,10 @@
  */
 #include "cache/upload/private.h"
 
+#include "cache/index/index.h"
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/space/space.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -58,7 +62,7 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 static int transmit(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
-	struct remote_tags tags = {.writer = engine->facts.node_id};
+	struct remote_tags tags = {.writer = stored_facts(engine)->node_id};
 
 	if (sending->copy)
 		return upload_copy(engine, node, sending->key, &sending->call, &sending->object);
@@ -363,7 +367,7 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	bool as_left =
 	        err ? !node->row.etag : node->row.etag && !strcmp(node->row.etag, object.etag);
 	bool ours = err ? node->row.flags & ROW_MAY_VANISH
-	                : object.tags.writer == engine->facts.node_id;
+	                : object.tags.writer == stored_facts(engine)->node_id;
 	bool lost = is_linked(node) && content_needs_object(node);
 
 	if (as_left) {

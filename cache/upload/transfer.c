@@ -1,6 +1,9 @@
 /* Sending a frozen version's bytes, each page checked on the way, and the multipart journal. */
-#include "cache/internal.h"
+#include "cache/upload/private.h"
 
+#include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/space/space.h"
 #include "util/text.h"
 
 #define JOURNAL "upload"
@@ -148,9 +151,9 @@ static void abandon_unfinished(struct upload *upload)
 {
 	if (!upload->unfinished)
 		return;
-	list_append(&upload->engine->orphan_uploads, &upload->unfinished->link);
+	list_append(&upload->engine->uploads->orphan_uploads, &upload->unfinished->link);
 	upload->unfinished = NULL;
-	timer_wake(&upload->engine->maintenance, SECOND);
+	timer_wake(upload->engine, TIMER_MAINTENANCE, SECOND);
 }
 
 static int journal_began(void *context, const char *key, const char *upload_id)
@@ -186,7 +189,7 @@ int upload_version(struct engine *engine, struct node *node, const struct versio
 	_Static_assert(REMOTE_CHUNK == ENGINE_PAGE, "a chunk is read as one page");
 	struct upload upload = {.engine = engine, .node = node, .version = version, .fd = -1};
 	struct remote_source source = {
-	        version->size, {0, engine->facts.node_id}, read_page, &upload};
+	        version->size, {0, stored_facts(engine)->node_id}, read_page, &upload};
 	struct remote_journal journal = {journal_began, journal_ended, &upload};
 	struct disk_name name = disk_name_of(node);
 
@@ -235,7 +238,7 @@ static int load_orphan(void *context, const char *id, const char *key)
 	struct orphan *orphan = orphan_new(key, id);
 
 	if (orphan)
-		list_append(&engine->orphan_uploads, &orphan->link);
+		list_append(&engine->uploads->orphan_uploads, &orphan->link);
 	return orphan ? 0 : -ENOMEM;
 }
 
@@ -246,7 +249,7 @@ int uploads_load_orphans(struct engine *engine)
 
 void uploads_free_orphans(struct engine *engine)
 {
-	for (struct list *link; (link = list_shift(&engine->orphan_uploads));)
+	for (struct list *link; (link = list_shift(&engine->uploads->orphan_uploads));)
 		free(CONTAINER_OF(link, struct orphan, link));
 }
 
@@ -254,7 +257,7 @@ int uploads_abort_orphans(struct engine *engine)
 {
 	int err = 0;
 
-	for (struct list *link; !err && (link = list_shift(&engine->orphan_uploads));) {
+	for (struct list *link; !err && (link = list_shift(&engine->uploads->orphan_uploads));) {
 		struct orphan *orphan = CONTAINER_OF(link, struct orphan, link);
 		struct remote_call call = {.cancel = &engine->background.cancel};
 
@@ -264,7 +267,7 @@ int uploads_abort_orphans(struct engine *engine)
 		if (!err || err == -EINVAL)
 			err = commit_note(engine, JOURNAL, orphan->id, NULL);
 		if (err)
-			list_append(&engine->orphan_uploads, link);
+			list_append(&engine->uploads->orphan_uploads, link);
 		else
 			free(orphan);
 	}

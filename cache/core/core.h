@@ -1,0 +1,168 @@
+/* What every module of the engine shares: the lock, the tiers, the budgets and the counters. */
+#pragma once
+
+#include "backends/disk.h"
+#include "backends/memory.h"
+#include "backends/remote.h"
+#include "cache/counters.h"
+#include "cache/engine.h"
+#include "util/list.h"
+#include "util/log.h"
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NODE_CONDITIONS 64
+
+struct node;
+struct resident_file;
+
+/* The bytes that one local tier may hold. */
+struct budget {
+	uint64_t size;  /* as configured */
+	uint64_t limit; /* the size, or less while the filesystem cannot give that much */
+	uint64_t used;
+	uint64_t wanted;     /* by the callers who are waiting for room */
+	int64_t measured_at; /* when the limit was last worked out; 0 has that done again */
+};
+
+/*
+ * Every call from a module to one above it. lifecycle/engine.c fills the table in. All are called
+ * with the lock held.
+ */
+struct engine_hooks {
+	/* The lock is about to be released, and `changes_pending` is set. */
+	void (*apply_changes)(struct engine *engine);
+	/* The node has had these changes, a mask of enum change. It may not wait. */
+	void (*node_changed)(struct engine *engine, struct node *node, unsigned changes);
+	/* A resident file has lost its node, so it will never be lent again. */
+	void (*resident_file_detached)(struct engine *engine, struct resident_file *resident);
+	/* Ends the loans that nobody uses. Returns when to call again, or 0. Waits. */
+	int64_t (*loans_test_due)(struct engine *engine, bool eager);
+	/* A download has found the node's object gone or replaced. Waits. */
+	void (*object_lost)(struct engine *engine, struct node *node, int err);
+	/* A writer needs the disk space that uploads will free, and watches them make progress. */
+	void (*uploads_expedite)(struct engine *engine, int64_t before);
+	uint64_t (*uploads_progress)(const struct engine *engine);
+	/* Some pinned file may not be in its tier, and should be loaded within `delay`. */
+	void (*load_pinned)(struct engine *engine, int64_t delay);
+};
+
+struct engine {
+	/* These do not change once the engine has started. */
+	const struct engine_hooks *hooks;
+	struct memory *memory;
+	struct disk *disk;
+	struct catalog *catalog;
+	struct remote *remote;
+	struct caller background; /* gives up once `halting` is set */
+	char io_uring_why[160];
+	bool io_uring, read_only;
+	unsigned upload_workers, download_workers;
+	uint64_t memory_file_limit;
+	int64_t refresh, started_at, wall_offset;
+
+	atomic_bool halting;
+
+	pthread_mutex_t
+	        lock; /* guards the rest, each module's state, and the catalog's reading side */
+	pthread_cond_t node_conditions[NODE_CONDITIONS];
+	pthread_cond_t space_changed, catalog_changed, remote_changed;
+	unsigned waits_forbidden;
+	bool changes_pending; /* some node has changes whose consequences are yet to be applied */
+	bool abandoned;       /* nothing more may be written, as after kill -9 */
+	struct engine_watcher watcher;
+	struct engine_counters counters;
+
+	struct budget memory_budget, disk_budget;
+	uint64_t downloading; /* the part of memory_budget.used that downloads are filling */
+	uint64_t unwritten; /* the part of disk_budget.used that the filesystem does not show yet */
+
+	/* Each of these is private to one module. */
+	struct threads *threads;
+	struct nodes *nodes;
+	struct space *space;
+	struct prefetcher *prefetcher;
+	struct loans *loans;
+	struct index *index;
+	struct uploads *uploads;
+	struct handles *handles;
+	struct maintenance *maintenance;
+};
+
+/* The engine whose lock this thread holds, if any. */
+extern _Thread_local const struct engine *locked_engine;
+
+#define assert_locked(engine) assert(locked_engine == (engine))
+
+static inline void engine_lock(struct engine *engine)
+{
+	assert(!locked_engine);
+	pthread_mutex_lock(&engine->lock);
+	locked_engine = engine;
+}
+
+static inline void engine_unlock(struct engine *engine)
+{
+	assert_locked(engine);
+	assert(!engine->waits_forbidden);
+	if (engine->changes_pending)
+		engine->hooks->apply_changes(engine);
+	locked_engine = NULL;
+	pthread_mutex_unlock(&engine->lock);
+}
+
+/* Between these two, releasing the lock is a bug, as it is while a list is being walked. */
+static inline void forbid_waits(struct engine *engine)
+{
+	assert_locked(engine);
+	engine->waits_forbidden++;
+}
+
+static inline void allow_waits(struct engine *engine)
+{
+	engine->waits_forbidden--;
+}
+
+/* Unlocks and passes a result on. */
+static inline int unlock_and_return(struct engine *engine, int result)
+{
+	engine_unlock(engine);
+	return result;
+}
+
+/* The date, by a clock that does not jump while the engine runs. */
+static inline int64_t engine_time(const struct engine *engine)
+{
+	return clock_now() + engine->wall_offset;
+}
+
+/* lock.c */
+
+bool engine_try_lock(struct engine *engine);
+/* Waits for a signal, or with a caller, a moment at most. Returns why the caller gave up, if so. */
+int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller);
+/* To be called before blocking by other means than engine_wait(). */
+void caller_blocks(const struct caller *caller);
+struct caller caller_until(const struct caller *caller, int64_t deadline);
+/* Waits for a signal or the deadline; 0 means no deadline. It may also return early. */
+void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline);
+
+/* budget.c */
+
+bool budget_fits(const struct budget *budget, uint64_t bytes);
+uint64_t memory_headroom(const struct engine *engine);
+
+/* hash.c */
+
+uint64_t page_hash(const void *data, size_t length);
+uint64_t checksum_add_up(const uint64_t *hashes, size_t count);
+
+/* core.c */
+
+MUST_CHECK int core_create(const struct engine_config *config, const struct engine_hooks *hooks,
+                           struct engine **out);
+/* Called locked, once every thread has stopped and every module is gone. */
+void core_destroy(struct engine *engine);

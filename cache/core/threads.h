@@ -1,0 +1,46 @@
+/* The engine's own threads. */
+#pragma once
+
+#include "cache/core/core.h"
+
+/* Threads stop in this order, timers first, since each may still need those after it. */
+enum timer_id {
+	TIMER_INDEX,
+	TIMER_MAINTENANCE,
+	TIMER_DISPATCH,
+	TIMER_WRITE_BACK,
+	TIMER_RECLAIM_DISK,
+	TIMER_RECLAIM_MEMORY,
+	TIMER_COUNT
+};
+enum pool_id { POOL_UPLOAD, POOL_DOWNLOAD, POOL_DISK, POOL_COUNT };
+
+struct worker {
+	struct engine *engine;
+	struct pool *pool;
+	pthread_t thread;
+	struct disk_ring *ring; /* of a mover, if io_uring is on */
+	void *buffer;           /* of a mover: one page */
+};
+
+struct job {
+	struct list link;
+	void (*run)(struct worker *worker, struct job *job); /* entered and left locked */
+};
+
+/* threads.c */
+
+/* Starts one thread. More follow as jobs queue up, to at most `limit`. */
+MUST_CHECK int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigned limit);
+bool pool_is_started(const struct engine *engine, enum pool_id id);
+/* An urgent job runs before every job that is not. */
+void pool_add(struct engine *engine, enum pool_id id, struct job *job, bool urgent);
+/* `run` is called locked, at once and whenever it is due. It returns when that is next, or 0. */
+MUST_CHECK int timer_start(struct engine *engine, enum timer_id id, const char *name,
+                           int64_t (*run)(struct engine *engine));
+/* Makes the timer run within `delay`. Does nothing before it is started. */
+void timer_wake(struct engine *engine, enum timer_id id, int64_t delay);
+/* Undoes the calls of timer_wake() since the timer's present run began. */
+void timer_cancel(struct engine *engine, enum timer_id id);
+/* Runs the jobs that are queued and ends every thread, once `halting` is set. Waits. */
+void threads_stop(struct engine *engine);
