@@ -1,16 +1,14 @@
 /* tierfs: puts the daemon together, waits for the end, and takes it apart in reverse. */
 #include "backends/remote.h"
-#include "fs/access_log.h"
-#include "fs/control.h"
-#include "fs/latency.h"
-#include "fs/lifetime.h"
-#include "fs/metrics.h"
-#include "fs/status.h"
+#include "fs/paths.h"
+#include "fs/process.h"
+#include "fs/socket/control.h"
 #include "util/log.h"
 #include "util/memory_limit.h"
 #include "util/text.h"
 #include "util/units.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,6 +17,22 @@
 #define PROBE_TIME (4 * SECOND)
 /* What a stopping daemon may need for the disk, beside its drain. */
 #define SAVING_TIME (60 * SECOND)
+
+/* A part that has not been started is NULL. */
+struct daemon {
+	struct options options;
+	struct paths paths;
+	int64_t started; /* the clock_now() of the start */
+	struct control *control;
+	struct metrics *metrics;
+	struct remote *remote; /* stays NULL without --remote */
+	struct engine *engine;
+	struct mount *mount;
+
+	/* A FUSE worker sets these two if the mount ends before the daemon stops it. */
+	atomic_bool unmounted;
+	atomic_int mount_error;
+};
 
 static int fail(int status, const struct problem *problem)
 {
@@ -42,7 +56,7 @@ static int open_log_file(const struct options *options, struct problem *problem)
 static bool stop_requested(void *context)
 {
 	(void)context;
-	return lifetime_stop_requested();
+	return process_stop_requested();
 }
 
 static bool is_taken(int err)
@@ -63,9 +77,9 @@ static int in_turn(struct daemon *daemon, int (*step)(struct daemon *, struct pr
 	};
 	int err = step(daemon, problem);
 
-	if (!is_taken(err) || !daemon->places.has_predecessor)
+	if (!is_taken(err) || !daemon->paths.has_predecessor)
 		return err;
-	log_info("waiting for the last daemon of %s to finish", daemon->places.mountpoint);
+	log_info("waiting for the last daemon of %s to finish", daemon->paths.mountpoint);
 	while (is_taken(err) && !cancel_check(&patience)) {
 		nanosleep(&(struct timespec){.tv_nsec = CANCEL_POLL}, NULL);
 		err = step(daemon, problem);
@@ -80,24 +94,18 @@ static int open_control(struct daemon *daemon, struct problem *problem)
 
 static int open_metrics(struct daemon *daemon, struct problem *problem)
 {
-	return metrics_open(daemon->options.metrics, &daemon->metrics, problem);
+	return metrics_open(&daemon->options, &daemon->metrics, problem);
 }
 
 /* First, because these are quick to fail and leave nothing to undo. */
 static int open_outlets(struct daemon *daemon, struct problem *problem)
 {
-	const struct options *options = &daemon->options;
-	int err = open_log_file(options, problem);
+	int err = open_log_file(&daemon->options, problem);
 
 	if (!err)
 		err = in_turn(daemon, open_control, problem);
-	if (!err && options->metrics)
+	if (!err)
 		err = in_turn(daemon, open_metrics, problem);
-	if (!err && options->access_log)
-		err = access_log_open(options->access_log, ACCESS_LOG_ROTATE_AT,
-		                      &daemon->access_log, problem);
-	if (!err && latency_create(&daemon->latency))
-		err = problem_set(problem, -ENOMEM, "out of memory");
 	return err;
 }
 
@@ -157,9 +165,9 @@ static void warn_of_tight_memory(const struct options *options)
 static int start_engine(struct daemon *daemon, struct problem *problem)
 {
 	const struct options *options = &daemon->options;
-	const struct stat *root = &daemon->places.root;
+	const struct stat *root = &daemon->paths.root;
 	const struct engine_config config = {
-	        .disk_dir = daemon->places.disk_dir,
+	        .disk_dir = daemon->paths.disk_dir,
 	        .memory_dir = options->memory_dir,
 	        .memory = options->memory,
 	        .disk_size = options->disk_size.bytes,
@@ -185,13 +193,7 @@ static void observe(void *context, const struct mount_event *event)
 {
 	const struct daemon *daemon = context;
 
-	latency_record(daemon->latency, event);
-	if (daemon->access_log) {
-		char path[PATH_MAX];
-		int err = engine_path(daemon->engine, event->ino, path, sizeof(path));
-
-		access_log_add(daemon->access_log, event, err ? NULL : path);
-	}
+	metrics_record(daemon->metrics, daemon->engine, event);
 }
 
 static void mount_ended(void *context, int err)
@@ -200,7 +202,7 @@ static void mount_ended(void *context, int err)
 
 	daemon->mount_error = err;
 	daemon->unmounted = !err;
-	lifetime_request_stop();
+	process_request_stop();
 }
 
 static int start_mount(struct daemon *daemon, struct problem *problem)
@@ -208,7 +210,7 @@ static int start_mount(struct daemon *daemon, struct problem *problem)
 	const struct options *options = &daemon->options;
 	char flags[1024] = "";
 	const struct mount_config config = {
-	        .mountpoint = daemon->places.mountpoint,
+	        .mountpoint = daemon->paths.mountpoint,
 	        .source = options->source  ? options->source
 	                  : daemon->remote ? remote_url(daemon->remote)
 	                                   : "tierfs",
@@ -233,9 +235,31 @@ static int start_mount(struct daemon *daemon, struct problem *problem)
 	return mount_start(&config, daemon->engine, &daemon->mount, problem);
 }
 
+static int start_serving(struct daemon *daemon, struct problem *problem)
+{
+	const struct metrics_sources sources = {
+	        .mountpoint = daemon->paths.mountpoint,
+	        .disk_dir = daemon->paths.disk_dir,
+	        .started = daemon->started,
+	        .remote = daemon->remote,
+	        .engine = daemon->engine,
+	        .mount = daemon->mount,
+	};
+	const struct control_targets targets = {
+	        .options = &daemon->options,
+	        .remote = daemon->remote,
+	        .engine = daemon->engine,
+	        .mount = daemon->mount,
+	        .metrics = daemon->metrics,
+	};
+
+	metrics_start(daemon->metrics, &sources);
+	return control_start(daemon->control, &targets, problem);
+}
+
 static int start(struct daemon *daemon, struct problem *problem)
 {
-	int err = places_prepare(&daemon->options, &daemon->places, problem);
+	int err = paths_prepare(&daemon->options, &daemon->paths, problem);
 
 	daemon->started = clock_now();
 	if (!err)
@@ -246,41 +270,39 @@ static int start(struct daemon *daemon, struct problem *problem)
 		warn_of_tight_memory(&daemon->options);
 		err = in_turn(daemon, start_engine, problem);
 	}
-	if ((!err || err == -EINTR) && lifetime_stop_requested())
+	if ((!err || err == -EINTR) && process_stop_requested())
 		err = problem_set(problem, -EINTR, "stopped by a signal before mounting");
 	if (!err)
-		err = control_listen(daemon->control, &daemon->places, problem);
+		err = control_listen(daemon->control, daemon->paths.mountpoint,
+		                     daemon->paths.disk_dir, problem);
 	if (!err)
 		err = start_mount(daemon, problem);
-	return err ? err : control_start(daemon->control, daemon, problem);
+	return err ? err : start_serving(daemon, problem);
 }
 
 static void announce(struct daemon *daemon)
 {
 	char state[64];
 
-	if (daemon->metrics)
-		metrics_serve(daemon->metrics, daemon);
 	if (!daemon->options.foreground && !daemon->options.log_file)
 		log_to_syslog();
-	status_log(daemon);
+	metrics_log_status(daemon->metrics);
 	text_format(state, sizeof(state), "READY=1\nMAINPID=%d", getpid());
-	lifetime_notify(state);
+	process_notify(state);
 	if (!daemon->options.foreground)
-		lifetime_detach();
+		process_detach();
 }
 
 static void wait_for_stop(struct daemon *daemon)
 {
 	struct problem problem;
 
-	while (lifetime_wait() == LIFETIME_REOPEN_LOGS) {
+	while (process_wait() == PROCESS_REOPEN_LOGS) {
 		if (open_log_file(&daemon->options, &problem))
 			log_warn("%s", problem.text);
-		if (daemon->access_log)
-			access_log_reopen(daemon->access_log);
+		metrics_reopen_log(daemon->metrics);
 	}
-	lifetime_notify("STOPPING=1");
+	process_notify("STOPPING=1");
 	log_info("stopping");
 }
 
@@ -299,18 +321,18 @@ static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 		drain = (int64_t)min_u64((uint64_t)drain,
 		                         excess((uint64_t)deadline, (uint64_t)clock_now()));
 	if (daemon->metrics)
-		metrics_close(daemon->metrics);
+		metrics_stop(daemon->metrics);
 	if (daemon->mount)
 		mount_stop(daemon->mount);
-	if (daemon->access_log)
-		access_log_close(daemon->access_log);
+	if (daemon->metrics)
+		metrics_close(daemon->metrics);
 	if (daemon->engine)
 		err = engine_stop(daemon->engine, drain);
 	if (err)
 		problem_set(problem, err,
 		            "not everything could be saved to %s: %s; mend that "
 		            "and mount again before a reboot, as the rest is still in memory",
-		            daemon->places.disk_dir, strerror(-err));
+		            daemon->paths.disk_dir, strerror(-err));
 	else if (daemon->mount_error)
 		err = problem_set(problem, daemon->mount_error,
 		                  "cannot read requests from the kernel: %s; the files are saved, "
@@ -320,7 +342,6 @@ static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 		remote_close(daemon->remote);
 	if (daemon->control)
 		control_close(daemon->control, err, problem);
-	free(daemon->latency);
 	return err;
 }
 
@@ -328,11 +349,11 @@ static int run(struct daemon *daemon)
 {
 	const struct options *options = &daemon->options;
 	struct problem problem = {""}, stop_problem = {""};
-	int err = options->foreground ? 0 : lifetime_fork(&problem);
+	int err = options->foreground ? 0 : process_fork(&problem);
 
 	log_set_level((enum log_level)options->log_level);
 	if (!err)
-		err = lifetime_prepare(&problem);
+		err = process_prepare(&problem);
 	if (!err)
 		err = start(daemon, &problem);
 	if (!err) {

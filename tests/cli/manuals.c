@@ -1,5 +1,5 @@
 /* The help and the manuals, against what the programs really have. */
-#include "fs/options.h"
+#include "fs/options/table.h"
 #include "tests/cli/helpers.h"
 
 #include <ctype.h>

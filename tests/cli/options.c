@@ -1,6 +1,6 @@
-#include "fs/options.h"
+#include "fs/options/options.h"
 
-#include "fs/mount.h"
+#include "fs/fuse/mount.h"
 #include "tests/cli/helpers.h"
 #include "util/log.h"
 

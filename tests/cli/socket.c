@@ -1,5 +1,5 @@
 /* The control socket: who may do what, and what a broken client can cost. */
-#include "fs/control.h"
+#include "fs/socket/control.h"
 #include "tests/cli/helpers.h"
 #include "util/message.h"
 

@@ -1,7 +1,7 @@
 /* Metrics and the access log. */
-#include "fs/access_log.h"
-#include "fs/latency.h"
-#include "fs/metrics.h"
+#include "fs/metrics/access_log.h"
+#include "fs/metrics/http.h"
+#include "fs/metrics/latency.h"
 #include "tests/cli/helpers.h"
 
 #include <fcntl.h>
@@ -56,11 +56,11 @@ Test(metrics, count_what_happened_and_listen_on_loopback)
 
 Test(metrics, are_not_ready_before_the_mount)
 {
-	struct metrics *metrics;
+	struct http_server *http;
 
-	assert_ok(metrics_open("localhost:0", &metrics, NULL));
-	assert_text(fetch(metrics_address(metrics), "/ready"), "not mounted\n503");
-	metrics_close(metrics);
+	assert_ok(http_open("localhost:0", NULL, NULL, &http, NULL));
+	assert_text(fetch(http_address(http), "/ready"), "not mounted\n503");
+	http_close(http);
 }
 
 Test(metrics, a_bucket_holds_what_took_at_most_its_bound)

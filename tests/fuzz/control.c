@@ -1,5 +1,5 @@
 /* The input is what a client sends on the control socket after its greeting. */
-#include "fs/request.h"
+#include "fs/socket/request.h"
 
 #include <assert.h>
 #include <stdlib.h>

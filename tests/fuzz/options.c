@@ -1,5 +1,5 @@
 /* The input is words that end in NUL, and then the text of a configuration file. */
-#include "fs/options.h"
+#include "fs/options/options.h"
 
 #include "cache/engine.h"
 #include "util/io.h"

@@ -1,5 +1,5 @@
 /* Whatever a client of libtierfs sends after its hello, served by a real engine. */
-#include "fs/service.h"
+#include "fs/service/service.h"
 #include "util/log.h"
 #include "util/text.h"
 #include "util/wire.h"

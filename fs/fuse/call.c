@@ -1,0 +1,133 @@
+/* What every operation shares. */
+#include "fs/fuse/private.h"
+
+#include "fs/fuse/requester.h"
+#include "fs/fuse/workers.h"
+#include "util/log.h"
+
+#include <string.h>
+
+/* How long a request waits between two looks at its caller, with and without an interrupt. */
+#define INTERRUPTED_CHECK_PERIOD (100 * MILLISECOND)
+#define QUIET_CHECK_PERIOD (500 * MILLISECOND)
+/* How long after an interrupt a caller that /proc does not show is taken to have been killed. */
+#define HIDDEN_CALLER_GRACE (10 * SECOND)
+/* In seconds. A name is checked whenever its attributes are, and changes are announced anyway. */
+#define ENTRY_TIMEOUT 600
+#define ATTRIBUTE_TIMEOUT 10
+
+/*
+ * Programs do not expect EINTR from a file, so only a caller that is being killed may get it. The
+ * kernel's interrupt does not tell which callers those are: it is sent for the first signal of any
+ * kind, never for a later one, and not at all for readahead or asynchronous direct I/O. So a
+ * request that waits keeps looking at its caller's pending signals.
+ */
+static bool is_caller_killed(struct call *call)
+{
+	int64_t now = clock_now(), unchecked_for = now - call->checked_at;
+
+	if (unchecked_for < INTERRUPTED_CHECK_PERIOD)
+		return false;
+	if (!call->interrupted_at && fuse_req_interrupted(call->request))
+		call->interrupted_at = now;
+	if (!call->interrupted_at && unchecked_for < QUIET_CHECK_PERIOD)
+		return false;
+	call->checked_at = now;
+
+	enum requester_state state = requester_state(call->caller.thread);
+
+	if (state == REQUESTER_HIDDEN)
+		return call->interrupted_at && now - call->interrupted_at > HIDDEN_CALLER_GRACE;
+	return state == REQUESTER_KILLED;
+}
+
+static bool has_given_up(void *context)
+{
+	struct call *call = context;
+
+	if (!call->killed && is_caller_killed(call))
+		call->killed = true;
+	return call->killed || call->mount->stopping;
+}
+
+static void note_foreign_caller(struct mount *mount)
+{
+	if (!mount->foreign_callers && !atomic_exchange(&mount->foreign_callers, true))
+		log_warn("a program outside the daemon's PID namespace uses the mount; "
+		         "run tierfs with hostPID: true or --pid=host, so that it can tell "
+		         "callers apart and see when one is killed");
+}
+
+static void will_block(void *context)
+{
+	(void)context;
+	workers_relieve();
+}
+
+void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
+                const char *name)
+{
+	const struct fuse_ctx *client = fuse_req_ctx(request);
+	struct mount *mount = fuse_req_userdata(request);
+	int64_t now = clock_now();
+
+	/* Other requests, such as a release, can lack a pid because the kernel itself sends them.
+	 */
+	if (!client->pid && (op == MOUNT_OP_open || op == MOUNT_OP_create))
+		note_foreign_caller(mount);
+	(void)atomic_load_explicit(&mount->handovers, memory_order_acquire);
+	*call = (struct call){
+	        .request = request,
+	        .mount = mount,
+	        .engine = mount->engine,
+	        .caller = {.uid = client->uid,
+	                   .gid = client->gid,
+	                   .thread = (uint32_t)client->pid,
+	                   .is_kernel = true,
+	                   .cancel = {.gone = has_given_up, .context = call},
+	                   .will_block = will_block},
+	        .event = {.op = op,
+	                  .ino = ino,
+	                  .name = name,
+	                  .uid = client->uid,
+	                  .thread = (uint32_t)client->pid},
+	        .began = now,
+	        .checked_at = now,
+	};
+}
+
+void call_hand_over(struct call *call)
+{
+	atomic_fetch_add_explicit(&call->mount->handovers, 1, memory_order_release);
+}
+
+void call_replied(struct call *call, int sent)
+{
+	const struct mount_config *config = &call->mount->config;
+
+	if (sent && sent != -ENOENT)
+		log_debug("the kernel did not take a reply: %s", strerror(-sent));
+	if (config->observe) {
+		call->event.duration = clock_now() - call->began;
+		config->observe(config->context, &call->event);
+	}
+}
+
+void call_end(struct call *call, int err)
+{
+	/* Programs try again after EINTR, which would be for ever on a mount that is going. */
+	if (err == -ESHUTDOWN || (err == -EINTR && call->mount->stopping))
+		err = -ENOTCONN;
+	call->event.result = err == -EUCLEAN || err == -EAGAIN ? -EIO : err;
+	call_replied(call, fuse_reply_err(call->request, -call->event.result));
+}
+
+struct fuse_entry_param entry_of(const struct attributes *attributes)
+{
+	return (struct fuse_entry_param){
+	        .ino = attributes->stat.st_ino,
+	        .attr = attributes->stat,
+	        .attr_timeout = attributes->cold ? 0 : ATTRIBUTE_TIMEOUT,
+	        .entry_timeout = ENTRY_TIMEOUT,
+	};
+}

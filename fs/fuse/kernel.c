@@ -1,0 +1,173 @@
+#include "fs/fuse/kernel.h"
+
+#include "util/log.h"
+
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+	INIT_PARALLEL_DIROPS = 1 << 18,
+	INIT_EXTENDED = 1 << 30,
+	INIT2_DIRECT_MMAP = 1 << 4,
+	INIT2_PASSTHROUGH = 1 << 5,
+	OPEN_DIRECT = 1 << 0,
+	OPEN_NO_FLUSH = 1 << 5,
+	OPEN_PARALLEL_WRITES = 1 << 6,
+	OPEN_PASSTHROUGH = 1 << 7,
+};
+
+struct init_request {
+	struct fuse_in_header header;
+	uint32_t major, minor, max_readahead, flags, flags2;
+};
+
+struct init_reply {
+	struct fuse_out_header header;
+	uint32_t major, minor, max_readahead, flags;
+	uint32_t limits[4];
+	uint32_t flags2, max_stack_depth, rest[6];
+};
+
+struct backing {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+
+#define BACKING_OPEN _IOW(229, 1, struct backing)
+#define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+/* Lets libfuse answer into a pipe, so that its reply can be added to. */
+static int capture_reply(struct fuse_session *session, const struct fuse_buf *request,
+                         struct init_reply *reply)
+{
+	int device = fuse_session_fd(session), ends[2], err = 0;
+
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
+		return -errno;
+	int saved = fcntl(device, F_DUPFD_CLOEXEC, 0);
+
+	if (saved < 0 || dup3(ends[1], device, O_CLOEXEC) < 0) {
+		err = -errno;
+	} else {
+		fuse_session_process_buf(session, request);
+		if (dup3(saved, device, O_CLOEXEC) < 0)
+			err = -errno;
+		else if (read(ends[0], reply, sizeof(*reply)) != sizeof(*reply) ||
+		         reply->header.error)
+			err = -EPROTO;
+	}
+	if (saved >= 0)
+		close(saved);
+	close(ends[0]);
+	close(ends[1]);
+	return err;
+}
+
+int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
+                     struct kernel_features *agreed)
+{
+	struct init_request *request = calloc(1, KERNEL_BUFFER);
+	struct init_reply reply = {0};
+	int device = fuse_session_fd(session);
+
+	if (!request)
+		return -ENOMEM;
+	ssize_t length = read(device, request, KERNEL_BUFFER);
+	int err = length < 0 ? -errno : request->header.opcode == FUSE_INIT ? 0 : -EPROTO;
+	uint32_t offered = request->flags, offered2 = offered & INIT_EXTENDED ? request->flags2 : 0;
+
+	if (!err)
+		err = capture_reply(session,
+		                    &(struct fuse_buf){.size = (size_t)length, .mem = request},
+		                    &reply);
+	free(request);
+	if (err)
+		return err;
+	agreed->direct_mmap = wanted.direct_mmap && offered2 & INIT2_DIRECT_MMAP;
+	agreed->passthrough =
+	        wanted.passthrough && agreed->direct_mmap && offered2 & INIT2_PASSTHROUGH;
+	reply.flags |= offered & (INIT_PARALLEL_DIROPS | INIT_EXTENDED);
+	reply.flags2 |= (agreed->direct_mmap ? INIT2_DIRECT_MMAP : 0) |
+	                (agreed->passthrough ? INIT2_PASSTHROUGH : 0);
+	reply.max_stack_depth = agreed->passthrough;
+	return write(device, &reply, sizeof(reply)) < 0 ? -errno : 0;
+}
+
+int kernel_attach(void *context, int fd, int *id)
+{
+	struct backing backing = {.fd = fd};
+	int result = ioctl(fuse_session_fd(context), BACKING_OPEN, &backing);
+
+	if (result <= 0)
+		return result ? -errno : -EPROTO;
+	*id = result;
+	return 0;
+}
+
+void kernel_detach(void *context, int id)
+{
+	uint32_t number = (uint32_t)id;
+
+	if (ioctl(fuse_session_fd(context), BACKING_CLOSE, &number))
+		log_debug("cannot take a file back from the kernel: %s", strerror(errno));
+}
+
+static struct fuse_entry_out encode_entry(const struct fuse_entry_param *entry)
+{
+	const struct stat *stat = &entry->attr;
+
+	return (struct fuse_entry_out){
+	        .nodeid = entry->ino,
+	        .entry_valid = (uint64_t)entry->entry_timeout,
+	        .attr_valid = (uint64_t)entry->attr_timeout,
+	        .attr = {.ino = stat->st_ino,
+	                 .size = (uint64_t)stat->st_size,
+	                 .blocks = (uint64_t)stat->st_blocks,
+	                 .atime = (uint64_t)stat->st_atim.tv_sec,
+	                 .mtime = (uint64_t)stat->st_mtim.tv_sec,
+	                 .ctime = (uint64_t)stat->st_ctim.tv_sec,
+	                 .atimensec = (uint32_t)stat->st_atim.tv_nsec,
+	                 .mtimensec = (uint32_t)stat->st_mtim.tv_nsec,
+	                 .ctimensec = (uint32_t)stat->st_ctim.tv_nsec,
+	                 .mode = stat->st_mode,
+	                 .nlink = (uint32_t)stat->st_nlink,
+	                 .uid = stat->st_uid,
+	                 .gid = stat->st_gid,
+	                 .blksize = (uint32_t)stat->st_blksize},
+	};
+}
+
+int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
+                      const struct opening *opening)
+{
+	struct create_reply {
+		struct fuse_entry_out entry;
+		uint64_t handle;
+		uint32_t flags;
+		int32_t backing_id;
+	} reply = {
+	        .handle = opening->handle,
+	        .flags = (opening->direct ? OPEN_DIRECT | OPEN_PARALLEL_WRITES : 0) |
+	                 (opening->no_flush ? OPEN_NO_FLUSH : 0) |
+	                 (opening->backing_id ? OPEN_PASSTHROUGH : 0),
+	        .backing_id = opening->backing_id,
+	};
+	size_t start = entry ? 0 : offsetof(struct create_reply, handle);
+
+	if (entry)
+		reply.entry = encode_entry(entry);
+	return fuse_reply_buf(request, (const char *)&reply + start, sizeof(reply) - start);
+}
+
+uint32_t kernel_requester(const void *request)
+{
+	const struct fuse_in_header *header = request;
+
+	return header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR ? 0
+	                                                                           : header->pid;
+}

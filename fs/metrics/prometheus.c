@@ -1,0 +1,138 @@
+/* The daemon's numbers in Prometheus's text format. No file's name appears here. */
+#include "cache/admin.h"
+#include "fs/metrics/private.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+
+static void declare(FILE *out, const char *name, const char *type, const char *help)
+{
+	fprintf(out, "# HELP tierfs_%s %s.\n# TYPE tierfs_%s %s\n", name, help, name, type);
+}
+
+static void print_single(FILE *out, const char *name, const char *type, const char *help,
+                         uint64_t value)
+{
+	declare(out, name, type, help);
+	fprintf(out, "tierfs_%s %" PRIu64 "\n", name, value);
+}
+
+static void print_labelled(FILE *out, const char *name, const char *label, const char *which,
+                           uint64_t value)
+{
+	fprintf(out, "tierfs_%s{%s=\"%s\"} %" PRIu64 "\n", name, label, which, value);
+}
+
+static void print_label_text(FILE *out, const char *text)
+{
+	char escaped[4 * PATH_MAX];
+
+	for (const char *at = text_escape(escaped, sizeof(escaped), text); *at; at++)
+		fprintf(out, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+}
+
+static void print_identity(FILE *out, const struct metrics *metrics,
+                           const struct engine_status *engine)
+{
+	struct mount_status mount;
+
+	declare(out, "info", "gauge", "Always 1; the labels say which daemon this is");
+	fputs("tierfs_info{version=\"" TIERFS_VERSION "\",mountpoint=\"", out);
+	print_label_text(out, metrics->sources.mountpoint);
+	fputs("\"} 1\n", out);
+	print_single(out, "uptime_seconds", "gauge", "Time since the daemon started",
+	             (uint64_t)((clock_now() - metrics->sources.started) / SECOND));
+
+	mount_status(metrics->sources.mount, &mount);
+	declare(out, "fast_path", "gauge", "1 for each fast path that is on");
+	print_labelled(out, "fast_path", "name", "passthrough", mount.passthrough);
+	print_labelled(out, "fast_path", "name", "direct_writes", mount.direct_writes);
+	print_labelled(out, "fast_path", "name", "huge_pages", engine->huge_pages);
+	print_labelled(out, "fast_path", "name", "io_uring", engine->io_uring);
+	print_labelled(out, "fast_path", "name", "direct_io", engine->direct_io);
+}
+
+static void print_engine(FILE *out, const struct engine_status *engine)
+{
+#define X(name, help) print_single(out, #name "_total", "counter", help, engine->counters.name);
+	ENGINE_COUNTERS(X)
+#undef X
+#define X(name, help) print_single(out, #name, "gauge", help, engine->gauges.name);
+	ENGINE_GAUGES(X)
+#undef X
+}
+
+static void print_remote(FILE *out, const struct remote_stats *remote)
+{
+	static const struct {
+		const char *name, *help;
+	} families[] = {
+	        {"remote_requests_total", "Requests to the remote, every attempt counted"},
+	        {"remote_failures_total", "Requests to the remote that failed"},
+	        {"remote_sent_bytes_total", "Bytes sent to the remote"},
+	        {"remote_received_bytes_total", "Bytes received from the remote"},
+	};
+
+	for (size_t family = 0; family < COUNT_OF(families); family++) {
+		declare(out, families[family].name, "counter", families[family].help);
+		for (enum remote_kind i = 0; i < REMOTE_KIND_COUNT; i++) {
+			const uint64_t values[] = {
+			        remote->kinds[i].requests, remote->kinds[i].failures,
+			        remote->kinds[i].bytes_sent, remote->kinds[i].bytes_received};
+
+			print_labelled(out, families[family].name, "kind", remote_kind_name(i),
+			               values[family]);
+		}
+	}
+	print_single(out, "remote_retries_total", "counter", "Requests that were sent again",
+	             remote->retries);
+	print_single(out, "remote_hedges_total", "counter",
+	             "Second requests sent because the first was slow", remote->hedges);
+}
+
+static void print_histogram(FILE *out, const char *op, const struct histogram *histogram)
+{
+	const char *name = "tierfs_request_duration_seconds";
+	uint64_t so_far = 0;
+
+	for (size_t i = 0; i < LATENCY_BOUNDS; i++) {
+		so_far += histogram->buckets[i];
+		fprintf(out, "%s_bucket{op=\"%s\",le=\"%g\"} %" PRIu64 "\n", name, op,
+		        (double)latency_bounds[i] / (double)SECOND, so_far);
+	}
+	fprintf(out, "%s_bucket{op=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, op, histogram->count);
+	fprintf(out, "%s_sum{op=\"%s\"} %.9f\n", name, op,
+	        (double)histogram->nanoseconds / (double)SECOND);
+	fprintf(out, "%s_count{op=\"%s\"} %" PRIu64 "\n", name, op, histogram->count);
+}
+
+static void print_requests(FILE *out, struct latency *latency)
+{
+	struct histogram histograms[MOUNT_OP_COUNT];
+
+	declare(out, "request_duration_seconds", "histogram",
+	        "Time that the daemon took to answer the kernel");
+	for (enum mount_op op = 0; op < MOUNT_OP_COUNT; op++) {
+		latency_read(latency, op, &histograms[op]);
+		print_histogram(out, latency_op_name(op), &histograms[op]);
+	}
+	declare(out, "request_failures_total", "counter",
+	        "Requests answered with EIO, ENOSPC or ENOMEM");
+	for (enum mount_op op = 0; op < MOUNT_OP_COUNT; op++)
+		print_labelled(out, "request_failures_total", "op", latency_op_name(op),
+		               histograms[op].failures);
+}
+
+void prometheus_print(void *context, FILE *out)
+{
+	const struct metrics *metrics = context;
+	struct engine_status engine;
+
+	engine_status(metrics->sources.engine, &engine);
+	print_identity(out, metrics, &engine);
+	print_engine(out, &engine);
+	print_remote(out, &engine.remote);
+	print_requests(out, metrics->latency);
+	print_single(out, "access_log_dropped_total", "counter",
+	             "Lines that the access log could not take", metrics_dropped_lines(metrics));
+}

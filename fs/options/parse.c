@@ -1,0 +1,485 @@
+/*
+ * Gathers options from their sources. The strongest source is read first, since it may name the
+ * configuration file; a weaker one is then heard only on options that are still open.
+ */
+#include "fs/options/private.h"
+
+#include "cache/engine.h"
+#include "util/ini.h"
+#include "util/log.h"
+#include "util/memory_limit.h"
+#include "util/nearest.h"
+#include "util/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define NAME_SIZE 48
+#define VARIABLE_PREFIX "TIERFS_"
+
+enum source { FROM_PRESET, FROM_FILE, FROM_VARIABLE, FROM_MOUNT_OPTION, FROM_FLAG, SOURCE_COUNT };
+
+struct parser {
+	struct options *options;
+	struct problem *problem;
+	char *here;         /* the working directory, if there is one */
+	const char *folder; /* where the relative paths of the current source start */
+	struct text_list mount_options, operands;
+	size_t set_counts[SOURCE_COUNT];
+	enum source decided_by[OPTION_TABLE_MAX];
+	unsigned file_lines[OPTION_TABLE_MAX];
+};
+
+/* Options of mount(8) that the kernel acts on. A name that ends in = takes a value. */
+static const char *const kernel_flags[] = {
+        "rw",       "ro",         "suid",        "nosuid",       "dev",     "nodev",
+        "exec",     "noexec",     "sync",        "dirsync",      "noatime", "allow_other",
+        "context=", "fscontext=", "defcontext=", "rootcontext=",
+};
+
+/* Those meant for mount(8) itself or for systemd, and those that ask for what holds anyway. */
+static const char *const idle_flags[] = {
+        "defaults",    "auto",          "noauto",   "user",       "user=",    "users",
+        "nouser",      "owner",         "group",    "nofail",     "_netdev",  "comment=",
+        "async",       "atime",         "diratime", "nodiratime", "relatime", "norelatime",
+        "strictatime", "nostrictatime", "lazytime", "nolazytime", "nonempty", "default_permissions",
+};
+
+static int out_of_memory(struct parser *parser)
+{
+	return problem_set(parser->problem, -ENOMEM, "out of memory");
+}
+
+/* Names are the same in any letter case, and with _ for -. */
+static const struct option_spec *find_option(const char *typed, size_t length, char name[NAME_SIZE])
+{
+	length = min_u64(length, NAME_SIZE - 1);
+	for (size_t i = 0; i < length; i++)
+		name[i] = (char)(typed[i] == '_' ? '-' : tolower((unsigned char)typed[i]));
+	name[length] = '\0';
+	for (size_t i = 0; i < option_count; i++)
+		if (strcmp(option_table[i].name, name) == 0)
+			return &option_table[i];
+	return NULL;
+}
+
+static struct nearest nearest_option(const char *name)
+{
+	struct nearest nearest = {.typed = name};
+
+	for (size_t i = 0; i < option_count; i++)
+		nearest_offer(&nearest, option_table[i].name);
+	return nearest;
+}
+
+/* Never repeats the value, which might be a secret. */
+static int refuse_name(struct parser *parser, const char *where, const char *lead, const char *name)
+{
+	const char *meant = nearest_option(name).best;
+
+	if (strstr(name, "secret") || strstr(name, "access-key") || strstr(name, "passw"))
+		return problem_set(parser->problem, -EINVAL,
+		                   "%s%s%s: credentials are not options; "
+		                   "use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or --profile",
+		                   where, lead, name);
+	if (meant)
+		return problem_set(parser->problem, -EINVAL,
+		                   "%sunknown option %s%s; did you mean %s%s?", where, lead, name,
+		                   lead, meant);
+	return problem_set(parser->problem, -EINVAL, "%sunknown option %s%s; see tierfs --help",
+	                   where, lead, name);
+}
+
+/* `origin` says where the user wrote it. Within one source, the last value wins. */
+static int take(struct parser *parser, enum source source, const struct option_spec *spec,
+                const char *value, const char *origin)
+{
+	enum source *decided_by = &parser->decided_by[spec - option_table];
+
+	if (spec->type == OPTION_TEXT_LIST)
+		parser->set_counts[source]++;
+	else if (*decided_by > source)
+		return 0;
+	*decided_by = source;
+
+	int err = option_store(parser->options, spec, value, parser->folder, parser->problem);
+
+	return err ? problem_set(parser->problem, err, "%s: %s", origin, parser->problem->text) : 0;
+}
+
+/* Advances *words past a value that stands apart. */
+static int take_long_flag(struct parser *parser, char *const **words)
+{
+	const char *typed = **words + 2, *value = strchr(typed, '='), *next = (*words)[1];
+	char name[NAME_SIZE], origin[NAME_SIZE + 2];
+	const struct option_spec *spec = find_option(typed, strcspn(typed, "="), name);
+
+	if (!spec)
+		return refuse_name(parser, "", "--", name);
+	if (value)
+		value++;
+	else if (spec->argument && next && !text_starts_with(next, "--"))
+		value = *++*words;
+	text_format(origin, sizeof(origin), "--%s", name);
+	return take(parser, FROM_FLAG, spec, value, origin);
+}
+
+static int take_short_flags(struct parser *parser, char *const **words)
+{
+	const char *letters = **words + 1;
+	char name[NAME_SIZE];
+
+	if (find_option(letters, strcspn(letters, "="), name))
+		return problem_set(parser->problem, -EINVAL, "write --%s, with two dashes", name);
+	for (; *letters == 'f'; letters++) {
+		const struct option_spec *spec =
+		        find_option("foreground", strlen("foreground"), name);
+		int err = take(parser, FROM_FLAG, spec, NULL, "-f");
+
+		if (err)
+			return err;
+	}
+	if (!*letters)
+		return 0;
+	if (*letters != 'o')
+		return problem_set(parser->problem, -EINVAL,
+		                   "unknown option -%c; see tierfs --help", *letters);
+	if (!letters[1] && !(*words)[1])
+		return problem_set(parser->problem, -EINVAL, "-o: needs a value: name=value,...");
+	if (text_list_add(&parser->mount_options, letters[1] ? letters + 1 : *++*words))
+		return out_of_memory(parser);
+	return 0;
+}
+
+static int read_flags(struct parser *parser, char *const *words)
+{
+	bool only_operands = false;
+	int err = 0;
+
+	for (; !err && *words; words++) {
+		const char *word = *words;
+
+		if (only_operands || word[0] != '-' || !word[1])
+			err = text_list_add(&parser->operands, word) ? out_of_memory(parser) : 0;
+		else if (strcmp(word, "--") == 0)
+			only_operands = true;
+		else if (word[1] == '-')
+			err = take_long_flag(parser, &words);
+		else
+			err = take_short_flags(parser, &words);
+	}
+	return err;
+}
+
+static bool is_listed(const char *item, const char *const *names, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (text_ends_with(names[i], "=") ? text_starts_with(item, names[i])
+		                                  : strcmp(item, names[i]) == 0)
+			return true;
+	return false;
+}
+
+static int take_kernel_flag(struct parser *parser, const char *item)
+{
+	struct options *options = parser->options;
+	const char *value = strchr(item, '=');
+
+	if (strcmp(item, "allow_other") == 0)
+		options->allow_other = true;
+	if (strcmp(item, "ro") == 0 || strcmp(item, "rw") == 0)
+		options->mounted_ro = item[1] == 'o';
+	if (value && strchr(value, ','))
+		return problem_set(parser->problem, -EINVAL,
+		                   "-o %.*s: a comma in its value cannot be passed to FUSE",
+		                   (int)(value - item), item);
+	return text_list_add(&options->mount_flags, item) ? out_of_memory(parser) : 0;
+}
+
+static int take_mount_option(struct parser *parser, const char *item)
+{
+	const char *value = strchr(item, '=');
+	char name[NAME_SIZE], origin[NAME_SIZE + 3];
+
+	if (!item[0] || strncasecmp(item, "x-", 2) == 0 ||
+	    is_listed(item, idle_flags, COUNT_OF(idle_flags)))
+		return 0;
+	if (is_listed(item, kernel_flags, COUNT_OF(kernel_flags)))
+		return take_kernel_flag(parser, item);
+	if (strcmp(item, "remount") == 0)
+		return problem_set(parser->problem, -EINVAL,
+		                   "-o remount is not possible; unmount, and mount again");
+
+	const struct option_spec *spec = find_option(item, strcspn(item, "="), name);
+
+	if (!spec && strcmp(name, "allow-other") == 0)
+		return take_kernel_flag(parser, "allow_other");
+	if (!spec)
+		return refuse_name(parser, "", "-o ", name);
+	text_format(origin, sizeof(origin), "-o %s", name);
+	return take(parser, FROM_MOUNT_OPTION, spec, value ? value + 1 : NULL, origin);
+}
+
+/* Cuts off the first item in place. A comma inside double quotes or after a backslash is kept. */
+static char *cut_item(char **rest)
+{
+	char *item = *rest, *in = item, *out = item;
+	bool quoted = false;
+
+	for (; *in && (quoted || *in != ','); in++) {
+		if (*in == '"') {
+			quoted = !quoted;
+			continue;
+		}
+		if (*in == '\\' && in[1] && strchr(",\"\\", in[1]))
+			in++;
+		*out++ = *in;
+	}
+	*rest = *in ? in + 1 : NULL;
+	*out = '\0';
+	return item + strspn(item, " ");
+}
+
+static int read_mount_options(struct parser *parser)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < parser->mount_options.count; i++) {
+		char *rest = options_keep(parser->options, "%s", parser->mount_options.items[i]);
+
+		if (!rest)
+			return out_of_memory(parser);
+		while (!err && rest)
+			err = take_mount_option(parser, cut_item(&rest));
+	}
+	return err;
+}
+
+/* Unknown variables are no error: Kubernetes makes TIERFS_PORT and such from service names. */
+static int take_variable(struct parser *parser, const char *variable)
+{
+	const char *typed = variable + strlen(VARIABLE_PREFIX), *value = strchr(typed, '=');
+	char name[NAME_SIZE], origin[2 * NAME_SIZE];
+
+	if (!value || !value[1])
+		return 0;
+
+	const struct option_spec *spec = find_option(typed, (size_t)(value - typed), name);
+	struct nearest nearest = nearest_option(name);
+
+	text_format(origin, sizeof(origin), "%.*s", (int)(value - variable), variable);
+	if (spec)
+		return take(parser, FROM_VARIABLE, spec, value + 1, origin);
+	if (nearest.best && nearest.distance <= 2)
+		log_warn("%s is ignored; was it meant to set --%s?", origin, nearest.best);
+	return 0;
+}
+
+static int read_variables(struct parser *parser, char *const *environment)
+{
+	int err = 0;
+
+	for (; !err && *environment; environment++)
+		if (text_starts_with(*environment, VARIABLE_PREFIX))
+			err = take_variable(parser, *environment);
+	return err;
+}
+
+static int take_line(void *context, const struct ini_entry *entry)
+{
+	struct parser *parser = context;
+	const char *typed = entry->name + (text_starts_with(entry->name, "--") ? 2 : 0);
+	char name[NAME_SIZE], where[512], origin[sizeof(where) + NAME_SIZE];
+	const struct option_spec *spec = find_option(typed, strlen(typed), name);
+
+	text_format(where, sizeof(where), "%.480s:%u: ", parser->options->config, entry->line);
+	if (entry->section[0] && strcasecmp(entry->section, "tierfs") != 0)
+		return problem_set(
+		        parser->problem, -EINVAL,
+		        "%sunder [%.64s], but this file has no sections; remove that line", where,
+		        entry->section);
+	if (!spec && (!entry->value || strpbrk(name, " \t:")))
+		return problem_set(parser->problem, -EINVAL, "%swrite the line as name = value",
+		                   where);
+	if (!spec)
+		return refuse_name(parser, where, "", name);
+	if (spec->offset == offsetof(struct options, config))
+		return problem_set(parser->problem, -EINVAL, "%sone file cannot name another",
+		                   where);
+
+	unsigned *first = &parser->file_lines[spec - option_table];
+
+	if (*first && spec->type != OPTION_TEXT_LIST)
+		return problem_set(parser->problem, -EINVAL,
+		                   "%s%s is already set on line %u; remove one", where, name,
+		                   *first);
+	*first = entry->line;
+	text_format(origin, sizeof(origin), "%s%s", where, name);
+	return take(parser, FROM_FILE, spec, entry->value, origin);
+}
+
+static int read_file(struct parser *parser)
+{
+	const char *path = parser->options->config;
+
+	if (!path)
+		return 0;
+	parser->folder = options_keep(parser->options, "%.*s",
+	                              (int)max_u64(1, (uint64_t)(strrchr(path, '/') - path)), path);
+	if (!parser->folder)
+		return out_of_memory(parser);
+	return ini_read(path, take_line, parser, parser->problem);
+}
+
+static int read_presets(struct parser *parser)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < option_count; i++) {
+		const struct option_spec *spec = &option_table[i];
+		char origin[2 * NAME_SIZE];
+
+		text_format(origin, sizeof(origin), "the default of --%s", spec->name);
+		if (spec->preset)
+			err = take(parser, FROM_PRESET, spec, spec->preset, origin);
+	}
+	return err;
+}
+
+/* SOURCE counts as a --remote flag, but `none` only fills fstab's first column. */
+static int take_source(struct parser *parser, const char *source)
+{
+	struct options *options = parser->options;
+	char name[NAME_SIZE];
+
+	options->source = source;
+	if (strcmp(source, "none") == 0 || strcmp(source, "tierfs") == 0)
+		return 0;
+	if (!strstr(source, "://"))
+		return problem_set(parser->problem, -EINVAL,
+		                   "'%.200s' is not a SOURCE; write s3://bucket/prefix, "
+		                   "file:///dir or none before the mountpoint",
+		                   source);
+	if (options->remote && strcmp(options->remote, source) != 0)
+		return problem_set(parser->problem, -EINVAL,
+		                   "SOURCE and --remote name different remotes; give one of them");
+	return take(parser, FROM_FLAG, find_option("remote", strlen("remote"), name), source,
+	            "SOURCE");
+}
+
+static int read_operands(struct parser *parser)
+{
+	const struct text_list *operands = &parser->operands;
+
+	if (operands->count > 2)
+		return problem_set(parser->problem, -EINVAL,
+		                   "too many arguments; write tierfs [SOURCE] MOUNTPOINT, "
+		                   "and quote a value with spaces, as in --set 'DIR name=value'");
+	if (!operands->count || !operands->items[operands->count - 1][0] ||
+	    strstr(operands->items[operands->count - 1], "://"))
+		return problem_set(
+		        parser->problem, -EINVAL,
+		        "no mountpoint; write tierfs [SOURCE] MOUNTPOINT, or see --help");
+	parser->options->mountpoint = operands->items[operands->count - 1];
+	return operands->count == 2 ? take_source(parser, operands->items[0]) : 0;
+}
+
+/* Every source's --set counts. The engine lets later ones win, so the strongest go last. */
+static int order_sets(struct parser *parser)
+{
+	struct text_list *sets = &parser->options->sets, ordered = {0};
+	size_t end = sets->count;
+
+	for (enum source source = FROM_PRESET; source < SOURCE_COUNT; source++) {
+		end -= parser->set_counts[source];
+		for (size_t i = 0; i < parser->set_counts[source]; i++) {
+			if (text_list_add(&ordered, sets->items[end + i])) {
+				free(ordered.items);
+				return out_of_memory(parser);
+			}
+		}
+	}
+	free(sets->items);
+	*sets = ordered;
+	return 0;
+}
+
+static void settle(struct options *options)
+{
+	if (options->remote && strcasecmp(options->remote, "none") == 0)
+		options->remote = NULL;
+	if (options->metrics && strcasecmp(options->metrics, "off") == 0)
+		options->metrics = NULL;
+	options->read_only |= options->mounted_ro;
+}
+
+unsigned options_transfers(const struct options *options)
+{
+	return options->remote ? options->upload_workers + options->download_workers : 0;
+}
+
+/* Under a small limit, the default share would leave the daemon too little for itself. */
+static void fit_default_memory(const struct parser *parser)
+{
+	struct options *options = parser->options;
+	char name[NAME_SIZE];
+	const struct option_spec *spec = find_option("memory", strlen("memory"), name);
+	uint64_t most = memory_largest_tier(options->machine_memory, options_transfers(options));
+
+	if (parser->decided_by[spec - option_table] == FROM_PRESET)
+		options->memory = max_u64(min_u64(options->memory, most), ENGINE_MIN_MEMORY);
+}
+
+static bool asks_for(char *const *words, const char *brief, const char *full)
+{
+	for (; *words && strcmp(*words, "--") != 0; words++)
+		if (strcmp(*words, brief) == 0 || strcmp(*words, full) == 0)
+			return true;
+	return false;
+}
+
+static int read_sources(struct parser *parser, char *const *arguments, char *const *environment)
+{
+	int err = read_flags(parser, arguments);
+
+	if (!err)
+		err = read_mount_options(parser);
+	if (!err)
+		err = read_operands(parser);
+	if (!err)
+		err = read_variables(parser, environment);
+	if (!err)
+		err = read_file(parser);
+	if (!err)
+		err = read_presets(parser);
+	return err ? err : order_sets(parser);
+}
+
+int options_parse(struct options *options, char *const *arguments, char *const *environment,
+                  uint64_t machine_memory, struct problem *problem)
+{
+	struct parser parser = {.options = options, .problem = problem};
+
+	*options = (struct options){
+	        .help = asks_for(arguments, "-h", "--help"),
+	        .version = asks_for(arguments, "-V", "--version"),
+	        .machine_memory = machine_memory,
+	};
+	if (options->help || options->version)
+		return 0;
+	parser.folder = parser.here = getcwd(NULL, 0);
+
+	int err = read_sources(&parser, arguments, environment);
+
+	settle(options);
+	fit_default_memory(&parser);
+	free(parser.here);
+	free(parser.mount_options.items);
+	free(parser.operands.items);
+	return err;
+}

@@ -1,0 +1,136 @@
+/* Every option of the daemon, declared once, and the help that follows from them. */
+#include "cache/engine.h"
+#include "fs/options/private.h"
+#include "util/text.h"
+
+#include <string.h>
+
+#define HELP_COLUMN 30
+#define SCREEN_WIDTH 79
+#define MOST_WORKERS 1024
+
+#define STORES(kind, field) .type = OPTION_##kind, .offset = offsetof(struct options, field)
+
+/* The words of a choice are in the order of the enum that it stands for. */
+const struct option_spec option_table[] = {
+        {"Local tiers", "memory", "SIZE", STORES(MEMORY_SIZE, memory),
+         "budget of the memory tier; a percentage is of RAM or of the cgroup's limit",
+         .preset = "25%", .least = ENGINE_MIN_MEMORY},
+        {NULL, "memory-dir", "DIR", STORES(PATH, memory_dir),
+         .help = "a tmpfs folder for the memory tier, in place of a private one"},
+        {NULL, "disk-dir", "DIR", STORES(PATH, disk_dir),
+         .help = "local folder for the catalog, the disk tier and staged uploads (default: one per "
+                 "mountpoint, under /var/lib/tierfs or $XDG_STATE_HOME/tierfs)"},
+        {NULL, "disk-size", "SIZE", STORES(DISK_SIZE, disk_size),
+         "hard bound of the disk tier; a percentage is of what its filesystem can give",
+         .preset = "80%", .least = ENGINE_MIN_DISK},
+
+        {"Remote tier", "remote", "URL", STORES(TEXT, remote),
+         .help = "s3://bucket/prefix, file:///dir or none"},
+        {NULL, "endpoint", "URL", STORES(TEXT, endpoint), .help = "an S3 server other than AWS"},
+        {NULL, "region", "NAME", STORES(TEXT, region), .help = "the bucket's region"},
+        {NULL, "profile", "NAME", STORES(TEXT, profile), .help = "a profile in AWS's own files"},
+        {NULL, "anonymous", NULL, STORES(SWITCH, anonymous),
+         .help = "send no credentials, for a public bucket"},
+        {NULL, "read-only", NULL, STORES(SWITCH, read_only), .help = "never change the bucket"},
+        {NULL, "refresh", "TIME", STORES(TIME, refresh),
+         "how soon other tools' changes to the bucket appear (default: 60s, longer for a huge "
+         "bucket)",
+         .least = 100 * MILLISECOND},
+        {NULL, "drain-timeout", "TIME", STORES(TIME, drain_timeout),
+         "how long a stop goes on uploading", .preset = "20s"},
+
+        {"Classes", "class", "keep|cache|local", STORES(CHOICE_TEXT, root_class),
+         .help = "the root directory's class: never lost, dropped when space runs out, or never "
+                 "uploaded (default: keep)"},
+        {NULL, "set", "'DIR name=value ...'", STORES(TEXT_LIST, sets),
+         .help = "create DIR and set its class, ttl, upload or fsync; repeatable"},
+
+        {"Speed", "passthrough", "auto|on|off", STORES(CHOICE, passthrough),
+         "let the kernel read the memory tier directly", .preset = "auto"},
+        {NULL, "disk-io", "auto|uring|threads", STORES(CHOICE, disk_io),
+         "how the disk tier does its I/O", .preset = "auto"},
+        {NULL, "direct-writes", NULL, STORES(SWITCH, direct_writes),
+         .help = "let writes to cache files bypass the daemon"},
+        {NULL, "page-cache", NULL, STORES(SWITCH, page_cache),
+         .help = "read through the kernel's page cache, as every mount does before Linux 6.6"},
+        {NULL, "upload-workers", "N", STORES(COUNT, upload_workers), "uploads in flight",
+         .preset = "8", .least = 1, .most = MOST_WORKERS},
+        {NULL, "download-workers", "N", STORES(COUNT, download_workers), "downloads in flight",
+         .preset = "32", .least = 1, .most = MOST_WORKERS},
+        {NULL, "part-size", "SIZE", STORES(SIZE, part_size), "smallest part of a multipart upload",
+         .preset = "8MiB", .least = 5 * MIB, .most = 5 * GIB},
+        {NULL, "multipart-threshold", "SIZE", STORES(SIZE, multipart_threshold),
+         "larger files are uploaded in parts", .preset = "100MiB", .least = 5 * MIB,
+         .most = 5 * GIB},
+
+        {"Running and watching", "foreground", NULL, STORES(SWITCH, foreground),
+         .help = "stay in the foreground; also -f"},
+        {NULL, "config", "FILE", STORES(PATH, config), .help = "read name = value lines"},
+        {NULL, "socket", "PATH", STORES(PATH, socket),
+         .help = "also listen here, for tierctl and libtierfs in other network namespaces"},
+        {NULL, "metrics", "[ADDRESS:]PORT", STORES(TEXT, metrics),
+         .help = "serve /metrics and /ready; on loopback unless an address is given"},
+        {NULL, "log-level", "error|warn|info|debug", STORES(CHOICE, log_level),
+         "the least severe messages to log", .preset = "info"},
+        {NULL, "log-file", "FILE", STORES(PATH, log_file),
+         .help = "log here, not to stderr (with -f) or syslog"},
+        {NULL, "access-log", "FILE", STORES(PATH, access_log),
+         .help = "write a line of JSON for every request"},
+};
+
+const size_t option_count = COUNT_OF(option_table);
+_Static_assert(COUNT_OF(option_table) <= OPTION_TABLE_MAX, "raise OPTION_TABLE_MAX");
+
+static void print_wrapped(FILE *out, const char *text)
+{
+	const size_t room = SCREEN_WIDTH - HELP_COLUMN;
+
+	while (strlen(text) > room) {
+		const char *blank = memrchr(text, ' ', room + 1);
+
+		if (!blank)
+			break;
+		fprintf(out, "%.*s\n%*s", (int)(blank - text), text, HELP_COLUMN, "");
+		text = blank + 1;
+	}
+	fprintf(out, "%s\n", text);
+}
+
+static void print_option(FILE *out, const struct option_spec *spec)
+{
+	char usage[64], help[256];
+
+	if (spec->topic)
+		fprintf(out, "\n%s:\n", spec->topic);
+	text_format(usage, sizeof(usage), "  --%s %s", spec->name,
+	            spec->argument ? spec->argument : "");
+	if (strlen(usage) < HELP_COLUMN - 1)
+		fprintf(out, "%-*s", HELP_COLUMN, usage);
+	else
+		fprintf(out, "%s\n%*s", usage, HELP_COLUMN, "");
+	if (spec->preset)
+		text_format(help, sizeof(help), "%s (default: %s)", spec->help, spec->preset);
+	print_wrapped(out, spec->preset ? help : spec->help);
+}
+
+void options_print_help(FILE *out)
+{
+	fputs("Usage: tierfs [SOURCE] MOUNTPOINT [-f] [--name VALUE]... [-o name=value,...]\n"
+	      "\n"
+	      "Mounts a filesystem that keeps files in memory, on disk and in a bucket.\n"
+	      "SOURCE is a remote's URL, or none.\n"
+	      "\n"
+	      "  tierfs /mnt/kv\n"
+	      "  tierfs s3://bucket/kv /mnt/kv --class cache --memory 64G\n",
+	      out);
+	for (size_t i = 0; i < option_count; i++)
+		print_option(out, &option_table[i]);
+	fputs("  -h, --help, -V, --version\n"
+	      "\n"
+	      "An option comes from a flag, -o name=value, $TIERFS_NAME or the --config\n"
+	      "file, in that order. -o also takes mount's own, such as ro and allow_other.\n"
+	      "Sizes are bytes, or like 512M, 1.5GiB. Times are seconds, or like 500ms, 7d.\n"
+	      "Exit status: 0 success, 1 failure, 2 bad usage. See tierfs(1) and tierctl(1).\n",
+	      out);
+}

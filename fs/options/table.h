@@ -1,0 +1,33 @@
+/* The table that declares every option of the daemon. */
+#pragma once
+
+#include "util/base.h"
+
+enum option_type {
+	OPTION_SWITCH,
+	OPTION_TEXT,
+	OPTION_TEXT_LIST,
+	OPTION_PATH,
+	OPTION_CHOICE,      /* stores the position among the words of `argument` */
+	OPTION_CHOICE_TEXT, /* stores the word */
+	OPTION_COUNT,
+	OPTION_SIZE,
+	OPTION_MEMORY_SIZE,
+	OPTION_DISK_SIZE,
+	OPTION_TIME,
+};
+
+struct option_spec {
+	const char *topic; /* set on the first option of each */
+	const char *name, *argument;
+	enum option_type type;
+	size_t offset;
+	const char *help;
+	const char *preset;   /* optional: the default, parsed like any value */
+	uint64_t least, most; /* of a number; a `most` of 0 is no limit */
+};
+
+#define OPTION_TABLE_MAX 64
+
+extern const struct option_spec option_table[];
+extern const size_t option_count;

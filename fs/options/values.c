@@ -1,0 +1,228 @@
+/* Turns the text of one option's value into its field of struct options. */
+#include "fs/options/private.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+int text_list_add(struct text_list *list, const char *text)
+{
+	if (!text)
+		return -ENOMEM;
+	if ((list->count & (list->count - 1)) == 0) { /* full at each power of two */
+		const char **grown = reallocarray(list->items, list->count ? 2 * list->count : 1,
+		                                  sizeof(*grown));
+
+		if (!grown)
+			return -ENOMEM;
+		list->items = grown;
+	}
+	list->items[list->count++] = text;
+	return 0;
+}
+
+char *options_keep(struct options *options, const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+
+	va_start(arguments, format);
+	int length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (length < 0)
+		return NULL;
+	if (text_list_add(&options->owned, text)) {
+		free(text);
+		return NULL;
+	}
+	return text;
+}
+
+void options_free(struct options *options)
+{
+	for (size_t i = 0; i < options->owned.count; i++)
+		free((char *)options->owned.items[i]);
+	free(options->owned.items);
+	free(options->sets.items);
+	free(options->mount_flags.items);
+	*options = (struct options){0};
+}
+
+/* Finds a value among words separated by |. */
+static const char *find_word(const char *words, const char *value, unsigned *position)
+{
+	for (*position = 0; *words; ++*position) {
+		size_t length = strcspn(words, "|");
+
+		if (length == strlen(value) && strncasecmp(words, value, length) == 0)
+			return words;
+		words += length + (words[length] ? 1 : 0);
+	}
+	return NULL;
+}
+
+static int store_text(const char **field, const char *kept, struct problem *problem)
+{
+	*field = kept;
+	return kept ? 0 : problem_set(problem, -ENOMEM, "out of memory");
+}
+
+/* Pasted from a web page, 'DIR class=keep' would otherwise be one long name with no settings. */
+static int store_words(struct options *options, struct text_list *field, const char *value,
+                       struct problem *problem)
+{
+	char *words = options_keep(options, "%s", value);
+
+	if (text_list_add(field, words))
+		return problem_set(problem, -ENOMEM, "out of memory");
+	for (const char *at = value; *at; at++) {
+		bool no_break_space = text_starts_with(at, "\u00a0");
+
+		at += no_break_space ? 1 : 0;
+		*words++ = (char)(no_break_space ? ' ' : *at);
+	}
+	*words = '\0';
+	return 0;
+}
+
+static int store_switch(bool *field, const char *value, struct problem *problem)
+{
+	unsigned position = 1;
+
+	if (value && !find_word("no|yes|off|on|false|true|0|1", value, &position))
+		return problem_set(problem, -EINVAL, "'%.64s' is neither yes nor no", value);
+	*field = position % 2 == 1;
+	return 0;
+}
+
+static int store_choice(struct options *options, const struct option_spec *spec, void *field,
+                        const char *value, struct problem *problem)
+{
+	unsigned position;
+	const char *word = find_word(spec->argument, value, &position);
+
+	if (!word)
+		return problem_set(problem, -EINVAL, "'%.64s' is not one of %s", value,
+		                   spec->argument);
+	if (spec->type == OPTION_CHOICE_TEXT)
+		return store_text(field, options_keep(options, "%.*s", (int)strlen(value), word),
+		                  problem);
+	*(unsigned *)field = position;
+	return 0;
+}
+
+/* No shell has expanded the ~ of a file, a variable or --name=~/dir. */
+static int store_path(struct options *options, const char **field, const char *value,
+                      const char *folder, struct problem *problem)
+{
+	if (strlen(value) >= PATH_MAX)
+		return problem_set(problem, -ENAMETOOLONG, "the path is over %d bytes",
+		                   PATH_MAX - 1);
+	if (value[0] == '/')
+		return store_text(field, options_keep(options, "%s", value), problem);
+	if (text_starts_with(value, "~/")) {
+		folder = getenv("HOME");
+		value += 2;
+	}
+	if (!folder || folder[0] != '/')
+		return problem_set(problem, -EINVAL,
+		                   "cannot tell where '%.64s' is; give the whole path", value);
+	return store_text(field, options_keep(options, "%s/%s", folder[1] ? folder : "", value),
+	                  problem);
+}
+
+static int store_count(const struct option_spec *spec, unsigned *field, const char *value,
+                       struct problem *problem)
+{
+	unsigned long count = strtoul(value, NULL, 10);
+
+	if (value[strspn(value, "0123456789")] || count < spec->least || count > spec->most)
+		return problem_set(problem, -EINVAL,
+		                   "'%.64s' is not a whole number from %" PRIu64 " to %" PRIu64,
+		                   value, spec->least, spec->most);
+	*field = (unsigned)count;
+	return 0;
+}
+
+static int store_size(const struct option_spec *spec, uint64_t *field, const char *value,
+                      uint64_t whole, struct problem *problem)
+{
+	int err = units_parse_size(value, whole, field, problem);
+
+	if (!err && *field < spec->least)
+		return problem_set(problem, -ERANGE, "'%.64s' is %s; give at least %s", value,
+		                   units_size(*field).text, units_size(spec->least).text);
+	if (!err && spec->most && *field > spec->most)
+		return problem_set(problem, -ERANGE, "'%.64s' is too large; give at most %s", value,
+		                   units_size(spec->most).text);
+	return err;
+}
+
+/* Only the engine knows what the filesystem can give, so a percentage stays one. */
+static int store_disk_size(const struct option_spec *spec, struct disk_bound *field,
+                           const char *value, struct problem *problem)
+{
+	const uint64_t steps_per_percent = 1000000;
+	uint64_t steps = 0;
+
+	*field = (struct disk_bound){0};
+	if (!strchr(value, '%'))
+		return store_size(spec, &field->bytes, value, 1, problem);
+
+	int err = units_parse_size(value, 100 * steps_per_percent, &steps, problem);
+
+	if (!err && !steps)
+		return problem_set(problem, -ERANGE, "'%.64s' is nothing; give at least %s", value,
+		                   units_size(spec->least).text);
+	field->percent = (double)steps / (double)steps_per_percent;
+	return err;
+}
+
+static int store_time(const struct option_spec *spec, int64_t *field, const char *value,
+                      struct problem *problem)
+{
+	int err = units_parse_time(value, field, problem);
+
+	if (!err && *field < (int64_t)spec->least)
+		return problem_set(problem, -ERANGE, "'%.64s' is too short; give at least %s",
+		                   value, units_time((int64_t)spec->least).text);
+	return err;
+}
+
+int option_store(struct options *options, const struct option_spec *spec, const char *value,
+                 const char *folder, struct problem *problem)
+{
+	void *field = (char *)options + spec->offset;
+
+	if (spec->type == OPTION_SWITCH)
+		return store_switch(field, value, problem);
+	if (!value || !value[0])
+		return problem_set(problem, -EINVAL, "needs a value: %s", spec->argument);
+	switch (spec->type) {
+	case OPTION_TEXT_LIST:
+		return store_words(options, field, value, problem);
+	case OPTION_PATH:
+		return store_path(options, field, value, folder, problem);
+	case OPTION_CHOICE:
+	case OPTION_CHOICE_TEXT:
+		return store_choice(options, spec, field, value, problem);
+	case OPTION_COUNT:
+		return store_count(spec, field, value, problem);
+	case OPTION_SIZE:
+		return store_size(spec, field, value, 0, problem);
+	case OPTION_MEMORY_SIZE:
+		return store_size(spec, field, value, options->machine_memory, problem);
+	case OPTION_DISK_SIZE:
+		return store_disk_size(spec, field, value, problem);
+	case OPTION_TIME:
+		return store_time(spec, field, value, problem);
+	default:
+		return store_text(field, options_keep(options, "%s", value), problem);
+	}
+}

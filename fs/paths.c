@@ -1,0 +1,174 @@
+#include "fs/paths.h"
+
+#include "backends/remote.h"
+#include "util/log.h"
+#include "util/mounts.h"
+#include "util/state.h"
+#include "util/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+static bool holds_tierfs(const char *mountpoint)
+{
+	struct mount_entry entry;
+
+	return mounts_find(mountpoint, &entry) == 0 && strcmp(entry.point, mountpoint) == 0 &&
+	       strcmp(entry.type, MOUNTS_TIERFS) == 0;
+}
+
+static int clear_dead_mounts(const char *mountpoint, struct problem *problem)
+{
+	while (holds_tierfs(mountpoint)) {
+		int err = mounts_ping(mountpoint);
+
+		if (err == -ETIMEDOUT)
+			return problem_set(problem, -EBUSY,
+			                   "%s has a tierfs that does not answer; "
+			                   "kill that daemon, and run this again",
+			                   mountpoint);
+		if (err != -ENOTCONN)
+			return problem_set(problem, -EBUSY,
+			                   "%s is already a tierfs mount; tierctl unmount ends it",
+			                   mountpoint);
+		err = mounts_unmount(mountpoint, true, problem);
+		if (err)
+			return err;
+		log_info("cleared the dead mount that a killed daemon left on %s", mountpoint);
+	}
+	return 0;
+}
+
+static int refuse_mountpoint(const char *path, int err, struct problem *problem)
+{
+	const char *fix = err == -ENOENT     ? "create it with mkdir -p"
+	                  : err == -ENOTCONN ? "clear that dead mount with umount -l"
+	                  : err == -EACCES   ? "choose a folder that you own, or run as root"
+	                                     : "choose a folder";
+
+	return problem_set(problem, err, "cannot mount on %s: %s; %s", path, strerror(-err), fix);
+}
+
+/*
+ * Each daemon keeps a shared lock on the folder under its mount until it exits. That is only a
+ * hint, which tells a daemon that is still draining from one that serves another mountpoint.
+ */
+static bool join_predecessors(const char *mountpoint)
+{
+	int fd = open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	bool held = flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+
+	if (flock(fd, LOCK_SH | LOCK_NB))
+		close(fd);
+	return held;
+}
+
+static int prepare_mountpoint(const char *typed, struct paths *out, struct problem *problem)
+{
+	int err = mounts_resolve(typed, out->mountpoint);
+
+	if (err)
+		return refuse_mountpoint(typed, err, problem);
+	err = clear_dead_mounts(out->mountpoint, problem);
+	if (err)
+		return err;
+	if (stat(out->mountpoint, &out->root))
+		return refuse_mountpoint(typed, -errno, problem);
+	if (!S_ISDIR(out->root.st_mode))
+		return refuse_mountpoint(typed, -ENOTDIR, problem);
+	if (geteuid() != 0 && access(out->mountpoint, W_OK)) /* fusermount3 insists */
+		return refuse_mountpoint(typed, -errno, problem);
+	out->has_predecessor = join_predecessors(out->mountpoint);
+	return 0;
+}
+
+/* /mnt/kv gives mnt-kv-HASH. A mount finds its files again by this name, so it never changes. */
+static bool default_disk_dir(const char *mountpoint, char out[PATH_MAX])
+{
+	char state[PATH_MAX], readable[64];
+
+	text_copy(readable, sizeof(readable), mountpoint + 1);
+	for (char *at = readable; *at; at++)
+		if (!isalnum((unsigned char)*at))
+			*at = '-';
+	return state_folder(state) &&
+	       text_format(out, PATH_MAX, "%s/%s-%012llx", state, readable,
+	                   (unsigned long long)XXH64(mountpoint, strlen(mountpoint), 0) >> 16);
+}
+
+/* A daemon that used its own mount would wait for itself. */
+static int check_outside(const char *option, const char *path, const char *mountpoint,
+                         struct problem *problem)
+{
+	char resolved[PATH_MAX];
+
+	if (!path || mounts_resolve(path, resolved) || !mounts_path_within(resolved, mountpoint))
+		return 0;
+	return problem_set(problem, -EINVAL,
+	                   "%s would be hidden by the mount on %s; give %s a place outside it",
+	                   path, mountpoint, option);
+}
+
+static int check_overlaps(const struct options *options, const struct paths *paths,
+                          struct problem *problem)
+{
+	const char *remote = options->remote ? remote_folder(options->remote) : NULL;
+	const struct {
+		const char *option, *path;
+	} used[] = {
+	        {"--disk-dir", paths->disk_dir},       {"--memory-dir", options->memory_dir},
+	        {"--socket", options->socket},         {"--log-file", options->log_file},
+	        {"--access-log", options->access_log}, {"--remote", remote},
+	};
+	char resolved[PATH_MAX];
+	int err = 0;
+
+	for (size_t i = 0; !err && i < COUNT_OF(used); i++)
+		err = check_outside(used[i].option, used[i].path, paths->mountpoint, problem);
+	if (err || !remote || mounts_resolve(remote, resolved))
+		return err;
+	if (mounts_path_within(paths->mountpoint, resolved) ||
+	    mounts_path_within(paths->disk_dir, resolved))
+		return problem_set(problem, -EINVAL,
+		                   "%s holds the mountpoint or --disk-dir; "
+		                   "give --remote a folder of its own",
+		                   remote);
+	return 0;
+}
+
+static int choose_disk_dir(const char *given, struct paths *out, struct problem *problem)
+{
+	char chosen[PATH_MAX];
+
+	if (!given && !default_disk_dir(out->mountpoint, chosen))
+		return problem_set(problem, -ENOENT,
+		                   "this user has no home for the disk tier; give --disk-dir");
+
+	const char *path = given ? given : chosen;
+	int err = mounts_resolve(path, out->disk_dir);
+
+	if (err)
+		return problem_set(problem, err, "cannot use %s: %s; choose another --disk-dir",
+		                   path, strerror(-err));
+	return 0;
+}
+
+int paths_prepare(const struct options *options, struct paths *out, struct problem *problem)
+{
+	int err = prepare_mountpoint(options->mountpoint, out, problem);
+
+	if (!err)
+		err = choose_disk_dir(options->disk_dir, out, problem);
+	if (!err)
+		err = check_overlaps(options, out, problem);
+	return err ? err : mounts_check_device(problem);
+}

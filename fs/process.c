@@ -1,0 +1,201 @@
+#include "fs/process.h"
+
+#include "util/io.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* More would only slow down the programs that we start. */
+#define MOST_DESCRIPTORS (1 << 20)
+
+/* The pipe on which the parent waits, between process_fork() and process_detach(). */
+static int parent_fd = -1;
+
+static sigset_t held_signals(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGHUP);
+	return signals;
+}
+
+/* Were one of them closed, a file of ours would get its number, and with it the log. */
+static int fill_standard_descriptors(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+			return -errno;
+	return 0;
+}
+
+/*
+ * glibc gives each thread an arena of its own, and reuses freed memory only within that arena.
+ * The engine's caches are filled by whichever thread is serving, so every arena would grow to
+ * their full size. One arena adds little contention: the engine allocates under its own lock, and
+ * small blocks come from a cache in each thread.
+ */
+static void share_one_heap(void)
+{
+#ifdef M_ARENA_MAX
+	if (!mallopt(M_ARENA_MAX, 1))
+		log_debug("the allocator has no limit on arenas");
+#endif
+}
+
+int process_prepare(struct problem *problem)
+{
+	/* SIGIO comes when a lease is broken, and SIGXFSZ with ulimit -f: both would kill. */
+	static const int ignored[] = {SIGPIPE, SIGIO, SIGXFSZ};
+	sigset_t held = held_signals();
+	struct rlimit files;
+	int err = fill_standard_descriptors();
+
+	share_one_heap();
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = max_u64(files.rlim_cur, min_u64(files.rlim_max, MOST_DESCRIPTORS));
+		if (setrlimit(RLIMIT_NOFILE, &files))
+			log_warn("cannot raise the limit on open files: %s", strerror(errno));
+	}
+	for (size_t i = 0; !err && i < COUNT_OF(ignored); i++)
+		if (signal(ignored[i], SIG_IGN) == SIG_ERR)
+			err = -errno;
+	/* Left ignored by whoever started us, it would hide how our children ended. */
+	if (!err && signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+		err = -errno;
+	if (!err)
+		err = -pthread_sigmask(SIG_BLOCK, &held, NULL);
+	return err ? problem_set(problem, err, "cannot set up the process: %s", strerror(-err)) : 0;
+}
+
+static int close_inherited(void *context, int folder_fd, const char *name)
+{
+	int fd = (int)strtol(name, NULL, 10);
+
+	(void)context;
+	if (fd > STDERR_FILENO && fd != folder_fd)
+		close(fd);
+	return 0;
+}
+
+/* Whoever gives up on the parent, as with timeout(1), must not be left with a mount. */
+static pid_t forwarded_to;
+
+static void forward_signal(int number)
+{
+	kill(forwarded_to, number);
+}
+
+static _Noreturn void exit_like_child(pid_t child, int ready_fd)
+{
+	struct sigaction forward = {.sa_handler = forward_signal, .sa_flags = SA_RESTART};
+	int status = 0;
+	char ready;
+
+	forwarded_to = child;
+	sigaction(SIGTERM, &forward, NULL);
+	sigaction(SIGINT, &forward, NULL);
+	if (TEMP_FAILURE_RETRY(read(ready_fd, &ready, 1)) == 1)
+		_exit(EXIT_SUCCESS);
+	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && WIFSIGNALED(status))
+		fprintf(stderr, "tierfs: the daemon died while starting: %s\n",
+		        strsignal(WTERMSIG(status)));
+	_exit(EXIT_FAILURE);
+}
+
+int process_fork(struct problem *problem)
+{
+	int ends[2];
+
+	/* A pipe or a lock of the caller's, kept open here, would hold the caller up for ever. */
+	if (io_each_entry(AT_FDCWD, "/proc/self/fd", close_inherited, NULL))
+		log_debug("cannot list inherited descriptors");
+
+	int err = fill_standard_descriptors();
+
+	if (!err && pipe2(ends, O_CLOEXEC))
+		err = -errno;
+
+	pid_t child = err ? -1 : fork();
+
+	if (child < 0)
+		return problem_set(problem, -errno, "cannot go to the background: %s; try -f",
+		                   strerror(errno));
+	close(ends[child ? 1 : 0]);
+	if (child)
+		exit_like_child(child, ends[0]);
+	parent_fd = ends[1];
+	return 0;
+}
+
+void process_detach(void)
+{
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	bool detached = null >= 0 && setsid() >= 0 && chdir("/") == 0;
+
+	for (int fd = 0; null >= 0 && fd <= STDERR_FILENO; fd++)
+		detached &= dup2(null, fd) == fd;
+	if (!detached)
+		log_warn("cannot let go of the terminal: %s", strerror(errno));
+	if (null >= 0)
+		close(null);
+	if (write(parent_fd, "", 1) != 1)
+		log_debug("the parent did not wait for the mount");
+	close(parent_fd);
+	parent_fd = -1;
+}
+
+enum process_event process_wait(void)
+{
+	sigset_t held = held_signals();
+
+	return TEMP_FAILURE_RETRY(sigwaitinfo(&held, NULL)) == SIGHUP ? PROCESS_REOPEN_LOGS
+	                                                              : PROCESS_STOP;
+}
+
+void process_request_stop(void)
+{
+	kill(getpid(), SIGTERM);
+}
+
+bool process_stop_requested(void)
+{
+	sigset_t pending;
+
+	return sigpending(&pending) == 0 &&
+	       (sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1);
+}
+
+void process_notify(const char *state)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	const char *name = getenv("NOTIFY_SOCKET");
+
+	if (!name || (name[0] != '/' && name[0] != '@') ||
+	    !text_copy(address.sun_path, sizeof(address.sun_path), name))
+		return;
+	if (name[0] == '@')
+		address.sun_path[0] = '\0';
+
+	socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(name));
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || sendto(fd, state, strlen(state), 0, (struct sockaddr *)&address, size) < 0)
+		log_warn("cannot notify systemd at %s: %s", name, strerror(errno));
+	if (fd >= 0)
+		close(fd);
+}

@@ -1,0 +1,147 @@
+/* The steps that tierctl has too. The engine checks their permissions itself. */
+#include "fs/service/private.h"
+
+#include "cache/admin.h"
+#include "util/text.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static struct wire_limits read_limits(struct session *session)
+{
+	struct engine_status status;
+
+	engine_status(session->engine, &status);
+	session->max_value_size =
+	        max_u64(status.gauges.disk_limit_bytes, status.gauges.memory_limit_bytes);
+	return (struct wire_limits){
+	        .max_value_size = session->max_value_size,
+	        .max_file_size = ENGINE_MAX_FILE_SIZE,
+	        .page_size = ENGINE_PAGE,
+	        .memory_size = status.gauges.memory_limit_bytes,
+	        .memory_used = status.gauges.memory_used_bytes,
+	        .memory_lent = status.gauges.memory_lent_bytes,
+	        .disk_size = status.gauges.disk_limit_bytes,
+	        .disk_used = status.gauges.disk_used_bytes,
+	};
+}
+
+bool session_has_room_for(struct session *session, uint64_t size)
+{
+	return size <= session->max_value_size || size <= read_limits(session).max_value_size;
+}
+
+int serve_limits(struct session *session, const struct step *step)
+{
+	struct wire_limits limits = read_limits(session);
+	void *room = session_claim(session, sizeof(limits), step->result);
+
+	if (!room)
+		return -EMSGSIZE;
+	memcpy(room, &limits, sizeof(limits));
+	return 0;
+}
+
+static enum wire_tier slowest_tier(const struct placement *place)
+{
+	if (place->memory_bytes >= place->size)
+		return WIRE_TIER_MEMORY;
+	if (place->remote_bytes && place->memory_bytes + place->disk_bytes < place->size)
+		return WIRE_TIER_REMOTE;
+	return place->disk_bytes ? WIRE_TIER_DISK : WIRE_TIER_MEMORY; /* the rest is holes */
+}
+
+static void note_hint(struct session *session, const struct attributes *file,
+                      const struct step *step)
+{
+	session->hints[session->hint_count++] =
+	        (struct prefetch){file->stat.st_ino, step->wire.offset, step->wire.length};
+}
+
+/* A hint is answered like this too, as the get that follows will find the file in memory. */
+int serve_locate(struct session *session, const struct step *step)
+{
+	struct attributes file;
+	struct placement place;
+	struct report report = {0};
+	int err = session_find_file(session, step->key, R_OK, &file);
+
+	/* Locating a large file is a pass over its pages, and a batch may hold many ranges. */
+	if (!err && step->wire.op == WIRE_HINT && (uint64_t)file.stat.st_size > ENGINE_WHOLE_FILE) {
+		note_hint(session, &file, step);
+		return 0;
+	}
+	if (!err)
+		err = engine_locate(session->engine, &session->caller, file.stat.st_ino, &place,
+		                    &report);
+	if (err)
+		return err == -ESTALE ? -ENOENT : err;
+	step->result->size = place.size;
+	step->result->tier = slowest_tier(&place);
+	if (step->wire.op == WIRE_HINT && step->result->tier != WIRE_TIER_MEMORY)
+		note_hint(session, &file, step);
+	return 0;
+}
+
+static void keep_first_finding(void *context, const char *path, const char *what)
+{
+	struct problem *first = context;
+
+	if (!first->text[0])
+		problem_set(first, 0, "%s: %s", path, what);
+}
+
+static void explain(struct session *session, const struct step *step, const struct report *report)
+{
+	const char *summary = report->problem.text;
+	const char *finding = ((const struct problem *)report->context)->text;
+	struct problem whole;
+
+	problem_set(&whole, 0, "%s%s%s", summary, summary[0] && finding[0] ? "; " : "", finding);
+
+	size_t length = strlen(whole.text);
+	void *room = length ? session_claim(session, length, step->result) : NULL;
+
+	if (room)
+		memcpy(room, whole.text, length);
+}
+
+static int keep_up(struct session *session, const struct wire_step *wire, uint64_t ino,
+                   struct report *report)
+{
+	struct engine *engine = session->engine;
+	const struct caller *caller = &session->caller;
+	enum tier usual = wire->op == WIRE_EVICT ? TIER_DISK : TIER_MEMORY;
+	enum tier to = wire->tier ? (enum tier)wire->tier : usual;
+	struct warm_request warm = {.to = to, .pin = wire->op == WIRE_PIN};
+
+	if (wire->op == WIRE_SYNC)
+		return engine_sync(engine, caller, ino, report);
+	if (wire->op == WIRE_UNPIN)
+		return engine_unpin(engine, caller, ino, report);
+	if (wire->op == WIRE_EVICT && (to == TIER_DISK || to == TIER_REMOTE))
+		return engine_evict(engine, caller, ino, to, report);
+	if (wire->op != WIRE_EVICT && (to == TIER_MEMORY || to == TIER_DISK))
+		return engine_warm(engine, caller, ino, &warm, report);
+	return problem_set(&report->problem, -EINVAL, "the target must be %s",
+	                   wire->op == WIRE_EVICT ? "the disk or the remote"
+	                                          : "memory or the disk");
+}
+
+int serve_upkeep(struct session *session, const struct step *step)
+{
+	struct problem finding = {.text = ""};
+	struct report report = {.finding = keep_first_finding, .context = &finding};
+	struct attributes file;
+	int err = session_find(session, step->key, &file);
+
+	if (err)
+		return err;
+	err = keep_up(session, &step->wire, file.stat.st_ino, &report);
+	if (!err && report.tally.failures)
+		err = -EIO;
+	if (err)
+		explain(session, step, &report);
+	step->result->size = report.tally.bytes;
+	return err;
+}

@@ -1,0 +1,192 @@
+/* From keys to files, with the permission checks that the kernel makes for the mount. */
+#include "fs/service/private.h"
+
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool is_here(const char *name)
+{
+	return !name[0] || strcmp(name, ".") == 0;
+}
+
+static int look_up(struct session *session, const struct stat *parent, const char *name,
+                   struct attributes *out)
+{
+	if (strcmp(name, "..") == 0)
+		return -EINVAL;
+	if (strlen(name) > NAME_MAX)
+		return -ENAMETOOLONG;
+	if (!engine_permits(&session->caller, parent, X_OK))
+		return -EACCES;
+
+	int err = engine_lookup(session->engine, &session->caller, parent->st_ino, name, out);
+
+	return err == -ESTALE ? -ENOENT : err;
+}
+
+static int make_directory(struct session *session, const struct stat *parent, const char *name,
+                          struct attributes *out)
+{
+	struct new_node node = {.mode = S_IFDIR | (0777 & ~session->umask)};
+
+	if (!engine_permits(&session->caller, parent, W_OK | X_OK))
+		return -EACCES;
+	session->changed = true;
+
+	int err = engine_make(session->engine, &session->caller, parent->st_ino, name, &node, out);
+
+	return err == -EEXIST ? look_up(session, parent, name, out) : err;
+}
+
+/* Moves `at` down a path of directories. */
+static int descend(struct session *session, const char *path, bool make, struct attributes *at)
+{
+	char copy[PATH_MAX], *rest = copy;
+
+	text_copy(copy, sizeof(copy), path);
+	for (const char *name; (name = strsep(&rest, "/"));) {
+		struct stat parent = at->stat;
+
+		if (is_here(name))
+			continue;
+
+		int err = look_up(session, &parent, name, at);
+
+		if (err == -ENOENT && make)
+			err = make_directory(session, &parent, name, at);
+		if (err)
+			return err;
+		if (!S_ISDIR(at->stat.st_mode))
+			return S_ISLNK(at->stat.st_mode) ? -ELOOP : -ENOTDIR;
+	}
+	return 0;
+}
+
+static int enter_folder(struct session *session, const char *key, size_t length, bool make)
+{
+	struct folder *folder = &session->folder;
+	struct attributes *at = &folder->attributes;
+
+	if (folder->known && folder->length == length && memcmp(folder->text, key, length) == 0 &&
+	    !(make && folder->status))
+		return folder->status;
+	memcpy(folder->text, key, length);
+	folder->text[length] = '\0';
+	folder->length = length;
+	folder->known = true;
+
+	int err = engine_getattr(session->engine, &session->caller, ENGINE_ROOT, at);
+
+	if (!err)
+		err = descend(session, session->base, make, at);
+	if (!err)
+		err = descend(session, folder->text, make, at);
+	folder->status = err;
+	return err;
+}
+
+static bool climbs(const char *key)
+{
+	for (const char *dots = key; (dots = strstr(dots, "..")); dots++)
+		if ((dots == key || dots[-1] == '/') && (!dots[2] || dots[2] == '/'))
+			return true;
+	return false;
+}
+
+static int split_key(struct session *session, const char *key, bool make, const char **name)
+{
+	const char *slash = strrchr(key, '/');
+
+	*name = slash ? slash + 1 : key;
+	if (key[0] == '/' || climbs(key))
+		return -EINVAL;
+	if (strlen(*name) > NAME_MAX)
+		return -ENAMETOOLONG;
+	if (make && is_here(*name))
+		return -EISDIR;
+	return enter_folder(session, key, (size_t)(*name - key), make);
+}
+
+int session_find_parent(struct session *session, const char *key, bool make, struct stat *parent,
+                        const char **name)
+{
+	int err = split_key(session, key, make, name);
+
+	if (!err)
+		*parent = session->folder.attributes.stat;
+	return err;
+}
+
+int session_find(struct session *session, const char *key, struct attributes *out)
+{
+	const char *name;
+	int err = split_key(session, key, false, &name);
+
+	if (err)
+		return err;
+	if (!is_here(name))
+		return look_up(session, &session->folder.attributes.stat, name, out);
+	*out = session->folder.attributes;
+	return 0;
+}
+
+int session_find_file(struct session *session, const char *key, int wanted, struct attributes *out)
+{
+	int err = session_find(session, key, out);
+
+	if (err)
+		return err;
+	if (S_ISDIR(out->stat.st_mode))
+		return -EISDIR;
+	if (!S_ISREG(out->stat.st_mode))
+		return S_ISLNK(out->stat.st_mode) ? -ELOOP : -ENXIO;
+	return !wanted || engine_permits(&session->caller, &out->stat, wanted) ? 0 : -EACCES;
+}
+
+int session_open(struct session *session, const char *key, int flags, struct attributes *attributes,
+                 struct handle **out)
+{
+	int err = -ESTALE;
+
+	for (int attempt = 0; err == -ESTALE && attempt < SERVICE_ATTEMPTS; attempt++) {
+		err = session_find_file(session, key, flags == O_RDONLY ? R_OK : W_OK, attributes);
+		if (!err)
+			err = engine_open(session->engine, &session->caller,
+			                  attributes->stat.st_ino, flags, out);
+	}
+	return err;
+}
+
+int session_may_remove(const struct session *session, const struct stat *parent,
+                       const struct stat *file)
+{
+	uid_t uid = session->caller.uid;
+
+	if (!engine_permits(&session->caller, parent, W_OK | X_OK))
+		return -EACCES;
+	if ((parent->st_mode & S_ISVTX) && uid != 0 && uid != parent->st_uid && uid != file->st_uid)
+		return -EPERM;
+	return S_ISDIR(file->st_mode) ? -EISDIR : 0;
+}
+
+/* A put is both a write and a rename, so it takes the permissions of both. */
+int session_may_put(struct session *session, const struct stat *parent, const char *name)
+{
+	struct attributes old;
+
+	if (session->caller.uid == 0)
+		return 0;
+	if (!engine_permits(&session->caller, parent, W_OK | X_OK))
+		return -EACCES;
+
+	int err = look_up(session, parent, name, &old);
+
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	if (!engine_permits(&session->caller, &old.stat, W_OK))
+		return -EACCES;
+	return session_may_remove(session, parent, &old.stat);
+}

@@ -1,0 +1,237 @@
+/* A client's connection, from its hello to its end. util/wire.h has the protocol. */
+#include "fs/service/service.h"
+
+#include "fs/service/private.h"
+#include "util/log.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static const struct {
+	step_handler *serve;
+	bool writes; /* by key, and so is refused on a read-only mount */
+} handlers[WIRE_OP_COUNT] = {
+        [WIRE_LIMITS] = {serve_limits, false},    [WIRE_STAT] = {serve_stat, false},
+        [WIRE_LOCATE] = {serve_locate, false},    [WIRE_HINT] = {serve_locate, false},
+        [WIRE_GET] = {serve_get, false},          [WIRE_VIEW] = {serve_get, false},
+        [WIRE_RANGE] = {serve_get, false},        [WIRE_READ] = {serve_read, false},
+        [WIRE_PUT] = {serve_put, true},           [WIRE_CREATE] = {serve_create, true},
+        [WIRE_RESERVE] = {serve_create, true},    [WIRE_EDIT] = {serve_edit, true},
+        [WIRE_WRITE] = {serve_write, false},      [WIRE_PUBLISH] = {serve_publish, false},
+        [WIRE_CLOSE] = {serve_close, false},      [WIRE_REMOVE] = {serve_remove, true},
+        [WIRE_ALLOCATE] = {serve_allocate, true}, [WIRE_FLUSH] = {serve_flush, false},
+        [WIRE_WARM] = {serve_upkeep, false},      [WIRE_PIN] = {serve_upkeep, false},
+        [WIRE_UNPIN] = {serve_upkeep, false},     [WIRE_EVICT] = {serve_upkeep, false},
+        [WIRE_SYNC] = {serve_upkeep, false},
+};
+
+struct link {
+	struct session session;
+	struct mount *mount;
+	int socket;
+	struct wire_request request;
+	char body[WIRE_MAX_STEPS * sizeof(struct wire_step) + WIRE_MAX_KEY_BYTES];
+	const char *keys[WIRE_MAX_STEPS];
+	struct wire_result results[WIRE_MAX_STEPS];
+};
+
+/* Takes no descriptors: the kernel closes any that a client sends. */
+static int receive_all(int socket, void *data, size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		ssize_t got = wire_receive(socket, (char *)data + done, length - done, NULL, 0);
+
+		if (got < 0)
+			return (int)got;
+		done += (size_t)got;
+	}
+	return 0;
+}
+
+/* Closes the descriptors, sent or not. */
+static int send_all(int socket, const void *data, size_t length, struct wire_fds *fds)
+{
+	for (size_t done = 0; done < length;) {
+		ssize_t sent = wire_send(socket, (const char *)data + done, length - done, fds, 0);
+
+		wire_close_fds(fds);
+		if (sent < 0)
+			return (int)sent;
+		done += (size_t)sent;
+	}
+	return 0;
+}
+
+/* Sealed, so that no client can shrink it under the daemon's mapping, or grow it. */
+static int open_window(struct session *session)
+{
+	int fd = memfd_create("tierfs-window", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0)
+		return -errno;
+	session->fds.fds[session->fds.count++] = fd;
+	if (ftruncate(fd, WIRE_WINDOW_SIZE) ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		return -errno;
+
+	void *window = mmap(NULL, WIRE_WINDOW_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (window == MAP_FAILED)
+		return -errno;
+	session->window = window;
+	return 0;
+}
+
+/* A client that connects by a file gets its directory. */
+static void choose_base(struct session *session, char *path)
+{
+	struct attributes found;
+
+	if (session_find(session, path, &found) == 0 && !S_ISDIR(found.stat.st_mode)) {
+		char *slash = strrchr(path, '/');
+
+		*(slash ? slash : path) = '\0';
+	}
+	memcpy(session->base, path, strlen(path) + 1);
+}
+
+static int greet(struct link *link)
+{
+	struct session *session = &link->session;
+	struct wire_hello hello, answer = {.magic = WIRE_MAGIC, .version = WIRE_VERSION};
+	char path[WIRE_MAX_KEY + 1] = "";
+	int err = receive_all(link->socket, &hello, sizeof(hello));
+
+	if (err)
+		return err;
+	if (hello.magic != WIRE_MAGIC || hello.path_length > WIRE_MAX_KEY)
+		return -EPROTO;
+	err = receive_all(link->socket, path, hello.path_length);
+	if (err)
+		return err;
+	session->umask = hello.umask & 0777;
+	choose_base(session, path);
+	answer.path_length = (uint16_t)strlen(session->base);
+	answer.status = hello.version == WIRE_VERSION ? open_window(session) : -EPROTONOSUPPORT;
+	err = send_all(link->socket, &answer, sizeof(answer), &session->fds);
+	return err ? err : answer.status;
+}
+
+static int receive_request(struct link *link)
+{
+	struct wire_request *request = &link->request;
+	int err = receive_all(link->socket, request, sizeof(*request));
+
+	if (err)
+		return err;
+	if (!wire_request_is_valid(request))
+		return -EPROTO;
+
+	size_t step_bytes = request->step_count * sizeof(struct wire_step);
+
+	err = receive_all(link->socket, link->body, step_bytes + request->key_bytes);
+	if (!err && !wire_split_keys(link->body + step_bytes, request->key_bytes, link->keys,
+	                             request->step_count))
+		err = -EPROTO;
+	return err;
+}
+
+static void act_on_hints(struct session *session)
+{
+	if (session->hint_count)
+		engine_prefetch(session->engine, session->hints, session->hint_count);
+	session->hint_count = 0;
+}
+
+static int take_step(struct session *session, const struct step *step)
+{
+	uint8_t op = step->wire.op;
+
+	if (op >= WIRE_OP_COUNT)
+		return -ENOSYS;
+	if (handlers[op].writes && session->read_only)
+		return -EROFS;
+	if (op != WIRE_HINT)
+		act_on_hints(session);
+	return handlers[op].serve(session, step);
+}
+
+static int answer_request(struct link *link)
+{
+	const struct wire_request *request = &link->request;
+	struct session *session = &link->session;
+	size_t reply_size = request->step_count * sizeof(link->results[0]);
+	int64_t timeout = request->timeout_ms * MILLISECOND;
+
+	session->caller.cancel.deadline = timeout ? clock_now() + timeout : 0;
+	session->lane = session->window + request->lane * WIRE_LANE_SIZE;
+	session->lane_used = 0;
+	session->folder.known = session->changed = false;
+	memset(link->results, 0, reply_size);
+
+	for (size_t i = 0; i < request->step_count; i++) {
+		struct step step = {.key = link->keys[i], .result = &link->results[i]};
+
+		memcpy(&step.wire, link->body + i * sizeof(step.wire), sizeof(step.wire));
+		step.result->status = take_step(session, &step);
+		if (step.result->status == -EINTR && cancel_check(&session->caller.cancel))
+			return -ECONNRESET;
+	}
+	act_on_hints(session);
+	if (session->changed && link->mount)
+		mount_settle(link->mount);
+	return send_all(link->socket, link->results, reply_size, &session->fds);
+}
+
+static void close_lenders(struct session *session)
+{
+	wire_close_fds(&session->fds);
+	for (size_t i = 0; i < session->lender_count; i++)
+		engine_close(session->lenders[i]);
+	session->lender_count = 0;
+}
+
+static void end_session(struct session *session)
+{
+	close_lenders(session);
+	for (size_t i = 0; i < WIRE_MAX_SLOTS; i++)
+		if (session->slots[i])
+			session_free_slot(session, i);
+	if (!session->window)
+		return;
+	/* Otherwise a client could keep pages that are charged to the daemon. */
+	madvise(session->window, WIRE_WINDOW_SIZE, MADV_REMOVE);
+	munmap(session->window, WIRE_WINDOW_SIZE);
+}
+
+void service_run(const struct service *service, int socket, const struct caller *peer)
+{
+	struct link *link = calloc(1, sizeof(*link));
+
+	if (!link) {
+		log_warn("no memory for a client's connection");
+		return;
+	}
+	link->mount = service->mount;
+	link->socket = socket;
+	link->session.engine = service->engine;
+	link->session.caller = *peer;
+	link->session.read_only = service->read_only;
+
+	int err = greet(link);
+
+	while (!err) {
+		err = receive_request(link);
+		if (!err)
+			err = answer_request(link);
+		close_lenders(&link->session);
+	}
+	if (err != -ECONNRESET && err != -EPIPE)
+		log_warn("dropped a client of user %u: %s", peer->uid, strerror(-err));
+	end_session(&link->session);
+	free(link);
+}

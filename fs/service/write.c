@@ -1,0 +1,325 @@
+/* The steps that change files. */
+#include "fs/service/private.h"
+
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+static mode_t file_mode(const struct session *session)
+{
+	return S_IFREG | (0666 & ~session->umask);
+}
+
+static int write_from_lane(struct session *session, struct handle *handle, uint64_t offset,
+                           const struct wire_step *wire)
+{
+	int err = wire_fits(wire->at, wire->length, WIRE_LANE_SIZE) ? 0 : -EMSGSIZE;
+
+	for (size_t done = 0, part; !err && done < wire->length; done += part) {
+		part = within_page(offset + done, wire->length - done);
+		err = engine_write(handle, &session->caller, offset + done,
+		                   session->lane + wire->at + done, part);
+	}
+	return err;
+}
+
+/* Opens the unnamed file that will become the step's key. */
+static int begin_put(struct session *session, const struct step *step, struct slot *slot)
+{
+	struct stat parent;
+	const char *name;
+
+	if (!session_has_room_for(session, step->wire.length))
+		return -EFBIG;
+
+	int err = session_find_parent(session, step->key, true, &parent, &name);
+
+	if (!err)
+		err = session_may_put(session, &parent, name);
+	if (err)
+		return err;
+	*slot = (struct slot){
+	        .use = SLOT_CREATING, .size = step->wire.length, .parent = parent.st_ino};
+	text_copy(slot->name, sizeof(slot->name), name);
+	return engine_create_unnamed(session->engine, &session->caller, slot->parent,
+	                             file_mode(session), &slot->handle);
+}
+
+/* A client that gave up may have put the key again since, and must not be overtaken. */
+static int publish(struct session *session, struct handle *handle, const char *name)
+{
+	int err = cancel_check(&session->caller.cancel);
+
+	session->changed = true;
+	return err ? err : engine_publish(handle, &session->caller, name);
+}
+
+int serve_put(struct session *session, const struct step *step)
+{
+	struct slot slot;
+	int err = begin_put(session, step, &slot);
+
+	if (err)
+		return err;
+	err = write_from_lane(session, slot.handle, 0, &step->wire);
+	if (!err)
+		err = publish(session, slot.handle, slot.name);
+	engine_close(slot.handle);
+	step->result->size = slot.size;
+	return err;
+}
+
+int serve_create(struct session *session, const struct step *step)
+{
+	bool reserving = step->wire.op == WIRE_RESERVE;
+	/* Reservations last, so they leave half of the slots to puts. */
+	bool crowded = reserving && session->slot_count >= WIRE_MAX_SLOTS / 2;
+	struct slot slot;
+	int fd = -1;
+	int err = begin_put(session, step, &slot);
+
+	if (err)
+		return err;
+	err = -EAGAIN;
+	if (slot.size && !crowded && session->fds.count < WIRE_MAX_FDS)
+		err = engine_lend_blank(slot.handle, &session->caller, slot.size, &fd);
+	if (err && (err != -EAGAIN || reserving)) {
+		engine_close(slot.handle);
+		return err == -EAGAIN ? 0 : err;
+	}
+	slot.lent = !err;
+	err = session_keep(session, &slot, step->result);
+	if (slot.lent && err)
+		close(fd);
+	else if (slot.lent)
+		session_send_fd(session, fd, step->result);
+	return err;
+}
+
+/* As in the kernel, a write by anyone but root ends a file's privileges. */
+static int drop_privileges(struct session *session, const struct stat *file)
+{
+	mode_t privileges = S_ISUID | (file->st_mode & S_IXGRP ? S_ISGID : 0);
+	struct stat values = {.st_mode = file->st_mode & ~privileges};
+	struct attributes changed;
+
+	if (session->caller.uid == 0 || values.st_mode == file->st_mode)
+		return 0;
+	return engine_setattr(session->engine, &session->caller, file->st_ino, &values, CHANGE_MODE,
+	                      &changed);
+}
+
+static int open_for_writing(struct session *session, const char *key, struct handle **out)
+{
+	struct attributes file;
+	int err = session_open(session, key, O_WRONLY, &file, out);
+
+	if (err)
+		return err;
+	session->changed = true;
+	err = drop_privileges(session, &file.stat);
+	if (err)
+		engine_close(*out);
+	return err;
+}
+
+static uint64_t size_of(struct handle *handle)
+{
+	struct handle_facts facts;
+
+	engine_handle_facts(handle, &facts);
+	return facts.size;
+}
+
+int serve_edit(struct session *session, const struct step *step)
+{
+	struct slot slot = {.use = SLOT_EDITING};
+	int err = open_for_writing(session, step->key, &slot.handle);
+
+	if (err)
+		return err;
+	step->result->size = slot.size = size_of(slot.handle);
+	return session_keep(session, &slot, step->result);
+}
+
+int serve_write(struct session *session, const struct step *step)
+{
+	struct slot *slot = session_slot(session, step);
+
+	if (!slot || slot->use == SLOT_READING)
+		return -EBADF;
+	if (slot->failure)
+		return slot->failure;
+
+	int err = wire_fits(step->wire.offset, step->wire.length, slot->size)
+	                  ? write_from_lane(session, slot->handle, step->wire.offset, &step->wire)
+	                  : -ERANGE;
+
+	if (slot->use == SLOT_CREATING)
+		slot->failure = err;
+	return err;
+}
+
+struct copy {
+	struct session *session;
+	struct handle *to;
+	uint64_t done;
+	int status;
+};
+
+static void copy_piece(void *context, const void *data, size_t length)
+{
+	struct copy *copy = context;
+
+	copy->status =
+	        length ? engine_write(copy->to, &copy->session->caller, copy->done, data, length)
+	               : -EINVAL;
+	copy->done += length;
+}
+
+/*
+ * Someone can still write to the file, such as a child that the client forked while filling it.
+ * A copy is out of their reach.
+ */
+static int publish_copy(struct session *session, const struct slot *slot)
+{
+	struct copy copy = {.session = session};
+	int err = engine_create_unnamed(session->engine, &session->caller, slot->parent,
+	                                file_mode(session), &copy.to);
+
+	if (err)
+		return err;
+	while (!err && copy.done < slot->size) {
+		err = engine_read(slot->handle, &session->caller, copy.done,
+		                  min_u64(slot->size - copy.done, ENGINE_PAGE), copy_piece, &copy);
+		err = err ? err : copy.status;
+	}
+	if (!err)
+		err = publish(session, copy.to, slot->name);
+	engine_close(copy.to);
+	return err;
+}
+
+static int publish_slot(struct session *session, const struct slot *slot)
+{
+	struct attributes parent;
+
+	if (slot->failure)
+		return slot->failure;
+	if (size_of(slot->handle) != slot->size)
+		return -EINVAL;
+
+	/* Modes and owners may have changed while the file was being filled. */
+	int err = engine_getattr(session->engine, &session->caller, slot->parent, &parent);
+
+	if (!err)
+		err = session_may_put(session, &parent.stat, slot->name);
+	if (!err)
+		err = publish(session, slot->handle, slot->name);
+	return err == -EBUSY && slot->lent ? publish_copy(session, slot) : err;
+}
+
+int serve_publish(struct session *session, const struct step *step)
+{
+	const struct slot *slot = session_slot(session, step);
+
+	if (!slot || slot->use != SLOT_CREATING)
+		return -EBADF;
+
+	int err = publish_slot(session, slot);
+
+	step->result->size = slot->size;
+	session_free_slot(session, step->wire.slot);
+	return err;
+}
+
+int serve_close(struct session *session, const struct step *step)
+{
+	const struct slot *slot = session_slot(session, step);
+	int err = 0;
+
+	if (!slot)
+		return -EBADF;
+	if (slot->use == SLOT_EDITING) {
+		session->changed = true;
+		err = engine_flush(slot->handle, &session->caller);
+	}
+	session_free_slot(session, step->wire.slot);
+	return err;
+}
+
+int serve_remove(struct session *session, const struct step *step)
+{
+	struct attributes file;
+	struct stat parent;
+	const char *name;
+	int err = session_find(session, step->key, &file);
+
+	if (!err)
+		err = session_find_parent(session, step->key, false, &parent, &name);
+	if (!err)
+		err = session_may_remove(session, &parent, &file.stat);
+	if (!err)
+		err = cancel_check(&session->caller.cancel);
+	if (err)
+		return err;
+	session->changed = true;
+	return engine_unlink(session->engine, &session->caller, parent.st_ino, name);
+}
+
+static int open_or_create(struct session *session, const char *key, struct handle **out)
+{
+	struct attributes file;
+	struct stat parent;
+	const char *name;
+	int err = open_for_writing(session, key, out);
+
+	if (err != -ENOENT)
+		return err;
+	err = session_find_parent(session, key, true, &parent, &name);
+	if (err)
+		return err;
+	if (!engine_permits(&session->caller, &parent, W_OK | X_OK))
+		return -EACCES;
+	session->changed = true;
+	err = engine_create(session->engine, &session->caller, parent.st_ino, name,
+	                    file_mode(session), &file, out);
+	return err == -EEXIST ? open_for_writing(session, key, out) : err;
+}
+
+int serve_allocate(struct session *session, const struct step *step)
+{
+	uint64_t size = step->wire.length;
+	struct handle *handle;
+
+	if (size > ENGINE_MAX_FILE_SIZE)
+		return -EFBIG;
+
+	int err = open_or_create(session, step->key, &handle);
+
+	if (err)
+		return err;
+	/* Unlike a truncation, this cannot undo what another client has just added. */
+	if (size > size_of(handle))
+		err = engine_fallocate(handle, &session->caller, 0, size - 1, 1);
+	if (!err)
+		err = engine_flush(handle, &session->caller);
+	step->result->size = size_of(handle);
+	engine_close(handle);
+	return err;
+}
+
+int serve_flush(struct session *session, const struct step *step)
+{
+	struct attributes file;
+	int err = session_find(session, step->key, &file);
+
+	if (err)
+		return err;
+	if (!engine_permits(&session->caller, &file.stat, R_OK) &&
+	    !engine_permits(&session->caller, &file.stat, W_OK))
+		return -EACCES;
+	step->result->size = (uint64_t)file.stat.st_size;
+	return engine_fsync(session->engine, &session->caller, file.stat.st_ino);
+}

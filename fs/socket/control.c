@@ -1,0 +1,393 @@
+#include "fs/socket/control.h"
+
+#include "fs/service/service.h"
+#include "fs/socket/commands.h"
+#include "fs/socket/listener.h"
+#include "fs/socket/ticket.h"
+#include "util/list.h"
+#include "util/log.h"
+
+#include <openssl/crypto.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* From connecting to the end of the greeting, and of tierctl's request. */
+#define GREETING_TIME (10 * SECOND)
+/* After accept() fails, as for want of descriptors. */
+#define BACK_OFF_MILLISECONDS 100
+
+struct connection {
+	struct list link;
+	struct control *control;
+	struct caller peer;
+	pthread_t thread;
+	int fd;
+	bool finished;          /* its thread only has to be joined */
+	bool following;         /* waits for the daemon to stop, with no thread */
+	int64_t drain_deadline; /* a follower's; read once its thread has been joined */
+};
+
+struct control {
+	struct listener listener;
+	struct control_targets targets; /* zero until control_start() */
+	bool accepting;                 /* the acceptor thread was started */
+	pthread_t acceptor;
+	int wake_fd; /* a connection has finished, or the acceptor has to stop */
+
+	/* Only the acceptor changes the lists, and control_stop() once it has gone. */
+	struct list connections, followers;
+
+	pthread_mutex_t lock; /* guards stopping, and each connection's finished and following */
+	bool stopping;
+};
+
+static bool has_hung_up(void *context)
+{
+	const struct connection *connection = context;
+	struct pollfd socket = {.fd = connection->fd};
+
+	return poll(&socket, 1, 0) > 0;
+}
+
+static void wake_acceptor(struct control *control)
+{
+	if (eventfd_write(control->wake_fd, 1))
+		log_error("cannot wake the control socket's thread: %s", strerror(errno));
+}
+
+/* Takes not a byte more than the greeting, as what follows is another's to read. */
+static int read_greeting(const struct connection *connection, int64_t deadline, char *protocol)
+{
+	const char *ticket = connection->control->listener.location.ticket;
+	char greeting[1 + LOCATE_TICKET_LENGTH];
+
+	for (size_t used = 0; used < sizeof(greeting);) {
+		size_t size = sizeof(greeting) - used;
+		int err = message_read_bytes(connection->fd, deadline, greeting + used, &size);
+
+		if (err)
+			return err;
+		used += size;
+	}
+	*protocol = greeting[0];
+	return CRYPTO_memcmp(greeting + 1, ticket, LOCATE_TICKET_LENGTH) ? -EACCES : 0;
+}
+
+static int read_request(int fd, int64_t deadline, struct request *out, struct problem *problem)
+{
+	struct message_reader reader = {.fd = fd};
+	json_t *message;
+	int err = message_receive(&reader, deadline, &message);
+
+	if (err) {
+		problem_set(problem, err, "cannot read the request: %s", strerror(-err));
+		return err;
+	}
+	err = request_parse(message, out, problem);
+	json_decref(message);
+	return err;
+}
+
+/* Marked before the answer, upon which the client unmounts: the stop must not cut it off. */
+static int follow(struct connection *connection, int64_t timeout, struct problem *problem)
+{
+	if (!commands_trust(&connection->peer))
+		return problem_set(problem, -EPERM,
+		                   "only root or the user who mounted it may stop it");
+	if (timeout < 0)
+		timeout = connection->control->targets.options->drain_timeout;
+	connection->drain_deadline = clock_now() + timeout;
+	pthread_mutex_lock(&connection->control->lock);
+	connection->following = true;
+	pthread_mutex_unlock(&connection->control->lock);
+	return 0;
+}
+
+static void serve_tierctl(struct connection *connection, int64_t deadline)
+{
+	struct problem problem = {""};
+	struct request request;
+	int err = read_request(connection->fd, deadline, &request, &problem);
+
+	if (err)
+		commands_finish(connection->fd, err, &problem, NULL);
+	else if (request.command == COMMAND_follow)
+		commands_finish(connection->fd, follow(connection, request.timeout, &problem),
+		                &problem, NULL);
+	else
+		commands_run(&connection->control->targets, &request, &connection->peer,
+		             connection->fd);
+}
+
+static void serve_library(struct connection *connection)
+{
+	const struct control_targets *targets = &connection->control->targets;
+	struct service service = {targets->engine, targets->mount, targets->options->mounted_ro};
+
+	service_run(&service, connection->fd, &connection->peer);
+}
+
+static void *serve(void *context)
+{
+	struct connection *connection = context;
+	struct control *control = connection->control;
+	int64_t deadline = clock_now() + GREETING_TIME;
+	char protocol = 0;
+
+	connection->peer.thread = (uint32_t)gettid();
+	if (read_greeting(connection, deadline, &protocol))
+		log_debug("a connection of user %u did not greet", connection->peer.uid);
+	else if (protocol == PROTOCOL_CONTROL)
+		serve_tierctl(connection, deadline);
+	else if (protocol == PROTOCOL_DATA)
+		serve_library(connection);
+
+	pthread_mutex_lock(&control->lock);
+	connection->finished = true;
+	pthread_mutex_unlock(&control->lock);
+	wake_acceptor(control);
+	return NULL;
+}
+
+static void release(struct connection *connection)
+{
+	list_remove(&connection->link);
+	close(connection->fd);
+	free((gid_t *)connection->peer.groups);
+	free(connection);
+}
+
+/* What a mount without allow_other refuses to other users, its socket does too. */
+static bool may_connect(const struct control *control, const struct caller *peer)
+{
+	return commands_trust(peer) || geteuid() == 0 || control->targets.options->allow_other;
+}
+
+static bool has_room_for(struct control *control, const struct caller *peer)
+{
+	unsigned all = 0, others = 0, own = 0;
+
+	list_each (link, &control->connections) {
+		const struct caller *present = &CONTAINER_OF(link, struct connection, link)->peer;
+
+		all++;
+		others += commands_trust(present) ? 0 : 1;
+		own += present->uid == peer->uid ? 1 : 0;
+	}
+	list_each (link, &control->followers)
+		all++;
+	return all < CONTROL_CONNECTIONS &&
+	       (commands_trust(peer) ||
+	        (own < CONTROL_CONNECTIONS_PER_USER && others < CONTROL_CONNECTIONS_OF_OTHERS));
+}
+
+static int admit(struct control *control, struct connection *connection)
+{
+	struct caller *peer = &connection->peer;
+	int err = listener_identify(connection->fd, peer);
+
+	if (err)
+		return err;
+	if (!may_connect(control, peer))
+		return -EACCES;
+	if (!has_room_for(control, peer))
+		return -EUSERS;
+	peer->cancel = (struct cancel){.gone = has_hung_up, .context = connection};
+	list_append(&control->connections, &connection->link);
+	return -pthread_create(&connection->thread, NULL, serve, connection);
+}
+
+static void accept_one(struct control *control, int listening_fd)
+{
+	int fd = accept4(listening_fd, NULL, NULL, SOCK_CLOEXEC);
+	struct connection *connection = fd < 0 ? NULL : calloc(1, sizeof(*connection));
+
+	if (!connection) {
+		if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+			log_warn("cannot accept a control connection: %s", strerror(errno));
+			poll(NULL, 0, BACK_OFF_MILLISECONDS);
+		}
+		if (fd >= 0)
+			close(fd);
+		return;
+	}
+	connection->control = control;
+	connection->fd = fd;
+
+	int err = admit(control, connection);
+
+	if (err) {
+		log_warn("refused a control connection of user %u: %s", connection->peer.uid,
+		         err == -EUSERS ? "too many are open" : strerror(-err));
+		release(connection);
+	}
+}
+
+static void join(struct control *control, struct connection *connection)
+{
+	pthread_join(connection->thread, NULL);
+	if (!connection->following) {
+		release(connection);
+		return;
+	}
+	list_remove(&connection->link);
+	list_append(&control->followers, &connection->link);
+}
+
+static void drop_departed_followers(struct control *control)
+{
+	list_each (link, &control->followers) {
+		struct connection *follower = CONTAINER_OF(link, struct connection, link);
+
+		if (has_hung_up(follower))
+			release(follower);
+	}
+}
+
+/* Returns false once the acceptor has to stop. */
+static bool reap(struct control *control)
+{
+	eventfd_t wakes;
+
+	if (eventfd_read(control->wake_fd, &wakes))
+		return true;
+	pthread_mutex_lock(&control->lock);
+	list_each (link, &control->connections) {
+		struct connection *connection = CONTAINER_OF(link, struct connection, link);
+
+		if (connection->finished) /* so its thread will not want the lock again */
+			join(control, connection);
+	}
+
+	bool stopping = control->stopping;
+
+	pthread_mutex_unlock(&control->lock);
+	drop_departed_followers(control);
+	return !stopping;
+}
+
+static void *run_acceptor(void *context)
+{
+	struct control *control = context;
+	struct pollfd sources[] = {
+	        {.fd = control->wake_fd, .events = POLLIN},
+	        {.fd = control->listener.abstract_fd, .events = POLLIN},
+	        {.fd = control->listener.path_fd, .events = POLLIN},
+	};
+
+	while (reap(control)) {
+		if (poll(sources, COUNT_OF(sources), -1) <= 0)
+			continue;
+		for (size_t i = 1; i < COUNT_OF(sources); i++)
+			if (sources[i].revents)
+				accept_one(control, sources[i].fd);
+	}
+	return NULL;
+}
+
+int control_open(const char *path, struct control **out, struct problem *problem)
+{
+	struct control *control = calloc(1, sizeof(*control));
+
+	if (!control)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	control->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+	int err = control->wake_fd < 0 ? problem_set(problem, -errno, "cannot make an eventfd: %s",
+	                                             strerror(errno))
+	                               : listener_open(&control->listener, path, problem);
+
+	if (err) {
+		if (control->wake_fd >= 0)
+			close(control->wake_fd);
+		free(control);
+		return err;
+	}
+	list_init(&control->connections);
+	list_init(&control->followers);
+	pthread_mutex_init(&control->lock, NULL);
+	*out = control;
+	return 0;
+}
+
+int control_listen(struct control *control, const char *mountpoint, const char *disk_dir,
+                   struct problem *problem)
+{
+	struct location *location = &control->listener.location;
+	int err =
+	        location->socket_path[0] ? ticket_keep(mountpoint, disk_dir, location->ticket) : 0;
+
+	if (err)
+		log_warn("cannot keep the socket's ticket in %s: %s; after a restart, only clients "
+		         "that see the new mount will reconnect",
+		         disk_dir, strerror(-err));
+	return listener_listen(&control->listener, problem);
+}
+
+const struct location *control_location(const struct control *control)
+{
+	return &control->listener.location;
+}
+
+int control_start(struct control *control, const struct control_targets *targets,
+                  struct problem *problem)
+{
+	control->targets = *targets;
+
+	int err = -pthread_create(&control->acceptor, NULL, run_acceptor, control);
+
+	control->accepting = !err;
+	return err ? problem_set(problem, err, "cannot start a thread: %s", strerror(-err)) : 0;
+}
+
+int64_t control_stop(struct control *control)
+{
+	int64_t drain_deadline = 0;
+
+	pthread_mutex_lock(&control->lock);
+	control->stopping = true;
+	pthread_mutex_unlock(&control->lock);
+	wake_acceptor(control);
+	if (control->accepting)
+		pthread_join(control->acceptor, NULL);
+	listener_close(&control->listener);
+
+	pthread_mutex_lock(&control->lock);
+	list_each (link, &control->connections) {
+		const struct connection *connection = CONTAINER_OF(link, struct connection, link);
+
+		if (!connection->following)
+			shutdown(connection->fd, SHUT_RDWR);
+	}
+	pthread_mutex_unlock(&control->lock);
+	list_each (link, &control->connections)
+		join(control, CONTAINER_OF(link, struct connection, link));
+
+	list_each (link, &control->followers) {
+		struct connection *follower = CONTAINER_OF(link, struct connection, link);
+
+		if (message_send(follower->fd, json_pack("{sb}", "stopping", true)))
+			release(follower);
+		else if (follower->drain_deadline > drain_deadline)
+			drain_deadline = follower->drain_deadline;
+	}
+	return drain_deadline;
+}
+
+void control_close(struct control *control, int err, const struct problem *problem)
+{
+	list_each (link, &control->followers) {
+		struct connection *follower = CONTAINER_OF(link, struct connection, link);
+
+		commands_finish(follower->fd, err, problem, NULL);
+		release(follower);
+	}
+	listener_close(&control->listener);
+	close(control->wake_fd);
+	pthread_mutex_destroy(&control->lock);
+	free(control);
+}
