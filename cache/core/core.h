@@ -95,7 +95,9 @@ struct engine {
 /* The engine whose lock this thread holds, if any. */
 extern _Thread_local const struct engine *locked_engine;
 
-#define assert_locked(engine) assert(locked_engine == (engine))
+/* Asserts one of the numbered rules that head the modules' headers, and names it if it fails. */
+#define assert_rule(rule, condition) assert((condition) && "rule " #rule)
+#define assert_locked(engine) assert_rule(L1, locked_engine == (engine))
 
 static inline void engine_lock(struct engine *engine)
 {

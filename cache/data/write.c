@@ -354,7 +354,7 @@ static int resize(struct engine *engine, struct node *node, uint64_t size)
 	struct memory_file *file = content->resident->file;
 
 	content->busy++;
-	/* I2. Should this fail, recovery finds the memory file too short, and does without it. */
+	/* V2. Should this fail, recovery finds the memory file too short, and does without it. */
 	int err = shrinks && node->state & NODE_IN_CATALOG && node->class != CLASS_CACHE
 	                  ? commit(engine)
 	                  : 0;

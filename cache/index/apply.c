@@ -75,7 +75,7 @@ bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_
 	node = key_nearest_node(engine, key);
 	if (!node || (is_dir(node) && node_path_length(node) + 1 == strlen(key)))
 		return false;
-	/* A key is in the catalog for as long as a request for it is in flight (I4). */
+	/* A key is in the catalog for as long as a request for it is in flight (U1). */
 	return history_changed_since(engine->index->history, prefix_hash(key), seen_at) ||
 	       catalog_each_after(engine->catalog, 0, key, 1, starts_with, (void *)key) == 1;
 }

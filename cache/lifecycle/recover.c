@@ -45,7 +45,7 @@ static int remember(struct recovery *recovery, struct named_file file)
 	return 0;
 }
 
-/* I3. The file may hold clean pages, half-done loads, and writes that came after the record. */
+/* P1. The file may hold clean pages, half-done loads, and writes that came after the record. */
 static int punch_uncommitted(struct memory_file *file, const struct version *version)
 {
 	uint64_t from = 0;

@@ -8,7 +8,7 @@
 #define COMMIT_BATCH 2048
 #define CHECKPOINT_LOG_AT (4 * MIB)
 
-/* A version that the catalog may still point to (I2). */
+/* A version that the catalog may still point to (V2). */
 struct deferred_free {
 	struct list link;
 	struct node *node;

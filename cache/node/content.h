@@ -8,15 +8,15 @@
  *   recorded  what the catalog says for after kill -9; may point into the memory tier
  *   stable    what the catalog says for after a power loss; all on disk or in the bucket
  *
- * I1  A slot's bytes never change: a changed page goes to a new one.
- * I2  Nothing that the catalog points to is freed or changed in size before the catalog has stopped
+ * V1  A slot's bytes never change: a changed page goes to a new one.
+ * V2  Nothing that the catalog points to is freed or changed in size before the catalog has stopped
  *     pointing to it: a commit for `recorded`, a sync for `stable`.
- * I3  A page that is not resident is a hole in the memory file. Its bytes are in its slot; without
+ * P1  A page that is not resident is a hole in the memory file. Its bytes are in its slot; without
  *     one, in the object if it starts below origin_limit; and otherwise they are zeros.
- * I4  Every key has at most one node that answers for it, and at most one write in flight. The key
+ * U1  Every key has at most one node that answers for it, and at most one write in flight. The key
  *     has such a node in the catalog before the write is sent.
- * I5  An object is not replaced or deleted while some content has pages only there.
- * I6  A node in memory overrides its row, and stays in memory until the row has caught up.
+ * U2  An object is not replaced or deleted while some content has pages only there.
+ * N1  A node in memory overrides its row, and stays in memory until the row has caught up.
  */
 #pragma once
 
@@ -76,7 +76,7 @@ struct version {
 	struct extent extents[];
 };
 
-/* A file of the memory tier. It outlives its node's use of it until I2 and its loan allow. */
+/* A file of the memory tier. It outlives its node's use of it until V2 and its loan allow. */
 struct resident_file {
 	struct memory_file *file;
 	struct node *node; /* NULL once dead */

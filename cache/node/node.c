@@ -213,7 +213,7 @@ int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 	return is_file(*out) || ((*out)->state & NODE_VANISHED) ? -ESTALE : 0;
 }
 
-/* The row that the catalog found counts only if its node is not in memory (I6). */
+/* The row that the catalog found counts only if its node is not in memory (N1). */
 static int load_found(struct engine *engine, int err, uint64_t ino, struct node **out)
 {
 	if (!err)

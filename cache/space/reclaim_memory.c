@@ -1,6 +1,6 @@
 /*
  * Making room in memory, ahead of need. A page is chosen (LEAVING), saved if the disk lacks it,
- * struck from the recorded version (I2), and only then punched out.
+ * struck from the recorded version (V2), and only then punched out.
  */
 #include "cache/space/private.h"
 

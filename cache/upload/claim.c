@@ -1,4 +1,4 @@
-/* Passing keys from one node to another, without losing an object that is needed (I4, I5). */
+/* Passing keys from one node to another, without losing an object that is needed (U1, U2). */
 #include "cache/upload/private.h"
 
 #include "cache/data/data.h"
@@ -170,7 +170,7 @@ static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
 }
 
 /*
- * The catalog has every key that has been written (I4), but a key may have passed to another node
+ * The catalog has every key that has been written (U1), but a key may have passed to another node
  * since the last commit. So it gives only the keys, and their holders are looked up.
  */
 static int clear_keys_under(struct engine *engine, struct node *node, const char *prefix,

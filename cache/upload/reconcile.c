@@ -1,6 +1,6 @@
 /*
  * Bringing one key of the bucket in line with the tree. Nothing is replayed: each attempt compares
- * where a node belongs with the key that it has, and takes the next safe step (I4, I5).
+ * where a node belongs with the key that it has, and takes the next safe step (U1, U2).
  */
 #include "cache/upload/private.h"
 
