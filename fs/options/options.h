@@ -11,7 +11,7 @@ struct disk_bound {
 };
 
 struct text_list {
-	const char **items;
+	const char **items; /* ends with NULL, or is NULL while the list is empty */
 	size_t count;
 };
 

@@ -31,8 +31,8 @@ struct parser {
 	const char *folder; /* where the relative paths of the current source start */
 	struct text_list mount_options, operands;
 	size_t set_counts[SOURCE_COUNT];
-	enum source decided_by[OPTION_TABLE_MAX];
-	unsigned file_lines[OPTION_TABLE_MAX];
+	enum source decided_by[CMDLINE_MAX_OPTIONS];
+	unsigned file_lines[CMDLINE_MAX_OPTIONS];
 };
 
 /* Options of mount(8) that the kernel acts on. A name that ends in = takes a value. */
@@ -55,13 +55,18 @@ static int out_of_memory(struct parser *parser)
 	return problem_set(parser->problem, -ENOMEM, "out of memory");
 }
 
-/* Names are the same in any letter case, and with _ for -. */
+/* A name may be typed in any letter case, and with _ in place of -. */
+static void normalise_name(char *name, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		name[i] = (char)(name[i] == '_' ? '-' : tolower((unsigned char)name[i]));
+}
+
+/* Also leaves the normalised name in `name`, for messages. */
 static const struct option_spec *find_option(const char *typed, size_t length, char name[NAME_SIZE])
 {
-	length = min_u64(length, NAME_SIZE - 1);
-	for (size_t i = 0; i < length; i++)
-		name[i] = (char)(typed[i] == '_' ? '-' : tolower((unsigned char)typed[i]));
-	name[length] = '\0';
+	text_format(name, NAME_SIZE, "%.*s", (int)min_u64(length, NAME_SIZE - 1), typed);
+	normalise_name(name, strlen(name));
 	for (size_t i = 0; i < option_count; i++)
 		if (strcmp(option_table[i].name, name) == 0)
 			return &option_table[i];
@@ -78,26 +83,26 @@ static struct nearest nearest_option(const char *name)
 }
 
 /* Never repeats the value, which might be a secret. */
-static int refuse_name(struct parser *parser, const char *where, const char *lead, const char *name)
+static int refuse_name(struct problem *problem, const char *where, const char *lead,
+                       const char *name)
 {
 	const char *meant = nearest_option(name).best;
 
 	if (strstr(name, "secret") || strstr(name, "access-key") || strstr(name, "passw"))
-		return problem_set(parser->problem, -EINVAL,
+		return problem_set(problem, -EINVAL,
 		                   "%s%s%s: credentials are not options; "
 		                   "use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or --profile",
 		                   where, lead, name);
 	if (meant)
-		return problem_set(parser->problem, -EINVAL,
-		                   "%sunknown option %s%s; did you mean %s%s?", where, lead, name,
-		                   lead, meant);
-	return problem_set(parser->problem, -EINVAL, "%sunknown option %s%s; see tierfs --help",
-	                   where, lead, name);
+		return problem_set(problem, -EINVAL, "%sunknown option %s%s; did you mean %s%s?",
+		                   where, lead, name, lead, meant);
+	return problem_set(problem, -EINVAL, "%sunknown option %s%s; see tierfs --help", where,
+	                   lead, name);
 }
 
-/* `origin` says where the user wrote it. Within one source, the last value wins. */
-static int take(struct parser *parser, enum source source, const struct option_spec *spec,
-                const char *value, const char *origin)
+/* Stores a value unless a stronger source has set it. Within one source, the last value wins. */
+static int store(struct parser *parser, enum source source, const struct option_spec *spec,
+                 const char *value)
 {
 	enum source *decided_by = &parser->decided_by[spec - option_table];
 
@@ -106,73 +111,75 @@ static int take(struct parser *parser, enum source source, const struct option_s
 	else if (*decided_by > source)
 		return 0;
 	*decided_by = source;
+	return option_store(parser->options, spec, value, parser->folder, parser->problem);
+}
 
-	int err = option_store(parser->options, spec, value, parser->folder, parser->problem);
+/* Like store(), but an error starts with `origin`, which says where the user wrote the value. */
+static int take(struct parser *parser, enum source source, const struct option_spec *spec,
+                const char *value, const char *origin)
+{
+	int err = store(parser, source, spec, value);
 
 	return err ? problem_set(parser->problem, err, "%s: %s", origin, parser->problem->text) : 0;
 }
 
-/* Advances *words past a value that stands apart. */
-static int take_long_flag(struct parser *parser, char *const **words)
+/* The flags have the indexes of option_table, and -o comes after them. */
+static int take_flag(void *context, size_t index, const char *value, struct problem *problem)
 {
-	const char *typed = **words + 2, *value = strchr(typed, '='), *next = (*words)[1];
-	char name[NAME_SIZE], origin[NAME_SIZE + 2];
-	const struct option_spec *spec = find_option(typed, strcspn(typed, "="), name);
+	struct parser *parser = context;
 
-	if (!spec)
-		return refuse_name(parser, "", "--", name);
-	if (value)
-		value++;
-	else if (spec->argument && next && !text_starts_with(next, "--"))
-		value = *++*words;
-	text_format(origin, sizeof(origin), "--%s", name);
-	return take(parser, FROM_FLAG, spec, value, origin);
-}
-
-static int take_short_flags(struct parser *parser, char *const **words)
-{
-	const char *letters = **words + 1;
-	char name[NAME_SIZE];
-
-	if (find_option(letters, strcspn(letters, "="), name))
-		return problem_set(parser->problem, -EINVAL, "write --%s, with two dashes", name);
-	for (; *letters == 'f'; letters++) {
-		const struct option_spec *spec =
-		        find_option("foreground", strlen("foreground"), name);
-		int err = take(parser, FROM_FLAG, spec, NULL, "-f");
-
-		if (err)
-			return err;
-	}
-	if (!*letters)
-		return 0;
-	if (*letters != 'o')
-		return problem_set(parser->problem, -EINVAL,
-		                   "unknown option -%c; see tierfs --help", *letters);
-	if (!letters[1] && !(*words)[1])
-		return problem_set(parser->problem, -EINVAL, "-o: needs a value: name=value,...");
-	if (text_list_add(&parser->mount_options, letters[1] ? letters + 1 : *++*words))
+	(void)problem;
+	if (index < option_count)
+		return store(parser, FROM_FLAG, &option_table[index], value);
+	if (text_list_add(index == CMDLINE_OPERAND ? &parser->operands : &parser->mount_options,
+	                  value))
 		return out_of_memory(parser);
 	return 0;
 }
 
-static int read_flags(struct parser *parser, char *const *words)
+static int refuse_flag(const char *name, struct problem *problem)
+{
+	return refuse_name(problem, "", "--", name);
+}
+
+/* Copies the arguments behind a program name, with each long option's name in its usual form. */
+static int normalise_flags(struct parser *parser, char *const *arguments, struct text_list *out)
 {
 	bool only_operands = false;
-	int err = 0;
+	int err = text_list_add(out, "tierfs");
 
-	for (; !err && *words; words++) {
-		const char *word = *words;
+	for (; !err && *arguments; arguments++) {
+		char *word = options_keep(parser->options, "%s", *arguments);
 
-		if (only_operands || word[0] != '-' || !word[1])
-			err = text_list_add(&parser->operands, word) ? out_of_memory(parser) : 0;
-		else if (strcmp(word, "--") == 0)
-			only_operands = true;
-		else if (word[1] == '-')
-			err = take_long_flag(parser, &words);
-		else
-			err = take_short_flags(parser, &words);
+		only_operands |= strcmp(*arguments, "--") == 0;
+		if (word && !only_operands && text_starts_with(word, "--"))
+			normalise_name(word, strcspn(word, "="));
+		err = text_list_add(out, word);
 	}
+	return err ? out_of_memory(parser) : 0;
+}
+
+static int read_flags(struct parser *parser, char *const *arguments)
+{
+	struct cmdline_option flags[CMDLINE_MAX_OPTIONS];
+	const struct cmdline cmdline = {
+	        .command = "tierfs",
+	        .options = flags,
+	        .count = option_count + 1,
+	        .switch_values = true,
+	        .take = take_flag,
+	        .refuse = refuse_flag,
+	        .context = parser,
+	};
+	struct text_list words = {0};
+	int err = normalise_flags(parser, arguments, &words);
+
+	for (size_t i = 0; i < option_count; i++)
+		flags[i] = option_as_flag(&option_table[i]);
+	flags[option_count] = (struct cmdline_option){.letter = 'o', .argument = "name=value,..."};
+	if (!err)
+		err = cmdline_parse(&cmdline, (char *const *)words.items, parser->problem);
+	free(words.items);
 	return err;
 }
 
@@ -220,7 +227,7 @@ static int take_mount_option(struct parser *parser, const char *item)
 	if (!spec && strcmp(name, "allow-other") == 0)
 		return take_kernel_flag(parser, "allow_other");
 	if (!spec)
-		return refuse_name(parser, "", "-o ", name);
+		return refuse_name(parser->problem, "", "-o ", name);
 	text_format(origin, sizeof(origin), "-o %s", name);
 	return take(parser, FROM_MOUNT_OPTION, spec, value ? value + 1 : NULL, origin);
 }
@@ -307,7 +314,7 @@ static int take_line(void *context, const struct ini_entry *entry)
 		return problem_set(parser->problem, -EINVAL, "%swrite the line as name = value",
 		                   where);
 	if (!spec)
-		return refuse_name(parser, where, "", name);
+		return refuse_name(parser->problem, where, "", name);
 	if (spec->offset == offsetof(struct options, config))
 		return problem_set(parser->problem, -EINVAL, "%sone file cannot name another",
 		                   where);

@@ -3,6 +3,9 @@
 
 #include "fs/options/options.h"
 #include "fs/options/table.h"
+#include "util/cmdline.h"
+
+struct cmdline_option option_as_flag(const struct option_spec *spec);
 
 /* Parses and stores a value, NULL for a bare switch. A relative path starts at `folder`. */
 MUST_CHECK int option_store(struct options *options, const struct option_spec *spec,

@@ -1,12 +1,8 @@
 /* Every option of the daemon, declared once, and the help that follows from them. */
 #include "cache/engine.h"
 #include "fs/options/private.h"
-#include "util/text.h"
-
-#include <string.h>
 
 #define HELP_COLUMN 30
-#define SCREEN_WIDTH 79
 #define MOST_WORKERS 1024
 
 #define STORES(kind, field) .type = OPTION_##kind, .offset = offsetof(struct options, field)
@@ -80,38 +76,13 @@ const struct option_spec option_table[] = {
 };
 
 const size_t option_count = COUNT_OF(option_table);
-_Static_assert(COUNT_OF(option_table) <= OPTION_TABLE_MAX, "raise OPTION_TABLE_MAX");
+_Static_assert(COUNT_OF(option_table) < CMDLINE_MAX_OPTIONS, "the flags and -o must fit");
 
-static void print_wrapped(FILE *out, const char *text)
+struct cmdline_option option_as_flag(const struct option_spec *spec)
 {
-	const size_t room = SCREEN_WIDTH - HELP_COLUMN;
-
-	while (strlen(text) > room) {
-		const char *blank = memrchr(text, ' ', room + 1);
-
-		if (!blank)
-			break;
-		fprintf(out, "%.*s\n%*s", (int)(blank - text), text, HELP_COLUMN, "");
-		text = blank + 1;
-	}
-	fprintf(out, "%s\n", text);
-}
-
-static void print_option(FILE *out, const struct option_spec *spec)
-{
-	char usage[64], help[256];
-
-	if (spec->topic)
-		fprintf(out, "\n%s:\n", spec->topic);
-	text_format(usage, sizeof(usage), "  --%s %s", spec->name,
-	            spec->argument ? spec->argument : "");
-	if (strlen(usage) < HELP_COLUMN - 1)
-		fprintf(out, "%-*s", HELP_COLUMN, usage);
-	else
-		fprintf(out, "%s\n%*s", usage, HELP_COLUMN, "");
-	if (spec->preset)
-		text_format(help, sizeof(help), "%s (default: %s)", spec->help, spec->preset);
-	print_wrapped(out, spec->preset ? help : spec->help);
+	return (struct cmdline_option){spec->name, spec->argument, spec->help, spec->preset,
+	                               spec->offset == offsetof(struct options, foreground) ? 'f'
+	                                                                                    : 0};
 }
 
 void options_print_help(FILE *out)
@@ -124,8 +95,13 @@ void options_print_help(FILE *out)
 	      "  tierfs /mnt/kv\n"
 	      "  tierfs s3://bucket/kv /mnt/kv --class cache --memory 64G\n",
 	      out);
-	for (size_t i = 0; i < option_count; i++)
-		print_option(out, &option_table[i]);
+	for (size_t i = 0; i < option_count; i++) {
+		const struct cmdline_option flag = option_as_flag(&option_table[i]);
+
+		if (option_table[i].topic)
+			fprintf(out, "\n%s:\n", option_table[i].topic);
+		cmdline_print_option(out, &flag, HELP_COLUMN);
+	}
 	fputs("  -h, --help, -V, --version\n"
 	      "\n"
 	      "An option comes from a flag, -o name=value, $TIERFS_NAME or the --config\n"

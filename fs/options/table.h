@@ -27,7 +27,5 @@ struct option_spec {
 	uint64_t least, most; /* of a number; a `most` of 0 is no limit */
 };
 
-#define OPTION_TABLE_MAX 64
-
 extern const struct option_spec option_table[];
 extern const size_t option_count;

@@ -15,15 +15,14 @@ int text_list_add(struct text_list *list, const char *text)
 {
 	if (!text)
 		return -ENOMEM;
-	if ((list->count & (list->count - 1)) == 0) { /* full at each power of two */
-		const char **grown = reallocarray(list->items, list->count ? 2 * list->count : 1,
-		                                  sizeof(*grown));
 
-		if (!grown)
-			return -ENOMEM;
-		list->items = grown;
-	}
+	const char **grown = reallocarray(list->items, list->count + 2, sizeof(*grown));
+
+	if (!grown)
+		return -ENOMEM;
+	list->items = grown;
 	list->items[list->count++] = text;
+	list->items[list->count] = NULL;
 	return 0;
 }
 

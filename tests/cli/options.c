@@ -102,6 +102,16 @@ Test(options, choices_match_their_enums)
 	assert_that(options.passthrough == PASSTHROUGH_ON && options.disk_io == DISK_IO_URING);
 }
 
+Test(options, a_flag_may_be_in_any_case_but_values_and_operands_are_left_alone)
+{
+	assert_ok(parse(NO_VARIABLES, WORDS("--Read_Only", "--REGION=--A_b", "--profile", "-P_q",
+	                                    "-o", "", "--", "--My_Dir")));
+	assert_that(options.read_only);
+	assert_text(options.region, "--A_b");
+	assert_text(options.profile, "-P_q");
+	assert_text(options.mountpoint, "--My_Dir");
+}
+
 Test(options, a_line_of_fstab)
 {
 	assert_ok(parse(
@@ -155,6 +165,10 @@ Test(options, mistakes_on_the_command_line_come_with_the_fix)
 	static const char *const cases[][3] = {
 	        {"--memroy", "1G", "did you mean --memory?"},
 	        {"--disk", "1G", "did you mean --disk-"},
+	        {"--anon", NULL, "did you mean --anonymous?"},
+	        {"-foreground", NULL, "write --foreground, with two dashes"},
+	        {"-fx", NULL, "-x is not an option; see tierfs --help"},
+	        {"-o", NULL, "-o: needs a value"},
 	        {"--zzz", NULL, "see tierfs --help"},
 	        {"-memory", "1G", "write --memory, with two dashes"},
 	        {"-o", "dsik-size=1G", "did you mean -o disk-size?"},

@@ -214,12 +214,12 @@ static int run(struct bench *bench)
 	return err;
 }
 
-int bench_main(int argc, char **argv)
+int bench_main(char **words)
 {
 	struct bench bench = {0};
 	int status = 0;
 
-	if (bench_plan_parse(&bench.plan, argc, argv, &bench.problem))
+	if (bench_plan_parse(&bench.plan, words, &bench.problem))
 		return screen_fail(2, "%s", bench.problem.text);
 	if (bench.plan.help) {
 		bench_plan_print_help();

@@ -1,11 +1,11 @@
 #include "tools/tierctl/bench_plan.h"
 
+#include "util/cmdline.h"
 #include "util/text.h"
 #include "util/units.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,42 +15,52 @@
 const char *const bench_step_names[] = {BENCH_STEPS(STEP_NAME) NULL};
 const char *const bench_api_names[] = {"file", "library", NULL};
 
-/* `argument` is NULL for a switch. */
-static const struct flag {
-	int code;
-	const char *name, *argument, *initial, *help;
-} flags[] = {
-        {'s', "size", "LIST", "64K,1M,8M", "sizes of the files"},
-        {'t', "threads", "LIST", "1,4", "numbers of threads"},
-        {'o', "steps", "LIST", "put,check,get,view,stat,miss,get-disk,check", "in order"},
-        {'a', "api", "LIST", NULL, "file, library or both (both in a mount)"},
-        {'T', "total", "SIZE", "128M", "bytes to write at each size"},
-        {'n', "count", "N", NULL, "files to write at each size, in place of --total"},
-        {'b', "batch", "N", NULL, "buffers a thread, and items a library call (32M of them)"},
-        {'d', "time", "TIME", NULL, "repeats get, view, stat and miss for this long"},
-        {'k', "keep", NULL, NULL, "leaves the files in DIR/tierctl-bench for a later run"},
-        {'f', "first", "N", "0", "the number of the first file, to add to those kept"},
-        {'N', "nested", NULL, NULL, "gives each file a directory of its own"},
-        {'r', "trace", "FILE", NULL,
-         "replays requests at the first size: {\"hash_ids\": [...]} lines"},
-        {'j', "json", NULL, NULL, "prints JSON"},
-        {'h', "help", NULL, NULL, "prints this"},
+#define HELP_COLUMN 18
+
+enum {
+	OPT_SIZE,
+	OPT_THREADS,
+	OPT_STEPS,
+	OPT_API,
+	OPT_TOTAL,
+	OPT_COUNT,
+	OPT_BATCH,
+	OPT_TIME,
+	OPT_KEEP,
+	OPT_FIRST,
+	OPT_NESTED,
+	OPT_TRACE,
+	OPT_JSON,
+	OPT_HELP
+};
+
+static const struct cmdline_option flags[] = {
+        [OPT_SIZE] = {"size", "LIST", "sizes of the files", .preset = "64K,1M,8M"},
+        [OPT_THREADS] = {"threads", "LIST", "numbers of threads", .preset = "1,4"},
+        [OPT_STEPS] = {"steps", "LIST", "in order",
+                       .preset = "put,check,get,view,stat,miss,get-disk,check"},
+        [OPT_API] = {"api", "LIST", .help = "file, library or both (both in a mount)"},
+        [OPT_TOTAL] = {"total", "SIZE", "bytes to write at each size", .preset = "128M"},
+        [OPT_COUNT] = {"count", "N", .help = "files to write at each size, in place of --total"},
+        [OPT_BATCH] = {"batch", "N",
+                       .help = "buffers a thread, and items a library call (32M of them)"},
+        [OPT_TIME] = {"time", "TIME", .help = "repeats get, view, stat and miss for this long"},
+        [OPT_KEEP] = {"keep", .help = "leaves the files in DIR/tierctl-bench for a later run"},
+        [OPT_FIRST] = {"first", "N", "number of the first file, to add to those kept",
+                       .preset = "0"},
+        [OPT_NESTED] = {"nested", .help = "gives each file a directory of its own"},
+        [OPT_TRACE] = {"trace", "FILE",
+                       .help = "replays requests at the first size: {\"hash_ids\": [...]} lines"},
+        [OPT_JSON] = {"json", .help = "prints JSON"},
+        [OPT_HELP] = {"help", .help = "prints this", .letter = 'h'},
 };
 
 void bench_plan_print_help(void)
 {
 	puts("Usage: tierctl bench [OPTIONS] DIR\n"
 	     "Times the work of a KV cache in a new subdirectory of any directory.\n");
-	for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
-		char usage[32];
-
-		text_format(usage, sizeof usage, "--%s %s", flag->name,
-		            flag->argument ? flag->argument : "");
-		printf("  %-16s%s", usage, flag->help);
-		if (flag->initial)
-			printf(" (%s)", flag->initial);
-		putchar('\n');
-	}
+	for (size_t i = 0; i < COUNT_OF(flags); i++)
+		cmdline_print_option(stdout, &flags[i], HELP_COLUMN);
 	puts("\nSteps:");
 #define STEP_HELP(constant, name, help) printf("  %-16s%s\n", name, help);
 	BENCH_STEPS(STEP_HELP)
@@ -120,82 +130,59 @@ static int parse_list(const char *text, int (*parse)(const char *, uint64_t *, s
 	return err;
 }
 
-static int set_value(struct bench_plan *plan, int code, const char *text, struct problem *problem)
+static int take(void *context, size_t flag, const char *text, struct problem *problem)
 {
-	switch (code) {
-	case 's':
+	struct bench_plan *plan = context;
+
+	switch (flag) {
+	case CMDLINE_OPERAND:
+		plan->folder = text;
+		plan->operand_count++;
+		return 0;
+	case OPT_SIZE:
 		return parse_list(text, parse_size, &plan->sizes, problem);
-	case 't':
+	case OPT_THREADS:
 		return parse_list(text, parse_threads, &plan->threads, problem);
-	case 'o':
+	case OPT_STEPS:
 		return parse_list(text, parse_step, &plan->steps, problem);
-	case 'a':
+	case OPT_API:
 		return parse_list(text, parse_api, &plan->apis, problem);
-	case 'T':
+	case OPT_TOTAL:
 		return units_parse_size(text, 0, &plan->total, problem);
-	case 'n':
+	case OPT_COUNT:
 		return parse_number(text, 1, UINT32_MAX, &plan->count, problem);
-	case 'b':
+	case OPT_BATCH:
 		return parse_number(text, 1, 100000, &plan->batch, problem);
-	case 'd':
+	case OPT_TIME:
 		return units_parse_time(text, &plan->time, problem);
-	case 'f':
+	case OPT_FIRST:
 		return parse_number(text, 0, UINT32_MAX, &plan->first, problem);
-	case 'r':
+	case OPT_TRACE:
 		plan->trace = text;
 		return 0;
 	default:
-		plan->keep |= code == 'k';
-		plan->nested |= code == 'N';
-		plan->json |= code == 'j';
-		plan->help |= code == 'h';
+		plan->keep |= flag == OPT_KEEP;
+		plan->nested |= flag == OPT_NESTED;
+		plan->json |= flag == OPT_JSON;
+		plan->help |= flag == OPT_HELP;
 		return 0;
 	}
 }
 
-static int apply(struct bench_plan *plan, const struct flag *flag, const char *text,
-                 struct problem *problem)
+int bench_plan_parse(struct bench_plan *plan, char *const *words, struct problem *problem)
 {
-	struct problem cause;
-	int err = set_value(plan, flag->code, text, &cause);
-
-	return err ? problem_set(problem, err, "--%s: %s", flag->name, cause.text) : 0;
-}
-
-static const struct flag *find_flag(int code)
-{
-	for (size_t i = 0; i < COUNT_OF(flags); i++)
-		if (flags[i].code == code)
-			return &flags[i];
-	return NULL;
-}
-
-int bench_plan_parse(struct bench_plan *plan, int argc, char **argv, struct problem *problem)
-{
-	struct option options[COUNT_OF(flags) + 1] = {0};
+	/* Released versions accept abbreviations, so a new flag must not make one ambiguous. */
+	const struct cmdline cmdline = {"tierctl bench", flags,        COUNT_OF(flags),
+	                                .lenient = true, .take = take, .context = plan};
 	int err = 0;
 
 	*plan = (struct bench_plan){0};
-	for (size_t i = 0; i < COUNT_OF(flags) && !err; i++) {
-		options[i] = (struct option){flags[i].name, flags[i].argument != NULL, NULL,
-		                             flags[i].code};
-		if (flags[i].initial)
-			err = apply(plan, &flags[i], flags[i].initial, problem);
-	}
-	optind = 0;
-	for (int code; !err && (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-		const struct flag *flag = find_flag(code);
-
-		if (!flag)
-			return problem_set(problem, -EINVAL, "%s %s; see tierctl bench --help",
-			                   argv[optind - 1],
-			                   code == ':' ? "needs a value" : "is not an option");
-		err = apply(plan, flag, optarg, problem);
-	}
-	if (err || plan->help)
-		return err;
-	if (argc - optind != 1)
+	for (size_t i = 0; i < COUNT_OF(flags) && !err; i++)
+		if (flags[i].preset)
+			err = take(plan, i, flags[i].preset, problem);
+	if (!err)
+		err = cmdline_parse(&cmdline, words, problem);
+	if (!err && !plan->help && plan->operand_count != 1)
 		return problem_set(problem, -EINVAL, "give one directory: tierctl bench DIR");
-	plan->folder = argv[optind];
-	return 0;
+	return err;
 }

@@ -31,6 +31,7 @@ struct bench_list {
 
 struct bench_plan {
 	const char *folder, *trace;
+	size_t operand_count;
 	struct bench_list sizes, threads, steps;
 	struct bench_list apis; /* empty: all that the folder offers */
 	uint64_t total;
@@ -40,6 +41,6 @@ struct bench_plan {
 	bool nested, keep, json, help;
 };
 
-MUST_CHECK int bench_plan_parse(struct bench_plan *plan, int argc, char **argv,
+MUST_CHECK int bench_plan_parse(struct bench_plan *plan, char *const *words,
                                 struct problem *problem);
 void bench_plan_print_help(void);

@@ -19,7 +19,7 @@ static const struct command {
 	int (*run)(const struct arguments *arguments);
 	unsigned flags;
 	size_t least_operands, most_operands;
-	int (*run_alone)(int argc, char **argv); /* in place of run: reads its own arguments */
+	int (*run_alone)(char **words); /* in place of run: reads its own arguments */
 } commands[] = {
         {"Looking", "status", "[--watch] [PATH]",
          "show each tier, the upload backlog and the fast paths", command_status,
@@ -86,13 +86,13 @@ static int print_command_help(const struct command *command)
 	return EXIT_SUCCESS;
 }
 
-static int run_command(const struct command *command, int count, char **words)
+static int run_command(const struct command *command, char **words)
 {
 	struct arguments arguments;
 	struct problem problem;
 
 	if (command->run_alone)
-		return command->run_alone(count, words);
+		return command->run_alone(words);
 	if (arguments_parse(words, command->flags, &arguments, &problem))
 		return screen_fail(EXIT_USAGE, "%s", problem.text);
 	if (arguments.help)
@@ -105,13 +105,13 @@ static int run_command(const struct command *command, int count, char **words)
 	return command->run(&arguments);
 }
 
-static int dispatch(int count, char **words)
+static int dispatch(char **words)
 {
 	struct nearest nearest = {.typed = words[0]};
 
 	for (const struct command *at = commands; at < commands + COUNT_OF(commands); at++) {
 		if (strcmp(at->name, words[0]) == 0)
-			return run_command(at, count, words);
+			return run_command(at, words);
 		nearest_offer(&nearest, at->name);
 	}
 	if (words[0][0] == '-')
@@ -127,13 +127,13 @@ static int run(int argc, char **argv)
 	if (argc < 2)
 		return screen_fail(EXIT_USAGE, "no command; see tierctl --help");
 	if (strcmp(argv[1], "help") == 0 && argc > 2)
-		return dispatch(2, (char *[]){argv[2], (char[]){"--help"}, NULL});
+		return dispatch((char *[]){argv[2], (char[]){"--help"}, NULL});
 	if (strcmp(argv[1], "help") == 0 || strcmp(argv[1], "--help") == 0 ||
 	    strcmp(argv[1], "-h") == 0)
 		return print_help();
 	if (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "-V") == 0)
 		return puts("tierctl " TIERFS_VERSION) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
-	return dispatch(argc - 1, argv + 1);
+	return dispatch(argv + 1);
 }
 
 int main(int argc, char **argv)
