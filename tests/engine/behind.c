@@ -2,8 +2,6 @@
 #include "tests/engine/rig.h"
 
 #include <pthread.h>
-#include <signal.h>
-#include <sys/resource.h>
 
 struct onlooker {
 	struct rig *rig;
@@ -55,21 +53,22 @@ EngineTest(behind, whoever_looks_after_the_answer_sees_the_write_dated_before_it
 	assert_ok(rig_close(handle));
 }
 
-/* A limit on the size of files makes the memory tier refuse the copy. */
+static void fail_next_copy(struct rig *rig)
+{
+	fail_syscall(SYSCALL_WRITE, .path = strf("%s/*", rig->memory_dir), .error = EFBIG,
+	             .times = 1);
+}
+
 static struct handle *fail_second_append(struct rig *rig, const char *path)
 {
 	static const char zeros[ENGINE_PAGE];
 	struct handle *handle = rig_opened(rig, path, O_WRONLY | O_CREAT);
-	struct rlimit before;
 	int answers = 0;
 
 	assert_ok(engine_write(handle, &as_root, 0, zeros, ENGINE_PAGE));
-	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
-	assert_sys(getrlimit(RLIMIT_FSIZE, &before));
-	assert_sys(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ENGINE_PAGE, before.rlim_max}));
+	fail_next_copy(rig);
 	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, zeros, MIB, count_answer,
 	                              &answers));
-	assert_sys(setrlimit(RLIMIT_FSIZE, &before));
 	assert_equal(engine_write_behind(handle, &as_root, ENGINE_PAGE + MIB, zeros, MIB,
 	                                 count_answer, &answers),
 	             -EFBIG);
@@ -110,12 +109,10 @@ struct interlude {
 static void open_before_failing_copy(void *context)
 {
 	struct interlude *interlude = context;
-	struct rlimit limit;
 
 	interlude->call = background_start(open_block, interlude->rig);
 	wait_until(gauge_of(interlude->rig, open_files) == 2);
-	assert_sys(getrlimit(RLIMIT_FSIZE, &limit));
-	assert_sys(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ENGINE_PAGE, limit.rlim_max}));
+	fail_next_copy(interlude->rig);
 }
 
 EngineTest(behind, an_open_that_waits_for_a_copy_that_fails_gets_no_short_block)
@@ -123,15 +120,11 @@ EngineTest(behind, an_open_that_waits_for_a_copy_that_fails_gets_no_short_block)
 	static const char zeros[MIB];
 	struct interlude interlude = {.rig = start_engine(.class = "cache")};
 	struct handle *handle = rig_opened(interlude.rig, "f", O_WRONLY | O_CREAT);
-	struct rlimit before;
 
 	block = rig_ino(interlude.rig, "f");
 	assert_ok(rig_write_at(handle, 1, 0, ENGINE_PAGE));
-	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
-	assert_sys(getrlimit(RLIMIT_FSIZE, &before));
 	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, zeros, sizeof(zeros),
 	                              open_before_failing_copy, &interlude));
-	assert_sys(setrlimit(RLIMIT_FSIZE, &before));
 	assert_error(background_result(interlude.call), ESTALE);
 	engine_close(handle);
 }
@@ -147,7 +140,7 @@ static void save_and_rename_before_copy(void *context)
 
 	rig_sync(interlude->rig);
 	interlude->call = background_start(replace_old, interlude->rig);
-	let_pass(SECOND / 10);
+	wait_for_idle_threads();
 }
 
 EngineTest(behind, a_rename_over_a_durable_file_saves_the_append_that_was_answered)

@@ -112,7 +112,7 @@ EngineTest(classes, a_keep_writer_waits_for_uploads)
 	struct background *writer = background_start(write_past_the_disk, rig);
 
 	wait_until(proxy_hits(rig->proxy, hold) && counter_of(rig, written_bytes) >= 12 * MIB);
-	let_pass(300 * MILLISECOND);
+	fake_clock_run_for(SECOND);
 	assert_that(!background_done(writer));
 	proxy_heal(rig->proxy);
 	assert_ok(background_result(writer));
@@ -125,7 +125,11 @@ EngineTest(classes, a_keep_writer_gives_up_when_uploads_make_no_progress)
 	        start_engine(.bucket = test_bucket_create(), .memory = 8 * MIB, .disk = 16 * MIB);
 
 	proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = "PUT");
-	assert_error(write_past_the_disk(rig), ENOSPC);
+	struct background *writer = background_start(write_past_the_disk, rig);
+
+	wait_until(counter_of(rig, written_bytes) >= 12 * MIB);
+	advance_until(SECOND / 2, background_done(writer));
+	assert_error(background_result(writer), ENOSPC);
 	rig_verify_many(rig, "f", 12, MIB);
 }
 

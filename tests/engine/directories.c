@@ -63,7 +63,8 @@ EngineTest(directories, get_their_markers_before_their_last_objects_go)
 
 	assert_ok(rig_unlink(rig, "d/f"));
 	wait_until(proxy_hits(rig->proxy, hold));
-	let_pass(SECOND / 2);
+	fake_clock_run_for(SECOND);
+	assert_equal(rig_requests(rig, "POST DELETE"), 0);
 	assert_that(test_bucket_has(rig->bucket, "d/f"));
 	proxy_remove(rig->proxy, hold);
 	rig_sync(rig);

@@ -56,16 +56,29 @@ EngineTest(downloads, are_checked_on_a_node_that_only_listed_the_object)
 	assert_that(!rig_has(rig, "f"));
 }
 
+static int open_cold_file(struct rig *rig)
+{
+	struct handle *handle;
+	int err = rig_open(rig, "f", O_RDONLY, &handle);
+
+	if (!err)
+		engine_close(handle);
+	return err;
+}
+
 EngineTest(downloads, that_hang_are_a_miss_for_cache_and_lose_nothing)
 {
 	struct rig *rig = with_cold_file("cache");
-	struct handle *handle;
 
 	inject_on_get(rig, FAULT_STALL, 0);
-	assert_error(
-	        engine_open(rig->engine, within(4 * SECOND), rig_ino(rig, "f"), O_RDONLY, &handle),
-	        ENOENT);
+	fake_clock_stop();
+	struct background *opener = background_start(open_cold_file, rig);
+
+	wait_until(proxy_count(rig->proxy, "GET", KEY("f")));
+	fake_clock_run_for(2 * SECOND);
+	assert_error(background_result(opener), ENOENT);
 	proxy_heal(rig->proxy);
+	fake_clock_resume();
 	wait_until(rig_verify(rig, "f", 1, 3 * MIB) == 0);
 }
 
@@ -172,8 +185,10 @@ static struct rig *with_cold_blocks(enum tier tier)
 	return rig;
 }
 
+/* The clock stays stopped, because stats that are a second apart do not count as one run. */
 static void stat_blocks(struct rig *rig)
 {
+	fake_clock_stop();
 	for (unsigned i = 0; i < BLOCKS; i++)
 		assert_that(rig_has(rig, strf("b%u", i)));
 }
@@ -207,7 +222,7 @@ EngineTest(prefetch, does_not_download_what_is_only_listed)
 	struct rig *rig = with_cold_blocks(TIER_REMOTE);
 
 	stat_blocks(rig);
-	let_pass(SECOND / 2);
+	fake_clock_run_for(SECOND);
 	assert_that(counter_of(rig, downloaded_bytes) <= 64 * BLOCK);
 }
 

@@ -159,11 +159,14 @@ EngineTest(power, a_few_seconds_are_enough_even_for_an_open_file)
 {
 	struct rig *rig = start_engine(0);
 
+	fake_clock_stop();
 	assert_ok(rig_put(rig, "closed", 1, 3 * MIB));
 	assert_ok(rig_write_at(rig_opened(rig, "open", O_WRONLY | O_CREAT), 2, 0, MIB));
 	assert_equal(gauge_of(rig, unsaved_files), 2);
+	fake_clock_run_for(5 * SECOND);
 	wait_until(gauge_of(rig, unsaved_files) == 0);
 	rig_cut_power(rig);
+	fake_clock_resume();
 	assert_ok(rig_verify(rig_start(rig), "closed", 1, 3 * MIB));
 	assert_ok(rig_verify(rig, "open", 2, MIB));
 }

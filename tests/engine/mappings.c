@@ -61,7 +61,7 @@ EngineTest(mappings, a_sync_uploads_what_an_old_mapping_changed_before_it_went)
 	int mapping = mapping_of_closed_file(rig);
 
 	/* The older a mapping, the longer until it is next looked at. */
-	let_pass(SECOND);
+	fake_clock_run_for(10 * SECOND);
 	assert_ok(sample_write_at(mapping, 2, 0, MIB));
 	assert_sys(close(mapping));
 	rig_sync(rig);
@@ -132,7 +132,7 @@ EngineTest(mappings, a_file_is_not_given_to_the_kernel_while_its_loan_is_tested)
 	struct background *opener = background_start(open_and_close, rig);
 
 	wait_until(gauge_of(rig, open_files) == 1 || background_done(opener));
-	let_pass(SECOND / 10);
+	wait_for_idle_threads();
 	int attached = slow_kernel.attached;
 
 	slow_kernel.stalling = false;

@@ -1,10 +1,10 @@
 #include "tests/engine/model.h"
 
+#include "cache/engine.h"
 #include "tests/support/check.h"
 #include "util/text.h"
 
 #include <stdlib.h>
-#include <xxhash.h>
 
 struct model_entry *model_find(struct model *model, const char *path)
 {
@@ -44,17 +44,30 @@ struct model_entry *model_add(struct model *model, const char *path, bool is_fil
 		entry->file = calloc(1, sizeof(*entry->file));
 		assert_that(entry->file);
 		entry->file->references = 1;
-		entry->file->may_vanish = true;
+		entry->may_vanish = true;
 		model_resize(entry->file, 0);
 		model_changed(entry->file);
 	}
 	return entry;
 }
 
+static void keep_last_states(struct model_file *file, size_t count)
+{
+	size_t dropped = file->state_count - count;
+
+	for (size_t i = 0; i < dropped; i++)
+		if (!--file->states[i]->references)
+			free(file->states[i]);
+	memmove(file->states, file->states + dropped, count * sizeof(struct model_state *));
+	file->state_count = count;
+	file->inherited = 0;
+}
+
 void model_release(struct model_file *file)
 {
 	if (!file || --file->references)
 		return;
+	keep_last_states(file, 0);
 	free(file->bytes);
 	free(file);
 }
@@ -76,18 +89,20 @@ static void move_tree(struct model *model, const char *from, const char *to)
 	}
 }
 
-static void add_state(struct model_file *file, uint64_t hash)
-{
-	assert_that(file->state_count < MODEL_STATES);
-	file->states[file->state_count++] = hash;
-}
-
 /* After a power loss the name may still have the file that was replaced, but not neither. */
-static void inherit_states(struct model_file *file, const struct model_file *replaced)
+static void inherit_states(struct model_entry *entry, const struct model_entry *replaced)
 {
-	for (size_t i = 0; i < replaced->state_count; i++)
-		add_state(file, replaced->states[i]);
-	file->may_vanish &= replaced->may_vanish;
+	struct model_file *file = entry->file;
+	size_t count = replaced->file->state_count;
+
+	assert_that(file->state_count + count <= MODEL_STATES);
+	memmove(file->states + count, file->states,
+	        file->state_count * sizeof(struct model_state *));
+	for (size_t i = 0; i < count; i++)
+		(file->states[i] = replaced->file->states[i])->references++;
+	file->state_count += count;
+	file->inherited += count;
+	entry->may_vanish &= replaced->may_vanish;
 }
 
 int model_rename(struct model *model, const char *from, const char *to, bool exchange)
@@ -106,7 +121,7 @@ int model_rename(struct model *model, const char *from, const char *to, bool exc
 		if (model_has_children(model, to))
 			return -ENOTEMPTY;
 		if (source->file)
-			inherit_states(source->file, target->file);
+			inherit_states(source, target);
 		model_remove(target);
 	}
 	move_tree(model, from, to);
@@ -167,22 +182,148 @@ void model_resize(struct model_file *file, size_t size)
 
 void model_changed(struct model_file *file)
 {
-	add_state(file, XXH3_64bits(file->bytes, file->size));
+	struct model_state *state = malloc(sizeof(*state) + file->size);
+
+	assert_that(state && file->state_count < MODEL_STATES);
+	state->references = 1;
+	state->size = file->size;
+	memcpy(state->bytes, file->bytes, file->size);
+	file->states[file->state_count++] = state;
 }
 
-void model_made_durable(struct model_file *file)
+void model_made_durable(struct model_entry *entry, size_t changes_ago)
 {
-	file->state_count = 0;
-	file->may_vanish = false;
-	model_changed(file);
+	keep_last_states(entry->file, changes_ago + 1);
+	entry->may_vanish = false;
 }
 
-bool model_once_held(const struct model_file *file, const void *bytes, size_t size)
+void model_all_files_made_durable(struct model *model)
 {
-	uint64_t hash = XXH3_64bits(bytes, size);
+	for (size_t i = 0; i < MODEL_ENTRIES; i++)
+		if (model->entries[i].file)
+			model_made_durable(&model->entries[i], 0);
+}
 
-	for (size_t i = 0; i < file->state_count; i++)
-		if (file->states[i] == hash)
+void model_remember_names(struct model *model)
+{
+	struct model *copy = malloc(sizeof(*copy));
+
+	assert_that(copy);
+	*copy = *model;
+	for (size_t i = 0; i < MODEL_ENTRIES; i++)
+		if (copy->entries[i].file)
+			copy->entries[i].file->references++;
+	model->earlier = copy;
+}
+
+static void remove_entries(struct model *model)
+{
+	for (size_t i = 0; i < MODEL_ENTRIES; i++)
+		model_remove(&model->entries[i]);
+}
+
+void model_names_made_durable(struct model *model)
+{
+	for (struct model *earlier; (earlier = model->earlier);) {
+		model->earlier = earlier->earlier;
+		remove_entries(earlier);
+		free(earlier);
+	}
+}
+
+void model_clear(struct model *model)
+{
+	model_names_made_durable(model);
+	remove_entries(model);
+}
+
+static const char *check_for_extras(struct model *model, const struct model *found)
+{
+	for (size_t i = 0; i < MODEL_ENTRIES; i++) {
+		const struct model_entry *entry = &found->entries[i];
+		const struct model_entry *own =
+		        entry->path[0] ? model_find(model, entry->path) : entry;
+
+		if (!own || !own->file != !entry->file)
+			return strf("the %s %s should not exist",
+			            entry->file ? "file" : "directory", entry->path);
+	}
+	return NULL;
+}
+
+const char *model_check_equal(struct model *model, struct model *found, const char *folder)
+{
+	for (size_t i = 0; i < MODEL_ENTRIES; i++) {
+		const struct model_entry *entry = &model->entries[i];
+
+		if (!model_is_under(entry->path, folder))
+			continue;
+		const struct model_entry *other = model_find(found, entry->path);
+
+		if (!other)
+			return strf("%s is missing", entry->path);
+		if (entry->file && other->file &&
+		    (entry->file->size != other->file->size ||
+		     memcmp(entry->file->bytes, other->file->bytes, entry->file->size) != 0))
+			return strf("%s has the wrong bytes", entry->path);
+	}
+	return check_for_extras(model, found);
+}
+
+/*
+ * A save that began in state `first` has that state's size. A page that was overwritten during the
+ * save may be from a later state, but not from after a truncation, which starts the save again.
+ */
+static bool save_could_hold_page(const struct model_file *file, size_t first,
+                                 const struct model_file *found, size_t offset)
+{
+	size_t length = min_u64(found->size - offset, ENGINE_PAGE);
+	size_t end = first < file->inherited ? file->inherited : file->state_count;
+
+	for (size_t i = first; i < end; i++) {
+		if (i > first && file->states[i]->size < file->states[i - 1]->size)
+			return false;
+		if (memcmp(file->states[i]->bytes + offset, found->bytes + offset, length) == 0)
 			return true;
+	}
 	return false;
+}
+
+static bool could_be_saved(const struct model_file *file, const struct model_file *found)
+{
+	for (size_t first = 0; first < file->state_count; first++) {
+		bool matches = file->states[first]->size == found->size;
+
+		for (size_t offset = 0; matches && offset < found->size; offset += ENGINE_PAGE)
+			matches = save_could_hold_page(file, first, found, offset);
+		if (matches)
+			return true;
+	}
+	return false;
+}
+
+static const char *check_survivors(struct model *model, struct model *found)
+{
+	for (size_t i = 0; i < MODEL_ENTRIES; i++) {
+		const struct model_entry *entry = &model->entries[i];
+		const struct model_entry *other =
+		        entry->path[0] ? model_find(found, entry->path) : NULL;
+
+		if (entry->path[0] && !other && !entry->may_vanish)
+			return strf("%s was durable, and is gone", entry->path);
+		if (other && other->file && entry->file &&
+		    !could_be_saved(entry->file, other->file))
+			return strf("%s has not held these %zu bytes since it was last durable",
+			            entry->path, other->file->size);
+	}
+	return check_for_extras(model, found);
+}
+
+/* The names must be those of one moment. The complaint is about the latest. */
+const char *model_check_power_loss(struct model *model, struct model *found)
+{
+	for (struct model *tree = model->earlier; tree; tree = tree->earlier)
+		if (!check_survivors(tree, found))
+			return NULL;
+	return check_survivors(model, found);
 }

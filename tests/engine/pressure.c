@@ -2,7 +2,6 @@
 #include "tests/engine/rig.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 
 EngineTest(pressure, a_file_that_was_never_synced_can_be_overwritten_in_place)
 {
@@ -26,7 +25,7 @@ static int keep_syncing(struct rig *rig)
 
 	while (!err && !overwritten) {
 		err = engine_fsync(rig->engine, &as_root, status.st_ino);
-		let_pass(MILLISECOND);
+		wait_until(overwritten || gauge_of(rig, unsaved_files));
 	}
 	return err;
 }
@@ -55,33 +54,53 @@ static int put_4_mib(struct rig *rig)
 	return rig_put(rig, "new", 2, 4 * MIB);
 }
 
+/* Fills the disk with a `cache` file, and returns a reader that keeps it from being dropped. */
+static struct handle *fill_with_open_block(struct rig *rig)
+{
+	assert_ok(rig_put(rig, "kv/block", 1, 6 * MIB));
+	rig_evict(rig, "kv", TIER_DISK);
+	return rig_opened(rig, "kv/block", O_RDONLY);
+}
+
 EngineTest(pressure, a_writer_waits_a_moment_for_a_cache_file_that_is_being_read)
 {
 	struct rig *rig = start_engine(.disk = 8 * MIB, .sets = WORDS("kv class=cache"));
+	struct handle *reader = fill_with_open_block(rig);
 
-	assert_ok(rig_put(rig, "kv/block", 1, 6 * MIB));
-	rig_evict(rig, "kv", TIER_DISK);
-	struct handle *reader = rig_opened(rig, "kv/block", O_RDONLY);
+	fake_clock_stop();
 	struct background *writer = background_start(put_4_mib, rig);
 
 	wait_until(counter_of(rig, space_waits));
-	let_pass(50 * MILLISECOND);
+	fake_clock_run_for(SECOND / 2);
+	assert_that(!background_done(writer));
 	engine_close(reader);
+	fake_clock_resume();
 	assert_ok(background_result(writer));
+}
+
+EngineTest(pressure, a_writer_is_refused_if_that_file_stays_open)
+{
+	struct rig *rig = start_engine(.disk = 8 * MIB, .sets = WORDS("kv class=cache"));
+	struct handle *reader = fill_with_open_block(rig);
+	struct background *writer = background_start(put_4_mib, rig);
+
+	advance_until(SECOND / 4, background_done(writer));
+	assert_error(background_result(writer), ENOSPC);
+	assert_ok(rig_verify_at(reader, 1, 0, 6 * MIB));
+	engine_close(reader);
 }
 
 EngineTest(pressure, a_disk_that_takes_no_writes_gives_an_error_and_not_a_hang)
 {
 	struct rig *rig = start_engine(.memory = 8 * MIB);
-	const char *data = strf("%s/data", rig->disk_dir), *away = scratch_path("away");
 
-	assert_sys(rename(data, away));
+	fail_syscall(SYSCALL_WRITE, .path = DATA_FILES, .error = EIO);
 	assert_ok(rig_put(rig, "old", 1, 6 * MIB));
 	struct background *writer = background_start(put_4_mib, rig);
 
-	wait_until(background_done(writer));
+	advance_until(SECOND / 10, background_done(writer));
 	assert_error(background_result(writer), ENOSPC);
-	assert_sys(rename(away, data));
+	syscall_fault_clear();
 	wait_until(put_4_mib(rig) == 0);
 	assert_ok(rig_verify(rig, "old", 1, 6 * MIB));
 }
@@ -101,12 +120,14 @@ EngineTest(pressure, a_slow_download_does_not_make_memory_count_as_full)
 	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "GET",
 	                        .target = KEY("far"));
 
+	fake_clock_stop();
 	engine_prefetch(rig->engine, &(struct prefetch){.ino = rig_ino(rig, "far")}, 1);
 	wait_until(proxy_hits(rig->proxy, hold));
 	struct background *writer = background_start(put_4_mib, rig);
 
-	let_pass(2500 * MILLISECOND);
+	fake_clock_run_for(2500 * MILLISECOND);
 	proxy_heal(rig->proxy);
+	fake_clock_resume();
 	assert_ok(background_result(writer));
 	assert_ok(rig_verify(rig, "far", 1, 4 * MIB));
 	assert_sys(close(loan));
@@ -116,17 +137,17 @@ EngineTest(pressure, a_catalog_that_cannot_be_written_is_retried_at_leisure)
 {
 	struct rig *rig = start_engine(.class = "cache");
 
-	limit_file_size(4096);
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
 	rig_put_many(rig, "f", 2200, 0);
 	wait_until(counter_of(rig, disk_errors));
+	fake_clock_stop();
 	uint64_t before = counter_of(rig, disk_errors);
-	int64_t began = clock_now();
 
-	let_pass(500 * MILLISECOND);
-	uint64_t attempts = counter_of(rig, disk_errors) - before;
-
-	limit_file_size(RLIM_INFINITY);
-	assert_that(attempts <= 4 + (uint64_t)((clock_now() - began) / (200 * MILLISECOND)));
+	fake_clock_run_for(SECOND / 2);
+	assert_that(counter_of(rig, disk_errors) - before <= 6);
+	syscall_fault_clear();
+	fake_clock_advance(SECOND);
+	fake_clock_resume();
 	wait_until(gauge_of(rig, files) == 2200);
 }
 
@@ -200,11 +221,11 @@ EngineTest(pressure, a_cache_file_is_not_changed_while_the_catalog_calls_it_whol
 	assert_equal(gauge_of(rig, files), 1);
 	struct handle *file = rig_opened(rig, "f", O_WRONLY);
 
-	limit_file_size(4096);
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
 	int first = rig_write_at(file, 2, 0, 500), second = rig_write_at(file, 2, 0, 500);
 
 	rig_kill(rig);
-	limit_file_size(RLIM_INFINITY);
+	syscall_fault_clear();
 	assert_that(first && second);
 	assert_ok(rig_verify(rig_start(rig), "f", 1, 1000));
 }

@@ -38,6 +38,7 @@ struct rig *rig_create(const struct rig_config *config)
 	rig->config = *config;
 	rig->config.sets = words_kept(config->sets);
 	rig->disk_dir = scratch_path(strf("disk%u", count++));
+	rig->drive = drive_create(rig->disk_dir);
 	rig->bucket = config->bucket;
 	if (rig->bucket)
 		rig->proxy = proxy_start(rig->bucket->port);
@@ -131,7 +132,10 @@ void rig_stop(struct rig *rig)
 void rig_kill(struct rig *rig)
 {
 	rig_check(rig);
+	/* Otherwise closing the catalog would checkpoint and sync it. */
+	drive_set_offline(rig->drive, true);
 	engine_abandon(rig->engine);
+	drive_set_offline(rig->drive, false);
 	forget_engine(rig);
 }
 
@@ -139,10 +143,14 @@ void rig_cut_power(struct rig *rig)
 {
 	rig_kill(rig);
 	remove_tree(rig->memory_dir);
+	if (!rig->random)
+		rig->random = test_seed();
+	drive_lose_power(rig->drive, random_next(&rig->random));
 }
 
 void rig_finish_all(void)
 {
+	fake_clock_resume();
 	for (struct rig *rig = rigs; rig; rig = rig->next) {
 		if (rig->proxy)
 			proxy_heal(rig->proxy);
@@ -538,8 +546,8 @@ size_t rig_requests(struct rig *rig, const char *methods)
 }
 
 struct background {
-	int (*call)(struct rig *rig);
-	struct rig *rig;
+	int (*call)(void *context);
+	void *context;
 	pthread_t thread;
 	int result;
 	atomic_bool done;
@@ -549,19 +557,39 @@ static void *run_in_background(void *context)
 {
 	struct background *background = context;
 
-	background->result = background->call(background->rig);
+	background->result = background->call(background->context);
 	background->done = true;
 	return NULL;
 }
 
-struct background *background_start(int (*call)(struct rig *rig), struct rig *rig)
+struct background *background_start_with(int (*call)(void *context), void *context)
 {
 	struct background *background = test_alloc(sizeof(*background));
 
 	background->call = call;
-	background->rig = rig;
+	background->context = context;
 	assert_ok(-pthread_create(&background->thread, NULL, run_in_background, background));
 	return background;
+}
+
+struct rig_call {
+	int (*call)(struct rig *rig);
+	struct rig *rig;
+};
+
+static int call_with_rig(void *context)
+{
+	const struct rig_call *call = context;
+
+	return call->call(call->rig);
+}
+
+struct background *background_start(int (*call)(struct rig *rig), struct rig *rig)
+{
+	struct rig_call *context = test_alloc(sizeof(*context));
+
+	*context = (struct rig_call){call, rig};
+	return background_start_with(call_with_rig, context);
 }
 
 bool background_done(struct background *background)

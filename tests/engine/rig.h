@@ -2,6 +2,9 @@
 #pragma once
 
 #include "cache/admin.h"
+#include "tests/engine/drive.h"
+#include "tests/engine/fake_clock.h"
+#include "tests/engine/syscalls.h"
 #include "tests/support/support.h"
 
 #include <fcntl.h>
@@ -36,12 +39,16 @@ struct rig {
 	struct remote *remote;
 	struct test_bucket *bucket;
 	struct proxy *proxy;
+	struct drive *drive;
+	uint64_t random; /* decides what a power loss keeps; from test_seed() unless it is set */
 	const char *disk_dir, *memory_dir;
 	struct problem problem; /* of the latest start */
 	struct rig *next;
 };
 
 #define MULTIPART_THRESHOLD (10 * MIB)
+/* By this long after a close, the upload has begun by itself. */
+#define UPLOAD_DELAY_PASSED (1500 * MILLISECOND)
 
 extern const struct caller as_root;
 /* Root, who waits no longer than that. */
@@ -55,7 +62,9 @@ struct rig *rig_start(struct rig *rig);
 MUST_CHECK int rig_try_start(struct rig *rig);
 /* Each of these checks the invariants first. */
 void rig_stop(struct rig *rig);
+/* The engine writes nothing more to its disk folder, as after kill -9. */
 void rig_kill(struct rig *rig);
+/* Also empties the memory tier, and keeps, loses or tears each unsynced change to the disk. */
 void rig_cut_power(struct rig *rig);
 void rig_check(struct rig *rig);
 void rig_finish_all(void);
@@ -120,5 +129,6 @@ size_t rig_requests(struct rig *rig, const char *methods);
 /* A call that runs on a thread of its own while the test looks on. */
 struct background;
 struct background *background_start(int (*call)(struct rig *rig), struct rig *rig);
+struct background *background_start_with(int (*call)(void *context), void *context);
 bool background_done(struct background *background);
 int background_result(struct background *background);

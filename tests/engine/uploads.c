@@ -13,6 +13,7 @@ static int hold_upload(struct rig *rig, uint64_t seed)
 	                        .target = KEY("f"), .times = 1);
 
 	assert_ok(rig_put(rig, "f", seed, MIB));
+	fake_clock_run_for(UPLOAD_DELAY_PASSED);
 	wait_until(proxy_hits(rig->proxy, hold));
 	return hold;
 }
@@ -27,7 +28,7 @@ static void release_and_sync(struct rig *rig, int hold)
 {
 	struct background *sync = background_start(sync_all, rig);
 
-	let_pass(SECOND / 2);
+	fake_clock_run_for(SECOND);
 	assert_that(!background_done(sync));
 	proxy_remove(rig->proxy, hold);
 	assert_ok(background_result(sync));
@@ -38,8 +39,12 @@ EngineTest(uploads, start_by_themselves_and_skip_temporary_names)
 {
 	struct rig *rig = with_bucket();
 
+	fake_clock_stop();
 	assert_ok(rig_put(rig, "f.tmp", 1, MIB));
+	fake_clock_run_for(900 * MILLISECOND);
 	assert_ok(rig_rename(rig, "f.tmp", "f", 0));
+	fake_clock_run_for(UPLOAD_DELAY_PASSED);
+	fake_clock_resume();
 	wait_until(test_bucket_has_sample(rig->bucket, "f", 1, MIB));
 	assert_equal(proxy_count(rig->proxy, NULL, "f.tmp"), 0);
 	wait_until(gauge_of(rig, backlog_files) + gauge_of(rig, backlog_bytes) == 0);

@@ -49,13 +49,18 @@ EngineTest(waiting, for_a_writer_that_never_leaves_is_given_up)
 
 	assert_ok(rig_write_at(writer, 1, 100, 100));
 	proxy_remove(rig->proxy, outage);
-	assert_error(background_result(background_start(sync_without_limit, rig)), EIO);
+	struct background *sync = background_start(sync_without_limit, rig);
+
+	advance_until(SECOND / 2, background_done(sync));
+	assert_error(background_result(sync), EIO);
 	assert_ok(rig_close(writer));
 }
 
 EngineTest(waiting, is_not_prolonged_for_ever_by_appends)
 {
 	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+
+	fake_clock_stop();
 	int64_t began = clock_now();
 
 	for (uint64_t size = 0; !path_exists(scratch_path("remote/log")); size++) {
@@ -64,7 +69,8 @@ EngineTest(waiting, is_not_prolonged_for_ever_by_appends)
 		assert_ok(rig_write_at(writer, 1, size, 1));
 		assert_ok(rig_close(writer));
 		assert_that(clock_now() - began < PATIENCE);
-		let_pass(SECOND / 4);
+		fake_clock_advance(SECOND / 4);
+		wait_for_idle_threads();
 	}
 }
 

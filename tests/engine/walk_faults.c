@@ -1,0 +1,246 @@
+/* The model test's steps that advance the clock, break the disk, or end the engine. */
+#include "tests/engine/walk.h"
+
+#define FILLER "l/filler"
+
+void step_advance_clock(struct walk *walk)
+{
+	int64_t duration = (int64_t)pick(walk, 2500) * MILLISECOND;
+
+	trace(walk, "%d ms pass", (int)(duration / MILLISECOND));
+	fake_clock_advance(duration);
+}
+
+void step_await_write_back(struct walk *walk)
+{
+	trace(walk, "%s", "5 s pass");
+	fake_clock_advance(5 * SECOND);
+	wait_until(!gauge_of(walk->rig, unsaved_files));
+	model_all_files_made_durable(&walk->model);
+}
+
+static void flush_open_files(struct walk *walk)
+{
+	for (size_t i = 0; i < OPEN_FILES; i++)
+		if (walk->open[i].handle)
+			assert_ok(engine_flush(walk->open[i].handle, &as_root));
+}
+
+/* Checks what a power loss has left, and makes that the model. */
+static void adopt_survivors(struct walk *walk)
+{
+	struct model found = {0};
+
+	assert_ok(walk_read_tree(walk, walk->keep_folder, &found));
+	assert_ok(walk_read_tree(walk, "l", &found));
+	const char *wrong = model_check_power_loss(&walk->model, &found);
+
+	assert_that(!wrong, "%s", wrong);
+	model_clear(&walk->model);
+	walk->model = found;
+}
+
+static void restart(struct walk *walk, void (*end)(struct rig *rig))
+{
+	trace(walk, "%s", end == rig_stop ? "stop" : end == rig_kill ? "kill" : "power loss");
+	for (size_t i = 0; i < OPEN_FILES; i++) {
+		model_release(walk->open[i].file);
+		walk->open[i] = (struct open_file){0};
+	}
+	walk->rig->random = random_next(&walk->random) | 1;
+	end(walk->rig);
+	syscall_fault_clear();
+	if (walk->rig->proxy) {
+		proxy_heal(walk->rig->proxy);
+		wait_until(proxy_in_flight(walk->rig->proxy) == 0);
+		walk->remote_faulty = false;
+	}
+	rig_start(walk->rig);
+	if (end == rig_cut_power)
+		adopt_survivors(walk);
+	if (end != rig_kill)
+		model_all_files_made_durable(&walk->model);
+	model_names_made_durable(&walk->model);
+	for (size_t i = 0; end != rig_stop && i < BLOCKS; i++)
+		walk->blocks[i] = (struct block){.version = walk->blocks[i].version};
+	walk_compare_tree(walk, walk->keep_folder, false);
+	walk_compare_tree(walk, "l", false);
+}
+
+/*
+ * If a power loss undoes a change of names that the remote has already seen, the next listing mixes
+ * the two trees. The model cannot predict that, so with a remote it syncs the names beforehand.
+ */
+static void prepare_for_power_loss(struct walk *walk)
+{
+	if (walk->rig->remote)
+		walk_fsync(walk, "l");
+}
+
+static void cut_power(struct walk *walk)
+{
+	prepare_for_power_loss(walk);
+	/* These leave the names alone, and give the drive unsynced changes to lose. */
+	for (uint64_t left = pick(walk, 4); left; left--) {
+		step_use_open_file(walk);
+		step_move_between_tiers(walk);
+	}
+	restart(walk, rig_cut_power);
+}
+
+void step_restart(struct walk *walk)
+{
+	uint64_t kind = pick(walk, 4);
+
+	flush_open_files(walk);
+	if (kind < 2)
+		restart(walk, kind ? rig_kill : rig_stop);
+	else
+		cut_power(walk);
+}
+
+/* A file with unsaved changes, and an fsync() of it. */
+struct save {
+	struct walk *walk;
+	struct model_entry *entry;
+	struct open_file *open;
+	uint64_t ino;
+};
+
+static bool begin_save(struct walk *walk, struct save *save)
+{
+	const char *path = walk_pick_file_path(walk, walk_pick_folder(walk));
+
+	if (!path)
+		return false;
+	*save = (struct save){.walk = walk, .open = walk_open(walk, path)};
+	save->entry = model_find(&walk->model, path);
+	save->ino = rig_ino(walk->rig, path);
+	prepare_for_power_loss(walk);
+	for (uint64_t changes = 1 + pick(walk, 3); changes; changes--)
+		walk_change(walk, save->open);
+	flush_open_files(walk);
+	return true;
+}
+
+static int run_fsync(void *context)
+{
+	const struct save *save = context;
+
+	return engine_fsync(save->walk->rig->engine, &as_root, save->ino);
+}
+
+static void note_saved(struct save *save, size_t changes_ago)
+{
+	model_names_made_durable(&save->walk->model);
+	model_made_durable(save->entry, changes_ago);
+}
+
+/* A fault on the writes or the syncs of the node's data files or catalog log. */
+static struct syscall_fault pick_disk_fault(struct walk *walk, bool in_catalog)
+{
+	struct syscall_fault fault = {.kind = pick(walk, 2) ? SYSCALL_WRITE : SYSCALL_SYNC};
+
+	fault.path = strf("*%s/%s", strrchr(walk->rig->disk_dir, '/'),
+	                  in_catalog ? "catalog.db-wal" : "data/*/*");
+	fault.skip = fault.kind == SYSCALL_WRITE ? pick(walk, in_catalog ? 6 : 2) : 0;
+	return fault;
+}
+
+void step_disk_error(struct walk *walk)
+{
+	bool in_catalog = !pick(walk, 3);
+	struct syscall_fault fault = pick_disk_fault(walk, in_catalog);
+	struct save save;
+
+	if (!begin_save(walk, &save))
+		return;
+	fault.times = 1 + pick(walk, 2);
+	fault.partial = fault.kind == SYSCALL_WRITE && pick(walk, 3) ? 4 * KIB : 0;
+	fault.error = fault.partial && pick(walk, 2) ? 0 : EIO;
+	trace(walk, "fsync with fault %u on %s: error %d after %zu bytes", fault.kind, fault.path,
+	      fault.error, fault.partial);
+	syscall_fault_set(&fault);
+	int err = run_fsync(&save);
+
+	syscall_fault_clear();
+	assert_that(!err || (err == -EIO && fault.error), "%s", strerror(-err));
+	if (!err)
+		note_saved(&save, 0);
+	/* After a failed sync, the catalog takes no changes until the next start. */
+	if (in_catalog && fault.kind == SYSCALL_SYNC) {
+		restart(walk, pick(walk, 2) ? rig_kill : rig_cut_power);
+		return;
+	}
+	/* The engine pauses its evictions and commits for a second after an error. */
+	fake_clock_advance(SECOND);
+	wait_until(run_fsync(&save) == 0);
+	note_saved(&save, 0);
+	restart(walk, rig_cut_power);
+}
+
+static int run_change(void *context)
+{
+	const struct save *save = context;
+
+	walk_change(save->walk, save->open);
+	return 0;
+}
+
+/* The drive stops in the middle of an fsync(). The power then fails, or the file is changed. */
+void step_frozen_drive(struct walk *walk)
+{
+	struct syscall_fault fault = pick_disk_fault(walk, !pick(walk, 3));
+	struct save save;
+
+	if (!begin_save(walk, &save))
+		return;
+	fault.freeze = true;
+	trace(walk, "fsync with call %u frozen on %s", fault.kind, fault.path);
+	syscall_fault_set(&fault);
+	struct background *fsync = background_start_with(run_fsync, &save);
+
+	wait_until(syscall_fault_hits() || background_done(fsync));
+	if (!pick(walk, 3)) {
+		drive_set_offline(walk->rig->drive, true);
+		syscall_fault_clear();
+		if (!background_result(fsync))
+			note_saved(&save, 0);
+		restart(walk, rig_cut_power);
+		return;
+	}
+	struct background *change = background_start_with(run_change, &save);
+
+	wait_for_idle_threads();
+	syscall_fault_clear();
+	assert_ok(background_result(change));
+	assert_ok(background_result(fsync));
+	note_saved(&save, 1);
+	if (pick(walk, 2))
+		walk_fsync(walk, save.entry->path);
+	if (pick(walk, 2))
+		restart(walk, rig_cut_power);
+}
+
+/* Every write that was accepted before the disk refused one must have room to be saved. */
+void step_fill_disk(struct walk *walk)
+{
+	struct rig *rig = walk->rig;
+	uint64_t size = 0, seed = random_next(&walk->random);
+	int err;
+
+	walk_heal_remote(walk);
+	step_sync(walk);
+	trace(walk, "%s", "fill the disk");
+	struct handle *filler = rig_opened(rig, FILLER, O_RDWR | O_CREAT);
+
+	while (!(err = rig_write_at(filler, seed, size, MIB)))
+		assert_that((size += MIB) <= rig->config.disk, "more was accepted than fits");
+	assert_error(err, ENOSPC);
+	rig_fsync(rig, FILLER);
+	assert_that(gauge_of(rig, disk_used_bytes) <= rig->config.disk);
+	assert_ok(rig_verify_at(filler, seed, 0, size));
+	assert_ok(rig_close(filler));
+	assert_ok(rig_unlink(rig, FILLER));
+	walk_fsync(walk, "l");
+}
