@@ -19,7 +19,7 @@ struct eviction {
 
 static bool is_lent(const struct node *node)
 {
-	return node->content.resident && node->content.resident->lent;
+	return node->content.resident && node->content.resident->loan.lent;
 }
 
 /* Gets the writing started, so that the files of a tree go down together. */

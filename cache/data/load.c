@@ -291,7 +291,7 @@ static int start_over(struct engine *engine, const struct caller *caller, struct
 	if (err || !is_synced(node))
 		return err;
 	if (content->resident &&
-	    (content->resident->loan_users || content->resident->mapped_writable))
+	    (content->resident->loan.users || content->resident->loan.mapped_writable))
 		return -EIO;
 	content_forget_local(engine, node);
 	return 0;

@@ -193,7 +193,7 @@ static bool may_answer_first(const struct engine *engine, const struct write *wr
 	const struct node *node = write->node;
 
 	return write->accepted && write->offset == node->row.size && node->handles == 1 &&
-	       !node->content.resident->lent && !node->content.append_pending &&
+	       !node->content.resident->loan.lent && !node->content.append_pending &&
 	       engine->memory_budget.limit == engine->memory_budget.size;
 }
 

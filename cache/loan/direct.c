@@ -34,8 +34,8 @@ bool direct_writes_begin(struct handle *handle)
 		return false;
 	if (!is_fresh_cache_file(handle) || node->daemon_routes || resident_file_make(engine, node))
 		return false;
-	node->content.resident->times_full = memory_times_full(engine->memory);
-	node->content.resident->written_directly = true;
+	node->content.resident->loan.times_full = memory_times_full(engine->memory);
+	node->content.resident->loan.written_directly = true;
 	handle->allowance = bytes;
 	memory_expect(engine->memory, bytes);
 	engine->memory_budget.used += bytes;
@@ -53,7 +53,7 @@ void direct_writes_preallocate(struct handle *handle)
 	if (bytes && memory_allocate(resident->file, 0, bytes))
 		bytes = 0;
 	engine_lock(engine);
-	resident->preallocated = bytes;
+	resident->loan.preallocated = bytes;
 }
 
 void direct_writes_cancel(struct handle *handle)
@@ -70,11 +70,11 @@ void direct_writes_end(struct handle *handle)
 	int err = content_import_writes(engine, node);
 
 	/* A write may have been refused, and part of a block would be a wrong block. */
-	if (!err && memory_times_full(engine->memory) != node->content.resident->times_full)
+	if (!err && memory_times_full(engine->memory) != node->content.resident->loan.times_full)
 		err = -ENOSPC;
 	if (err)
 		content_fail_writers(engine, node, err);
-	node->content.resident->direct--;
+	node->content.resident->loan.direct--;
 	engine->loans->direct_estimate = err ? engine->loans->direct_estimate : node->row.size;
 	engine->counters.written_bytes += node->row.size;
 	direct_writes_cancel(handle);
@@ -107,9 +107,10 @@ static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
 void direct_writes_take_over(struct engine *engine, struct node *node)
 {
 	struct resident_file *resident = node->content.resident;
-	uint64_t ours = memory_footprint(engine, resident->preallocated), size = node->row.size;
+	uint64_t ours = memory_footprint(engine, resident->loan.preallocated),
+	         size = node->row.size;
 
-	resident->written_directly = false;
+	resident->loan.written_directly = false;
 	/* With no recorded version, a crash halfway leaves a miss. */
 	if (ours == memory_footprint(engine, size) || !is_linked(node) || node->content.committed ||
 	    node->class != CLASS_CACHE || node->content.busy || node->state & NODE_FROZEN)

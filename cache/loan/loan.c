@@ -31,7 +31,7 @@ bool loan_fits(const struct engine *engine, const struct node *node, uint64_t by
 {
 	const struct resident_file *resident = node->content.resident;
 	uint64_t more =
-	        excess(loan_charge(engine, node, bytes), resident ? resident->lent_charge : 0);
+	        excess(loan_charge(engine, node, bytes), resident ? resident->loan.charge : 0);
 
 	return !more ||
 	       engine->loans->lent + more <= excess(engine->memory_budget.limit,
@@ -50,34 +50,34 @@ bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t by
 
 static void unlist(struct engine *engine, struct resident_file *resident)
 {
-	engine->loans->resting_count -= resident->resting;
-	resident->resting = false;
-	list_remove(&resident->loan_link);
+	engine->loans->resting_count -= resident->loan.resting;
+	resident->loan.resting = false;
+	list_remove(&resident->loan.link);
 }
 
 void loan_end_rest(struct engine *engine, struct resident_file *resident)
 {
-	if (!resident->resting)
+	if (!resident->loan.resting)
 		return;
 	unlist(engine, resident);
-	list_append(&engine->loans->lingering, &resident->loan_link);
+	list_append(&engine->loans->lingering, &resident->loan.link);
 }
 
 static struct resident_file *longest_resting(const struct engine *engine)
 {
-	return CONTAINER_OF(engine->loans->resting.next, struct resident_file, loan_link);
+	return CONTAINER_OF(engine->loans->resting.next, struct resident_file, loan.link);
 }
 
 void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 {
 	struct resident_file *resident = node->content.resident;
-	uint64_t charge = max_u64(resident->lent_charge, loan_charge(engine, node, bytes));
+	uint64_t charge = max_u64(resident->loan.charge, loan_charge(engine, node, bytes));
 
-	engine->loans->lent += charge - resident->lent_charge;
-	resident->lent_charge = charge;
-	resident->lent = max_u64(resident->lent, max_u64(bytes, 1));
-	resident->loan_users++;
-	resident->loan_serial++;
+	engine->loans->lent += charge - resident->loan.charge;
+	resident->loan.charge = charge;
+	resident->loan.lent = max_u64(resident->loan.lent, max_u64(bytes, 1));
+	resident->loan.users++;
+	resident->loan.serial++;
 	unlist(engine, resident);
 	for (uint32_t i = 0; i < node->content.page_count; i++)
 		page_set_evicting(engine, node->content.pages[i], false);
@@ -85,15 +85,15 @@ void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 
 void loan_user_left(struct engine *engine, struct resident_file *resident)
 {
-	if (--resident->loan_users)
+	if (--resident->loan.users)
 		return;
 	/* What was appended meanwhile may be mapped too. */
-	resident->lent = max_u64(resident->lent, resident->node->row.size);
-	resident->lingering_since = resident->test_due = clock_now();
-	resident->resting = !resident->mapped_writable && is_linked(resident->node);
-	engine->loans->resting_count += resident->resting;
-	list_append(resident->resting ? &engine->loans->resting : &engine->loans->lingering,
-	            &resident->loan_link);
+	resident->loan.lent = max_u64(resident->loan.lent, resident->node->row.size);
+	resident->loan.lingering_since = resident->loan.test_due = clock_now();
+	resident->loan.resting = !resident->loan.mapped_writable && is_linked(resident->node);
+	engine->loans->resting_count += resident->loan.resting;
+	list_append(resident->loan.resting ? &engine->loans->resting : &engine->loans->lingering,
+	            &resident->loan.link);
 	if (engine->loans->resting_count > MAX_RESTING)
 		loan_end_rest(engine, longest_resting(engine));
 	timer_wake(engine, TIMER_RECLAIM_MEMORY,
@@ -104,21 +104,21 @@ void loan_user_left(struct engine *engine, struct resident_file *resident)
 static void loan_end(struct engine *engine, struct resident_file *resident, uint32_t serial)
 {
 	struct node *node = resident->node ? node_hold(resident->node) : NULL;
-	int err = node && resident->mapped_writable && (is_linked(node) || node->handles)
+	int err = node && resident->loan.mapped_writable && (is_linked(node) || node->handles)
 	                  ? content_import_writes(engine, node)
 	                  : 0;
 
 	if (err)
 		log_error("cannot take in what was written to %s through a mapping: %s",
 		          node_display_path(node).text, strerror(-err));
-	if (node && !err && serial == resident->loan_serial && resident->written_directly)
+	if (node && !err && serial == resident->loan.serial && resident->loan.written_directly)
 		direct_writes_take_over(engine, node);
-	if (serial == resident->loan_serial) {
+	if (serial == resident->loan.serial) {
 		unlist(engine, resident);
-		engine->loans->lent -= resident->lent_charge;
-		resident->lent = resident->lent_charge = 0;
-		if (node && resident->mapped_writable) {
-			resident->mapped_writable = false;
+		engine->loans->lent -= resident->loan.charge;
+		resident->loan.lent = resident->loan.charge = 0;
+		if (node && resident->loan.mapped_writable) {
+			resident->loan.mapped_writable = false;
 			node_writer_left(engine, node);
 		}
 		if (node)
@@ -138,10 +138,10 @@ static void test_loans(struct engine *engine, struct resident_file **residents, 
 	struct passthrough passthrough = engine->loans->passthrough;
 
 	for (size_t i = 0; i < count; i++) {
-		residents[i]->testing = true;
-		serials[i] = residents[i]->loan_serial;
-		backing_ids[i] = residents[i]->backing_id;
-		residents[i]->backing_id = 0;
+		residents[i]->loan.testing = true;
+		serials[i] = residents[i]->loan.serial;
+		backing_ids[i] = residents[i]->loan.backing_id;
+		residents[i]->loan.backing_id = 0;
 	}
 	engine_unlock(engine);
 	for (size_t i = 0; i < count; i++) {
@@ -154,16 +154,16 @@ static void test_loans(struct engine *engine, struct resident_file **residents, 
 
 	for (size_t i = 0; i < count; i++) {
 		struct resident_file *resident = residents[i];
-		uint64_t age = excess((uint64_t)now, (uint64_t)resident->lingering_since);
+		uint64_t age = excess((uint64_t)now, (uint64_t)resident->loan.lingering_since);
 
 		engine->loans->attached -= backing_ids[i] != 0;
 		/* The longer a mapping has lived, the less often it is looked at. */
-		if (serials[i] == resident->loan_serial) {
-			resident->test_due = now + (int64_t)min_u64(age / 4, SECOND);
+		if (serials[i] == resident->loan.serial) {
+			resident->loan.test_due = now + (int64_t)min_u64(age / 4, SECOND);
 			if (!shared[i])
 				loan_end(engine, resident, serials[i]);
 		}
-		resident->testing = false;
+		resident->loan.testing = false;
 		if (resident->node)
 			node_signal(engine, resident->node);
 	}
@@ -173,9 +173,9 @@ void loan_test(struct engine *engine, struct node *node)
 {
 	struct resident_file *resident;
 
-	while ((resident = node->content.resident) && resident->testing)
+	while ((resident = node->content.resident) && resident->loan.testing)
 		node_wait(engine, node, NULL);
-	if (!resident || !resident->lent || resident->loan_users)
+	if (!resident || !resident->loan.lent || resident->loan.users)
 		return;
 	loan_end_rest(engine, resident);
 	test_loans(engine, &resident, 1);
@@ -192,9 +192,9 @@ int loans_test_writable(struct engine *engine, const struct node *top)
 		return -ENOMEM;
 	list_each (link, &engine->loans->lingering) {
 		const struct resident_file *resident =
-		        CONTAINER_OF(link, struct resident_file, loan_link);
+		        CONTAINER_OF(link, struct resident_file, loan.link);
 
-		if (resident->mapped_writable && node_is_under(resident->node, top))
+		if (resident->loan.mapped_writable && node_is_under(resident->node, top))
 			nodes[count++] = node_hold(resident->node);
 	}
 	for (size_t i = 0; i < count; i++) {
@@ -211,7 +211,7 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 	size_t count;
 
 	while (engine->loans->resting_count &&
-	       (eager || longest_resting(engine)->lingering_since + REST <= began))
+	       (eager || longest_resting(engine)->loan.lingering_since + REST <= began))
 		loan_end_rest(engine, longest_resting(engine));
 	do {
 		struct resident_file *due[TEST_BATCH];
@@ -220,10 +220,10 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 		next = 0;
 		list_each (link, &engine->loans->lingering) {
 			struct resident_file *resident =
-			        CONTAINER_OF(link, struct resident_file, loan_link);
-			int64_t at = resident->test_due + (eager ? 0 : LINGER);
+			        CONTAINER_OF(link, struct resident_file, loan.link);
+			int64_t at = resident->loan.test_due + (eager ? 0 : LINGER);
 
-			if (at <= began && !resident->testing)
+			if (at <= began && !resident->loan.testing)
 				due[count++] = resident;
 			next = next && next < at ? next : at;
 			if (count == TEST_BATCH)
@@ -231,8 +231,8 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 		}
 		/* Those that stay go to the back, so that each round starts with new ones. */
 		for (size_t i = 0; i < count; i++) {
-			list_remove(&due[i]->loan_link);
-			list_append(&engine->loans->lingering, &due[i]->loan_link);
+			list_remove(&due[i]->loan.link);
+			list_append(&engine->loans->lingering, &due[i]->loan.link);
 		}
 		if (count)
 			test_loans(engine, due, count);
@@ -240,7 +240,7 @@ int64_t loans_test_due(struct engine *engine, bool eager)
 	if (list_empty(&engine->loans->lingering) && !engine->loans->resting_count)
 		return 0;
 	int64_t rested = engine->loans->resting_count
-	                         ? longest_resting(engine)->lingering_since + REST
+	                         ? longest_resting(engine)->loan.lingering_since + REST
 	                         : INT64_MAX;
 
 	if (list_empty(&engine->loans->lingering) || rested < next)
@@ -366,8 +366,8 @@ int blank_take_back(struct handle *handle)
 	if (err)
 		return err;
 	handle->blank = false;
-	resident->loan_users--;
-	loan_end(engine, resident, resident->loan_serial);
+	resident->loan.users--;
+	loan_end(engine, resident, resident->loan.serial);
 	return 0;
 }
 

@@ -6,8 +6,8 @@
 
 static void note_writable_mapping(struct node *node)
 {
-	node->writers += !node->content.resident->mapped_writable;
-	node->content.resident->mapped_writable = true;
+	node->writers += !node->content.resident->loan.mapped_writable;
+	node->content.resident->loan.mapped_writable = true;
 }
 
 static int attach(struct handle *handle, uint64_t bytes)
@@ -18,7 +18,7 @@ static int attach(struct handle *handle, uint64_t bytes)
 	int fd, id = 0, err = 0;
 
 	loan_begin(engine, handle->node, bytes);
-	if (!resident->routed++ && !resident->backing_id) {
+	if (!resident->loan.routed++ && !resident->loan.backing_id) {
 		engine_unlock(engine);
 		err = memory_acquire(resident->file, &fd);
 		if (!err) {
@@ -26,12 +26,12 @@ static int attach(struct handle *handle, uint64_t bytes)
 			memory_release(resident->file);
 		}
 		engine_lock(engine);
-		resident->backing_id = id;
+		resident->loan.backing_id = id;
 		engine->loans->attached += !err;
 		node_signal(engine, handle->node);
 	}
 	if (err) {
-		resident->routed--;
+		resident->loan.routed--;
 		loan_user_left(engine, resident);
 	}
 	return err;
@@ -39,7 +39,7 @@ static int attach(struct handle *handle, uint64_t bytes)
 
 static bool is_routed(const struct node *node)
 {
-	return node->content.resident && node->content.resident->routed;
+	return node->content.resident && node->content.resident->loan.routed;
 }
 
 /* The kernel's open of a file must not meet the lease of a test: with O_NONBLOCK, it would fail. */
@@ -47,7 +47,8 @@ static bool must_wait(const struct node *node, bool reader)
 {
 	const struct resident_file *resident = node->content.resident;
 
-	return is_routed(node) ? !resident->backing_id : reader && resident && resident->testing;
+	return is_routed(node) ? !resident->loan.backing_id
+	                       : reader && resident && resident->loan.testing;
 }
 
 static enum route choose_route(struct handle *handle)
@@ -63,8 +64,8 @@ static enum route choose_route(struct handle *handle)
 	while (must_wait(node, reader))
 		node_wait(engine, node, NULL);
 	if (is_routed(node))
-		return handle->writable && !node->content.resident->direct ? ROUTE_MIXED
-		                                                           : ROUTE_DIRECT;
+		return handle->writable && !node->content.resident->loan.direct ? ROUTE_MIXED
+		                                                                : ROUTE_DIRECT;
 	return reader && !node->daemon_routes && node_is_lendable(node) &&
 	                       loan_fits(engine, node, node->row.size) &&
 	                       memory_facts(engine->memory)->leases
@@ -93,10 +94,10 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 		node->daemon_routes++;
 		return unlock_and_return(engine, 0);
 	}
-	*id = node->content.resident->backing_id;
+	*id = node->content.resident->loan.backing_id;
 	if (handle->writable && (handle->readable || handle->route == ROUTE_DIRECT))
 		note_writable_mapping(node);
-	node->content.resident->direct += handle->writable && handle->route == ROUTE_DIRECT;
+	node->content.resident->loan.direct += handle->writable && handle->route == ROUTE_DIRECT;
 	engine->counters.passthrough_opens += !handle->writable;
 	engine->counters.read_bytes += handle->writable ? 0 : node->row.size;
 	if (handle->allowance)
@@ -120,9 +121,9 @@ void handle_unroute(struct handle *handle)
 	}
 	if (handle->writable && handle->route == ROUTE_DIRECT)
 		direct_writes_end(handle);
-	resident->routed--;
+	resident->loan.routed--;
 	loan_user_left(engine, resident);
 	/* A shadow counts as a writer, so it should not outlast its handle for nothing. */
-	if (resident->mapped_writable && !resident->testing)
+	if (resident->loan.mapped_writable && !resident->loan.testing)
 		loan_test(engine, node);
 }

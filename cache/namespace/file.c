@@ -36,7 +36,7 @@ static void await_readers(struct engine *engine, const struct caller *caller, st
 {
 	struct caller bounded = caller_until(caller, clock_now() + RELEASE_GRACE);
 
-	while (node->content.resident && node->content.resident->routed && node->writers == 1)
+	while (node->content.resident && node->content.resident->loan.routed && node->writers == 1)
 		if (node_wait(engine, node, &bounded))
 			break;
 }

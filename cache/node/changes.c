@@ -76,8 +76,8 @@ static void release_unused(struct engine *engine, struct node *node)
 		content_cut(engine, node, 0);
 		content->origin_limit = 0;
 	}
-	if (content->resident && !content->resident->pages && !content->resident->loan_users &&
-	    !content->resident->mapped_writable)
+	if (content->resident && !content->resident->pages && !content->resident->loan.users &&
+	    !content->resident->loan.mapped_writable)
 		resident_file_detach(engine, node, 0);
 }
 

@@ -22,6 +22,7 @@
 
 #include "cache/catalog/catalog.h"
 #include "cache/core/threads.h"
+#include "cache/node/loan_state.h"
 
 #define WHOLE_FILE_PAGES (ENGINE_WHOLE_FILE / ENGINE_PAGE)
 
@@ -86,22 +87,7 @@ struct resident_file {
 	uint32_t pages;  /* that have a charge */
 	uint32_t cursor; /* where eviction goes on */
 	uint64_t batch;  /* dead: the commit that must come first */
-
-	struct list loan_link; /* in engine->resting or ->lingering, while it has no users */
-	uint64_t lent;         /* bytes, 0 without a loan */
-	uint64_t lent_charge;  /* what it counts in engine->lent */
-	int64_t lingering_since, test_due;
-	uint32_t loan_users;     /* routed handles, and descriptors being opened */
-	uint32_t routed, direct; /* passthrough handles, and of those, direct writers */
-	uint32_t loan_serial;
-	int backing_id;       /* the kernel's, which is kept until the loan is tested */
-	bool mapped_writable; /* may be written through a mapping, unseen */
-	bool resting, testing;
-
-	/* For direct writes. */
-	bool written_directly;
-	uint64_t preallocated; /* pages past this offset are charged to the writer's cgroup */
-	uint64_t times_full;   /* memory_times_full() when they began */
+	struct loan loan;
 };
 
 struct content {

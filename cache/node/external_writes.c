@@ -80,7 +80,7 @@ int content_import_writes(struct engine *engine, struct node *node)
 		return 0;
 	node->content.busy++;
 	int err = memory_size(node->content.resident->file, &size);
-	bool grew = !err && node->content.resident->direct && size > node->row.size;
+	bool grew = !err && node->content.resident->loan.direct && size > node->row.size;
 
 	if (grew)
 		node->row.size = min_u64(size, ENGINE_MAX_FILE_SIZE);

@@ -104,7 +104,8 @@ static const char *check_derived(const struct engine *engine, const struct node 
 	if (content->busy || node->handles)
 		return NULL;
 	REQUIRE(is_linked(node) || !content->page_count);
-	REQUIRE(!resident || resident->pages || resident->loan_users || resident->mapped_writable);
+	REQUIRE(!resident || resident->pages || resident->loan.users ||
+	        resident->loan.mapped_writable);
 	return NULL;
 }
 

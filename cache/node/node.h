@@ -115,7 +115,7 @@ static inline struct disk_name disk_name_of(const struct node *node)
 /* Whether the kernel or a client may be changing the memory file. */
 static inline bool is_mapped_writable(const struct node *node)
 {
-	return node->content.resident && node->content.resident->mapped_writable;
+	return node->content.resident && node->content.resident->loan.mapped_writable;
 }
 
 /* Whether its bytes may be in a state that nobody has closed, or asked to have sent. */
@@ -128,7 +128,7 @@ static inline bool is_half_written(const struct node *node)
 /* Then only content_import_writes() knows the file's size. */
 static inline bool has_direct_writer(const struct node *node)
 {
-	return is_mapped_writable(node) && node->content.resident->direct;
+	return is_mapped_writable(node) && node->content.resident->loan.direct;
 }
 
 /* node.c */

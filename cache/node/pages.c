@@ -125,7 +125,7 @@ void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 	resident->pages += (charge != 0) - (page->charge != 0);
 	resident->bytes += change;
 	budget->used += change;
-	if (charge > page->charge && !resident->direct)
+	if (charge > page->charge && !resident->loan.direct)
 		memory_expect(engine->memory, change);
 	if (charge < page->charge)
 		pthread_cond_broadcast(&engine->space_changed);
@@ -237,7 +237,8 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index)
 	struct content *content = &node->content;
 	struct resident_file *resident = content->resident;
 	uint32_t keep = page_seek(node, index);
-	bool discard = !index && resident && !resident->loan_users && !resident->mapped_writable;
+	bool discard =
+	        !index && resident && !resident->loan.users && !resident->loan.mapped_writable;
 	uint64_t bytes = discard ? resident->bytes : 0;
 
 	while (content->page_count > keep) {

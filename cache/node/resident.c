@@ -66,7 +66,7 @@ void memory_collect(struct engine *engine)
 		const struct resident_file *resident =
 		        CONTAINER_OF(link, struct resident_file, link);
 
-		if (resident->lent || resident->testing ||
+		if (resident->loan.lent || resident->loan.testing ||
 		    resident->batch > engine->nodes->commits.committed_batch)
 			continue;
 		list_remove(link);

@@ -20,8 +20,8 @@ static bool page_may_be_evicted(const struct page *page, bool spare_ahead)
 	if ((page->flags & (PAGE_RESIDENT | PAGE_EVICTING | PAGE_DROPPING)) != PAGE_RESIDENT ||
 	    page->pins || (spare_ahead && page->flags & PAGE_READ_AHEAD))
 		return false;
-	return !resident->loan_users && !resident->mapped_writable &&
-	       page_offset(page->index) >= resident->lent;
+	return !resident->loan.users && !resident->loan.mapped_writable &&
+	       page_offset(page->index) >= resident->loan.lent;
 }
 
 static bool needs_save(const struct page *page)
@@ -173,7 +173,7 @@ static void drop_page(struct engine *engine, struct page *page)
 	struct node *node = page->node;
 	struct resident_file *resident = node->content.resident;
 	uint32_t charge = page->charge;
-	bool last = resident->pages == 1 && node->content.busy == 1 && !resident->lent;
+	bool last = resident->pages == 1 && node->content.busy == 1 && !resident->loan.lent;
 	int err = 0;
 
 	if (!last) {

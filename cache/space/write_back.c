@@ -395,7 +395,7 @@ int write_back_all(struct engine *engine)
 		const struct resident_file *resident =
 		        CONTAINER_OF(link, struct resident_file, link);
 
-		if (resident->mapped_writable)
+		if (resident->loan.mapped_writable)
 			node_mark_unsaved(engine, resident->node);
 	}
 	int err = write_back_unsaved(engine, &patient, root_node(engine), INT64_MAX);
