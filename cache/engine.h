@@ -8,6 +8,8 @@
  * Permissions are the caller's business, as the kernel checks them for a mount. Whoever acts for
  * another process uses engine_resolve() and engine_permits(). The calls of cache/admin.h check
  * for themselves.
+ *
+ * The folders beside this file implement it. docs/architecture.md has the map.
  */
 #pragma once
 
@@ -52,14 +54,14 @@ struct engine_config {
 	mode_t root_mode;
 };
 
-/* Who asks. Zeroed, it is root, and waits for as long as it takes. */
+/* On whose behalf a call is made. Zeroed, it is root, who waits for as long as it takes. */
 struct caller {
 	uid_t uid;
 	gid_t gid;
 	const gid_t *groups;
 	size_t group_count;
-	uint32_t thread; /* consecutive uses by one thread form a chain */
-	bool is_kernel;  /* it keeps its own caches right; others' changes go to the watcher */
+	uint32_t thread; /* the client's; eviction and prefetching follow each thread's uses */
+	bool is_kernel;  /* then the watcher is not told of the caller's changes */
 	struct cancel cancel;
 	/* Optional. Called with cancel.context and the engine locked, before the call waits. */
 	void (*will_block)(void *context);
@@ -84,9 +86,9 @@ void engine_abandon(struct engine *engine);
 /* Checks the engine's bookkeeping against itself. Holds at any moment; costs a pass over memory. */
 MUST_CHECK int engine_check_invariants(struct engine *engine, struct problem *problem);
 
-/* Whoever caches what the engine said learns here that it has changed behind their back. */
+/* Tells a cache above the engine, such as the kernel's, of changes that it did not ask for. */
 struct engine_watcher {
-	/* Both are called with the engine locked: take a note and return. */
+	/* Both are called with the engine locked, so they may only queue the news. */
 	void (*attributes_changed)(void *context, uint64_t ino);
 	void (*name_gone)(void *context, uint64_t parent, const char *name);
 	void *context;
@@ -180,7 +182,7 @@ MUST_CHECK int engine_create(struct engine *engine, const struct caller *caller,
                              const char *name, mode_t mode, struct attributes *attributes,
                              struct handle **out);
 void engine_close(struct handle *handle);
-/* Gives the releases of files that were closed a moment ago up to a second to arrive. */
+/* Waits up to a second for the kernel to release the files that were closed a moment ago. */
 void engine_await_releases(struct engine *engine);
 /*
  * Closes every handle that has been through engine_route(), none of which a call may be using.
@@ -228,7 +230,7 @@ MUST_CHECK int engine_flush(struct handle *handle, const struct caller *caller);
 /* What fsync() promises, for a file or a directory: it now survives a power loss. */
 MUST_CHECK int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino);
 
-/* The range matters only in a file that is too large to be fetched whole. */
+/* A file to prefetch. The range matters only if it is too large to be fetched whole. */
 struct prefetch {
 	uint64_t ino, offset, length;
 };

@@ -43,7 +43,7 @@ static int check_slot(struct checking *checking, struct node *node, uint32_t num
 	return (!err && !sound) || disk_error_is_damage(err) ? -EBADMSG : err;
 }
 
-/* Counts the damaged pages, and of those, the ones that are not repaired. */
+/* Counts the damaged pages in *damaged, and those that are not repaired in *left. Waits. */
 static int check_disk(struct checking *checking, struct node *node, uint32_t *damaged,
                       uint32_t *left)
 {
@@ -77,7 +77,7 @@ static int receive(void *context, uint64_t offset, const void *data, size_t leng
 	return 0;
 }
 
-/* Unlocked. -EBADMSG if the bytes are not those that were uploaded. */
+/* Called unlocked. -EBADMSG if the object's bytes are not those that were uploaded. */
 static int read_object(struct checking *checking, const char *key, const char *etag, uint64_t size,
                        uint64_t checksum, struct remote_call *call)
 {
@@ -88,7 +88,7 @@ static int read_object(struct checking *checking, const char *key, const char *e
 
 	if (err || strcmp(object.etag, etag) != 0 || object.size != size)
 		return err ? err : -ESTALE;
-	/* Another tool's object has no checksum to be held to. */
+	/* An object that another tool wrote has no checksum, and passes. */
 	checksum = checksum ? checksum : object.tags.checksum;
 	uint64_t *hashes = checksum ? malloc((pages_in(size) + 1) * sizeof(*hashes)) : NULL;
 
@@ -136,7 +136,10 @@ static bool repair_object(struct engine *engine, struct node *node, int err)
 {
 	bool whole = !content_needs_object(node) && !(node->row.flags & ROW_UNVERIFIED);
 
-	/* A newer version is somebody's work, and what is nowhere is no longer listed. */
+	/*
+	 * An object that was replaced is another writer's work, and the file follows it. A file
+	 * whose object is gone, and that is not whole here, loses its name.
+	 */
 	if (err == -ESTALE || (err == -ENOENT && !whole)) {
 		index_object_lost(engine, node, err);
 		return err == -ESTALE || node->class == CLASS_CACHE;

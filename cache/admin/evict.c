@@ -1,4 +1,4 @@
-/* tierctl evict. */
+/* tierctl evict: moving files down to the disk or to the remote. */
 #include "cache/admin/private.h"
 
 #include "cache/data/data.h"
@@ -8,13 +8,13 @@
 #include "cache/upload/upload.h"
 
 #define SAVE_WINDOW 64
-/* For the releases of readers who have just closed. */
-#define RELEASE_GRACE (500 * MILLISECOND)
+/* How long the releases of readers that have just closed are waited for. */
+#define RELEASE_TIMEOUT (500 * MILLISECOND)
 
 struct eviction {
 	struct admin_walk walk;
 	enum tier to;
-	int64_t grace_until;
+	int64_t release_deadline;
 };
 
 static bool is_lent(const struct node *node)
@@ -22,7 +22,7 @@ static bool is_lent(const struct node *node)
 	return node->content.resident && node->content.resident->loan.lent;
 }
 
-/* Gets the writing started, so that the files of a tree go down together. */
+/* The first pass only starts the saves, so that the files of a tree are written in parallel. */
 static int start_eviction(struct admin_walk *walk, struct node *node)
 {
 	const struct eviction *eviction = CONTAINER_OF(walk, struct eviction, walk);
@@ -83,7 +83,7 @@ static int evict_file(struct admin_walk *walk, struct node *node)
 	if (node->row.pin && node->row.pin < eviction->to)
 		return admin_walk_fail(walk, node, -EBUSY,
 		                       "it is pinned; run `tierctl unpin` first");
-	while (!err && node->handles && clock_now() < eviction->grace_until)
+	while (!err && node->handles && clock_now() < eviction->release_deadline)
 		err = node_wait(engine, node, walk->caller);
 	loan_test(engine, node);
 	if (!err)
@@ -112,12 +112,12 @@ int engine_evict(struct engine *engine, const struct caller *caller, uint64_t in
 		err = to == TIER_REMOTE ? admin_walk_need_remote(walk) : -EINVAL;
 	if (!err)
 		err = await_releases(engine, caller, walk->top);
-	/* What could not be uploaded is named below, file by file. */
+	/* A file that could not be uploaded is reported by the walk below. */
 	if (!err && to == TIER_REMOTE && sync_tree(engine, caller, walk->top, &synced))
 		err = cancel_check(&caller->cancel);
 	if (!err)
 		err = admin_walk_files(walk, start_eviction);
-	eviction.grace_until = clock_now() + RELEASE_GRACE;
+	eviction.release_deadline = clock_now() + RELEASE_TIMEOUT;
 	if (!err)
 		err = admin_walk_files(walk, evict_file);
 	if (!err)

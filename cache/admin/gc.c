@@ -1,20 +1,23 @@
-/* tierctl gc. */
+/* tierctl gc: deleting the oldest objects of a `cache` directory. */
 #include "cache/admin/private.h"
 
 #include "cache/index/index.h"
 #include "cache/namespace/namespace.h"
 
-/* Objects by age, in a fixed space: each pass narrows the range of time in which the cut lies. */
+/*
+ * Finds the date before which objects must go, in bounded memory: each pass sorts the objects'
+ * bytes into bins by date, and the next pass divides the bin in which that date lies.
+ */
 #define AGE_BINS 4096
 
 struct collection {
 	struct admin_walk walk;
 	const struct gc_request *request;
-	int64_t from, width; /* of the first bin */
+	int64_t from, width; /* the date at which the first bin starts, and each bin's span */
 	uint64_t bins[AGE_BINS];
 	int64_t oldest, newest;
-	int64_t cut;     /* all that is older goes */
-	uint64_t at_cut; /* and so many bytes of what is exactly that old */
+	int64_t cut;     /* every older object is deleted */
+	uint64_t at_cut; /* and so many bytes of those with exactly that date */
 };
 
 static bool is_collectable(struct admin_walk *walk, struct node *node)

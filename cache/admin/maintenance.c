@@ -1,4 +1,4 @@
-/* Slow work in the background: stray files, unfinished uploads, pins and ttl. */
+/* Slow work in the background: orphaned files, unfinished uploads, pins and ttl. */
 #include "cache/admin/private.h"
 
 #include "cache/data/data.h"
@@ -38,7 +38,7 @@ bool maintenance_sweep_is_due(const struct engine *engine)
 	return engine->maintenance->sweep_due;
 }
 
-/* Called unlocked for each file of the disk tier. */
+/* Removes a disk file that no row names, or frees its unnamed slots (A2). Called unlocked. */
 static int sweep_file(void *context, struct disk_name name, uint64_t length)
 {
 	struct engine *engine = context;
@@ -48,15 +48,15 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 		return engine->halting ? -ESHUTDOWN : 0;
 	engine_lock(engine);
 	int err = node_get(engine, name.ino, &node);
-	bool stray = err == -ESTALE || (!err && node->row.store != name.id);
+	bool orphan = err == -ESTALE || (!err && node->row.store != name.id);
 
-	err = err || stray ? 0 : slots_free_orphans(engine, node, length);
+	err = err || orphan ? 0 : slots_free_orphans(engine, node, length);
 	nodes_trim(engine);
 	engine_unlock(engine);
-	return stray ? disk_remove(engine->disk, name) : err;
+	return orphan ? disk_remove(engine->disk, name) : err;
 }
 
-/* A crash leaves files and slots that the catalog never heard of, or had already given up. */
+/* A crash leaves files and slots that the catalog never named, or names no longer. Waits. */
 static int sweep_disk(struct engine *engine)
 {
 	int err = commit_durably(engine);
@@ -74,7 +74,7 @@ static void expire_node(struct engine *engine, struct node *node)
 	struct settings settings;
 
 	node_settings(node, &settings);
-	/* `used` lags by up to an eighth of the shortest ttl. */
+	/* A node's `used` may lag by an eighth of the shortest ttl, which is allowed for here. */
 	if (!settings.ttl || settings.class != CLASS_CACHE || node->handles || node->content.busy ||
 	    engine_time(engine) - node->row.used <=
 	            settings.ttl + (int64_t)stored_facts(engine)->shortest_ttl / 8)
@@ -93,7 +93,10 @@ static int expire_row(void *context, struct node *node)
 	bool young =
 	        engine_time(engine) - node->row.used < (int64_t)stored_facts(engine)->shortest_ttl;
 
-	/* The row of a node that was used a moment ago may not have caught up. */
+	/*
+	 * Rows come oldest first, so the first young one ends the scan, unless its node has been
+	 * used since the row was written.
+	 */
 	if (young && node_is_committed(engine, node))
 		return END_OF_EXPIRED;
 	expire_node(engine, node);

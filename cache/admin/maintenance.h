@@ -1,25 +1,30 @@
-/* What tierctl asks for, and slow work in the background. */
+/*
+ * The work of cache/admin.h, which is what tierctl asks for, and slow work in the background.
+ *
+ * Each command has a file, and walks its tree through walk.c, which checks the caller's rights and
+ * reports progress. The maintenance timer aborts unfinished multipart uploads, loads pinned files,
+ * sweeps the disk folder after a crash, and expires files by ttl. Its schedule is the module's only
+ * state.
+ *
+ * A1  A command does nothing for its caller that the modes would refuse.
+ * A2  The sweep removes a disk file only if the catalog, once synced, does not name it, and the
+ *     file is from an earlier run.
+ */
 #pragma once
 
 #include "cache/admin.h"
 #include "cache/node/node.h"
 
-/* sync.c */
-
-/* Waits. */
+/* engine_sync() for a node that the caller holds. Waits. */
 MUST_CHECK int sync_tree(struct engine *engine, const struct caller *caller, struct node *top,
                          struct report *report);
-
-/* maintenance.c */
-
-int64_t maintenance_run(struct engine *engine);
-MUST_CHECK int maintenance_create(struct engine *engine);
-void maintenance_destroy(struct engine *engine);
-/* Once the root is loaded. After a crash, the disk folder is swept of files that no row names. */
-void maintenance_begin_run(struct engine *engine, bool crashed);
-bool maintenance_sweep_is_due(const struct engine *engine);
-
-/* warm.c */
-
 /* Has the pinned files loaded within `delay`. */
 void warm_pinned_soon(struct engine *engine, int64_t delay);
+
+MUST_CHECK int maintenance_create(struct engine *engine);
+void maintenance_destroy(struct engine *engine);
+/* Called once the root is loaded. After a crash, the disk folder will be swept. */
+void maintenance_begin_run(struct engine *engine, bool crashed);
+bool maintenance_sweep_is_due(const struct engine *engine);
+/* The maintenance timer's function. Waits. */
+int64_t maintenance_run(struct engine *engine);

@@ -1,10 +1,12 @@
-/* What tierctl's commands share: a walk over a tree on someone's behalf, with a report. */
+/* What only this module's files share. */
 #pragma once
 
 #include "cache/admin/maintenance.h"
 
+/* What a command does with a file: see its attributes, read its bytes, or change where it is. */
 enum access { ACCESS_LOOK, ACCESS_READ, ACCESS_CHANGE };
 
+/* A walk over a tree on someone's behalf, with a report. A command embeds it in its own state. */
 struct admin_walk {
 	struct engine *engine;
 	const struct caller *caller;
@@ -21,7 +23,7 @@ struct admin_walk {
 MUST_CHECK int admin_walk_begin(struct admin_walk *walk, struct engine *engine,
                                 const struct caller *caller, uint64_t ino, enum access access,
                                 struct report *report);
-/* Visits each regular file that the caller may. Waits. */
+/* Visits each regular file that the caller has access to, and reports the rest. Waits. */
 MUST_CHECK int admin_walk_files(struct admin_walk *walk,
                                 int (*visit)(struct admin_walk *walk, struct node *node));
 /* Unlocks, and sums up what went wrong. */
@@ -29,10 +31,12 @@ MUST_CHECK int admin_walk_end(struct admin_walk *walk, int err);
 
 bool caller_may(const struct caller *caller, const struct node *node, enum access access);
 bool caller_may_remove(const struct caller *caller, const struct node *node);
+/* Fails, with a message, on a mount that has no remote. */
 MUST_CHECK int admin_walk_need_remote(const struct admin_walk *walk);
-/* These two wait. A failure is counted, and the walk goes on unless the caller has given up. */
+/* Counts and reports a node that failed. Fails only if the caller has given up. Waits. */
 MUST_CHECK int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err,
                                const char *what);
+/* Counts a file that is done, and reports progress now and then. Waits. */
 void admin_walk_advance(struct admin_walk *walk, uint64_t bytes);
 /* A visit that only adds to the totals. */
 int admin_walk_count(struct admin_walk *walk, struct node *node);
@@ -47,8 +51,6 @@ struct maintenance {
 	bool pinning;        /* one request pins files at a time, so that they all fit */
 	struct list warm_requests;
 };
-
-/* warm.c */
 
 /* Loads the pinned files if that is due, and what was asked for without waiting. Waits. */
 void warm_in_background(struct engine *engine);

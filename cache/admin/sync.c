@@ -1,4 +1,4 @@
-/* Waiting until a tree is in the lowest tier that its classes reach. */
+/* tierctl sync: waiting until a tree is in the lowest tier that its classes reach. */
 #include "cache/admin/private.h"
 
 #include "cache/admin.h"
@@ -18,7 +18,7 @@
 #define WRITER_TIMEOUT (5 * SECOND)
 #define MAX_FINDINGS 100
 
-struct waiting {
+struct sync {
 	struct engine *engine;
 	const struct caller *caller;
 	struct node *top;
@@ -29,56 +29,62 @@ struct waiting {
 	bool waited;
 };
 
-/* A key that is to be deleted or moved counts where it was. */
-static bool is_in_tree(const struct waiting *waiting, const struct node *node)
+/* A key that is yet to be deleted or moved belongs to the tree in which it lies now. */
+static bool is_in_tree(const struct sync *sync, const struct node *node)
 {
-	size_t length = strlen(waiting->path);
+	size_t length = strlen(sync->path);
 	char path[KEY_SIZE];
 	enum key_kind kind;
 
-	if (!waiting->top->parent || node_is_under(node, waiting->top))
+	if (!sync->top->parent || node_is_under(node, sync->top))
 		return true;
 	return node->row.key && !key_parse(node->row.key, path, &kind) &&
-	       !strncmp(path, waiting->path, length) && (!path[length] || path[length] == '/');
+	       !strncmp(path, sync->path, length) && (!path[length] || path[length] == '/');
 }
 
-static bool is_owed(const struct waiting *waiting, const struct node *node)
+/* Whether the node has a change, made before the sync began, that the bucket has yet to see. */
+static bool is_awaited(const struct sync *sync, const struct node *node)
 {
 	const struct row *row = &node->row;
-	/* A date in the future is from a run whose clock was ahead. */
-	bool early = row->since <= waiting->barrier || row->since > engine_time(waiting->engine);
+	/* A date in the future comes from an earlier run whose clock was ahead. */
+	bool early = row->since <= sync->barrier || row->since > engine_time(sync->engine);
 
 	return (row->queue == QUEUE_KEEP || row->queue == QUEUE_CACHE) && early &&
-	       is_in_tree(waiting, node);
+	       is_in_tree(sync, node);
 }
 
-static bool is_hopeless(const struct waiting *waiting, struct node *node)
+static bool cannot_succeed(const struct sync *sync, struct node *node)
 {
 	const struct node *successor =
-	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
+	        is_linked(node) ? NULL : deletion_successor(sync->engine, node);
 	const struct node *sender = successor ? successor : node;
-	int64_t closed_at = sender->delayed_at > waiting->expedited_at ? sender->delayed_at
-	                                                               : waiting->expedited_at;
+	int64_t closed_at =
+	        sender->delayed_at > sync->expedited_at ? sender->delayed_at : sync->expedited_at;
 
-	/* The writer may never leave: it may even be the one who is waiting. */
-	if (!waiting->caller->cancel.deadline && is_half_written(sender) &&
+	/*
+	 * Without a deadline, a file that stays open is given up on: its writer may be the very
+	 * program that waits for the sync.
+	 */
+	if (!sync->caller->cancel.deadline && is_half_written(sender) &&
 	    !(sender->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_TIMEOUT)
 		return true;
-	/* Its cause may have been mended, so only a failure since the sync began counts. */
-	return waiting->engine->read_only ||
+	/*
+	 * The cause of an earlier failure may be mended, so only one since the sync began counts.
+	 */
+	return sync->engine->read_only ||
 	       ((sender->state & (NODE_UPLOAD_BLOCKED | NODE_DISPATCHED)) == NODE_UPLOAD_BLOCKED &&
-	        sender->delayed_at > waiting->expedited_at);
+	        sender->delayed_at > sync->expedited_at);
 }
 
-static void show_progress(struct waiting *waiting)
+static void show_progress(struct sync *sync)
 {
-	struct engine *engine = waiting->engine;
-	struct report *report = waiting->report;
+	struct engine *engine = sync->engine;
+	struct report *report = sync->report;
 	struct tally *tally = &report->tally;
 
-	if (!report->progress || clock_now() - waiting->reported_at < 200 * MILLISECOND)
+	if (!report->progress || clock_now() - sync->reported_at < 200 * MILLISECOND)
 		return;
-	waiting->reported_at = clock_now();
+	sync->reported_at = clock_now();
 	tally->files = excess(tally->total_files, stored_totals(engine)->backlog_files);
 	tally->bytes = excess(tally->total_bytes, stored_totals(engine)->backlog_bytes);
 	engine_unlock(engine);
@@ -88,25 +94,24 @@ static void show_progress(struct waiting *waiting)
 
 static int await_node(void *context, struct node *node)
 {
-	struct waiting *waiting = context;
+	struct sync *sync = context;
 	int err = 0;
 
-	while (!err && is_owed(waiting, node) && !is_hopeless(waiting, node)) {
-		waiting->waited = true;
-		err = engine_wait(waiting->engine, &waiting->engine->remote_changed,
-		                  waiting->caller);
-		show_progress(waiting);
+	while (!err && is_awaited(sync, node) && !cannot_succeed(sync, node)) {
+		sync->waited = true;
+		err = engine_wait(sync->engine, &sync->engine->remote_changed, sync->caller);
+		show_progress(sync);
 	}
 	return err;
 }
 
 static int count_node(void *context, struct node *node)
 {
-	struct waiting *waiting = context;
+	struct sync *sync = context;
 
-	if (is_owed(waiting, node)) {
-		waiting->report->tally.total_files++;
-		waiting->report->tally.total_bytes +=
+	if (is_awaited(sync, node)) {
+		sync->report->tally.total_files++;
+		sync->report->tally.total_bytes +=
 		        is_linked(node) && !is_synced(node) ? node->row.size : 0;
 	}
 	return 0;
@@ -124,58 +129,57 @@ static bool may_see(const struct caller *caller, const struct node *node)
 	return is_linked(node) || !caller->uid || caller->uid == geteuid();
 }
 
-static int name_node(void *context, struct node *node)
+static int report_node(void *context, struct node *node)
 {
-	struct waiting *waiting = context;
-	struct report *report = waiting->report;
+	struct sync *sync = context;
+	struct report *report = sync->report;
 	char why[256];
 
-	if (!is_owed(waiting, node))
+	if (!is_awaited(sync, node))
 		return 0;
 	const struct node *successor =
-	        is_linked(node) ? NULL : deletion_successor(waiting->engine, node);
+	        is_linked(node) ? NULL : deletion_successor(sync->engine, node);
 
-	if (successor && is_owed(waiting, successor))
+	if (successor && is_awaited(sync, successor))
 		return 0;
 	if (report->tally.failures++ >= MAX_FINDINGS || !report->finding ||
-	    !may_see(waiting->caller, node))
+	    !may_see(sync->caller, node))
 		return 0;
 	struct display_path path = node_display_path(node);
 
 	text_format(why, sizeof(why), "not %s: %s", is_linked(node) ? "uploaded" : "deleted",
-	            upload_obstacle(waiting->engine, successor ? successor : node));
-	engine_unlock(waiting->engine);
+	            upload_obstacle(sync->engine, successor ? successor : node));
+	engine_unlock(sync->engine);
 	report->finding(report->context, path.text, why);
-	engine_lock(waiting->engine);
+	engine_lock(sync->engine);
 	return 0;
 }
 
-static int each_queued(struct waiting *waiting, const struct caller *caller,
+static int each_queued(struct sync *sync, const struct caller *caller,
                        int (*visit)(void *context, struct node *node))
 {
-	int err = commit(waiting->engine);
+	int err = commit(sync->engine);
 
 	for (enum queue queue = QUEUE_KEEP; !err && queue <= QUEUE_CACHE; queue++) {
 		struct position position = {0};
 
-		err = scan_walk(waiting->engine, caller, SCAN_QUEUE, queue, &position, visit,
-		                waiting);
+		err = scan_walk(sync->engine, caller, SCAN_QUEUE, queue, &position, visit, sync);
 	}
 	return err;
 }
 
-static int await_uploads(struct waiting *waiting)
+static int await_uploads(struct sync *sync)
 {
-	struct engine *engine = waiting->engine;
-	struct report *report = waiting->report;
-	int err = each_queued(waiting, waiting->caller, count_node);
+	struct engine *engine = sync->engine;
+	struct report *report = sync->report;
+	int err = each_queued(sync, sync->caller, count_node);
 
-	/* An upload can leave a deletion behind, so go on until a pass never waits. */
-	for (waiting->waited = true; !err && waiting->waited;) {
-		waiting->waited = false;
-		err = each_queued(waiting, waiting->caller, await_node);
+	/* An upload can queue a deletion, so passes go on until one has nothing to wait for. */
+	for (sync->waited = true; !err && sync->waited;) {
+		sync->waited = false;
+		err = each_queued(sync, sync->caller, await_node);
 	}
-	int named = err == -EINTR ? err : each_queued(waiting, &engine->background, name_node);
+	int named = err == -EINTR ? err : each_queued(sync, &engine->background, report_node);
 
 	if (named)
 		return problem_set(&report->problem, named, "cannot read the upload queue: %s",
@@ -194,7 +198,7 @@ static int await_uploads(struct waiting *waiting)
 
 static int save_locally(struct engine *engine, const struct caller *caller, const struct node *top)
 {
-	/* A checkpoint under way has taken its files off the list, and may yet fail. */
+	/* A write-back under way has taken its files off the unsaved list, and may yet fail. */
 	list_each (link, &node_lists(engine)->all) {
 		struct node *node = CONTAINER_OF(link, struct node, link);
 
@@ -211,16 +215,16 @@ static int save_locally(struct engine *engine, const struct caller *caller, cons
 int sync_tree(struct engine *engine, const struct caller *caller, struct node *top,
               struct report *report)
 {
-	struct waiting waiting = {.engine = engine, .caller = caller, .top = top, .report = report};
+	struct sync sync = {.engine = engine, .caller = caller, .top = top, .report = report};
 	int err = await_releases(engine, caller, top);
 
 	if (!err)
 		err = walk_changed_dirs(engine, caller);
-	waiting.barrier = engine_time(engine);
-	if (node_path(top, waiting.path, sizeof(waiting.path)))
-		text_copy(waiting.path, sizeof(waiting.path), RESERVED_NAME);
-	waiting.expedited_at = clock_now();
-	uploads_expedite(engine, waiting.expedited_at);
+	sync.barrier = engine_time(engine);
+	if (node_path(top, sync.path, sizeof(sync.path)))
+		text_copy(sync.path, sizeof(sync.path), RESERVED_NAME);
+	sync.expedited_at = clock_now();
+	uploads_expedite(engine, sync.expedited_at);
 	if (!err)
 		err = save_locally(engine, caller, top);
 	if (err && (err != -ETIMEDOUT || !engine->remote))
@@ -228,7 +232,7 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 		                   strerror(-err));
 	if (!engine->remote)
 		return 0;
-	int uploaded = await_uploads(&waiting);
+	int uploaded = await_uploads(&sync);
 
 	if ((!uploaded || uploaded == -EIO) && !err && !engine->read_only)
 		index_flush_feed(engine, caller);

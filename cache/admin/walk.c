@@ -1,3 +1,4 @@
+/* Walking a tree for a command: the caller's rights (A1), findings and progress. */
 #include "cache/admin/private.h"
 
 #include "cache/index/index.h"
@@ -73,7 +74,7 @@ int admin_walk_end(struct admin_walk *walk, int err)
 	               : err;
 }
 
-static void note(struct admin_walk *walk, const struct node *node, const char *what)
+static void report_finding(struct admin_walk *walk, const struct node *node, const char *what)
 {
 	struct report *report = walk->report;
 	char path[PATH_MAX];
@@ -93,7 +94,7 @@ int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err, c
 		return cancelled;
 	walk->first_error = walk->first_error ? walk->first_error : err;
 	if (walk->report->tally.failures++ < MAX_FINDINGS)
-		note(walk, node, what ? what : strerror(-err));
+		report_finding(walk, node, what ? what : strerror(-err));
 	return 0;
 }
 

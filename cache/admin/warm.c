@@ -12,7 +12,7 @@
 struct warming {
 	struct admin_walk walk;
 	struct warm_request request;
-	uint64_t new_pins; /* bytes */
+	uint64_t new_pins; /* the bytes that pinning these files would add */
 	/* Files whose loads have been started, oldest first. */
 	struct node *window[WINDOW];
 	size_t first, count;
@@ -101,10 +101,11 @@ static int load_files(struct warming *warming)
 static int measure_file(struct admin_walk *walk, struct node *node)
 {
 	struct warming *warming = warming_of(walk);
-	bool firm = !node_is_droppable(node) && content_source(node) <= TIER_DISK &&
-	            node->row.pin != TIER_MEMORY;
+	bool already_counted = !node_is_droppable(node) && content_source(node) <= TIER_DISK &&
+	                       node->row.pin != TIER_MEMORY;
 
-	if (node->row.pin != warming->request.to && !(warming->request.to == TIER_DISK && firm))
+	if (node->row.pin != warming->request.to &&
+	    !(warming->request.to == TIER_DISK && already_counted))
 		warming->new_pins += node->row.size;
 	return admin_walk_count(walk, node);
 }
@@ -123,7 +124,7 @@ static int pin_file(struct admin_walk *walk, struct node *node)
 	return 0;
 }
 
-/* Pins leave the tier the room that it needs to work in. */
+/* Refuses pins that would not leave the tier room to work in. */
 static int check_fit(const struct warming *warming)
 {
 	const struct engine *engine = warming->walk.engine;
@@ -148,7 +149,7 @@ static int check_fit(const struct warming *warming)
 	        units_size(room).text, memory ? "--memory" : "--disk-size");
 }
 
-/* One at a time, so that two cannot both be told that they fit. */
+/* One request pins at a time, so that two are not both promised the same room. Waits. */
 static int pin_files(struct warming *warming)
 {
 	struct admin_walk *walk = &warming->walk;
@@ -226,7 +227,7 @@ int engine_warm(struct engine *engine, const struct caller *caller, uint64_t ino
 		                   : admin_walk_files(&warming.walk, measure_file);
 	if (!err)
 		err = request->no_wait ? leave_to_background(&warming) : load_files(&warming);
-	/* What is pinned gets there in the end, even if nobody waits for it any more. */
+	/* Pinned files that this call did not load are left to the maintenance timer. */
 	if (request->pin && (err || report->tally.failures))
 		warm_pinned_soon(engine, 0);
 	return admin_walk_end(&warming.walk, err);

@@ -1,5 +1,5 @@
 /* The arithmetic of the two budgets, which several modules charge. */
-#include "cache/core/private.h"
+#include "cache/core/core.h"
 
 bool budget_fits(const struct budget *budget, uint64_t bytes)
 {

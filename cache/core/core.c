@@ -1,5 +1,5 @@
 /* Making and freeing the state that every module shares. */
-#include "cache/core/private.h"
+#include "cache/core/threads.h"
 
 /* Each file in memory costs the daemon about 1 KiB, so their number is bounded too. */
 #define BYTES_PER_MEMORY_FILE (64 * KIB)

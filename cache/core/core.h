@@ -1,4 +1,17 @@
-/* What every module of the engine shares: the lock, the tiers, the budgets and the counters. */
+/*
+ * What every module of the engine shares: the backends, the lock, the two budgets and the counters.
+ * Each module keeps the rest of its state in a struct of its own, to which `struct engine` points.
+ *
+ * One mutex guards all of that state. A function that needs to do something slow holds the node or
+ * pins the page, unlocks, works, locks again, and then looks again at whatever may have changed.
+ * Such a function, and every function that calls one, says "Waits." in its comment.
+ *
+ * L1  Every function of the engine is called with the lock held, unless its comment says otherwise
+ *     or it is declared in cache/engine.h or cache/admin.h. No thread takes the lock twice.
+ * L2  The lock is not held across file data I/O, a catalog write or the network. Reading the
+ *     catalog is the exception, and so is the start, while there is only one thread.
+ * L3  The lock is not released between forbid_waits() and allow_waits().
+ */
 #pragma once
 
 #include "backends/disk.h"
@@ -14,6 +27,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Nodes share this many condition variables, by inode number. */
 #define NODE_CONDITIONS 64
 
 struct node;
@@ -61,16 +75,20 @@ struct engine {
 	char io_uring_why[160];
 	bool io_uring, read_only;
 	unsigned upload_workers, download_workers;
-	uint64_t memory_file_limit;
-	int64_t refresh, started_at, wall_offset;
+	uint64_t memory_file_limit; /* how many files the memory tier may hold */
+	int64_t refresh;            /* between two listings; 0 for the default */
+	int64_t started_at;         /* by clock_now() */
+	int64_t wall_offset;        /* from clock_now() to the date, as of the start */
 
-	atomic_bool halting;
+	atomic_bool halting; /* the engine's threads are to end */
 
 	pthread_mutex_t
 	        lock; /* guards the rest, each module's state, and the catalog's reading side */
 	pthread_cond_t node_conditions[NODE_CONDITIONS];
-	pthread_cond_t space_changed, catalog_changed, remote_changed;
-	unsigned waits_forbidden;
+	pthread_cond_t space_changed;   /* a budget has more room, or a save has ended */
+	pthread_cond_t catalog_changed; /* a commit or a sync has ended */
+	pthread_cond_t remote_changed; /* an upload, a listing or a check of the remote has ended */
+	unsigned waits_forbidden;      /* see L3 */
 	bool changes_pending; /* some node has changes whose consequences are yet to be applied */
 	bool abandoned;       /* nothing more may be written, as after kill -9 */
 	struct engine_watcher watcher;
@@ -101,15 +119,16 @@ extern _Thread_local const struct engine *locked_engine;
 
 static inline void engine_lock(struct engine *engine)
 {
-	assert(!locked_engine);
+	assert_rule(L1, !locked_engine);
 	pthread_mutex_lock(&engine->lock);
 	locked_engine = engine;
 }
 
+/* Applies the pending changes of nodes first, so that no other thread sees them missing (N2). */
 static inline void engine_unlock(struct engine *engine)
 {
 	assert_locked(engine);
-	assert(!engine->waits_forbidden);
+	assert_rule(L3, !engine->waits_forbidden);
 	if (engine->changes_pending)
 		engine->hooks->apply_changes(engine);
 	locked_engine = NULL;
@@ -128,43 +147,50 @@ static inline void allow_waits(struct engine *engine)
 	engine->waits_forbidden--;
 }
 
-/* Unlocks and passes a result on. */
+/* For `return unlock_and_return(engine, f())`, where f() needs the lock. */
 static inline int unlock_and_return(struct engine *engine, int result)
 {
 	engine_unlock(engine);
 	return result;
 }
 
-/* The date, by a clock that does not jump while the engine runs. */
+/* The date in nanoseconds, by a clock that does not jump while the engine runs. */
 static inline int64_t engine_time(const struct engine *engine)
 {
 	return clock_now() + engine->wall_offset;
 }
 
-/* lock.c */
+/* Waiting. A wait may end early, so its caller loops over its condition. */
 
+/* Takes the lock if it is free. Called unlocked. */
 bool engine_try_lock(struct engine *engine);
-/* Waits for a signal, or with a caller, a moment at most. Returns why the caller gave up, if so. */
+/*
+ * Waits for the condition to be signalled. With a caller, it also returns after CANCEL_POLL, with
+ * -EINTR or -ETIMEDOUT if the caller has given up. Without one it always returns 0.
+ */
 int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller);
-/* To be called before blocking by other means than engine_wait(). */
-void caller_blocks(const struct caller *caller);
-struct caller caller_until(const struct caller *caller, int64_t deadline);
-/* Waits for a signal or the deadline; 0 means no deadline. It may also return early. */
+/* Waits for the condition to be signalled, or for the deadline, unless that is 0. */
 void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline);
+/* Warns the caller that its thread is about to block. engine_wait() does that by itself. */
+void caller_blocks(const struct caller *caller);
+/* A copy of the caller that gives up at the deadline, if not before. */
+struct caller caller_until(const struct caller *caller, int64_t deadline);
 
-/* budget.c */
+/* Budgets. */
 
 bool budget_fits(const struct budget *budget, uint64_t bytes);
+/* How much of the memory budget is kept free, so that writers rarely wait for eviction. */
 uint64_t memory_headroom(const struct engine *engine);
 
-/* hash.c */
+/* Checksums, which are part of the stored formats. Neither needs the lock. */
 
+/* XXH3. */
 uint64_t page_hash(const void *data, size_t length);
+/* An object's checksum, from the hashes of its pages. */
 uint64_t checksum_add_up(const uint64_t *hashes, size_t count);
 
-/* core.c */
-
+/* Makes an engine that has no module yet. Called unlocked. */
 MUST_CHECK int core_create(const struct engine_config *config, const struct engine_hooks *hooks,
                            struct engine **out);
-/* Called locked, once every thread has stopped and every module is gone. */
+/* Unlocks and frees the engine, once every thread has stopped and every module is gone. */
 void core_destroy(struct engine *engine);

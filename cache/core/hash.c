@@ -1,5 +1,5 @@
 /* The checksums of pages and of whole objects. */
-#include "cache/core/private.h"
+#include "cache/core/core.h"
 
 #include <endian.h>
 #include <xxhash.h>
@@ -13,7 +13,7 @@
 uint64_t page_hash(const void *data, size_t length)
 {
 #ifdef HAVE_DISPATCH
-	/* The same function, with the widest vectors that the processor has. */
+	/* This gives the same hash, with the widest vectors that the processor has. */
 	if (XXH3_64bits_dispatch)
 		return XXH3_64bits_dispatch(data, length);
 #endif

@@ -1,11 +1,11 @@
 /* The engine's lock, and waiting with it. */
-#include "cache/core/private.h"
+#include "cache/core/core.h"
 
 _Thread_local const struct engine *locked_engine;
 
 bool engine_try_lock(struct engine *engine)
 {
-	assert(!locked_engine);
+	assert_rule(L1, !locked_engine);
 	if (pthread_mutex_trylock(&engine->lock))
 		return false;
 	locked_engine = engine;
@@ -15,8 +15,11 @@ bool engine_try_lock(struct engine *engine)
 void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline)
 {
 	assert_locked(engine);
-	assert(!engine->waits_forbidden);
-	/* The pending changes may be what the caller waits for, so it has to look again first. */
+	assert_rule(L3, !engine->waits_forbidden);
+	/*
+	 * Applying the pending changes may bring about what the caller waits for. Its signal would
+	 * be missed, so the caller looks at its condition again before it sleeps.
+	 */
 	if (engine->changes_pending)
 		engine->hooks->apply_changes(engine);
 	else

@@ -1,11 +1,11 @@
 /* The engine's own threads: pools that run jobs, and timers that each have one duty. */
-#include "cache/core/private.h"
+#include "cache/core/threads.h"
 
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 
-/* Threads that take jobs, started as they are needed. */
+/* A queue of jobs, and the threads that run them, which are started as they are needed. */
 struct pool {
 	const char *name;
 	struct list urgent, later;
@@ -15,7 +15,7 @@ struct pool {
 	bool moves_pages, closing;
 };
 
-/* A thread with one duty. */
+/* A thread that calls one function whenever that is due. */
 struct timer {
 	struct engine *engine;
 	int64_t (*run)(struct engine *engine); /* locked; returns when to run next, or 0 */
@@ -92,7 +92,9 @@ static int pool_grow(struct engine *engine, struct pool *pool)
 		worker->buffer = aligned_alloc(ENGINE_PAGE, ENGINE_PAGE);
 		if (!worker->buffer)
 			return -ENOMEM;
-		/* One huge page is one segment for the device. Without, it is merely slower. */
+		/*
+		 * A huge page goes to the device as one segment. Without one, I/O is only slower.
+		 */
 		madvise(worker->buffer, ENGINE_PAGE, MADV_HUGEPAGE);
 		if (engine->io_uring && (err = disk_ring_open(&worker->ring)))
 			log_warn("a disk thread has no io_uring: %s", strerror(-err));

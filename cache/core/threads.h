@@ -1,4 +1,8 @@
-/* The engine's own threads. */
+/*
+ * The engine's own threads. A pool runs jobs from a queue, on as many threads as it needs. A timer
+ * is one thread with one duty, which runs when it is due or is woken. Both are named by number, so
+ * that a low module can wake a higher one's thread without including that module.
+ */
 #pragma once
 
 #include "cache/core/core.h"
@@ -15,20 +19,20 @@ enum timer_id {
 };
 enum pool_id { POOL_UPLOAD, POOL_DOWNLOAD, POOL_DISK, POOL_COUNT };
 
+/* One thread of a pool. */
 struct worker {
 	struct engine *engine;
 	struct pool *pool;
 	pthread_t thread;
-	struct disk_ring *ring; /* of a mover, if io_uring is on */
-	void *buffer;           /* of a mover: one page */
+	struct disk_ring *ring; /* in POOL_DISK, if io_uring is on */
+	void *buffer;           /* in POOL_DISK: room for one page */
 };
 
+/* A piece of work, embedded in a struct of its owner's. */
 struct job {
 	struct list link;
 	void (*run)(struct worker *worker, struct job *job); /* entered and left locked */
 };
-
-/* threads.c */
 
 /* Starts one thread. More follow as jobs queue up, to at most `limit`. */
 MUST_CHECK int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigned limit);
@@ -44,3 +48,6 @@ void timer_wake(struct engine *engine, enum timer_id id, int64_t delay);
 void timer_cancel(struct engine *engine, enum timer_id id);
 /* Runs the jobs that are queued and ends every thread, once `halting` is set. Waits. */
 void threads_stop(struct engine *engine);
+
+/* For core_create(). NULL without memory. */
+struct threads *threads_new(void);

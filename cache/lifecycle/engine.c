@@ -1,4 +1,4 @@
-/* Starting and stopping the engine, and its status. */
+/* Wiring the modules together, and starting and stopping them. */
 #include "cache/lifecycle/private.h"
 
 #include "cache/admin.h"
@@ -158,7 +158,7 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
 		            strerror(-err));
 	if (err) {
-		/* A crashed run's memory tier stays: without it, closed files would be set back. */
+		/* R3: without a crashed run's memory tier, closed files would be rolled back. */
 		bool empty = engine->memory && !memory_facts(engine->memory)->survived;
 
 		halt(engine);
@@ -204,13 +204,16 @@ int engine_stop(struct engine *engine, int64_t drain)
 	finish_uploads(engine, drain);
 	if (write_back_cached(engine, &(struct caller){0}, root_node(engine)))
 		log_warn("some `cache` files could not be saved, and are dropped");
-	/* Uploads that ended may have made the room that was missing. */
+	/* The uploads may have freed the disk space that the first attempt lacked. */
 	if (err)
 		err = write_back_all(engine);
 	halt(engine);
 	int collected = disk_collect(engine);
 
-	/* Slots that only the memory tier's record knew would be strays at the next start. */
+	/*
+	 * A file that is not durable may have slots that the next start will find no row for, so
+	 * that start must sweep the disk folder.
+	 */
 	stored_facts(engine)->clean = !collected && !maintenance_sweep_is_due(engine);
 	list_each (link, &node_lists(engine)->all) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);

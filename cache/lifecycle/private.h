@@ -1,16 +1,26 @@
-/* What only this module's files share. */
+/*
+ * The top of the engine, which wires the other modules together and has no state of its own.
+ *
+ *   engine_start()   makes the modules           engine.c
+ *                    opens the catalog, tiers    startup.c
+ *                    restores unsaved files      recover.c
+ *                    starts the threads          engine.c
+ *   engine_stop()    closes handles, saves everything, drains the uploads, stops the threads,
+ *                    marks the catalog as clean and removes the memory tier
+ *
+ * R1  Data is set aside or deleted only on proof of damage. Any other error stops the start.
+ * R2  Recovery changes no memory file that another process holds or maps.
+ * R3  A memory tier that outlived a crash is removed only by a stop that has saved everything.
+ */
 #pragma once
 
 #include "cache/core/core.h"
 
-/* startup.c */
-
-/* Opens the tiers and the catalog, and takes up what the last run left. */
+/* Opens the tiers and the catalog, and takes up what the last run left. Waits. */
 MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *config,
                           struct problem *problem);
-
-/* recover.c */
-
-/* Restores each file that was not stable, and clears the memory tier of all else. It fills in
- * the problem only where the error alone would not explain it. */
+/*
+ * Restores each file that was not durable, and clears the memory tier of all else. It fills in the
+ * problem only where the error alone would not explain it. Waits.
+ */
 MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);

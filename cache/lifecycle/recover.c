@@ -1,9 +1,10 @@
 /*
  * Taking up the files that the last run left. If the memory tier is still there, the machine has
- * stayed up, and files are as they were recorded. If not, they go back to their stable versions.
+ * stayed up, and each file comes back as its committed version. If not, it is rolled back to its
+ * durable version.
  *
  * A process that has outlived the last run may hold or map any memory file. Such a file is never
- * changed: it becomes a leftover, and the bytes that only it has are copied out.
+ * changed (R2): it becomes a leftover, and the bytes that only it has are copied out.
  */
 #include "cache/lifecycle/private.h"
 
@@ -19,7 +20,7 @@
 struct named_file {
 	uint64_t id;
 	struct node *node;          /* held, if its bytes are yet to be copied out */
-	struct memory_file *shared; /* and where they are */
+	struct memory_file *shared; /* the leftover that has them */
 };
 
 struct recovery {
@@ -27,7 +28,7 @@ struct recovery {
 	struct problem *problem;
 	struct named_file *files;
 	size_t file_count, file_room;
-	uint64_t set_back, lost;
+	uint64_t rolled_back, lost;
 };
 
 static int remember(struct recovery *recovery, struct named_file file)
@@ -45,7 +46,10 @@ static int remember(struct recovery *recovery, struct named_file file)
 	return 0;
 }
 
-/* P1. The file may hold clean pages, half-done loads, and writes that came after the record. */
+/*
+ * Punches out all that the version does not name, for P1: the file may also hold clean pages, half-
+ * done loads, and writes that came after the commit.
+ */
 static int punch_uncommitted(struct memory_file *file, const struct version *version)
 {
 	uint64_t from = 0;
@@ -64,6 +68,7 @@ static int punch_uncommitted(struct memory_file *file, const struct version *ver
 	return err;
 }
 
+/* The least size that the memory file must have to hold the version's pages. */
 static uint64_t memory_needed(const struct version *version)
 {
 	for (uint32_t i = version->count; i--;)
@@ -72,7 +77,7 @@ static uint64_t memory_needed(const struct version *version)
 	return 0;
 }
 
-static int set_back(struct recovery *recovery, struct node *node)
+static int roll_back(struct recovery *recovery, struct node *node)
 {
 	struct engine *engine = recovery->engine;
 	struct version *durable = node->content.durable;
@@ -81,7 +86,11 @@ static int set_back(struct recovery *recovery, struct node *node)
 	if (!durable) {
 		struct node *dir = node->parent;
 
-		/* An old `cache` object must not come back. An old `keep` one is all there is. */
+		/*
+		 * The file had no durable version. A `cache` file keeps its key, so that the
+		 * outdated object is deleted. Any other gives its key up, and comes back from the
+		 * bucket.
+		 */
 		if (node->class != CLASS_CACHE)
 			node_set_key(engine, node, NULL, NULL);
 		recovery->lost += node->class != CLASS_CACHE;
@@ -89,7 +98,7 @@ static int set_back(struct recovery *recovery, struct node *node)
 		dir_changed(engine, dir);
 		return 0;
 	}
-	recovery->set_back++;
+	recovery->rolled_back++;
 	row->flags &= ~ROW_SYNCED;
 	if (durable->mirrors_object && row->key && row->etag)
 		row->flags |= ROW_SYNCED | (durable->origin_limit ? ROW_UNVERIFIED : 0);
@@ -98,7 +107,7 @@ static int set_back(struct recovery *recovery, struct node *node)
 	return content_restore(engine, node, durable);
 }
 
-/* Gives the file its recorded pages. Those that are only in memory are in its memory file. */
+/* Gives the file its committed pages. Those that are only in memory are in its memory file. */
 static int restore_committed(struct engine *engine, struct node *node)
 {
 	const struct version *committed = node->content.committed;
@@ -155,12 +164,13 @@ static int recover_file(void *context, struct node *node)
 	                                 : restore_committed(engine, node);
 
 	if (err == -ENOENT)
-		err = set_back(recovery, node);
+		err = roll_back(recovery, node);
 	node_changed(engine, node, CHANGED_USERS);
 	return err;
 }
 
-static int close_file(void *context, struct node *node)
+/* A file that was open for writing at the crash has no writer now, and can be uploaded. */
+static int requeue_file(void *context, struct node *node)
 {
 	node_changed(((struct recovery *)context)->engine, node, CHANGED_STATE);
 	return 0;
@@ -194,7 +204,7 @@ static int is_needed(void *context, uint64_t id)
 		memory_file_free(file, false);
 		return 0;
 	}
-	/* A new catalog counts from 1 again. */
+	/* A new catalog numbers its files from 1 again, and must not reuse this one's name. */
 	stored_facts(engine)->next_id = max_u64(stored_facts(engine)->next_id, id + 1);
 	err = leftovers_add(engine, file);
 	return err ? err : 1;
@@ -282,11 +292,11 @@ static void log_outcome(const struct recovery *recovery)
 		log_info("other processes still hold %s of the last run's memory tier, "
 		         "which count against --memory until they let go",
 		         units_size(held).text);
-	if (recovery->set_back || recovery->lost)
+	if (recovery->rolled_back || recovery->lost)
 		log_warn("the memory tier did not survive: %" PRIu64
 		         " files are back at their last saved "
 		         "state, and %" PRIu64 " that had none are gone",
-		         recovery->set_back, recovery->lost);
+		         recovery->rolled_back, recovery->lost);
 }
 
 int recover_files(struct engine *engine, struct problem *problem)
@@ -310,7 +320,7 @@ int recover_files(struct engine *engine, struct problem *problem)
 	}
 	if (!err)
 		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_OPEN,
-		                &(struct position){0}, close_file, &recovery);
+		                &(struct position){0}, requeue_file, &recovery);
 	if (!err)
 		log_outcome(&recovery);
 	leftovers_await_commit(engine);

@@ -61,7 +61,10 @@ static int read_memory_path(void *path, const char *name, const char *value)
 	return 0;
 }
 
-/* A catalog that cannot be written yet, as on a full disk, still serves what it has. */
+/*
+ * Commits the start. On a full disk the mount goes on without that, so that files can be read and
+ * deleted. Waits.
+ */
 static int record_start(struct engine *engine)
 {
 	int err = commit_recovery(engine);

@@ -70,7 +70,7 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	if (engine->remote)
 		remote_stats(engine->remote, &out->remote);
 	engine_lock(engine);
-	/* The sums are the catalog's. */
+	/* The totals come from the catalog, so it is brought up to date first. */
 	commit_if_possible(engine);
 	memory_measure(engine);
 	disk_has_room(engine, 0);

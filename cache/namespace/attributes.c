@@ -1,13 +1,7 @@
-/* Modes, owners, times and extended attributes. */
+/* Modes, owners, times and sizes. */
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
-
-#include <endian.h>
-#include <sys/xattr.h>
-
-/* For all of a node's names and values together. */
-#define XATTR_ROOM (68 * KIB)
 
 static struct timespec to_timespec(int64_t time)
 {
@@ -16,7 +10,7 @@ static struct timespec to_timespec(int64_t time)
 	return (struct timespec){time / SECOND - (rest < 0), rest < 0 ? rest + SECOND : rest};
 }
 
-/* Clamps to the years 1678 to 2262. */
+/* A time outside the years 1678 to 2262 does not fit in 64 bits, and is clamped. */
 static int64_t from_timespec(struct timespec time)
 {
 	const int64_t limit = INT64_MAX / SECOND - 1;
@@ -65,6 +59,7 @@ bool engine_permits(const struct caller *caller, const struct stat *stat, int wa
 	return ((int)stat->st_mode >> shift & wanted) == wanted;
 }
 
+/* truncate(2) has no handle. A short-lived one makes its end count as a writer's close. Waits. */
 static int truncate_as_writer(struct engine *engine, const struct caller *caller, struct node *node,
                               uint64_t size)
 {
@@ -82,8 +77,7 @@ static int truncate_as_writer(struct engine *engine, const struct caller *caller
 	return err;
 }
 
-static void attributes_changed(struct engine *engine, const struct caller *caller,
-                               struct node *node)
+void attributes_changed(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	node->row.ctime = clock_wall();
 	node_changed(engine, node, CHANGED_ROW);
@@ -106,7 +100,7 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 	err = content_await_append(engine, caller, node);
 	if (!err)
 		err = check_changeable(engine, node);
-	/* The reply carries the size, which the kernel then believes. */
+	/* The kernel believes the size in the reply, so direct writes are counted first. */
 	if (!err && has_direct_writer(node))
 		err = content_import_writes(engine, node);
 	if (!err && changes & CHANGE_SIZE)
@@ -127,131 +121,6 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 		attributes_changed(engine, caller, node);
 		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 		node_attributes(node, out);
-	}
-	node_release(node);
-	return unlock_and_return(engine, err);
-}
-
-/* Stored back to back: the name, a NUL, the length in 4 little-endian bytes, and the value. */
-struct xattr {
-	const char *name, *value;
-	size_t start, end, size;
-};
-
-static bool next_xattr(struct blob blob, struct xattr *xattr)
-{
-	size_t start = xattr->end;
-	uint32_t size;
-
-	if (start >= blob.size)
-		return false;
-	const char *name = (const char *)blob.data + start;
-	size_t header = strnlen(name, blob.size - start) + 1 + sizeof(size);
-
-	if (header > blob.size - start)
-		return false;
-	memcpy(&size, name + header - sizeof(size), sizeof(size));
-	size = le32toh(size);
-	*xattr = (struct xattr){name, name + header, start, start + header + size, size};
-	return xattr->end <= blob.size;
-}
-
-static bool find_xattr(struct blob blob, const char *name, struct xattr *xattr)
-{
-	*xattr = (struct xattr){0};
-	while (next_xattr(blob, xattr))
-		if (!strcmp(xattr->name, name))
-			return true;
-	*xattr = (struct xattr){0};
-	return false;
-}
-
-int engine_getxattr(struct engine *engine, uint64_t ino, const char *name, void *out, size_t *size)
-{
-	struct xattr xattr;
-	struct node *node;
-
-	engine_lock(engine);
-	int err = node_get_live(engine, ino, &node);
-
-	if (err || !find_xattr(node->row.xattrs, name, &xattr))
-		return unlock_and_return(engine, err ? err : -ENODATA);
-	if (*size && *size < xattr.size)
-		return unlock_and_return(engine, -ERANGE);
-	if (*size)
-		memcpy(out, xattr.value, xattr.size);
-	*size = xattr.size;
-	return unlock_and_return(engine, 0);
-}
-
-int engine_listxattr(struct engine *engine, uint64_t ino, char *out, size_t *size)
-{
-	struct xattr xattr = {0};
-	struct node *node;
-	size_t used = 0;
-
-	engine_lock(engine);
-	int err = node_get_live(engine, ino, &node);
-
-	while (!err && next_xattr(node->row.xattrs, &xattr)) {
-		size_t length = strlen(xattr.name) + 1;
-
-		if (*size && used + length > *size)
-			err = -ERANGE;
-		else if (*size)
-			memcpy(out + used, xattr.name, length);
-		used += length;
-	}
-	*size = used;
-	return unlock_and_return(engine, err);
-}
-
-static int replace_xattr(struct blob *blob, const char *name, const void *value, size_t size,
-                         int flags)
-{
-	struct xattr old;
-	bool exists = find_xattr(*blob, name, &old);
-	size_t name_size = strlen(name) + 1, kept = blob->size - (old.end - old.start);
-	uint32_t stored_size = htole32((uint32_t)size);
-	size_t total = kept + (value ? name_size + sizeof(stored_size) + size : 0);
-
-	if (exists ? flags & XATTR_CREATE : flags & XATTR_REPLACE || !value)
-		return exists ? -EEXIST : -ENODATA;
-	if (size > XATTR_ROOM || total > XATTR_ROOM)
-		return -ENOSPC;
-	char *data = malloc(total + 1);
-
-	if (!data)
-		return -ENOMEM;
-	if (kept) {
-		memcpy(data, blob->data, old.start);
-		memcpy(data + old.start, (const char *)blob->data + old.end, blob->size - old.end);
-	}
-	if (value)
-		memcpy(mempcpy(mempcpy(data + kept, name, name_size), &stored_size,
-		               sizeof(stored_size)),
-		       value, size);
-	free(blob->data);
-	*blob = (struct blob){data, total};
-	return 0;
-}
-
-int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t ino,
-                    const char *name, const void *value, size_t size, int flags)
-{
-	struct node *node;
-
-	engine_lock(engine);
-	int err = node_get_live(engine, ino, &node);
-
-	if (err)
-		return unlock_and_return(engine, err);
-	err = check_changeable(engine, node_hold(node));
-	if (!err)
-		err = replace_xattr(&node->row.xattrs, name, value, size, flags);
-	if (!err) {
-		attributes_changed(engine, caller, node);
-		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 	}
 	node_release(node);
 	return unlock_and_return(engine, err);

@@ -1,4 +1,4 @@
-/* Opening, flushing and closing files. */
+/* Opening, flushing and syncing files. */
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
@@ -10,8 +10,9 @@
 
 #include <fcntl.h>
 
+/* A `cache` file that cannot be had is promised to be a miss within 2 s. */
 #define MISS_DEADLINE (1800 * MILLISECOND)
-#define RELEASE_GRACE (100 * MILLISECOND)
+#define READER_RELEASE_TIMEOUT (100 * MILLISECOND)
 
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
 {
@@ -21,7 +22,10 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, bool w
 		return;
 	space_note_use(engine, node, thread, write);
 	prefetch_on_use(engine, node, thread, write);
-	/* The row follows only as closely as the shortest ttl needs, which expiry allows for. */
+	/*
+	 * Writing the row at every read would be costly, so `used` may lag by an eighth of the
+	 * shortest ttl. Expiry allows for that.
+	 */
 	if (write || now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND)) {
 		node->row.used = now;
 		node_changed(engine, node, CHANGED_ROW);
@@ -29,18 +33,23 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, bool w
 }
 
 /*
- * A writer that joins passthrough readers cannot outgrow memory. Those readers have often closed
- * already, with their release still on its way, so that is worth a short wait.
+ * A file that has passthrough readers must stay in memory, so a writer that joins them cannot
+ * outgrow it. Often those readers have closed the file and only their releases are still on the
+ * way, which is worth a short wait. Waits.
  */
 static void await_readers(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	struct caller bounded = caller_until(caller, clock_now() + RELEASE_GRACE);
+	struct caller bounded = caller_until(caller, clock_now() + READER_RELEASE_TIMEOUT);
 
 	while (node->content.resident && node->content.resident->loan.routed && node->writers == 1)
 		if (node_wait(engine, node, &bounded))
 			break;
 }
 
+/*
+ * Loads a whole file, and turns a failure into what open() should give: -ESTALE to have the name
+ * looked up again, -ENOENT for a miss in a `cache` directory, and otherwise -EIO. Waits.
+ */
 static int fetch_for_open(struct handle *handle, const struct caller *caller)
 {
 	struct engine *engine = handle->engine;
@@ -55,7 +64,7 @@ static int fetch_for_open(struct handle *handle, const struct caller *caller)
 		return -ESTALE;
 	if (!cache)
 		return err == -ESTALE && handle->writable && is_synced(node) ? err : -EIO;
-	/* For a moment the name is a miss, so that the engine that wanted it can write it again. */
+	/* The name is a miss for a second, so that the client can write the block again. */
 	node->miss_until = clock_now() + SECOND;
 	node_invalidate(engine, node);
 	engine->counters.misses++;
@@ -78,6 +87,7 @@ static void count_read(struct handle *handle)
 	}
 }
 
+/* Truncates the file, or loads it if it is small enough to be checked whole. Waits. */
 static int prepare(struct handle *handle, const struct caller *caller, int flags)
 {
 	struct engine *engine = handle->engine;
@@ -109,7 +119,10 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	return err;
 }
 
-/* A file does not follow the bucket while it has a writer, so it catches up afterwards. Waits. */
+/*
+ * Closes the handle of an open that has failed. A file ignores changes in the bucket while it has a
+ * writer, so one whose object was replaced catches up now. Waits.
+ */
 static void abandon_open(struct handle *handle, int err)
 {
 	struct engine *engine = handle->engine;
@@ -205,6 +218,7 @@ static bool wants_remote_fsync(const struct engine *engine, const struct node *n
 	       node_is_uploaded(engine, node);
 }
 
+/* For fsync=remote: returns once the bucket has the file's present content and name. Waits. */
 static int await_upload(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	uint64_t revision = node->content.revision, progress = uploads_progress(engine);

@@ -8,6 +8,7 @@
 /* How long the release of a file that has been closed may take to arrive. */
 #define RELEASE_TIMEOUT SECOND
 
+/* Guarded by the engine's lock. */
 struct handles {
 	struct list open;
 	uint64_t count;
@@ -39,6 +40,7 @@ int handle_new(struct engine *engine, const struct caller *caller, struct node *
 {
 	struct handle *handle = malloc(sizeof(*handle));
 
+	assert_locked(engine);
 	if (!handle)
 		return -ENOMEM;
 	*handle = (struct handle){
@@ -62,6 +64,8 @@ void handle_close(struct handle *handle)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
+	assert_locked(engine);
+	assert_rule(H1, node->holds && node->handles && node->writers >= handle->writable);
 	content_await_append(engine, NULL, node);
 	handle_unroute(handle);
 	if (handle->writable) {
@@ -85,7 +89,7 @@ static void handle_cut_off(struct handle *handle)
 {
 	struct node *node = handle->node;
 
-	/* Half a block would be a wrong block, here and on every other node. */
+	/* The writer has not finished, and half a block would be a wrong block. */
 	if (handle->writable && node->class == CLASS_CACHE && node->state & NODE_WRITTEN &&
 	    is_linked(node))
 		node_remove(handle->engine, node, true);
@@ -130,7 +134,10 @@ static bool has_writer_under(const struct engine *engine, const struct node *top
 	list_each (link, &engine->handles->open) {
 		const struct handle *handle = CONTAINER_OF(link, struct handle, link);
 
-		/* One that is still writing has not been closed. */
+		/*
+		 * A file that has changed since the wait began is really open, so its release is
+		 * not coming.
+		 */
 		if (handle->writable && handle->routed && handle->node->row.ctime < since &&
 		    node_is_under(handle->node, top))
 			return true;

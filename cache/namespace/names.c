@@ -15,7 +15,9 @@ int check_changeable(struct engine *engine, const struct node *node)
 {
 	if (engine->read_only && node->class != CLASS_LOCAL)
 		return -EROFS;
-	/* A cache goes on in memory. Nothing else may start what cannot be recorded. */
+	/*
+	 * A `cache` directory goes on in memory. Others start no change that cannot be committed.
+	 */
 	if (node->class == CLASS_CACHE)
 		return 0;
 	int err = catalog_health(engine->catalog);
@@ -25,9 +27,10 @@ int check_changeable(struct engine *engine, const struct node *node)
 
 int commit_change(struct engine *engine, uint64_t ino)
 {
+	assert_locked(engine);
 	if (!commit(engine))
 		return 0;
-	/* The change stays, as others may have seen it, and the janitor keeps trying. */
+	/* Others may have seen the change, so it stays, and the commit is tried again. */
 	timer_wake(engine, TIMER_RECLAIM_DISK, SECOND);
 	if (engine->watcher.attributes_changed)
 		engine->watcher.attributes_changed(engine->watcher.context, ino);
@@ -55,6 +58,7 @@ int dir_get(struct engine *engine, uint64_t ino, struct node **out)
 	return 0;
 }
 
+/* Finds a name, asking the bucket if it has yet to be listed, and counts a miss. Waits. */
 static int find(struct engine *engine, const struct caller *caller, struct node *dir,
                 const char *name, struct node **out)
 {
@@ -77,6 +81,7 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 	return err;
 }
 
+/* Gives the node's attributes. A stat of a cold block is the first sign of a read. Waits. */
 static int describe(struct engine *engine, const struct caller *caller, struct node *node,
                     struct attributes *out)
 {
@@ -125,6 +130,7 @@ int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t 
 	return unlock_and_return(engine, err ? err : describe(engine, caller, node, out));
 }
 
+/* Moves *node on by one component of a path. Waits. */
 static int step(struct engine *engine, const struct caller *caller, struct node **node,
                 const char *name)
 {
@@ -196,7 +202,7 @@ static void node_set_owner(struct node *node, const struct caller *caller, const
 bool node_delete(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	struct node *dir = node->parent;
-	/* Even a `cache` file must not be back after a crash, if a newer one may be gone. */
+	/* A crash must not bring back a `cache` file that was removed or replaced. */
 	bool promised = node->class != CLASS_CACHE || node->state & NODE_IN_CATALOG;
 
 	node->row.ctime = clock_wall();
@@ -208,7 +214,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 
 static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node **dir)
 {
-	/* `cache` files do not wait for their commits, so they could outrun them without end. */
+	/* Changes to `cache` files are not committed at once, so their backlog is bounded here. */
 	if (commit_status(engine)->dirty_count > MAX_DIRTY)
 		commit_if_possible(engine);
 	nodes_trim(engine);
@@ -221,6 +227,7 @@ static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node *
 	return err || is_linked(*dir) ? err : -ENOENT;
 }
 
+/* Makes a node under a name that is free, or that only a hidden file has. Waits. */
 static int make(struct engine *engine, const struct caller *caller, uint64_t parent,
                 const char *name, const struct new_node *what, struct node **out)
 {
@@ -328,7 +335,10 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	if (err)
 		return unlock_and_return(engine, err);
 	if (directory && !node->row.children) {
-		/* If the remote cannot say, nothing is lost: what it holds will show up again. */
+		/*
+		 * The bucket may have entries that are not known here. If it cannot be asked,
+		 * nothing is lost: they bring the directory back at the next listing.
+		 */
 		err = index_ensure_listed(engine, caller, node_hold(node), false) == -EINTR ? -EINTR
 		                                                                            : 0;
 		node_release(node);
@@ -398,14 +408,14 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 	char from[NAME_MAX + 1];
 	struct node *node;
 
-	text_copy(from, sizeof(from), after); /* it may lie in `entries` */
+	text_copy(from, sizeof(from), after); /* `after` may point into `entries` */
 	engine_lock(engine);
 	int err = dir_get(engine, dir, &node);
 
 	if (err)
 		return unlock_and_return(engine, err);
 	err = index_ensure_listed(engine, caller, node_hold(node), false);
-	/* Every change of a name touches its directory, so only then is the catalog behind. */
+	/* The entries come from the catalog, which is behind only if the directory has changed. */
 	if (!err && !node_is_committed(engine, node))
 		err = commit(engine);
 	node_release(node);

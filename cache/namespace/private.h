@@ -4,27 +4,27 @@
 #include "cache/data/data.h"
 #include "cache/namespace/namespace.h"
 
-/* handles.c */
-
+/* The handle is readable unless the caller says otherwise. */
 MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, struct node *node,
                           bool writable, struct handle **out);
-/* Waits. */
+/* Frees the handle. Waits. */
 void handle_close(struct handle *handle);
-
-/* file.c */
-
-/* Tells the policies and the prefetcher. */
+/* Counts a read or a write of the file for eviction, prefetching and expiry. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
 
-/* names.c */
-
-/* -EROFS, or why the catalog takes no changes. Waits. */
+/* Before a change: -EROFS on a read-only mount, or why the catalog takes no changes. Waits. */
 MUST_CHECK int check_changeable(struct engine *engine, const struct node *node);
 /*
- * Commits a change to the node or its entries, which has been made in memory. -EIO if that fails:
- * the change then holds, but may not outlast the daemon. The kernel takes an error to mean that
- * nothing has changed, so the caller announces the names that are gone. Waits.
+ * Commits a promised change to the node or its entries, which has been made in memory (H2). -EIO if
+ * that fails: the change then holds, but may not outlast the daemon. The kernel takes an error to
+ * mean that nothing has changed, so the caller invalidates the names that are gone. Waits.
  */
 MUST_CHECK int commit_change(struct engine *engine, uint64_t ino);
-/* A `cache` file that is only in a remote that is failing. */
+/*
+ * Whether the node is a `cache` file that needs the remote while that is failing, or has just
+ * failed for this file. Its name then counts as absent, so that a client can write it again.
+ */
 bool node_is_hidden(const struct engine *engine, const struct node *node);
+
+/* Sets the node's ctime after a change of its attributes, and has its row written. */
+void attributes_changed(struct engine *engine, const struct caller *caller, struct node *node);

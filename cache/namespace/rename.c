@@ -19,7 +19,7 @@ struct place {
 	struct node *dir, *node;
 };
 
-static int look(struct engine *engine, struct place *place)
+static int resolve_place(struct engine *engine, struct place *place)
 {
 	int err = dir_get(engine, place->parent, &place->dir);
 
@@ -30,11 +30,11 @@ static int look(struct engine *engine, struct place *place)
 	return err;
 }
 
-/* Replacing a durable file must never leave neither version after a power loss. */
-static bool must_save_first(const struct node *node, const struct node *victim)
+/* H3: otherwise a power loss could leave neither the old version nor the new one. */
+static bool must_save_first(const struct node *node, const struct node *replaced)
 {
-	return victim && victim->class != CLASS_CACHE &&
-	       (victim->content.durable || !is_file(victim)) && is_file(node) &&
+	return replaced && replaced->class != CLASS_CACHE &&
+	       (replaced->content.durable || !is_file(replaced)) && is_file(node) &&
 	       !node_is_durable(node);
 }
 
@@ -48,7 +48,7 @@ static int save_first(struct engine *engine, const struct caller *caller, struct
 	return err;
 }
 
-static int measure(void *context, struct node *node)
+static int note_path_length(void *context, struct node *node)
 {
 	size_t *longest = context;
 
@@ -58,24 +58,27 @@ static int measure(void *context, struct node *node)
 	return 0;
 }
 
-static size_t length_at(const struct place *place)
+static size_t path_length_at(const struct place *place)
 {
 	return node_path_length(place->dir) + (place->dir->parent != NULL) + strlen(place->name);
 }
 
-/* What is under a directory must be known, and must fit in keys, before it moves. Waits. */
+/*
+ * Before a directory moves, all that is under it must be known, and every new path must fit in a
+ * key. Waits.
+ */
 static int prepare_dir(struct engine *engine, const struct caller *caller, struct node *dir,
                        const struct place *to)
 {
 	size_t length = node_path_length(dir), longest = 0;
 	struct node *target = node_hold(to->dir);
-	/* If the remote cannot say, what it holds stays under the old name. */
+	/* If the remote cannot be asked, its unknown keys stay under the old name. */
 	int err = index_ensure_listed(engine, caller, node_hold(dir), true) == -EINTR ? -EINTR : 0;
 
-	if (!err && length_at(to) > length &&
+	if (!err && path_length_at(to) > length &&
 	    key_check_name(engine, target, to->name, S_IFDIR,
 	                   excess(stored_facts(engine)->longest_path + 1, length))) {
-		err = tree_walk(engine, caller, dir, measure, &longest);
+		err = tree_walk(engine, caller, dir, note_path_length, &longest);
 		if (!err)
 			err = key_check_name(engine, target, to->name, S_IFDIR,
 			                     excess(longest, length));
@@ -85,6 +88,7 @@ static int prepare_dir(struct engine *engine, const struct caller *caller, struc
 	return err;
 }
 
+/* A file cannot change its class by a rename: -EXDEV makes mv copy it instead. */
 static int check_move(const struct engine *engine, const struct node *node, const struct place *to)
 {
 	bool own_class = node->settings && node->settings->given & 1U << SETTING_CLASS;
@@ -96,12 +100,13 @@ static int check_move(const struct engine *engine, const struct node *node, cons
 	return key_check_name(engine, to->dir, to->name, node->row.mode, 0);
 }
 
+/* Resolves both ends, and gives the error that rename(2) would. */
 static int check(struct engine *engine, struct place *from, struct place *to, unsigned flags)
 {
-	int err = look(engine, from);
+	int err = resolve_place(engine, from);
 
 	if (!err)
-		err = look(engine, to);
+		err = resolve_place(engine, to);
 	if (err || !from->node || (flags & RENAME_EXCHANGE && !to->node))
 		return err ? err : -ENOENT;
 	if (to->node && flags & RENAME_NOREPLACE && !node_is_hidden(engine, to->node))
@@ -120,9 +125,9 @@ static int check(struct engine *engine, struct place *from, struct place *to, un
 
 #define NOTHING_TO_DO 1
 
-enum step { CHECK_CATALOG, COVER_SOURCE, COVER_TARGET, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
+enum step { CHECK_CATALOG, LIST_SOURCE, LIST_TARGET, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
 
-/* Does the step's waiting, if it has any. */
+/* Takes one of the steps that may wait. NOTHING_TO_DO means that it did not wait. */
 static int prepare(struct engine *engine, const struct caller *caller, enum step step,
                    const struct place *from, const struct place *to, unsigned flags)
 {
@@ -130,9 +135,9 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 
 	if (step == CHECK_CATALOG && (engine->read_only || commit_status(engine)->error))
 		return check_changeable(engine, from->dir);
-	if (step == COVER_SOURCE && is_dir(from->node))
+	if (step == LIST_SOURCE && is_dir(from->node))
 		return prepare_dir(engine, caller, from->node, to);
-	if (step == COVER_TARGET && to->node && is_dir(to->node))
+	if (step == LIST_TARGET && to->node && is_dir(to->node))
 		return prepare_dir(engine, caller, to->node, exchange ? from : to);
 	if (step == SAVE_SOURCE && must_save_first(from->node, to->node))
 		return save_first(engine, caller, from->node);
@@ -141,8 +146,8 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 	return NOTHING_TO_DO;
 }
 
-static int arrive(struct engine *engine, struct node *node, struct node *dir, char *name,
-                  uint64_t old_hash)
+static int link_at(struct engine *engine, struct node *node, struct node *dir, char *name,
+                   uint64_t old_hash)
 {
 	node_link(engine, node, dir, name);
 	node->row.ctime = clock_wall();
@@ -158,13 +163,14 @@ static int arrive(struct engine *engine, struct node *node, struct node *dir, ch
 	return err;
 }
 
+/* Makes the change, without a wait, so that nobody sees a name missing or doubled. */
 static int apply(struct engine *engine, const struct caller *caller, const struct place *from,
                  const struct place *to, unsigned flags, bool *promised)
 {
 	struct node *node = from->node, *other = flags & RENAME_EXCHANGE ? to->node : NULL;
 	char *name = strdup(to->name), *other_name = other ? strdup(from->name) : NULL;
 	uint64_t hash = node->by_name.hash;
-	size_t here = length_at(from), there = length_at(to);
+	size_t here = path_length_at(from), there = path_length_at(to);
 
 	if (!name || (other && !other_name)) {
 		free(name);
@@ -182,8 +188,8 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 		*promised |= node_delete(engine, caller, to->node);
 	}
 	node_unlink(engine, node);
-	int err = arrive(engine, node, to->dir, name, hash);
-	int other_err = other ? arrive(engine, other, from->dir, other_name, hash) : 0;
+	int err = link_at(engine, node, to->dir, name, hash);
+	int other_err = other ? link_at(engine, other, from->dir, other_name, hash) : 0;
 
 	dir_changed(engine, from->dir);
 	dir_changed(engine, to->dir);
@@ -222,7 +228,7 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 
 static int check_publish(struct engine *engine, const struct node *node, struct place *to)
 {
-	int err = look(engine, to);
+	int err = resolve_place(engine, to);
 
 	if (!err)
 		err = key_check_name(engine, to->dir, to->name, S_IFREG, 0);

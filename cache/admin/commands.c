@@ -1,4 +1,4 @@
-/* tierctl's stat, sync, set and refresh. */
+/* The short commands: tierctl stat, sync, set and refresh. */
 #include "cache/admin/private.h"
 
 #include "cache/index/index.h"
@@ -54,7 +54,7 @@ int engine_sync(struct engine *engine, const struct caller *caller, uint64_t ino
 	return admin_walk_end(&walk, err ? err : sync_tree(engine, caller, walk.top, report));
 }
 
-/* A listing passes over a key whose last write is in doubt, so that is asked about by itself. */
+/* A listing ignores a key whose last write is in doubt, so each such key gets a HEAD. Waits. */
 static int ask_about_doubt(void *context, struct node *node)
 {
 	const struct admin_walk *walk = context;
@@ -99,14 +99,14 @@ int engine_settings(struct engine *engine, uint64_t dir, struct settings *out)
 	return unlock_and_return(engine, err);
 }
 
-/* Settings can have files dropped, so they take the right to remove everything that they reach. */
+/* A setting can cause files to be dropped, so the caller must be allowed to remove them all. */
 static int check_may_remove(void *context, struct node *node)
 {
 	const struct admin_walk *walk = context;
 
 	if (node != walk->top)
 		return caller_may_remove(walk->caller, node) ? 0 : -EACCES;
-	/* They also reach what others will put there, which a sticky directory protects. */
+	/* Settings also cover the files that others will add, which a sticky directory protects. */
 	return node->row.mode & S_ISVTX && node->row.uid != walk->caller->uid ? -EACCES : 0;
 }
 
