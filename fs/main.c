@@ -214,7 +214,7 @@ static int start_mount(struct daemon *daemon, struct problem *problem)
 	        .source = options->source  ? options->source
 	                  : daemon->remote ? remote_url(daemon->remote)
 	                                   : "tierfs",
-	        .fuse_options = options->mount_flags.count ? flags : NULL,
+	        .fuse_options = flags,
 	        .passthrough = (enum passthrough_mode)options->passthrough,
 	        .direct_writes = options->direct_writes,
 	        .page_cache = options->page_cache,

@@ -7,7 +7,6 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,35 +50,19 @@ static int new_session(struct mount *mount)
 	ops_add_files(&ops);
 	ops_add_dirs(&ops);
 	text_format(source, sizeof(source), "fsname=%s", config->source);
-	bool failed = fuse_opt_add_opt(&options, "subtype=tierfs,default_permissions") ||
-	              fuse_opt_add_opt_escaped(&options, source) ||
-	              (!geteuid() && fuse_opt_add_opt(&options, "allow_other")) ||
-	              (config->fuse_options && config->fuse_options[0] &&
-	               fuse_opt_add_opt(&options, config->fuse_options)) ||
-	              fuse_opt_add_arg(&arguments, "tierfs") ||
-	              fuse_opt_add_arg(&arguments, "-o") || fuse_opt_add_arg(&arguments, options);
+	bool failed =
+	        fuse_opt_add_opt(&options, "subtype=tierfs,default_permissions") ||
+	        fuse_opt_add_opt_escaped(&options, source) ||
+	        (!geteuid() && fuse_opt_add_opt(&options, "allow_other")) ||
+	        (config->fuse_options[0] && fuse_opt_add_opt(&options, config->fuse_options)) ||
+	        fuse_opt_add_arg(&arguments, "tierfs") || fuse_opt_add_arg(&arguments, "-o") ||
+	        fuse_opt_add_arg(&arguments, options);
 
 	if (!failed)
 		mount->session = fuse_session_new(&arguments, &ops, sizeof(ops), mount);
 	fuse_opt_free_args(&arguments);
 	free(options);
 	return mount->session ? 0 : -EINVAL;
-}
-
-static int check_device(struct problem *problem)
-{
-	int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-
-	if (fd >= 0)
-		return close(fd) ? -errno : 0;
-	if (errno == ENOENT || errno == ENODEV || errno == ENXIO)
-		return problem_set(problem, -ENODEV,
-		                   "there is no /dev/fuse; run `modprobe fuse`, or give the "
-		                   "container --device /dev/fuse");
-	return problem_set(problem, -errno,
-	                   "cannot open /dev/fuse: %s; run as root, or `chmod 666 /dev/fuse`, "
-	                   "or give the container --device /dev/fuse",
-	                   strerror(errno));
 }
 
 /* The kernel agrees to passthrough for anyone, and checks the privilege only for each file. */
@@ -166,9 +149,9 @@ int mount_start(const struct mount_config *config, struct engine *engine, struct
 	pthread_mutex_init(&mount->lock, NULL);
 	list_init(&mount->open_dirs);
 	fuse_set_log_func(hear_libfuse);
-	int err = check_device(problem);
+	int err = new_session(mount);
 
-	if (!err && (err = new_session(mount)))
+	if (err)
 		problem_set(problem, err, "the mount options are refused (%s); see -o in tierfs(1)",
 		            libfuse_said);
 	if (!err && fuse_session_mount(mount->session, config->mountpoint))

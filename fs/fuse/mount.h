@@ -35,11 +35,11 @@ struct mount_event {
 struct mount_config {
 	const char *mountpoint;   /* absolute */
 	const char *source;       /* as the mount table shows it */
-	const char *fuse_options; /* optional, with commas: ro, nosuid, allow_other and the like */
+	const char *fuse_options; /* empty, or with commas: ro, nosuid, allow_other and the like */
 	enum passthrough_mode passthrough;
 	bool direct_writes, page_cache;
 	struct location location; /* all but the path */
-	/* Optional. Called after each reply, unlocked, from many threads. */
+	/* Called after each reply, unlocked, from many threads. */
 	void (*observe)(void *context, const struct mount_event *event);
 	/* No request will come any more; err is 0 after umount. Any thread; must not block. */
 	void (*ended)(void *context, int err);

@@ -35,10 +35,8 @@ static void take_snapshot(const struct metrics *metrics, struct snapshot *out)
 	path[1] = (struct fast_path){"huge_pages", engine->huge_pages, engine->huge_pages_why};
 	path[2] = (struct fast_path){"io_uring", engine->io_uring, engine->io_uring_why};
 	path[3] = (struct fast_path){"direct_io", engine->direct_io, engine->direct_io_why};
-	path[4] =
-	        (struct fast_path){"direct_writes", mount->direct_writes,
-	                           metrics->options->direct_writes ? "it needs passthrough"
-	                                                           : "--direct-writes turns it on"};
+	path[4] = (struct fast_path){"direct_writes", mount->direct_writes,
+	                             "--direct-writes turns it on"};
 }
 
 /* Chains: once the object is NULL or a field cannot be added, the result is NULL. */
