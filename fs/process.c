@@ -4,6 +4,7 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -147,6 +148,7 @@ void process_detach(void)
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	bool detached = null >= 0 && setsid() >= 0 && chdir("/") == 0;
 
+	assert(parent_fd >= 0);
 	for (int fd = 0; null >= 0 && fd <= STDERR_FILENO; fd++)
 		detached &= dup2(null, fd) == fd;
 	if (!detached)

@@ -3,6 +3,7 @@
 
 #include "fs/fuse/requester.h"
 #include "fs/fuse/workers.h"
+#include "util/blocking.h"
 #include "util/log.h"
 
 #include <string.h>
@@ -105,12 +106,11 @@ void call_replied(struct call *call, int sent)
 {
 	const struct mount_config *config = &call->mount->config;
 
+	assert_may_block();
 	if (sent && sent != -ENOENT)
 		log_debug("the kernel did not take a reply: %s", strerror(-sent));
-	if (config->observe) {
-		call->event.duration = clock_now() - call->began;
-		config->observe(config->context, &call->event);
-	}
+	call->event.duration = clock_now() - call->began;
+	config->observe(config->context, &call->event);
 }
 
 void call_end(struct call *call, int err)

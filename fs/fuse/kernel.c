@@ -2,6 +2,7 @@
 
 #include "util/log.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <stdlib.h>
@@ -37,6 +38,9 @@ struct backing {
 	uint32_t flags;
 	uint64_t padding;
 };
+
+static_assert(KERNEL_WRITE_HEADER == sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in),
+              "the size of a write's headers is part of the kernel's ABI");
 
 #define BACKING_OPEN _IOW(229, 1, struct backing)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)

@@ -6,13 +6,13 @@
  */
 #include "fs/fuse/workers.h"
 
-#include "util/log.h"
+#include "util/thread.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -69,17 +69,13 @@ static void summon(struct workers *workers)
 		workers->summoned++;
 		pthread_cond_signal(&workers->summons);
 	} else if (workers->count < MOST_WORKERS) {
-		pthread_attr_t attributes;
 		pthread_t thread;
 
-		pthread_attr_init(&attributes);
-		pthread_attr_setstacksize(&attributes, STACK_SIZE);
 		workers->listeners++;
-		if (pthread_create(&thread, &attributes, work, workers))
+		if (thread_start_sized(&thread, "fuse", STACK_SIZE, work, workers))
 			workers->listeners--;
 		else
 			workers->count++;
-		pthread_attr_destroy(&attributes);
 	}
 	pthread_mutex_unlock(&workers->lock);
 }
@@ -175,6 +171,7 @@ static bool rest(struct workers *workers)
 		workers->summoned--;
 		needed = true;
 	}
+	assert(workers->summoned <= workers->parked && workers->parked < workers->count);
 	pthread_mutex_unlock(&workers->lock);
 	return needed;
 }
@@ -206,7 +203,6 @@ static void *work(void *argument)
 	struct worker worker = {.workers = workers};
 	size_t page = (size_t)getpagesize();
 
-	pthread_setname_np(pthread_self(), "fuse");
 	worker.mapping = mmap(NULL, KERNEL_BUFFER + page, PROT_READ | PROT_WRITE,
 	                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (worker.mapping == MAP_FAILED) {
@@ -236,7 +232,6 @@ static void *stand_by(void *argument)
 	struct workers *workers = argument;
 	unsigned idle_ticks = 0;
 
-	pthread_setname_np(pthread_self(), "fuse-standby");
 	pthread_mutex_lock(&workers->lock);
 	while (!workers->stopping) {
 		uint64_t taken = workers->taken;
@@ -267,12 +262,25 @@ static void workers_free(struct workers *workers)
 	free(workers);
 }
 
+static int open_epoll(struct workers *workers)
+{
+	/* Level-triggered: several requests can come on one edge, and none may be left waiting. */
+	struct epoll_event request = {.events = EPOLLIN}, stop = {.events = EPOLLIN};
+
+	workers->epoll = epoll_create1(EPOLL_CLOEXEC);
+	workers->stop_event = eventfd(0, EFD_CLOEXEC);
+	if (workers->epoll < 0 || workers->stop_event < 0 ||
+	    fcntl(workers->device, F_SETFL, O_NONBLOCK) ||
+	    epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->device, &request) ||
+	    epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->stop_event, &stop))
+		return -errno;
+	return 0;
+}
+
 int workers_start(struct fuse_session *session, void (*ended)(void *context, int err),
                   void *context, struct workers **out)
 {
 	struct workers *workers = calloc(1, sizeof(*workers));
-	/* Level-triggered: several requests can come on one edge, and none may be left waiting. */
-	struct epoll_event request = {.events = EPOLLIN}, stop = {.events = EPOLLIN};
 	cpu_set_t allowed;
 
 	if (!workers)
@@ -287,17 +295,11 @@ int workers_start(struct fuse_session *session, void (*ended)(void *context, int
 	clock_cond_init(&workers->summons);
 	clock_cond_init(&workers->standby_wake);
 	clock_cond_init(&workers->gone);
-	workers->epoll = epoll_create1(EPOLL_CLOEXEC);
-	workers->stop_event = eventfd(0, EFD_CLOEXEC);
-	int err =
-	        workers->epoll < 0 || workers->stop_event < 0 ||
-	                        fcntl(workers->device, F_SETFL, O_NONBLOCK) ||
-	                        epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->device,
-	                                  &request) ||
-	                        epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->stop_event, &stop)
-	                ? -errno
-	                : -pthread_create(&workers->standby, NULL, stand_by, workers);
 
+	int err = open_epoll(workers);
+
+	if (!err)
+		err = thread_start(&workers->standby, "fuse-watchdog", stand_by, workers);
 	if (err) {
 		workers_free(workers);
 		return err;

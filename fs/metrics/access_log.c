@@ -4,6 +4,7 @@
 #include "util/log.h"
 #include "util/message.h"
 #include "util/text.h"
+#include "util/thread.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -26,13 +27,13 @@ struct batch {
 struct access_log {
 	const char *path;
 	uint64_t rotate_at;
-	pthread_t writer;
 	int fd; /* the writer's */
-	_Atomic bool stopping, reopen;
+	_Atomic bool reopen;
 	_Atomic uint64_t dropped;
 
-	pthread_mutex_t lock; /* guards `filling` and its batch; the other batch is the writer's */
-	pthread_cond_t wake;
+	/* The writer's lock guards `filling` and its batch. Only the writer uses the other batch.
+	 */
+	struct stoppable writer;
 	struct batch *filling, batches[2];
 };
 
@@ -98,7 +99,7 @@ static void write_batch(struct access_log *log, const struct batch *batch)
 			done += (size_t)put;
 		else if (errno != EAGAIN && errno != EINTR)
 			err = -errno;
-		else if (poll(&room, 1, STALL_MILLISECONDS) == 0 && log->stopping)
+		else if (poll(&room, 1, STALL_MILLISECONDS) == 0 && log->writer.stopping)
 			err = -ETIMEDOUT;
 	}
 	if (!err)
@@ -113,17 +114,17 @@ static void write_batch(struct access_log *log, const struct batch *batch)
 /* NULL once the log is closing and has nothing left. */
 static struct batch *next_batch(struct access_log *log)
 {
-	pthread_mutex_lock(&log->lock);
-	while (!log->filling->used && !log->stopping)
-		clock_cond_wait(&log->wake, &log->lock, 0);
-	if (!log->stopping && log->filling->used < BATCH_SIZE / 2)
-		clock_cond_wait(&log->wake, &log->lock, clock_now() + GATHER_TIME);
+	pthread_mutex_lock(&log->writer.lock);
+	while (!log->filling->used && !log->writer.stopping)
+		clock_cond_wait(&log->writer.changed, &log->writer.lock, 0);
+	if (!log->writer.stopping && log->filling->used < BATCH_SIZE / 2)
+		clock_cond_wait(&log->writer.changed, &log->writer.lock, clock_now() + GATHER_TIME);
 
 	struct batch *full = log->filling;
 
 	log->filling = &log->batches[full == log->batches ? 1 : 0];
 	log->filling->used = 0;
-	pthread_mutex_unlock(&log->lock);
+	pthread_mutex_unlock(&log->writer.lock);
 	return full->used ? full : NULL;
 }
 
@@ -146,11 +147,10 @@ int access_log_open(const char *path, uint64_t rotate_at, struct access_log **ou
 	log->path = path;
 	log->rotate_at = rotate_at;
 	log->filling = log->batches;
-	pthread_mutex_init(&log->lock, NULL);
-	clock_cond_init(&log->wake);
 	log->fd = open_file(path);
 
-	int err = log->fd < 0 ? -errno : -pthread_create(&log->writer, NULL, run_writer, log);
+	int err =
+	        log->fd < 0 ? -errno : stoppable_start(&log->writer, "access-log", run_writer, log);
 
 	if (!err) {
 		*out = log;
@@ -165,14 +165,8 @@ int access_log_open(const char *path, uint64_t rotate_at, struct access_log **ou
 
 void access_log_close(struct access_log *log)
 {
-	pthread_mutex_lock(&log->lock);
-	log->stopping = true;
-	pthread_cond_signal(&log->wake);
-	pthread_mutex_unlock(&log->lock);
-	pthread_join(log->writer, NULL);
+	stoppable_stop(&log->writer);
 	close(log->fd);
-	pthread_cond_destroy(&log->wake);
-	pthread_mutex_destroy(&log->lock);
 	free(log);
 }
 
@@ -218,18 +212,18 @@ static bool append(struct access_log *log, const char *line)
 {
 	size_t length = strlen(line);
 
-	pthread_mutex_lock(&log->lock);
+	pthread_mutex_lock(&log->writer.lock);
 
 	struct batch *batch = log->filling;
 	bool fits = length < BATCH_SIZE - batch->used;
 
 	if (fits) {
 		if (!batch->used || batch->used + length + 1 >= BATCH_SIZE / 2)
-			pthread_cond_signal(&log->wake);
+			pthread_cond_signal(&log->writer.changed);
 		*(char *)mempcpy(batch->text + batch->used, line, length) = '\n';
 		batch->used += length + 1;
 	}
-	pthread_mutex_unlock(&log->lock);
+	pthread_mutex_unlock(&log->writer.lock);
 	return fits;
 }
 

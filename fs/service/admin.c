@@ -4,6 +4,7 @@
 #include "cache/admin.h"
 #include "util/text.h"
 
+#include <assert.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -54,6 +55,7 @@ static enum wire_tier slowest_tier(const struct placement *place)
 static void note_hint(struct session *session, const struct attributes *file,
                       const struct step *step)
 {
+	assert(session->hint_count < WIRE_MAX_STEPS);
 	session->hints[session->hint_count++] =
 	        (struct prefetch){file->stat.st_ino, step->wire.offset, step->wire.length};
 }

@@ -4,6 +4,7 @@
 #include "fs/service/private.h"
 #include "util/log.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -167,6 +168,7 @@ static int answer_request(struct link *link)
 	size_t reply_size = request->step_count * sizeof(link->results[0]);
 	int64_t timeout = request->timeout_ms * MILLISECOND;
 
+	assert(!session->fds.count && !session->lender_count && !session->hint_count);
 	session->caller.cancel.deadline = timeout ? clock_now() + timeout : 0;
 	session->lane = session->window + request->lane * WIRE_LANE_SIZE;
 	session->lane_used = 0;

@@ -1,6 +1,7 @@
 /* What a session holds for its client: slots, room in the lane, and descriptors on their way. */
 #include "fs/service/private.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 int session_keep(struct session *session, const struct slot *slot, struct wire_result *result)
@@ -15,6 +16,7 @@ int session_keep(struct session *session, const struct slot *slot, struct wire_r
 	}
 	while (session->slots[index])
 		index++;
+	assert(index < WIRE_MAX_SLOTS);
 	*kept = *slot;
 	session->slots[index] = kept;
 	session->slot_count++;
@@ -30,6 +32,7 @@ struct slot *session_slot(struct session *session, const struct step *step)
 
 void session_free_slot(struct session *session, size_t index)
 {
+	assert(session->slot_count && session->slots[index]);
 	engine_close(session->slots[index]->handle);
 	free(session->slots[index]);
 	session->slots[index] = NULL;
@@ -49,6 +52,7 @@ void *session_claim(struct session *session, uint64_t length, struct wire_result
 
 void session_send_fd(struct session *session, int fd, struct wire_result *result)
 {
+	assert(session->fds.count < WIRE_MAX_FDS);
 	session->fds.fds[session->fds.count++] = fd;
 	result->has |= WIRE_HAS_FD;
 }

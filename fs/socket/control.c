@@ -6,7 +6,9 @@
 #include "fs/socket/ticket.h"
 #include "util/list.h"
 #include "util/log.h"
+#include "util/thread.h"
 
+#include <assert.h>
 #include <openssl/crypto.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -198,7 +200,7 @@ static int admit(struct control *control, struct connection *connection)
 		return -EUSERS;
 	peer->cancel = (struct cancel){.gone = has_hung_up, .context = connection};
 	list_append(&control->connections, &connection->link);
-	return -pthread_create(&connection->thread, NULL, serve, connection);
+	return thread_start(&connection->thread, "connection", serve, connection);
 }
 
 static void accept_one(struct control *control, int listening_fd)
@@ -230,6 +232,7 @@ static void accept_one(struct control *control, int listening_fd)
 static void join(struct control *control, struct connection *connection)
 {
 	pthread_join(connection->thread, NULL);
+	assert(connection->finished);
 	if (!connection->following) {
 		release(connection);
 		return;
@@ -336,9 +339,10 @@ const struct location *control_location(const struct control *control)
 int control_start(struct control *control, const struct control_targets *targets,
                   struct problem *problem)
 {
+	assert(!control->accepting && !control->stopping);
 	control->targets = *targets;
 
-	int err = -pthread_create(&control->acceptor, NULL, run_acceptor, control);
+	int err = thread_start(&control->acceptor, "accept", run_acceptor, control);
 
 	control->accepting = !err;
 	return err ? problem_set(problem, err, "cannot start a thread: %s", strerror(-err)) : 0;
@@ -380,6 +384,7 @@ int64_t control_stop(struct control *control)
 
 void control_close(struct control *control, int err, const struct problem *problem)
 {
+	assert(control->stopping && list_empty(&control->connections));
 	list_each (link, &control->followers) {
 		struct connection *follower = CONTAINER_OF(link, struct connection, link);
 

@@ -1,6 +1,7 @@
 #include "tools/tierctl/bench_run.h"
 
 #include "util/clock.h"
+#include "util/thread.h"
 
 #include <jansson.h>
 #include <stdatomic.h>
@@ -69,7 +70,7 @@ static int64_t run_together(struct race *race, struct runner *runners)
 		struct runner *runner = &runners[started];
 
 		runner->race = race;
-		int err = -pthread_create(&runner->thread, NULL, run_batches, runner);
+		int err = thread_start(&runner->thread, "bench", run_batches, runner);
 
 		if (err) {
 			runner->err = problem_set(&runner->worker.problem, err,

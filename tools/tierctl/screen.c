@@ -5,6 +5,7 @@
 #include "util/text.h"
 #include "util/units.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <langinfo.h>
 #include <limits.h>
@@ -181,6 +182,7 @@ struct screen_text screen_bar(uint64_t part, uint64_t whole, unsigned width)
 	struct screen_text out = {""};
 	char *end = out.text;
 
+	assert(width <= SCREEN_MAX_BAR);
 	if (part && whole && !filled) /* a little is not nothing */
 		filled = 1;
 	for (unsigned i = 0; i < width; i++)

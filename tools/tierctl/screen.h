@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #define SCREEN_WIDTH 79
+#define SCREEN_MAX_BAR 24
 
 /* Only on a terminal, and never with NO_COLOR. */
 enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_GOOD, STYLE_WARNING, STYLE_BAD };
