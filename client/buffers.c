@@ -6,12 +6,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define VECTORS 256
-/* What a thread copies between two looks at the clock. It is one huge page. */
+#define MAX_VECTORS 256
+/* A thread checks the deadline after each chunk. A chunk is one huge page. */
 #define CHUNK (2 * MIB)
-/* A thread is worth its start for this much, in copies that are not tiny. */
+/* Starting a thread pays off only for this much data, in copies of this average size or more. */
 #define BYTES_PER_THREAD (2 * MIB)
-#define SMALLEST_SHARED_COPY (256 * KIB)
+#define MIN_PARALLEL_COPY (256 * KIB)
 #define MAX_THREADS 16
 
 bool buffers_are_valid(const struct tierfs_item *item)
@@ -83,111 +83,114 @@ void buffers_gather(struct cursor *cursor, const struct tierfs_item *item, uint6
 	}
 }
 
-struct crew {
+struct copy_batch {
 	struct copy *copies;
 	size_t count;
 	bool to_files;
 	const struct cancel *cancel;
 
-	pthread_mutex_t lock; /* guards the place below, and each copy's status */
+	pthread_mutex_t lock; /* guards the two fields below, and each copy's status */
 	size_t next;
-	uint64_t taken; /* of the next copy */
+	uint64_t taken; /* the bytes of copies[next] that threads have taken */
 };
 
-struct share {
+struct piece {
 	struct copy *copy;
 	uint64_t at, end;
 };
 
-/* One system call's worth. Returns the bytes moved, or -errno. */
-static ssize_t move_some(const struct crew *crew, const struct share *share, struct cursor *cursor)
+/* Makes one system call. Returns the bytes moved, or -errno. */
+static ssize_t copy_some(const struct copy_batch *batch, const struct piece *piece,
+                         struct cursor *cursor)
 {
-	const struct copy *copy = share->copy;
-	size_t length = min_u64(share->end - share->at, CHUNK);
-	off_t offset = (off_t)(copy->offset + share->at);
-	struct iovec vectors[VECTORS];
+	const struct copy *copy = piece->copy;
+	size_t length = min_u64(piece->end - piece->at, CHUNK);
+	off_t offset = (off_t)(copy->offset + piece->at);
+	struct iovec vectors[MAX_VECTORS];
 	int count = 0;
 
-	for (size_t done = 0; done < length && count < VECTORS; done += vectors[count++].iov_len)
-		vectors[count] = part_at(cursor, copy->item, share->at + done, length - done);
+	for (size_t done = 0; done < length && count < MAX_VECTORS;
+	     done += vectors[count++].iov_len)
+		vectors[count] = part_at(cursor, copy->item, piece->at + done, length - done);
 
 	ssize_t moved =
-	        TEMP_FAILURE_RETRY(crew->to_files ? pwritev(copy->fd, vectors, count, offset)
-	                                          : preadv(copy->fd, vectors, count, offset));
+	        TEMP_FAILURE_RETRY(batch->to_files ? pwritev(copy->fd, vectors, count, offset)
+	                                           : preadv(copy->fd, vectors, count, offset));
 
 	if (moved < 0)
 		return -errno;
-	return moved ? moved : -ESTALE; /* truncated meanwhile */
+	return moved ? moved : -ESTALE; /* the file was truncated meanwhile */
 }
 
-static int move_share(const struct crew *crew, struct share *share, struct cursor *cursor)
+static int copy_piece(const struct copy_batch *batch, struct piece *piece, struct cursor *cursor)
 {
-	while (share->at < share->end) {
+	while (piece->at < piece->end) {
 		ssize_t moved =
-		        cancel_check(crew->cancel) ? -ETIMEDOUT : move_some(crew, share, cursor);
+		        cancel_check(batch->cancel) ? -ETIMEDOUT : copy_some(batch, piece, cursor);
 
 		if (moved < 0)
 			return (int)moved;
-		share->at += (uint64_t)moved;
+		piece->at += (uint64_t)moved;
 	}
 	return 0;
 }
 
-/* Readers share a file by chunks. Writers take one each, as the kernel admits one at a time. */
-static struct share take_share(struct crew *crew)
+/* Reads are split into chunks. Each write takes a whole file, which admits one writer at a time. */
+static struct piece take_piece(struct copy_batch *batch)
 {
-	struct copy *copy = &crew->copies[crew->next];
-	bool whole = crew->to_files || copy->status || copy->length - crew->taken <= CHUNK;
-	struct share share = {copy, crew->taken, whole ? copy->length : crew->taken + CHUNK};
+	struct copy *copy = &batch->copies[batch->next];
+	bool whole = batch->to_files || copy->status || copy->length - batch->taken <= CHUNK;
+	struct piece piece = {copy, batch->taken, whole ? copy->length : batch->taken + CHUNK};
 
-	crew->taken = whole ? 0 : share.end;
-	crew->next += whole;
-	return share;
+	batch->taken = whole ? 0 : piece.end;
+	batch->next += whole;
+	return piece;
 }
 
-static void *work(void *context)
+static void *copy_worker(void *context)
 {
-	struct crew *crew = context;
+	struct copy_batch *batch = context;
 	struct cursor cursor = {0};
 
-	pthread_mutex_lock(&crew->lock);
-	while (crew->next < crew->count) {
-		struct share share = take_share(crew);
+	pthread_mutex_lock(&batch->lock);
+	while (batch->next < batch->count) {
+		struct piece piece = take_piece(batch);
 
-		pthread_mutex_unlock(&crew->lock);
+		pthread_mutex_unlock(&batch->lock);
 
-		int err = move_share(crew, &share, &cursor);
+		int err = copy_piece(batch, &piece, &cursor);
 
-		pthread_mutex_lock(&crew->lock);
+		pthread_mutex_lock(&batch->lock);
 		if (err)
-			share.copy->status = err;
+			piece.copy->status = err;
 	}
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_unlock(&batch->lock);
 	return NULL;
 }
 
-static size_t threads_worth_having(const struct crew *crew)
+static size_t useful_threads(const struct copy_batch *batch)
 {
 	uint64_t total = 0;
 
-	for (size_t i = 0; i < crew->count; i++)
-		total += crew->copies[i].length;
-	if (total < crew->count * SMALLEST_SHARED_COPY)
+	for (size_t i = 0; i < batch->count; i++)
+		total += batch->copies[i].length;
+	if (total < batch->count * MIN_PARALLEL_COPY)
 		return 1;
-	return min_u64(total / BYTES_PER_THREAD, crew->to_files ? crew->count : SIZE_MAX);
+	return min_u64(total / BYTES_PER_THREAD, batch->to_files ? batch->count : SIZE_MAX);
 }
 
 void buffers_copy(struct copy *copies, size_t count, bool to_files, unsigned threads,
                   const struct cancel *cancel)
 {
-	struct crew crew = {copies, count, to_files, cancel, PTHREAD_MUTEX_INITIALIZER, 0, 0};
-	size_t wanted = min_u64(min_u64(threads, MAX_THREADS), threads_worth_having(&crew));
+	struct copy_batch batch = {copies, count, to_files, cancel, PTHREAD_MUTEX_INITIALIZER,
+	                           0,      0};
+	size_t wanted = min_u64(min_u64(threads, MAX_THREADS), useful_threads(&batch));
 
-	thread_run_parallel("tierfs-copy", wanted, work, &crew);
-	pthread_mutex_destroy(&crew.lock);
+	thread_run_parallel("tierfs-copy", wanted, copy_worker, &batch);
+	pthread_mutex_destroy(&batch.lock);
 }
 
-/* Even an empty file gets an address. */
+/* mmap() refuses a length of 0, and an empty file needs an address too. */
 static size_t mapped_length(uint64_t length)
 {
 	return max_u64(length, 1);
@@ -205,7 +208,7 @@ int buffers_map(struct tierfs_item *item, int fd, uint64_t length, bool writable
 	return 0;
 }
 
-int buffers_blank(const struct tierfs_item *item)
+int buffers_detach(const struct tierfs_item *item)
 {
 	void *data = mmap(item->data, mapped_length(item->length), PROT_READ | PROT_WRITE,
 	                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);

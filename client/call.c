@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Every step can be taken twice, so a batch outlives a connection or two. */
-#define ATTEMPTS 3
+/* Every step is safe to repeat, so a batch is retried on a new connection when one breaks. */
+#define MAX_ATTEMPTS 3
 #define HINT_ITEMS 48
 #define HINT_BYTES (256 * MIB)
-#define LONGEST_TIMEOUT_MS ((int64_t)1 << 42)
+#define MAX_TIMEOUT_MS ((int64_t)1 << 42)
 
 static _Thread_local struct problem last_problem;
 
@@ -27,7 +27,7 @@ int call_report(int err, const char *text)
 
 int64_t call_deadline(int64_t timeout_ms)
 {
-	if (timeout_ms < 0 || timeout_ms > LONGEST_TIMEOUT_MS)
+	if (timeout_ms < 0 || timeout_ms > MAX_TIMEOUT_MS)
 		return 0;
 	return clock_now() + timeout_ms * MILLISECOND;
 }
@@ -70,7 +70,7 @@ static const char *reason_for(int status)
 	}
 }
 
-void call_settle(struct call *call, size_t index, int status, const char *why)
+void call_complete_item(struct call *call, size_t index, int status, const char *why)
 {
 	struct tierfs_item *item = &call->items[index];
 
@@ -85,7 +85,7 @@ void call_settle(struct call *call, size_t index, int status, const char *why)
 	            why ? why : reason_for(status));
 }
 
-void call_admit(struct call *call)
+void call_validate(struct call *call)
 {
 	for (size_t i = 0; i < call->count; i++) {
 		struct tierfs_item *item = &call->items[i];
@@ -94,14 +94,14 @@ void call_admit(struct call *call)
 		item->tier = TIERFS_TIER_NONE;
 		item->size = 0;
 		if (!item->key)
-			call_settle(call, i, -EINVAL, "its key is NULL");
+			call_complete_item(call, i, -EINVAL, "its key is NULL");
 		else if (strnlen(item->key, WIRE_MAX_KEY + 1) > WIRE_MAX_KEY)
-			call_settle(call, i, -ENAMETOOLONG, NULL);
+			call_complete_item(call, i, -ENAMETOOLONG, NULL);
 		else if (call->plan->moves_bytes && !buffers_are_valid(item))
-			call_settle(call, i, -EFAULT, "a buffer is NULL or impossibly long");
+			call_complete_item(call, i, -EFAULT, "a buffer is NULL or impossibly long");
 		else if (item->target < 0 || item->target > TIERFS_TIER_REMOTE || item->reserved)
-			call_settle(call, i, -EINVAL,
-			            "zero the fields that the call does not need");
+			call_complete_item(call, i, -EINVAL,
+			                   "zero the fields that the call does not need");
 	}
 }
 
@@ -139,7 +139,7 @@ void call_hint(struct call *call, struct frame *frame, size_t upto)
 		if (call->plan->moves_bytes && item->status == ITEM_PENDING)
 			bytes += min_u64(buffers_length(item), HINT_BYTES);
 	}
-	/* The item whose turn it is needs no hint, and the steps that follow need room. */
+	/* Skip the item that is sent next, and leave half of the key space for the real steps. */
 	progress->ahead = max_u64(progress->ahead, progress->next + 1);
 	while (call_seek(call, &progress->ahead) && progress->ahead < end &&
 	       frame->request.key_bytes < WIRE_MAX_KEY_BYTES / 2 &&
@@ -191,23 +191,23 @@ bool call_end_transfer(struct call *call, struct frame *frame, enum wire_op op)
 	return true;
 }
 
-static bool makes_sense(const struct wire_result *result)
+static bool result_is_valid(const struct wire_result *result)
 {
-	return result->status <= 0 && wire_fits(result->at, result->length, WIRE_LANE_SIZE);
+	return result->status <= 0 && wire_fits(result->at, result->length, WIRE_BOUNCE_SIZE);
 }
 
-static void settle_failure(struct call *call, const struct answer *answer)
+static void fail_item(struct call *call, const struct answer *answer)
 {
 	const struct wire_result *result = answer->result;
 	struct problem why;
 
 	if (answer->bytes)
 		problem_set(&why, 0, "%.*s", (int)result->length, answer->bytes);
-	call_settle(call, answer->index, result->status, answer->bytes ? why.text : NULL);
+	call_complete_item(call, answer->index, result->status, answer->bytes ? why.text : NULL);
 }
 
-static int absorb(struct call *call, const struct frame *frame, const struct wire_result *results,
-                  const struct wire_fds *fds)
+static int dispatch_results(struct call *call, const struct frame *frame,
+                            const struct wire_result *results, const struct wire_fds *fds)
 {
 	size_t fds_used = 0;
 
@@ -221,38 +221,38 @@ static int absorb(struct call *call, const struct frame *frame, const struct wir
 		        .fd = -1,
 		};
 
-		if (!makes_sense(result))
+		if (!result_is_valid(result))
 			return -EPROTO;
 		if (answer.step->op == WIRE_HINT) {
 			answer.item->tier = result->tier;
 			continue;
 		}
 		if (result->has & WIRE_HAS_BYTES)
-			answer.bytes = frame->lane + result->at;
+			answer.bytes = frame->bounce + result->at;
 		if (result->status)
-			settle_failure(call, &answer);
+			fail_item(call, &answer);
 		else if ((result->has & WIRE_HAS_FD) && fds_used == fds->count)
-			call_settle(call, answer.index, -EMFILE, NULL);
+			call_complete_item(call, answer.index, -EMFILE, NULL);
 		else if (result->has & WIRE_HAS_FD)
 			answer.fd = fds->fds[fds_used++];
-		call->plan->absorb(call, &answer);
+		call->plan->on_result(call, &answer);
 	}
 	return 0;
 }
 
-static int take_reply(struct call *call, struct connection *connection, const struct frame *frame,
-                      const struct cancel *patience)
+static int receive_reply(struct call *call, struct connection *connection,
+                         const struct frame *frame, const struct cancel *cancel)
 {
 	struct wire_fds fds = {.count = 0};
-	int err = connection_await(connection, patience);
+	int err = connection_await(connection, cancel);
 
 	if (err)
 		return err;
 	call->copy_count = 0;
 	fork_block();
-	err = connection_receive(connection, frame, &fds, patience);
+	err = connection_receive(connection, frame, &fds, cancel);
 	if (!err)
-		err = absorb(call, frame, connection->results, &fds);
+		err = dispatch_results(call, frame, connection->results, &fds);
 	if (!err && call->copy_count)
 		buffers_copy(call->copies, call->copy_count, call->plan->writes,
 		             call->client->options.copy_threads, &call->cancel);
@@ -266,41 +266,42 @@ static int take_reply(struct call *call, struct connection *connection, const st
 	return err;
 }
 
-/* A sync that runs out of time is given a moment more, to hear from the daemon what is missing. */
-static struct cancel patience_of(const struct call *call)
+/* A sync waits a little past its deadline, so that the daemon's reply can say what is missing. */
+static struct cancel reply_deadline(const struct call *call)
 {
-	struct cancel patience = call->cancel;
+	struct cancel cancel = call->cancel;
 
-	if (call->plan == &plan_sync && patience.deadline)
-		patience.deadline += 5 * CANCEL_POLL;
-	return patience;
+	if (call->plan == &plan_sync && cancel.deadline)
+		cancel.deadline += 5 * CANCEL_POLL;
+	return cancel;
 }
 
-static int converse(struct call *call, struct connection *connection)
+static int run_on_connection(struct call *call, struct connection *connection)
 {
-	struct cancel patience = patience_of(call);
+	struct cancel cancel = reply_deadline(call);
 	size_t sent = 0, answered = 0;
 	int err = 0;
 
 	call->generation = connection->generation;
 	memset(&call->progress, 0, sizeof(call->progress));
 	while (!err) {
-		if (cancel_check(&patience))
+		if (cancel_check(&cancel))
 			return -ETIMEDOUT;
-		if (sent - answered < WIRE_LANES) {
-			struct frame *frame = connection_frame(connection, sent % WIRE_LANES);
+		if (sent - answered < WIRE_BOUNCE_BUFFERS) {
+			struct frame *frame =
+			        connection_frame(connection, sent % WIRE_BOUNCE_BUFFERS);
 
 			call->plan->fill(call, frame);
 			if (frame->request.step_count) {
-				err = connection_send(connection, frame, &patience);
+				err = connection_send(connection, frame, &cancel);
 				sent++;
 				continue;
 			}
 		}
 		if (sent == answered)
 			break;
-		err = take_reply(call, connection, &connection->frames[answered++ % WIRE_LANES],
-		                 &patience);
+		err = receive_reply(call, connection,
+		                    &connection->frames[answered++ % WIRE_BOUNCE_BUFFERS], &cancel);
 	}
 	return err;
 }
@@ -312,18 +313,18 @@ int call_run(struct call *call)
 	int err = -ECONNRESET;
 
 	problem.text[0] = '\0';
-	for (int attempt = 0; err == -ECONNRESET && attempt < ATTEMPTS; attempt++) {
+	for (int attempt = 0; err == -ECONNRESET && attempt < MAX_ATTEMPTS; attempt++) {
 		struct connection *connection;
 
 		if (!call_seek(call, &first))
 			return 0;
-		err = pool_take(call->client, call->plan->reserved, &call->cancel, &connection,
-		                &problem);
+		err = pool_get(call->client, call->plan->reserved, &call->cancel, &connection,
+		               &problem);
 		if (err)
 			break;
 		problem.text[0] = '\0';
-		err = converse(call, connection);
-		pool_give_back(call->client, connection, !err);
+		err = run_on_connection(call, connection);
+		pool_put(call->client, connection, !err);
 	}
 	if (!err || !call_seek(call, &first))
 		return 0;

@@ -10,14 +10,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define USUAL_COPY_THREADS 4
+#define DEFAULT_COPY_THREADS 4
 
 const char *tierfs_version(void)
 {
 	return TIERFS_VERSION;
 }
 
-/* umask(2) can only tell by changing it, which other threads would feel. */
+/* umask(2) can read the mask only by changing it, which would affect other threads. */
 static mode_t read_umask(void)
 {
 	FILE *status = fopen("/proc/self/status", "re");
@@ -33,23 +33,23 @@ static mode_t read_umask(void)
 	return mask;
 }
 
-static unsigned usual_copy_threads(void)
+static unsigned default_copy_threads(void)
 {
 	cpu_set_t allowed;
 
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
-		return USUAL_COPY_THREADS;
-	return (unsigned)min_u64((uint64_t)CPU_COUNT(&allowed), USUAL_COPY_THREADS);
+		return DEFAULT_COPY_THREADS;
+	return (unsigned)min_u64((uint64_t)CPU_COUNT(&allowed), DEFAULT_COPY_THREADS);
 }
 
-static int64_t own_timeout(const struct tierfs *client)
+static int64_t default_timeout(const struct tierfs *client)
 {
 	return client && client->options.timeout_ms ? client->options.timeout_ms : TIERFS_FOREVER;
 }
 
 static int find_daemon(struct tierfs *client, const char *path, struct problem *problem)
 {
-	struct cancel cancel = {.deadline = call_deadline(own_timeout(client))};
+	struct cancel cancel = {.deadline = call_deadline(default_timeout(client))};
 	struct connection *connection;
 	int64_t began = clock_now();
 	bool away;
@@ -57,15 +57,15 @@ static int find_daemon(struct tierfs *client, const char *path, struct problem *
 
 	do
 		err = discover(client, path, &away, problem);
-	while (away && pool_pause(client, began, &cancel));
+	while (away && pool_wait_to_retry(client, began, &cancel));
 	if (err)
 		return err;
 	problem->text[0] = '\0';
-	err = pool_take(client, false, &cancel, &connection, problem);
+	err = pool_get(client, false, &cancel, &connection, problem);
 	if (err)
 		return problem->text[0] ? err
 		                        : problem_set(problem, err, "%s: %s", path, strerror(-err));
-	pool_give_back(client, connection, true);
+	pool_put(client, connection, true);
 	return 0;
 }
 
@@ -87,7 +87,7 @@ int tierfs_connect(const char *path, const struct tierfs_options *options, struc
 	if (options)
 		client->options = *options;
 	if (!client->options.copy_threads)
-		client->options.copy_threads = usual_copy_threads();
+		client->options.copy_threads = default_copy_threads();
 	client->umask = read_umask();
 	pthread_mutex_init(&client->lock, NULL);
 	clock_cond_init(&client->changed);
@@ -135,7 +135,7 @@ static int check_arguments(const struct tierfs *client, const struct tierfs_item
 
 static int run(struct call *call)
 {
-	call_admit(call);
+	call_validate(call);
 	return call_finish(call, call_run(call));
 }
 
@@ -155,7 +155,7 @@ int tierfs_run(struct tierfs *client, enum tierfs_op op, struct tierfs_item *ite
 
 int tierfs_exists(struct tierfs *client, struct tierfs_item *items, size_t count, size_t *leading)
 {
-	int err = tierfs_run(client, TIERFS_EXISTS, items, count, own_timeout(client));
+	int err = tierfs_run(client, TIERFS_EXISTS, items, count, default_timeout(client));
 	size_t hits = 0;
 
 	while (err != -EINVAL && hits < count && items[hits].status == 0)
@@ -167,17 +167,17 @@ int tierfs_exists(struct tierfs *client, struct tierfs_item *items, size_t count
 
 int tierfs_get(struct tierfs *client, struct tierfs_item *items, size_t count)
 {
-	return tierfs_run(client, TIERFS_GET, items, count, own_timeout(client));
+	return tierfs_run(client, TIERFS_GET, items, count, default_timeout(client));
 }
 
 int tierfs_put(struct tierfs *client, struct tierfs_item *items, size_t count)
 {
-	return tierfs_run(client, TIERFS_PUT, items, count, own_timeout(client));
+	return tierfs_run(client, TIERFS_PUT, items, count, default_timeout(client));
 }
 
 int tierfs_remove(struct tierfs *client, struct tierfs_item *items, size_t count)
 {
-	return tierfs_run(client, TIERFS_REMOVE, items, count, own_timeout(client));
+	return tierfs_run(client, TIERFS_REMOVE, items, count, default_timeout(client));
 }
 
 int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *out, size_t size)
@@ -187,7 +187,7 @@ int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *out, size_t s
 
 	if (!client || !out)
 		return call_report(-EINVAL, "the client or the limits are NULL");
-	call_init(&call, client, &plan_limits, &item, 1, own_timeout(client));
+	call_init(&call, client, &plan_limits, &item, 1, default_timeout(client));
 	run(&call);
 	if (item.status)
 		return item.status;
@@ -222,7 +222,7 @@ static int map_items(struct tierfs *client, const struct plan *plan, struct tier
 		items[i].segment_count = 0;
 		items[i].ticket = TICKET_NONE;
 	}
-	call_init(&call, client, plan, items, count, own_timeout(client));
+	call_init(&call, client, plan, items, count, default_timeout(client));
 
 	int err = run(&call);
 
@@ -248,27 +248,29 @@ int tierfs_commit(struct tierfs *client, struct tierfs_item *items, size_t count
 
 	if (check_arguments(client, items, count))
 		return -EINVAL;
-	call_init(&call, client, &plan_commit, items, count, own_timeout(client));
+	call_init(&call, client, &plan_commit, items, count, default_timeout(client));
 	for (size_t i = 0; i < count; i++) {
 		if (items[i].status && !items[i].data)
 			continue;
 		items[i].status = ITEM_PENDING;
 		if (items[i].ticket == TICKET_NONE || items[i].ticket == TICKET_SPENT)
-			call_settle(&call, i, -EINVAL,
-			            "it is not reserved, or was committed before");
+			call_complete_item(&call, i, -EINVAL,
+			                   "it is not reserved, or was committed before");
 	}
 
 	int err = call_finish(&call, call_run(&call));
 
-	/* Those that were put by copying end like the others. */
+	/*
+	 * Detach the items that were committed by copying too, so that all end in the same state.
+	 */
 	for (size_t i = 0; i < count; i++)
 		if (items[i].status == 0 && items[i].ticket != TICKET_SPENT &&
-		    buffers_blank(&items[i]) == 0)
+		    buffers_detach(&items[i]) == 0)
 			items[i].ticket = TICKET_SPENT;
 	return err;
 }
 
-/* If this fails, the connection is closed, which frees the slot as well. */
+/* Frees a reservation's slot. A failure closes the connection, which frees the slot as well. */
 static void discard(struct tierfs *client, uint64_t ticket)
 {
 	struct tierfs_item item = {.key = "", .ticket = ticket, .status = ITEM_PENDING};
@@ -278,7 +280,7 @@ static void discard(struct tierfs *client, uint64_t ticket)
 	bool held = client->reserver && client->reserver->generation == ticket_generation(ticket);
 	pthread_mutex_unlock(&client->lock);
 
-	call_init(&call, client, &plan_discard, &item, 1, own_timeout(client));
+	call_init(&call, client, &plan_discard, &item, 1, default_timeout(client));
 	if (held)
 		item.status = call_run(&call);
 }

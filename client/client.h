@@ -5,7 +5,7 @@
 #include "client/tierfs.h"
 #include "util/locate.h"
 
-enum queue_kind { QUEUE_READS, QUEUE_WRITES, QUEUE_UPKEEP, QUEUE_COUNT };
+enum queue_kind { QUEUE_READS, QUEUE_WRITES, QUEUE_ADMIN, QUEUE_COUNT };
 
 struct queue {
 	struct tierfs *client;
@@ -17,51 +17,57 @@ struct tierfs {
 	struct list link; /* among all clients */
 	struct tierfs_options options;
 	mode_t umask;
-	char path[PATH_MAX];       /* that it connected by, absolute */
-	char inner_path[PATH_MAX]; /* the same from the root of the mount */
+	char path[PATH_MAX];       /* the absolute path that the client connected by */
+	char inner_path[PATH_MAX]; /* the same path from the root of the mount */
 
 	pthread_mutex_t lock; /* guards all below; never held across a wait for the daemon */
 	pthread_cond_t changed;
 	struct location location; /* its path is where keys start */
 	struct list connections;  /* the most recently used first */
+	/* Counts the connections ever made, to give each a generation of its own. */
 	uint64_t generations;
-	struct connection *reserver; /* holds the reservations' slots */
+	struct connection *reserver; /* the connection whose slots hold the reservations */
 	bool reserver_busy;
 	struct queue queues[QUEUE_COUNT];
 };
 
 /* discover.c */
 
-/* Sets the client's paths and location. After a failure, *away says if waiting could help. */
+/* Sets the client's paths and location. After a failure, *away says whether a retry could help. */
 MUST_CHECK int discover(struct tierfs *client, const char *path, bool *away,
                         struct problem *problem);
-/* Asks the mount who serves it now, and updates all but the location's path. Else -ENOTCONN. */
+/*
+ * Finds the mount's current daemon, and updates all of `location` but its path, or gives -ENOTCONN.
+ */
 MUST_CHECK int discover_again(const struct tierfs *client, struct location *location,
                               struct problem *problem);
 
 /* pool.c */
 
-/* Pauses between two attempts to reach the daemon. False once the client has waited enough. */
-bool pool_pause(const struct tierfs *client, int64_t began, const struct cancel *cancel);
-/* An idle connection or a new one. -ENOTCONN if the daemon is away. */
-MUST_CHECK int pool_take(struct tierfs *client, bool reserver, const struct cancel *cancel,
-                         struct connection **out, struct problem *problem);
-/* One with anything in flight is not `reusable`. Closing it stops the daemon's work on it. */
-void pool_give_back(struct tierfs *client, struct connection *connection, bool reusable);
-/* With the client locked, or alone. */
+/* Sleeps between attempts to reach the daemon. Returns false when it is time to give up. */
+bool pool_wait_to_retry(const struct tierfs *client, int64_t began, const struct cancel *cancel);
+/* Takes an idle connection or opens a new one. -ENOTCONN if the daemon is not running. */
+MUST_CHECK int pool_get(struct tierfs *client, bool reserver, const struct cancel *cancel,
+                        struct connection **out, struct problem *problem);
+/*
+ * Returns a connection to the pool. One with a request in flight is not `reusable`: it is closed,
+ * which stops the daemon's work on it.
+ */
+void pool_put(struct tierfs *client, struct connection *connection, bool reusable);
+/* The caller holds the client's lock. */
 void pool_close_all(struct tierfs *client);
 
 /* job.c */
 
 void jobs_init(struct tierfs *client);
 void jobs_await_workers(struct tierfs *client);
-/* In a forked child, which has none of the workers. */
+/* Fails every job. A forked child calls this, because it has none of the workers. */
 void jobs_abandon(struct tierfs *client);
 
 /* fork.c */
 
 MUST_CHECK int fork_register(struct tierfs *client);
 void fork_unregister(struct tierfs *client);
-/* Holds off fork() while the thread has descriptors that a child would keep for all its life. */
+/* These hold off fork() while a thread has descriptors that a child would never close. */
 void fork_block(void);
 void fork_unblock(void);

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* How soon a job notices that it has been stopped. */
+/* A waiting job checks this often whether it has been stopped. */
 #define STOP_POLL (10 * MILLISECOND)
 
 static int wait_for(int socket, short events, const struct cancel *cancel)
@@ -15,15 +15,15 @@ static int wait_for(int socket, short events, const struct cancel *cancel)
 	struct pollfd watch = {.fd = socket, .events = events};
 
 	while (!cancel_check(cancel)) {
-		int64_t nap = cancel->gone ? STOP_POLL : 3600 * SECOND;
+		int64_t wait = cancel->gone ? STOP_POLL : 3600 * SECOND;
 
 		if (cancel->deadline)
-			nap = (int64_t)min_u64((uint64_t)nap, excess((uint64_t)cancel->deadline,
-			                                             (uint64_t)clock_now()));
+			wait = (int64_t)min_u64((uint64_t)wait, excess((uint64_t)cancel->deadline,
+			                                               (uint64_t)clock_now()));
 
 		int ready =
 		        poll(&watch, 1,
-		             cancel->gone || cancel->deadline ? (int)(nap / MILLISECOND) + 1 : -1);
+		             cancel->gone || cancel->deadline ? (int)(wait / MILLISECOND) + 1 : -1);
 
 		if (ready > 0)
 			return 0;
@@ -92,8 +92,8 @@ static int accept_hello(struct connection *connection, const struct wire_hello *
 	return 0;
 }
 
-int connection_greet(struct connection *connection, char *base, mode_t umask,
-                     const struct cancel *cancel, struct problem *problem)
+int connection_handshake(struct connection *connection, char *base, mode_t umask,
+                         const struct cancel *cancel, struct problem *problem)
 {
 	size_t length = strlen(base);
 	struct wire_hello hello = {WIRE_MAGIC, WIRE_VERSION, 0, (uint16_t)umask, (uint16_t)length};
@@ -152,13 +152,13 @@ void connection_free(struct connection *connection)
 	free(connection);
 }
 
-struct frame *connection_frame(struct connection *connection, unsigned lane)
+struct frame *connection_frame(struct connection *connection, unsigned bounce)
 {
-	struct frame *frame = &connection->frames[lane];
+	struct frame *frame = &connection->frames[bounce];
 
-	frame->request = (struct wire_request){.lane = (uint16_t)lane};
-	frame->lane = connection->window + lane * WIRE_LANE_SIZE;
-	frame->lane_used = 0;
+	frame->request = (struct wire_request){.bounce = (uint16_t)bounce};
+	frame->bounce = connection->window + bounce * WIRE_BOUNCE_SIZE;
+	frame->bounce_used = 0;
 	return frame;
 }
 
@@ -179,5 +179,5 @@ bool frame_add(struct frame *frame, size_t item, const char *key, struct wire_st
 
 size_t frame_room(const struct frame *frame)
 {
-	return WIRE_LANE_SIZE - frame->lane_used;
+	return WIRE_BOUNCE_SIZE - frame->bounce_used;
 }

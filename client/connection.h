@@ -6,23 +6,23 @@
 #include "util/problem.h"
 #include "util/wire.h"
 
-/* A request, from its first step until its reply has been dealt with. */
+/* A frame holds a request from its first step until its reply has been handled. */
 struct frame {
 	struct wire_request request;
 	struct wire_step steps[WIRE_MAX_STEPS];
-	size_t items[WIRE_MAX_STEPS]; /* that each step is for */
+	size_t items[WIRE_MAX_STEPS]; /* the index of each step's item */
 	char keys[WIRE_MAX_KEY_BYTES];
-	char *lane;
-	size_t lane_used;
+	char *bounce;
+	size_t bounce_used;
 };
 
 struct connection {
 	struct list link;
 	bool busy;           /* guarded by the client's lock, like the link */
-	uint64_t generation; /* no other connection of this client has the same */
+	uint64_t generation; /* unique among this client's connections */
 	int socket;
 	char *window;
-	struct frame frames[WIRE_LANES];
+	struct frame frames[WIRE_BOUNCE_BUFFERS];
 	struct wire_result results[WIRE_MAX_STEPS];
 	char outgoing[sizeof(struct wire_request) + WIRE_MAX_STEPS * sizeof(struct wire_step) +
 	              WIRE_MAX_KEY_BYTES];
@@ -30,9 +30,9 @@ struct connection {
 
 /* These fail with -ETIMEDOUT when cancelled, and with -ECONNRESET when the daemon has gone. */
 
-/* Exchanges hellos on a fresh socket. Cuts `base` down to a directory. */
-MUST_CHECK int connection_greet(struct connection *connection, char *base, mode_t umask,
-                                const struct cancel *cancel, struct problem *problem);
+/* Exchanges hellos on a new socket. If `base` names a file, it is cut to its directory. */
+MUST_CHECK int connection_handshake(struct connection *connection, char *base, mode_t umask,
+                                    const struct cancel *cancel, struct problem *problem);
 MUST_CHECK int connection_send(struct connection *connection, const struct frame *frame,
                                const struct cancel *cancel);
 /* Waits until a reply has begun to arrive. */
@@ -44,9 +44,9 @@ MUST_CHECK int connection_receive(struct connection *connection, const struct fr
 bool connection_is_dead(const struct connection *connection);
 void connection_free(struct connection *connection);
 
-/* Empties the frame of that lane. */
-struct frame *connection_frame(struct connection *connection, unsigned lane);
-/* False if there is no room. */
+/* Empties and returns the frame that uses that bounce buffer. */
+struct frame *connection_frame(struct connection *connection, unsigned bounce);
+/* Adds a step. Returns false if the frame is full. */
 bool frame_add(struct frame *frame, size_t item, const char *key, struct wire_step step);
-/* How many bytes one more step could move through the lane. */
+/* Returns the free bytes in the frame's bounce buffer. */
 size_t frame_room(const struct frame *frame);

@@ -37,7 +37,7 @@ static bool find_mount_of(const struct stat *socket, char mountpoint[PATH_MAX])
 	return found;
 }
 
-/* A daemon's --socket stands for the root of its mount, which is where the ticket is. */
+/* Connects by a daemon's --socket. The ticket must still be read from the root of its mount. */
 static int locate_by_socket(struct tierfs *client, const char *path, const struct stat *socket,
                             struct problem *problem)
 {
@@ -49,7 +49,7 @@ static int locate_by_socket(struct tierfs *client, const char *path, const struc
 	return locate_path(client->path, &client->location, problem);
 }
 
-/* Drops the last component. False if there is none. */
+/* Drops the last component of a path. Returns false if there is none. */
 static bool go_up(char *path)
 {
 	char *slash = strrchr(path, '/');
@@ -111,7 +111,7 @@ int discover_again(const struct tierfs *client, struct location *location, struc
 
 	text_copy(path, sizeof(path), client->path);
 	text_copy(inner_path, sizeof(inner_path), client->inner_path);
-	/* What the client connected by may have been removed since. */
+	/* The path may have been removed since the client connected, so try its ancestors too. */
 	do
 		err = locate_path(path, &found, problem);
 	while (err == -ENOENT && go_up(path) && go_up(inner_path));

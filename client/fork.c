@@ -1,8 +1,8 @@
-/* A forked child gets clients that work, and nothing that belongs to its parent's calls. */
+/* Keeps clients usable in a forked child, and drops the parent's connections and jobs there. */
 #include "client/client.h"
 
-/* Lock order: gate, clients_lock, a client's lock. */
-static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+/* Lock order: fork_lock, clients_lock, a client's lock. */
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER; /* guards clients */
 static struct list clients = {&clients, &clients};
 
@@ -11,7 +11,7 @@ static int once_status;
 
 static void before_fork(void)
 {
-	pthread_rwlock_wrlock(&gate);
+	pthread_rwlock_wrlock(&fork_lock);
 	pthread_mutex_lock(&clients_lock);
 	list_each (link, &clients)
 		pthread_mutex_lock(&CONTAINER_OF(link, struct tierfs, link)->lock);
@@ -27,7 +27,7 @@ static void unlock_all(void)
 static void in_parent(void)
 {
 	unlock_all();
-	pthread_rwlock_unlock(&gate);
+	pthread_rwlock_unlock(&fork_lock);
 }
 
 static void in_child(void)
@@ -40,8 +40,10 @@ static void in_child(void)
 		jobs_abandon(client);
 	}
 	in_parent();
-	/* The gate remembers its owner by a thread id, and its waiters: none of them is here. */
-	gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	/*
+	 * The lock records its owner's thread id and its waiters, none of which exist in the child.
+	 */
+	fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
 static void install(void)
@@ -69,10 +71,10 @@ void fork_unregister(struct tierfs *client)
 
 void fork_block(void)
 {
-	pthread_rwlock_rdlock(&gate);
+	pthread_rwlock_rdlock(&fork_lock);
 }
 
 void fork_unblock(void)
 {
-	pthread_rwlock_unlock(&gate);
+	pthread_rwlock_unlock(&fork_lock);
 }

@@ -1,15 +1,18 @@
-/* Batches in the background: a queue each for reads, writes and upkeep, with workers on demand. */
+/*
+ * Background batches. Reads, writes and admin operations each have a queue and on-demand workers.
+ */
 #include "client/call.h"
 #include "client/client.h"
 #include "util/thread.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 struct tierfs_job {
 	struct call call;
 	atomic_bool stopped;
-	/* Guarded by the client's lock. Once it is done, no worker knows the job. */
+	/* The client's lock guards these. No worker refers to a job once it is JOB_DONE. */
 	struct list link;
 	enum { JOB_WAITING, JOB_RUNNING, JOB_DONE } state;
 	int result;
@@ -17,13 +20,13 @@ struct tierfs_job {
 
 /* A single writer keeps writes in order. */
 static const unsigned max_workers[QUEUE_COUNT] = {
-        [QUEUE_READS] = 4, [QUEUE_WRITES] = 1, [QUEUE_UPKEEP] = 4};
+        [QUEUE_READS] = 4, [QUEUE_WRITES] = 1, [QUEUE_ADMIN] = 4};
 
 static enum queue_kind queue_for(enum tierfs_op op)
 {
 	if (op <= TIERFS_READ)
 		return QUEUE_READS;
-	return op <= TIERFS_FLUSH ? QUEUE_WRITES : QUEUE_UPKEEP;
+	return op <= TIERFS_FLUSH ? QUEUE_WRITES : QUEUE_ADMIN;
 }
 
 static bool is_stopped(void *context)
@@ -35,6 +38,7 @@ static bool is_stopped(void *context)
 
 static void end_job(struct tierfs_job *job, int result)
 {
+	assert(job->state != JOB_DONE);
 	list_remove(&job->link);
 	job->state = JOB_DONE;
 	job->result = result;
@@ -102,7 +106,7 @@ int tierfs_submit(struct tierfs *client, enum tierfs_op op, struct tierfs_item *
 	call_init(&job->call, client, plan, items, count, timeout_ms);
 	job->call.cancel.gone = is_stopped;
 	job->call.cancel.context = job;
-	call_admit(&job->call);
+	call_validate(&job->call);
 
 	int err = enqueue(client, queue_for(op), job);
 
@@ -115,7 +119,10 @@ int tierfs_submit(struct tierfs *client, enum tierfs_op op, struct tierfs_item *
 	return call_report(0, "");
 }
 
-/* With the client locked. No worker watches a job's deadline while it waits in its queue. */
+/*
+ * Waits, with the client locked, until the job is done or `until` passes. It also expires a job
+ * that is still queued, because no worker watches that job's deadline.
+ */
 static bool await(struct tierfs_job *job, int64_t until)
 {
 	struct tierfs *client = job->call.client;

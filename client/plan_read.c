@@ -32,21 +32,24 @@ static bool fill_transfers(struct call *call, struct frame *frame)
 		}
 		if (!step.length || !frame_add(frame, transfer->item, "", step))
 			return false;
-		frame->lane_used += step.length;
+		frame->bounce_used += step.length;
 		transfer->done += step.length;
 	}
 	return true;
 }
 
-/* The end of the items that one request should open. The first is short, to start copying soon. */
+/*
+ * Returns the end of the items that the next request opens. The first request is short, so that
+ * copying starts soon.
+ */
 static size_t slice_end(const struct call *call)
 {
 	size_t end = call->progress.next;
-	size_t most = end ? WIRE_MAX_FDS : WIRE_MAX_FDS / 8;
+	size_t max_items = end ? WIRE_MAX_FDS : WIRE_MAX_FDS / 8;
 	uint64_t bytes = 0;
 
-	for (size_t taken = 0; taken < most && bytes < CALL_SLICE_BYTES && call_seek(call, &end);
-	     taken++, end++)
+	for (size_t taken = 0;
+	     taken < max_items && bytes < CALL_SLICE_BYTES && call_seek(call, &end); taken++, end++)
 		if (!is_view(call))
 			bytes += min_u64(buffers_length(&call->items[end]), CALL_SLICE_BYTES);
 	return end;
@@ -76,20 +79,20 @@ static void fill(struct call *call, struct frame *frame)
 	}
 }
 
-/* The last byte has arrived. */
+/* Completes an item whose last byte has arrived, and makes a copied view read-only. */
 static void complete(struct call *call, const struct answer *answer)
 {
 	struct tierfs_item *item = answer->item;
 	bool seal = is_view(call) && item->status == ITEM_PENDING;
 	int err = seal && mprotect(item->data, item->length, PROT_READ) ? -errno : 0;
 
-	call_settle(call, answer->index, err, NULL);
+	call_complete_item(call, answer->index, err, NULL);
 }
 
 static void take_bytes(struct call *call, const struct answer *answer, uint64_t at, uint64_t length)
 {
 	if (!answer->bytes || answer->result->length != length)
-		call_settle(call, answer->index, -EPROTO, NULL);
+		call_complete_item(call, answer->index, -EPROTO, NULL);
 	else
 		buffers_scatter(&call->progress.cursor, answer->item, at, answer->bytes, length);
 }
@@ -97,29 +100,30 @@ static void take_bytes(struct call *call, const struct answer *answer, uint64_t 
 /* A file that cannot be lent is viewed through a private copy. */
 static void map_view(struct call *call, const struct answer *answer)
 {
-	buffers_unmap(answer->item); /* half filled over a connection that broke */
+	buffers_unmap(answer->item); /* an attempt on a broken connection may have left one */
 
 	int err = buffers_map(answer->item, answer->fd, answer->result->size, answer->fd < 0);
 
 	if (err || answer->fd >= 0)
-		call_settle(call, answer->index, err, NULL);
+		call_complete_item(call, answer->index, err, NULL);
 }
 
-static void absorb_opened(struct call *call, const struct answer *answer)
+static void on_opened(struct call *call, const struct answer *answer)
 {
 	const struct wire_result *result = answer->result;
 	struct tierfs_item *item = answer->item;
 	uint64_t length = call->plan->op == WIRE_RANGE ? answer->step->length : result->size;
 
 	item->size = result->size;
-	if (result->tier > item->tier || result->status) /* a hint saw where it was fetched from */
+	/* A hint may have seen a lower tier, which is where the file really came from. */
+	if (result->tier > item->tier || result->status)
 		item->tier = result->tier;
 	if (result->has & WIRE_HAS_SLOT)
 		call_push_transfer(call, answer, length);
 	if (is_view(call) && item->status == ITEM_PENDING)
 		map_view(call, answer);
 	else if (length > answer->step->length)
-		call_settle(call, answer->index, -EMSGSIZE, NULL);
+		call_complete_item(call, answer->index, -EMSGSIZE, NULL);
 
 	if (item->status != ITEM_PENDING || (result->has & WIRE_HAS_SLOT))
 		return;
@@ -131,14 +135,14 @@ static void absorb_opened(struct call *call, const struct answer *answer)
 	complete(call, answer);
 }
 
-static void absorb(struct call *call, const struct answer *answer)
+static void on_result(struct call *call, const struct answer *answer)
 {
 	const struct wire_step *step = answer->step;
 
 	if (step->op == WIRE_CLOSE)
 		complete(call, answer);
 	else if (step->op != WIRE_READ)
-		absorb_opened(call, answer);
+		on_opened(call, answer);
 	else if (answer->item->status == ITEM_PENDING)
 		take_bytes(call, answer, step->offset - offset_of(call, answer->item),
 		           step->length);
@@ -146,9 +150,9 @@ static void absorb(struct call *call, const struct answer *answer)
 
 static void copied(struct call *call, const struct copy *copy)
 {
-	call_settle(call, copy->index, copy->status, NULL);
+	call_complete_item(call, copy->index, copy->status, NULL);
 }
 
-const struct plan plan_get = {fill, absorb, copied, WIRE_GET, .moves_bytes = true};
-const struct plan plan_read = {fill, absorb, copied, WIRE_RANGE, .moves_bytes = true};
-const struct plan plan_view = {fill, absorb, copied, WIRE_VIEW, .moves_bytes = false};
+const struct plan plan_get = {fill, on_result, copied, WIRE_GET, .moves_bytes = true};
+const struct plan plan_read = {fill, on_result, copied, WIRE_RANGE, .moves_bytes = true};
+const struct plan plan_view = {fill, on_result, copied, WIRE_VIEW, .moves_bytes = false};

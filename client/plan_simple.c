@@ -19,7 +19,7 @@ static void fill_all(struct call *call, struct frame *frame)
 		++*next;
 }
 
-/* Upkeep is slow, so each item is answered as soon as it is done. */
+/* Slow operations get a request for each item, so that each is answered as soon as it is done. */
 static void fill_one(struct call *call, struct frame *frame)
 {
 	size_t *next = &call->progress.next;
@@ -46,33 +46,34 @@ static void fill_sync(struct call *call, struct frame *frame)
 	fill_all(call, frame);
 }
 
-static void absorb(struct call *call, const struct answer *answer)
+static void on_result(struct call *call, const struct answer *answer)
 {
 	answer->item->size = answer->result->size;
 	answer->item->tier = answer->result->tier;
-	call_settle(call, answer->index, 0, NULL);
+	call_complete_item(call, answer->index, 0, NULL);
 }
 
-static void absorb_limits(struct call *call, const struct answer *answer)
+static void on_limits_result(struct call *call, const struct answer *answer)
 {
 	bool whole = answer->bytes && answer->result->length == sizeof(call->limits);
 
 	if (whole)
 		memcpy(&call->limits, answer->bytes, sizeof(call->limits));
-	call_settle(call, answer->index, whole ? 0 : -EPROTO, NULL);
+	call_complete_item(call, answer->index, whole ? 0 : -EPROTO, NULL);
 }
 
-const struct plan plan_limits = {.fill = fill_all, .absorb = absorb_limits, .op = WIRE_LIMITS};
-const struct plan plan_exists = {.fill = fill_all, .absorb = absorb, .op = WIRE_STAT};
-const struct plan plan_locate = {.fill = fill_all, .absorb = absorb, .op = WIRE_LOCATE};
-const struct plan plan_remove = {.fill = fill_all, .absorb = absorb, .op = WIRE_REMOVE};
-const struct plan plan_allocate = {.fill = fill_all, .absorb = absorb, .op = WIRE_ALLOCATE};
-const struct plan plan_flush = {.fill = fill_one, .absorb = absorb, .op = WIRE_FLUSH};
-const struct plan plan_warm = {.fill = fill_warm, .absorb = absorb, .op = WIRE_WARM};
-const struct plan plan_pin = {.fill = fill_warm, .absorb = absorb, .op = WIRE_PIN};
-const struct plan plan_unpin = {.fill = fill_all, .absorb = absorb, .op = WIRE_UNPIN};
-const struct plan plan_evict = {.fill = fill_one, .absorb = absorb, .op = WIRE_EVICT};
-const struct plan plan_sync = {.fill = fill_sync, .absorb = absorb, .op = WIRE_SYNC};
+const struct plan plan_limits = {
+        .fill = fill_all, .on_result = on_limits_result, .op = WIRE_LIMITS};
+const struct plan plan_exists = {.fill = fill_all, .on_result = on_result, .op = WIRE_STAT};
+const struct plan plan_locate = {.fill = fill_all, .on_result = on_result, .op = WIRE_LOCATE};
+const struct plan plan_remove = {.fill = fill_all, .on_result = on_result, .op = WIRE_REMOVE};
+const struct plan plan_allocate = {.fill = fill_all, .on_result = on_result, .op = WIRE_ALLOCATE};
+const struct plan plan_flush = {.fill = fill_one, .on_result = on_result, .op = WIRE_FLUSH};
+const struct plan plan_warm = {.fill = fill_warm, .on_result = on_result, .op = WIRE_WARM};
+const struct plan plan_pin = {.fill = fill_warm, .on_result = on_result, .op = WIRE_PIN};
+const struct plan plan_unpin = {.fill = fill_all, .on_result = on_result, .op = WIRE_UNPIN};
+const struct plan plan_evict = {.fill = fill_one, .on_result = on_result, .op = WIRE_EVICT};
+const struct plan plan_sync = {.fill = fill_sync, .on_result = on_result, .op = WIRE_SYNC};
 
 const struct plan *plan_for(enum tierfs_op op)
 {

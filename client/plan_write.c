@@ -1,16 +1,17 @@
 /*
  * Puts, reservations and writes in place.
  *
- * A large put is created ahead of its turn, filled, and published when its turn comes. A small one
- * is a single step. Turns go in the order of the items, so the last put of a key wins.
+ * A small put is a single step. A large one is created ahead of time, filled, and then published.
+ * Small puts and publications are sent in the order of the items, so the last put of a key wins.
  */
 #include "client/call.h"
 
 #include "client/ticket.h"
 
+#include <assert.h>
 #include <string.h>
 
-/* Files being filled count as loans, which take at most half of the memory tier. */
+/* Files created ahead count as loans, and loans may take only half of the memory tier. */
 #define AHEAD_BYTES (2 * CALL_SLICE_BYTES)
 
 static bool is_commit(const struct call *call)
@@ -30,17 +31,18 @@ static bool needs_creating(const struct call *call, const struct tierfs_item *it
 	return buffers_length(item) > WIRE_SMALL;
 }
 
-/* Adds a step with bytes of the item, which must fit in the lane. */
+/* Adds a step, and copies the item's bytes from `at` into the bounce buffer. */
 static bool add_bytes(struct call *call, struct frame *frame, size_t index, uint64_t at,
                       struct wire_step step)
 {
 	const struct tierfs_item *item = &call->items[index];
 
-	step.at = (uint32_t)frame->lane_used;
+	assert(step.length <= frame_room(frame));
+	step.at = (uint32_t)frame->bounce_used;
 	if (!frame_add(frame, index, step.op == WIRE_PUT ? item->key : "", step))
 		return false;
-	buffers_gather(&call->progress.cursor, item, at, frame->lane + step.at, step.length);
-	frame->lane_used += step.length;
+	buffers_gather(&call->progress.cursor, item, at, frame->bounce + step.at, step.length);
+	frame->bounce_used += step.length;
 	return true;
 }
 
@@ -71,7 +73,7 @@ static bool publish_reserved(struct call *call, struct frame *frame, size_t inde
 	if (!frame_add(frame, index, "", step))
 		return false;
 	/* If the mapping cannot be replaced, the daemon sees that and publishes a copy. */
-	if (buffers_blank(item) == 0)
+	if (buffers_detach(item) == 0)
 		item->ticket = TICKET_SPENT;
 	else
 		item->ticket = TICKET_PRIVATE;
@@ -96,8 +98,8 @@ static bool publish_created(struct call *call, struct frame *frame, struct trans
 	return true;
 }
 
-/* False if the item has to wait: for room, or for its file. */
-static bool take_turn(struct call *call, struct frame *frame, size_t index)
+/* Sends or publishes an item. Returns false if the frame is full or its file is not yet open. */
+static bool put_item(struct call *call, struct frame *frame, size_t index)
 {
 	const struct tierfs_item *item = &call->items[index];
 	struct transfer *transfer = call_transfer(call);
@@ -105,7 +107,8 @@ static bool take_turn(struct call *call, struct frame *frame, size_t index)
 	if (transfer && transfer->item == index)
 		return publish_created(call, frame, transfer);
 	if (is_commit(call) && item->ticket == TICKET_SPENT)
-		call_settle(call, index, -ENOTCONN, "the daemon went away during the commit");
+		call_complete_item(call, index, -ENOTCONN,
+		                   "the daemon went away during the commit");
 	if (item->status != ITEM_PENDING)
 		return true;
 	if (has_slot(call, item))
@@ -145,21 +148,21 @@ static void fill_put(struct call *call, struct frame *frame)
 {
 	size_t *next = &call->progress.next;
 
-	while (*next < call->count && take_turn(call, frame, *next))
+	while (*next < call->count && put_item(call, frame, *next))
 		++*next;
 	create_ahead(call, frame);
 }
 
-static void absorb_put(struct call *call, const struct answer *answer)
+static void on_put_result(struct call *call, const struct answer *answer)
 {
 	const struct wire_result *result = answer->result;
 	uint8_t op = answer->step->op;
 
 	if (op == WIRE_PUT || op == WIRE_PUBLISH) {
 		answer->item->size = result->size;
-		call_settle(call, answer->index, 0, NULL);
+		call_complete_item(call, answer->index, 0, NULL);
 	} else if (op == WIRE_CREATE && !(result->has & WIRE_HAS_SLOT)) {
-		call_settle(call, answer->index, -EPROTO, NULL);
+		call_complete_item(call, answer->index, -EPROTO, NULL);
 		forget_open(call, answer->item);
 	} else if (op == WIRE_CREATE) {
 		call_push_transfer(call, answer,
@@ -169,13 +172,16 @@ static void absorb_put(struct call *call, const struct answer *answer)
 	}
 }
 
-/* Another client may have filled the memory tier, and only the daemon can take that back. */
-static void filled(struct call *call, const struct copy *copy)
+/*
+ * ENOSPC can mean that another client overfilled the memory tier. Only the daemon can reclaim that
+ * space, so the data is sent again through the bounce buffers.
+ */
+static void copied(struct call *call, const struct copy *copy)
 {
 	if (copy->status == -ENOSPC)
 		call_transfer_of(call, copy->index)->length = copy->length;
 	else if (copy->status)
-		call_settle(call, copy->index, copy->status, NULL);
+		call_complete_item(call, copy->index, copy->status, NULL);
 }
 
 static void fill_reserve(struct call *call, struct frame *frame)
@@ -193,14 +199,14 @@ static void fill_reserve(struct call *call, struct frame *frame)
 	}
 }
 
-static void absorb_reserve(struct call *call, const struct answer *answer)
+static void on_reserve_result(struct call *call, const struct answer *answer)
 {
 	struct tierfs_item *item = answer->item;
 	bool in_slot = answer->result->has & WIRE_HAS_SLOT;
 
 	if (item->status == ITEM_PENDING)
-		call_settle(call, answer->index, buffers_map(item, answer->fd, item->length, true),
-		            NULL);
+		call_complete_item(call, answer->index,
+		                   buffers_map(item, answer->fd, item->length, true), NULL);
 	if (item->status == 0)
 		item->ticket = in_slot ? ticket_for(call->generation, answer->result->slot)
 		                       : TICKET_PRIVATE;
@@ -215,21 +221,21 @@ static void fill_discard(struct call *call, struct frame *frame)
 		struct wire_step step = {.op = WIRE_CLOSE, .slot = ticket_slot(item->ticket)};
 
 		if (!has_slot(call, item))
-			call_settle(call, *next, 0, NULL);
+			call_complete_item(call, *next, 0, NULL);
 		else if (!frame_add(frame, *next, "", step))
 			return;
 	}
 }
 
-static void absorb_discard(struct call *call, const struct answer *answer)
+static void on_discard_result(struct call *call, const struct answer *answer)
 {
-	call_settle(call, answer->index, 0, NULL);
+	call_complete_item(call, answer->index, 0, NULL);
 }
 
 /*
- * Writes in place go by runs of items with one key: the file is opened, written and closed, and
- * the closing settles the run, since only then does it survive the daemon. `ahead` is the run's
- * end, and `open_bytes` the file's size.
+ * Writes in place are grouped into runs of items with the same key. The file is opened, written and
+ * closed once for each run. The close completes the run's items, because only then does the data
+ * survive a crash of the daemon. Here `ahead` is the run's end, and `open_bytes` the file's size.
  */
 
 static size_t run_end(const struct call *call, size_t first)
@@ -241,10 +247,10 @@ static size_t run_end(const struct call *call, size_t first)
 	return end;
 }
 
-static void settle_run(struct call *call, size_t first, size_t end, int status)
+static void complete_run(struct call *call, size_t first, size_t end, int status)
 {
 	for (size_t i = first; i < end; i++)
-		call_settle(call, i, status, NULL);
+		call_complete_item(call, i, status, NULL);
 }
 
 static void write_run(struct call *call, struct frame *frame, struct transfer *transfer)
@@ -260,7 +266,7 @@ static void write_run(struct call *call, struct frame *frame, struct transfer *t
 			transfer->length = buffers_length(item);
 		item->size = progress->open_bytes;
 		if (!wire_fits(item->offset, transfer->length, item->size))
-			call_settle(call, progress->next, -ERANGE, NULL);
+			call_complete_item(call, progress->next, -ERANGE, NULL);
 		if (!stream(call, frame, transfer, progress->next, item->offset))
 			return;
 	}
@@ -282,7 +288,7 @@ static void fill_write(struct call *call, struct frame *frame)
 	}
 }
 
-static void absorb_write(struct call *call, const struct answer *answer)
+static void on_write_result(struct call *call, const struct answer *answer)
 {
 	struct progress *progress = &call->progress;
 	const struct wire_result *result = answer->result;
@@ -294,17 +300,23 @@ static void absorb_write(struct call *call, const struct answer *answer)
 		call_push_transfer(call, answer, 0);
 		return;
 	}
-	settle_run(call, answer->index, progress->ahead, result->status);
+	complete_run(call, answer->index, progress->ahead, result->status);
 	progress->open_count = 0;
 }
 
 const struct plan plan_put = {.fill = fill_put,
-                              .absorb = absorb_put,
-                              .copied = filled,
+                              .on_result = on_put_result,
+                              .copied = copied,
                               .moves_bytes = true,
                               .writes = true};
-const struct plan plan_commit = {
-        .fill = fill_put, .absorb = absorb_put, .copied = filled, .writes = true, .reserved = true};
-const struct plan plan_reserve = {.fill = fill_reserve, .absorb = absorb_reserve, .reserved = true};
-const struct plan plan_discard = {.fill = fill_discard, .absorb = absorb_discard, .reserved = true};
-const struct plan plan_write = {.fill = fill_write, .absorb = absorb_write, .moves_bytes = true};
+const struct plan plan_commit = {.fill = fill_put,
+                                 .on_result = on_put_result,
+                                 .copied = copied,
+                                 .writes = true,
+                                 .reserved = true};
+const struct plan plan_reserve = {
+        .fill = fill_reserve, .on_result = on_reserve_result, .reserved = true};
+const struct plan plan_discard = {
+        .fill = fill_discard, .on_result = on_discard_result, .reserved = true};
+const struct plan plan_write = {
+        .fill = fill_write, .on_result = on_write_result, .moves_bytes = true};

@@ -1,6 +1,7 @@
 /* A client's connections. Each running call has one to itself, so calls never wait in line. */
 #include "client/client.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -39,7 +40,7 @@ static int open_at(struct tierfs *client, struct location *location, const struc
 	list_append(&client->connections, &connection->link);
 	pthread_mutex_unlock(&client->lock);
 
-	err = connection_greet(connection, location->path, client->umask, cancel, problem);
+	err = connection_handshake(connection, location->path, client->umask, cancel, problem);
 
 	pthread_mutex_lock(&client->lock);
 	if (err)
@@ -55,8 +56,9 @@ static int open_at(struct tierfs *client, struct location *location, const struc
 }
 
 /*
- * The last known location comes first, because no deadline can end a request to the mount. After
- * a restart it may lead nowhere, or to a daemon of another user or with another ticket.
+ * Tries the last known location before asking the mount, because a request to the mount cannot be
+ * given a deadline. After a restart that location may lead nowhere, or to a daemon of another user
+ * or with another ticket.
  */
 static int open_once(struct tierfs *client, const struct cancel *cancel, struct connection **out,
                      struct problem *problem)
@@ -73,26 +75,26 @@ static int open_once(struct tierfs *client, const struct cancel *cancel, struct 
 	return err ? err : open_at(client, &location, cancel, out, problem);
 }
 
-bool pool_pause(const struct tierfs *client, int64_t began, const struct cancel *cancel)
+bool pool_wait_to_retry(const struct tierfs *client, int64_t began, const struct cancel *cancel)
 {
-	int64_t patience = client->options.reconnect_ms;
+	int64_t limit_ms = client->options.reconnect_ms;
 
 	if (cancel_check(cancel) ||
-	    (patience >= 0 && (clock_now() - began) / MILLISECOND >= patience))
+	    (limit_ms >= 0 && (clock_now() - began) / MILLISECOND >= limit_ms))
 		return false;
 	poll(NULL, 0, RETRY_MS);
 	return true;
 }
 
-static int open_patiently(struct tierfs *client, const struct cancel *cancel,
-                          struct connection **out, struct problem *problem)
+static int open_with_retries(struct tierfs *client, const struct cancel *cancel,
+                             struct connection **out, struct problem *problem)
 {
 	int64_t began = clock_now();
 	int err;
 
 	do
 		err = open_once(client, cancel, out, problem);
-	while (err == -ENOTCONN && pool_pause(client, began, cancel));
+	while (err == -ENOTCONN && pool_wait_to_retry(client, began, cancel));
 	return err;
 }
 
@@ -120,7 +122,9 @@ static int take_reserver(struct tierfs *client, const struct cancel *cancel,
 		}
 		clock_cond_wait(&client->changed, &client->lock, cancel->deadline);
 	}
-	/* A commit must know before it lets go of the bytes that their slot is gone. */
+	/*
+	 * Notice a dead connection now: a commit must not detach bytes whose slot is already gone.
+	 */
 	if (client->reserver && connection_is_dead(client->reserver))
 		close_connection(client, client->reserver);
 	client->reserver_busy = true;
@@ -129,7 +133,7 @@ static int take_reserver(struct tierfs *client, const struct cancel *cancel,
 	if (*out)
 		return 0;
 
-	int err = open_patiently(client, cancel, out, problem);
+	int err = open_with_retries(client, cancel, out, problem);
 
 	pthread_mutex_lock(&client->lock);
 	client->reserver = err ? NULL : *out;
@@ -139,18 +143,18 @@ static int take_reserver(struct tierfs *client, const struct cancel *cancel,
 	return err;
 }
 
-int pool_take(struct tierfs *client, bool reserver, const struct cancel *cancel,
-              struct connection **out, struct problem *problem)
+int pool_get(struct tierfs *client, bool reserver, const struct cancel *cancel,
+             struct connection **out, struct problem *problem)
 {
 	if (reserver)
 		return take_reserver(client, cancel, out, problem);
 	pthread_mutex_lock(&client->lock);
 	*out = take_idle(client);
 	pthread_mutex_unlock(&client->lock);
-	return *out ? 0 : open_patiently(client, cancel, out, problem);
+	return *out ? 0 : open_with_retries(client, cancel, out, problem);
 }
 
-/* Keeps the most recently used, and after a failure only those that still have a daemon. */
+/* Closes all but the most recently used idle connections, and after a failure the dead ones. */
 static void trim_idle(struct tierfs *client, bool after_failure)
 {
 	size_t idle = 0;
@@ -165,13 +169,14 @@ static void trim_idle(struct tierfs *client, bool after_failure)
 	}
 }
 
-void pool_give_back(struct tierfs *client, struct connection *connection, bool reusable)
+void pool_put(struct tierfs *client, struct connection *connection, bool reusable)
 {
 	pthread_mutex_lock(&client->lock);
 	if (connection == client->reserver) {
 		client->reserver_busy = false;
 		pthread_cond_broadcast(&client->changed);
 	}
+	assert(connection->busy || connection == client->reserver);
 	connection->busy = false;
 	list_remove(&connection->link);
 	if (reusable)

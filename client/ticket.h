@@ -6,7 +6,7 @@
 enum {
 	TICKET_NONE,
 	TICKET_PRIVATE, /* the bytes are in private memory, and a commit puts them */
-	TICKET_SPENT,   /* the bytes have been let go of, so a commit must never put them */
+	TICKET_SPENT,   /* the bytes have been detached, so a commit must never put them */
 };
 
 /* Any other ticket names a slot. Once its connection is gone, it counts as TICKET_PRIVATE. */

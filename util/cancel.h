@@ -6,16 +6,20 @@
 #include <errno.h>
 #include <stdbool.h>
 
-/* Whoever blocks calls cancel_check() at least this often. */
+/* A function that blocks must call cancel_check() at least this often. */
 #define CANCEL_POLL (50 * MILLISECOND)
 
 struct cancel {
-	int64_t deadline;            /* a clock_now() value, or 0 for none */
-	bool (*gone)(void *context); /* optional; any thread, never blocks */
+	int64_t deadline; /* a clock_now() value, or 0 for none */
+	/*
+	 * The optional callback says whether the caller has left. Any thread may call it, and it
+	 * must not block.
+	 */
+	bool (*gone)(void *context);
 	void *context;
 };
 
-/* 0, -ETIMEDOUT or -EINTR. NULL never cancels. */
+/* Returns 0 to go on, -EINTR if the caller has left, or -ETIMEDOUT. NULL never cancels. */
 static inline int cancel_check(const struct cancel *cancel)
 {
 	if (!cancel)

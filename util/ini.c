@@ -101,7 +101,7 @@ static int read_line(struct reader *reader, char *line)
 {
 	struct ini_entry *entry = &reader->entry;
 
-	/* On any line, because files get joined with cat. */
+	/* A byte order mark may start any line, because people join files with cat. */
 	if (strncmp(line, BYTE_ORDER_MARK, 3) == 0)
 		line += 3;
 	char *start = skip_blanks(line);
@@ -142,7 +142,7 @@ static int read_lines(struct reader *reader, char *text)
 	return err;
 }
 
-/* Writes at most twice `length` bytes. Returns how many, or -1. */
+/* Writes at most twice `length` bytes, and returns their number, or -1 for invalid UTF-16. */
 static ssize_t to_utf8(const char *text, size_t length, char *out)
 {
 	if (length < 2 || (memcmp(text, "\xff\xfe", 2) != 0 && memcmp(text, "\xfe\xff", 2) != 0)) {
@@ -178,12 +178,12 @@ int ini_parse(const char *text, size_t length, const char *origin, ini_visitor *
 		                  origin);
 	else
 		err = read_lines(&reader, copy);
-	explicit_bzero(copy, 2 * room); /* credentials files come through here */
+	explicit_bzero(copy, 2 * room); /* the text may hold secret keys */
 	free(copy);
 	return err;
 }
 
-/* With read() rather than pread(), so that a pipe works. Returns the length, or -errno. */
+/* Uses read() rather than pread(), so that a pipe works. Returns the length, or -errno. */
 static ssize_t slurp(const char *path, char *text, size_t room)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);

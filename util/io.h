@@ -1,4 +1,4 @@
-/* System calls that either do the whole job or say why not. */
+/* Wrappers of system calls that finish short transfers, and return 0 or -errno. */
 #pragma once
 
 #include "util/base.h"
@@ -6,13 +6,16 @@
 #include <sys/types.h>
 
 MUST_CHECK int io_write_at(int fd, const void *data, size_t length, uint64_t offset);
-/* Stops early only at the end of the file. */
+/* *got is less than `length` only at the end of the file. */
 MUST_CHECK int io_read_at(int fd, void *data, size_t length, uint64_t offset, size_t *got);
-/* A small file as a string, which is empty after a failure. -EFBIG if it does not fit. */
+/* Reads a small file into a string, which is empty after a failure. -EFBIG if it does not fit. */
 MUST_CHECK int io_read_text(int folder_fd, const char *path, char *out, size_t size);
-/* mkdir -p. Only the last component gets `mode`; missing parents get 0755. */
+/* Works like mkdir -p. Only the last component gets `mode`; missing parents get 0755. */
 MUST_CHECK int io_make_folders(const char *path, mode_t mode);
-/* An exclusive flock(), or -EWOULDBLOCK. It gives a holder that was just killed a moment to go. */
+/*
+ * Takes an exclusive flock(), or returns -EWOULDBLOCK. It retries for half a second, because a
+ * holder that was just killed keeps the lock until it has exited.
+ */
 MUST_CHECK int io_lock(int fd);
 /* Calls visit for each entry but . and .., until it returns nonzero, which is passed on. */
 MUST_CHECK int io_each_entry(int parent_fd, const char *folder,

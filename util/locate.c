@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define CONNECT_SECONDS 10
-/* What the kernel shows for a user who has no number in the caller's user namespace. */
+/* The kernel reports this uid for a user who has none in the caller's user namespace. */
 #define UNMAPPED_UID 65534
 
 ssize_t locate_encode(const struct location *location, char *out, size_t size)
@@ -81,7 +81,10 @@ int locate_path(const char *path, struct location *out, struct problem *problem)
 	return 0;
 }
 
-/* Bounds connect(), which waits while the daemon's queue is full. 0 lifts the bound. */
+/*
+ * The send timeout also limits connect(), which waits while the daemon's backlog is full. 0 removes
+ * it.
+ */
 static int set_send_timeout(int fd, time_t seconds)
 {
 	struct timeval limit = {.tv_sec = seconds};
@@ -90,8 +93,9 @@ static int set_send_timeout(int fd, time_t seconds)
 }
 
 /*
- * Anyone may take an abstract name in a network namespace where the daemon is not, so the owner
- * must match. A path is guarded by its folder, and may lead out of our user namespace.
+ * Checks that the daemon's user owns the socket. In a network namespace without the daemon, anyone
+ * can bind its abstract name, so there the uid must match. A socket path is protected by its
+ * folder's permissions, and its owner may be unmapped in our user namespace.
  */
 static int check_peer(int fd, uid_t daemon_uid, bool abstract)
 {

@@ -7,10 +7,10 @@
 #include <sys/types.h>
 
 /*
- * Its value is these fields, each ended by a NUL: the daemon's uid in decimal, the abstract name of
- * the control socket, the path of the same socket or nothing, the file's path from the root of the
- * mount, and the ticket. Later versions may add fields. The system namespace needs no read
- * permission.
+ * The attribute's value is these fields, each ended by a NUL: the daemon's uid in decimal, the
+ * abstract name of the control socket, the path of the same socket or nothing, the file's path from
+ * the root of the mount, and the ticket. Later versions may add fields. The attribute is in the
+ * system namespace because reading one there needs no read permission on the file.
  */
 #define LOCATE_XATTR "system.tierfs.locate"
 
@@ -20,17 +20,20 @@ struct location {
 	uid_t daemon_uid;
 	char abstract_name[108], socket_path[108];
 	char path[PATH_MAX]; /* no leading slash; empty for the root */
-	/* Anyone can list sockets. Knowing this proves that a client can reach the mount too. */
+	/*
+	 * The ticket is a secret that proves access to the mount. The socket's name proves nothing,
+	 * because anyone can list sockets.
+	 */
 	char ticket[LOCATE_TICKET_LENGTH + 1];
 };
 
-/* A connection's first byte says what it speaks. The ticket follows it. */
+/* The first byte on a connection selects its protocol. The ticket follows that byte. */
 enum protocol {
 	PROTOCOL_CONTROL = 'C', /* tierctl's lines of JSON */
 	PROTOCOL_DATA = 'D',    /* libtierfs's batches */
 };
 
-/* Returns the length of the attribute's value, or -ERANGE. With no room, only measures it. */
+/* Returns the length of the attribute's value, or -ERANGE. If `size` is 0, it writes nothing. */
 ssize_t locate_encode(const struct location *location, char *out, size_t size);
 MUST_CHECK int locate_path(const char *path, struct location *out, struct problem *problem);
 /* Connects a stream socket, checks who answers, and sends the first byte and the ticket. */

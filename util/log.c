@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Lines that one call site may write in one window. */
+/* One call site may write QUOTA lines in each window, or DEBUG_QUOTA at the debug level. */
 #define QUOTA_WINDOW (60 * SECOND)
 #define QUOTA 10
 #define DEBUG_QUOTA 6000
@@ -43,7 +43,9 @@ static struct {
 	int fd;
 } sink = {PTHREAD_MUTEX_INITIALIZER, STDERR_FILENO};
 
-/* Whether the site may write now; if so, how many of its lines were left out before this one. */
+/*
+ * Returns whether the site may log now. If so, *suppressed counts its lines dropped since the last.
+ */
 static bool admit(struct log_site *site, enum log_level level, unsigned *suppressed)
 {
 	int64_t now = clock_now();
@@ -62,7 +64,7 @@ static bool admit(struct log_site *site, enum log_level level, unsigned *suppres
 	return true;
 }
 
-/* A log that cannot be written has nowhere to say so. */
+/* Write errors are ignored, because there is nowhere left to report them. */
 static void write_line(int fd, const char *line)
 {
 	for (size_t left = strlen(line); left;) {
@@ -144,7 +146,7 @@ static void switch_sink(int fd)
 
 int log_to_file(const char *path)
 {
-	/* Private, because it names files that other users may not list. */
+	/* The log is private, because it names files that other users may not list. */
 	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600);
 
 	if (fd < 0)

@@ -29,5 +29,5 @@ void log_set_level(enum log_level level);
 MUST_CHECK int log_to_file(const char *path);
 void log_to_syslog(void);
 
-/* The latest warning or error. Returns its clock_wall() time, or 0 if there has been none. */
+/* Copies the latest warning or error. Returns its clock_wall() time, or 0 if there is none. */
 int64_t log_last_problem(struct problem *out);

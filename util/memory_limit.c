@@ -19,7 +19,7 @@
 #define TIER_SHARE 8
 #define TRANSFER_BUFFER (2 * MIB)
 
-/* UINT64_MAX if the file is missing or says "max". */
+/* Returns UINT64_MAX if the file is missing or says "max". */
 static uint64_t read_limit(const char *folder, const char *name)
 {
 	char path[PATH_MAX], text[32];
@@ -33,7 +33,10 @@ static uint64_t read_limit(const char *folder, const char *name)
 	return limit ? limit : UINT64_MAX;
 }
 
-/* In a container the group's own folder may be the root, which the walk reaches last. */
+/*
+ * Returns the lowest limit from the group up to the root. The root is included because a container
+ * may have its own group mounted there.
+ */
 static uint64_t tightest_limit(const char *root, const char *controller, const char *group)
 {
 	static const char *const names[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};

@@ -21,22 +21,22 @@ struct message_reader {
 };
 
 /*
- * The next object, which the caller releases. Fails with -ECONNRESET at the end of the stream,
- * -EMSGSIZE, -EBADMSG, or -ETIMEDOUT at the deadline (a clock_now() value, or 0 for none).
+ * Reads the next object, which the caller releases. Fails with -ECONNRESET at the end of the
+ * stream, -EMSGSIZE, -EBADMSG, or -ETIMEDOUT at the deadline (a clock_now() value, or 0 for none).
  */
 MUST_CHECK int message_receive(struct message_reader *reader, int64_t deadline, json_t **out);
-/* Releases the message. NULL, as from a json_pack() that failed, gives -ENOMEM. */
+/* Sends and releases the message. NULL, as from a json_pack() that failed, gives -ENOMEM. */
 MUST_CHECK int message_send(int fd, json_t *message);
 /* Waits until the socket has bytes or has ended, and takes up to *size of them. */
 MUST_CHECK int message_read_bytes(int fd, int64_t deadline, char *out, size_t *size);
 
-/* A JSON string to show. JSON cannot hold what is not UTF-8: such text gets \xNN escapes. */
+/* Makes a JSON string for display. JSON holds only UTF-8, so other text gets \xNN escapes. */
 json_t *message_text(const char *bytes);
-/* A JSON string that keeps every byte, percent-encoded, and its inverse. */
+/* These percent-encode and decode a string, so that any file name survives the trip. */
 json_t *message_bytes(const char *bytes);
 MUST_CHECK int message_get_bytes(const json_t *string, char *out, size_t size);
 
 json_t *message_count(uint64_t count);
-/* A field's value: 0 or "" if the object lacks it or it has another type. */
+/* These return a field's value, or 0 or "" if it is missing or has another type. */
 uint64_t message_get_count(const json_t *object, const char *name);
 const char *message_get_text(const json_t *object, const char *name);

@@ -110,7 +110,7 @@ int mounts_find(const char *path, struct mount_entry *out)
 	return err || out->point[0] ? err : -ENOENT;
 }
 
-/* O_PATH asks the last filesystem on the way nothing about its root. */
+/* Opening with O_PATH sends no request for a mount's root, so this works on a dead mount. */
 static int resolve_existing(const char *path, char out[PATH_MAX])
 {
 	int fd = open(path, O_PATH | O_CLOEXEC);
@@ -182,7 +182,7 @@ static int wait_for_child(pid_t child)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : -EINTR;
 }
 
-/* statfs always reaches the daemon. A child calls it, as a hung daemon never lets it return. */
+/* The kernel never caches statfs(). A child calls it, because it blocks on a hung daemon. */
 int mounts_ping(const char *point)
 {
 	int ends[2];

@@ -17,10 +17,10 @@ struct mount_entry {
 /* Calls visit for each mount, oldest first, until it returns nonzero, which is passed on. */
 MUST_CHECK int mounts_each(int (*visit)(void *context, const struct mount_entry *entry),
                            void *context);
-/* The mount that holds a resolved path. */
+/* Finds the mount that holds a resolved path. */
 MUST_CHECK int mounts_find(const char *path, struct mount_entry *out);
 
-/* realpath() that also works on the root of a dead mount, and on a path yet to be made. */
+/* Like realpath(), but also works on the root of a dead mount and on a path that does not exist. */
 MUST_CHECK int mounts_resolve(const char *path, char out[PATH_MAX]);
 /* Whether a resolved path is the resolved folder, or under it. */
 bool mounts_path_within(const char *path, const char *folder);
@@ -28,7 +28,7 @@ bool mounts_path_within(const char *path, const char *folder);
 /* Whether this user can open /dev/fuse. */
 MUST_CHECK int mounts_check_device(struct problem *problem);
 
-/* Asks the mount's daemon: 0, -ENOTCONN if it is dead, or -ETIMEDOUT if it hangs. */
+/* Sends the mount's daemon a request. Returns 0, -ENOTCONN if dead, or -ETIMEDOUT if it hangs. */
 MUST_CHECK int mounts_ping(const char *point);
-/* Directly, or else through fusermount3. -EBUSY if it is in use and `lazy` is false. */
+/* Unmounts, through fusermount3 if unprivileged. -EBUSY if it is in use and `lazy` is false. */
 MUST_CHECK int mounts_unmount(const char *point, bool lazy, struct problem *problem);

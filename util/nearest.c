@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#define LONGEST 40
+#define MAX_LENGTH 40
 
-/* Insertions, deletions, changes and swaps of neighbours that turn a into b. */
+/* Counts the insertions, deletions, changes and swaps of neighbours that turn a into b. */
 static size_t edit_distance(const char *a, size_t rows, const char *b, size_t columns)
 {
-	uint8_t cost[LONGEST + 1][LONGEST + 1] = {{0}};
+	uint8_t cost[MAX_LENGTH + 1][MAX_LENGTH + 1] = {{0}};
 
 	for (size_t i = 0; i <= rows; i++)
 		cost[i][0] = (uint8_t)i;
@@ -30,7 +30,7 @@ void nearest_offer(struct nearest *nearest, const char *name)
 {
 	size_t typed_length = strlen(nearest->typed), length = strlen(name);
 
-	if (typed_length > LONGEST || length > LONGEST)
+	if (typed_length > MAX_LENGTH || length > MAX_LENGTH)
 		return;
 
 	size_t distance = edit_distance(nearest->typed, typed_length, name, length);

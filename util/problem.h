@@ -1,10 +1,10 @@
-/* The sentence that goes with an error code: its cause and, where there is one, the fix. */
+/* The error message that goes with an error code. It names the cause and, if known, the fix. */
 #pragma once
 
 #include "util/base.h"
 
 struct problem {
-	char text[1024]; /* may hold users' text: escape it on the way out */
+	char text[1024]; /* may hold users' text, so escape it before showing it */
 };
 
 /* Fills in the problem, which may be NULL, and returns err. */

@@ -4,5 +4,5 @@
 #include <limits.h>
 #include <stdbool.h>
 
-/* /var/lib/tierfs for root, else $XDG_STATE_HOME/tierfs. False for a user without a home. */
+/* Gives /var/lib/tierfs for root, else $XDG_STATE_HOME/tierfs. False for a user with no home. */
 bool state_folder(char out[PATH_MAX]);

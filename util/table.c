@@ -1,14 +1,15 @@
 #include "util/table.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
-#define FIRST_BUCKETS 1024
+#define INITIAL_BUCKETS 1024
 
 int table_init(struct table *table)
 {
-	*table = (struct table){.mask = FIRST_BUCKETS - 1};
-	table->buckets = calloc(FIRST_BUCKETS, sizeof(struct table_link *));
+	*table = (struct table){.mask = INITIAL_BUCKETS - 1};
+	table->buckets = calloc(INITIAL_BUCKETS, sizeof(struct table_link *));
 	return table->buckets ? 0 : -ENOMEM;
 }
 
@@ -50,8 +51,8 @@ void table_remove(struct table *table, struct table_link *link)
 {
 	struct table_link **at = &table->buckets[link->hash & table->mask];
 
-	while (*at != link)
-		at = &(*at)->next;
+	for (; *at != link; at = &(*at)->next)
+		assert(*at); /* the entry must be in the table */
 	*at = link->next;
 	table->count--;
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The length of the character at the start of text, or 0 if it is malformed. */
+/* Returns the length of the UTF-8 character at the start of text, or 0 if it is malformed. */
 static size_t decode(const unsigned char *text, size_t length, uint32_t *point)
 {
 	static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};

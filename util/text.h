@@ -1,4 +1,4 @@
-/* Users' text: names are arbitrary bytes, and must stay text wherever they are shown. */
+/* String helpers. File names are arbitrary bytes, so they must be escaped before they are shown. */
 #pragma once
 
 #include "util/base.h"
@@ -13,11 +13,11 @@ char *text_escape(char *out, size_t size, const char *text);
 
 /* Copies as much as fits, always terminated. Returns false if the text was cut. */
 bool text_copy(char *out, size_t size, const char *text);
-/* The same for its first `length` bytes. */
+/* Like text_copy(), for the first `length` bytes of the text. */
 bool text_copy_part(char *out, size_t size, const char *text, size_t length);
-/* The same without the white space around it, such as a mounted secret's last newline. */
+/* Like text_copy(), without surrounding white space such as a secret file's last newline. */
 bool text_copy_trimmed(char *out, size_t size, const char *text);
-/* snprintf with the same contract. */
+/* Like snprintf(), but returns false if the text was cut. */
 bool text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
 
 bool text_starts_with(const char *text, const char *prefix);

@@ -12,12 +12,12 @@
 #define MINUTE (60 * SECOND)
 #define HOUR (60 * MINUTE)
 #define DAY (24 * HOUR)
-/* Leaves room to add any time to any clock. */
-#define LONGEST_TIME (36500 * DAY)
+/* This limit keeps the sum of a parsed time and a clock reading within an int64_t. */
+#define MAX_TIME (36500 * DAY)
 
 __extension__ typedef unsigned __int128 wide;
 
-/* Exactly whole + fraction / scale, so that 1.5g is the same everywhere and in every locale. */
+/* The number whole + fraction / scale. Integers keep 1.5g exact, and independent of the locale. */
 struct decimal {
 	uint64_t whole, fraction, scale;
 };
@@ -73,7 +73,7 @@ static bool word_is(const char *word, size_t length, const char *name)
 	return strlen(name) == length && strncasecmp(word, name, length) == 0;
 }
 
-/* G, GB, Gi and GiB are all powers of two, as in Docker and mount(8). 0 for an unknown unit. */
+/* G, GB, Gi and GiB are all powers of two, as in Docker and mount(8). An unknown unit gives 0. */
 static uint64_t size_unit(const char *word, size_t length)
 {
 	static const char prefixes[] = "kmgtp";
@@ -124,7 +124,7 @@ int units_parse_size(const char *text, uint64_t whole, uint64_t *bytes, struct p
 	return 0;
 }
 
-/* 0 for an unknown unit. */
+/* Returns the unit in nanoseconds, or 0 if it is unknown. */
 static uint64_t time_unit(const char *word, size_t length)
 {
 	static const struct {
@@ -169,7 +169,7 @@ int units_parse_time(const char *text, int64_t *nanoseconds, struct problem *pro
 			        "'%.64s' is not a time; write seconds, or like 500ms, 10m or 7d",
 			        text);
 		total += times(&number, unit);
-		if (total > LONGEST_TIME)
+		if (total > MAX_TIME)
 			return problem_set(problem, -ERANGE, "'%.64s' is over 100 years", text);
 		rest = skip_blanks(rest + length);
 		first = false;
@@ -178,7 +178,7 @@ int units_parse_time(const char *text, int64_t *nanoseconds, struct problem *pro
 	return 0;
 }
 
-/* One decimal below 100, unless it is a zero. */
+/* Prints one decimal for a value below 100, unless that decimal is a zero. */
 static struct units_text scaled(double value, const char *suffix)
 {
 	uint64_t tenths = (uint64_t)(value * 10 + 0.5);
@@ -200,7 +200,7 @@ struct units_text units_size(uint64_t bytes)
 	return scaled(value, names[unit]);
 }
 
-/* Like 1h30m, or 1h. */
+/* Formats a time like 1h30m, or like 1h if the smaller part is zero. */
 static struct units_text two_units(int64_t time, int64_t large, int64_t small, const char names[2])
 {
 	int64_t count = time / large, rest = time % large / small;

@@ -3,13 +3,13 @@
 
 #include "util/problem.h"
 
-/* Bytes, or 512M, 8GiB, 1.5g. A percentage is a share of `whole`, and refused if that is 0. */
+/* Parses bytes, or 512M, 8GiB, 1.5g. A percentage is of `whole`, and is refused if that is 0. */
 MUST_CHECK int units_parse_size(const char *text, uint64_t whole, uint64_t *bytes,
                                 struct problem *problem);
-/* Seconds, or 500ms, 10m, 7d. */
+/* Parses seconds, or 500ms, 10m, 7d. */
 MUST_CHECK int units_parse_time(const char *text, int64_t *nanoseconds, struct problem *problem);
 
-/* Rounded for people. Returned by value, so that it can stand in a printf: units_size(n).text. */
+/* A rounded figure. It is returned by value, so that units_size(n).text fits in a printf(). */
 struct units_text {
 	char text[24];
 };

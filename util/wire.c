@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* No padding, so 32-bit and 64-bit programs agree and no stray byte is sent. */
+/* The structs have no padding, so 32-bit and 64-bit programs agree and no stray byte is sent. */
 static_assert(sizeof(struct wire_hello) == 16, "wire format");
 static_assert(sizeof(struct wire_request) == 12, "wire format");
 static_assert(sizeof(struct wire_step) == 24, "wire format");
@@ -19,7 +19,7 @@ union control {
 
 bool wire_request_is_valid(const struct wire_request *request)
 {
-	return request->lane < WIRE_LANES && request->step_count > 0 &&
+	return request->bounce < WIRE_BOUNCE_BUFFERS && request->step_count > 0 &&
 	       request->step_count <= WIRE_MAX_STEPS && request->key_bytes <= WIRE_MAX_KEY_BYTES;
 }
 

@@ -1,17 +1,19 @@
 /*
- * What libtierfs and the daemon say to each other over a Unix stream socket, in the machine's own
- * byte order. Any change to it takes a new WIRE_VERSION.
+ * The protocol between libtierfs and the daemon, over a Unix stream socket and in the machine's own
+ * byte order. Any change to it needs a new WIRE_VERSION.
  *
  * The client opens with a hello and the path that its keys start from. The daemon answers with a
- * hello of its own and the window: sealed shared memory, cut into lanes.
+ * hello of its own and the window, which is sealed shared memory divided into bounce buffers.
  *
- * Then come requests: a header, its steps, and their keys. The daemon takes the steps in order and
- * replies with one result for each. A client keeps a request in flight for each lane, so that both
- * sides work at once. A lane is the daemon's from the request until the reply.
+ * Each request is a header, its steps, and their keys. The daemon runs the steps in order and
+ * replies with one result for each. A request names one bounce buffer, which belongs to the daemon
+ * until the reply. A client keeps a request in flight for each buffer, so both sides work at once.
  *
- * Bytes travel in one of three ways: a descriptor of the memory tier's own file comes with the
- * reply; or they lie in the lane; or the daemon keeps the file open in a slot, and later steps move
- * it through the lanes in pieces. The daemon never touches any other memory of the client.
+ * File data travels in one of three ways:
+ *  - the reply carries a descriptor of the file in the memory tier;
+ *  - the data is in the request's bounce buffer;
+ *  - the daemon keeps the file open in a numbered slot, and later steps move it in pieces.
+ * The daemon never touches any other memory of the client.
  */
 #pragma once
 
@@ -22,9 +24,9 @@
 #define WIRE_MAGIC 0x73667274u
 #define WIRE_VERSION 1
 
-#define WIRE_LANES 4
-#define WIRE_LANE_SIZE MIB
-#define WIRE_WINDOW_SIZE (WIRE_LANES * WIRE_LANE_SIZE)
+#define WIRE_BOUNCE_BUFFERS 4
+#define WIRE_BOUNCE_SIZE MIB
+#define WIRE_WINDOW_SIZE (WIRE_BOUNCE_BUFFERS * WIRE_BOUNCE_SIZE)
 /* The replies in flight must fit in the socket's buffer, or both sides could block in send(). */
 #define WIRE_MAX_STEPS 256
 #define WIRE_MAX_KEY_BYTES (24 * KIB)
@@ -34,34 +36,38 @@
 /* Up to this size, a second copy costs less than passing a descriptor. */
 #define WIRE_SMALL (16 * KIB)
 
-/* The same in every version. */
+/* The hello has this layout in every version, so that a mismatch can be reported. */
 struct wire_hello {
 	uint32_t magic, version;
-	int32_t status;       /* the daemon's */
-	uint16_t umask;       /* the client's */
-	uint16_t path_length; /* the daemon's is how much of the client's path is a directory */
+	int32_t status; /* set by the daemon: 0 or -errno */
+	uint16_t umask; /* set by the client */
+	/*
+	 * The client sends the length of its path. The daemon answers with the length of the part
+	 * that is a directory.
+	 */
+	uint16_t path_length;
 };
 
 struct wire_request {
-	uint16_t lane, step_count;
+	uint16_t bounce, step_count;
 	uint32_t key_bytes;  /* one key for each step, each ended by a NUL */
-	uint32_t timeout_ms; /* 0: none */
+	uint32_t timeout_ms; /* 0 for no limit */
 };
 
 enum wire_op {
-	WIRE_LIMITS, /* puts a struct wire_limits in the lane */
+	WIRE_LIMITS, /* puts a struct wire_limits in the bounce buffer */
 	WIRE_STAT,
 	WIRE_LOCATE,
 	WIRE_HINT,    /* the key is about to be read, or `length` bytes of it from `offset` */
 	WIRE_GET,     /* the whole file, if it is no longer than `length` */
 	WIRE_VIEW,    /* the whole file, by descriptor if at all possible */
 	WIRE_RANGE,   /* `length` bytes from `offset` */
-	WIRE_READ,    /* a piece of a slot's file, into the lane */
-	WIRE_PUT,     /* a whole file, from the lane */
+	WIRE_READ,    /* a piece of a slot's file, into the bounce buffer */
+	WIRE_PUT,     /* a whole file, from the bounce buffer */
 	WIRE_CREATE,  /* an unnamed file of `length` in a slot, perhaps with a descriptor */
-	WIRE_RESERVE, /* the same, but with both or neither */
+	WIRE_RESERVE, /* like WIRE_CREATE, but gives both a slot and a descriptor, or neither */
 	WIRE_EDIT,    /* opens a file for writing, in a slot */
-	WIRE_WRITE,   /* a piece of a slot's file, from the lane */
+	WIRE_WRITE,   /* a piece of a slot's file, from the bounce buffer */
 	WIRE_PUBLISH, /* names a slot's file and frees the slot */
 	WIRE_CLOSE,   /* frees a slot */
 	WIRE_REMOVE,
@@ -80,22 +86,22 @@ enum wire_tier { WIRE_TIER_NONE, WIRE_TIER_MEMORY, WIRE_TIER_DISK, WIRE_TIER_REM
 struct wire_step {
 	uint8_t op, tier;
 	uint16_t slot;
-	uint32_t at; /* in the lane */
+	uint32_t at; /* in the bounce buffer */
 	uint64_t offset, length;
 };
 
 enum {
-	WIRE_HAS_FD = 1 << 0,    /* the next of the reply's descriptors */
-	WIRE_HAS_SLOT = 1 << 1,  /* in `slot` */
-	WIRE_HAS_BYTES = 1 << 2, /* in the lane; after a failure, they say why */
+	WIRE_HAS_FD = 1 << 0,    /* the result owns the next of the reply's descriptors */
+	WIRE_HAS_SLOT = 1 << 1,  /* the file is open in `slot` */
+	WIRE_HAS_BYTES = 1 << 2, /* the bounce buffer has data, or an error's message */
 };
 
 struct wire_result {
 	int32_t status;
 	uint8_t has, tier;
 	uint16_t slot;
-	uint32_t at, length; /* in the lane */
-	uint64_t size;       /* of the file */
+	uint32_t at, length; /* in the bounce buffer */
+	uint64_t size;       /* the size of the whole file */
 };
 
 struct wire_limits {
@@ -118,9 +124,9 @@ bool wire_request_is_valid(const struct wire_request *request);
 /* Points keys[] into the text. False unless it is exactly `count` keys of a legal length. */
 bool wire_split_keys(const char *text, size_t length, const char **keys, size_t count);
 
-/* One sendmsg() or recvmsg(). Each returns the bytes moved, or -errno; -ECONNRESET at the end. */
+/* These make one system call, and return the bytes moved or -errno (-ECONNRESET at the end). */
 ssize_t wire_send(int socket, const void *data, size_t length, const struct wire_fds *fds,
                   int flags);
-/* Appends to `fds`. Descriptors for which the process has no room are lost, from the end. */
+/* Appends to `fds`. If the process runs out of descriptors, the last ones sent are lost. */
 ssize_t wire_receive(int socket, void *data, size_t length, struct wire_fds *fds, int flags);
 void wire_close_fds(struct wire_fds *fds);

@@ -1,8 +1,9 @@
 /*
  * One client's connection, shared by the parts of the service. Only its own thread uses it.
  *
- * Nothing from the client is trusted. The lane can change at any moment, so it is only ever copied
- * from or to, and all that a client holds is in its slots, which end with the connection.
+ * Nothing from the client is trusted. The bounce buffer can change at any moment, so it is only
+ * ever copied from or to, and all that a client holds is in its slots, which end with the
+ * connection.
  */
 #pragma once
 
@@ -46,8 +47,8 @@ struct session {
 	size_t slot_count;
 
 	/* The request in hand. */
-	char *lane;
-	size_t lane_used;
+	char *bounce;
+	size_t bounce_used;
 	struct folder folder;
 	bool changed; /* something that the kernel may have cached */
 	struct wire_fds fds;
@@ -77,7 +78,7 @@ MUST_CHECK int session_keep(struct session *session, const struct slot *slot,
 /* NULL if the slot is not in use. */
 struct slot *session_slot(struct session *session, const struct step *step);
 void session_free_slot(struct session *session, size_t index);
-/* Room in the lane for bytes that go with the result, or NULL. */
+/* Room in the bounce buffer for bytes that go with the result, or NULL. */
 void *session_claim(struct session *session, uint64_t length, struct wire_result *result);
 void session_send_fd(struct session *session, int fd, struct wire_result *result);
 

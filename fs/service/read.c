@@ -19,8 +19,8 @@ int serve_stat(struct session *session, const struct step *step)
 	return err;
 }
 
-static int read_into_lane(struct session *session, struct handle *handle, uint64_t offset,
-                          uint64_t length, struct wire_result *result)
+static int read_into_bounce(struct session *session, struct handle *handle, uint64_t offset,
+                            uint64_t length, struct wire_result *result)
 {
 	char *room = session_claim(session, length, result);
 	int err = room ? 0 : -EMSGSIZE;
@@ -50,7 +50,7 @@ static bool lend(struct session *session, struct handle *handle, uint64_t length
 static int hand_over(struct session *session, const struct step *step, struct handle *handle,
                      uint64_t offset, uint64_t length)
 {
-	bool fits = wire_fits(session->lane_used, length, WIRE_LANE_SIZE);
+	bool fits = wire_fits(session->bounce_used, length, WIRE_BOUNCE_SIZE);
 	bool small = length <= (step->wire.op == WIRE_VIEW ? 0 : WIRE_SMALL);
 
 	if (!(fits && small) && lend(session, handle, length, step->result))
@@ -61,7 +61,7 @@ static int hand_over(struct session *session, const struct step *step, struct ha
 		return session_keep(session, &slot, step->result);
 	}
 
-	int err = read_into_lane(session, handle, offset, length, step->result);
+	int err = read_into_bounce(session, handle, offset, length, step->result);
 
 	engine_close(handle);
 	return err;
@@ -97,6 +97,6 @@ int serve_read(struct session *session, const struct step *step)
 		return -EBADF;
 	if (!wire_fits(step->wire.offset, step->wire.length, ENGINE_MAX_FILE_SIZE))
 		return -ERANGE;
-	return read_into_lane(session, slot->handle, step->wire.offset, step->wire.length,
-	                      step->result);
+	return read_into_bounce(session, slot->handle, step->wire.offset, step->wire.length,
+	                        step->result);
 }

@@ -170,8 +170,8 @@ static int answer_request(struct link *link)
 
 	assert(!session->fds.count && !session->lender_count && !session->hint_count);
 	session->caller.cancel.deadline = timeout ? clock_now() + timeout : 0;
-	session->lane = session->window + request->lane * WIRE_LANE_SIZE;
-	session->lane_used = 0;
+	session->bounce = session->window + request->bounce * WIRE_BOUNCE_SIZE;
+	session->bounce_used = 0;
 	session->folder.known = session->changed = false;
 	memset(link->results, 0, reply_size);
 

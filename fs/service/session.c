@@ -1,4 +1,4 @@
-/* What a session holds for its client: slots, room in the lane, and descriptors on their way. */
+/* What a session holds for its client: slots, bounce buffer space, and descriptors to send. */
 #include "fs/service/private.h"
 
 #include <assert.h>
@@ -41,13 +41,13 @@ void session_free_slot(struct session *session, size_t index)
 
 void *session_claim(struct session *session, uint64_t length, struct wire_result *result)
 {
-	if (!wire_fits(session->lane_used, length, WIRE_LANE_SIZE))
+	if (!wire_fits(session->bounce_used, length, WIRE_BOUNCE_SIZE))
 		return NULL;
 	result->has |= WIRE_HAS_BYTES;
-	result->at = (uint32_t)session->lane_used;
+	result->at = (uint32_t)session->bounce_used;
 	result->length = (uint32_t)length;
-	session->lane_used += length;
-	return session->lane + result->at;
+	session->bounce_used += length;
+	return session->bounce + result->at;
 }
 
 void session_send_fd(struct session *session, int fd, struct wire_result *result)

@@ -11,15 +11,15 @@ static mode_t file_mode(const struct session *session)
 	return S_IFREG | (0666 & ~session->umask);
 }
 
-static int write_from_lane(struct session *session, struct handle *handle, uint64_t offset,
-                           const struct wire_step *wire)
+static int write_from_bounce(struct session *session, struct handle *handle, uint64_t offset,
+                             const struct wire_step *wire)
 {
-	int err = wire_fits(wire->at, wire->length, WIRE_LANE_SIZE) ? 0 : -EMSGSIZE;
+	int err = wire_fits(wire->at, wire->length, WIRE_BOUNCE_SIZE) ? 0 : -EMSGSIZE;
 
 	for (size_t done = 0, part; !err && done < wire->length; done += part) {
 		part = within_page(offset + done, wire->length - done);
 		err = engine_write(handle, &session->caller, offset + done,
-		                   session->lane + wire->at + done, part);
+		                   session->bounce + wire->at + done, part);
 	}
 	return err;
 }
@@ -62,7 +62,7 @@ int serve_put(struct session *session, const struct step *step)
 
 	if (err)
 		return err;
-	err = write_from_lane(session, slot.handle, 0, &step->wire);
+	err = write_from_bounce(session, slot.handle, 0, &step->wire);
 	if (!err)
 		err = publish(session, slot.handle, slot.name);
 	engine_close(slot.handle);
@@ -153,7 +153,7 @@ int serve_write(struct session *session, const struct step *step)
 		return slot->failure;
 
 	int err = wire_fits(step->wire.offset, step->wire.length, slot->size)
-	                  ? write_from_lane(session, slot->handle, step->wire.offset, &step->wire)
+	                  ? write_from_bounce(session, slot->handle, step->wire.offset, &step->wire)
 	                  : -ERANGE;
 
 	if (slot->use == SLOT_CREATING)

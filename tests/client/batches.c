@@ -268,7 +268,7 @@ Test(batches, fetch_cold_ranges_of_a_large_file_in_parallel)
 		assert_that(sample_matches(1, items[i].offset, items[i].data, 100 * KIB));
 }
 
-Test(upkeep, moves_files_between_tiers)
+Test(admin, moves_files_between_tiers)
 {
 	struct test_mount *mount = mount_tierfs();
 	struct tierfs *client = connect_to(mount->path);
@@ -293,7 +293,7 @@ Test(upkeep, moves_files_between_tiers)
 	assert_contains(tierfs_error(), "memory or the disk");
 }
 
-Test(upkeep, sync_names_what_is_not_uploaded)
+Test(admin, sync_names_what_is_not_uploaded)
 {
 	struct test_bucket *bucket = test_bucket_create();
 	struct proxy *proxy = proxy_start(bucket->port);

@@ -185,7 +185,7 @@ Test(guards, refuse_steps_that_make_no_sense)
 	assert_errno(ftruncate(raw.fds.fds[0], 0), EPERM);
 	assert_error(raw_step(&raw, "", .op = 200), ENOSYS);
 	assert_error(raw_step(&raw, "", .op = WIRE_READ, .slot = UINT16_MAX), EBADF);
-	assert_error(raw_step(&raw, "g", .op = WIRE_PUT, .at = WIRE_LANE_SIZE, .length = 1),
+	assert_error(raw_step(&raw, "g", .op = WIRE_PUT, .at = WIRE_BOUNCE_SIZE, .length = 1),
 	             EMSGSIZE);
 
 	assert_ok(raw_step(&raw, "f0", .op = WIRE_EDIT));
