@@ -57,7 +57,7 @@ Test(format_1, bucket_in_s3)
 
 	test_mount_sync(writer);
 	for (const char **key = test_bucket_list(bucket, ""); *key; key++)
-		if (!strstr(*key, ".tierfs/feed/"))
+		if (!strstr(*key, ".tierfs/feed/") && !strstr(*key, ".tierfs/identity/"))
 			keys = strf("%s%s\n", keys, *key);
 	assert_text(keys, ".tierfs/settings/kv/.settings\n.tierfs/settings/scratch/.settings\n"
 	                  "a name with é and %\nempty/\nkv/block\nlink.tierfs-symlink\n"
