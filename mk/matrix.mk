@@ -68,13 +68,13 @@ matrix-tools-oldest:
 
 matrix-build-oldest:
 	@$(MAKE) $(ALL_CORES) --silent $(oldest_variables) test-programs
-	@$(MAKE) $(ALL_CORES) --silent all
 
 check-matrix-oldest:
 	@echo '  LEG   oldest'
 	@tools/matrix/loads $(MATRIX)/oldest $(TOOLS)/oldest sqlite3 fuse3 libcurl libcrypto
 	@$(MAKE) $(oldest_variables) LEG=oldest matrix-leg
 	@echo '  TEST  the ordinary build on that libcurl, as when the .deb goes to an older machine'
+	@$(MAKE) $(ALL_CORES) --silent all
 	@said=$$($(TEST_ENV) LD_PRELOAD=$(TOOLS)/oldest/lib/libcurl.so.4 \
 		tools/setup/try-tiers --strict $(BUILD) 2>&1) || { echo "$$said" >&2; exit 1; }
 
