@@ -1,4 +1,4 @@
-/* Sixteen threads on tiers so small that eviction never rests. Meant for ThreadSanitizer too. */
+/* Sixteen threads on tiers so small that eviction never stops. It is also run under TSan. */
 #include "tests/engine/rig.h"
 
 #include <stdatomic.h>
@@ -78,7 +78,7 @@ static void use_slot(struct worker *worker)
 	assert_ok(rig_write_at(worker->slots, worker->slot_seed, at, SLOT));
 }
 
-/* Others change the files meanwhile, so these may be refused. They must do no harm. */
+/* These commands may be refused, since other threads change the files, but must do no harm. */
 static int administer(struct worker *worker, const char *path)
 {
 	struct engine *engine = worker->rig->engine;

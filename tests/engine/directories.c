@@ -71,7 +71,7 @@ EngineTest(directories, get_their_markers_before_their_last_objects_go)
 	assert_that(test_bucket_has(rig->bucket, "d/") && !test_bucket_has(rig->bucket, "d/f"));
 }
 
-/* A folder shows a directory that is empty as a marker, even one that an upload has just made. */
+/* A file:// remote lists an empty directory as a marker, even one that an upload just made. */
 EngineTest(directories, outlast_a_marker_that_goes_with_their_last_object)
 {
 	scratch_folder("remote/d");
@@ -139,7 +139,7 @@ EngineTest(directories, give_way_to_a_file_only_once_their_last_object_is_gone)
 	rig_put_many(rig, "d/f", 80, 10);
 	assert_ok(rig_put(rig, "d/z", 1, 10));
 	rig_sync(rig);
-	/* Their deletions stay in doubt, so the catalog keeps all these keys ahead of the last. */
+	/* These deletions go unanswered, so their keys stay in the catalog, ahead of d/z. */
 	int lost = proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .methods = "POST DELETE",
 	                        .except = ".tierfs");
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-/* Its file f is only in the bucket. */
+/* Starts an engine whose file f is only in the bucket. */
 static struct rig *with_cold_file(const char *class)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create(), .class = class);
@@ -199,7 +199,7 @@ static void prefetch_follows_stats(enum tier tier)
 
 	stat_blocks(rig);
 	for (unsigned i = 0; i < BLOCKS; i++) {
-		/* Asking about the file itself would be one more stat. */
+		/* This waits on a gauge, as a stat of the file would steer prefetching. */
 		if (i > 0)
 			wait_until(gauge_of(rig, memory_used_bytes) >= (i + 1) * BLOCK);
 		assert_ok(rig_verify(rig, strf("b%u", i), i, BLOCK));

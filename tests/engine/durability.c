@@ -35,7 +35,7 @@ EngineTest(crash, an_overwrite_that_was_closed_beats_the_older_copy_on_disk)
 	assert_ok(rig_verify(rig, "f", 2, 5 * MIB));
 }
 
-/* The page in memory has changed, and the catalog still takes it for a copy of the disk's. */
+/* The page in memory has changed, but the catalog still says that it matches the one on disk. */
 EngineTest(crash, a_write_that_was_cut_short_reads_the_same_from_every_tier)
 {
 	struct rig *rig = start_engine(0);
@@ -95,7 +95,7 @@ EngineTest(crash, uploads_and_deletions_are_taken_up_again)
 	wait_until(!folder_files(strf("%s/staging", rig->disk_dir))[0]);
 }
 
-/* The object lands, the node dies before it hears so, and the file is then deleted. */
+/* The file is deleted, the node is killed, and only then does the upload reach the bucket. */
 EngineTest(crash, an_upload_that_was_never_confirmed_is_still_deleted)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
@@ -214,7 +214,7 @@ EngineTest(power, replacing_by_rename_leaves_one_version_or_the_other)
 			assert_ok(rig_verify(rig, strf("f%u", i), i, 3 * MIB));
 }
 
-/* Its live bytes no longer need the object under its old name, but its saved state still does. */
+/* The file's current bytes no longer need its old object, but its durable version still does. */
 EngineTest(power, a_renamed_and_changed_file_outlasts_the_reuse_of_its_old_key)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());

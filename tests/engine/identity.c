@@ -48,7 +48,7 @@ static void mount_share(void)
 	assert_sys(rename(scratch_path("unmounted"), scratch_path("share")));
 }
 
-/* The first release noted nothing but the URL, and made no identity object. */
+/* Makes the state that the first release left: a stored URL, and no identity object. */
 static void make_like_first_release(struct rig *rig)
 {
 	sqlite3 *catalog;
@@ -288,7 +288,7 @@ EngineTest(identity, an_emptied_bucket_is_accepted_on_request_and_gets_the_local
 	assert_text(test_bucket_files(rig->bucket), "f0 f1 f2");
 	wait_until(!path_exists(request));
 
-	/* The same while it runs. */
+	/* The share also goes away while the engine runs. */
 	delete_all(rig->bucket, "");
 	assert_refresh_refused(rig);
 	write_text(request, "");

@@ -1,6 +1,5 @@
-/* Memory files that a process still holds when the engine starts again after a crash. */
+/* Leftovers: memory files that a process still holds when the engine restarts after a crash. */
 #include "tests/engine/rig.h"
-#include "tests/engine/syscalls.h"
 
 static int borrow(struct rig *rig, const char *path)
 {
@@ -70,7 +69,7 @@ EngineTest(leftovers, stay_until_the_catalog_names_their_copy)
 	int reader = borrow(rig, "f");
 
 	rig_kill(rig);
-	fail_syscall(SYSCALL_WRITE, .path = "*/catalog.db-wal", .error = EIO);
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
 	assert_that(rig_try_start(rig) != 0);
 	syscall_fault_clear();
 	assert_ok(rig_verify(rig_start(rig), "f", 1, KIB));
@@ -117,7 +116,7 @@ EngineTest(leftovers, that_are_larger_than_a_new_budget_leave_room_to_write)
 	assert_sys(close(reader));
 }
 
-/* A new catalog counts from 1 again, and so comes to the names of the old memory files. */
+/* A new catalog numbers its files from 1 again, which could reuse the name of an old one. */
 EngineTest(leftovers, of_a_catalog_that_was_lost_are_not_written_over)
 {
 	struct rig *rig = start_engine(0);
@@ -139,7 +138,7 @@ EngineTest(leftovers, outlast_a_start_that_fails_for_another_reason)
 {
 	struct rig *rig = start_engine(0);
 
-	fail_syscall(SYSCALL_SYNC, .path = "*/data/*/*", .error = EIO);
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
 	assert_ok(rig_put(rig, "f", 1, MIB));
 	rig_evict(rig, "f", TIER_DISK);
 	rig_kill(rig);

@@ -1,4 +1,4 @@
-/* What is written to a memory file behind the engine's back, as through a shared mapping. */
+/* Writes to a memory file that bypass the engine, such as those through a shared mapping. */
 #include "tests/engine/rig.h"
 
 #include <stdatomic.h>
@@ -60,7 +60,7 @@ EngineTest(mappings, a_sync_uploads_what_an_old_mapping_changed_before_it_went)
 	struct rig *rig = start_engine(.folder = folder);
 	int mapping = mapping_of_closed_file(rig);
 
-	/* The older a mapping, the longer until it is next looked at. */
+	/* The engine checks an old mapping less often, so here only the sync can notice it. */
 	fake_clock_run_for(10 * SECOND);
 	assert_ok(sample_write_at(mapping, 2, 0, MIB));
 	assert_sys(close(mapping));
@@ -70,7 +70,7 @@ EngineTest(mappings, a_sync_uploads_what_an_old_mapping_changed_before_it_went)
 
 struct kernel {
 	atomic_int attached, detached;
-	atomic_bool stalling; /* holds a detach up, and so the test of the loan that follows it */
+	atomic_bool stalling; /* blocks detach(), and so the lease test that follows it */
 };
 
 static int count_attach(void *context, int fd, int *id)
@@ -89,7 +89,7 @@ static void count_detach(void *context, int id)
 	wait_until(!kernel->stalling);
 }
 
-EngineTest(mappings, a_loan_at_rest_ends_by_itself_and_gives_way_to_all_that_needs_it)
+EngineTest(mappings, an_idle_loan_ends_by_itself_or_as_soon_as_its_file_is_needed)
 {
 	struct rig *rig = start_engine(0);
 	struct kernel kernel = {0};

@@ -319,7 +319,7 @@ static const char *check_survivors(struct model *model, struct model *found)
 	return check_for_extras(model, found);
 }
 
-/* The names must be those of one moment. The complaint is about the latest. */
+/* The names must match one of the trees. If none does, the reason is given for the latest. */
 const char *model_check_power_loss(struct model *model, struct model *found)
 {
 	for (struct model *tree = model->earlier; tree; tree = tree->earlier)

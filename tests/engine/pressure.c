@@ -1,4 +1,4 @@
-/* Tiers that are full or failing: who waits, who is refused, and that nothing spins. */
+/* Tiers that are full or failing. Writers must wait or be refused, and no thread may spin. */
 #include "tests/engine/rig.h"
 
 #include <stdatomic.h>
@@ -30,7 +30,7 @@ static int keep_syncing(struct rig *rig)
 	return err;
 }
 
-EngineTest(pressure, an_overwrite_waits_for_the_checkpoint_that_frees_its_old_copy)
+EngineTest(pressure, an_overwrite_waits_for_the_write_back_that_frees_its_old_copy)
 {
 	struct rig *rig = start_engine(.disk = 16 * MIB);
 
@@ -78,7 +78,7 @@ EngineTest(pressure, a_writer_waits_a_moment_for_a_cache_file_that_is_being_read
 	assert_ok(background_result(writer));
 }
 
-EngineTest(pressure, a_writer_is_refused_if_that_file_stays_open)
+EngineTest(pressure, a_writer_is_refused_if_the_cache_file_in_its_way_stays_open)
 {
 	struct rig *rig = start_engine(.disk = 8 * MIB, .sets = WORDS("kv class=cache"));
 	struct handle *reader = fill_with_open_block(rig);
@@ -162,21 +162,21 @@ EngineTest(pressure, the_catalogs_spare_room_is_set_aside_again_after_use)
 	wait_until(path_exists(ballast));
 }
 
-#define CROWD 24
+#define WRITERS 24
 
-static int64_t crowd_ends;
-static atomic_uint next_member;
+static int64_t ends_at;
+static atomic_uint next_writer;
 
-/* Each has a file of its own, which it overwrites and reads back in turn. */
+/* Each writer has a file of its own, which it overwrites and reads back in turn. */
 static int churn(struct rig *rig)
 {
-	const char *path = strf("f%u", next_member++);
+	const char *path = strf("f%u", next_writer++);
 	struct handle *file;
 	int err = rig_open(rig, path, O_RDWR, &file);
 
 	if (err)
 		return err;
-	for (uint64_t seed = 100; !err && clock_now() < crowd_ends; seed++) {
+	for (uint64_t seed = 100; !err && clock_now() < ends_at; seed++) {
 		err = rig_write_at(file, seed, 0, 3 * MIB);
 		if (!err)
 			err = rig_verify_at(file, seed, 0, 3 * MIB);
@@ -186,17 +186,17 @@ static int churn(struct rig *rig)
 	return err ? err : closed;
 }
 
-EngineTest(pressure, a_crowd_on_tiny_tiers_is_slowed_and_never_refused)
+EngineTest(pressure, many_writers_on_tiny_tiers_are_slowed_and_never_refused)
 {
-	struct rig *rig = start_engine(.memory = 8 * MIB, .disk = CROWD * 3 * MIB + 16 * MIB);
-	struct background *members[CROWD];
+	struct rig *rig = start_engine(.memory = 8 * MIB, .disk = WRITERS * 3 * MIB + 16 * MIB);
+	struct background *writers[WRITERS];
 
-	rig_put_many(rig, "f", CROWD, 3 * MIB);
-	crowd_ends = clock_now() + (soaking() ? 6 * SECOND : 300 * MILLISECOND);
-	for (size_t i = 0; i < CROWD; i++)
-		members[i] = background_start(churn, rig);
-	for (size_t i = 0; i < CROWD; i++)
-		assert_ok(background_result(members[i]));
+	rig_put_many(rig, "f", WRITERS, 3 * MIB);
+	ends_at = clock_now() + (soaking() ? 6 * SECOND : 300 * MILLISECOND);
+	for (size_t i = 0; i < WRITERS; i++)
+		writers[i] = background_start(churn, rig);
+	for (size_t i = 0; i < WRITERS; i++)
+		assert_ok(background_result(writers[i]));
 }
 
 EngineTest(pressure, a_deleted_file_can_be_overwritten_in_place)

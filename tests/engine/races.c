@@ -1,6 +1,6 @@
 /*
  * Everything at once on a few shared files: loans, passthrough, truncation, renames and eviction.
- * A place in any file only ever gets the same byte, so a read gives that byte or a zero.
+ * Every write puts the same byte at a given offset, so a read must give that byte or a zero.
  */
 #include "tests/engine/rig.h"
 
@@ -9,10 +9,10 @@
 
 #define THREADS 8
 #define FILES 4
-#define LARGEST (5 * MIB)
-#define LONGEST_IO MIB
+#define MAX_FILE_SIZE (5 * MIB)
+#define MAX_IO_SIZE MIB
 
-static const unsigned char *truth;
+static const unsigned char *expected;
 static uint64_t first_seed;
 static atomic_uint next_thread;
 static int64_t ends_at;
@@ -31,9 +31,9 @@ static void detach(void *context, int id)
 
 static int check_bytes(const unsigned char *data, uint64_t offset, size_t length)
 {
-	/* A stride keeps this quick under a sanitizer. */
+	/* Checking only some of the bytes keeps this quick under a sanitizer. */
 	for (size_t i = 0; i < length; i += 509)
-		if (data[i] && data[i] != truth[offset + i])
+		if (data[i] && data[i] != expected[offset + i])
 			return -EILSEQ;
 	return 0;
 }
@@ -60,8 +60,8 @@ static int read_some(struct handle *file, uint64_t offset, size_t length, bool b
 
 static int use(struct rig *rig, struct handle *file, bool writable, uint64_t *random)
 {
-	uint64_t offset = random_below(random, LARGEST - LONGEST_IO);
-	size_t length = 1 + random_below(random, LONGEST_IO);
+	uint64_t offset = random_below(random, MAX_FILE_SIZE - MAX_IO_SIZE);
+	size_t length = 1 + random_below(random, MAX_IO_SIZE);
 	struct stat values = {.st_size = (off_t)offset};
 	struct attributes attributes;
 	struct handle_facts facts;
@@ -81,7 +81,7 @@ static int use(struct rig *rig, struct handle *file, bool writable, uint64_t *ra
 	case 4:
 		return engine_fsync(rig->engine, &as_root, facts.ino);
 	default:
-		return engine_write(file, &as_root, offset, truth + offset, length);
+		return engine_write(file, &as_root, offset, expected + offset, length);
 	}
 }
 
@@ -128,7 +128,7 @@ static int step(struct rig *rig, uint64_t *random)
 	case 1:
 		return rig_rename(rig, path, folder[random_below(random, FILES)], 0);
 	case 2:
-		/* Files that are in use stay, and that is reported. */
+		/* Evicting a file that is in use fails, which is expected here. */
 		return evict(rig, path) == -EUCLEAN ? -EUCLEAN : 0;
 	case 3:
 		return engine_check_invariants(rig->engine, &(struct problem){0});
@@ -155,7 +155,7 @@ EngineTest(races, on_shared_files_give_no_error_and_no_wrong_byte)
 	struct rig *rig = start_engine(.memory = 16 * MIB, .sets = WORDS("kv class=cache"));
 	struct background *threads[THREADS];
 
-	truth = sample_bytes(1, LARGEST);
+	expected = sample_bytes(1, MAX_FILE_SIZE);
 	first_seed = test_seed();
 	ends_at = clock_now() + (soaking() ? 15 * SECOND : SECOND);
 	for (size_t i = 0; i < THREADS; i++)

@@ -4,7 +4,6 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #define CHUNK MIB
@@ -438,16 +437,6 @@ bool reads_as_zeros(struct handle *handle, uint64_t offset, size_t length)
 
 	assert_ok(rig_read(handle, offset, data, length, &got));
 	return memcmp(data, test_alloc(length), length) == 0;
-}
-
-void limit_file_size(rlim_t size)
-{
-	struct rlimit limit;
-
-	assert_that(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
-	assert_sys(getrlimit(RLIMIT_FSIZE, &limit));
-	limit.rlim_cur = size < limit.rlim_max ? size : limit.rlim_max;
-	assert_sys(setrlimit(RLIMIT_FSIZE, &limit));
 }
 
 static void add_finding(void *context, const char *path, const char *what)

@@ -8,7 +8,6 @@
 #include "tests/support/support.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* A test that ends by checking the invariants of every engine it left running, and stopping it. */
@@ -51,7 +50,7 @@ struct rig {
 #define UPLOAD_DELAY_PASSED (1500 * MILLISECOND)
 
 extern const struct caller as_root;
-/* Root, who waits no longer than that. */
+/* A caller who is root, and gives up once `limit` has passed. */
 const struct caller *within(int64_t limit);
 
 /* Returns once the engine has listed its remote. */
@@ -88,7 +87,7 @@ struct handle *rig_opened(struct rig *rig, const char *path, int flags);
 MUST_CHECK int rig_close(struct handle *handle);
 MUST_CHECK int rig_read(struct handle *handle, uint64_t offset, void *out, size_t length,
                         size_t *got);
-/* As the calls of sample.h. */
+/* These write and verify seeded data, like the functions of sample.h. */
 MUST_CHECK int rig_write_at(struct handle *handle, uint64_t seed, uint64_t offset, uint64_t length);
 MUST_CHECK int rig_verify_at(struct handle *handle, uint64_t seed, uint64_t offset,
                              uint64_t length);
@@ -110,8 +109,6 @@ struct engine_status rig_status(struct rig *rig);
 #define gauge_of(rig, name) (rig_status(rig).gauges.name)
 /* The files of the disk tier, as a NULL-ended array. */
 const char **rig_disk_copies(struct rig *rig);
-/* Writes past this offset fail, in every file of the process. RLIM_INFINITY lifts the limit. */
-void limit_file_size(rlim_t size);
 
 /* A report that gathers its findings as lines of "path: what". */
 struct findings {
@@ -126,7 +123,7 @@ struct findings *findings_create(void);
 /* Requests with one of these methods, other than for the feed and the settings. */
 size_t rig_requests(struct rig *rig, const char *methods);
 
-/* A call that runs on a thread of its own while the test looks on. */
+/* A call that runs on a thread of its own while the test goes on. */
 struct background;
 struct background *background_start(int (*call)(struct rig *rig), struct rig *rig);
 struct background *background_start_with(int (*call)(void *context), void *context);

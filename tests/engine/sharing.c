@@ -1,4 +1,4 @@
-/* The index of the bucket, and several nodes on one. */
+/* The index of the bucket, and several nodes that share one bucket. */
 #include "tests/engine/rig.h"
 
 #define LISTING "list-type=2"
@@ -125,7 +125,7 @@ static int refresh_all(struct rig *rig)
 	return engine_refresh(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0});
 }
 
-/* Returns once the server has answered. The engine hears that when the proxy is healed. */
+/* Returns once the server has answered. The proxy holds that answer back until it is healed. */
 static struct background *start_stale_listing(struct rig *rig)
 {
 	struct proxy_request request;
@@ -255,7 +255,7 @@ EngineTest(nodes, hear_of_each_others_changes_without_a_listing)
 	assert_text(rig_names(b, ""), "d");
 }
 
-EngineTest(nodes, a_newcomer_believes_its_listing_over_older_news)
+EngineTest(nodes, a_newcomer_believes_its_listing_over_older_feed_entries)
 {
 	struct rig *old = start_engine(.bucket = test_bucket_create());
 
@@ -313,7 +313,7 @@ EngineTest(nodes, a_replacement_has_the_settings_links_and_empty_directories)
 	wait_until(strcmp(rig_names(old, ""), "kv moved") == 0);
 }
 
-/* Its first listing of the settings never ends. `empty` and `full` are of class cache. */
+/* Starts a node whose listing of the settings hangs. `empty` and `full` are of class cache. */
 static struct rig *newcomer_without_settings(void)
 {
 	struct rig *rig = unstarted(test_bucket_create(), NULL);
@@ -389,7 +389,8 @@ EngineTest(gc, deletes_the_oldest_cache_objects_and_no_others)
 	assert_ok(rig_put(rig, "kv/ckpt/f", 1, 100));
 	rig_put_many(rig, "kv/old", 2, 100);
 	rig_sync(rig);
-	let_pass(1100 * MILLISECOND); /* a reply's date has whole seconds */
+	/* The server dates objects in whole seconds, by a clock that the test cannot advance. */
+	let_pass(1100 * MILLISECOND);
 	rig_put_many(rig, "kv/new", 2, 100);
 	rig_sync(rig);
 	assert_that(engine_gc(rig->engine, &as_root, rig_ino(rig, "kv/ckpt"), &request, &report));

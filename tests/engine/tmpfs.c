@@ -1,13 +1,13 @@
 /* The memory tier on a tmpfs that holds more than the engine's own files, or has gone. */
 #include "tests/engine/rig.h"
-#include "tests/engine/syscalls.h"
 
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/statfs.h>
 
 /* Another program takes all but `left` bytes of what the tmpfs has free. */
-static const char *crowd_tmpfs(struct rig *rig, uint64_t left)
+static const char *fill_tmpfs(struct rig *rig, uint64_t left)
 {
 	const char *path = strf("%s/another-program", rig->memory_dir);
 	int fd = assert_sys(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
@@ -26,7 +26,7 @@ EngineTest(tmpfs, that_another_program_fills_leads_to_eviction)
 	struct rig *rig = start_engine(.sets = WORDS("kv class=cache"));
 
 	rig_put_many(rig, "old", 8, MIB);
-	const char *other = crowd_tmpfs(rig, 0);
+	const char *other = fill_tmpfs(rig, 0);
 
 	rig_put_many(rig, "f", 20, MIB + 1);
 	rig_put_many(rig, "kv/f", 20, MIB + 1);
@@ -40,9 +40,9 @@ EngineTest(tmpfs, that_another_program_fills_leads_to_eviction)
 	wait_until(gauge_of(rig, memory_limit_bytes) == 32 * MIB);
 }
 
-static void crowd_before_copy(void *rig)
+static void fill_before_copy(void *rig)
 {
-	crowd_tmpfs(rig, 0);
+	fill_tmpfs(rig, 0);
 }
 
 EngineTest(tmpfs, that_fills_after_an_append_was_answered_loses_nothing)
@@ -54,7 +54,7 @@ EngineTest(tmpfs, that_fills_after_an_append_was_answered_loses_nothing)
 	struct handle *file = rig_opened(rig, "f", O_WRONLY | O_CREAT);
 
 	assert_ok(engine_write_behind(file, &as_root, 0, sample_bytes(9, MIB), MIB,
-	                              crowd_before_copy, rig));
+	                              fill_before_copy, rig));
 	assert_ok(rig_close(file));
 	assert_ok(rig_verify(rig, "f", 9, MIB));
 	rig_verify_many(rig, "old", 8, MIB);
@@ -64,7 +64,7 @@ EngineTest(tmpfs, with_no_room_at_all_refuses_a_write_before_answering_it)
 {
 	require_root();
 	struct rig *rig = start_engine(0);
-	const char *other = crowd_tmpfs(rig, 0);
+	const char *other = fill_tmpfs(rig, 0);
 
 	wait_until(gauge_of(rig, memory_limit_bytes) < MIB);
 	assert_error(rig_put(rig, "f", 1, MIB), ENOSPC);
@@ -126,7 +126,7 @@ EngineTest(tmpfs, gets_huge_pages_only_if_they_have_2_mib)
 	assert_that(!rig_status(rig).huge_pages);
 }
 
-/* A page is charged to the cgroup of whoever allocates it. */
+/* The daemon must allocate the pages, because a page is charged to the cgroup that does. */
 EngineTest(tmpfs, pages_of_a_put_are_allocated_before_the_client_writes)
 {
 	struct rig *rig = start_engine(0);
@@ -197,7 +197,7 @@ EngineTest(tmpfs, file_that_was_busy_when_the_folder_went_is_loaded_again)
 	wait_until(rig_verify(rig, "f0", 0, 100) == 0);
 }
 
-/* A mapping would fill the holes in. */
+/* Reading through a mapping would allocate the holes, for which there is no room. */
 EngineTest(tmpfs, that_is_full_still_lets_a_sparse_page_be_read)
 {
 	require_root();
@@ -205,7 +205,7 @@ EngineTest(tmpfs, that_is_full_still_lets_a_sparse_page_be_read)
 	struct handle *file = rig_opened(rig, "f", O_RDWR | O_CREAT);
 
 	assert_ok(rig_write_at(file, 1, MIB, 100));
-	crowd_tmpfs(rig, 0);
+	fill_tmpfs(rig, 0);
 	assert_that(reads_as_zeros(file, 0, MIB));
 	assert_ok(rig_close(file));
 }
@@ -222,7 +222,7 @@ static void stat_before_copy(void *rig)
 	assert_error(background_result(background_start(stat_briefly, rig)), ETIMEDOUT);
 }
 
-/* Its copy can take seconds if it has to wait for eviction. */
+/* An append's copy can take seconds if it has to wait for eviction. */
 EngineTest(tmpfs, a_caller_who_waits_for_an_answered_append_can_give_up)
 {
 	struct rig *rig = start_engine(0);

@@ -6,7 +6,7 @@
 	"{\"key\":\"a/\\\"é\\n\",\"size\":5,\"mtime\":1700000000000000000,\"etag\":\"abc-2\"," \
 	"\"checksum\":\"ffffffffffffffff\",\"writer\":\"0000000000000007\"}\n"                  \
 	"{\"key\":\"b\",\"deleted\":true}\n"
-/* As version 1 wrote it. Every later version must read it. */
+/* An entry as version 1 wrote it, which every later version must be able to read. */
 #define GOLDEN "tierfs-feed 1 02d10a803615a19f\n" GOLDEN_LINES
 
 static int decode_lines(const char *lines, struct feed_entry *entry)

@@ -1,6 +1,7 @@
 /* Feeds talking to each other through a folder, and through an S3 server that misbehaves. */
 #include "cache/feed/entry.h"
 #include "cache/feed/reader.h"
+#include "tests/engine/fake_clock.h"
 #include "tests/support/support.h"
 #include "util/log.h"
 
@@ -279,6 +280,8 @@ Test(feed, an_entry_that_was_slow_to_land_is_sent_again_under_a_fresh_name)
 
 Test(feed, bad_entries_are_a_gap_and_hold_up_nothing)
 {
+	/* On the real clock, the writer could trim an entry before a slow reader has seen it. */
+	fake_clock_stop();
 	struct node *writer = start_node(), *reader = start_with(TICK, true);
 	const char *bad[] = {"", "tierfs-feed 1 0000000000000000\n{}\n", "tierfs-feed 2 ?",
 	                     strf("%*s", (int)FEED_ENTRY_MAX + 1, "")};
@@ -286,7 +289,7 @@ Test(feed, bad_entries_are_a_gap_and_hold_up_nothing)
 	for (unsigned i = 0; i < COUNT_OF(bad); i++) {
 		put(writer, key_at(0), bad[i], strlen(bad[i]));
 		announce(writer, i);
-		wait_until(reader->changes > i && reader->gaps > i);
+		advance_until(TICK, reader->changes > i && reader->gaps > i);
 		assert_equal(reader->heard[i], 1);
 	}
 	assert_equal(reader->changes, COUNT_OF(bad));
@@ -308,6 +311,7 @@ Test(feed, damage_on_the_way_is_repaired_by_asking_again)
 
 Test(feed, a_dead_nodes_entries_are_trimmed_in_time_and_foreign_objects_never)
 {
+	fake_clock_stop();
 	struct node *dead = start_node(), *survivor = start_node();
 	int64_t began = clock_now();
 
@@ -315,7 +319,7 @@ Test(feed, a_dead_nodes_entries_are_trimmed_in_time_and_foreign_objects_never)
 	announce(dead, 1);
 	feed_stop(dead->feed);
 	dead->feed = NULL;
-	wait_until(!strcmp(feed_folder(), "README"));
+	advance_until(5 * TICK, !strcmp(feed_folder(), "README"));
 	assert_that(clock_now() - began >= RETENTION);
 	assert_equal(survivor->changes, 1);
 	assert_equal(survivor->gaps, 0);
@@ -358,7 +362,7 @@ Test(feed, being_cut_off_for_longer_than_the_retention_is_a_gap)
 
 	let_poll(node, 1);
 	proxy_inject(node->proxy, .kind = FAULT_DROP);
-	let_pass(RETENTION * 3 / 4);
+	fake_clock_run_for(RETENTION * 3 / 4);
 	proxy_heal(node->proxy);
 	wait_until(node->gaps);
 }
@@ -393,6 +397,6 @@ Test(feed, a_hanging_remote_holds_up_neither_a_flush_nor_a_stop)
 	assert_error(feed_flush(node->feed, &(struct cancel){.deadline = began + TICK}), ETIMEDOUT);
 	feed_stop(node->feed);
 	node->feed = NULL;
-	/* Sooner than the requests would have given up by themselves. */
+	/* The held requests would have timed out by themselves only after 10 s. */
 	assert_that(clock_now() - began < 5 * SECOND);
 }

@@ -42,7 +42,7 @@ static void read_bystanders(void)
 		read_block(name);
 }
 
-/* Much-used bystanders, which make the tier large against the chains under test. */
+/* Adds other, much-used files, so that the chains under test are a small part of the tier. */
 static void add_bystanders(void)
 {
 	for (int round = 0; round < 9; round++)
@@ -214,7 +214,7 @@ Test(policy, a_full_table_gives_up_ghosts_before_residents)
 
 enum { MODEL_NAMES = 3000 };
 
-/* The model is each name's resident ino, or 0. */
+/* For each name, the model holds the ino of its resident file, or 0. */
 static void evict_from_model(uint64_t *model)
 {
 	uint64_t victim = policy_evict(policy);

@@ -6,7 +6,7 @@
 
 #define ACCESSES 60000
 #define NAMES (1 << 17)
-/* What learning from noise may cost where recency is all there is to know, in points. */
+/* The percentage points that the policy may lose to LRU on traffic where only recency matters. */
 #define NOISE 0.5
 
 /* A request reads the longest cached prefix of its chain, and writes the missing blocks. */

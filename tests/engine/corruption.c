@@ -1,6 +1,5 @@
 /* Data is set aside or removed only on proof of damage. Any other error stops the start. */
 #include "tests/engine/rig.h"
-#include "tests/engine/syscalls.h"
 
 #include <sqlite3.h>
 #include <stdio.h>
@@ -28,7 +27,7 @@ static struct rig *stopped_with_files(void)
 	return rig;
 }
 
-EngineTest(proof, a_statement_that_sqlite_refuses_stops_the_start)
+EngineTest(corruption, a_statement_that_sqlite_refuses_stops_the_start)
 {
 	struct rig *rig = stopped_with_files();
 
@@ -42,7 +41,7 @@ EngineTest(proof, a_statement_that_sqlite_refuses_stops_the_start)
 }
 
 /* SQLite reports some failed reads as corruption. */
-EngineTest(proof, a_catalog_that_cannot_be_read_is_not_damaged)
+EngineTest(corruption, a_catalog_that_cannot_be_read_is_not_damaged)
 {
 	struct rig *rig = stopped_with_files();
 
@@ -66,7 +65,7 @@ EngineTest(proof, a_catalog_that_cannot_be_read_is_not_damaged)
 }
 
 /* The files are only in memory, and their rows lie beyond what a large catalog's start checks. */
-EngineTest(proof, a_row_that_cannot_be_read_keeps_its_memory_file)
+EngineTest(corruption, a_row_that_cannot_be_read_keeps_its_memory_file)
 {
 	struct rig *rig = start_engine(.class = "cache");
 	bool reached = true;
@@ -88,7 +87,7 @@ EngineTest(proof, a_row_that_cannot_be_read_keeps_its_memory_file)
 	}
 }
 
-EngineTest(proof, a_damaged_row_does_not_stop_the_others)
+EngineTest(corruption, a_damaged_row_does_not_stop_the_others)
 {
 	struct rig *rig = start_engine(.class = "cache");
 
@@ -101,7 +100,7 @@ EngineTest(proof, a_damaged_row_does_not_stop_the_others)
 }
 
 /* A new catalog would later sweep away the data that it could not see. */
-EngineTest(proof, data_that_cannot_be_listed_is_not_taken_for_none)
+EngineTest(corruption, data_that_cannot_be_listed_is_not_taken_for_none)
 {
 	struct rig *rig = stopped_with_files();
 
@@ -113,7 +112,7 @@ EngineTest(proof, data_that_cannot_be_listed_is_not_taken_for_none)
 }
 
 /* SQLite deletes a log that has no database. */
-EngineTest(proof, the_log_of_a_missing_catalog_is_set_aside_too)
+EngineTest(corruption, the_log_of_a_missing_catalog_is_set_aside_too)
 {
 	struct rig *rig = start_engine(0);
 
@@ -126,7 +125,7 @@ EngineTest(proof, the_log_of_a_missing_catalog_is_set_aside_too)
 	            "the latest changes");
 }
 
-EngineTest(proof, a_disk_copy_that_cannot_be_opened_is_not_dropped)
+EngineTest(corruption, a_disk_copy_that_cannot_be_opened_is_not_dropped)
 {
 	struct rig *rig = start_engine(.class = "cache");
 
@@ -139,7 +138,7 @@ EngineTest(proof, a_disk_copy_that_cannot_be_opened_is_not_dropped)
 	assert_ok(rig_verify(rig, "f", 1, MIB));
 }
 
-EngineTest(proof, nor_is_one_that_an_upload_cannot_read)
+EngineTest(corruption, a_disk_copy_that_an_upload_cannot_read_is_not_dropped)
 {
 	struct rig *rig = start_engine(.class = "cache", .folder = scratch_folder("remote"));
 

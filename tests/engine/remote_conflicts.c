@@ -1,17 +1,17 @@
-/* Changes in the bucket that a node has not heard of yet, or hears of too late. */
+/* Conflicts with changes in the bucket that a node has not learnt of yet, or learns of late. */
 #include "tests/engine/rig.h"
 
-static struct rig *deaf(struct test_bucket *bucket, const char *class)
+static struct rig *start_without_refresh(struct test_bucket *bucket, const char *class)
 {
 	return start_engine(.bucket = bucket, .class = class, .refresh = 3600 * SECOND);
 }
 
-EngineTest(rivals, a_replaced_object_can_be_opened_for_writing)
+EngineTest(remote_conflicts, a_replaced_object_can_be_opened_for_writing)
 {
 	struct test_bucket *bucket = test_bucket_create();
 
 	test_bucket_put_sample(bucket, "f", 1, 100);
-	struct rig *rig = deaf(bucket, "keep");
+	struct rig *rig = start_without_refresh(bucket, "keep");
 
 	test_bucket_put_sample(bucket, "f", 2, 200);
 	struct handle *writer = rig_opened(rig, "f", O_RDWR);
@@ -22,7 +22,7 @@ EngineTest(rivals, a_replaced_object_can_be_opened_for_writing)
 	assert_that(test_bucket_has_sample(bucket, "f", 2, 300));
 }
 
-EngineTest(rivals, a_writer_that_only_read_does_not_hide_the_new_version)
+EngineTest(remote_conflicts, a_writer_that_only_read_does_not_hide_the_new_version)
 {
 	const char *folder = scratch_folder("remote"), *object = strf("%s/f", folder);
 
@@ -39,9 +39,9 @@ EngineTest(rivals, a_writer_that_only_read_does_not_hide_the_new_version)
 	rig_sync(rig);
 }
 
-EngineTest(rivals, a_rename_does_not_delete_a_newer_version_of_its_source)
+EngineTest(remote_conflicts, a_rename_does_not_delete_a_newer_version_of_its_source)
 {
-	struct rig *rig = deaf(test_bucket_create(), "keep");
+	struct rig *rig = start_without_refresh(test_bucket_create(), "keep");
 
 	assert_ok(rig_put(rig, "a", 1, 100));
 	rig_sync(rig);
@@ -53,12 +53,12 @@ EngineTest(rivals, a_rename_does_not_delete_a_newer_version_of_its_source)
 	assert_ok(rig_verify(rig, "a", 2, 200));
 }
 
-EngineTest(rivals, renaming_a_link_that_is_gone_does_not_stall_the_queue)
+EngineTest(remote_conflicts, renaming_a_link_that_is_gone_does_not_stall_the_queue)
 {
 	struct test_bucket *bucket = test_bucket_create();
 
 	test_bucket_put_text(bucket, "a.tierfs-symlink", "target");
-	struct rig *rig = deaf(bucket, "keep");
+	struct rig *rig = start_without_refresh(bucket, "keep");
 
 	test_bucket_delete(bucket, "a.tierfs-symlink");
 	assert_ok(rig_rename(rig, "a", "b", 0));
@@ -66,16 +66,16 @@ EngineTest(rivals, renaming_a_link_that_is_gone_does_not_stall_the_queue)
 	assert_text(rig_names(rig, ""), "");
 }
 
-EngineTest(rivals, a_newcomer_does_not_show_a_name_that_has_since_been_renamed)
+EngineTest(remote_conflicts, a_newcomer_does_not_show_a_name_that_has_since_been_renamed)
 {
-	struct rig *old = deaf(test_bucket_create(), "keep");
+	struct rig *old = start_without_refresh(test_bucket_create(), "keep");
 
 	assert_ok(rig_put(old, "before", 1, 100));
 	rig_sync(old);
-	/* The feed never hears of the rename, so only asking the bucket can tell. */
+	/* This rename bypasses the feed, so the new node has to ask the bucket. */
 	test_bucket_put_sample(old->bucket, "after", 1, 100);
 	test_bucket_delete(old->bucket, "before");
-	struct rig *new = deaf(old->bucket, "keep");
+	struct rig *new = start_without_refresh(old->bucket, "keep");
 
 	wait_until(proxy_count(new->proxy, "HEAD", KEY("before")) || rig_has(new, "before"));
 	assert_ok(rig_put(old, "later", 2, 100));
@@ -84,9 +84,9 @@ EngineTest(rivals, a_newcomer_does_not_show_a_name_that_has_since_been_renamed)
 	assert_text(rig_names(new, ""), "after later");
 }
 
-EngineTest(rivals, a_read_only_node_sees_the_block_that_replaces_a_damaged_one)
+EngineTest(remote_conflicts, a_read_only_node_sees_the_block_that_replaces_a_damaged_one)
 {
-	struct rig *writer = deaf(test_bucket_create(), "cache");
+	struct rig *writer = start_without_refresh(test_bucket_create(), "cache");
 
 	assert_ok(rig_put(writer, "f", 1, 100));
 	rig_sync(writer);

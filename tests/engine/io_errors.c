@@ -1,6 +1,5 @@
 /* A call returns success only if what it promises has happened. */
 #include "tests/engine/rig.h"
-#include "tests/engine/syscalls.h"
 #include "util/text.h"
 
 #include <linux/magic.h>
@@ -61,7 +60,7 @@ static int unlink_block(struct rig *rig)
 	return rig_unlink(rig, "kv/block");
 }
 
-EngineTest(failures, a_change_whose_commit_fails_says_so)
+EngineTest(io_errors, a_change_whose_commit_fails_says_so)
 {
 	int (*const changes[])(struct rig *) = {make_directory, make_symlink,     change_mode,
 	                                        set_xattr,      rename_file,      unlink_file,
@@ -72,22 +71,22 @@ EngineTest(failures, a_change_whose_commit_fails_says_so)
 	assert_ok(rig_put(rig, "kv/block", 2, 100));
 	for (size_t i = 0; i < COUNT_OF(changes); i++) {
 		rig_sync(rig);
-		limit_file_size(4096);
+		fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
 		int err = changes[i](rig);
 
-		limit_file_size(RLIM_INFINITY);
+		syscall_fault_clear();
 		assert_that(err == -EIO, "change %zu gave %d", i, err);
 	}
 }
 
-/* Linux reports a failed write-back once, and then calls the pages clean. */
-EngineTest(failures, a_failed_sync_of_the_catalog_holds_until_the_next_start)
+/* Linux reports a failed write-back once and marks the pages clean, so a retry proves nothing. */
+EngineTest(io_errors, a_failed_sync_of_the_catalog_holds_until_the_next_start)
 {
 	struct rig *rig = start_engine(0);
 
 	assert_ok(rig_put(rig, "old", 1, MIB));
 	rig_fsync(rig, "old");
-	fail_syscall(SYSCALL_SYNC, .path = "*/catalog.db-wal", .error = EIO, .times = 1);
+	fail_syscall(SYSCALL_SYNC, .path = CATALOG_LOG, .error = EIO, .times = 1);
 	int made = rig_put(rig, "new", 2, MIB);
 
 	for (int attempt = 0; attempt < 3; attempt++)
@@ -103,10 +102,15 @@ EngineTest(failures, a_failed_sync_of_the_catalog_holds_until_the_next_start)
 	rig_fsync(rig_start(rig), "");
 	assert_ok(rig_verify(rig, "old", 1, MIB));
 	assert_ok(made ? 0 : rig_verify(rig, "new", 2, MIB));
+	assert_ok(rig_mkdir(rig, "later"));
+	rig_fsync(rig, "later");
+	rig_cut_power(rig);
+	assert_that(rig_has(rig_start(rig), "later"));
+	assert_ok(rig_verify(rig, "old", 1, MIB));
 }
 
-/* SQLite would not write the pages of an earlier, partial checkpoint again. */
-EngineTest(failures, so_does_a_failed_sync_in_a_checkpoint_of_the_log)
+/* A retry is not safe, as SQLite would skip the pages that an earlier checkpoint had copied. */
+EngineTest(io_errors, a_failed_sync_in_a_wal_checkpoint_holds_until_the_next_start)
 {
 	static const char value[64 * KIB];
 	struct rig *rig = start_engine(0);
@@ -129,16 +133,16 @@ EngineTest(failures, so_does_a_failed_sync_in_a_checkpoint_of_the_log)
 	rig_fsync(rig_start(rig), "d0");
 }
 
-/* What the failed sync was to make durable never reached the drive. */
+/* Fails an fsync(), and then removes the bytes that it should have made durable. */
 static void fail_sync_of_data(struct rig *rig, const char *path)
 {
-	fail_syscall(SYSCALL_SYNC, .path = "*/data/*/*", .error = EIO);
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
 	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, path)), EIO);
 	assert_sys(truncate(rig_disk_copies(rig)[0], 0));
 	syscall_fault_clear();
 }
 
-EngineTest(failures, data_whose_sync_failed_is_written_again)
+EngineTest(io_errors, data_whose_sync_failed_is_written_again)
 {
 	struct rig *rig = start_engine(0);
 
@@ -149,11 +153,24 @@ EngineTest(failures, data_whose_sync_failed_is_written_again)
 	assert_ok(rig_verify(rig_start(rig), "f", 1, 3 * MIB));
 }
 
-EngineTest(failures, data_whose_sync_failed_and_that_is_gone_is_never_called_safe)
+EngineTest(io_errors, data_whose_sync_failed_is_written_again_although_it_reads_back_well)
 {
 	struct rig *rig = start_engine(0);
 
-	fail_syscall(SYSCALL_SYNC, .path = "*/data/*/*", .error = EIO);
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
+	assert_ok(rig_put(rig, "f", 1, 3 * MIB));
+	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, "f")), EIO);
+	syscall_fault_clear();
+	rig_fsync(rig, "f");
+	rig_cut_power(rig);
+	assert_ok(rig_verify(rig_start(rig), "f", 1, 3 * MIB));
+}
+
+EngineTest(io_errors, data_whose_sync_failed_and_that_is_gone_is_never_called_safe)
+{
+	struct rig *rig = start_engine(0);
+
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
 	assert_ok(rig_put(rig, "f", 1, 3 * MIB));
 	rig_evict(rig, "f", TIER_DISK);
 	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, "f")), EIO);
@@ -165,7 +182,7 @@ EngineTest(failures, data_whose_sync_failed_and_that_is_gone_is_never_called_saf
 	assert_ok(rig_unlink(rig, "f"));
 }
 
-EngineTest(failures, a_subfolder_whose_name_was_not_synced_is_not_relied_on)
+EngineTest(io_errors, a_subfolder_whose_name_was_not_synced_is_not_relied_on)
 {
 	struct rig *rig = start_engine(0);
 
@@ -182,13 +199,13 @@ static void assert_each_file_is_synced(void)
 {
 	struct rig *rig = start_engine(0);
 
-	fail_syscall(SYSCALL_SYNC, .path = "*/data/*/*", .error = EIO);
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
 	rig_put_many(rig, "f", 40, KIB);
 	assert_error(engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0}), EIO);
 	syscall_fault_clear();
 }
 
-EngineTest(failures, files_that_a_failed_syncfs_covered_are_written_again)
+EngineTest(io_errors, files_that_a_failed_syncfs_covered_are_written_again)
 {
 	pretend_filesystem_type(EXT4_SUPER_MAGIC);
 	pretend_kernel_release("5.8.0");
@@ -200,27 +217,27 @@ EngineTest(failures, files_that_a_failed_syncfs_covered_are_written_again)
 	assert_that(syscall_fault_hits() > 0);
 	assert_that(counter_of(rig, disk_written_bytes) > 100 * KIB);
 
-	/* The error may have been that of a file outside the batch, and is not reported again. */
-	fail_syscall(SYSCALL_SYNC, .path = "*/data/*/*", .error = EIO);
+	/* syncfs() reports an error only once, so later files must each be synced too. */
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
 	rig_put_many(rig, "later", 40, KIB);
 	assert_error(engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0}), EIO);
 	syscall_fault_clear();
 }
 
-EngineTest(failures, syncfs_is_not_trusted_before_linux_5_8)
+EngineTest(io_errors, syncfs_is_not_trusted_before_linux_5_8)
 {
 	pretend_filesystem_type(EXT4_SUPER_MAGIC);
 	pretend_kernel_release("5.4.0-150-generic");
 	assert_each_file_is_synced();
 }
 
-EngineTest(failures, syncfs_is_not_trusted_on_zfs)
+EngineTest(io_errors, syncfs_is_not_trusted_on_zfs)
 {
 	pretend_filesystem_type(ZFS_MAGIC);
 	assert_each_file_is_synced();
 }
 
-EngineTest(failures, a_cache_block_whose_write_was_refused_is_never_seen)
+EngineTest(io_errors, a_cache_block_whose_write_was_refused_is_never_seen)
 {
 	const char *folder = scratch_folder("remote");
 	struct rig *rig = start_engine(.class = "cache", .sets = WORDS("scratch class=local"),
@@ -234,15 +251,16 @@ EngineTest(failures, a_cache_block_whose_write_was_refused_is_never_seen)
 	assert_that(!path_exists(strf("%s/block", folder)));
 }
 
-EngineTest(failures, nor_is_one_that_the_memory_tier_cut_short)
+EngineTest(io_errors, a_cache_block_that_the_memory_tier_cut_short_is_never_seen)
 {
 	struct rig *rig = start_engine(.class = "cache");
 	struct handle *file = rig_opened(rig, "block", O_WRONLY | O_CREAT);
 
-	limit_file_size(MIB + 100);
+	fail_syscall(SYSCALL_WRITE, .path = strf("%s/*", rig->memory_dir), .skip = 1,
+	             .partial = 100, .error = EFBIG);
 	int err = rig_write_at(file, 1, 0, 2 * MIB);
 
-	limit_file_size(RLIM_INFINITY);
+	syscall_fault_clear();
 	assert_error(err, EFBIG);
 	assert_error(rig_write_at(file, 1, 2 * MIB, 100), EFBIG);
 	assert_error(rig_close(file), EFBIG);

@@ -6,7 +6,7 @@ static int sync_without_limit(struct rig *rig)
 	return engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0});
 }
 
-EngineTest(waiting, ends_for_a_file_that_is_open_again_but_unchanged)
+EngineTest(upload_waits, sync_returns_for_a_file_that_is_open_again_but_unchanged)
 {
 	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
 
@@ -18,7 +18,7 @@ EngineTest(waiting, ends_for_a_file_that_is_open_again_but_unchanged)
 	assert_ok(rig_close(writer));
 }
 
-EngineTest(waiting, ends_once_the_version_that_was_closed_is_sent)
+EngineTest(upload_waits, sync_returns_once_the_version_that_was_closed_is_sent)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
 	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT",
@@ -38,7 +38,7 @@ EngineTest(waiting, ends_once_the_version_that_was_closed_is_sent)
 	assert_that(test_bucket_has_sample(rig->bucket, "log", 1, 200));
 }
 
-EngineTest(waiting, for_a_writer_that_never_leaves_is_given_up)
+EngineTest(upload_waits, sync_gives_up_on_a_writer_that_never_closes)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
 	int outage = proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "PUT", .status = 403,
@@ -56,7 +56,7 @@ EngineTest(waiting, for_a_writer_that_never_leaves_is_given_up)
 	assert_ok(rig_close(writer));
 }
 
-EngineTest(waiting, is_not_prolonged_for_ever_by_appends)
+EngineTest(upload_waits, appends_do_not_postpone_an_upload_for_ever)
 {
 	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
 
@@ -74,7 +74,7 @@ EngineTest(waiting, is_not_prolonged_for_ever_by_appends)
 	}
 }
 
-EngineTest(waiting, is_cut_short_for_a_file_that_is_deleted_while_it_is_sent)
+EngineTest(upload_waits, an_upload_is_aborted_if_its_file_is_deleted)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
 	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST",
@@ -90,7 +90,7 @@ EngineTest(waiting, is_cut_short_for_a_file_that_is_deleted_while_it_is_sent)
 	wait_until(test_bucket_unfinished_uploads(rig->bucket) == 0);
 }
 
-EngineTest(waiting, for_a_slow_copy_in_a_chain_of_renames_downloads_nothing)
+EngineTest(upload_waits, a_chain_of_renames_waits_for_a_slow_copy_and_downloads_nothing)
 {
 	struct test_bucket *bucket = test_bucket_create();
 

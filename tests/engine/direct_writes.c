@@ -48,8 +48,8 @@ static uint64_t allocated(int fd)
 	return (uint64_t)file.st_blocks * 512;
 }
 
-/* A page is charged to the cgroup of whoever allocates it. */
-EngineTest(direct, pages_are_allocated_for_a_file_like_the_last_and_the_rest_given_back)
+/* The daemon must allocate the pages, because a page is charged to the cgroup that does. */
+EngineTest(direct_writes, pages_are_allocated_for_a_file_like_the_last_and_the_rest_given_back)
 {
 	require_root();
 	struct rig *rig = start_engine(.class = "cache");
@@ -67,7 +67,7 @@ EngineTest(direct, pages_are_allocated_for_a_file_like_the_last_and_the_rest_giv
 		assert_ok(rig_verify(rig, strf("f%zu", i), i, sizes[i]));
 }
 
-EngineTest(direct, a_block_that_met_a_full_tmpfs_is_dropped)
+EngineTest(direct_writes, a_block_that_met_a_full_tmpfs_is_dropped)
 {
 	require_root();
 	struct rig *rig = start_engine(.class = "cache", .memory = 16 * MIB);
@@ -104,7 +104,7 @@ static int grow_and_attach(void *context, int fd, int *id)
 }
 
 /* An allocation that does not fit fills the tmpfs for a moment, and is then undone. */
-EngineTest(direct, so_is_one_that_was_open_while_an_allocation_failed)
+EngineTest(direct_writes, a_block_that_was_open_while_an_allocation_failed_is_dropped)
 {
 	require_root();
 	struct rig *rig = start_engine(.class = "cache", .memory = 64 * MIB);

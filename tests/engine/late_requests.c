@@ -1,4 +1,4 @@
-/* Requests that were sent and never answered, and may land at any time. */
+/* Requests that were sent and never answered, which the server may carry out at any time. */
 #include "tests/engine/rig.h"
 
 static struct rig *with_bucket(const char *class)
@@ -8,7 +8,7 @@ static struct rig *with_bucket(const char *class)
 }
 
 /* Uploads f, with a first attempt that lands once the returned fault is removed. */
-static int put_in_doubt(struct rig *rig, uint64_t seed)
+static int put_with_late_first_attempt(struct rig *rig, uint64_t seed)
 {
 	int late = proxy_inject(rig->proxy, .kind = FAULT_LATE, .methods = "PUT",
 	                        .target = KEY("f"), .times = 1);
@@ -18,7 +18,7 @@ static int put_in_doubt(struct rig *rig, uint64_t seed)
 	return late;
 }
 
-EngineTest(doubts, a_deletion_from_before_a_crash_does_not_take_a_new_file)
+EngineTest(late_requests, a_deletion_from_before_a_crash_does_not_take_a_new_file)
 {
 	struct rig *rig = with_bucket("keep");
 
@@ -39,7 +39,7 @@ EngineTest(doubts, a_deletion_from_before_a_crash_does_not_take_a_new_file)
 	wait_until(test_bucket_has_sample(rig->bucket, "f", 2, 200));
 }
 
-EngineTest(doubts, about_an_upload_do_not_undo_a_deletion_by_others)
+EngineTest(late_requests, an_unanswered_upload_does_not_undo_a_deletion_by_others)
 {
 	struct rig *rig = with_bucket("keep");
 
@@ -53,10 +53,10 @@ EngineTest(doubts, about_an_upload_do_not_undo_a_deletion_by_others)
 	assert_text(test_bucket_files(rig->bucket), "");
 }
 
-EngineTest(doubts, never_end_in_an_older_cache_version)
+EngineTest(late_requests, a_late_upload_never_brings_back_an_older_cache_version)
 {
 	struct rig *rig = with_bucket("cache");
-	int late = put_in_doubt(rig, 1);
+	int late = put_with_late_first_attempt(rig, 1);
 
 	assert_ok(rig_put(rig, "f", 2, 200));
 	rig_evict(rig, "f", TIER_REMOTE);

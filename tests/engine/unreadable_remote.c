@@ -1,11 +1,11 @@
-/* What the remote will not show has not been deleted. */
+/* What the remote refuses to list or return must not be taken to be deleted. */
 #include "tests/engine/rig.h"
 
 #include <linux/capability.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 
-/* Makes permissions bind root too, in this thread and in those that it starts. */
+/* Makes file permissions apply to root too, in this thread and in those that it starts. */
 static void obey_permissions(void)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -34,7 +34,7 @@ static void assert_checkpoint_remains(struct rig *rig)
 	rig_verify_many(rig, "run/step/f", 2, KIB);
 }
 
-EngineTest(unreadable, a_folder_keeps_its_names_while_the_rest_is_listed)
+EngineTest(unreadable_remote, a_folder_keeps_its_names_while_the_rest_is_listed)
 {
 	static const mode_t modes[] = {0, S_IRUSR, S_IXUSR};
 
@@ -53,7 +53,7 @@ EngineTest(unreadable, a_folder_keeps_its_names_while_the_rest_is_listed)
 	assert_contains(read_text(scratch_path("engine.log")), "share/run");
 }
 
-EngineTest(unreadable, the_folder_of_settings_does_not_stop_the_listing)
+EngineTest(unreadable_remote, the_folder_of_settings_does_not_stop_the_listing)
 {
 	obey_permissions();
 	struct rig *rig = with_checkpoint(start_engine(.folder = scratch_folder("share")));
@@ -68,7 +68,7 @@ EngineTest(unreadable, the_folder_of_settings_does_not_stop_the_listing)
 	assert_equal(rig_locate(rig, "run/f0").class, CLASS_CACHE);
 }
 
-EngineTest(unreadable, a_folder_that_became_a_symlink_keeps_its_names)
+EngineTest(unreadable_remote, a_folder_that_became_a_symlink_keeps_its_names)
 {
 	struct rig *rig = with_checkpoint(start_engine(.folder = scratch_folder("share")));
 
@@ -80,7 +80,7 @@ EngineTest(unreadable, a_folder_that_became_a_symlink_keeps_its_names)
 	assert_checkpoint_remains(rig);
 }
 
-EngineTest(unreadable, a_404_from_a_proxy_removes_nothing)
+EngineTest(unreadable_remote, a_404_from_a_proxy_removes_nothing)
 {
 	struct rig *rig = with_checkpoint(start_engine(.bucket = test_bucket_create()));
 
@@ -91,7 +91,7 @@ EngineTest(unreadable, a_404_from_a_proxy_removes_nothing)
 	assert_checkpoint_remains(rig);
 }
 
-EngineTest(unreadable, settings_stay_as_they_were_and_the_listing_goes_on)
+EngineTest(unreadable_remote, settings_stay_as_they_were_and_the_listing_goes_on)
 {
 	static const char key[] = ".tierfs/settings/run/.settings";
 	struct rig *rig = with_checkpoint(start_engine(.bucket = test_bucket_create()));

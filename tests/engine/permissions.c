@@ -14,7 +14,7 @@ static uint64_t give(struct rig *rig, const char *path, mode_t mode)
 	return changed.stat.st_ino;
 }
 
-EngineTest(rights, only_its_owner_sets_a_sticky_directory)
+EngineTest(permissions, only_its_owner_sets_a_sticky_directory)
 {
 	struct rig *rig = start_engine(0);
 	struct report report = {0};
@@ -26,7 +26,7 @@ EngineTest(rights, only_its_owner_sets_a_sticky_directory)
 	assert_ok(engine_set(rig->engine, &owner, dir, "class=cache", &report));
 }
 
-EngineTest(rights, gc_leaves_the_files_of_others_in_a_sticky_directory)
+EngineTest(permissions, gc_leaves_the_files_of_others_in_a_sticky_directory)
 {
 	struct rig *rig = start_engine(.folder = scratch_folder("remote"), .class = "cache");
 	struct gc_request everything = {.older_than = -1, .max_size = 0};

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-struct onlooker {
+struct observer {
 	struct rig *rig;
 	pthread_t thread;
 	struct stat seen;
@@ -11,22 +11,22 @@ struct onlooker {
 	int64_t answered_at;
 };
 
-static void *look(void *context)
+static void *stat_file(void *context)
 {
-	struct onlooker *onlooker = context;
+	struct observer *observer = context;
 
-	assert_ok(rig_stat(onlooker->rig, "f", &onlooker->seen));
+	assert_ok(rig_stat(observer->rig, "f", &observer->seen));
 	return NULL;
 }
 
-/* As a client would, the moment that it has its answer. */
-static void look_on_answer(void *context)
+/* Stats the file the moment that the write is answered, as a client might. */
+static void stat_on_answer(void *context)
 {
-	struct onlooker *onlooker = context;
+	struct observer *observer = context;
 
-	onlooker->answers++;
-	onlooker->answered_at = clock_wall();
-	assert_ok(-pthread_create(&onlooker->thread, NULL, look, onlooker));
+	observer->answers++;
+	observer->answered_at = clock_wall();
+	assert_ok(-pthread_create(&observer->thread, NULL, stat_file, observer));
 }
 
 static void count_answer(void *context)
@@ -34,22 +34,22 @@ static void count_answer(void *context)
 	++*(int *)context;
 }
 
-EngineTest(behind, whoever_looks_after_the_answer_sees_the_write_dated_before_it)
+EngineTest(write_behind, a_stat_right_after_the_answer_sees_the_write_and_an_earlier_date)
 {
 	static const char zeros[ENGINE_PAGE];
-	struct onlooker onlooker = {.rig = start_engine(0)};
-	struct handle *handle = rig_opened(onlooker.rig, "f", O_WRONLY | O_CREAT);
+	struct observer observer = {.rig = start_engine(0)};
+	struct handle *handle = rig_opened(observer.rig, "f", O_WRONLY | O_CREAT);
 
 	for (uint64_t i = 0; i < 8; i++) {
 		assert_ok(engine_write_behind(handle, &as_root, i * sizeof(zeros), zeros,
-		                              sizeof(zeros), look_on_answer, &onlooker));
-		assert_ok(-pthread_join(onlooker.thread, NULL));
-		assert_equal(onlooker.seen.st_size, (i + 1) * sizeof(zeros));
+		                              sizeof(zeros), stat_on_answer, &observer));
+		assert_ok(-pthread_join(observer.thread, NULL));
+		assert_equal(observer.seen.st_size, (i + 1) * sizeof(zeros));
 		/* A later date would make sync take a closed file for one still being written. */
-		assert_that(onlooker.seen.st_ctim.tv_sec * SECOND + onlooker.seen.st_ctim.tv_nsec <=
-		            onlooker.answered_at);
+		assert_that(observer.seen.st_ctim.tv_sec * SECOND + observer.seen.st_ctim.tv_nsec <=
+		            observer.answered_at);
 	}
-	assert_equal(onlooker.answers, 8);
+	assert_equal(observer.answers, 8);
 	assert_ok(rig_close(handle));
 }
 
@@ -76,7 +76,7 @@ static struct handle *fail_second_append(struct rig *rig, const char *path)
 	return handle;
 }
 
-EngineTest(behind, a_copy_that_fails_leaves_an_error_and_a_prefix_or_a_miss)
+EngineTest(write_behind, a_copy_that_fails_leaves_an_error_and_a_prefix_or_a_miss)
 {
 	struct rig *rig = start_engine(.sets = WORDS("c class=cache"));
 	struct stat stat;
@@ -100,32 +100,32 @@ static int open_block(struct rig *rig)
 	return err;
 }
 
-/* What happens between the answer and the copy. */
-struct interlude {
+/* A call that is started between the answer to an append and its copy. */
+struct before_copy {
 	struct rig *rig;
 	struct background *call;
 };
 
 static void open_before_failing_copy(void *context)
 {
-	struct interlude *interlude = context;
+	struct before_copy *state = context;
 
-	interlude->call = background_start(open_block, interlude->rig);
-	wait_until(gauge_of(interlude->rig, open_files) == 2);
-	fail_next_copy(interlude->rig);
+	state->call = background_start(open_block, state->rig);
+	wait_until(gauge_of(state->rig, open_files) == 2);
+	fail_next_copy(state->rig);
 }
 
-EngineTest(behind, an_open_that_waits_for_a_copy_that_fails_gets_no_short_block)
+EngineTest(write_behind, an_open_that_waits_for_a_copy_that_fails_gets_no_short_block)
 {
 	static const char zeros[MIB];
-	struct interlude interlude = {.rig = start_engine(.class = "cache")};
-	struct handle *handle = rig_opened(interlude.rig, "f", O_WRONLY | O_CREAT);
+	struct before_copy state = {.rig = start_engine(.class = "cache")};
+	struct handle *handle = rig_opened(state.rig, "f", O_WRONLY | O_CREAT);
 
-	block = rig_ino(interlude.rig, "f");
+	block = rig_ino(state.rig, "f");
 	assert_ok(rig_write_at(handle, 1, 0, ENGINE_PAGE));
 	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, zeros, sizeof(zeros),
-	                              open_before_failing_copy, &interlude));
-	assert_error(background_result(interlude.call), ESTALE);
+	                              open_before_failing_copy, &state));
+	assert_error(background_result(state.call), ESTALE);
 	engine_close(handle);
 }
 
@@ -136,26 +136,26 @@ static int replace_old(struct rig *rig)
 
 static void save_and_rename_before_copy(void *context)
 {
-	struct interlude *interlude = context;
+	struct before_copy *state = context;
 
-	rig_sync(interlude->rig);
-	interlude->call = background_start(replace_old, interlude->rig);
+	rig_sync(state->rig);
+	state->call = background_start(replace_old, state->rig);
 	wait_for_idle_threads();
 }
 
-EngineTest(behind, a_rename_over_a_durable_file_saves_the_append_that_was_answered)
+EngineTest(write_behind, a_rename_over_a_durable_file_saves_the_append_that_was_answered)
 {
 	static char tail[MIB];
 	struct rig *rig = start_engine(0);
-	struct interlude interlude = {.rig = rig};
+	struct before_copy state = {.rig = rig};
 	struct handle *handle = rig_opened(rig, "new", O_WRONLY | O_CREAT);
 
 	assert_ok(rig_put(rig, "old", 1, MIB));
 	assert_ok(rig_write_at(handle, 2, 0, ENGINE_PAGE));
 	sample_fill(2, ENGINE_PAGE, tail, sizeof(tail));
 	assert_ok(engine_write_behind(handle, &as_root, ENGINE_PAGE, tail, sizeof(tail),
-	                              save_and_rename_before_copy, &interlude));
-	assert_ok(background_result(interlude.call));
+	                              save_and_rename_before_copy, &state));
+	assert_ok(background_result(state.call));
 	assert_ok(rig_close(handle));
 	rig_fsync(rig, "");
 	rig_cut_power(rig);
