@@ -14,8 +14,8 @@
  */
 #pragma once
 
-#include "backends/disk.h"
-#include "backends/memory.h"
+#include "backends/disk/disk.h"
+#include "backends/memory/memory.h"
 #include "backends/remote.h"
 #include "cache/counters.h"
 #include "cache/engine.h"

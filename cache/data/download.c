@@ -1,7 +1,7 @@
 /* A run of pages' trip from the bucket into memory, on the downloaders' threads. */
 #include "cache/data/private.h"
 
-#include "backends/memory_window.h"
+#include "backends/memory/window.h"
 #include "cache/node/keys.h"
 #include "cache/space/space.h"
 #include "util/text.h"

@@ -1,7 +1,7 @@
 /* Reading through a handle, and reading ahead of it. */
 #include "cache/data/private.h"
 
-#include "backends/memory_window.h"
+#include "backends/memory/window.h"
 
 /* Below this, a copy costs less than a mapping. */
 #define VIEW_FROM (128 * KIB)

@@ -318,7 +318,7 @@ static int allocate_blank(struct engine *engine, const struct caller *caller, st
 		engine_unlock(engine);
 		err = memory_allocate(file, 0, size);
 		if (!err)
-			memory_fence(file, size);
+			memory_cap_size(file, size);
 		engine_lock(engine);
 	} while (err == -ENOSPC &&
 	         !(err = memory_await_eviction(engine, caller, node, size, &full_since)));
@@ -360,7 +360,7 @@ int blank_take_back(struct handle *handle)
 	struct resident_file *resident = handle->node->content.resident;
 
 	engine_unlock(engine);
-	int err = memory_take_back(resident->file);
+	int err = memory_remove_cap(resident->file);
 
 	engine_lock(engine);
 	if (err)

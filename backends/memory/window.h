@@ -1,20 +1,20 @@
 /*
- * Mappings of memory files. Reading through one saves a copy. Writing through one takes no lock,
- * where write() admits one thread to a file at a time, its allocations included.
+ * A window maps a range of a memory file. Reading through one saves a copy. Writing through one
+ * lets threads fill a file in parallel, whereas write() holds the file's lock, even to allocate.
  */
 #pragma once
 
-#include "backends/memory.h"
+#include "backends/memory/memory.h"
 
-/* For one thread. The file may not be truncated or punched under it. */
+/* A window belongs to one thread. The file must not be truncated or punched while it is open. */
 struct memory_window {
 	struct memory_file *file;
 	char *mapping;
-	uint64_t start, end; /* in the file */
-	uint64_t allocated;  /* from the range's first byte up to here */
+	uint64_t start, end; /* the mapped range of the file */
+	uint64_t allocated;  /* the range has pages up to this offset */
 };
 
-/* Opening one for reading fills in the holes of its range. */
+/* Opening a window for reading allocates the holes in its range, so that no access can SIGBUS. */
 MUST_CHECK int memory_window_open(struct memory_window *window, struct memory_file *file,
                                   uint64_t offset, size_t length, bool writable);
 void memory_window_close(struct memory_window *window);

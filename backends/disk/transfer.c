@@ -1,14 +1,15 @@
-#include "backends/disk_io.h"
+#include "backends/disk/transfer.h"
 
 #include "util/io.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <liburing.h>
 #include <stdlib.h>
 
 /* A page goes to the device as several requests at once, which is what fills an SSD's queues. */
-#define PIECE (512 * KIB)
-#define DEPTH 4
+#define MIN_REQUEST_SIZE (512 * KIB)
+#define QUEUE_DEPTH 4
 
 struct disk_ring {
 	struct io_uring ring;
@@ -18,13 +19,16 @@ struct disk_ring {
 int disk_ring_open(struct disk_ring **out)
 {
 	struct disk_ring *ring = calloc(1, sizeof(*ring));
-	int err = ring ? io_uring_queue_init(DEPTH, &ring->ring, 0) : -ENOMEM;
+	int err = ring ? io_uring_queue_init(QUEUE_DEPTH, &ring->ring, 0) : -ENOMEM;
 
 	if (err) {
 		free(ring);
 		return err;
 	}
-	/* The probe came to the kernel together with the plain read and write operations. */
+	/*
+	 * The probe arrived in the same kernel as the read and write operations, so it tests for
+	 * them.
+	 */
 	struct io_uring_probe *probe = io_uring_get_probe_ring(&ring->ring);
 
 	if (!probe) {
@@ -43,7 +47,7 @@ void disk_ring_close(struct disk_ring *ring)
 	free(ring);
 }
 
-static int transfer_plainly(int fd, bool write, char *buffer, size_t length, uint64_t offset)
+static int transfer_by_syscall(int fd, bool write, char *buffer, size_t length, uint64_t offset)
 {
 	size_t got = length;
 	int err = write ? io_write_at(fd, buffer, length, offset)
@@ -52,11 +56,12 @@ static int transfer_plainly(int fd, bool write, char *buffer, size_t length, uin
 	return !err && got < length ? -EIO : err;
 }
 
-/* Whether every piece was moved in full. It never returns with the kernel using the buffer. */
+/* Returns whether every piece was moved in full. The kernel is done with the buffer on return. */
 static bool transfer_by_ring(struct disk_ring *ring, int fd, bool write, char *buffer,
                              size_t length, uint64_t offset)
 {
-	size_t piece = max_u64(PIECE, round_up(length / DEPTH, DISK_BLOCK)), moved = 0;
+	size_t piece = max_u64(MIN_REQUEST_SIZE, round_up(length / QUEUE_DEPTH, DISK_BLOCK)),
+	       moved = 0;
 	int queued = 0;
 
 	for (size_t at = 0; at < length; at += piece, queued++) {
@@ -86,8 +91,9 @@ static bool transfer_by_ring(struct disk_ring *ring, int fd, bool write, char *b
 int disk_transfer(struct disk_ring *ring, int fd, bool write, char *buffer, size_t length,
                   uint64_t offset)
 {
+	assert(length % DISK_BLOCK == 0 && offset % DISK_BLOCK == 0);
 	if (ring && !ring->broken && transfer_by_ring(ring, fd, write, buffer, length, offset))
 		return 0;
-	/* Also finishes a short transfer, or finds out what the error is. */
-	return transfer_plainly(fd, write, buffer, length, offset);
+	/* Plain system calls also redo a short transfer, and report the error of a failed one. */
+	return transfer_by_syscall(fd, write, buffer, length, offset);
 }

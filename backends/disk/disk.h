@@ -28,12 +28,15 @@ MUST_CHECK int disk_open(const char *path, struct disk **out, struct problem *pr
 MUST_CHECK int disk_prepare(struct disk *disk, struct problem *problem);
 void disk_close(struct disk *disk);
 const struct disk_facts *disk_facts(const struct disk *disk);
-/* Whether data/ holds anything. */
+/* Finds out whether data/ holds any file. */
 MUST_CHECK int disk_has_data(struct disk *disk, bool *has_data);
-/* Moves the named entries and data/ into a new subfolder, whose name it returns. */
+/*
+ * Moves data/ and the NULL-terminated `names` into a new subfolder, and gives that folder's name.
+ * This keeps what a damaged catalog referred to.
+ */
 MUST_CHECK int disk_set_aside(struct disk *disk, const char *const *names, char *folder,
                               size_t size);
-/* Finds such a subfolder that has a data/ in it. */
+/* Finds a subfolder that disk_set_aside() made, and that still has a data/ in it. */
 bool disk_find_set_aside(struct disk *disk, char *folder, size_t size);
 
 MUST_CHECK int disk_ring_open(struct disk_ring **out);
@@ -45,7 +48,10 @@ void disk_ring_close(struct disk_ring *ring);
  */
 MUST_CHECK int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name,
                          void *buffer, size_t length, uint64_t offset);
-/* Whether a read's error speaks of the stored bytes, and not of this process or its rights. */
+/*
+ * Whether a read's error means that the stored bytes are bad, rather than a lack of resources or
+ * permissions.
+ */
 bool disk_error_is_damage(int err);
 MUST_CHECK int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name,
                           void *buffer, size_t length, uint64_t offset);
@@ -69,9 +75,9 @@ MUST_CHECK int disk_each(struct disk *disk,
                          int (*visit)(void *context, struct disk_name name, uint64_t length),
                          void *context);
 
-/* The bytes that the filesystem can still give. */
+/* Gives the free bytes of the filesystem, or 0 if it is nearly out of inodes. */
 MUST_CHECK int disk_available(struct disk *disk, uint64_t *bytes);
-/* A few MiB are set aside, so that the catalog can go on when something fills the disk. */
+/* Allocates a file of a few MiB, whose space the catalog can use when something fills the disk. */
 void disk_take_ballast(struct disk *disk);
-/* Gives up half of that. Returns whether there was any. */
+/* Frees half of the ballast. Returns whether there was any. */
 bool disk_drop_ballast(struct disk *disk);

@@ -1,6 +1,6 @@
-#include "backends/disk.h"
+#include "backends/disk/disk.h"
 
-#include "backends/disk_io.h"
+#include "backends/disk/transfer.h"
 #include "util/clock.h"
 #include "util/io.h"
 #include "util/log.h"
@@ -240,7 +240,10 @@ int disk_set_aside(struct disk *disk, const char *const *names, char *folder, si
 	text_format(folder, size, SET_ASIDE "%" PRId64, clock_wall() / MILLISECOND);
 	int err = make_subfolder(disk, folder, ".");
 
-	/* The data first: a new catalog must never meet it, as it would sweep it away. */
+	/*
+	 * Move the data first: a new catalog that found it after a crash would delete it as
+	 * orphaned.
+	 */
 	if (!err)
 		err = move_into(disk, "data", folder);
 	for (; !err && *names; names++)
@@ -291,7 +294,10 @@ int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name, 
 
 bool disk_error_is_damage(int err)
 {
-	/* A failed checksum or structure of the filesystem's own, and a medium error, in turn. */
+	/*
+	 * The filesystem reports a bad checksum as EBADMSG, and bad metadata as EUCLEAN. ENODATA is
+	 * a medium error.
+	 */
 	return err == -EIO || err == -EBADMSG || err == -EUCLEAN || err == -ENODATA;
 }
 
@@ -311,7 +317,10 @@ int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name,
 	if (fd < 0)
 		return -errno;
 	memset((char *)buffer + length, 0, padded - length);
-	/* Direct writes that allocate as they go take the file's lock in turn. */
+	/*
+	 * Allocate first, because direct writes that allocate hold the file's lock one after
+	 * another.
+	 */
 	if (padded >= MIB && fallocate(fd, 0, (off_t)offset, (off_t)padded) && errno != EOPNOTSUPP)
 		err = -errno;
 	if (!err)
@@ -352,7 +361,7 @@ int disk_sync_all(struct disk *disk)
 
 int disk_stage(struct disk *disk, struct disk_name name, int *fd)
 {
-	/* Where no link can be made, as on a full disk, the descriptor alone holds the file. */
+	/* If no link can be made, as on a full disk, the descriptor alone keeps the file alive. */
 	bool linked = !linkat(disk->folder, path_of(name).text, disk->folder,
 	                      staged_path_of(name).text, 0);
 	int err = open_to_read(disk, linked ? staged_path_of(name).text : path_of(name).text, fd);

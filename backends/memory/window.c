@@ -1,5 +1,6 @@
-#include "backends/memory_window.h"
+#include "backends/memory/window.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,7 +12,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-/* A huge page is mapped in one step only if all of it is. What is never touched costs nothing. */
+/*
+ * Mappings are widened to whole huge pages, since only then does one fault map a huge page. The
+ * extra addresses are never touched, and cost nothing.
+ */
 #define HUGE_PAGE (2 * MIB)
 
 static size_t mapped_length(const struct memory_window *window)
@@ -26,11 +30,14 @@ static bool has_holes(int fd)
 	return fstat(fd, &found) || found.st_blocks * 512 < found.st_size;
 }
 
-/* Reading a hole takes a page too, and fails if there is no room for one. */
+/* Reading a hole through a mapping allocates a page, and raises SIGBUS if the tmpfs is full. */
 static int fill_holes(const struct memory_window *window, uint64_t offset)
 {
 	uint64_t from = offset - offset % (uint64_t)getpagesize(), length = window->end - from;
-	/* Before Linux 5.14 it gives EINVAL, and allocating instead would queue up all readers. */
+	/*
+	 * Before Linux 5.14 this gives EINVAL. The holes are then left, because fallocate() would
+	 * make all readers wait for the file's lock.
+	 */
 	bool no_room =
 	        madvise(window->mapping + (from - window->start), length, MADV_POPULATE_READ) &&
 	        errno != EINVAL;
@@ -52,7 +59,7 @@ int memory_window_open(struct memory_window *window, struct memory_file *file, u
 	window->mapping = mmap(NULL, mapped_length(window), PROT_READ | (writable ? PROT_WRITE : 0),
 	                       MAP_SHARED, fd, (off_t)window->start);
 	err = window->mapping == MAP_FAILED ? -errno : 0;
-	/* Filling a range that has none would add a quarter to the cost of reading it. */
+	/* Check first: populating a range without holes adds a quarter to the cost of reading. */
 	bool fill = !err && !writable && has_holes(fd);
 
 	memory_release(file);
@@ -68,14 +75,18 @@ void memory_window_close(struct memory_window *window)
 
 const void *memory_window_at(const struct memory_window *window, uint64_t offset)
 {
+	assert(offset >= window->start && offset <= window->end);
 	return window->mapping + (offset - window->start);
 }
 
-/* A store that finds no room would be a SIGBUS. One page at a time is still in the CPU's cache. */
+/*
+ * Allocates the next huge page, because a store that finds the tmpfs full raises SIGBUS. It takes
+ * one at a time, so that the zeroed page is still in the CPU's cache when it is filled.
+ */
 static int allocate_next(struct memory_window *window)
 {
 	uint64_t from = window->allocated, to = min_u64(round_up(from + 1, HUGE_PAGE), window->end);
-	/* It fails before Linux 5.14, and if the tmpfs is full. */
+	/* Populating fails before Linux 5.14, and if the tmpfs is full. */
 	bool populated =
 	        !madvise(window->mapping + (from - window->start), to - from, MADV_POPULATE_WRITE);
 	int err = populated ? 0 : memory_allocate(window->file, from, to - from);

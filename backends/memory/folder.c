@@ -1,4 +1,4 @@
-#include "backends/memory_folder.h"
+#include "backends/memory/folder.h"
 
 #include "util/io.h"
 #include "util/log.h"
@@ -19,12 +19,12 @@
 #include <unistd.h>
 
 #define MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOATIME)
-/* The file whose presence says that the folder belongs to a run that is not over. */
+/* This file exists while a run is not over, so after a crash it says that the files are usable. */
 #define MARKER "valid"
-/* A symlink to the id of the catalog whose files these are. Older releases wrote none. */
+/* This symlink holds the id of the catalog that the files belong to. Older releases wrote none. */
 #define OWNER "owner"
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/"
-/* The least that a tmpfs which survived a crash must have free, whatever is still held in it. */
+/* A tmpfs that survived a crash is resized to have at least this much free, whatever it holds. */
 #define MIN_FREE (12 * MIB)
 
 struct owner_name {
@@ -50,7 +50,9 @@ static bool is_own_tmpfs(const char *path)
 	       !statfs(path, &filesystem) && filesystem.f_type == TMPFS_MAGIC;
 }
 
-/* Only a marker that is known to be missing lets closed files be given up. */
+/*
+ * An error counts as a marker, because unsaved files may be given up only if it is surely missing.
+ */
 static bool may_have_marker(const char *path)
 {
 	char marker[PATH_MAX];
@@ -59,7 +61,9 @@ static bool may_have_marker(const char *path)
 	       (!access(marker, F_OK) || (errno != ENOENT && errno != ENOTDIR));
 }
 
-/* With 64 KiB pages a huge page has 512 MiB, which one touch of a large file would take. */
+/*
+ * With 64 KiB base pages a huge page is 512 MiB, which one access to a large file would allocate.
+ */
 static bool huge_pages_have_2_mib(void)
 {
 	char text[32];
@@ -81,7 +85,7 @@ static void resize_tmpfs(const char *path, uint64_t size)
 		log_debug("the memory tier keeps its old size: %s", strerror(errno));
 }
 
-/* The engine keeps to the budget; the kernel's limit is for writes that bypass it. */
+/* The engine keeps to the budget by itself. The kernel's limit stops writes that bypass it. */
 static int mount_tmpfs(const char *path, uint64_t budget)
 {
 	uint64_t size = budget + budget / 16 + 4 * MIB;
@@ -184,8 +188,9 @@ static int choose(const struct memory_config *config, struct memory_facts *facts
 	if (!text_format(own, sizeof(own), "%s/memory", config->disk_dir))
 		return problem_set(problem, -ENAMETOOLONG, "--disk-dir is too long");
 	/*
-	 * What a crashed run left holds closed files, wherever the options point now. A private
-	 * tmpfs elsewhere belongs to the disk folder that this one was copied or moved out of.
+	 * The folder of a crashed run may hold unsaved files, so it is reused whatever the options
+	 * say now. The exception is a private tmpfs at another path: that belongs to the disk
+	 * folder from which this one was copied or moved.
 	 */
 	if (config->previous && text_ends_with(config->previous, name_of(config->owner).text) &&
 	    may_have_marker(config->previous)) {
