@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 #include "cache/counters.h"
 #include "cache/engine.h"
 

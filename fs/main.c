@@ -1,5 +1,5 @@
 /* tierfs: puts the daemon together, waits for the end, and takes it apart in reverse. */
-#include "backends/remote.h"
+#include "backends/open.h"
 #include "fs/paths.h"
 #include "fs/process.h"
 #include "fs/socket/control.h"

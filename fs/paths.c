@@ -1,6 +1,6 @@
 #include "fs/paths.h"
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 #include "util/log.h"
 #include "util/mounts.h"
 #include "util/state.h"

@@ -1,6 +1,6 @@
 #include "backends/s3/credentials.h"
 
-#include "backends/remote_ops.h"
+#include "backends/remote/ops.h"
 #include "backends/s3/providers.h"
 #include "util/log.h"
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "backends/remote_meter.h"
+#include "backends/remote/meter.h"
 #include "backends/s3/reply.h"
 #include "backends/s3/sigv4.h"
 

@@ -1,5 +1,5 @@
 /* The sources of credentials that are servers: STS, a container's agent, and the instance's. */
-#include "backends/remote_ops.h"
+#include "backends/remote/ops.h"
 #include "backends/s3/environment.h"
 #include "backends/s3/providers.h"
 #include "backends/s3/sigv4.h"

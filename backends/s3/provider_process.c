@@ -1,5 +1,5 @@
 /* credential_process: a command, run without a shell, that prints the keys as JSON. */
-#include "backends/remote_ops.h"
+#include "backends/remote/ops.h"
 #include "backends/s3/providers.h"
 #include "util/text.h"
 

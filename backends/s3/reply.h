@@ -1,7 +1,7 @@
 /* Parsers for all that an S3 server sends. They trust nothing, and fail with -EBADMSG. */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 #include "backends/s3/buffer.h"
 
 #define S3_REGION_SIZE 64

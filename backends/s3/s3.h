@@ -7,13 +7,15 @@
  */
 #pragma once
 
-#include "backends/remote_ops.h"
+#include "backends/remote/ops.h"
 #include "backends/s3/credentials.h"
 #include "backends/s3/gate.h"
 
 #define S3_PART_MIN (5 * MIB)
 #define S3_PART_MAX ((uint64_t)5000000000) /* also the most for one PUT or copy */
 #define S3_PARTS_MAX 10000
+
+extern const struct remote_ops s3_ops;
 
 struct s3 {
 	struct remote remote;

@@ -1,6 +1,6 @@
 #include "backends/s3/settings.h"
 
-#include "backends/remote_ops.h"
+#include "backends/remote/ops.h"
 #include "backends/s3/environment.h"
 #include "util/text.h"
 

@@ -1,7 +1,7 @@
 /* Where the bucket is: the options, then the environment, then the profile, as in the AWS CLI. */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 #include "backends/s3/endpoint.h"
 #include "backends/s3/profiles.h"
 #include "backends/s3/reply.h"

@@ -16,7 +16,7 @@
 
 #include "backends/disk/disk.h"
 #include "backends/memory/memory.h"
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 #include "cache/counters.h"
 #include "cache/engine.h"
 #include "util/list.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 
 #define FEED_PREFIX ".tierfs/feed/"
 

@@ -1,6 +1,6 @@
 #include "fs/socket/commands.h"
 
-#include "backends/checkup.h"
+#include "backends/health.h"
 #include "util/log.h"
 
 #include <string.h>
@@ -150,8 +150,8 @@ static int run_doctor(struct job *job)
 	json_t *checks = json_array();
 
 	if (targets->remote)
-		checkup_remote(checks, targets->remote, targets->options->read_only,
-		               &job->caller.cancel);
+		health_check_remote(checks, targets->remote, targets->options->read_only,
+		                    &job->caller.cancel);
 	return keep_result(job, json_pack("{so}", "checks", checks));
 }
 

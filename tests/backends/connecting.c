@@ -1,4 +1,5 @@
 /* From the options to a first reply, and the one line that a user sees when that fails. */
+#include "backends/open.h"
 #include "backends/s3/multipart.h"
 #include "tests/backends/rig.h"
 #include "util/log.h"

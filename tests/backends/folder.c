@@ -1,5 +1,5 @@
 /* What is particular to a folder as a remote. */
-#include "backends/dir.h"
+#include "backends/dir/dir.h"
 #include "tests/backends/rig.h"
 
 #include <dlfcn.h>
@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 

@@ -1,5 +1,6 @@
 #include "tests/backends/rig.h"
 
+#include "backends/open.h"
 #include "util/log.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* A remote under test, and short ways to use it. All of it is cleaned up when the test ends. */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 #include "tests/support/support.h"
 
 #define PART (6 * MIB)

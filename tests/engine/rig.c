@@ -1,5 +1,6 @@
 #include "tests/engine/rig.h"
 
+#include "backends/open.h"
 #include "tests/support/janitor.h"
 #include "util/log.h"
 #include "util/text.h"

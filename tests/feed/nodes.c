@@ -1,4 +1,5 @@
 /* Feeds talking to each other through a folder, and through an S3 server that misbehaves. */
+#include "backends/open.h"
 #include "cache/feed/entry.h"
 #include "cache/feed/reader.h"
 #include "tests/engine/fake_clock.h"

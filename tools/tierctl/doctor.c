@@ -1,5 +1,6 @@
 /* doctor: tests a machine and a bucket before a mount, or those of a mount that is running. */
-#include "backends/checkup.h"
+#include "backends/health.h"
+#include "backends/open.h"
 #include "tools/tierctl/hazards.h"
 #include "tools/tierctl/machine.h"
 #include "tools/tierctl/screen.h"
@@ -30,12 +31,12 @@ static void examine_remote(json_t *checks, const struct arguments *arguments)
 	struct remote *remote;
 
 	if (!config.url) {
-		checkup_add(checks, "bucket", VERDICT_SKIPPED,
-		            "give --remote URL, or a mount's path");
+		health_add(checks, "bucket", VERDICT_SKIPPED,
+		           "give --remote URL, or a mount's path");
 	} else if (remote_open(&config, &remote, &problem)) {
-		checkup_add(checks, "bucket", VERDICT_FAILED, "%s", problem.text);
+		health_add(checks, "bucket", VERDICT_FAILED, "%s", problem.text);
 	} else {
-		checkup_remote(checks, remote, config.read_only, NULL);
+		health_check_remote(checks, remote, config.read_only, NULL);
 		remote_close(remote);
 	}
 }
@@ -55,8 +56,8 @@ static void examine_machine(json_t *checks, const struct arguments *arguments)
 	else if (state_folder(usual))
 		machine_check_folder(checks, usual);
 	else
-		checkup_add(checks, "disk_dir", VERDICT_FAILED,
-		            "this user has no home; give --disk-dir");
+		health_add(checks, "disk_dir", VERDICT_FAILED,
+		           "this user has no home; give --disk-dir");
 	examine_remote(checks, arguments);
 }
 
@@ -70,10 +71,10 @@ static void examine_fast_paths(json_t *checks, const json_t *status)
 		        json_object_get(json_object_get(status, "fast_paths"), names[i]);
 
 		if (json_is_true(json_object_get(path, "on")))
-			checkup_add(checks, names[i], VERDICT_OK, "on");
+			health_add(checks, names[i], VERDICT_OK, "on");
 		else
-			checkup_add(checks, names[i], VERDICT_WARNING, "off: %s",
-			            message_get_text(path, "why_not"));
+			health_add(checks, names[i], VERDICT_WARNING, "off: %s",
+			           message_get_text(path, "why_not"));
 	}
 }
 
@@ -82,9 +83,9 @@ static void examine_hazards(json_t *checks, const json_t *status)
 	const json_t *limits = json_object_get(status, "limits");
 
 	if (json_is_true(json_object_get(status, "page_cache")))
-		checkup_add(checks, "page_cache", VERDICT_WARNING,
-		            "reads keep a second copy in it, which each open drops; "
-		            "use Linux 6.6 or later, without --page-cache");
+		health_add(checks, "page_cache", VERDICT_WARNING,
+		           "reads keep a second copy in it, which each open drops; "
+		           "use Linux 6.6 or later, without --page-cache");
 	else
 		hazards_check_mappings(checks, machine_kernel().release);
 	/* An older daemon reports neither its limit nor its user. */
@@ -94,9 +95,9 @@ static void examine_hazards(json_t *checks, const json_t *status)
 	hazards_check_logout(checks, "/", (uid_t)message_get_count(status, "uid"),
 	                     message_get_text(status, "memory_dir"));
 	if (json_is_true(json_object_get(status, "foreign_callers")))
-		checkup_add(checks, "callers", VERDICT_WARNING,
-		            "some are outside the daemon's PID namespace, so it cannot tell them "
-		            "apart or see them killed; run it with hostPID: true or --pid=host");
+		health_add(checks, "callers", VERDICT_WARNING,
+		           "some are outside the daemon's PID namespace, so it cannot tell them "
+		           "apart or see them killed; run it with hostPID: true or --pid=host");
 }
 
 static void examine_as_owner(json_t *checks, const char *path, const json_t *status)
@@ -107,12 +108,12 @@ static void examine_as_owner(json_t *checks, const char *path, const json_t *sta
 	if (!err)
 		machine_check_folder(checks, message_get_text(status, "disk_dir"));
 	if (err)
-		checkup_add(checks, "bucket", err == -EPERM ? VERDICT_SKIPPED : VERDICT_FAILED,
-		            "%s", session.problem.text);
+		health_add(checks, "bucket", err == -EPERM ? VERDICT_SKIPPED : VERDICT_FAILED, "%s",
+		           session.problem.text);
 	else if (!message_get_text(status, "remote")[0])
-		checkup_add(checks, "bucket", VERDICT_SKIPPED, "this mount has no remote");
+		health_add(checks, "bucket", VERDICT_SKIPPED, "this mount has no remote");
 	else if (json_array_extend(checks, json_object_get(session.result, "checks")))
-		checkup_add(checks, "bucket", VERDICT_FAILED, "the daemon's answer makes no sense");
+		health_add(checks, "bucket", VERDICT_FAILED, "the daemon's answer makes no sense");
 	session_close(&session);
 }
 
@@ -121,10 +122,10 @@ static void examine_mount(json_t *checks, const char *path)
 	struct session session = {.path = path};
 
 	if (session_run(&session, "status", json_object())) {
-		checkup_add(checks, "fuse", VERDICT_FAILED, "%s", session.problem.text);
+		health_add(checks, "fuse", VERDICT_FAILED, "%s", session.problem.text);
 	} else {
-		checkup_add(checks, "fuse", VERDICT_OK, "%s answers",
-		            message_get_text(session.result, "mountpoint"));
+		health_add(checks, "fuse", VERDICT_OK, "%s answers",
+		           message_get_text(session.result, "mountpoint"));
 		examine_fast_paths(checks, session.result);
 		examine_hazards(checks, session.result);
 		examine_as_owner(checks, path, session.result);

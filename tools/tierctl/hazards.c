@@ -1,6 +1,6 @@
 #include "tools/tierctl/hazards.h"
 
-#include "backends/checkup.h"
+#include "backends/health.h"
 #include "tools/tierctl/machine.h"
 #include "util/memory_limit.h"
 #include "util/mounts.h"
@@ -31,7 +31,7 @@ static bool lacks_mapping_fix(struct kernel_version kernel)
 void hazards_check_mappings(json_t *checks, const char *release)
 {
 	if (lacks_mapping_fix(machine_parse_release(release)))
-		checkup_add(
+		health_add(
 		        checks, "mappings", VERDICT_WARNING,
 		        "unless Linux %s has the FUSE fixes of April 2024, writes through a "
 		        "shared mapping can fail with EIO; update it, or mount with --page-cache",
@@ -43,24 +43,24 @@ void hazards_check_room(json_t *checks, uint64_t limit, unsigned transfers)
 	uint64_t most = memory_largest_tier(limit, transfers);
 
 	if (most)
-		checkup_add(checks, "memory", VERDICT_OK,
-		            "this machine or cgroup has %s, enough for a --memory of up to %s",
-		            units_size(limit).text, units_size(most).text);
+		health_add(checks, "memory", VERDICT_OK,
+		           "this machine or cgroup has %s, enough for a --memory of up to %s",
+		           units_size(limit).text, units_size(most).text);
 	else
-		checkup_add(checks, "memory", VERDICT_WARNING,
-		            "this machine or cgroup has %s, and the daemon may need %s beside "
-		            "--memory; raise the limit",
-		            units_size(limit).text, units_size(memory_margin(0, transfers)).text);
+		health_add(checks, "memory", VERDICT_WARNING,
+		           "this machine or cgroup has %s, and the daemon may need %s beside "
+		           "--memory; raise the limit",
+		           units_size(limit).text, units_size(memory_margin(0, transfers)).text);
 }
 
 void hazards_check_margin(json_t *checks, uint64_t limit, uint64_t needed)
 {
 	bool fits = needed <= limit;
 
-	checkup_add(checks, "memory", fits ? VERDICT_OK : VERDICT_WARNING,
-	            "the daemon may need %s in all, and its machine or cgroup has %s%s",
-	            units_size(needed).text, units_size(limit).text,
-	            fits ? "" : "; lower --memory or raise the limit, or it may get killed");
+	health_add(checks, "memory", fits ? VERDICT_OK : VERDICT_WARNING,
+	           "the daemon may need %s in all, and its machine or cgroup has %s%s",
+	           units_size(needed).text, units_size(limit).text,
+	           fits ? "" : "; lower --memory or raise the limit, or it may get killed");
 }
 
 static bool exists(const char *root, const char *folder, const char *name)
@@ -118,8 +118,8 @@ void hazards_check_logout(json_t *checks, const char *root, uid_t user, const ch
 	const struct passwd *account = getpwuid(user);
 
 	if (!account || !exists(root, "var/lib/systemd/linger", account->pw_name))
-		checkup_add(checks, "memory_dir", VERDICT_WARNING,
-		            "systemd-logind deletes the memory tier from /dev/shm when this user "
-		            "logs out; run loginctl enable-linger, set RemoveIPC=no in "
-		            "logind.conf, or give --memory-dir another tmpfs");
+		health_add(checks, "memory_dir", VERDICT_WARNING,
+		           "systemd-logind deletes the memory tier from /dev/shm when this user "
+		           "logs out; run loginctl enable-linger, set RemoveIPC=no in "
+		           "logind.conf, or give --memory-dir another tmpfs");
 }

@@ -1,6 +1,6 @@
 #include "tools/tierctl/machine.h"
 
-#include "backends/checkup.h"
+#include "backends/health.h"
 #include "util/io.h"
 #include "util/mounts.h"
 #include "util/text.h"
@@ -62,19 +62,18 @@ void machine_check_fuse(json_t *checks)
 	struct problem problem;
 
 	if (mounts_check_device(&problem))
-		checkup_add(checks, "fuse", VERDICT_FAILED, "%s", problem.text);
+		health_add(checks, "fuse", VERDICT_FAILED, "%s", problem.text);
 	else if (may_mount())
-		checkup_add(checks, "fuse", VERDICT_OK, "/dev/fuse opens, and this user may mount");
+		health_add(checks, "fuse", VERDICT_OK, "/dev/fuse opens, and this user may mount");
 	else if (geteuid() == 0)
-		checkup_add(checks, "fuse", VERDICT_FAILED,
-		            "root lacks CAP_SYS_ADMIN here; "
-		            "start the container with --cap-add SYS_ADMIN");
+		health_add(checks, "fuse", VERDICT_FAILED,
+		           "root lacks CAP_SYS_ADMIN here; "
+		           "start the container with --cap-add SYS_ADMIN");
 	else if (has_fusermount())
-		checkup_add(checks, "fuse", VERDICT_OK,
-		            "/dev/fuse opens, and fusermount3 is there");
+		health_add(checks, "fuse", VERDICT_OK, "/dev/fuse opens, and fusermount3 is there");
 	else
-		checkup_add(checks, "fuse", VERDICT_FAILED,
-		            "fusermount3 is missing; install fuse3, or mount as root");
+		health_add(checks, "fuse", VERDICT_FAILED,
+		           "fusermount3 is missing; install fuse3, or mount as root");
 }
 
 struct utsname machine_kernel(void)
@@ -102,17 +101,16 @@ static void check_passthrough(json_t *checks)
 	struct kernel_version kernel = machine_parse_release(machine_kernel().release);
 
 	if (kernel.major < 6 || (kernel.major == 6 && kernel.minor < 9))
-		checkup_add(
-		        checks, "passthrough", VERDICT_WARNING,
-		        "this is Linux %ld.%ld; with 6.9 or later, reads from memory are faster",
-		        kernel.major, kernel.minor);
+		health_add(checks, "passthrough", VERDICT_WARNING,
+		           "this is Linux %ld.%ld; with 6.9 or later, reads from memory are faster",
+		           kernel.major, kernel.minor);
 	else if (!may_mount() || !in_first_user_namespace())
-		checkup_add(checks, "passthrough", VERDICT_WARNING,
-		            "it needs CAP_SYS_ADMIN; mount as the host's root for faster reads");
+		health_add(checks, "passthrough", VERDICT_WARNING,
+		           "it needs CAP_SYS_ADMIN; mount as the host's root for faster reads");
 	else
-		checkup_add(checks, "passthrough", VERDICT_OK,
-		            "Linux %ld.%ld and this user allow it; a mount will tell", kernel.major,
-		            kernel.minor);
+		health_add(checks, "passthrough", VERDICT_OK,
+		           "Linux %ld.%ld and this user allow it; a mount will tell", kernel.major,
+		           kernel.minor);
 }
 
 static void check_huge_pages(json_t *checks)
@@ -123,23 +121,23 @@ static void check_huge_pages(json_t *checks)
 	                        : strtoull(text, NULL, 10);
 
 	if (io_read_text(AT_FDCWD, SHMEM_HUGE, setting, sizeof(setting)))
-		checkup_add(
+		health_add(
 		        checks, "huge_pages", VERDICT_WARNING,
 		        "the kernel has none for tmpfs; use one with CONFIG_TRANSPARENT_HUGEPAGE");
 	else if (size && size != TIER_PAGE)
-		checkup_add(checks, "huge_pages", VERDICT_WARNING,
-		            "this kernel's are %s, and tierfs uses only those of %s; "
-		            "a kernel with 4 KiB pages has them",
-		            units_size(size).text, units_size(TIER_PAGE).text);
+		health_add(checks, "huge_pages", VERDICT_WARNING,
+		           "this kernel's are %s, and tierfs uses only those of %s; "
+		           "a kernel with 4 KiB pages has them",
+		           units_size(size).text, units_size(TIER_PAGE).text);
 	else if (strstr(setting, "[deny]"))
-		checkup_add(checks, "huge_pages", VERDICT_WARNING,
-		            "they are denied; write never, the usual value, to " SHMEM_HUGE);
+		health_add(checks, "huge_pages", VERDICT_WARNING,
+		           "they are denied; write never, the usual value, to " SHMEM_HUGE);
 	else if (!may_mount() && !strstr(setting, "[force]"))
-		checkup_add(checks, "huge_pages", VERDICT_WARNING,
-		            "this user cannot mount a tmpfs; "
-		            "mount as root, or give --memory-dir a tmpfs with huge=within_size");
+		health_add(checks, "huge_pages", VERDICT_WARNING,
+		           "this user cannot mount a tmpfs; "
+		           "mount as root, or give --memory-dir a tmpfs with huge=within_size");
 	else
-		checkup_add(checks, "huge_pages", VERDICT_OK, "a tmpfs can have them");
+		health_add(checks, "huge_pages", VERDICT_OK, "a tmpfs can have them");
 }
 
 static void check_io_uring(json_t *checks)
@@ -148,14 +146,14 @@ static void check_io_uring(json_t *checks)
 	int err = io_uring_queue_init(2, &ring, 0);
 
 	if (err) {
-		checkup_add(checks, "io_uring", VERDICT_WARNING,
-		            "%s, so threads will do the disk's I/O; "
-		            "allow it in the seccomp profile and in kernel.io_uring_disabled",
-		            strerror(-err));
+		health_add(checks, "io_uring", VERDICT_WARNING,
+		           "%s, so threads will do the disk's I/O; "
+		           "allow it in the seccomp profile and in kernel.io_uring_disabled",
+		           strerror(-err));
 		return;
 	}
 	io_uring_queue_exit(&ring);
-	checkup_add(checks, "io_uring", VERDICT_OK, "a ring can be made");
+	health_add(checks, "io_uring", VERDICT_OK, "a ring can be made");
 }
 
 void machine_check_fast_paths(json_t *checks)
@@ -186,22 +184,21 @@ static void check_permissions(json_t *checks, const char *folder, const char *ex
 	if (mounts_find(existing, &mount))
 		text_copy(mount.type, sizeof(mount.type), "an unknown filesystem");
 	if (!S_ISDIR(facts->st_mode) || access(existing, W_OK | X_OK))
-		checkup_add(checks, "disk_dir", VERDICT_FAILED,
-		            "cannot write in %s: %s; choose another --disk-dir", existing,
-		            strerror(S_ISDIR(facts->st_mode) ? errno : ENOTDIR));
+		health_add(checks, "disk_dir", VERDICT_FAILED,
+		           "cannot write in %s: %s; choose another --disk-dir", existing,
+		           strerror(S_ISDIR(facts->st_mode) ? errno : ENOTDIR));
 	else if (is_one_of(mount.type, networked) || text_starts_with(mount.type, "fuse."))
-		checkup_add(checks, "disk_dir", VERDICT_FAILED,
-		            "%s is on %s; give --disk-dir a local filesystem", folder, mount.type);
+		health_add(checks, "disk_dir", VERDICT_FAILED,
+		           "%s is on %s; give --disk-dir a local filesystem", folder, mount.type);
 	else if (is_one_of(mount.type, volatiles))
-		checkup_add(checks, "disk_dir", VERDICT_WARNING,
-		            "%s is in memory, and lost at a reboot; give --disk-dir a disk",
-		            folder);
+		health_add(checks, "disk_dir", VERDICT_WARNING,
+		           "%s is in memory, and lost at a reboot; give --disk-dir a disk", folder);
 	else if (exists && facts->st_mode & (S_IWGRP | S_IWOTH))
-		checkup_add(checks, "disk_dir", VERDICT_WARNING,
-		            "other users can write in %s; chmod go-w it", folder);
+		health_add(checks, "disk_dir", VERDICT_WARNING,
+		           "other users can write in %s; chmod go-w it", folder);
 	else
-		checkup_add(checks, "disk_dir", VERDICT_OK, "%s %s, on %s", folder,
-		            exists ? "is writable" : "can be made", mount.type);
+		health_add(checks, "disk_dir", VERDICT_OK, "%s %s, on %s", folder,
+		           exists ? "is writable" : "can be made", mount.type);
 }
 
 static void check_space(json_t *checks, const char *existing)
@@ -209,22 +206,22 @@ static void check_space(json_t *checks, const char *existing)
 	struct statvfs space;
 
 	if (statvfs(existing, &space)) {
-		checkup_add(checks, "free_space", VERDICT_SKIPPED, "%s: %s", existing,
-		            strerror(errno));
+		health_add(checks, "free_space", VERDICT_SKIPPED, "%s: %s", existing,
+		           strerror(errno));
 		return;
 	}
 
 	uint64_t bytes = (uint64_t)space.f_bavail * space.f_frsize;
 
 	if (space.f_files && !space.f_favail)
-		checkup_add(checks, "free_space", VERDICT_FAILED,
-		            "no inodes are left; delete files, or choose another --disk-dir");
+		health_add(checks, "free_space", VERDICT_FAILED,
+		           "no inodes are left; delete files, or choose another --disk-dir");
 	else if (bytes < LITTLE_SPACE)
-		checkup_add(
+		health_add(
 		        checks, "free_space", bytes < NO_SPACE ? VERDICT_FAILED : VERDICT_WARNING,
 		        "only %s; make room, or choose another --disk-dir", units_size(bytes).text);
 	else
-		checkup_add(checks, "free_space", VERDICT_OK, "%s", units_size(bytes).text);
+		health_add(checks, "free_space", VERDICT_OK, "%s", units_size(bytes).text);
 }
 
 void machine_check_folder(json_t *checks, const char *folder)
@@ -234,8 +231,8 @@ void machine_check_folder(json_t *checks, const char *folder)
 	int err = mounts_resolve(folder, resolved);
 
 	if (err) {
-		checkup_add(checks, "disk_dir", VERDICT_FAILED, "%s: %s; choose another --disk-dir",
-		            folder, strerror(-err));
+		health_add(checks, "disk_dir", VERDICT_FAILED, "%s: %s; choose another --disk-dir",
+		           folder, strerror(-err));
 		return;
 	}
 	text_copy(existing, sizeof(existing), resolved);

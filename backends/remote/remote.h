@@ -126,9 +126,7 @@ struct remote_guard {
 /* The path in a valid file:// URL, or NULL for any other. */
 const char *remote_folder(const char *url);
 
-/* Checks the configuration and makes no request. */
-MUST_CHECK int remote_open(const struct remote_config *config, struct remote **out,
-                           struct problem *problem);
+/* Frees a remote from remote_open() in backends/open.h. NULL is allowed. */
 void remote_close(struct remote *remote);
 
 /* Set while no call is under way. Zeroed, it removes the guard. */

@@ -1,5 +1,5 @@
 /* How keys and versions lie in the folder. */
-#include "backends/dir.h"
+#include "backends/dir/private.h"
 #include "util/io.h"
 #include "util/text.h"
 

@@ -1,5 +1,5 @@
 /* Writing to a folder: tmp file, fsync, rename, fsync. Readers see a whole version or none. */
-#include "backends/dir.h"
+#include "backends/dir/private.h"
 #include "util/io.h"
 #include "util/text.h"
 

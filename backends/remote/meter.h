@@ -1,7 +1,7 @@
 /* A remote's counters, its breaker, and what is known of its clock. Any thread. */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 
 #include <stdatomic.h>
 

@@ -1,5 +1,5 @@
 /* What all kinds of remote share: the checks before a call, and the bookkeeping after it. */
-#include "backends/remote_ops.h"
+#include "backends/remote/ops.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -8,8 +8,6 @@
 #include <sys/mman.h>
 
 #define PAGE_ALIGNMENT 4096
-
-static const struct remote_ops *const kinds[] = {&s3_ops, &dir_ops};
 
 bool remote_path_is_plain(const char *path)
 {
@@ -71,32 +69,20 @@ void remote_chunk_free(void *chunk, uint64_t object_size)
 		munmap(chunk, chunk_room(object_size));
 }
 
-static int refuse_url(const char *url, struct problem *problem)
+const char *remote_folder(const char *url)
 {
-	if (strncasecmp(url, "http", 4) == 0)
-		return problem_set(problem, -EINVAL,
-		                   "--remote takes s3://bucket/prefix; "
-		                   "give the server's address with --endpoint");
-	if (url[0] == '/')
-		return problem_set(problem, -EINVAL,
-		                   "the remote '%s' is not a URL; for a folder, write file://%s",
-		                   url, url);
-	/* What comes before an @ may be a password. */
-	return problem_set(problem, -EINVAL,
-	                   "the remote '%s' is not understood; "
-	                   "write s3://bucket/prefix or file:///dir",
-	                   strchr(url, '@') ? strrchr(url, '@') : url);
+	if (strncasecmp(url, REMOTE_FILE_SCHEME, strlen(REMOTE_FILE_SCHEME)) != 0)
+		return NULL;
+	const char *path = url + strlen(REMOTE_FILE_SCHEME);
+
+	if (text_starts_with(path, "localhost/"))
+		path = strchr(path, '/');
+	return path[0] == '/' ? path : NULL;
 }
 
-int remote_open(const struct remote_config *config, struct remote **out, struct problem *problem)
+int remote_create(const struct remote_ops *ops, const struct remote_config *config,
+                  struct remote **out, struct problem *problem)
 {
-	const struct remote_ops *ops = NULL;
-
-	for (size_t i = 0; i < COUNT_OF(kinds); i++)
-		if (strncasecmp(config->url, kinds[i]->scheme, strlen(kinds[i]->scheme)) == 0)
-			ops = kinds[i];
-	if (!ops)
-		return refuse_url(config->url, problem);
 	struct remote *remote = calloc(1, ops->size);
 
 	if (!remote)

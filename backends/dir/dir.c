@@ -1,5 +1,5 @@
 /* Opening a folder as a remote, and the calls that read and delete. */
-#include "backends/dir.h"
+#include "backends/dir/private.h"
 
 #include "util/io.h"
 #include "util/text.h"
@@ -14,37 +14,20 @@
 /* Small enough to be still in the processor's cache when the sink copies it. */
 #define READ_STEP (256 * KIB)
 
-static const char *without_own_host(const char *location)
-{
-	return text_starts_with(location, "localhost/") ? strchr(location, '/') : location;
-}
-
-const char *remote_folder(const char *url)
-{
-	size_t length = strlen(dir_ops.scheme);
-
-	if (strncasecmp(url, dir_ops.scheme, length) != 0)
-		return NULL;
-	const char *path = without_own_host(url + length);
-
-	return path[0] == '/' ? path : NULL;
-}
-
 static int dir_open(struct remote *remote, const char *location, const struct remote_config *config,
                     struct problem *problem)
 {
 	struct dir *dir = dir_of(remote);
+	const char *path = remote_folder(config->url);
 
-	(void)config;
 	pthread_mutex_init(&dir->lock, NULL);
-	location = without_own_host(location);
-	if (location[0] != '/')
+	if (!path)
 		return problem_set(
 		        problem, -EINVAL,
 		        "a folder's URL has three slashes and an absolute path: file:///%s",
 		        *location ? location : "dir");
 	dir->root[0] = '/';
-	if (!remote_tidy_path(dir->root + 1, sizeof(dir->root) - 1, location))
+	if (!remote_tidy_path(dir->root + 1, sizeof(dir->root) - 1, path))
 		return problem_set(problem, -EINVAL, "the remote's path is over %d bytes",
 		                   PATH_MAX);
 	text_format(remote->url, sizeof(remote->url), "file://%s", dir->root);
@@ -401,7 +384,7 @@ static int dir_abort(struct remote *remote, struct remote_call *call, const char
 }
 
 const struct remote_ops dir_ops = {
-        .scheme = "file://",
+        .scheme = REMOTE_FILE_SCHEME,
         .size = sizeof(struct dir),
         .open = dir_open,
         .close = dir_close,

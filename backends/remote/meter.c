@@ -1,4 +1,4 @@
-#include "backends/remote_meter.h"
+#include "backends/remote/meter.h"
 
 #include "util/log.h"
 

@@ -1,5 +1,5 @@
 /* On a first start, only /etc/fstab can tell a bare mountpoint from an empty share. */
-#include "backends/dir.h"
+#include "backends/dir/private.h"
 #include "util/text.h"
 
 #include <mntent.h>

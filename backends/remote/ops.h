@@ -1,7 +1,7 @@
 /* What a kind of remote provides to remote.c. Nothing outside backends/ includes this. */
 #pragma once
 
-#include "backends/remote_meter.h"
+#include "backends/remote/meter.h"
 
 #include <limits.h>
 
@@ -65,8 +65,11 @@ struct remote_ops {
 };
 
 #define REMOVE_PENDING 1
+#define REMOTE_FILE_SCHEME "file://"
 
-extern const struct remote_ops s3_ops, dir_ops;
+/* Opens a remote of this kind. The URL must start with the kind's scheme. */
+MUST_CHECK int remote_create(const struct remote_ops *ops, const struct remote_config *config,
+                             struct remote **out, struct problem *problem);
 
 /* False if a part of the path is empty, `.` or `..`. One slash may end it. */
 bool remote_path_is_plain(const char *path);

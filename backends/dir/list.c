@@ -5,7 +5,7 @@
  *
  * A token whose cursor is gone starts the listing again. That repeats keys, but never omits one.
  */
-#include "backends/dir.h"
+#include "backends/dir/private.h"
 #include "util/log.h"
 #include "util/text.h"
 

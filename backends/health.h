@@ -1,16 +1,16 @@
 /* The examination of a remote behind `tierctl doctor`, run by the daemon or by tierctl itself. */
 #pragma once
 
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 
 #include <jansson.h>
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILED, VERDICT_SKIPPED };
 
 /* Appends {"name", "verdict", "detail"}. Unless all is well, the detail ends with the fix. */
-void checkup_add(json_t *checks, const char *name, enum verdict verdict, const char *format, ...)
+void health_add(json_t *checks, const char *name, enum verdict verdict, const char *format, ...)
         PRINTF_LIKE(4);
 
 /* Proxies, credentials, the clock, and a round trip of one small object under .tierfs/. */
-void checkup_remote(json_t *checks, struct remote *remote, bool read_only,
-                    const struct cancel *cancel);
+void health_check_remote(json_t *checks, struct remote *remote, bool read_only,
+                         const struct cancel *cancel);

@@ -1,5 +1,5 @@
 /* Small objects, put from and fetched into memory. */
-#include "backends/remote.h"
+#include "backends/remote/remote.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "backends/checkup.h"
+#include "backends/health.h"
 
 #include "util/log.h"
 #include "util/message.h"
@@ -22,7 +22,7 @@ struct exam {
 	struct remote_call call;
 };
 
-void checkup_add(json_t *checks, const char *name, enum verdict verdict, const char *format, ...)
+void health_add(json_t *checks, const char *name, enum verdict verdict, const char *format, ...)
 {
 	static const char *const verdicts[] = {"ok", "warning", "failed", "skipped"};
 	char detail[2 * sizeof(struct problem)];
@@ -56,11 +56,11 @@ static void check_proxy(const struct exam *exam, bool reached)
 	const char *variable = remote_proxy_variable(exam->remote);
 
 	if (variable)
-		checkup_add(exam->checks, "proxy", reached ? VERDICT_OK : VERDICT_WARNING,
-		            "%s is set; to go to the bucket directly, add its host to no_proxy",
-		            variable);
+		health_add(exam->checks, "proxy", reached ? VERDICT_OK : VERDICT_WARNING,
+		           "%s is set; to go to the bucket directly, add its host to no_proxy",
+		           variable);
 	else
-		checkup_add(exam->checks, "proxy", VERDICT_OK, "none comes before the bucket");
+		health_add(exam->checks, "proxy", VERDICT_OK, "none comes before the bucket");
 }
 
 static void check_clock(const struct exam *exam)
@@ -68,11 +68,11 @@ static void check_clock(const struct exam *exam)
 	int64_t skew = llabs(remote_clock(exam->remote) - clock_wall());
 
 	if (skew <= TOLERABLE_SKEW)
-		checkup_add(exam->checks, "clock", VERDICT_OK, "agrees with the remote's");
+		health_add(exam->checks, "clock", VERDICT_OK, "agrees with the remote's");
 	else
-		checkup_add(exam->checks, "clock", VERDICT_WARNING,
-		            "%s off the remote's; set it, as with timedatectl set-ntp true",
-		            units_time(skew).text);
+		health_add(exam->checks, "clock", VERDICT_WARNING,
+		           "%s off the remote's; set it, as with timedatectl set-ntp true",
+		           units_time(skew).text);
 }
 
 static int read_back(struct exam *exam, const char *key, const char *expected)
@@ -90,10 +90,9 @@ static int read_back(struct exam *exam, const char *key, const char *expected)
 
 static void fail_round_trip(const struct exam *exam, const char *step, int err)
 {
-	checkup_add(exam->checks, "round_trip", VERDICT_FAILED, "cannot %s a test object: %s%s",
-	            step, reason(exam, err),
-	            err == -EACCES ? "; allow that in the bucket's policy, or use --read-only"
-	                           : "");
+	health_add(exam->checks, "round_trip", VERDICT_FAILED, "cannot %s a test object: %s%s",
+	           step, reason(exam, err),
+	           err == -EACCES ? "; allow that in the bucket's policy, or use --read-only" : "");
 }
 
 static void check_round_trip(struct exam *exam)
@@ -123,9 +122,9 @@ static void check_round_trip(struct exam *exam)
 	if (remove_err)
 		fail_round_trip(exam, "delete", remove_err);
 	else if (!err)
-		checkup_add(exam->checks, "round_trip", VERDICT_OK,
-		            "wrote, read and deleted an object in %s",
-		            units_time(clock_now() - began).text);
+		health_add(exam->checks, "round_trip", VERDICT_OK,
+		           "wrote, read and deleted an object in %s",
+		           units_time(clock_now() - began).text);
 }
 
 /* Whether the remote answered, whatever it said. */
@@ -137,19 +136,19 @@ static bool check_access(struct exam *exam, bool *usable)
 
 	*usable = !err;
 	if (err)
-		checkup_add(exam->checks, err == -EACCES ? "credentials" : "bucket", VERDICT_FAILED,
-		            "%s%s", reason(exam, err),
-		            silent ? "; check --endpoint and the network" : "");
+		health_add(exam->checks, err == -EACCES ? "credentials" : "bucket", VERDICT_FAILED,
+		           "%s%s", reason(exam, err),
+		           silent ? "; check --endpoint and the network" : "");
 	else
-		checkup_add(exam->checks, "credentials", VERDICT_OK,
-		            "listed %s in %s; credentials: %s", remote_url(exam->remote),
-		            units_time(clock_now() - began).text,
-		            remote_credentials_source(exam->remote));
+		health_add(exam->checks, "credentials", VERDICT_OK,
+		           "listed %s in %s; credentials: %s", remote_url(exam->remote),
+		           units_time(clock_now() - began).text,
+		           remote_credentials_source(exam->remote));
 	return !silent;
 }
 
-void checkup_remote(json_t *checks, struct remote *remote, bool read_only,
-                    const struct cancel *cancel)
+void health_check_remote(json_t *checks, struct remote *remote, bool read_only,
+                         const struct cancel *cancel)
 {
 	struct exam exam = {.checks = checks, .remote = remote};
 	bool usable;
@@ -166,7 +165,7 @@ void checkup_remote(json_t *checks, struct remote *remote, bool read_only,
 	if (usable && !read_only)
 		check_round_trip(&exam);
 	else
-		checkup_add(checks, "round_trip", VERDICT_SKIPPED, "%s",
-		            usable ? "the bucket is only to be read"
-		                   : "the bucket cannot be listed");
+		health_add(checks, "round_trip", VERDICT_SKIPPED, "%s",
+		           usable ? "the bucket is only to be read"
+		                  : "the bucket cannot be listed");
 }

@@ -1,0 +1,8 @@
+/* Opening a remote by its URL. This is the only place that knows every kind of remote. */
+#pragma once
+
+#include "backends/remote/remote.h"
+
+/* Checks the configuration and makes no request. remote_close() frees the result. */
+MUST_CHECK int remote_open(const struct remote_config *config, struct remote **out,
+                           struct problem *problem);
