@@ -1,6 +1,7 @@
 #include "backends/disk/disk.h"
 
 #include "backends/disk/transfer.h"
+#include "util/blocking.h"
 #include "util/clock.h"
 #include "util/io.h"
 #include "util/log.h"
@@ -283,6 +284,7 @@ static int open_to_read(struct disk *disk, const char *path, int *fd)
 int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name, void *buffer,
               size_t length, uint64_t offset)
 {
+	assert_may_block();
 	int fd, err = open_to_read(disk, path_of(name).text, &fd);
 
 	if (err)
@@ -304,6 +306,7 @@ bool disk_error_is_damage(int err)
 int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name, void *buffer,
                size_t length, uint64_t offset)
 {
+	assert_may_block();
 	size_t padded = round_up(length, DISK_BLOCK);
 	int flags = O_WRONLY | O_CREAT | disk->open_flags;
 	int err = 0, fd = openat(disk->folder, path_of(name).text, flags, 0600);
@@ -332,6 +335,7 @@ int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name,
 
 int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset, uint64_t length)
 {
+	assert_may_block();
 	int fd = openat(disk->folder, path_of(name).text, O_WRONLY | O_CLOEXEC), err = 0;
 
 	if (fd < 0)
@@ -344,11 +348,13 @@ int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset, uint64
 
 int disk_remove(struct disk *disk, struct disk_name name)
 {
+	assert_may_block();
 	return unlinkat(disk->folder, path_of(name).text, 0) && errno != ENOENT ? -errno : 0;
 }
 
 int disk_sync(struct disk *disk, struct disk_name name)
 {
+	assert_may_block();
 	int err = sync_path(disk, path_of(name).text);
 
 	return err ? err : sync_path(disk, subfolder_of(name).text);
@@ -356,6 +362,7 @@ int disk_sync(struct disk *disk, struct disk_name name)
 
 int disk_sync_all(struct disk *disk)
 {
+	assert_may_block();
 	return syncfs(disk->folder) ? -errno : 0;
 }
 
@@ -373,6 +380,7 @@ int disk_stage(struct disk *disk, struct disk_name name, int *fd)
 
 int disk_read_staged(int fd, void *buffer, size_t length, uint64_t offset)
 {
+	assert_may_block();
 	return disk_transfer(NULL, fd, false, buffer, round_up(length, DISK_BLOCK), offset);
 }
 

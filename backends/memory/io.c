@@ -1,6 +1,7 @@
 /* Reading, writing, allocating and freeing a file's data. */
 #include "util/io.h"
 #include "backends/memory/private.h"
+#include "util/blocking.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,6 +39,7 @@ static int allocate(struct memory *memory, int fd, uint64_t offset, uint64_t len
 
 int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 {
+	assert_may_block();
 	int fd, attempt = 0, err = memory_acquire(file, &fd);
 
 	if (err)
@@ -51,6 +53,7 @@ int memory_allocate(struct memory_file *file, uint64_t offset, uint64_t length)
 
 int memory_read(struct memory_file *file, void *data, size_t length, uint64_t offset)
 {
+	assert_may_block();
 	size_t got;
 	int fd, err = memory_acquire(file, &fd);
 
@@ -64,6 +67,7 @@ int memory_read(struct memory_file *file, void *data, size_t length, uint64_t of
 
 int memory_write(struct memory_file *file, const void *data, size_t length, uint64_t offset)
 {
+	assert_may_block();
 	int fd, attempt = 0, err = memory_acquire(file, &fd);
 
 	if (err)
@@ -77,6 +81,7 @@ int memory_write(struct memory_file *file, const void *data, size_t length, uint
 
 int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length)
 {
+	assert_may_block();
 	int fd, err = memory_acquire(file, &fd);
 
 	if (err)
@@ -90,6 +95,7 @@ int memory_punch(struct memory_file *file, uint64_t offset, uint64_t length)
 
 int memory_resize(struct memory_file *file, uint64_t size)
 {
+	assert_may_block();
 	int fd, err = memory_acquire(file, &fd);
 
 	if (err)
@@ -103,6 +109,7 @@ int memory_resize(struct memory_file *file, uint64_t size)
 
 static int seek(struct memory_file *file, uint64_t offset, int whence, uint64_t *found)
 {
+	assert_may_block();
 	int fd, err = memory_acquire(file, &fd);
 
 	if (err)

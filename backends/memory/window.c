@@ -1,5 +1,7 @@
 #include "backends/memory/window.h"
 
+#include "util/blocking.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <string.h>
@@ -48,6 +50,7 @@ static int fill_holes(const struct memory_window *window, uint64_t offset)
 int memory_window_open(struct memory_window *window, struct memory_file *file, uint64_t offset,
                        size_t length, bool writable)
 {
+	assert_may_block();
 	int fd, err = memory_acquire(file, &fd);
 
 	if (err)
@@ -99,6 +102,7 @@ static int allocate_next(struct memory_window *window)
 int memory_window_write(struct memory_window *window, const void *data, size_t length,
                         uint64_t offset)
 {
+	assert_may_block();
 	int err = offset < window->start || offset + length > window->end ? -ERANGE : 0;
 
 	while (!err && window->allocated < offset + length)

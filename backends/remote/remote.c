@@ -1,5 +1,6 @@
 /* What all kinds of remote share: the checks before a call, and the bookkeeping after it. */
 #include "backends/remote/ops.h"
+#include "util/blocking.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -164,6 +165,7 @@ void remote_set_wrong(struct remote *remote, bool wrong)
 
 int remote_address(struct remote *remote, struct remote_call *call, char out[REMOTE_ADDRESS_SIZE])
 {
+	assert_may_block();
 	return remote->ops->address(remote, call, out);
 }
 
@@ -180,6 +182,7 @@ static int ask_guard(const struct remote *remote, struct remote_call *call, enum
 
 int remote_confirm(struct remote *remote, struct remote_call *call)
 {
+	assert_may_block();
 	return ask_guard(remote, call, call->check, false);
 }
 
@@ -220,6 +223,7 @@ static int check_key(const struct remote *remote, struct remote_call *call, cons
 /* The key may be NULL. */
 static int begin_read(const struct remote *remote, struct remote_call *call, const char *key)
 {
+	assert_may_block();
 	call->in_doubt = false;
 	call->problem.text[0] = '\0';
 	int err = key ? check_key(remote, call, key) : 0;
