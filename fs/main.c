@@ -1,4 +1,13 @@
-/* tierfs: puts the daemon together, waits for the end, and takes it apart in reverse. */
+/*
+ * The tierfs daemon: starts its parts in order, waits for a signal or an unmount, and stops them.
+ * Only this file knows all the parts. Each folder under fs/ includes only the ones before it here:
+ *
+ *    options/  reads flags, -o, the environment and the configuration file
+ *    fuse/     serves the kernel
+ *    metrics/  reports on the running daemon
+ *    service/  serves libtierfs
+ *    socket/   accepts connections, and serves tierctl
+ */
 #include "backends/open.h"
 #include "fs/paths.h"
 #include "fs/process.h"
@@ -14,9 +23,9 @@
 #include <unistd.h>
 
 #define EXIT_USAGE 2
-#define PROBE_TIME (4 * SECOND)
-/* What a stopping daemon may need for the disk, beside its drain. */
-#define SAVING_TIME (60 * SECOND)
+#define PROBE_TIMEOUT (4 * SECOND)
+/* How long a stopping daemon may take to save to disk, in addition to its --drain-timeout. */
+#define SAVE_TIMEOUT (60 * SECOND)
 
 /* A part that has not been started is NULL. */
 struct daemon {
@@ -59,28 +68,28 @@ static bool stop_requested(void *context)
 	return process_stop_requested();
 }
 
-static bool is_taken(int err)
+static bool is_in_use(int err)
 {
 	return err == -EBUSY || err == -EADDRINUSE;
 }
 
 /*
- * Runs a step that needs something which the last daemon of this mountpoint may still hold.
- * umount returns before that daemon has ended, and `umount && mount` has to work.
+ * Retries a step while the previous daemon of this mountpoint still holds a socket, port or folder
+ * that it needs. umount returns before that daemon exits, and `umount && mount` has to work.
  */
-static int in_turn(struct daemon *daemon, int (*step)(struct daemon *, struct problem *),
-                   struct problem *problem)
+static int retry_while_in_use(struct daemon *daemon, int (*step)(struct daemon *, struct problem *),
+                              struct problem *problem)
 {
-	const struct cancel patience = {
-	        .deadline = clock_now() + daemon->options.drain_timeout + SAVING_TIME,
+	const struct cancel cancel = {
+	        .deadline = clock_now() + daemon->options.drain_timeout + SAVE_TIMEOUT,
 	        .gone = stop_requested,
 	};
 	int err = step(daemon, problem);
 
-	if (!is_taken(err) || !daemon->paths.has_predecessor)
+	if (!is_in_use(err) || !daemon->paths.has_predecessor)
 		return err;
 	log_info("waiting for the last daemon of %s to finish", daemon->paths.mountpoint);
-	while (is_taken(err) && !cancel_check(&patience)) {
+	while (is_in_use(err) && !cancel_check(&cancel)) {
 		nanosleep(&(struct timespec){.tv_nsec = CANCEL_POLL}, NULL);
 		err = step(daemon, problem);
 	}
@@ -97,22 +106,25 @@ static int open_metrics(struct daemon *daemon, struct problem *problem)
 	return metrics_open(&daemon->options, &daemon->metrics, problem);
 }
 
-/* First, because these are quick to fail and leave nothing to undo. */
-static int open_outlets(struct daemon *daemon, struct problem *problem)
+/*
+ * Opens the logs and sockets. This comes first because it fails quickly and leaves nothing behind.
+ */
+static int open_logs_and_sockets(struct daemon *daemon, struct problem *problem)
 {
 	int err = open_log_file(&daemon->options, problem);
 
 	if (!err)
-		err = in_turn(daemon, open_control, problem);
+		err = retry_while_in_use(daemon, open_control, problem);
 	if (!err)
-		err = in_turn(daemon, open_metrics, problem);
+		err = retry_while_in_use(daemon, open_metrics, problem);
 	return err;
 }
 
-/* A remote that is down may come back. A wrong bucket or wrong keys will not mend themselves. */
+/* An unreachable remote only warns, as it may come back. A wrong bucket or key stops the start. */
 static int probe_remote(struct remote *remote, struct problem *problem)
 {
-	const struct cancel cancel = {.deadline = clock_now() + PROBE_TIME, .gone = stop_requested};
+	const struct cancel cancel = {.deadline = clock_now() + PROBE_TIMEOUT,
+	                              .gone = stop_requested};
 	struct remote_call call = {.cancel = &cancel};
 	int err = remote_probe(remote, &call);
 	const char *why = call.problem.text[0] ? call.problem.text : strerror(-err);
@@ -189,7 +201,7 @@ static int start_engine(struct daemon *daemon, struct problem *problem)
 	return engine_start(&config, &daemon->engine, problem);
 }
 
-static void observe(void *context, const struct mount_event *event)
+static void record_request(void *context, const struct mount_event *event)
 {
 	const struct daemon *daemon = context;
 
@@ -219,8 +231,8 @@ static int start_mount(struct daemon *daemon, struct problem *problem)
 	        .direct_writes = options->direct_writes,
 	        .page_cache = options->page_cache,
 	        .location = *control_location(daemon->control),
-	        .observe = observe,
-	        .ended = mount_ended,
+	        .on_request = record_request,
+	        .on_end = mount_ended,
 	        .context = daemon,
 	};
 
@@ -263,12 +275,12 @@ static int start(struct daemon *daemon, struct problem *problem)
 
 	daemon->started = clock_now();
 	if (!err)
-		err = open_outlets(daemon, problem);
+		err = open_logs_and_sockets(daemon, problem);
 	if (!err)
 		err = open_remote(daemon, problem);
 	if (!err) {
 		warn_of_tight_memory(&daemon->options);
-		err = in_turn(daemon, start_engine, problem);
+		err = retry_while_in_use(daemon, start_engine, problem);
 	}
 	if ((!err || err == -EINTR) && process_stop_requested())
 		err = problem_set(problem, -EINTR, "stopped by a signal before mounting");
@@ -280,7 +292,7 @@ static int start(struct daemon *daemon, struct problem *problem)
 	return err ? err : start_serving(daemon, problem);
 }
 
-static void announce(struct daemon *daemon)
+static void announce_ready(struct daemon *daemon)
 {
 	char state[64];
 
@@ -306,7 +318,7 @@ static void wait_for_stop(struct daemon *daemon)
 	log_info("stopping");
 }
 
-/* Takes apart as much as was started. */
+/* Stops every part that was started, so it also cleans up after a failed start. */
 static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 {
 	bool unmounted = daemon->unmounted;
@@ -314,8 +326,9 @@ static int stop(struct daemon *daemon, int64_t drain, struct problem *problem)
 	int err = 0;
 
 	/*
-	 * tierctl unmount drains before it unmounts, so only the rest of its time is left to use.
-	 * A signal may have cut that drain short, and always gets the whole --drain-timeout.
+	 * tierctl unmount drains the uploads before it unmounts, so the engine gets only what is
+	 * left of its timeout. A stop by signal may have cut that drain short, and so gets the
+	 * whole --drain-timeout.
 	 */
 	if (unmounted && deadline)
 		drain = (int64_t)min_u64((uint64_t)drain,
@@ -357,7 +370,7 @@ static int run(struct daemon *daemon)
 	if (!err)
 		err = start(daemon, &problem);
 	if (!err) {
-		announce(daemon);
+		announce_ready(daemon);
 		wait_for_stop(daemon);
 	}
 

@@ -55,10 +55,11 @@ static int refuse_mountpoint(const char *path, int err, struct problem *problem)
 }
 
 /*
- * Each daemon keeps a shared lock on the folder under its mount until it exits. That is only a
- * hint, which tells a daemon that is still draining from one that serves another mountpoint.
+ * Takes a shared lock on the folder under the mount, which lasts until this process exits, and
+ * returns whether another daemon holds one. The lock is only a hint: it tells a previous daemon
+ * that is still draining from a daemon that serves another mountpoint.
  */
-static bool join_predecessors(const char *mountpoint)
+static bool lock_mountpoint(const char *mountpoint)
 {
 	int fd = open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
@@ -85,13 +86,15 @@ static int prepare_mountpoint(const char *typed, struct paths *out, struct probl
 		return refuse_mountpoint(typed, -errno, problem);
 	if (!S_ISDIR(out->root.st_mode))
 		return refuse_mountpoint(typed, -ENOTDIR, problem);
-	if (geteuid() != 0 && access(out->mountpoint, W_OK)) /* fusermount3 insists */
+	if (geteuid() != 0 && access(out->mountpoint, W_OK)) /* fusermount3 requires it */
 		return refuse_mountpoint(typed, -errno, problem);
-	out->has_predecessor = join_predecessors(out->mountpoint);
+	out->has_predecessor = lock_mountpoint(out->mountpoint);
 	return 0;
 }
 
-/* /mnt/kv gives mnt-kv-HASH. A mount finds its files again by this name, so it never changes. */
+/*
+ * /mnt/kv gives mnt-kv-HASH. The rule must never change, as a mount finds its files by this name.
+ */
 static bool default_disk_dir(const char *mountpoint, char out[PATH_MAX])
 {
 	char state[PATH_MAX], readable[64];
@@ -105,7 +108,7 @@ static bool default_disk_dir(const char *mountpoint, char out[PATH_MAX])
 	                   (unsigned long long)XXH64(mountpoint, strlen(mountpoint), 0) >> 16);
 }
 
-/* A daemon that used its own mount would wait for itself. */
+/* Refuses a path inside the mount, because a daemon that used its own mount would deadlock. */
 static int check_outside(const char *option, const char *path, const char *mountpoint,
                          struct problem *problem)
 {

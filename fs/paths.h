@@ -1,4 +1,4 @@
-/* Where a mount goes and where it keeps its state, checked before anything is touched. */
+/* Resolves and checks the mountpoint and the disk folder, before anything is written to them. */
 #pragma once
 
 #include "fs/options/options.h"
@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 
 struct paths {
-	char mountpoint[PATH_MAX], disk_dir[PATH_MAX]; /* resolved */
-	struct stat root;                              /* of the folder under the mount */
-	bool has_predecessor; /* a daemon that served this mountpoint has not ended yet */
+	char mountpoint[PATH_MAX], disk_dir[PATH_MAX]; /* absolute, without symlinks */
+	struct stat root;                              /* of the folder that the mount covers */
+	bool has_predecessor; /* the previous daemon of this mountpoint is still running */
 };
 
-/* Also clears a dead tierfs mount from the mountpoint. Call it before any thread starts. */
+/* Also unmounts a dead tierfs from the mountpoint. Call it before any thread starts. */
 MUST_CHECK int paths_prepare(const struct options *options, struct paths *out,
                              struct problem *problem);

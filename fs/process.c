@@ -18,13 +18,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* More would only slow down the programs that we start. */
-#define MOST_DESCRIPTORS (1 << 20)
+/* A higher limit on descriptors would only slow down the programs that the daemon starts. */
+#define MAX_DESCRIPTORS (1 << 20)
 
 /* The pipe on which the parent waits, between process_fork() and process_detach(). */
 static int parent_fd = -1;
 
-static sigset_t held_signals(void)
+static sigset_t awaited_signals(void)
 {
 	sigset_t signals;
 
@@ -35,7 +35,7 @@ static sigset_t held_signals(void)
 	return signals;
 }
 
-/* Were one of them closed, a file of ours would get its number, and with it the log. */
+/* If stdin, stdout or stderr were closed, a data file could get its number and receive the log. */
 static int fill_standard_descriptors(void)
 {
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
@@ -50,7 +50,7 @@ static int fill_standard_descriptors(void)
  * their full size. One arena adds little contention: the engine allocates under its own lock, and
  * small blocks come from a cache in each thread.
  */
-static void share_one_heap(void)
+static void use_one_arena(void)
 {
 #ifdef M_ARENA_MAX
 	if (!mallopt(M_ARENA_MAX, 1))
@@ -60,26 +60,26 @@ static void share_one_heap(void)
 
 int process_prepare(struct problem *problem)
 {
-	/* SIGIO comes when a lease is broken, and SIGXFSZ with ulimit -f: both would kill. */
+	/* SIGIO (a broken lease) and SIGXFSZ (ulimit -f) would kill the daemon by default. */
 	static const int ignored[] = {SIGPIPE, SIGIO, SIGXFSZ};
-	sigset_t held = held_signals();
+	sigset_t awaited = awaited_signals();
 	struct rlimit files;
 	int err = fill_standard_descriptors();
 
-	share_one_heap();
+	use_one_arena();
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = max_u64(files.rlim_cur, min_u64(files.rlim_max, MOST_DESCRIPTORS));
+		files.rlim_cur = max_u64(files.rlim_cur, min_u64(files.rlim_max, MAX_DESCRIPTORS));
 		if (setrlimit(RLIMIT_NOFILE, &files))
 			log_warn("cannot raise the limit on open files: %s", strerror(errno));
 	}
 	for (size_t i = 0; !err && i < COUNT_OF(ignored); i++)
 		if (signal(ignored[i], SIG_IGN) == SIG_ERR)
 			err = -errno;
-	/* Left ignored by whoever started us, it would hide how our children ended. */
+	/* If SIGCHLD was inherited as ignored, waitpid() could not report a child's exit status. */
 	if (!err && signal(SIGCHLD, SIG_DFL) == SIG_ERR)
 		err = -errno;
 	if (!err)
-		err = -pthread_sigmask(SIG_BLOCK, &held, NULL);
+		err = -pthread_sigmask(SIG_BLOCK, &awaited, NULL);
 	return err ? problem_set(problem, err, "cannot set up the process: %s", strerror(-err)) : 0;
 }
 
@@ -93,12 +93,12 @@ static int close_inherited(void *context, int folder_fd, const char *name)
 	return 0;
 }
 
-/* Whoever gives up on the parent, as with timeout(1), must not be left with a mount. */
-static pid_t forwarded_to;
+/* The parent forwards signals to this child, so that timeout(1) does not leave a mount behind. */
+static pid_t child_pid;
 
 static void forward_signal(int number)
 {
-	kill(forwarded_to, number);
+	kill(child_pid, number);
 }
 
 static _Noreturn void exit_like_child(pid_t child, int ready_fd)
@@ -107,7 +107,7 @@ static _Noreturn void exit_like_child(pid_t child, int ready_fd)
 	int status = 0;
 	char ready;
 
-	forwarded_to = child;
+	child_pid = child;
 	sigaction(SIGTERM, &forward, NULL);
 	sigaction(SIGINT, &forward, NULL);
 	if (TEMP_FAILURE_RETRY(read(ready_fd, &ready, 1)) == 1)
@@ -122,7 +122,9 @@ int process_fork(struct problem *problem)
 {
 	int ends[2];
 
-	/* A pipe or a lock of the caller's, kept open here, would hold the caller up for ever. */
+	/*
+	 * An inherited pipe or lock that stayed open in the daemon would block the caller for ever.
+	 */
 	if (io_each_entry(AT_FDCWD, "/proc/self/fd", close_inherited, NULL))
 		log_debug("cannot list inherited descriptors");
 
@@ -163,10 +165,10 @@ void process_detach(void)
 
 enum process_event process_wait(void)
 {
-	sigset_t held = held_signals();
+	sigset_t awaited = awaited_signals();
 
-	return TEMP_FAILURE_RETRY(sigwaitinfo(&held, NULL)) == SIGHUP ? PROCESS_REOPEN_LOGS
-	                                                              : PROCESS_STOP;
+	return TEMP_FAILURE_RETRY(sigwaitinfo(&awaited, NULL)) == SIGHUP ? PROCESS_REOPEN_LOGS
+	                                                                 : PROCESS_STOP;
 }
 
 void process_request_stop(void)

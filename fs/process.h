@@ -1,22 +1,25 @@
-/* The daemon as a process: its descriptors, its signals, and whoever started it. */
+/* Makes the process a daemon: forking, descriptors, signals, and notifying systemd. */
 #pragma once
 
 #include "util/problem.h"
 
-/* Sets up descriptors and the heap, and holds signals for process_wait(). Call before threads. */
+/*
+ * Sets up descriptors and the heap, and blocks the signals that process_wait() takes. Call it
+ * before any thread starts.
+ */
 MUST_CHECK int process_prepare(struct problem *problem);
 
-/* Returns in a child. The parent waits for process_detach(), and fails if the child exits. */
+/* Returns only in the child. The parent waits for process_detach(), or fails if the child exits. */
 MUST_CHECK int process_fork(struct problem *problem);
-/* Lets go of the terminal and of the parent, which then exits 0. */
+/* Detaches from the terminal, and tells the waiting parent to exit with status 0. */
 void process_detach(void);
 
 enum process_event { PROCESS_STOP, PROCESS_REOPEN_LOGS };
 
 enum process_event process_wait(void);
-/* As SIGTERM would. Any thread; never blocks. */
+/* Stops the daemon as SIGTERM does. Any thread may call it, and it never blocks. */
 void process_request_stop(void);
 bool process_stop_requested(void);
 
-/* Tells systemd, if it listens: READY=1 and the like, as in sd_notify(3). */
+/* Sends a state such as READY=1 to systemd, if it is listening. See sd_notify(3). */
 void process_notify(const char *state);

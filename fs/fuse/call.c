@@ -1,4 +1,4 @@
-/* What every operation shares. */
+/* The start and the end of every request, and its cancellation if the caller is killed. */
 #include "fs/fuse/private.h"
 
 #include "fs/fuse/requester.h"
@@ -8,12 +8,15 @@
 
 #include <string.h>
 
-/* How long a request waits between two looks at its caller, with and without an interrupt. */
+/* How often a waiting request checks its caller's signals, with and without an interrupt. */
 #define INTERRUPTED_CHECK_PERIOD (100 * MILLISECOND)
 #define QUIET_CHECK_PERIOD (500 * MILLISECOND)
-/* How long after an interrupt a caller that /proc does not show is taken to have been killed. */
-#define HIDDEN_CALLER_GRACE (10 * SECOND)
-/* In seconds. A name is checked whenever its attributes are, and changes are announced anyway. */
+/* A caller that /proc does not show is assumed to be killed this long after an interrupt. */
+#define HIDDEN_CALLER_TIMEOUT (10 * SECOND)
+/*
+ * How long the kernel caches names and attributes, in seconds. Names can be cached longer: a name
+ * is checked whenever its attributes are, and the invalidator announces changes anyway.
+ */
 #define ENTRY_TIMEOUT 600
 #define ATTRIBUTE_TIMEOUT 10
 
@@ -38,11 +41,11 @@ static bool is_caller_killed(struct call *call)
 	enum requester_state state = requester_state(call->caller.thread);
 
 	if (state == REQUESTER_HIDDEN)
-		return call->interrupted_at && now - call->interrupted_at > HIDDEN_CALLER_GRACE;
+		return call->interrupted_at && now - call->interrupted_at > HIDDEN_CALLER_TIMEOUT;
 	return state == REQUESTER_KILLED;
 }
 
-static bool has_given_up(void *context)
+static bool is_cancelled(void *context)
 {
 	struct call *call = context;
 
@@ -62,7 +65,7 @@ static void note_foreign_caller(struct mount *mount)
 static void will_block(void *context)
 {
 	(void)context;
-	workers_relieve();
+	workers_will_block();
 }
 
 void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
@@ -72,8 +75,7 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	struct mount *mount = fuse_req_userdata(request);
 	int64_t now = clock_now();
 
-	/* Other requests, such as a release, can lack a pid because the kernel itself sends them.
-	 */
+	/* Only opens count: the kernel itself sends some other requests, which have no pid. */
 	if (!client->pid && (op == MOUNT_OP_open || op == MOUNT_OP_create))
 		note_foreign_caller(mount);
 	(void)atomic_load_explicit(&mount->handovers, memory_order_acquire);
@@ -85,7 +87,7 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	                   .gid = client->gid,
 	                   .thread = (uint32_t)client->pid,
 	                   .is_kernel = true,
-	                   .cancel = {.gone = has_given_up, .context = call},
+	                   .cancel = {.gone = is_cancelled, .context = call},
 	                   .will_block = will_block},
 	        .event = {.op = op,
 	                  .ino = ino,
@@ -110,12 +112,12 @@ void call_replied(struct call *call, int sent)
 	if (sent && sent != -ENOENT)
 		log_debug("the kernel did not take a reply: %s", strerror(-sent));
 	call->event.duration = clock_now() - call->began;
-	config->observe(config->context, &call->event);
+	config->on_request(config->context, &call->event);
 }
 
 void call_end(struct call *call, int err)
 {
-	/* Programs try again after EINTR, which would be for ever on a mount that is going. */
+	/* Programs retry after EINTR, and would do so for ever on a mount that is stopping. */
 	if (err == -ESHUTDOWN || (err == -EINTR && call->mount->stopping))
 		err = -ENOTCONN;
 	call->event.result = err == -EUCLEAN || err == -EAGAIN ? -EIO : err;

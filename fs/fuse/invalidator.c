@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What does not fit is left to the kernel's own timeouts. */
-#define MOST_INODES 65536
-#define MOST_NAMES 256
+/* When a queue is full, further changes are left to expire by the kernel's own timeouts. */
+#define MAX_INODES 65536
+#define MAX_NAMES 256
 #define BATCH 256
 
-struct gone_name {
+struct stale_name {
 	uint64_t parent;
 	char name[NAME_MAX + 1];
 };
@@ -22,13 +22,14 @@ struct invalidator {
 	struct fuse_session *session;
 	struct engine *engine;
 
-	pthread_mutex_t draining; /* held while inodes are taken and not yet sent; before `lock` */
+	/* Held from taking inodes off the queue until they are sent. Taken before thread.lock. */
+	pthread_mutex_t flush_lock;
 
 	struct stoppable thread; /* its lock guards the rest; taken after the engine's */
 	bool asleep;
 	size_t inode_count, name_count;
-	uint64_t inodes[MOST_INODES];
-	struct gone_name names[MOST_NAMES];
+	uint64_t inodes[MAX_INODES];
+	struct stale_name names[MAX_NAMES];
 };
 
 static void attributes_changed(void *context, uint64_t ino)
@@ -38,7 +39,7 @@ static void attributes_changed(void *context, uint64_t ino)
 	pthread_mutex_lock(&invalidator->thread.lock);
 	size_t count = invalidator->inode_count;
 
-	if (count < MOST_INODES && !(count && invalidator->inodes[count - 1] == ino))
+	if (count < MAX_INODES && !(count && invalidator->inodes[count - 1] == ino))
 		invalidator->inodes[invalidator->inode_count++] = ino;
 	if (invalidator->asleep)
 		pthread_cond_signal(&invalidator->thread.changed);
@@ -50,27 +51,27 @@ static void name_gone(void *context, uint64_t parent, const char *name)
 	struct invalidator *invalidator = context;
 
 	pthread_mutex_lock(&invalidator->thread.lock);
-	if (invalidator->name_count < MOST_NAMES) {
-		struct gone_name *gone = &invalidator->names[invalidator->name_count++];
+	if (invalidator->name_count < MAX_NAMES) {
+		struct stale_name *stale = &invalidator->names[invalidator->name_count++];
 
-		gone->parent = parent;
-		text_copy(gone->name, sizeof(gone->name), name);
+		stale->parent = parent;
+		text_copy(stale->name, sizeof(stale->name), name);
 	}
 	pthread_cond_signal(&invalidator->thread.changed);
 	pthread_mutex_unlock(&invalidator->thread.lock);
 }
 
-/* The kernel has usually never heard of the thing, or has forgotten it. */
-static void check(int err)
+/* -ENOENT is normal: the kernel has never cached the name or inode, or has forgotten it. */
+static void log_failure(int err)
 {
 	if (err && err != -ENOENT)
 		log_debug("the kernel's cache was not invalidated: %s", strerror(-err));
 }
 
-void invalidator_settle(struct invalidator *invalidator)
+void invalidator_flush(struct invalidator *invalidator)
 {
 	assert_may_block();
-	pthread_mutex_lock(&invalidator->draining);
+	pthread_mutex_lock(&invalidator->flush_lock);
 	for (size_t count = BATCH; count == BATCH;) {
 		uint64_t batch[BATCH];
 
@@ -80,36 +81,39 @@ void invalidator_settle(struct invalidator *invalidator)
 		memcpy(batch, invalidator->inodes + invalidator->inode_count,
 		       count * sizeof(*batch));
 		pthread_mutex_unlock(&invalidator->thread.lock);
-		/* Attributes alone take no lock in the kernel. */
+		/*
+		 * Invalidating only attributes takes no lock in the kernel, so it cannot deadlock.
+		 */
 		for (size_t i = 0; i < count; i++)
-			check(fuse_lowlevel_notify_inval_inode(invalidator->session, batch[i], -1,
-			                                       0));
+			log_failure(fuse_lowlevel_notify_inval_inode(invalidator->session, batch[i],
+			                                             -1, 0));
 	}
-	pthread_mutex_unlock(&invalidator->draining);
+	pthread_mutex_unlock(&invalidator->flush_lock);
 }
 
-static void *run(void *argument)
+static void *run_invalidator(void *argument)
 {
 	struct invalidator *invalidator = argument;
 
 	pthread_mutex_lock(&invalidator->thread.lock);
 	while (!invalidator->thread.stopping) {
-		struct gone_name gone = {0};
+		struct stale_name stale = {0};
 
 		invalidator->asleep = !invalidator->inode_count && !invalidator->name_count;
-		/* The pause gathers a batch, and lets a reply on its way arrive first. */
+		/* The pause gathers a batch, and lets a reply that is in flight arrive first. */
 		if (!invalidator->name_count)
 			clock_cond_wait(&invalidator->thread.changed, &invalidator->thread.lock,
 			                invalidator->asleep ? 0 : clock_now() + MILLISECOND);
 		if (invalidator->asleep)
 			continue;
 		if (invalidator->name_count)
-			gone = invalidator->names[--invalidator->name_count];
+			stale = invalidator->names[--invalidator->name_count];
 		pthread_mutex_unlock(&invalidator->thread.lock);
-		invalidator_settle(invalidator);
-		if (gone.parent)
-			check(fuse_lowlevel_notify_inval_entry(invalidator->session, gone.parent,
-			                                       gone.name, strlen(gone.name)));
+		invalidator_flush(invalidator);
+		if (stale.parent)
+			log_failure(fuse_lowlevel_notify_inval_entry(invalidator->session,
+			                                             stale.parent, stale.name,
+			                                             strlen(stale.name)));
 		pthread_mutex_lock(&invalidator->thread.lock);
 	}
 	pthread_mutex_unlock(&invalidator->thread.lock);
@@ -124,8 +128,8 @@ int invalidator_start(struct fuse_session *session, struct engine *engine, struc
 		return -ENOMEM;
 	invalidator->session = session;
 	invalidator->engine = engine;
-	pthread_mutex_init(&invalidator->draining, NULL);
-	int err = stoppable_start(&invalidator->thread, "invalidate", run, invalidator);
+	pthread_mutex_init(&invalidator->flush_lock, NULL);
+	int err = stoppable_start(&invalidator->thread, "invalidate", run_invalidator, invalidator);
 
 	if (err) {
 		free(invalidator);

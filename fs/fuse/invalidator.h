@@ -1,6 +1,7 @@
 /*
- * Tells the kernel what has changed behind its back. That can wait for a directory's lock, which a
- * request in the engine may hold, so it has a thread of its own that holds nothing.
+ * Invalidates the kernel's cached names and attributes after changes that did not pass through the
+ * mount. Invalidating a name can wait for a directory's lock in the kernel, which a request in the
+ * engine may hold. So it is done by a separate thread that holds no lock.
  */
 #pragma once
 
@@ -10,7 +11,7 @@ struct invalidator;
 
 MUST_CHECK int invalidator_start(struct fuse_session *session, struct engine *engine,
                                  struct invalidator **out);
-/* While the workers still run. */
+/* Call it while the workers still run, because an invalidation may be waiting for a request. */
 void invalidator_stop(struct invalidator *invalidator);
-/* Drops the outdated attributes now, on the calling thread. */
-void invalidator_settle(struct invalidator *invalidator);
+/* Invalidates the queued attributes now, on the calling thread. Names stay queued. */
+void invalidator_flush(struct invalidator *invalidator);

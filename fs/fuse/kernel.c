@@ -45,7 +45,7 @@ static_assert(KERNEL_WRITE_HEADER == sizeof(struct fuse_in_header) + sizeof(stru
 #define BACKING_OPEN _IOW(229, 1, struct backing)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
-/* Lets libfuse answer into a pipe, so that its reply can be added to. */
+/* Points libfuse at a pipe while it answers INIT, so that flags can be added to its reply. */
 static int capture_reply(struct fuse_session *session, const struct fuse_buf *request,
                          struct init_reply *reply)
 {
@@ -102,7 +102,7 @@ int kernel_handshake(struct fuse_session *session, struct kernel_features wanted
 	return write(device, &reply, sizeof(reply)) < 0 ? -errno : 0;
 }
 
-int kernel_attach(void *context, int fd, int *id)
+int kernel_backing_open(void *context, int fd, int *id)
 {
 	struct backing backing = {.fd = fd};
 	int result = ioctl(fuse_session_fd(context), BACKING_OPEN, &backing);
@@ -113,7 +113,7 @@ int kernel_attach(void *context, int fd, int *id)
 	return 0;
 }
 
-void kernel_detach(void *context, int id)
+void kernel_backing_close(void *context, int id)
 {
 	uint32_t number = (uint32_t)id;
 
@@ -147,7 +147,7 @@ static struct fuse_entry_out encode_entry(const struct fuse_entry_param *entry)
 }
 
 int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
-                      const struct opening *opening)
+                      const struct open_reply *open_reply)
 {
 	struct create_reply {
 		struct fuse_entry_out entry;
@@ -155,11 +155,11 @@ int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
 		uint32_t flags;
 		int32_t backing_id;
 	} reply = {
-	        .handle = opening->handle,
-	        .flags = (opening->direct ? OPEN_DIRECT | OPEN_PARALLEL_WRITES : 0) |
-	                 (opening->no_flush ? OPEN_NO_FLUSH : 0) |
-	                 (opening->backing_id ? OPEN_PASSTHROUGH : 0),
-	        .backing_id = opening->backing_id,
+	        .handle = open_reply->handle,
+	        .flags = (open_reply->direct ? OPEN_DIRECT | OPEN_PARALLEL_WRITES : 0) |
+	                 (open_reply->no_flush ? OPEN_NO_FLUSH : 0) |
+	                 (open_reply->backing_id ? OPEN_PASSTHROUGH : 0),
+	        .backing_id = open_reply->backing_id,
 	};
 	size_t start = entry ? 0 : offsetof(struct create_reply, handle);
 

@@ -13,30 +13,35 @@
 #define KERNEL_MAX_IO MIB
 /* The kernel refuses a read into less than the largest write and its headers. */
 #define KERNEL_BUFFER (KERNEL_MAX_IO + 64 * KIB)
-/* What comes before a write's bytes. */
+/* The size of the headers that come before a write's data. */
 #define KERNEL_WRITE_HEADER 80
 
 struct kernel_features {
 	bool passthrough, direct_mmap;
 };
 
-/* Answers the first request, before any worker runs. */
+/* Answers the kernel's INIT request. Call it before any worker runs. */
 MUST_CHECK int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
                                 struct kernel_features *agreed);
 
-/* For struct passthrough. The context is the session. */
-MUST_CHECK int kernel_attach(void *context, int fd, int *id);
-void kernel_detach(void *context, int id);
+/*
+ * These register and unregister a backing file, for struct passthrough. `context` is the session.
+ */
+MUST_CHECK int kernel_backing_open(void *context, int fd, int *id);
+void kernel_backing_close(void *context, int id);
 
-struct opening {
+struct open_reply {
 	uint64_t handle;
 	int backing_id; /* 0 for no passthrough */
 	bool direct, no_flush;
 };
 
-/* With an entry, answers a create. -ENOENT means that the caller is gone and has no handle. */
+/*
+ * Answers an open, or a create if `entry` is set. -ENOENT means that the caller has gone, so the
+ * kernel will never release the handle.
+ */
 MUST_CHECK int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
-                                 const struct opening *opening);
+                                 const struct open_reply *open_reply);
 
-/* The thread that waits for a request, or 0 if none does. */
+/* Returns the id of the thread that waits for a raw request, or 0 if none does. */
 uint32_t kernel_requester(const void *request);

@@ -14,16 +14,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* libfuse says why a mount failed only through its log, on the thread that asked. */
-static _Thread_local char libfuse_said[256];
+/* libfuse reports why a mount failed only through its log, on the calling thread. */
+static _Thread_local char libfuse_message[256];
 
 __attribute__((format(printf, 2, 0))) static void
-hear_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
+capture_libfuse_log(enum fuse_log_level level, const char *format, va_list arguments)
 {
-	if (vsnprintf(libfuse_said, sizeof(libfuse_said), format, arguments) < 0)
-		libfuse_said[0] = '\0';
-	libfuse_said[strcspn(libfuse_said, "\n")] = '\0';
-	log_debug("%s (level %d)", libfuse_said, (int)level);
+	if (vsnprintf(libfuse_message, sizeof(libfuse_message), format, arguments) < 0)
+		libfuse_message[0] = '\0';
+	libfuse_message[strcspn(libfuse_message, "\n")] = '\0';
+	log_debug("%s (level %d)", libfuse_message, (int)level);
 }
 
 static void op_init(void *context, struct fuse_conn_info *connection)
@@ -65,20 +65,23 @@ static int new_session(struct mount *mount)
 	return mount->session ? 0 : -EINVAL;
 }
 
-/* The kernel agrees to passthrough for anyone, and checks the privilege only for each file. */
-static int try_attach(struct mount *mount)
+/*
+ * The kernel agrees to passthrough for anyone, and checks the privilege only when a backing file is
+ * registered. So this registers one as a test.
+ */
+static int probe_passthrough(struct mount *mount)
 {
 	int id = 0, fd = memfd_create("tierfs-probe", MFD_CLOEXEC);
-	int err = fd < 0 ? -errno : kernel_attach(mount->session, fd, &id);
+	int err = fd < 0 ? -errno : kernel_backing_open(mount->session, fd, &id);
 
 	if (!err)
-		kernel_detach(mount->session, id);
+		kernel_backing_close(mount->session, id);
 	if (fd >= 0)
 		close(fd);
 	return err;
 }
 
-static int choose_paths(struct mount *mount, struct problem *problem)
+static int choose_fast_paths(struct mount *mount, struct problem *problem)
 {
 	struct mount_status *status = &mount->status;
 	struct engine_status engine;
@@ -91,7 +94,7 @@ static int choose_paths(struct mount *mount, struct problem *problem)
 		why = "--page-cache turns it off";
 	else if (!mount->kernel.passthrough)
 		why = "the kernel lacks it; it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
-	else if (try_attach(mount))
+	else if (probe_passthrough(mount))
 		why = "it needs CAP_SYS_ADMIN outside any user namespace; run as root";
 	else if (!engine.leases)
 		why = "it needs file leases; set fs.leases-enable=1";
@@ -99,8 +102,8 @@ static int choose_paths(struct mount *mount, struct problem *problem)
 	status->page_cache = !mount->kernel.direct_mmap;
 	status->direct_writes = mount->config.direct_writes && !why && engine.memory_bounded;
 	text_copy(status->passthrough_why, sizeof(status->passthrough_why), why ? why : "");
-	mount->passthrough = (struct passthrough){kernel_attach, kernel_detach, mount->session,
-	                                          status->direct_writes};
+	mount->passthrough = (struct passthrough){kernel_backing_open, kernel_backing_close,
+	                                          mount->session, status->direct_writes};
 	if (why && mount->config.passthrough == PASSTHROUGH_ON)
 		return problem_set(problem, -EOPNOTSUPP,
 		                   "no passthrough: %s, or use --passthrough auto", why);
@@ -126,14 +129,17 @@ static int serve(struct mount *mount, struct problem *problem)
 		        problem, err,
 		        "the kernel's FUSE is not usable: %s; it needs Linux 4.20 or later",
 		        strerror(-err));
-	err = choose_paths(mount, problem);
+	err = choose_fast_paths(mount, problem);
 	if (err)
 		return err;
 	err = invalidator_start(mount->session, mount->engine, &mount->invalidator);
 	if (!err)
-		err = workers_start(mount->session, config->ended, config->context,
+		err = workers_start(mount->session, config->on_end, config->context,
 		                    &mount->workers);
-	/* No trial request: a daemon that is killed while waiting for itself never ends. */
+	/*
+	 * The mount is not tested with a request: a daemon killed while it waits for its own reply
+	 * could never exit.
+	 */
 	return err ? problem_set(problem, err, "the mount does not answer: %s", strerror(-err)) : 0;
 }
 
@@ -146,20 +152,20 @@ int mount_start(const struct mount_config *config, struct engine *engine, struct
 		return problem_set(problem, -ENOMEM, "out of memory");
 	mount->config = *config;
 	mount->engine = engine;
-	pthread_mutex_init(&mount->lock, NULL);
+	pthread_mutex_init(&mount->open_dirs_lock, NULL);
 	list_init(&mount->open_dirs);
-	fuse_set_log_func(hear_libfuse);
+	fuse_set_log_func(capture_libfuse_log);
 	int err = new_session(mount);
 
 	if (err)
 		problem_set(problem, err, "the mount options are refused (%s); see -o in tierfs(1)",
-		            libfuse_said);
+		            libfuse_message);
 	if (!err && fuse_session_mount(mount->session, config->mountpoint))
 		err = problem_set(problem, -EPERM,
 		                  "cannot mount on %s (%s); use a folder of your own, install "
 		                  "fuse3, and give a container CAP_SYS_ADMIN",
 		                  config->mountpoint,
-		                  libfuse_said[0] ? libfuse_said : "fusermount3 failed");
+		                  libfuse_message[0] ? libfuse_message : "fusermount3 failed");
 	if (!err)
 		err = serve(mount, problem);
 	if (err)
@@ -177,14 +183,14 @@ void mount_stop(struct mount *mount)
 		invalidator_stop(mount->invalidator);
 	if (mount->workers)
 		workers_stop(mount->workers);
-	/* No release will come for what is still open. */
+	/* The kernel will send no RELEASE for the files that are still open. */
 	engine_close_routed(mount->engine);
 	if (mount->session) {
 		fuse_session_unmount(mount->session);
 		fuse_session_destroy(mount->session);
 	}
 	ops_close_dirs(mount);
-	pthread_mutex_destroy(&mount->lock);
+	pthread_mutex_destroy(&mount->open_dirs_lock);
 	free(mount);
 }
 
@@ -194,7 +200,7 @@ void mount_status(const struct mount *mount, struct mount_status *out)
 	out->foreign_callers = mount->foreign_callers;
 }
 
-void mount_settle(struct mount *mount)
+void mount_flush_invalidations(struct mount *mount)
 {
-	invalidator_settle(mount->invalidator);
+	invalidator_flush(mount->invalidator);
 }

@@ -1,4 +1,10 @@
-/* The FUSE mount: the engine, as the kernel sees it. */
+/*
+ * The FUSE mount. It takes requests from the kernel, passes each to the engine, and replies.
+ *
+ * This is the only header of the folder that other folders include. Inside it, mount.c mounts and
+ * unmounts, workers.c reads requests, ops_*.c carry them out with the help of call.c, and
+ * invalidator.c keeps the kernel's caches fresh.
+ */
 #pragma once
 
 #include "cache/engine.h"
@@ -21,6 +27,7 @@ enum mount_op {
 	        MOUNT_OP_COUNT
 };
 
+/* A request that has been answered. */
 struct mount_event {
 	enum mount_op op;
 	int result; /* 0 or -errno */
@@ -38,17 +45,17 @@ struct mount_config {
 	const char *fuse_options; /* empty, or with commas: ro, nosuid, allow_other and the like */
 	enum passthrough_mode passthrough;
 	bool direct_writes, page_cache;
-	struct location location; /* all but the path */
-	/* Called after each reply, unlocked, from many threads. */
-	void (*observe)(void *context, const struct mount_event *event);
-	/* No request will come any more; err is 0 after umount. Any thread; must not block. */
-	void (*ended)(void *context, int err);
+	struct location location; /* what the locate xattr reports; its path is not used */
+	/* Called after each reply, from many threads at once, with no lock held. */
+	void (*on_request)(void *context, const struct mount_event *event);
+	/* Called on any thread when requests end, with 0 after umount. It must not block. */
+	void (*on_end)(void *context, int err);
 	void *context;
 };
 
 struct mount_status {
 	bool passthrough, direct_writes;
-	char passthrough_why[160]; /* why not, and the fix */
+	char passthrough_why[160]; /* why passthrough is off, and how to turn it on */
 	bool page_cache;           /* reads go through the kernel's page cache */
 	bool foreign_callers;      /* a file was opened from outside our PID namespace */
 };
@@ -60,5 +67,8 @@ MUST_CHECK int mount_start(const struct mount_config *config, struct engine *eng
 void mount_stop(struct mount *mount);
 
 void mount_status(const struct mount *mount, struct mount_status *out);
-/* Returns once the kernel has dropped the attributes that changes made beside it outdated. */
-void mount_settle(struct mount *mount);
+/*
+ * Makes the kernel drop the cached attributes that changes made outside the mount have outdated,
+ * and returns when it has.
+ */
+void mount_flush_invalidations(struct mount *mount);

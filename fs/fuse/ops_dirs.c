@@ -1,7 +1,7 @@
 /*
- * Reading directories. A stream goes on from the last name that it gave, so it sees every entry
- * that stays put exactly once. It gives no attributes: those would hide the stats that steer
- * prefetching.
+ * Reading directories. A stream resumes after the last name that it returned, so an entry that is
+ * not renamed or removed meanwhile appears exactly once. Entries carry no attributes (there is no
+ * READDIRPLUS), because the engine needs to see each stat to steer prefetching.
  */
 #include "fs/fuse/private.h"
 
@@ -10,7 +10,7 @@
 #define BATCH 256
 #define DOTS 2
 
-/* The kernel sends one request of a stream at a time. */
+/* An open directory. It needs no lock, because the kernel sends its requests one at a time. */
 struct stream {
 	struct list link;
 	struct dir_entry *entries;
@@ -26,9 +26,9 @@ static struct stream *stream_of(const struct fuse_file_info *file)
 
 static void stream_free(struct mount *mount, struct stream *stream)
 {
-	pthread_mutex_lock(&mount->lock);
+	pthread_mutex_lock(&mount->open_dirs_lock);
 	list_remove(&stream->link);
-	pthread_mutex_unlock(&mount->lock);
+	pthread_mutex_unlock(&mount->open_dirs_lock);
 	free(stream->entries);
 	free(stream);
 }
@@ -46,9 +46,9 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 		call_end(&call, err ? err : -ENOMEM);
 		return;
 	}
-	pthread_mutex_lock(&call.mount->lock);
+	pthread_mutex_lock(&call.mount->open_dirs_lock);
 	list_append(&call.mount->open_dirs, &stream->link);
-	pthread_mutex_unlock(&call.mount->lock);
+	pthread_mutex_unlock(&call.mount->open_dirs_lock);
 	file->fh = (uintptr_t)stream;
 	call_hand_over(&call);
 	int sent = fuse_reply_open(request, file);
@@ -98,7 +98,7 @@ static int fill(struct call *call, struct stream *stream, uint64_t offset, char 
 
 	if (!err && offset < DOTS)
 		err = engine_parent(call->engine, dots[0], &dots[1]);
-	/* A reply stays within one batch, as the kernel may come back for any part of it. */
+	/* A reply never spans two batches, as the kernel may ask again for any part of it. */
 	for (; !err && offset < DOTS + stream->first + stream->count; offset++) {
 		const struct dir_entry *entry =
 		        offset < DOTS ? NULL : &stream->entries[offset - DOTS - stream->first];

@@ -1,4 +1,6 @@
-/* Operations on open files. Locks are left to the kernel, which keeps them for this machine. */
+/*
+ * Operations on open files. File locks are left to the kernel, so they hold on this machine only.
+ */
 #include "fs/fuse/private.h"
 
 #include <fcntl.h>
@@ -12,11 +14,11 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
                             const struct fuse_entry_param *entry)
 {
 	struct mount *mount = call->mount;
-	struct opening opening = {.handle = (uintptr_t)handle};
+	struct open_reply open_reply = {.handle = (uintptr_t)handle};
 	struct handle_facts facts;
 	enum route route = ROUTE_DAEMON;
 	int err = engine_route(handle, mount->status.passthrough ? &mount->passthrough : NULL,
-	                       &route, &opening.backing_id);
+	                       &route, &open_reply.backing_id);
 
 	if (err) {
 		engine_close(handle);
@@ -29,10 +31,10 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 	 * needs it. It is then dropped at each open: FOPEN_KEEP_CACHE could serve stale bytes,
 	 * because writes through libtierfs do not pass through the kernel.
 	 */
-	opening.direct = route != ROUTE_DIRECT && mount->kernel.direct_mmap;
-	opening.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
+	open_reply.direct = route != ROUTE_DIRECT && mount->kernel.direct_mmap;
+	open_reply.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
 	call_hand_over(call);
-	int sent = kernel_reply_open(call->request, entry, &opening);
+	int sent = kernel_reply_open(call->request, entry, &open_reply);
 
 	if (sent)
 		engine_close(handle);
@@ -66,7 +68,10 @@ static void op_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	        engine_create(call.engine, &call.caller, parent, name, mode, &attributes, &handle);
 
 	if (err) {
-		/* The name has appeared since its lookup: the kernel looks again, and opens it. */
+		/*
+		 * If the name appeared after its lookup, ESTALE makes the kernel look it up again
+		 * and open it.
+		 */
 		call_end(&call, err == -EEXIST && !(file->flags & O_EXCL) ? -ESTALE : err);
 		return;
 	}
@@ -114,7 +119,7 @@ static void op_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_
 	call_begin(&call, request, MOUNT_OP_write, ino, NULL);
 	call.event.offset = (uint64_t)offset;
 	call.event.length = length;
-	/* The kernel leaves O_SYNC to us when it bypasses its cache. */
+	/* With direct I/O the kernel sends no fsync for O_SYNC or O_DSYNC, so it is done here. */
 	if (file->flags & O_DSYNC) {
 		err = engine_write(handle, &call.caller, (uint64_t)offset, data, length);
 		if (!err && !(err = engine_fsync(call.engine, &call.caller, ino)))

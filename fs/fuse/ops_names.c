@@ -38,7 +38,9 @@ static void op_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	               &attributes);
 }
 
-/* An inode number stays valid by itself, so lookups are not counted. */
+/*
+ * Lookups are not counted, because an inode number stays valid whether or not the kernel holds it.
+ */
 static void op_forget(fuse_req_t request, fuse_ino_t ino, uint64_t lookups)
 {
 	const struct mount *mount = fuse_req_userdata(request);
@@ -116,7 +118,7 @@ static void op_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
 	     (struct new_node){.mode = S_IFLNK | 0777, .target = target});
 }
 
-/* A file is one object under one key. */
+/* Hard links are refused, because a file is one object under one key in the bucket. */
 static void op_link(fuse_req_t request, fuse_ino_t ino, fuse_ino_t parent, const char *name)
 {
 	struct call call;
@@ -186,7 +188,7 @@ static int read_location(const struct call *call, uint64_t ino, char *out, size_
 	return length < 0 ? (int)length : 0;
 }
 
-/* Reads one attribute, or without a name, lists them. */
+/* Serves getxattr, or listxattr if `name` is NULL. */
 static void read_xattrs(fuse_req_t request, fuse_ino_t ino, const char *name, size_t room)
 {
 	char *buffer = malloc(room + 1);

@@ -1,4 +1,4 @@
-/* The FUSE operations: each turns a request into one call of the engine, and decides nothing. */
+/* What the FUSE operations share. Each turns a request into an engine call, and decides nothing. */
 #pragma once
 
 #include "fs/fuse/kernel.h"
@@ -18,11 +18,15 @@ struct mount {
 	struct passthrough passthrough;
 	atomic_bool stopping;
 	atomic_bool foreign_callers; /* see struct mount_status */
-	/* Handles pass between workers through the kernel. This gives that order to C as well. */
+	/*
+	 * A handle passes from one worker to another through the kernel. That orders their
+	 * accesses, but C's memory model cannot see it. A release in call_hand_over() and an
+	 * acquire in call_begin() on this counter state the same order.
+	 */
 	atomic_uint handovers;
 
-	pthread_mutex_t lock; /* guards open_dirs */
-	struct list open_dirs;
+	pthread_mutex_t open_dirs_lock;
+	struct list open_dirs; /* the directory streams that the kernel has not released */
 };
 
 /* One request, from its arrival to its reply. */
@@ -33,23 +37,23 @@ struct call {
 	struct caller caller;
 	struct mount_event event;
 	int64_t began;
-	/* These follow the caller's signals. Any thread that works for the request may set them. */
+	/* These track the caller's signals. Any thread that works for the request may set them. */
 	_Atomic int64_t checked_at, interrupted_at;
 	atomic_bool killed;
 };
 
 void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
                 const char *name);
-/* Before a reply after which another worker may use what this one has written. */
+/* Call it before a reply that lets another worker use memory which this one has written. */
 void call_hand_over(struct call *call);
-/* After a reply, with what sending it returned. */
+/* Call it after a reply. `sent` is what the fuse_reply_*() function returned. */
 void call_replied(struct call *call, int sent);
-/* Replies with the bare result. */
+/* Replies with only a status, 0 or -errno, and calls call_replied(). */
 void call_end(struct call *call, int err);
 struct fuse_entry_param entry_of(const struct attributes *attributes);
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_files(struct fuse_lowlevel_ops *ops);
 void ops_add_dirs(struct fuse_lowlevel_ops *ops);
-/* Frees what the kernel never released. */
+/* Frees the directory streams that the kernel never released. */
 void ops_close_dirs(struct mount *mount);

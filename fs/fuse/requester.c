@@ -53,7 +53,7 @@ static bool read_status(const char *path, struct thread_status *out)
 	return fclose(file) == 0 && whole;
 }
 
-/* In the /proc of an outer PID namespace, the numbers in requests would name other threads. */
+/* If /proc belongs to an outer PID namespace, a request's pid would name another thread there. */
 static void check_proc(void)
 {
 	struct thread_status own;

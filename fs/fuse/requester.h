@@ -1,4 +1,4 @@
-/* The thread that waits for a FUSE request, as /proc shows it. */
+/* Finds out from /proc whether the thread that waits for a FUSE request is being killed. */
 #pragma once
 
 #include "util/base.h"

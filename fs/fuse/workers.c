@@ -1,8 +1,11 @@
 /*
- * Waking a sleeping thread costs more than most requests do. So while one client thread is at work,
- * one worker serves it alone, and polls for a moment after each reply instead of sleeping. Others
- * join in when a second client shows up, when a worker is about to wait, or when the standby thread
- * finds that nobody has listened for a while.
+ * Waking a sleeping thread costs more than most requests do. So while only one client thread is
+ * active, one worker serves it alone, and polls for a moment after each reply instead of sleeping.
+ * Another worker is woken when a second client appears, when a worker is about to block, or when
+ * the watchdog thread finds that nobody is listening.
+ *
+ *    listening -> serving -> listening, or parked if enough others listen
+ *    parked -> listening when ensure_listener() wakes it, or exits after PARK_TIMEOUT
  */
 #include "fs/fuse/workers.h"
 
@@ -18,61 +21,64 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define MOST_WORKERS 1024
+#define MAX_WORKERS 1024
 #define STACK_SIZE MIB
-#define SPIN (150 * MICROSECOND)
-#define CROWD_LASTS (50 * MILLISECOND)
-#define STANDBY_TICK (2 * MILLISECOND)
+#define SPIN_TIME (150 * MICROSECOND)
+/* The mount counts as having several clients for this long after the requester changes. */
+#define CONCURRENT_TIME (50 * MILLISECOND)
+#define WATCHDOG_TICK (2 * MILLISECOND)
+/* The watchdog goes to sleep after this many ticks without a request. */
 #define IDLE_TICKS 50
-#define PARKED_LIFE (10 * SECOND)
+#define PARK_TIMEOUT (10 * SECOND)
 
 struct workers {
 	struct fuse_session *session;
-	void (*ended)(void *context, int err);
+	void (*on_end)(void *context, int err);
 	void *context;
 	int device, epoll, stop_event;
 	unsigned processors;
-	pthread_t standby;
+	pthread_t watchdog;
 
-	atomic_bool stopping, over, standby_asleep;
+	atomic_bool stopping, disconnected, watchdog_asleep;
 	atomic_uint listeners, serving, last_requester;
-	_Atomic uint64_t taken;
-	_Atomic int64_t crowded_until;
+	_Atomic uint64_t requests_read; /* in total, so that the watchdog can see progress */
+	_Atomic int64_t concurrent_until;
 
 	pthread_mutex_t lock; /* guards the rest; taken after the engine's */
-	pthread_cond_t summons, standby_wake, gone;
-	unsigned count, parked, summoned;
-	bool has_retiree;
-	pthread_t retiree; /* the last worker to leave, whom the next one joins */
+	pthread_cond_t unpark, watchdog_wake, exited;
+	unsigned count, parked;
+	unsigned wakeups; /* parked workers that were told to listen, and have not woken yet */
+	bool has_last_exited;
+	pthread_t last_exited; /* joined by the next worker to exit */
 };
 
 struct worker {
 	struct workers *workers;
-	char *mapping, *request; /* placed so that a write's bytes start on a page */
-	unsigned fruitless;      /* waits in a row that ended in sleep */
+	char *mapping, *request; /* `request` is placed to page-align a write's data */
+	unsigned failed_spins;   /* consecutive waits that ended in sleep */
 };
 
-static _Thread_local struct workers *current;
+static _Thread_local struct workers *current_pool;
 
-static void *work(void *argument);
+static void *run_worker(void *argument);
 
-/* Sees to it that somebody listens. The new listener is counted at once. */
-static void summon(struct workers *workers)
+/* Wakes or starts a worker if none is listening. It counts as a listener from this moment. */
+static void ensure_listener(struct workers *workers)
 {
 	if (workers->listeners)
 		return;
 	pthread_mutex_lock(&workers->lock);
 	if (workers->listeners || workers->stopping) {
-		/* Nothing to do. */
-	} else if (workers->parked > workers->summoned) {
+		/* Another thread got here first, or the pool is stopping. */
+	} else if (workers->parked > workers->wakeups) {
 		workers->listeners++;
-		workers->summoned++;
-		pthread_cond_signal(&workers->summons);
-	} else if (workers->count < MOST_WORKERS) {
+		workers->wakeups++;
+		pthread_cond_signal(&workers->unpark);
+	} else if (workers->count < MAX_WORKERS) {
 		pthread_t thread;
 
 		workers->listeners++;
-		if (thread_start_sized(&thread, "fuse", STACK_SIZE, work, workers))
+		if (thread_start_sized(&thread, "fuse", STACK_SIZE, run_worker, workers))
 			workers->listeners--;
 		else
 			workers->count++;
@@ -80,14 +86,14 @@ static void summon(struct workers *workers)
 	pthread_mutex_unlock(&workers->lock);
 }
 
-void workers_relieve(void)
+void workers_will_block(void)
 {
-	if (current)
-		summon(current);
+	if (current_pool)
+		ensure_listener(current_pool);
 }
 
-/* Takes one request if there is one. */
-static int take(struct worker *worker, struct fuse_buf *request)
+/* Reads one request without blocking. Returns -EAGAIN if there is none. */
+static int read_request(struct worker *worker, struct fuse_buf *request)
 {
 	ssize_t length = read(worker->workers->device, worker->request, KERNEL_BUFFER);
 
@@ -97,33 +103,33 @@ static int take(struct worker *worker, struct fuse_buf *request)
 	return 0;
 }
 
-static bool is_crowded(const struct workers *workers)
+static bool has_concurrent_clients(const struct workers *workers)
 {
-	return clock_now() < workers->crowded_until;
+	return clock_now() < workers->concurrent_until;
 }
 
-/* Polling pays only while it leaves every client a processor. */
+/* Polling helps only while every client still has a processor to run on. */
 static bool may_spin(const struct workers *workers)
 {
 	return workers->listeners == 1 &&
-	       workers->processors >
-	               (is_crowded(workers) ? 2 * workers->serving + 3 : workers->serving + 1);
+	       workers->processors > (has_concurrent_clients(workers) ? 2 * workers->serving + 3
+	                                                              : workers->serving + 1);
 }
 
-static int listen_for(struct worker *worker, struct fuse_buf *request)
+static int await_request(struct worker *worker, struct fuse_buf *request)
 {
 	struct workers *workers = worker->workers;
-	/* Polls that keep finding nothing, as on a busy machine, are tried only now and then. */
-	bool hopeful = worker->fruitless < 8 || worker->fruitless % 16 == 0;
-	int64_t spin_until = hopeful ? clock_now() + SPIN : 0;
+	/* If polling keeps finding nothing, as on a busy machine, it is tried only now and then. */
+	bool try_spin = worker->failed_spins < 8 || worker->failed_spins % 16 == 0;
+	int64_t spin_until = try_spin ? clock_now() + SPIN_TIME : 0;
 
 	for (bool waited = false; !workers->stopping; waited = true) {
 		struct epoll_event event;
-		int err = take(worker, request);
+		int err = read_request(worker, request);
 
 		if (err != -EAGAIN && err != -EINTR && err != -ENOENT) {
 			if (waited)
-				worker->fruitless = spin_until ? 0 : worker->fruitless + 1;
+				worker->failed_spins = spin_until ? 0 : worker->failed_spins + 1;
 			return err;
 		}
 		if (spin_until && may_spin(workers) && clock_now() < spin_until)
@@ -140,38 +146,38 @@ static void note_request(struct workers *workers, const struct fuse_buf *request
 	uint32_t requester = kernel_requester(request->mem);
 
 	if (requester && atomic_exchange(&workers->last_requester, requester) != requester)
-		workers->crowded_until = clock_now() + CROWD_LASTS;
-	workers->taken++;
-	if (workers->standby_asleep) {
+		workers->concurrent_until = clock_now() + CONCURRENT_TIME;
+	workers->requests_read++;
+	if (workers->watchdog_asleep) {
 		pthread_mutex_lock(&workers->lock);
-		pthread_cond_signal(&workers->standby_wake);
+		pthread_cond_signal(&workers->watchdog_wake);
 		pthread_mutex_unlock(&workers->lock);
 	}
-	if (is_crowded(workers) && workers->serving < 2 * workers->processors)
-		summon(workers);
+	if (has_concurrent_clients(workers) && workers->serving < 2 * workers->processors)
+		ensure_listener(workers);
 }
 
-/* Returns as a listener, or false if the worker is not needed any more. */
-static bool rest(struct workers *workers)
+/* Parks the worker if enough others listen. Returns true to listen again, and false to exit. */
+static bool park_if_spare(struct workers *workers)
 {
-	int64_t until = clock_now() + PARKED_LIFE;
+	int64_t until = clock_now() + PARK_TIMEOUT;
 
-	if (workers->listeners++ < (is_crowded(workers) ? workers->processors : 1))
+	if (workers->listeners++ < (has_concurrent_clients(workers) ? workers->processors : 1))
 		return true;
 	pthread_mutex_lock(&workers->lock);
-	/* The others may all have gone to work since they were counted. */
+	/* The other listeners may all have taken a request since they were counted. */
 	bool needed = --workers->listeners == 0;
 
 	workers->listeners += needed;
 	workers->parked++;
-	while (!needed && !workers->summoned && !workers->stopping && clock_now() < until)
-		clock_cond_wait(&workers->summons, &workers->lock, until);
+	while (!needed && !workers->wakeups && !workers->stopping && clock_now() < until)
+		clock_cond_wait(&workers->unpark, &workers->lock, until);
 	workers->parked--;
-	if (!needed && workers->summoned) {
-		workers->summoned--;
+	if (!needed && workers->wakeups) {
+		workers->wakeups--;
 		needed = true;
 	}
-	assert(workers->summoned <= workers->parked && workers->parked < workers->count);
+	assert(workers->wakeups <= workers->parked && workers->parked < workers->count);
 	pthread_mutex_unlock(&workers->lock);
 	return needed;
 }
@@ -183,7 +189,7 @@ static void serve(struct worker *worker)
 	int err;
 
 	do {
-		err = listen_for(worker, &request);
+		err = await_request(worker, &request);
 		workers->listeners--;
 		if (err)
 			break;
@@ -191,15 +197,15 @@ static void serve(struct worker *worker)
 		note_request(workers, &request);
 		fuse_session_process_buf(workers->session, &request);
 		workers->serving--;
-	} while (rest(workers));
-	if (!err || workers->stopping || atomic_exchange(&workers->over, true))
+	} while (park_if_spare(workers));
+	if (!err || workers->stopping || atomic_exchange(&workers->disconnected, true))
 		return;
-	workers->ended(workers->context, err == -ENODEV ? 0 : err);
+	workers->on_end(workers->context, err == -ENODEV ? 0 : err);
 }
 
-static void *work(void *argument)
+static void *run_worker(void *argument)
 {
-	struct workers *workers = current = argument;
+	struct workers *workers = current_pool = argument;
 	struct worker worker = {.workers = workers};
 	size_t page = (size_t)getpagesize();
 
@@ -213,39 +219,42 @@ static void *work(void *argument)
 		munmap(worker.mapping, KERNEL_BUFFER + page);
 	}
 	pthread_mutex_lock(&workers->lock);
-	pthread_t before = workers->retiree;
-	bool has_before = workers->has_retiree;
+	pthread_t previous = workers->last_exited;
+	bool has_previous = workers->has_last_exited;
 
-	workers->retiree = pthread_self();
-	workers->has_retiree = true;
+	workers->last_exited = pthread_self();
+	workers->has_last_exited = true;
 	workers->count--;
-	pthread_cond_signal(&workers->gone);
+	pthread_cond_signal(&workers->exited);
 	pthread_mutex_unlock(&workers->lock);
-	if (has_before)
-		pthread_join(before, NULL);
+	if (has_previous)
+		pthread_join(previous, NULL);
 	return NULL;
 }
 
-/* Keeps one slow request from holding up the others. It sleeps when the mount is idle. */
-static void *stand_by(void *argument)
+/*
+ * Adds a listener when a whole tick passes without a request being read, so that one slow request
+ * does not delay the others. The watchdog sleeps while the mount is idle.
+ */
+static void *run_watchdog(void *argument)
 {
 	struct workers *workers = argument;
 	unsigned idle_ticks = 0;
 
 	pthread_mutex_lock(&workers->lock);
 	while (!workers->stopping) {
-		uint64_t taken = workers->taken;
+		uint64_t requests_read = workers->requests_read;
 
-		workers->standby_asleep = idle_ticks >= IDLE_TICKS;
-		bool asleep = workers->standby_asleep && workers->listeners;
+		workers->watchdog_asleep = idle_ticks >= IDLE_TICKS;
+		bool asleep = workers->watchdog_asleep && workers->listeners;
 
-		clock_cond_wait(&workers->standby_wake, &workers->lock,
-		                asleep ? 0 : clock_now() + STANDBY_TICK);
-		workers->standby_asleep = false;
-		idle_ticks = asleep || taken != workers->taken ? 0 : idle_ticks + 1;
+		clock_cond_wait(&workers->watchdog_wake, &workers->lock,
+		                asleep ? 0 : clock_now() + WATCHDOG_TICK);
+		workers->watchdog_asleep = false;
+		idle_ticks = asleep || requests_read != workers->requests_read ? 0 : idle_ticks + 1;
 		pthread_mutex_unlock(&workers->lock);
-		if (idle_ticks && !workers->over)
-			summon(workers);
+		if (idle_ticks && !workers->disconnected)
+			ensure_listener(workers);
 		pthread_mutex_lock(&workers->lock);
 	}
 	pthread_mutex_unlock(&workers->lock);
@@ -264,7 +273,7 @@ static void workers_free(struct workers *workers)
 
 static int open_epoll(struct workers *workers)
 {
-	/* Level-triggered: several requests can come on one edge, and none may be left waiting. */
+	/* epoll is level-triggered here, as one edge could stand for several waiting requests. */
 	struct epoll_event request = {.events = EPOLLIN}, stop = {.events = EPOLLIN};
 
 	workers->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -277,7 +286,7 @@ static int open_epoll(struct workers *workers)
 	return 0;
 }
 
-int workers_start(struct fuse_session *session, void (*ended)(void *context, int err),
+int workers_start(struct fuse_session *session, void (*on_end)(void *context, int err),
                   void *context, struct workers **out)
 {
 	struct workers *workers = calloc(1, sizeof(*workers));
@@ -286,25 +295,25 @@ int workers_start(struct fuse_session *session, void (*ended)(void *context, int
 	if (!workers)
 		return -ENOMEM;
 	workers->session = session;
-	workers->ended = ended;
+	workers->on_end = on_end;
 	workers->context = context;
 	workers->device = fuse_session_fd(session);
 	workers->processors =
 	        sched_getaffinity(0, sizeof(allowed), &allowed) ? 2 : (unsigned)CPU_COUNT(&allowed);
 	pthread_mutex_init(&workers->lock, NULL);
-	clock_cond_init(&workers->summons);
-	clock_cond_init(&workers->standby_wake);
-	clock_cond_init(&workers->gone);
+	clock_cond_init(&workers->unpark);
+	clock_cond_init(&workers->watchdog_wake);
+	clock_cond_init(&workers->exited);
 
 	int err = open_epoll(workers);
 
 	if (!err)
-		err = thread_start(&workers->standby, "fuse-watchdog", stand_by, workers);
+		err = thread_start(&workers->watchdog, "fuse-watchdog", run_watchdog, workers);
 	if (err) {
 		workers_free(workers);
 		return err;
 	}
-	summon(workers);
+	ensure_listener(workers);
 	*out = workers;
 	return 0;
 }
@@ -314,14 +323,14 @@ void workers_stop(struct workers *workers)
 	pthread_mutex_lock(&workers->lock);
 	workers->stopping = true;
 	if (eventfd_write(workers->stop_event, 1))
-		abort(); /* only a full counter can refuse */
-	pthread_cond_broadcast(&workers->summons);
-	pthread_cond_signal(&workers->standby_wake);
+		abort(); /* the write fails only if the counter overflows */
+	pthread_cond_broadcast(&workers->unpark);
+	pthread_cond_signal(&workers->watchdog_wake);
 	while (workers->count)
-		clock_cond_wait(&workers->gone, &workers->lock, 0);
+		clock_cond_wait(&workers->exited, &workers->lock, 0);
 	pthread_mutex_unlock(&workers->lock);
-	if (workers->has_retiree)
-		pthread_join(workers->retiree, NULL);
-	pthread_join(workers->standby, NULL);
+	if (workers->has_last_exited)
+		pthread_join(workers->last_exited, NULL);
+	pthread_join(workers->watchdog, NULL);
 	workers_free(workers);
 }

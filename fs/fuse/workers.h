@@ -1,14 +1,14 @@
-/* The threads that take requests from the kernel. There is one for each request in hand. */
+/* The pool of threads that read and serve the kernel's requests, one request to a thread. */
 #pragma once
 
 #include "fs/fuse/kernel.h"
 
 struct workers;
 
-/* `ended` is called when the kernel has let go of the mount. */
-MUST_CHECK int workers_start(struct fuse_session *session, void (*ended)(void *context, int err),
+/* `on_end` is called once, when the kernel closes the connection or reading from it fails. */
+MUST_CHECK int workers_start(struct fuse_session *session, void (*on_end)(void *context, int err),
                              void *context, struct workers **out);
-/* Returns once every request in hand is answered. */
+/* Returns once every request that was read has been answered. */
 void workers_stop(struct workers *workers);
-/* The calling worker is about to wait, so another must listen. Takes no lock of the caller's. */
-void workers_relieve(void);
+/* Call it before a worker blocks, so that another listens. The engine's lock may be held. */
+void workers_will_block(void);

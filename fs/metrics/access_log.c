@@ -17,7 +17,7 @@
 #define BATCH_SIZE MIB
 /* Lines gather for this long, so that a busy mount costs few wake-ups and few writes. */
 #define GATHER_TIME (20 * MILLISECOND)
-#define STALL_MILLISECONDS 1000
+#define STALL_TIMEOUT_MS 1000
 
 struct batch {
 	size_t used;
@@ -27,7 +27,7 @@ struct batch {
 struct access_log {
 	const char *path;
 	uint64_t rotate_at;
-	int fd; /* the writer's */
+	int fd; /* used only by the writer thread */
 	_Atomic bool reopen;
 	_Atomic uint64_t dropped;
 
@@ -37,7 +37,7 @@ struct access_log {
 	struct batch *filling, batches[2];
 };
 
-/* Private, because it names files that other users may not list. */
+/* The log has mode 0600, because it names files that other users may not list. */
 static int open_file(const char *path)
 {
 	return open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
@@ -51,7 +51,7 @@ static bool is_full(const struct access_log *log)
 	       (uint64_t)file.st_size >= log->rotate_at;
 }
 
-static int renew_file(struct access_log *log)
+static int rotate_or_reopen(struct access_log *log)
 {
 	char previous[PATH_MAX + 2];
 
@@ -75,7 +75,7 @@ static int renew_file(struct access_log *log)
 	return 0;
 }
 
-/* A full disk may have taken half a line, which would spoil the next one too. */
+/* Removes the half line that a full disk may leave, as it would spoil the next line too. */
 static void cut_partial_line(int fd, const struct batch *batch, size_t done)
 {
 	const char *newline = memrchr(batch->text, '\n', done);
@@ -88,7 +88,7 @@ static void cut_partial_line(int fd, const struct batch *batch, size_t done)
 
 static void write_batch(struct access_log *log, const struct batch *batch)
 {
-	int err = renew_file(log);
+	int err = rotate_or_reopen(log);
 	size_t done = 0;
 
 	while (!err && done < batch->used) {
@@ -99,7 +99,7 @@ static void write_batch(struct access_log *log, const struct batch *batch)
 			done += (size_t)put;
 		else if (errno != EAGAIN && errno != EINTR)
 			err = -errno;
-		else if (poll(&room, 1, STALL_MILLISECONDS) == 0 && log->writer.stopping)
+		else if (poll(&room, 1, STALL_TIMEOUT_MS) == 0 && log->writer.stopping)
 			err = -ETIMEDOUT;
 	}
 	if (!err)
@@ -111,7 +111,7 @@ static void write_batch(struct access_log *log, const struct batch *batch)
 			log->dropped++;
 }
 
-/* NULL once the log is closing and has nothing left. */
+/* Waits for lines and swaps the batches. Returns NULL once the log is closing and empty. */
 static struct batch *next_batch(struct access_log *log)
 {
 	pthread_mutex_lock(&log->writer.lock);
@@ -193,7 +193,7 @@ static json_t *path_json(const char *path, const char *name)
 	return message_text(whole);
 }
 
-/* The line on the heap, without its newline, or NULL. */
+/* Returns the line without a newline, for the caller to free, or NULL if memory runs out. */
 static char *format_line(const struct mount_event *event, const char *path)
 {
 	json_t *line = json_pack("{so ss so so so si sI sI sI}", "time", time_json(), "op",

@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MOST_CONNECTIONS 64U
-#define MOST_PER_ADDRESS 16U
-#define IDLE_SECONDS 10U
+#define MAX_CONNECTIONS 64U
+#define MAX_PER_ADDRESS 16U
+#define IDLE_TIMEOUT_SECONDS 10U
 #define LOOPBACK "127.0.0.1"
 
 struct http_server {
@@ -59,9 +59,9 @@ static enum MHD_Result reply_with_page(struct MHD_Connection *connection,
 	return result;
 }
 
-static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
-                              const char *method, const char *version, const char *body,
-                              size_t *body_size, void **state)
+static enum MHD_Result handle_request(void *context, struct MHD_Connection *connection,
+                                      const char *url, const char *method, const char *version,
+                                      const char *body, size_t *body_size, void **state)
 {
 	struct http_server *http = context;
 
@@ -105,7 +105,7 @@ static int find_address(const char *text, struct addrinfo **out, struct problem 
 	return 0;
 }
 
-static int name_socket(int fd, char *out, size_t size)
+static int format_bound_address(int fd, char *out, size_t size)
 {
 	struct sockaddr_storage bound = {0};
 	socklen_t length = sizeof(bound);
@@ -128,20 +128,20 @@ static int start_server(struct http_server *http, const struct addrinfo *address
 	if (fd < 0)
 		return -errno;
 	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, MOST_CONNECTIONS))
+	    bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, MAX_CONNECTIONS))
 		err = -errno;
 	if (!err)
-		err = name_socket(fd, http->address, sizeof(http->address));
+		err = format_bound_address(fd, http->address, sizeof(http->address));
 	if (err) {
 		close(fd);
 		return err;
 	}
 	/* The server owns the socket from here on. */
 	http->server = MHD_start_daemon(
-	        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, http,
-	        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS,
-	        MHD_OPTION_PER_IP_CONNECTION_LIMIT, MOST_PER_ADDRESS, MHD_OPTION_CONNECTION_TIMEOUT,
-	        IDLE_SECONDS, MHD_OPTION_END);
+	        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle_request, http,
+	        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+	        MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_PER_ADDRESS, MHD_OPTION_CONNECTION_TIMEOUT,
+	        IDLE_TIMEOUT_SECONDS, MHD_OPTION_END);
 	return http->server ? 0 : -ENOMEM;
 }
 

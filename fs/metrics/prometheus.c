@@ -1,4 +1,4 @@
-/* The daemon's numbers in Prometheus's text format. No file's name appears here. */
+/* The daemon's metrics in Prometheus's text format. No file name may appear in them. */
 #include "cache/admin.h"
 #include "fs/metrics/private.h"
 #include "util/text.h"

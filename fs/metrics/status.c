@@ -39,8 +39,8 @@ static void take_snapshot(const struct metrics *metrics, struct snapshot *out)
 	                             "--direct-writes turns it on"};
 }
 
-/* Chains: once the object is NULL or a field cannot be added, the result is NULL. */
-static json_t *with(json_t *object, const char *name, json_t *value)
+/* Adds a field. Any failure gives NULL, and so does a NULL object, so a chain needs one check. */
+static json_t *add_field(json_t *object, const char *name, json_t *value)
 {
 	if (json_object_set_new(object, name, value) == 0)
 		return object;
@@ -48,7 +48,7 @@ static json_t *with(json_t *object, const char *name, json_t *value)
 	return NULL;
 }
 
-static json_t *appended(json_t *array, json_t *value)
+static json_t *add_item(json_t *array, json_t *value)
 {
 	if (json_array_append_new(array, value) == 0)
 		return array;
@@ -70,7 +70,7 @@ static json_t *counters_json(const struct engine_counters *counters)
 {
 	json_t *object = json_object();
 
-#define X(name, help) object = with(object, #name, message_count(counters->name));
+#define X(name, help) object = add_field(object, #name, message_count(counters->name));
 	ENGINE_COUNTERS(X)
 #undef X
 	return object;
@@ -80,7 +80,7 @@ static json_t *gauges_json(const struct engine_gauges *gauges)
 {
 	json_t *object = json_object();
 
-#define X(name, help) object = with(object, #name, message_count(gauges->name));
+#define X(name, help) object = add_field(object, #name, message_count(gauges->name));
 	ENGINE_GAUGES(X)
 #undef X
 	return object;
@@ -91,12 +91,12 @@ static json_t *remote_requests_json(const struct remote_stats *stats)
 	json_t *object = json_object();
 
 	for (enum remote_kind i = 0; i < REMOTE_KIND_COUNT; i++)
-		object = with(object, remote_kind_name(i),
-		              json_pack("{so so so so}", "count",
-		                        message_count(stats->kinds[i].requests), "failures",
-		                        message_count(stats->kinds[i].failures), "sent_bytes",
-		                        message_count(stats->kinds[i].bytes_sent), "received_bytes",
-		                        message_count(stats->kinds[i].bytes_received)));
+		object = add_field(
+		        object, remote_kind_name(i),
+		        json_pack("{so so so so}", "count", message_count(stats->kinds[i].requests),
+		                  "failures", message_count(stats->kinds[i].failures), "sent_bytes",
+		                  message_count(stats->kinds[i].bytes_sent), "received_bytes",
+		                  message_count(stats->kinds[i].bytes_received)));
 	return object;
 }
 
@@ -110,12 +110,12 @@ static json_t *requests_json(struct latency *latency)
 
 		latency_read(latency, op, &histogram);
 		for (size_t i = 0; i <= LATENCY_BOUNDS; i++)
-			buckets = appended(buckets, message_count(histogram.buckets[i]));
-		object = with(object, latency_op_name(op),
-		              json_pack("{so so so so}", "count", message_count(histogram.count),
-		                        "failures", message_count(histogram.failures), "seconds",
-		                        seconds((int64_t)histogram.nanoseconds), "buckets",
-		                        buckets));
+			buckets = add_item(buckets, message_count(histogram.buckets[i]));
+		object = add_field(
+		        object, latency_op_name(op),
+		        json_pack("{so so so so}", "count", message_count(histogram.count),
+		                  "failures", message_count(histogram.failures), "seconds",
+		                  seconds((int64_t)histogram.nanoseconds), "buckets", buckets));
 	}
 	return object;
 }
@@ -125,7 +125,7 @@ static json_t *bounds_json(void)
 	json_t *array = json_array();
 
 	for (size_t i = 0; i < LATENCY_BOUNDS; i++)
-		array = appended(array, seconds(latency_bounds[i]));
+		array = add_item(array, seconds(latency_bounds[i]));
 	return array;
 }
 
@@ -134,9 +134,9 @@ static json_t *fast_paths_json(const struct fast_path *paths)
 	json_t *object = json_object();
 
 	for (size_t i = 0; i < FAST_PATHS; i++)
-		object = with(object, paths[i].name,
-		              json_pack("{sb so}", "on", paths[i].on, "why_not",
-		                        text_or_null(paths[i].on ? NULL : paths[i].why_not)));
+		object = add_field(object, paths[i].name,
+		                   json_pack("{sb so}", "on", paths[i].on, "why_not",
+		                             text_or_null(paths[i].on ? NULL : paths[i].why_not)));
 	return object;
 }
 
@@ -147,17 +147,19 @@ static json_t *limits_json(const struct metrics *metrics, const struct engine_st
 	uint64_t margin = memory_margin(options->memory, options_transfers(options));
 	struct rlimit files;
 
-	object = with(object, "upload_workers", message_count(engine->upload_workers));
-	object = with(object, "download_workers", message_count(engine->download_workers));
-	object = with(object, "part_size", message_count(options->part_size));
-	object = with(object, "multipart_threshold", message_count(options->multipart_threshold));
-	object = with(object, "refresh_seconds", seconds(engine->refresh));
-	object = with(object, "drain_timeout_seconds", seconds(options->drain_timeout));
-	object = with(object, "memory_files", message_count(engine->memory_file_limit));
-	object = with(object, "machine_memory_bytes", message_count(options->machine_memory));
-	object = with(object, "memory_needed_bytes", message_count(options->memory + margin));
-	return with(object, "descriptors",
-	            getrlimit(RLIMIT_NOFILE, &files) ? json_null() : message_count(files.rlim_cur));
+	object = add_field(object, "upload_workers", message_count(engine->upload_workers));
+	object = add_field(object, "download_workers", message_count(engine->download_workers));
+	object = add_field(object, "part_size", message_count(options->part_size));
+	object = add_field(object, "multipart_threshold",
+	                   message_count(options->multipart_threshold));
+	object = add_field(object, "refresh_seconds", seconds(engine->refresh));
+	object = add_field(object, "drain_timeout_seconds", seconds(options->drain_timeout));
+	object = add_field(object, "memory_files", message_count(engine->memory_file_limit));
+	object = add_field(object, "machine_memory_bytes", message_count(options->machine_memory));
+	object = add_field(object, "memory_needed_bytes", message_count(options->memory + margin));
+	return add_field(object, "descriptors",
+	                 getrlimit(RLIMIT_NOFILE, &files) ? json_null()
+	                                                  : message_count(files.rlim_cur));
 }
 
 static json_t *last_error_json(bool privileged)
@@ -175,19 +177,20 @@ static json_t *identity_json(const struct metrics *metrics, const struct engine_
 {
 	json_t *object = json_object();
 
-	object = with(object, "version", json_string(TIERFS_VERSION));
-	object = with(object, "pid", json_integer(getpid()));
-	object = with(object, "uid", message_count(geteuid()));
-	object = with(object, "uptime_seconds", seconds(clock_now() - metrics->sources.started));
-	object = with(object, "mountpoint", message_text(metrics->sources.mountpoint));
-	object = with(object, "memory_dir", message_text(engine->memory_dir));
-	object = with(object, "disk_dir", message_text(metrics->sources.disk_dir));
-	object = with(
+	object = add_field(object, "version", json_string(TIERFS_VERSION));
+	object = add_field(object, "pid", json_integer(getpid()));
+	object = add_field(object, "uid", message_count(geteuid()));
+	object = add_field(object, "uptime_seconds",
+	                   seconds(clock_now() - metrics->sources.started));
+	object = add_field(object, "mountpoint", message_text(metrics->sources.mountpoint));
+	object = add_field(object, "memory_dir", message_text(engine->memory_dir));
+	object = add_field(object, "disk_dir", message_text(metrics->sources.disk_dir));
+	object = add_field(
 	        object, "remote",
 	        text_or_null(metrics->sources.remote ? remote_url(metrics->sources.remote) : NULL));
-	object = with(object, "read_only", json_boolean(metrics->options->read_only));
-	return with(object, "metrics",
-	            text_or_null(metrics->http ? http_address(metrics->http) : NULL));
+	object = add_field(object, "read_only", json_boolean(metrics->options->read_only));
+	return add_field(object, "metrics",
+	                 text_or_null(metrics->http ? http_address(metrics->http) : NULL));
 }
 
 json_t *metrics_status_json(const struct metrics *metrics, bool privileged)
@@ -198,19 +201,20 @@ json_t *metrics_status_json(const struct metrics *metrics, bool privileged)
 
 	json_t *object = identity_json(metrics, &now.engine);
 
-	object = with(object, "fast_paths", fast_paths_json(now.fast_paths));
-	object = with(object, "page_cache", json_boolean(now.mount.page_cache));
-	object = with(object, "foreign_callers", json_boolean(now.mount.foreign_callers));
-	object = with(object, "limits", limits_json(metrics, &now.engine));
-	object = with(object, "counters", counters_json(&now.engine.counters));
-	object = with(object, "gauges", gauges_json(&now.engine.gauges));
-	object = with(object, "remote_requests", remote_requests_json(&now.engine.remote));
-	object = with(object, "remote_retries", message_count(now.engine.remote.retries));
-	object = with(object, "remote_hedges", message_count(now.engine.remote.hedges));
-	object = with(object, "requests", requests_json(metrics->latency));
-	object = with(object, "bucket_bounds_seconds", bounds_json());
-	object = with(object, "access_log_dropped", message_count(metrics_dropped_lines(metrics)));
-	return with(object, "last_error", last_error_json(privileged));
+	object = add_field(object, "fast_paths", fast_paths_json(now.fast_paths));
+	object = add_field(object, "page_cache", json_boolean(now.mount.page_cache));
+	object = add_field(object, "foreign_callers", json_boolean(now.mount.foreign_callers));
+	object = add_field(object, "limits", limits_json(metrics, &now.engine));
+	object = add_field(object, "counters", counters_json(&now.engine.counters));
+	object = add_field(object, "gauges", gauges_json(&now.engine.gauges));
+	object = add_field(object, "remote_requests", remote_requests_json(&now.engine.remote));
+	object = add_field(object, "remote_retries", message_count(now.engine.remote.retries));
+	object = add_field(object, "remote_hedges", message_count(now.engine.remote.hedges));
+	object = add_field(object, "requests", requests_json(metrics->latency));
+	object = add_field(object, "bucket_bounds_seconds", bounds_json());
+	object = add_field(object, "access_log_dropped",
+	                   message_count(metrics_dropped_lines(metrics)));
+	return add_field(object, "last_error", last_error_json(privileged));
 }
 
 void metrics_log_status(const struct metrics *metrics)

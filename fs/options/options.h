@@ -1,12 +1,15 @@
-/* The daemon's options: one table, read from flags, -o, the environment and a file. */
+/*
+ * The daemon's options. Each is declared once, in table.c, and can come from a flag, -o, the
+ * environment or the configuration file, in that order of precedence.
+ */
 #pragma once
 
 #include "util/problem.h"
 
 #include <stdio.h>
 
-struct disk_bound {
-	uint64_t bytes; /* 0: a percentage */
+struct disk_limit {
+	uint64_t bytes; /* 0 if the bound is the percentage below */
 	double percent;
 };
 
@@ -15,7 +18,7 @@ struct text_list {
 	size_t count;
 };
 
-/* A text that was not given is NULL. Paths are absolute. */
+/* A string option that was not given is NULL. Paths are absolute. */
 struct options {
 	bool help, version; /* if either is set, nothing else is */
 	const char *source, *mountpoint;
@@ -24,7 +27,7 @@ struct options {
 
 	uint64_t memory;
 	const char *memory_dir, *disk_dir;
-	struct disk_bound disk_size;
+	struct disk_limit disk_size;
 
 	const char *remote, *endpoint, *region, *profile;
 	bool anonymous, read_only;
@@ -44,7 +47,7 @@ struct options {
 	unsigned log_level; /* enum log_level */
 
 	uint64_t machine_memory; /* what a percentage of --memory is a share of */
-	struct text_list owned;  /* the texts above that are not the arguments' own */
+	struct text_list owned;  /* the strings that options_free() frees */
 };
 
 /* Call options_free() afterwards, also after a failure. */
@@ -52,6 +55,6 @@ MUST_CHECK int options_parse(struct options *options, char *const *arguments,
                              char *const *environment, uint64_t machine_memory,
                              struct problem *problem);
 void options_free(struct options *options);
-/* How many uploads and downloads may run at once. */
+/* Returns how many uploads and downloads may run at once. */
 unsigned options_transfers(const struct options *options);
 void options_print_help(FILE *out);

@@ -1,6 +1,7 @@
 /*
- * Gathers options from their sources. The strongest source is read first, since it may name the
- * configuration file; a weaker one is then heard only on options that are still open.
+ * Reads the options from all their sources. Sources are read from the strongest to the weakest,
+ * because a stronger one may name the configuration file. A weaker source can set only the options
+ * that are still unset.
  */
 #include "fs/options/private.h"
 
@@ -27,11 +28,11 @@ enum source { FROM_PRESET, FROM_FILE, FROM_VARIABLE, FROM_MOUNT_OPTION, FROM_FLA
 struct parser {
 	struct options *options;
 	struct problem *problem;
-	char *here;         /* the working directory, if there is one */
+	char *cwd;          /* the working directory, if there is one */
 	const char *folder; /* where the relative paths of the current source start */
 	struct text_list mount_options, operands;
 	size_t set_counts[SOURCE_COUNT];
-	enum source decided_by[CMDLINE_MAX_OPTIONS];
+	enum source set_by[CMDLINE_MAX_OPTIONS];
 	unsigned file_lines[CMDLINE_MAX_OPTIONS];
 };
 
@@ -42,8 +43,10 @@ static const char *const kernel_flags[] = {
         "context=", "fscontext=", "defcontext=", "rootcontext=",
 };
 
-/* Those meant for mount(8) itself or for systemd, and those that ask for what holds anyway. */
-static const char *const idle_flags[] = {
+/*
+ * Options that are ignored: they are for mount(8) or systemd, or ask for what tierfs does anyway.
+ */
+static const char *const ignored_flags[] = {
         "defaults",    "auto",          "noauto",   "user",       "user=",    "users",
         "nouser",      "owner",         "group",    "nofail",     "_netdev",  "comment=",
         "async",       "atime",         "diratime", "nodiratime", "relatime", "norelatime",
@@ -82,7 +85,7 @@ static struct nearest nearest_option(const char *name)
 	return nearest;
 }
 
-/* Never repeats the value, which might be a secret. */
+/* The message leaves out the option's value, because it might be a secret. */
 static int refuse_name(struct problem *problem, const char *where, const char *lead,
                        const char *name)
 {
@@ -104,13 +107,13 @@ static int refuse_name(struct problem *problem, const char *where, const char *l
 static int store(struct parser *parser, enum source source, const struct option_spec *spec,
                  const char *value)
 {
-	enum source *decided_by = &parser->decided_by[spec - option_table];
+	enum source *set_by = &parser->set_by[spec - option_table];
 
 	if (spec->type == OPTION_TEXT_LIST)
 		parser->set_counts[source]++;
-	else if (*decided_by > source)
+	else if (*set_by > source)
 		return 0;
-	*decided_by = source;
+	*set_by = source;
 	return option_store(parser->options, spec, value, parser->folder, parser->problem);
 }
 
@@ -149,7 +152,7 @@ static int normalise_flags(struct parser *parser, char *const *arguments, struct
 	int err = text_list_add(out, "tierfs");
 
 	for (; !err && *arguments; arguments++) {
-		char *word = options_keep(parser->options, "%s", *arguments);
+		char *word = options_sprintf(parser->options, "%s", *arguments);
 
 		only_operands |= strcmp(*arguments, "--") == 0;
 		if (word && !only_operands && text_starts_with(word, "--"))
@@ -214,7 +217,7 @@ static int take_mount_option(struct parser *parser, const char *item)
 	char name[NAME_SIZE], origin[NAME_SIZE + 3];
 
 	if (!item[0] || strncasecmp(item, "x-", 2) == 0 ||
-	    is_listed(item, idle_flags, COUNT_OF(idle_flags)))
+	    is_listed(item, ignored_flags, COUNT_OF(ignored_flags)))
 		return 0;
 	if (is_listed(item, kernel_flags, COUNT_OF(kernel_flags)))
 		return take_kernel_flag(parser, item);
@@ -232,8 +235,8 @@ static int take_mount_option(struct parser *parser, const char *item)
 	return take(parser, FROM_MOUNT_OPTION, spec, value ? value + 1 : NULL, origin);
 }
 
-/* Cuts off the first item in place. A comma inside double quotes or after a backslash is kept. */
-static char *cut_item(char **rest)
+/* Splits off the first item of a list, in place. Quotes or a backslash protect a comma. */
+static char *split_item(char **rest)
 {
 	char *item = *rest, *in = item, *out = item;
 	bool quoted = false;
@@ -257,17 +260,19 @@ static int read_mount_options(struct parser *parser)
 	int err = 0;
 
 	for (size_t i = 0; !err && i < parser->mount_options.count; i++) {
-		char *rest = options_keep(parser->options, "%s", parser->mount_options.items[i]);
+		char *rest = options_sprintf(parser->options, "%s", parser->mount_options.items[i]);
 
 		if (!rest)
 			return out_of_memory(parser);
 		while (!err && rest)
-			err = take_mount_option(parser, cut_item(&rest));
+			err = take_mount_option(parser, split_item(&rest));
 	}
 	return err;
 }
 
-/* Unknown variables are no error: Kubernetes makes TIERFS_PORT and such from service names. */
+/*
+ * An unknown variable is not an error: Kubernetes sets TIERFS_PORT and others from service names.
+ */
 static int take_variable(struct parser *parser, const char *variable)
 {
 	const char *typed = variable + strlen(VARIABLE_PREFIX), *value = strchr(typed, '=');
@@ -336,8 +341,9 @@ static int read_file(struct parser *parser)
 
 	if (!path)
 		return 0;
-	parser->folder = options_keep(parser->options, "%.*s",
-	                              (int)max_u64(1, (uint64_t)(strrchr(path, '/') - path)), path);
+	parser->folder =
+	        options_sprintf(parser->options, "%.*s",
+	                        (int)max_u64(1, (uint64_t)(strrchr(path, '/') - path)), path);
 	if (!parser->folder)
 		return out_of_memory(parser);
 	return ini_read(path, take_line, parser, parser->problem);
@@ -396,7 +402,7 @@ static int read_operands(struct parser *parser)
 	return operands->count == 2 ? take_source(parser, operands->items[0]) : 0;
 }
 
-/* Every source's --set counts. The engine lets later ones win, so the strongest go last. */
+/* --set accumulates from all sources. The engine lets later ones win, so the strongest go last. */
 static int order_sets(struct parser *parser)
 {
 	struct text_list *sets = &parser->options->sets, ordered = {0};
@@ -416,7 +422,7 @@ static int order_sets(struct parser *parser)
 	return 0;
 }
 
-static void settle(struct options *options)
+static void apply_special_values(struct options *options)
 {
 	if (options->remote && strcasecmp(options->remote, "none") == 0)
 		options->remote = NULL;
@@ -430,19 +436,19 @@ unsigned options_transfers(const struct options *options)
 	return options->remote ? options->upload_workers + options->download_workers : 0;
 }
 
-/* Under a small limit, the default share would leave the daemon too little for itself. */
+/* Lowers the default --memory if it would leave the daemon too little memory for itself. */
 static void fit_default_memory(const struct parser *parser)
 {
 	struct options *options = parser->options;
 	char name[NAME_SIZE];
 	const struct option_spec *spec = find_option("memory", strlen("memory"), name);
-	uint64_t most = memory_largest_tier(options->machine_memory, options_transfers(options));
+	uint64_t max = memory_largest_tier(options->machine_memory, options_transfers(options));
 
-	if (parser->decided_by[spec - option_table] == FROM_PRESET)
-		options->memory = max_u64(min_u64(options->memory, most), ENGINE_MIN_MEMORY);
+	if (parser->set_by[spec - option_table] == FROM_PRESET)
+		options->memory = max_u64(min_u64(options->memory, max), ENGINE_MIN_MEMORY);
 }
 
-static bool asks_for(char *const *words, const char *brief, const char *full)
+static bool has_argument(char *const *words, const char *brief, const char *full)
 {
 	for (; *words && strcmp(*words, "--") != 0; words++)
 		if (strcmp(*words, brief) == 0 || strcmp(*words, full) == 0)
@@ -473,19 +479,19 @@ int options_parse(struct options *options, char *const *arguments, char *const *
 	struct parser parser = {.options = options, .problem = problem};
 
 	*options = (struct options){
-	        .help = asks_for(arguments, "-h", "--help"),
-	        .version = asks_for(arguments, "-V", "--version"),
+	        .help = has_argument(arguments, "-h", "--help"),
+	        .version = has_argument(arguments, "-V", "--version"),
 	        .machine_memory = machine_memory,
 	};
 	if (options->help || options->version)
 		return 0;
-	parser.folder = parser.here = getcwd(NULL, 0);
+	parser.folder = parser.cwd = getcwd(NULL, 0);
 
 	int err = read_sources(&parser, arguments, environment);
 
-	settle(options);
+	apply_special_values(options);
 	fit_default_memory(&parser);
-	free(parser.here);
+	free(parser.cwd);
 	free(parser.mount_options.items);
 	free(parser.operands.items);
 	return err;

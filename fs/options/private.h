@@ -7,10 +7,10 @@
 
 struct cmdline_option option_as_flag(const struct option_spec *spec);
 
-/* Parses and stores a value, NULL for a bare switch. A relative path starts at `folder`. */
+/* Parses and stores a value, which is NULL for a bare switch. Relative paths start at `folder`. */
 MUST_CHECK int option_store(struct options *options, const struct option_spec *spec,
                             const char *value, const char *folder, struct problem *problem);
-/* A formatted copy that lasts until options_free(), or NULL. */
-char *options_keep(struct options *options, const char *format, ...) PRINTF_LIKE(2);
-/* -ENOMEM for a NULL text too. */
+/* Returns a formatted string that lasts until options_free(), or NULL if memory runs out. */
+char *options_sprintf(struct options *options, const char *format, ...) PRINTF_LIKE(2);
+/* A NULL `text` gives -ENOMEM, so the result of an allocation can be passed in unchecked. */
 MUST_CHECK int text_list_add(struct text_list *list, const char *text);

@@ -3,15 +3,15 @@
 #include "fs/options/private.h"
 
 #define HELP_COLUMN 30
-#define MOST_WORKERS 1024
+#define MAX_WORKERS 1024
 
 #define STORES(kind, field) .type = OPTION_##kind, .offset = offsetof(struct options, field)
 
-/* The words of a choice are in the order of the enum that it stands for. */
+/* The words of an OPTION_CHOICE must be in the order of the enum that it is stored as. */
 const struct option_spec option_table[] = {
         {"Local tiers", "memory", "SIZE", STORES(MEMORY_SIZE, memory),
          "budget of the memory tier; a percentage is of RAM or of the cgroup's limit",
-         .preset = "25%", .least = ENGINE_MIN_MEMORY},
+         .preset = "25%", .min = ENGINE_MIN_MEMORY},
         {NULL, "memory-dir", "DIR", STORES(PATH, memory_dir),
          .help = "a tmpfs folder for the memory tier, in place of a private one"},
         {NULL, "disk-dir", "DIR", STORES(PATH, disk_dir),
@@ -19,7 +19,7 @@ const struct option_spec option_table[] = {
                  "mountpoint, under /var/lib/tierfs or $XDG_STATE_HOME/tierfs)"},
         {NULL, "disk-size", "SIZE", STORES(DISK_SIZE, disk_size),
          "hard bound of the disk tier; a percentage is of what its filesystem can give",
-         .preset = "80%", .least = ENGINE_MIN_DISK},
+         .preset = "80%", .min = ENGINE_MIN_DISK},
 
         {"Remote tier", "remote", "URL", STORES(TEXT, remote),
          .help = "s3://bucket/prefix, file:///dir or none"},
@@ -32,7 +32,7 @@ const struct option_spec option_table[] = {
         {NULL, "refresh", "TIME", STORES(TIME, refresh),
          "how soon other tools' changes to the bucket appear (default: 60s, longer for a huge "
          "bucket)",
-         .least = 100 * MILLISECOND},
+         .min = 100 * MILLISECOND},
         {NULL, "drain-timeout", "TIME", STORES(TIME, drain_timeout),
          "how long a stop goes on uploading", .preset = "20s"},
 
@@ -51,14 +51,13 @@ const struct option_spec option_table[] = {
         {NULL, "page-cache", NULL, STORES(SWITCH, page_cache),
          .help = "read through the kernel's page cache, as every mount does before Linux 6.6"},
         {NULL, "upload-workers", "N", STORES(COUNT, upload_workers), "uploads in flight",
-         .preset = "8", .least = 1, .most = MOST_WORKERS},
+         .preset = "8", .min = 1, .max = MAX_WORKERS},
         {NULL, "download-workers", "N", STORES(COUNT, download_workers), "downloads in flight",
-         .preset = "32", .least = 1, .most = MOST_WORKERS},
+         .preset = "32", .min = 1, .max = MAX_WORKERS},
         {NULL, "part-size", "SIZE", STORES(SIZE, part_size), "smallest part of a multipart upload",
-         .preset = "8MiB", .least = 5 * MIB, .most = 5 * GIB},
+         .preset = "8MiB", .min = 5 * MIB, .max = 5 * GIB},
         {NULL, "multipart-threshold", "SIZE", STORES(SIZE, multipart_threshold),
-         "larger files are uploaded in parts", .preset = "100MiB", .least = 5 * MIB,
-         .most = 5 * GIB},
+         "larger files are uploaded in parts", .preset = "100MiB", .min = 5 * MIB, .max = 5 * GIB},
 
         {"Running and watching", "foreground", NULL, STORES(SWITCH, foreground),
          .help = "stay in the foreground; also -f"},

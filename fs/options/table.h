@@ -18,13 +18,13 @@ enum option_type {
 };
 
 struct option_spec {
-	const char *topic; /* set on the first option of each */
+	const char *topic; /* a heading in --help, set on the first option under it */
 	const char *name, *argument;
 	enum option_type type;
 	size_t offset;
 	const char *help;
-	const char *preset;   /* optional: the default, parsed like any value */
-	uint64_t least, most; /* of a number; a `most` of 0 is no limit */
+	const char *preset; /* optional: the default, parsed like any value */
+	uint64_t min, max;  /* the range of a number; a `max` of 0 means no limit */
 };
 
 extern const struct option_spec option_table[];

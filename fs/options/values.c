@@ -26,7 +26,7 @@ int text_list_add(struct text_list *list, const char *text)
 	return 0;
 }
 
-char *options_keep(struct options *options, const char *format, ...)
+char *options_sprintf(struct options *options, const char *format, ...)
 {
 	va_list arguments;
 	char *text;
@@ -72,11 +72,14 @@ static int store_text(const char **field, const char *kept, struct problem *prob
 	return kept ? 0 : problem_set(problem, -ENOMEM, "out of memory");
 }
 
-/* Pasted from a web page, 'DIR class=keep' would otherwise be one long name with no settings. */
+/*
+ * Turns no-break spaces into spaces. Otherwise 'DIR class=keep', pasted from a web page, would be
+ * one long name with no settings.
+ */
 static int store_words(struct options *options, struct text_list *field, const char *value,
                        struct problem *problem)
 {
-	char *words = options_keep(options, "%s", value);
+	char *words = options_sprintf(options, "%s", value);
 
 	if (text_list_add(field, words))
 		return problem_set(problem, -ENOMEM, "out of memory");
@@ -110,13 +113,13 @@ static int store_choice(struct options *options, const struct option_spec *spec,
 		return problem_set(problem, -EINVAL, "'%.64s' is not one of %s", value,
 		                   spec->argument);
 	if (spec->type == OPTION_CHOICE_TEXT)
-		return store_text(field, options_keep(options, "%.*s", (int)strlen(value), word),
+		return store_text(field, options_sprintf(options, "%.*s", (int)strlen(value), word),
 		                  problem);
 	*(unsigned *)field = position;
 	return 0;
 }
 
-/* No shell has expanded the ~ of a file, a variable or --name=~/dir. */
+/* Expands ~/ itself, because no shell does that in a file, a variable or --name=~/dir. */
 static int store_path(struct options *options, const char **field, const char *value,
                       const char *folder, struct problem *problem)
 {
@@ -124,7 +127,7 @@ static int store_path(struct options *options, const char **field, const char *v
 		return problem_set(problem, -ENAMETOOLONG, "the path is over %d bytes",
 		                   PATH_MAX - 1);
 	if (value[0] == '/')
-		return store_text(field, options_keep(options, "%s", value), problem);
+		return store_text(field, options_sprintf(options, "%s", value), problem);
 	if (text_starts_with(value, "~/")) {
 		folder = getenv("HOME");
 		value += 2;
@@ -132,7 +135,7 @@ static int store_path(struct options *options, const char **field, const char *v
 	if (!folder || folder[0] != '/')
 		return problem_set(problem, -EINVAL,
 		                   "cannot tell where '%.64s' is; give the whole path", value);
-	return store_text(field, options_keep(options, "%s/%s", folder[1] ? folder : "", value),
+	return store_text(field, options_sprintf(options, "%s/%s", folder[1] ? folder : "", value),
 	                  problem);
 }
 
@@ -141,10 +144,10 @@ static int store_count(const struct option_spec *spec, unsigned *field, const ch
 {
 	unsigned long count = strtoul(value, NULL, 10);
 
-	if (value[strspn(value, "0123456789")] || count < spec->least || count > spec->most)
+	if (value[strspn(value, "0123456789")] || count < spec->min || count > spec->max)
 		return problem_set(problem, -EINVAL,
 		                   "'%.64s' is not a whole number from %" PRIu64 " to %" PRIu64,
-		                   value, spec->least, spec->most);
+		                   value, spec->min, spec->max);
 	*field = (unsigned)count;
 	return 0;
 }
@@ -154,23 +157,23 @@ static int store_size(const struct option_spec *spec, uint64_t *field, const cha
 {
 	int err = units_parse_size(value, whole, field, problem);
 
-	if (!err && *field < spec->least)
+	if (!err && *field < spec->min)
 		return problem_set(problem, -ERANGE, "'%.64s' is %s; give at least %s", value,
-		                   units_size(*field).text, units_size(spec->least).text);
-	if (!err && spec->most && *field > spec->most)
+		                   units_size(*field).text, units_size(spec->min).text);
+	if (!err && spec->max && *field > spec->max)
 		return problem_set(problem, -ERANGE, "'%.64s' is too large; give at most %s", value,
-		                   units_size(spec->most).text);
+		                   units_size(spec->max).text);
 	return err;
 }
 
-/* Only the engine knows what the filesystem can give, so a percentage stays one. */
-static int store_disk_size(const struct option_spec *spec, struct disk_bound *field,
+/* A percentage is stored as it is, because only the engine knows the filesystem's capacity. */
+static int store_disk_size(const struct option_spec *spec, struct disk_limit *field,
                            const char *value, struct problem *problem)
 {
 	const uint64_t steps_per_percent = 1000000;
 	uint64_t steps = 0;
 
-	*field = (struct disk_bound){0};
+	*field = (struct disk_limit){0};
 	if (!strchr(value, '%'))
 		return store_size(spec, &field->bytes, value, 1, problem);
 
@@ -178,7 +181,7 @@ static int store_disk_size(const struct option_spec *spec, struct disk_bound *fi
 
 	if (!err && !steps)
 		return problem_set(problem, -ERANGE, "'%.64s' is nothing; give at least %s", value,
-		                   units_size(spec->least).text);
+		                   units_size(spec->min).text);
 	field->percent = (double)steps / (double)steps_per_percent;
 	return err;
 }
@@ -188,9 +191,9 @@ static int store_time(const struct option_spec *spec, int64_t *field, const char
 {
 	int err = units_parse_time(value, field, problem);
 
-	if (!err && *field < (int64_t)spec->least)
+	if (!err && *field < (int64_t)spec->min)
 		return problem_set(problem, -ERANGE, "'%.64s' is too short; give at least %s",
-		                   value, units_time((int64_t)spec->least).text);
+		                   value, units_time((int64_t)spec->min).text);
 	return err;
 }
 
@@ -222,6 +225,6 @@ int option_store(struct options *options, const struct option_spec *spec, const 
 	case OPTION_TIME:
 		return store_time(spec, field, value, problem);
 	default:
-		return store_text(field, options_keep(options, "%s", value), problem);
+		return store_text(field, options_sprintf(options, "%s", value), problem);
 	}
 }

@@ -1,4 +1,7 @@
-/* The steps that tierctl has too. The engine checks their permissions itself. */
+/*
+ * The steps that report on files or move them between tiers, as tierctl's commands do. The engine
+ * itself checks who may move a file.
+ */
 #include "fs/service/private.h"
 
 #include "cache/admin.h"
@@ -35,7 +38,7 @@ bool session_has_room_for(struct session *session, uint64_t size)
 int serve_limits(struct session *session, const struct step *step)
 {
 	struct wire_limits limits = read_limits(session);
-	void *room = session_claim(session, sizeof(limits), step->result);
+	void *room = session_reserve(session, sizeof(limits), step->result);
 
 	if (!room)
 		return -EMSGSIZE;
@@ -49,18 +52,21 @@ static enum wire_tier slowest_tier(const struct placement *place)
 		return WIRE_TIER_MEMORY;
 	if (place->remote_bytes && place->memory_bytes + place->disk_bytes < place->size)
 		return WIRE_TIER_REMOTE;
-	return place->disk_bytes ? WIRE_TIER_DISK : WIRE_TIER_MEMORY; /* the rest is holes */
+	return place->disk_bytes ? WIRE_TIER_DISK : WIRE_TIER_MEMORY; /* the remainder is holes */
 }
 
-static void note_hint(struct session *session, const struct attributes *file,
-                      const struct step *step)
+static void queue_hint(struct session *session, const struct attributes *file,
+                       const struct step *step)
 {
 	assert(session->hint_count < WIRE_MAX_STEPS);
 	session->hints[session->hint_count++] =
 	        (struct prefetch){file->stat.st_ino, step->wire.offset, step->wire.length};
 }
 
-/* A hint is answered like this too, as the get that follows will find the file in memory. */
+/*
+ * Also serves hints. Their results report the file's tier now, because the get that follows will
+ * find the file in memory.
+ */
 int serve_locate(struct session *session, const struct step *step)
 {
 	struct attributes file;
@@ -68,9 +74,9 @@ int serve_locate(struct session *session, const struct step *step)
 	struct report report = {0};
 	int err = session_find_file(session, step->key, R_OK, &file);
 
-	/* Locating a large file is a pass over its pages, and a batch may hold many ranges. */
+	/* A large file is not located: that scans its pages, and a batch may hint many ranges. */
 	if (!err && step->wire.op == WIRE_HINT && (uint64_t)file.stat.st_size > ENGINE_WHOLE_FILE) {
-		note_hint(session, &file, step);
+		queue_hint(session, &file, step);
 		return 0;
 	}
 	if (!err)
@@ -81,7 +87,7 @@ int serve_locate(struct session *session, const struct step *step)
 	step->result->size = place.size;
 	step->result->tier = slowest_tier(&place);
 	if (step->wire.op == WIRE_HINT && step->result->tier != WIRE_TIER_MEMORY)
-		note_hint(session, &file, step);
+		queue_hint(session, &file, step);
 	return 0;
 }
 
@@ -93,7 +99,8 @@ static void keep_first_finding(void *context, const char *path, const char *what
 		problem_set(first, 0, "%s: %s", path, what);
 }
 
-static void explain(struct session *session, const struct step *step, const struct report *report)
+static void send_error_text(struct session *session, const struct step *step,
+                            const struct report *report)
 {
 	const char *summary = report->problem.text;
 	const char *finding = ((const struct problem *)report->context)->text;
@@ -102,19 +109,19 @@ static void explain(struct session *session, const struct step *step, const stru
 	problem_set(&whole, 0, "%s%s%s", summary, summary[0] && finding[0] ? "; " : "", finding);
 
 	size_t length = strlen(whole.text);
-	void *room = length ? session_claim(session, length, step->result) : NULL;
+	void *room = length ? session_reserve(session, length, step->result) : NULL;
 
 	if (room)
 		memcpy(room, whole.text, length);
 }
 
-static int keep_up(struct session *session, const struct wire_step *wire, uint64_t ino,
-                   struct report *report)
+static int run_admin_step(struct session *session, const struct wire_step *wire, uint64_t ino,
+                          struct report *report)
 {
 	struct engine *engine = session->engine;
 	const struct caller *caller = &session->caller;
-	enum tier usual = wire->op == WIRE_EVICT ? TIER_DISK : TIER_MEMORY;
-	enum tier to = wire->tier ? (enum tier)wire->tier : usual;
+	enum tier default_tier = wire->op == WIRE_EVICT ? TIER_DISK : TIER_MEMORY;
+	enum tier to = wire->tier ? (enum tier)wire->tier : default_tier;
 	struct warm_request warm = {.to = to, .pin = wire->op == WIRE_PIN};
 
 	if (wire->op == WIRE_SYNC)
@@ -130,7 +137,7 @@ static int keep_up(struct session *session, const struct wire_step *wire, uint64
 	                                          : "memory or the disk");
 }
 
-int serve_upkeep(struct session *session, const struct step *step)
+int serve_admin(struct session *session, const struct step *step)
 {
 	struct problem finding = {.text = ""};
 	struct report report = {.finding = keep_first_finding, .context = &finding};
@@ -139,11 +146,11 @@ int serve_upkeep(struct session *session, const struct step *step)
 
 	if (err)
 		return err;
-	err = keep_up(session, &step->wire, file.stat.st_ino, &report);
+	err = run_admin_step(session, &step->wire, file.stat.st_ino, &report);
 	if (!err && report.tally.failures)
 		err = -EIO;
 	if (err)
-		explain(session, step, &report);
+		send_error_text(session, step, &report);
 	step->result->size = report.tally.bytes;
 	return err;
 }

@@ -1,4 +1,4 @@
-/* From keys to files, with the permission checks that the kernel makes for the mount. */
+/* Resolves keys to files, with the permission checks that the kernel makes for the mount. */
 #include "fs/service/private.h"
 
 #include "util/text.h"
@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool is_here(const char *name)
+static bool is_dot(const char *name)
 {
 	return !name[0] || strcmp(name, ".") == 0;
 }
@@ -41,7 +41,7 @@ static int make_directory(struct session *session, const struct stat *parent, co
 	return err == -EEXIST ? look_up(session, parent, name, out) : err;
 }
 
-/* Moves `at` down a path of directories. */
+/* Walks a path of directories from `at`, and leaves the last one in `at`. */
 static int descend(struct session *session, const char *path, bool make, struct attributes *at)
 {
 	char copy[PATH_MAX], *rest = copy;
@@ -50,7 +50,7 @@ static int descend(struct session *session, const char *path, bool make, struct 
 	for (const char *name; (name = strsep(&rest, "/"));) {
 		struct stat parent = at->stat;
 
-		if (is_here(name))
+		if (is_dot(name))
 			continue;
 
 		int err = look_up(session, &parent, name, at);
@@ -65,30 +65,30 @@ static int descend(struct session *session, const char *path, bool make, struct 
 	return 0;
 }
 
-static int enter_folder(struct session *session, const char *key, size_t length, bool make)
+static int resolve_directory(struct session *session, const char *key, size_t length, bool make)
 {
-	struct folder *folder = &session->folder;
-	struct attributes *at = &folder->attributes;
+	struct dir_cache *dir_cache = &session->dir_cache;
+	struct attributes *at = &dir_cache->attributes;
 
-	if (folder->known && folder->length == length && memcmp(folder->text, key, length) == 0 &&
-	    !(make && folder->status))
-		return folder->status;
-	memcpy(folder->text, key, length);
-	folder->text[length] = '\0';
-	folder->length = length;
-	folder->known = true;
+	if (dir_cache->known && dir_cache->length == length &&
+	    memcmp(dir_cache->text, key, length) == 0 && !(make && dir_cache->status))
+		return dir_cache->status;
+	memcpy(dir_cache->text, key, length);
+	dir_cache->text[length] = '\0';
+	dir_cache->length = length;
+	dir_cache->known = true;
 
 	int err = engine_getattr(session->engine, &session->caller, ENGINE_ROOT, at);
 
 	if (!err)
 		err = descend(session, session->base, make, at);
 	if (!err)
-		err = descend(session, folder->text, make, at);
-	folder->status = err;
+		err = descend(session, dir_cache->text, make, at);
+	dir_cache->status = err;
 	return err;
 }
 
-static bool climbs(const char *key)
+static bool has_dot_dot(const char *key)
 {
 	for (const char *dots = key; (dots = strstr(dots, "..")); dots++)
 		if ((dots == key || dots[-1] == '/') && (!dots[2] || dots[2] == '/'))
@@ -101,13 +101,13 @@ static int split_key(struct session *session, const char *key, bool make, const 
 	const char *slash = strrchr(key, '/');
 
 	*name = slash ? slash + 1 : key;
-	if (key[0] == '/' || climbs(key))
+	if (key[0] == '/' || has_dot_dot(key))
 		return -EINVAL;
 	if (strlen(*name) > NAME_MAX)
 		return -ENAMETOOLONG;
-	if (make && is_here(*name))
+	if (make && is_dot(*name))
 		return -EISDIR;
-	return enter_folder(session, key, (size_t)(*name - key), make);
+	return resolve_directory(session, key, (size_t)(*name - key), make);
 }
 
 int session_find_parent(struct session *session, const char *key, bool make, struct stat *parent,
@@ -116,7 +116,7 @@ int session_find_parent(struct session *session, const char *key, bool make, str
 	int err = split_key(session, key, make, name);
 
 	if (!err)
-		*parent = session->folder.attributes.stat;
+		*parent = session->dir_cache.attributes.stat;
 	return err;
 }
 
@@ -127,9 +127,9 @@ int session_find(struct session *session, const char *key, struct attributes *ou
 
 	if (err)
 		return err;
-	if (!is_here(name))
-		return look_up(session, &session->folder.attributes.stat, name, out);
-	*out = session->folder.attributes;
+	if (!is_dot(name))
+		return look_up(session, &session->dir_cache.attributes.stat, name, out);
+	*out = session->dir_cache.attributes;
 	return 0;
 }
 
@@ -151,7 +151,7 @@ int session_open(struct session *session, const char *key, int flags, struct att
 {
 	int err = -ESTALE;
 
-	for (int attempt = 0; err == -ESTALE && attempt < SERVICE_ATTEMPTS; attempt++) {
+	for (int attempt = 0; err == -ESTALE && attempt < MAX_OPEN_ATTEMPTS; attempt++) {
 		err = session_find_file(session, key, flags == O_RDONLY ? R_OK : W_OK, attributes);
 		if (!err)
 			err = engine_open(session->engine, &session->caller,
@@ -172,7 +172,7 @@ int session_may_remove(const struct session *session, const struct stat *parent,
 	return S_ISDIR(file->st_mode) ? -EISDIR : 0;
 }
 
-/* A put is both a write and a rename, so it takes the permissions of both. */
+/* A put overwrites a file and replaces its name, so it needs the permissions for both. */
 int session_may_put(struct session *session, const struct stat *parent, const char *name)
 {
 	struct attributes old;

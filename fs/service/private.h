@@ -1,17 +1,17 @@
 /*
- * One client's connection, shared by the parts of the service. Only its own thread uses it.
+ * The state of one client's connection. It needs no lock, as only that connection's thread uses it.
  *
- * Nothing from the client is trusted. The bounce buffer can change at any moment, so it is only
- * ever copied from or to, and all that a client holds is in its slots, which end with the
- * connection.
+ * Nothing from the client is trusted. The client can change the shared memory at any moment, so the
+ * daemon only copies to and from it. Every file that a client holds open is in one of its slots,
+ * which are closed when the connection ends.
  */
 #pragma once
 
 #include "cache/engine.h"
 #include "util/wire.h"
 
-/* A name may be replaced between its lookup and its use. It is then looked up again. */
-#define SERVICE_ATTEMPTS 64
+/* How often a key is looked up again if its file is replaced between the lookup and the open. */
+#define MAX_OPEN_ATTEMPTS 64
 
 enum slot_use { SLOT_READING, SLOT_EDITING, SLOT_CREATING };
 
@@ -19,15 +19,15 @@ struct slot {
 	struct handle *handle;
 	enum slot_use use;
 	uint64_t size;
-	/* While creating: */
-	int failure; /* of a write; the file can then no longer be published */
+	/* The rest is used only by SLOT_CREATING. */
+	int failure; /* a write's error, after which the file cannot be published */
 	bool lent;   /* the client fills it through a descriptor */
 	uint64_t parent;
 	char name[NAME_MAX + 1];
 };
 
-/* The directory of the latest key. It is forgotten with each request. */
-struct folder {
+/* Caches the directory of the latest key, for the length of one request. */
+struct dir_cache {
 	bool known;
 	size_t length;
 	char text[WIRE_MAX_KEY + 1]; /* as the key spells it */
@@ -40,20 +40,20 @@ struct session {
 	struct caller caller;
 	bool read_only;
 	mode_t umask;
-	char base[PATH_MAX]; /* where keys start, from the root */
+	char base[PATH_MAX]; /* the directory that keys are relative to */
 	char *window;
-	uint64_t max_value_size; /* as last seen */
+	uint64_t max_value_size; /* cached, and read again before a put is refused */
 	struct slot *slots[WIRE_MAX_SLOTS];
 	size_t slot_count;
 
-	/* The request in hand. */
+	/* The rest belongs to the current request. */
 	char *bounce;
 	size_t bounce_used;
-	struct folder folder;
-	bool changed; /* something that the kernel may have cached */
+	struct dir_cache dir_cache;
+	bool changed; /* a step changed something that the kernel may have cached */
 	struct wire_fds fds;
-	struct handle *lenders[WIRE_MAX_FDS]; /* closed after the descriptors that they lent */
-	size_t lender_count;
+	struct handle *lent_handles[WIRE_MAX_FDS]; /* closed after their lent descriptors */
+	size_t lent_count;
 	struct prefetch hints[WIRE_MAX_STEPS];
 	size_t hint_count;
 };
@@ -64,35 +64,35 @@ struct step {
 	struct wire_result *result;
 };
 
-/* The engine is asked for one page at a time: beside the loans, there may be no room for two. */
+/* Limits a transfer to one page, because lent files may leave no room in memory for two. */
 static inline size_t within_page(uint64_t offset, uint64_t length)
 {
 	return min_u64(length, ENGINE_PAGE - offset % ENGINE_PAGE);
 }
 
-/* service_session.c */
+/* session.c: slots, shared memory and descriptors. */
 
-/* Takes over the handle, and notes the slot in the result. After a failure the handle is closed. */
-MUST_CHECK int session_keep(struct session *session, const struct slot *slot,
-                            struct wire_result *result);
-/* NULL if the slot is not in use. */
+/* Stores a slot and puts its number in the result. On failure it closes the slot's handle. */
+MUST_CHECK int session_add_slot(struct session *session, const struct slot *slot,
+                                struct wire_result *result);
+/* Returns the step's slot, or NULL if that is not in use. */
 struct slot *session_slot(struct session *session, const struct step *step);
 void session_free_slot(struct session *session, size_t index);
-/* Room in the bounce buffer for bytes that go with the result, or NULL. */
-void *session_claim(struct session *session, uint64_t length, struct wire_result *result);
+/* Reserves room in the bounce buffer for the result's bytes. Returns NULL if they do not fit. */
+void *session_reserve(struct session *session, uint64_t length, struct wire_result *result);
 void session_send_fd(struct session *session, int fd, struct wire_result *result);
 
-/* service_names.c: keys, and the permission checks that the kernel makes for the mount. */
+/* keys.c: key lookup and permission checks. */
 
-/* Whatever the key names. */
+/* Looks up a key of any file type. */
 MUST_CHECK int session_find(struct session *session, const char *key, struct attributes *out);
-/* A regular file that the caller may use as `wanted` says: R_OK, W_OK or 0. */
+/* Looks up a regular file, and checks the access in `wanted`: R_OK, W_OK or 0. */
 MUST_CHECK int session_find_file(struct session *session, const char *key, int wanted,
                                  struct attributes *out);
-/* flags: O_RDONLY or O_WRONLY. */
+/* `flags` is O_RDONLY or O_WRONLY. */
 MUST_CHECK int session_open(struct session *session, const char *key, int flags,
                             struct attributes *attributes, struct handle **out);
-/* The key's directory, made if `make` is set, and the name in it. */
+/* Finds the key's directory and last name. If `make` is set, it creates missing directories. */
 MUST_CHECK int session_find_parent(struct session *session, const char *key, bool make,
                                    struct stat *parent, const char **name);
 MUST_CHECK int session_may_remove(const struct session *session, const struct stat *parent,
@@ -100,16 +100,16 @@ MUST_CHECK int session_may_remove(const struct session *session, const struct st
 MUST_CHECK int session_may_put(struct session *session, const struct stat *parent,
                                const char *name);
 
-/* The steps. Each returns the result's status. */
+/* A handler runs one step, and returns the status for its result. */
 typedef int step_handler(struct session *session, const struct step *step);
 
-/* service_read.c */
+/* read.c */
 step_handler serve_stat, serve_get, serve_read;
-/* service_write.c */
+/* write.c */
 step_handler serve_put, serve_create, serve_edit, serve_write, serve_publish, serve_close;
 step_handler serve_remove, serve_allocate, serve_flush;
-/* service_upkeep.c */
-step_handler serve_limits, serve_locate, serve_upkeep;
+/* admin.c */
+step_handler serve_limits, serve_locate, serve_admin;
 
-/* Whether a file of this size could ever be put. */
+/* Returns false if a file of this size is larger than both local tiers. */
 bool session_has_room_for(struct session *session, uint64_t size);

@@ -1,4 +1,4 @@
-/* The steps that read. */
+/* The steps that read files. */
 #include "fs/service/private.h"
 
 #include <assert.h>
@@ -22,7 +22,7 @@ int serve_stat(struct session *session, const struct step *step)
 static int read_into_bounce(struct session *session, struct handle *handle, uint64_t offset,
                             uint64_t length, struct wire_result *result)
 {
-	char *room = session_claim(session, length, result);
+	char *room = session_reserve(session, length, result);
 	int err = room ? 0 : -EMSGSIZE;
 
 	for (size_t done = 0, part; !err && done < length; done += part) {
@@ -42,13 +42,13 @@ static bool lend(struct session *session, struct handle *handle, uint64_t length
 	if (session->fds.count == WIRE_MAX_FDS || engine_lend(handle, length, &fd))
 		return false;
 	session_send_fd(session, fd, result);
-	session->lenders[session->lender_count++] = handle;
+	session->lent_handles[session->lent_count++] = handle;
 	return true;
 }
 
-/* Takes over the handle, and chooses how the bytes travel. */
-static int hand_over(struct session *session, const struct step *step, struct handle *handle,
-                     uint64_t offset, uint64_t length)
+/* Takes over the handle, and sends its bytes by descriptor, bounce buffer or slot. */
+static int send_contents(struct session *session, const struct step *step, struct handle *handle,
+                         uint64_t offset, uint64_t length)
 {
 	bool fits = wire_fits(session->bounce_used, length, WIRE_BOUNCE_SIZE);
 	bool small = length <= (step->wire.op == WIRE_VIEW ? 0 : WIRE_SMALL);
@@ -58,7 +58,7 @@ static int hand_over(struct session *session, const struct step *step, struct ha
 	if (!fits) {
 		struct slot slot = {.handle = handle, .use = SLOT_READING};
 
-		return session_keep(session, &slot, step->result);
+		return session_add_slot(session, &slot, step->result);
 	}
 
 	int err = read_into_bounce(session, handle, offset, length, step->result);
@@ -82,9 +82,9 @@ int serve_get(struct session *session, const struct step *step)
 	step->result->tier = (uint8_t)facts.served_by;
 
 	if (wire->op == WIRE_RANGE && wire_fits(wire->offset, wire->length, facts.size))
-		return hand_over(session, step, handle, wire->offset, wire->length);
+		return send_contents(session, step, handle, wire->offset, wire->length);
 	if (wire->op == WIRE_VIEW || (wire->op == WIRE_GET && facts.size <= wire->length))
-		return hand_over(session, step, handle, 0, facts.size);
+		return send_contents(session, step, handle, 0, facts.size);
 	engine_close(handle);
 	return wire->op == WIRE_RANGE ? -ERANGE : -EMSGSIZE;
 }

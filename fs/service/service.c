@@ -1,4 +1,4 @@
-/* A client's connection, from its hello to its end. util/wire.h has the protocol. */
+/* Reads a client's requests, runs their steps in order, and sends the results. */
 #include "fs/service/service.h"
 
 #include "fs/service/private.h"
@@ -14,7 +14,7 @@
 
 static const struct {
 	step_handler *serve;
-	bool writes; /* by key, and so is refused on a read-only mount */
+	bool writes; /* it writes by key, so a read-only mount refuses it */
 } handlers[WIRE_OP_COUNT] = {
         [WIRE_LIMITS] = {serve_limits, false},    [WIRE_STAT] = {serve_stat, false},
         [WIRE_LOCATE] = {serve_locate, false},    [WIRE_HINT] = {serve_locate, false},
@@ -25,12 +25,12 @@ static const struct {
         [WIRE_WRITE] = {serve_write, false},      [WIRE_PUBLISH] = {serve_publish, false},
         [WIRE_CLOSE] = {serve_close, false},      [WIRE_REMOVE] = {serve_remove, true},
         [WIRE_ALLOCATE] = {serve_allocate, true}, [WIRE_FLUSH] = {serve_flush, false},
-        [WIRE_WARM] = {serve_upkeep, false},      [WIRE_PIN] = {serve_upkeep, false},
-        [WIRE_UNPIN] = {serve_upkeep, false},     [WIRE_EVICT] = {serve_upkeep, false},
-        [WIRE_SYNC] = {serve_upkeep, false},
+        [WIRE_WARM] = {serve_admin, false},       [WIRE_PIN] = {serve_admin, false},
+        [WIRE_UNPIN] = {serve_admin, false},      [WIRE_EVICT] = {serve_admin, false},
+        [WIRE_SYNC] = {serve_admin, false},
 };
 
-struct link {
+struct connection {
 	struct session session;
 	struct mount *mount;
 	int socket;
@@ -40,7 +40,7 @@ struct link {
 	struct wire_result results[WIRE_MAX_STEPS];
 };
 
-/* Takes no descriptors: the kernel closes any that a client sends. */
+/* Accepts no descriptors, so the kernel closes any that a client sends. */
 static int receive_all(int socket, void *data, size_t length)
 {
 	for (size_t done = 0; done < length;) {
@@ -53,7 +53,7 @@ static int receive_all(int socket, void *data, size_t length)
 	return 0;
 }
 
-/* Closes the descriptors, sent or not. */
+/* Closes the descriptors, whether or not they were sent. */
 static int send_all(int socket, const void *data, size_t length, struct wire_fds *fds)
 {
 	for (size_t done = 0; done < length;) {
@@ -67,7 +67,7 @@ static int send_all(int socket, const void *data, size_t length, struct wire_fds
 	return 0;
 }
 
-/* Sealed, so that no client can shrink it under the daemon's mapping, or grow it. */
+/* The window is sealed, so that no client can shrink it under the daemon's mapping, or grow it. */
 static int open_window(struct session *session)
 {
 	int fd = memfd_create("tierfs-window", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -87,7 +87,7 @@ static int open_window(struct session *session)
 	return 0;
 }
 
-/* A client that connects by a file gets its directory. */
+/* If the client connected by a file's path, its keys are relative to that file's directory. */
 static void choose_base(struct session *session, char *path)
 {
 	struct attributes found;
@@ -100,32 +100,32 @@ static void choose_base(struct session *session, char *path)
 	memcpy(session->base, path, strlen(path) + 1);
 }
 
-static int greet(struct link *link)
+static int handshake(struct connection *connection)
 {
-	struct session *session = &link->session;
+	struct session *session = &connection->session;
 	struct wire_hello hello, answer = {.magic = WIRE_MAGIC, .version = WIRE_VERSION};
 	char path[WIRE_MAX_KEY + 1] = "";
-	int err = receive_all(link->socket, &hello, sizeof(hello));
+	int err = receive_all(connection->socket, &hello, sizeof(hello));
 
 	if (err)
 		return err;
 	if (hello.magic != WIRE_MAGIC || hello.path_length > WIRE_MAX_KEY)
 		return -EPROTO;
-	err = receive_all(link->socket, path, hello.path_length);
+	err = receive_all(connection->socket, path, hello.path_length);
 	if (err)
 		return err;
 	session->umask = hello.umask & 0777;
 	choose_base(session, path);
 	answer.path_length = (uint16_t)strlen(session->base);
 	answer.status = hello.version == WIRE_VERSION ? open_window(session) : -EPROTONOSUPPORT;
-	err = send_all(link->socket, &answer, sizeof(answer), &session->fds);
+	err = send_all(connection->socket, &answer, sizeof(answer), &session->fds);
 	return err ? err : answer.status;
 }
 
-static int receive_request(struct link *link)
+static int receive_request(struct connection *connection)
 {
-	struct wire_request *request = &link->request;
-	int err = receive_all(link->socket, request, sizeof(*request));
+	struct wire_request *request = &connection->request;
+	int err = receive_all(connection->socket, request, sizeof(*request));
 
 	if (err)
 		return err;
@@ -134,21 +134,21 @@ static int receive_request(struct link *link)
 
 	size_t step_bytes = request->step_count * sizeof(struct wire_step);
 
-	err = receive_all(link->socket, link->body, step_bytes + request->key_bytes);
-	if (!err && !wire_split_keys(link->body + step_bytes, request->key_bytes, link->keys,
-	                             request->step_count))
+	err = receive_all(connection->socket, connection->body, step_bytes + request->key_bytes);
+	if (!err && !wire_split_keys(connection->body + step_bytes, request->key_bytes,
+	                             connection->keys, request->step_count))
 		err = -EPROTO;
 	return err;
 }
 
-static void act_on_hints(struct session *session)
+static void flush_hints(struct session *session)
 {
 	if (session->hint_count)
 		engine_prefetch(session->engine, session->hints, session->hint_count);
 	session->hint_count = 0;
 }
 
-static int take_step(struct session *session, const struct step *step)
+static int run_step(struct session *session, const struct step *step)
 {
 	uint8_t op = step->wire.op;
 
@@ -157,83 +157,85 @@ static int take_step(struct session *session, const struct step *step)
 	if (handlers[op].writes && session->read_only)
 		return -EROFS;
 	if (op != WIRE_HINT)
-		act_on_hints(session);
+		flush_hints(session);
 	return handlers[op].serve(session, step);
 }
 
-static int answer_request(struct link *link)
+static int answer_request(struct connection *connection)
 {
-	const struct wire_request *request = &link->request;
-	struct session *session = &link->session;
-	size_t reply_size = request->step_count * sizeof(link->results[0]);
+	const struct wire_request *request = &connection->request;
+	struct session *session = &connection->session;
+	size_t reply_size = request->step_count * sizeof(connection->results[0]);
 	int64_t timeout = request->timeout_ms * MILLISECOND;
 
-	assert(!session->fds.count && !session->lender_count && !session->hint_count);
+	assert(!session->fds.count && !session->lent_count && !session->hint_count);
 	session->caller.cancel.deadline = timeout ? clock_now() + timeout : 0;
 	session->bounce = session->window + request->bounce * WIRE_BOUNCE_SIZE;
 	session->bounce_used = 0;
-	session->folder.known = session->changed = false;
-	memset(link->results, 0, reply_size);
+	session->dir_cache.known = session->changed = false;
+	memset(connection->results, 0, reply_size);
 
 	for (size_t i = 0; i < request->step_count; i++) {
-		struct step step = {.key = link->keys[i], .result = &link->results[i]};
+		struct step step = {.key = connection->keys[i], .result = &connection->results[i]};
 
-		memcpy(&step.wire, link->body + i * sizeof(step.wire), sizeof(step.wire));
-		step.result->status = take_step(session, &step);
+		memcpy(&step.wire, connection->body + i * sizeof(step.wire), sizeof(step.wire));
+		step.result->status = run_step(session, &step);
 		if (step.result->status == -EINTR && cancel_check(&session->caller.cancel))
 			return -ECONNRESET;
 	}
-	act_on_hints(session);
-	if (session->changed && link->mount)
-		mount_settle(link->mount);
-	return send_all(link->socket, link->results, reply_size, &session->fds);
+	flush_hints(session);
+	if (session->changed && connection->mount)
+		mount_flush_invalidations(connection->mount);
+	return send_all(connection->socket, connection->results, reply_size, &session->fds);
 }
 
-static void close_lenders(struct session *session)
+static void close_lent_handles(struct session *session)
 {
 	wire_close_fds(&session->fds);
-	for (size_t i = 0; i < session->lender_count; i++)
-		engine_close(session->lenders[i]);
-	session->lender_count = 0;
+	for (size_t i = 0; i < session->lent_count; i++)
+		engine_close(session->lent_handles[i]);
+	session->lent_count = 0;
 }
 
 static void end_session(struct session *session)
 {
-	close_lenders(session);
+	close_lent_handles(session);
 	for (size_t i = 0; i < WIRE_MAX_SLOTS; i++)
 		if (session->slots[i])
 			session_free_slot(session, i);
 	if (!session->window)
 		return;
-	/* Otherwise a client could keep pages that are charged to the daemon. */
+	/*
+	 * The pages are freed first, or a client could keep memory that is charged to the daemon.
+	 */
 	madvise(session->window, WIRE_WINDOW_SIZE, MADV_REMOVE);
 	munmap(session->window, WIRE_WINDOW_SIZE);
 }
 
 void service_run(const struct service *service, int socket, const struct caller *peer)
 {
-	struct link *link = calloc(1, sizeof(*link));
+	struct connection *connection = calloc(1, sizeof(*connection));
 
-	if (!link) {
+	if (!connection) {
 		log_warn("no memory for a client's connection");
 		return;
 	}
-	link->mount = service->mount;
-	link->socket = socket;
-	link->session.engine = service->engine;
-	link->session.caller = *peer;
-	link->session.read_only = service->read_only;
+	connection->mount = service->mount;
+	connection->socket = socket;
+	connection->session.engine = service->engine;
+	connection->session.caller = *peer;
+	connection->session.read_only = service->read_only;
 
-	int err = greet(link);
+	int err = handshake(connection);
 
 	while (!err) {
-		err = receive_request(link);
+		err = receive_request(connection);
 		if (!err)
-			err = answer_request(link);
-		close_lenders(&link->session);
+			err = answer_request(connection);
+		close_lent_handles(&connection->session);
 	}
 	if (err != -ECONNRESET && err != -EPIPE)
 		log_warn("dropped a client of user %u: %s", peer->uid, strerror(-err));
-	end_session(&link->session);
-	free(link);
+	end_session(&connection->session);
+	free(connection);
 }

@@ -1,4 +1,8 @@
-/* The daemon's side of libtierfs. */
+/*
+ * The daemon's side of libtierfs. It runs each step of a client's batches against the engine, and
+ * makes the permission checks that the kernel makes for the mount. util/wire.h defines the protocol
+ * and its terms. This is the only header of the folder that other folders include.
+ */
 #pragma once
 
 #include "cache/engine.h"
@@ -11,7 +15,7 @@ struct service {
 };
 
 /*
- * Serves one connection that chose PROTOCOL_DATA, on the calling thread, until it ends or is shut
- * down. The peer's cancel fires at either. The caller closes the socket.
+ * Serves a PROTOCOL_DATA connection on the calling thread, until the client closes it or the daemon
+ * shuts it down. The peer's cancel must fire in both cases. The caller closes the socket.
  */
 void service_run(const struct service *service, int socket, const struct caller *peer);

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-int session_keep(struct session *session, const struct slot *slot, struct wire_result *result)
+int session_add_slot(struct session *session, const struct slot *slot, struct wire_result *result)
 {
 	bool full = session->slot_count == WIRE_MAX_SLOTS;
 	struct slot *kept = full ? NULL : malloc(sizeof(*kept));
@@ -39,7 +39,7 @@ void session_free_slot(struct session *session, size_t index)
 	session->slot_count--;
 }
 
-void *session_claim(struct session *session, uint64_t length, struct wire_result *result)
+void *session_reserve(struct session *session, uint64_t length, struct wire_result *result)
 {
 	if (!wire_fits(session->bounce_used, length, WIRE_BOUNCE_SIZE))
 		return NULL;

@@ -46,7 +46,7 @@ static int begin_put(struct session *session, const struct step *step, struct sl
 	                             file_mode(session), &slot->handle);
 }
 
-/* A client that gave up may have put the key again since, and must not be overtaken. */
+/* A cancelled put is not published, as it could overwrite a newer put of the same key. */
 static int publish(struct session *session, struct handle *handle, const char *name)
 {
 	int err = cancel_check(&session->caller.cancel);
@@ -73,8 +73,10 @@ int serve_put(struct session *session, const struct step *step)
 int serve_create(struct session *session, const struct step *step)
 {
 	bool reserving = step->wire.op == WIRE_RESERVE;
-	/* Reservations last, so they leave half of the slots to puts. */
-	bool crowded = reserving && session->slot_count >= WIRE_MAX_SLOTS / 2;
+	/*
+	 * Reservations are long-lived, so they may use only half of the slots. Puts need the rest.
+	 */
+	bool too_many = reserving && session->slot_count >= WIRE_MAX_SLOTS / 2;
 	struct slot slot;
 	int fd = -1;
 	int err = begin_put(session, step, &slot);
@@ -82,14 +84,14 @@ int serve_create(struct session *session, const struct step *step)
 	if (err)
 		return err;
 	err = -EAGAIN;
-	if (slot.size && !crowded && session->fds.count < WIRE_MAX_FDS)
+	if (slot.size && !too_many && session->fds.count < WIRE_MAX_FDS)
 		err = engine_lend_blank(slot.handle, &session->caller, slot.size, &fd);
 	if (err && (err != -EAGAIN || reserving)) {
 		engine_close(slot.handle);
 		return err == -EAGAIN ? 0 : err;
 	}
 	slot.lent = !err;
-	err = session_keep(session, &slot, step->result);
+	err = session_add_slot(session, &slot, step->result);
 	if (slot.lent && err)
 		close(fd);
 	else if (slot.lent)
@@ -97,7 +99,7 @@ int serve_create(struct session *session, const struct step *step)
 	return err;
 }
 
-/* As in the kernel, a write by anyone but root ends a file's privileges. */
+/* As in the kernel, a write by anyone but root clears the setuid and setgid bits. */
 static int drop_privileges(struct session *session, const struct stat *file)
 {
 	mode_t privileges = S_ISUID | (file->st_mode & S_IXGRP ? S_ISGID : 0);
@@ -140,7 +142,7 @@ int serve_edit(struct session *session, const struct step *step)
 	if (err)
 		return err;
 	step->result->size = slot.size = size_of(slot.handle);
-	return session_keep(session, &slot, step->result);
+	return session_add_slot(session, &slot, step->result);
 }
 
 int serve_write(struct session *session, const struct step *step)
@@ -179,8 +181,8 @@ static void copy_piece(void *context, const void *data, size_t length)
 }
 
 /*
- * Someone can still write to the file, such as a child that the client forked while filling it.
- * A copy is out of their reach.
+ * Publishes a copy of the file, because another process can still write to the original: for
+ * example, a child that the client forked while filling it.
  */
 static int publish_copy(struct session *session, const struct slot *slot)
 {
@@ -300,7 +302,7 @@ int serve_allocate(struct session *session, const struct step *step)
 
 	if (err)
 		return err;
-	/* Unlike a truncation, this cannot undo what another client has just added. */
+	/* fallocate only grows the file. A truncate could undo another client's append. */
 	if (size > size_of(handle))
 		err = engine_fallocate(handle, &session->caller, 0, size - 1, 1);
 	if (!err)

@@ -13,16 +13,16 @@ struct job {
 	int socket;
 	struct stat target;
 	struct report report;
-	json_t *result; /* NULL: the tally */
+	json_t *result; /* if NULL, the report's tally is sent */
 };
 
-bool commands_trust(const struct caller *caller)
+bool caller_is_privileged(const struct caller *caller)
 {
 	return caller->uid == 0 || caller->uid == geteuid();
 }
 
-/* A client that has gone shows in the caller's cancel, which ends the work. */
-static void tell(int socket, json_t *message)
+/* A failure is only logged: if the client has gone, the caller's cancel ends the work. */
+static void send_message(int socket, json_t *message)
 {
 	int err = message_send(socket, message);
 
@@ -43,26 +43,26 @@ static void send_progress(void *context, const struct tally *tally)
 {
 	const struct job *job = context;
 
-	tell(job->socket, json_pack("{so}", "progress", tally_json(tally)));
+	send_message(job->socket, json_pack("{so}", "progress", tally_json(tally)));
 }
 
 static void send_finding(void *context, const char *path, const char *what)
 {
 	const struct job *job = context;
 
-	tell(job->socket, json_pack("{s{so so}}", "finding", "path", message_text(path), "what",
-	                            message_text(what)));
+	send_message(job->socket, json_pack("{s{so so}}", "finding", "path", message_text(path),
+	                                    "what", message_text(what)));
 }
 
-void commands_finish(int socket, int err, const struct problem *problem, json_t *result)
+void commands_send_result(int socket, int err, const struct problem *problem, json_t *result)
 {
 	const char *why = problem && problem->text[0] ? problem->text : strerror(-err);
 
-	tell(socket, json_pack("{s{si so* so*}}", "done", "errno", -err, "error",
-	                       err ? message_text(why) : NULL, "result", result));
+	send_message(socket, json_pack("{s{si so* so*}}", "done", "errno", -err, "error",
+	                               err ? message_text(why) : NULL, "result", result));
 }
 
-static int keep_result(struct job *job, json_t *result)
+static int set_result(struct job *job, json_t *result)
 {
 	job->result = result;
 	return result ? 0 : -ENOMEM;
@@ -81,7 +81,7 @@ static int run_stat(struct job *job)
 	bool pinned = tree ? at.files && at.pinned_files == at.files : at.pinned != TIER_NONE;
 
 	/* clang-format off */
-	return keep_result(job, json_pack("{ss so so so so so ss sb ss? so}",
+	return set_result(job, json_pack("{ss so so so so so ss sb ss? so}",
 	        "type", tree ? "directory" : "file",
 	        "files", message_count(at.files),
 	        "size", message_count(at.size),
@@ -98,19 +98,19 @@ static int run_stat(struct job *job)
 static json_t *settings_json(const struct settings *settings)
 {
 	json_t *values = json_object(), *own = json_array();
-	bool whole = true;
+	bool ok = true;
 
 	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
 		const char *name = settings_name(setting);
 		char value[SETTINGS_TEXT_SIZE];
 
 		settings_value(settings, setting, value, sizeof(value));
-		whole &= json_object_set_new(values, name, json_string(value)) == 0;
+		ok &= json_object_set_new(values, name, json_string(value)) == 0;
 		if (settings->given & 1U << setting)
-			whole &= json_array_append_new(own, json_string(name)) == 0;
+			ok &= json_array_append_new(own, json_string(name)) == 0;
 	}
 
-	json_t *result = whole ? json_pack("{sO sO}", "settings", values, "set_here", own) : NULL;
+	json_t *result = ok ? json_pack("{sO sO}", "settings", values, "set_here", own) : NULL;
 
 	json_decref(values);
 	json_decref(own);
@@ -135,15 +135,15 @@ static int run_set(struct job *job)
 		err = -EACCES;
 	if (!err)
 		err = engine_settings(engine, job->target.st_ino, &settings);
-	return err ? err : keep_result(job, settings_json(&settings));
+	return err ? err : set_result(job, settings_json(&settings));
 }
 
-/* Done here, because only the daemon has the daemon's credentials, proxies and network. */
+/* The daemon tests the bucket itself, as tierctl may have other credentials, proxies or routes. */
 static int run_doctor(struct job *job)
 {
 	const struct control_targets *targets = job->targets;
 
-	if (!commands_trust(&job->caller))
+	if (!caller_is_privileged(&job->caller))
 		return problem_set(&job->report.problem, -EPERM,
 		                   "only root or the user who mounted it may test its bucket");
 
@@ -152,7 +152,7 @@ static int run_doctor(struct job *job)
 	if (targets->remote)
 		health_check_remote(checks, targets->remote, targets->options->read_only,
 		                    &job->caller.cancel);
-	return keep_result(job, json_pack("{so}", "checks", checks));
+	return set_result(job, json_pack("{so}", "checks", checks));
 }
 
 static int run_on_target(struct job *job)
@@ -188,7 +188,7 @@ static int run_on_target(struct job *job)
 	}
 }
 
-/* Whether it changes what the mount holds, and not only where. */
+/* Returns true if the request changes settings or deletes files, as opposed to moving data. */
 static bool alters_files(const struct request *request)
 {
 	return (request->command == COMMAND_set && request->assignments[0]) ||
@@ -202,8 +202,8 @@ static int run_job(struct job *job)
 	struct attributes found;
 
 	if (request->command == COMMAND_status)
-		return keep_result(
-		        job, metrics_status_json(targets->metrics, commands_trust(&job->caller)));
+		return set_result(job, metrics_status_json(targets->metrics,
+		                                           caller_is_privileged(&job->caller)));
 	if (request->command == COMMAND_doctor)
 		return run_doctor(job);
 	if (targets->options->mounted_ro && alters_files(request))
@@ -216,7 +216,7 @@ static int run_job(struct job *job)
 	job->target = found.stat;
 	err = run_on_target(job);
 	if (request->command != COMMAND_stat)
-		mount_settle(targets->mount);
+		mount_flush_invalidations(targets->mount);
 	return err;
 }
 
@@ -236,6 +236,6 @@ void commands_run(const struct control_targets *targets, const struct request *r
 
 	int err = run_job(&job);
 
-	commands_finish(socket, err, &job.report.problem,
-	                job.result ? job.result : tally_json(&job.report.tally));
+	commands_send_result(socket, err, &job.report.problem,
+	                     job.result ? job.result : tally_json(&job.report.tally));
 }

@@ -17,10 +17,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* From connecting to the end of the greeting, and of tierctl's request. */
-#define GREETING_TIME (10 * SECOND)
-/* After accept() fails, as for want of descriptors. */
-#define BACK_OFF_MILLISECONDS 100
+/* A client has this long after connecting to send its greeting and, for tierctl, its request. */
+#define GREETING_TIMEOUT (10 * SECOND)
+/* The pause after accept() fails, for example because descriptors have run out. */
+#define ACCEPT_BACKOFF_MS 100
 
 struct connection {
 	struct list link;
@@ -28,9 +28,9 @@ struct connection {
 	struct caller peer;
 	pthread_t thread;
 	int fd;
-	bool finished;          /* its thread only has to be joined */
-	bool following;         /* waits for the daemon to stop, with no thread */
-	int64_t drain_deadline; /* a follower's; read once its thread has been joined */
+	bool finished;          /* its thread is done, and only has to be joined */
+	bool following;         /* a `tierctl unmount` that awaits the stop, without a thread */
+	int64_t drain_deadline; /* set for a follower; read only after its thread is joined */
 };
 
 struct control {
@@ -38,12 +38,14 @@ struct control {
 	struct control_targets targets; /* zero until control_start() */
 	bool accepting;                 /* the acceptor thread was started */
 	pthread_t acceptor;
-	int wake_fd; /* a connection has finished, or the acceptor has to stop */
+	int wake_fd; /* signalled when a connection finishes, or the acceptor must stop */
 
-	/* Only the acceptor changes the lists, and control_stop() once it has gone. */
+	/*
+	 * The lists need no lock: only the acceptor uses them, or the main thread after joining it.
+	 */
 	struct list connections, followers;
 
-	pthread_mutex_t lock; /* guards stopping, and each connection's finished and following */
+	pthread_mutex_t lock; /* guards `stopping`, and each connection's two flags */
 	bool stopping;
 };
 
@@ -61,7 +63,7 @@ static void wake_acceptor(struct control *control)
 		log_error("cannot wake the control socket's thread: %s", strerror(errno));
 }
 
-/* Takes not a byte more than the greeting, as what follows is another's to read. */
+/* Reads exactly the greeting, because the bytes after it belong to the chosen protocol. */
 static int read_greeting(const struct connection *connection, int64_t deadline, char *protocol)
 {
 	const char *ticket = connection->control->listener.location.ticket;
@@ -94,10 +96,13 @@ static int read_request(int fd, int64_t deadline, struct request *out, struct pr
 	return err;
 }
 
-/* Marked before the answer, upon which the client unmounts: the stop must not cut it off. */
+/*
+ * Marks the connection as one that control_stop() leaves open. That must happen before the reply,
+ * because the client unmounts as soon as it has the reply.
+ */
 static int follow(struct connection *connection, int64_t timeout, struct problem *problem)
 {
-	if (!commands_trust(&connection->peer))
+	if (!caller_is_privileged(&connection->peer))
 		return problem_set(problem, -EPERM,
 		                   "only root or the user who mounted it may stop it");
 	if (timeout < 0)
@@ -116,10 +121,10 @@ static void serve_tierctl(struct connection *connection, int64_t deadline)
 	int err = read_request(connection->fd, deadline, &request, &problem);
 
 	if (err)
-		commands_finish(connection->fd, err, &problem, NULL);
+		commands_send_result(connection->fd, err, &problem, NULL);
 	else if (request.command == COMMAND_follow)
-		commands_finish(connection->fd, follow(connection, request.timeout, &problem),
-		                &problem, NULL);
+		commands_send_result(connection->fd, follow(connection, request.timeout, &problem),
+		                     &problem, NULL);
 	else
 		commands_run(&connection->control->targets, &request, &connection->peer,
 		             connection->fd);
@@ -133,11 +138,11 @@ static void serve_library(struct connection *connection)
 	service_run(&service, connection->fd, &connection->peer);
 }
 
-static void *serve(void *context)
+static void *run_connection(void *context)
 {
 	struct connection *connection = context;
 	struct control *control = connection->control;
-	int64_t deadline = clock_now() + GREETING_TIME;
+	int64_t deadline = clock_now() + GREETING_TIMEOUT;
 	char protocol = 0;
 
 	connection->peer.thread = (uint32_t)gettid();
@@ -155,7 +160,7 @@ static void *serve(void *context)
 	return NULL;
 }
 
-static void release(struct connection *connection)
+static void connection_free(struct connection *connection)
 {
 	list_remove(&connection->link);
 	close(connection->fd);
@@ -163,10 +168,11 @@ static void release(struct connection *connection)
 	free(connection);
 }
 
-/* What a mount without allow_other refuses to other users, its socket does too. */
+/* The socket admits the same users as the mount, which depends on allow_other. */
 static bool may_connect(const struct control *control, const struct caller *peer)
 {
-	return commands_trust(peer) || geteuid() == 0 || control->targets.options->allow_other;
+	return caller_is_privileged(peer) || geteuid() == 0 ||
+	       control->targets.options->allow_other;
 }
 
 static bool has_room_for(struct control *control, const struct caller *peer)
@@ -177,14 +183,14 @@ static bool has_room_for(struct control *control, const struct caller *peer)
 		const struct caller *present = &CONTAINER_OF(link, struct connection, link)->peer;
 
 		all++;
-		others += commands_trust(present) ? 0 : 1;
+		others += caller_is_privileged(present) ? 0 : 1;
 		own += present->uid == peer->uid ? 1 : 0;
 	}
 	list_each (link, &control->followers)
 		all++;
-	return all < CONTROL_CONNECTIONS &&
-	       (commands_trust(peer) ||
-	        (own < CONTROL_CONNECTIONS_PER_USER && others < CONTROL_CONNECTIONS_OF_OTHERS));
+	return all < CONTROL_MAX_CONNECTIONS &&
+	       (caller_is_privileged(peer) ||
+	        (own < CONTROL_MAX_PER_USER && others < CONTROL_MAX_UNPRIVILEGED));
 }
 
 static int admit(struct control *control, struct connection *connection)
@@ -200,7 +206,7 @@ static int admit(struct control *control, struct connection *connection)
 		return -EUSERS;
 	peer->cancel = (struct cancel){.gone = has_hung_up, .context = connection};
 	list_append(&control->connections, &connection->link);
-	return thread_start(&connection->thread, "connection", serve, connection);
+	return thread_start(&connection->thread, "connection", run_connection, connection);
 }
 
 static void accept_one(struct control *control, int listening_fd)
@@ -211,7 +217,7 @@ static void accept_one(struct control *control, int listening_fd)
 	if (!connection) {
 		if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
 			log_warn("cannot accept a control connection: %s", strerror(errno));
-			poll(NULL, 0, BACK_OFF_MILLISECONDS);
+			poll(NULL, 0, ACCEPT_BACKOFF_MS);
 		}
 		if (fd >= 0)
 			close(fd);
@@ -225,33 +231,33 @@ static void accept_one(struct control *control, int listening_fd)
 	if (err) {
 		log_warn("refused a control connection of user %u: %s", connection->peer.uid,
 		         err == -EUSERS ? "too many are open" : strerror(-err));
-		release(connection);
+		connection_free(connection);
 	}
 }
 
-static void join(struct control *control, struct connection *connection)
+static void connection_join(struct control *control, struct connection *connection)
 {
 	pthread_join(connection->thread, NULL);
 	assert(connection->finished);
 	if (!connection->following) {
-		release(connection);
+		connection_free(connection);
 		return;
 	}
 	list_remove(&connection->link);
 	list_append(&control->followers, &connection->link);
 }
 
-static void drop_departed_followers(struct control *control)
+static void drop_disconnected_followers(struct control *control)
 {
 	list_each (link, &control->followers) {
 		struct connection *follower = CONTAINER_OF(link, struct connection, link);
 
 		if (has_hung_up(follower))
-			release(follower);
+			connection_free(follower);
 	}
 }
 
-/* Returns false once the acceptor has to stop. */
+/* Joins the threads that have finished. Returns false once the acceptor has to stop. */
 static bool reap(struct control *control)
 {
 	eventfd_t wakes;
@@ -262,14 +268,15 @@ static bool reap(struct control *control)
 	list_each (link, &control->connections) {
 		struct connection *connection = CONTAINER_OF(link, struct connection, link);
 
-		if (connection->finished) /* so its thread will not want the lock again */
-			join(control, connection);
+		/* Joining under the lock is safe, as a finished thread never takes it again. */
+		if (connection->finished)
+			connection_join(control, connection);
 	}
 
 	bool stopping = control->stopping;
 
 	pthread_mutex_unlock(&control->lock);
-	drop_departed_followers(control);
+	drop_disconnected_followers(control);
 	return !stopping;
 }
 
@@ -321,8 +328,9 @@ int control_listen(struct control *control, const char *mountpoint, const char *
                    struct problem *problem)
 {
 	struct location *location = &control->listener.location;
-	int err =
-	        location->socket_path[0] ? ticket_keep(mountpoint, disk_dir, location->ticket) : 0;
+	int err = location->socket_path[0]
+	                  ? ticket_load_or_save(mountpoint, disk_dir, location->ticket)
+	                  : 0;
 
 	if (err)
 		log_warn("cannot keep the socket's ticket in %s: %s; after a restart, only clients "
@@ -369,13 +377,13 @@ int64_t control_stop(struct control *control)
 	}
 	pthread_mutex_unlock(&control->lock);
 	list_each (link, &control->connections)
-		join(control, CONTAINER_OF(link, struct connection, link));
+		connection_join(control, CONTAINER_OF(link, struct connection, link));
 
 	list_each (link, &control->followers) {
 		struct connection *follower = CONTAINER_OF(link, struct connection, link);
 
 		if (message_send(follower->fd, json_pack("{sb}", "stopping", true)))
-			release(follower);
+			connection_free(follower);
 		else if (follower->drain_deadline > drain_deadline)
 			drain_deadline = follower->drain_deadline;
 	}
@@ -388,8 +396,8 @@ void control_close(struct control *control, int err, const struct problem *probl
 	list_each (link, &control->followers) {
 		struct connection *follower = CONTAINER_OF(link, struct connection, link);
 
-		commands_finish(follower->fd, err, problem, NULL);
-		release(follower);
+		commands_send_result(follower->fd, err, problem, NULL);
+		connection_free(follower);
 	}
 	listener_close(&control->listener);
 	close(control->wake_fd);

@@ -1,20 +1,22 @@
 /*
- * The control socket, for tierctl and libtierfs: a thread a connection.
+ * The Unix socket through which tierctl and libtierfs reach the daemon. Each connection gets a
+ * thread, which runs commands.c for tierctl or fs/service/ for libtierfs. This is the only header
+ * of the folder that the daemon includes. Call its functions in this order:
  *
- *   control_open()   the sockets exist, and refuse clients
- *   control_listen() clients can connect, and wait; so the mount may appear
- *   control_start()  they are served
- *   control_stop()   they are cut off; none is in the engine any more
- *   control_close()  those who follow the stop learn how it went
+ *    control_open()    the sockets exist, but refuse clients
+ *    control_listen()  clients can connect and will wait, so the mount may now appear
+ *    control_start()   clients are served
+ *    control_stop()    clients are disconnected, and none is inside the engine any more
+ *    control_close()   each waiting `tierctl unmount` is told how the stop went
  */
 #pragma once
 
 #include "fs/metrics/metrics.h"
 
-#define CONTROL_CONNECTIONS 1024
-/* For users other than root and the one who mounted, who therefore cannot be crowded out. */
-#define CONTROL_CONNECTIONS_PER_USER 256
-#define CONTROL_CONNECTIONS_OF_OTHERS 768
+#define CONTROL_MAX_CONNECTIONS 1024
+/* These two limit users other than root and the mount's owner, who can thus always connect. */
+#define CONTROL_MAX_PER_USER 256
+#define CONTROL_MAX_UNPRIVILEGED 768
 
 struct control;
 
@@ -27,9 +29,9 @@ struct control_targets {
 	const struct metrics *metrics;
 };
 
-/* `path` is optional: --socket. Changes the umask for a moment, so call it early. */
+/* `path` is --socket, or NULL. It changes the umask briefly, so call it before threads start. */
 MUST_CHECK int control_open(const char *path, struct control **out, struct problem *problem);
-/* Call it once the engine holds the disk folder, where the ticket of --socket is kept. */
+/* Call it once the engine has locked the disk folder, where the ticket of --socket is saved. */
 MUST_CHECK int control_listen(struct control *control, const char *mountpoint, const char *disk_dir,
                               struct problem *problem);
 const struct location *control_location(const struct control *control);

@@ -42,7 +42,9 @@ static int bind_to(const char *name, bool abstract, int *out)
 	if (fd < 0)
 		return -errno;
 
-	/* Anyone may connect: the ticket and the peer's credentials decide what follows. */
+	/*
+	 * Anyone may connect, because access is decided by the ticket and the peer's credentials.
+	 */
 	mode_t mask = umask(0111);
 	int err = bind(fd, (struct sockaddr *)&address, size) ? -errno : 0;
 
@@ -152,7 +154,7 @@ int listener_identify(int socket, struct caller *peer)
 	peer->uid = ids.uid;
 	peer->gid = ids.gid;
 
-	/* A call with no room learns how much is needed. qemu-user still wants an address. */
+	/* A call with size 0 returns the size needed. qemu-user still requires a valid address. */
 	size = 0;
 	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){0}, &size) == 0)
 		return 0;

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-/* Leaves room to add it to a clock. */
-#define LONGEST_TIME (INT64_MAX / 2)
+/* A duration is limited so that adding it to the clock cannot overflow. */
+#define MAX_DURATION (INT64_MAX / 2)
 
 const char *request_tier_name(enum tier tier)
 {
@@ -35,13 +35,16 @@ static enum command find_command(const char *name)
 	return command;
 }
 
-/* An absent number is -1. A wrong type must not pass for absent: "dry_run": 1 would then delete. */
-static bool get_number(const json_t *message, const char *name, int64_t most, int64_t *out)
+/*
+ * An absent number gives -1. A field of the wrong type is an error here and below, because treating
+ * "dry_run": 1 as absent would delete files.
+ */
+static bool get_number(const json_t *message, const char *name, int64_t max, int64_t *out)
 {
 	const json_t *field = json_object_get(message, name);
 
 	*out = field ? json_integer_value(field) : -1;
-	return !field || (json_is_integer(field) && *out >= 0 && *out <= most);
+	return !field || (json_is_integer(field) && *out >= 0 && *out <= max);
 }
 
 static bool get_switch(const json_t *message, const char *name, bool *out)
@@ -65,8 +68,8 @@ static bool get_fields(const json_t *message, struct request *out)
 	bool valid =
 	        get_bytes(message, "path", out->path, sizeof(out->path)) &&
 	        get_bytes(message, "assignments", out->assignments, sizeof(out->assignments)) &&
-	        get_number(message, "timeout", LONGEST_TIME, &out->timeout) &&
-	        get_number(message, "older_than", LONGEST_TIME, &out->gc.older_than) &&
+	        get_number(message, "timeout", MAX_DURATION, &out->timeout) &&
+	        get_number(message, "older_than", MAX_DURATION, &out->gc.older_than) &&
 	        get_number(message, "max_size", INT64_MAX, &max_size) &&
 	        get_switch(message, "pin", &out->pin) &&
 	        get_switch(message, "no_wait", &out->no_wait) &&

@@ -1,4 +1,4 @@
-/* A request from tierctl, checked. Any local user may send one, so nothing in it is believed. */
+/* Parses and validates a request from tierctl. Any local user may send one, so it is untrusted. */
 #pragma once
 
 #include "cache/admin.h"
@@ -19,15 +19,15 @@ enum command {
 struct request {
 	enum command command;
 	char path[PATH_MAX]; /* from the root of the mount */
-	int64_t timeout;     /* negative: none */
+	int64_t timeout;     /* negative if there is none */
 	enum tier to;        /* warm, evict */
 	bool pin, no_wait;   /* warm */
 	bool repair;         /* check */
 	struct gc_request gc;
-	char assignments[1024]; /* set; empty to only read */
+	char assignments[1024]; /* set; empty if it only reads the settings */
 };
 
 MUST_CHECK int request_parse(const json_t *message, struct request *out, struct problem *problem);
 
-/* "memory", "disk" or "remote"; NULL for TIER_NONE. */
+/* Returns "memory", "disk" or "remote", or NULL for TIER_NONE. */
 const char *request_tier_name(enum tier tier);

@@ -31,7 +31,8 @@ static int save(const char *path, const char *record)
 	return close(fd) && !err ? -errno : err;
 }
 
-int ticket_keep(const char *mountpoint, const char *disk_dir, char ticket[LOCATE_TICKET_LENGTH + 1])
+int ticket_load_or_save(const char *mountpoint, const char *disk_dir,
+                        char ticket[LOCATE_TICKET_LENGTH + 1])
 {
 	char path[PATH_MAX], boot_id[BOOT_ID_SIZE], fresh[RECORD_SIZE], saved[RECORD_SIZE];
 	int err =

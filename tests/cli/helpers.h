@@ -14,7 +14,7 @@
 
 /* The program must have ended with that status and one line on stderr, which is returned. */
 const char *one_complaint(struct outcome outcome, int status);
-/* A string found as by json_find(). */
+/* Returns the string that json_find() finds. */
 const char *json_text_at(json_t *root, const char *name);
 size_t count_lines(const char *text);
 size_t widest_line(const char *text);

@@ -1,4 +1,4 @@
-/* The help and the manuals, against what the programs really have. */
+/* Checks the help and the manuals against the options that the programs really have. */
 #include "fs/options/table.h"
 #include "tests/cli/helpers.h"
 
@@ -21,7 +21,7 @@ static bool has_word(const char *text, const char *word)
 	return false;
 }
 
-/* The next word after `lead`, which moves *text on; NULL at the end. */
+/* Returns the word after the next `lead` and advances *text to it, or returns NULL at the end. */
 static const char *next_after(const char **text, const char *lead)
 {
 	const char *at = strstr(*text, lead);

@@ -20,7 +20,7 @@ static struct location *location_of(const char *path)
 	return location;
 }
 
-/* The daemon's last word on a line of our own making, or "hung up". */
+/* Sends a hand-written request. Returns the daemon's final answer, or "hung up". */
 static const char *answer_to(const struct location *location, const char *line)
 {
 	struct message_reader *reader = test_alloc(sizeof(*reader));
@@ -173,7 +173,7 @@ Test(socket, secrets_and_other_users_names_are_shown_nowhere)
 /* Opens one connection more than a user may have, and keeps those that it gets. */
 static int crowd(void *context)
 {
-	struct pollfd sockets[CONTROL_CONNECTIONS_PER_USER + 1] = {0};
+	struct pollfd sockets[CONTROL_MAX_PER_USER + 1] = {0};
 	int closed = 0;
 
 	for (size_t i = 0; i < COUNT_OF(sockets); i++) {

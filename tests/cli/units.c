@@ -1,4 +1,4 @@
-/* The small parsers and printers that everything else leans on. */
+/* Tests of the small parsers and formatters in util/. */
 #include "util/units.h"
 
 #include "tests/cli/helpers.h"

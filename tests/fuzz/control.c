@@ -9,7 +9,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void check_promises(const struct request *request)
+static void check_invariants(const struct request *request)
 {
 	json_t *encoded = message_bytes(request->path), *shown = message_text(request->path);
 	char decoded[PATH_MAX];
@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	while (message_receive(&reader, 0, &message) == 0) {
 		if (request_parse(message, &request, &problem) == 0)
-			check_promises(&request);
+			check_invariants(&request);
 		json_decref(message);
 	}
 	close(ends[0]);

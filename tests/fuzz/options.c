@@ -12,11 +12,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define MOST_WORDS 32
+#define MAX_WORDS 32
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void check_promises(const struct options *options)
+static void check_invariants(const struct options *options)
 {
 	assert(options->mountpoint && options->mountpoint[0]);
 	assert(options->memory >= ENGINE_MIN_MEMORY);
@@ -30,17 +30,20 @@ static void check_promises(const struct options *options)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	char *words[MOST_WORDS + 3] = {NULL}, *variables[MOST_WORDS + 1] = {NULL}, config[48];
+	char *words[MAX_WORDS + 3] = {NULL}, *variables[MAX_WORDS + 1] = {NULL}, config[48];
 	const char *text = (const char *)data, *end = text + size;
 	size_t word_count = 0, variable_count = 0;
 	int fd = memfd_create("config", MFD_CLOEXEC);
 	struct problem problem = {""};
 	struct options options;
 
-	/* As a flag it beats -o and variables, and no other flag may name a file to read. */
+	/*
+	 * This flag overrides -o and variables. Other --config flags are dropped below, so that the
+	 * input cannot name a file to read.
+	 */
 	text_format(config, sizeof(config), "--config=/proc/self/fd/%d", fd);
 	words[word_count++] = config;
-	for (; word_count + variable_count < MOST_WORDS && memchr(text, 0, (size_t)(end - text));
+	for (; word_count + variable_count < MAX_WORDS && memchr(text, 0, (size_t)(end - text));
 	     text += strlen(text) + 1) {
 		if (text_starts_with(text, "TIERFS_"))
 			variables[variable_count++] = (char *)text;
@@ -53,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (options_parse(&options, words, variables, 16 * GIB, &problem))
 		assert(problem.text[0]);
 	else if (!options.help && !options.version)
-		check_promises(&options);
+		check_invariants(&options);
 	options_free(&options);
 	close(fd);
 	return 0;

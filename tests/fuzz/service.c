@@ -1,4 +1,4 @@
-/* Whatever a client of libtierfs sends after its hello, served by a real engine. */
+/* The input is what a libtierfs client sends after its hello. A real engine serves it. */
 #include "fs/service/service.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -10,9 +10,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Small enough for it and its replies to fit in a socket's buffer, so one thread will do. */
-#define LONGEST_INPUT 4096
-/* So that the files of earlier inputs neither pile up nor fill the tiers. */
+/* An input and its replies fit in a socket's buffer, so one thread can play both ends. */
+#define MAX_INPUT 4096
+/* The engine is replaced this often, so that files from earlier inputs do not fill the tiers. */
 #define INPUTS_PER_ENGINE 2000
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -62,8 +62,8 @@ static void begin_engine(void)
 	require(engine_start(&config, &service.engine, &problem) == 0, problem.text);
 }
 
-/* Upkeep may rightly wait, but not for longer than the fuzzer does. */
-static bool has_waited_enough(void *deadline)
+/* Steps such as sync may rightly wait, so they are cancelled before the fuzzer's timeout. */
+static bool is_past_deadline(void *deadline)
 {
 	return clock_now() > *(const int64_t *)deadline;
 }
@@ -73,7 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static unsigned long inputs;
 	struct wire_hello hello = {.magic = WIRE_MAGIC, .version = WIRE_VERSION};
 	int64_t deadline = clock_now() + 200 * MILLISECOND;
-	struct caller peer = {.uid = size % 2, .cancel = {0, has_waited_enough, &deadline}};
+	struct caller peer = {.uid = size % 2, .cancel = {0, is_past_deadline, &deadline}};
 	struct problem problem;
 	int ends[2];
 
@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		end_engine();
 		begin_engine();
 	}
-	size = min_u64(size, LONGEST_INPUT);
+	size = min_u64(size, MAX_INPUT);
 	require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0, "socketpair");
 	require(write(ends[0], &hello, sizeof(hello)) == sizeof(hello) &&
 	                write(ends[0], data, size) == (ssize_t)size &&

@@ -21,18 +21,18 @@
 struct bench {
 	struct bench_plan plan;
 	char path[PATH_MAX]; /* of the folder that holds the files */
-	struct bench_place place;
+	struct bench_target target;
 	json_t *results;
 	struct problem problem;
 };
 
 static int report(struct bench *bench, const struct bench_case *work, const char *step,
-                  const struct bench_tally *tally)
+                  const struct bench_stats *stats)
 {
-	double seconds = (double)max_u64(tally->elapsed, 1) / SECOND;
-	double rate = (double)tally->done / seconds, throughput = (double)tally->bytes / seconds;
-	double p50 = bench_latency_percentile(&tally->latency, 50) / MICROSECOND;
-	double p99 = bench_latency_percentile(&tally->latency, 99) / MICROSECOND;
+	double seconds = (double)max_u64(stats->elapsed, 1) / SECOND;
+	double rate = (double)stats->done / seconds, throughput = (double)stats->bytes / seconds;
+	double p50 = bench_latency_percentile(&stats->latency, 50) / MICROSECOND;
+	double p99 = bench_latency_percentile(&stats->latency, 99) / MICROSECOND;
 	const char *api = bench_api_names[work->api];
 
 	if (!bench->plan.json) {
@@ -42,15 +42,15 @@ static int report(struct bench *bench, const struct bench_case *work, const char
 			       "MISSED");
 		printf("%-7s %-10s %8s %7" PRIu64 " %5" PRIu64 " %8.0f %5.2f %7.1f %7.1f %6" PRIu64
 		       "\n",
-		       api, step, units_size(work->size).text, work->threads, tally->batch, rate,
-		       throughput / 1e9, p50, p99, tally->missed);
+		       api, step, units_size(work->size).text, work->threads, stats->batch, rate,
+		       throughput / 1e9, p50, p99, stats->missed);
 		fflush(stdout);
 	}
 	json_t *row =
 	        json_pack("{ss ss sI sI sI sI sI sf sf sf sf sf}", "api", api, "step", step, "size",
 	                  (json_int_t)work->size, "threads", (json_int_t)work->threads, "batch",
-	                  (json_int_t)tally->batch, "files", (json_int_t)tally->done, "missed",
-	                  (json_int_t)tally->missed, "seconds", seconds, "files_per_second", rate,
+	                  (json_int_t)stats->batch, "files", (json_int_t)stats->done, "missed",
+	                  (json_int_t)stats->missed, "seconds", seconds, "files_per_second", rate,
 	                  "bytes_per_second", throughput, "p50_us", p50, "p99_us", p99);
 
 	if (json_array_append_new(bench->results, row))
@@ -60,7 +60,7 @@ static int report(struct bench *bench, const struct bench_case *work, const char
 
 static int run_steps(struct bench *bench, const struct bench_case *work)
 {
-	struct bench_tally tally;
+	struct bench_stats stats;
 	int err = 0;
 
 	for (size_t i = 0; i < bench->plan.steps.count && !err; i++) {
@@ -68,25 +68,25 @@ static int run_steps(struct bench *bench, const struct bench_case *work)
 
 		if (step == STEP_VIEW && work->api != API_LIBRARY)
 			continue;
-		err = bench_measure(work, step, &tally, &bench->problem);
+		err = bench_measure(work, step, &stats, &bench->problem);
 		if (!err && step != STEP_CHECK)
-			err = report(bench, work, bench_step_names[step], &tally);
+			err = report(bench, work, bench_step_names[step], &stats);
 	}
 	return err;
 }
 
 static int run_trace(struct bench *bench, const struct bench_case *work)
 {
-	struct bench_tally tally;
-	int err = bench_replay(work, bench->plan.trace, &tally, &bench->problem);
+	struct bench_stats stats;
+	int err = bench_replay(work, bench->plan.trace, &stats, &bench->problem);
 
 	if (!err)
-		err = report(bench, work, "replay", &tally);
+		err = report(bench, work, "replay", &stats);
 	if (!err && !bench->plan.json)
 		printf("%" PRIu64
 		       " requests; %.1f %% of their blocks were read as a cached prefix\n",
-		       tally.latency.total,
-		       100.0 * (double)tally.done / (double)max_u64(tally.done + tally.missed, 1));
+		       stats.latency.total,
+		       100.0 * (double)stats.done / (double)max_u64(stats.done + stats.missed, 1));
 	return err;
 }
 
@@ -106,7 +106,7 @@ static int run_case(struct bench *bench, enum bench_api api, uint64_t size, uint
 {
 	const struct bench_plan *plan = &bench->plan;
 	struct bench_case work = {
-	        .place = &bench->place,
+	        .target = &bench->target,
 	        .api = api,
 	        .size = size,
 	        .threads = threads,
@@ -117,7 +117,7 @@ static int run_case(struct bench *bench, enum bench_api api, uint64_t size, uint
 	        .time = plan->time,
 	};
 	int err = plan->trace ? run_trace(bench, &work) : run_steps(bench, &work);
-	int left = plan->keep ? 0 : io_each_entry(bench->place.folder, ".", remove_entry, NULL);
+	int left = plan->keep ? 0 : io_each_entry(bench->target.folder, ".", remove_entry, NULL);
 
 	if (left && !err)
 		err = problem_set(&bench->problem, left, "emptying %s: %s", bench->path,
@@ -147,12 +147,12 @@ static int choose_apis(struct bench *bench)
 {
 	struct bench_list *apis = &bench->plan.apis;
 
-	if (!tierfs_connect(bench->path, NULL, &bench->place.client)) {
+	if (!tierfs_connect(bench->path, NULL, &bench->target.client)) {
 		if (!apis->count)
 			*apis = (struct bench_list){{API_FILE, API_LIBRARY}, 2};
 		return 0;
 	}
-	bench->place.client = NULL;
+	bench->target.client = NULL;
 	for (size_t i = 0; i < apis->count; i++)
 		if (apis->values[i] == API_LIBRARY)
 			return problem_set(&bench->problem, -EINVAL, "--api library: %s",
@@ -175,8 +175,8 @@ static int open_folder(struct bench *bench)
 	else if (plan->keep ? mkdir(path, 0755) && errno != EEXIST : !mkdtemp(path))
 		err = -errno;
 	if (!err) {
-		bench->place.folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-		err = bench->place.folder < 0 ? -errno : 0;
+		bench->target.folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+		err = bench->target.folder < 0 ? -errno : 0;
 	}
 	if (err)
 		return problem_set(&bench->problem, err, "cannot work in '%s': %s", plan->folder,
@@ -192,22 +192,22 @@ static void on_signal(int number)
 
 static int run(struct bench *bench)
 {
-	/* The first signal ends the run tidily, and the second at once. */
-	struct sigaction tidy = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+	/* The first signal ends the run and cleans up. A second one kills the process. */
+	struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
 	int err = open_folder(bench);
 
 	if (err)
 		return err;
-	sigaction(SIGINT, &tidy, NULL);
-	sigaction(SIGTERM, &tidy, NULL);
-	sigaction(SIGPIPE, &tidy, NULL);
-	bench->place.nested = bench->plan.nested;
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	sigaction(SIGPIPE, &action, NULL);
+	bench->target.nested = bench->plan.nested;
 	err = choose_apis(bench);
 	if (!err)
 		err = run_cases(bench);
-	if (bench->place.client)
-		tierfs_disconnect(bench->place.client);
-	close(bench->place.folder);
+	if (bench->target.client)
+		tierfs_disconnect(bench->target.client);
+	close(bench->target.folder);
 	if (!bench->plan.keep && rmdir(bench->path) && !err)
 		err = problem_set(&bench->problem, -errno, "removing %s: %s", bench->path,
 		                  strerror(errno));

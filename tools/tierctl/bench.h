@@ -1,4 +1,4 @@
-/* tierctl bench: the work of a KV cache, timed on any directory. */
+/* tierctl bench times the workload of a KV cache in any directory. */
 #pragma once
 
 /* words[0] is the command's name. Returns the exit status. */

@@ -14,7 +14,7 @@
 
 #define STAMP_SPACING (32 * KIB)
 #define BUFFER_BYTES (32 * MIB)
-#define LARGEST_BATCH 1000
+#define MAX_BATCH 1000
 
 static atomic_bool interrupted;
 
@@ -23,24 +23,24 @@ void bench_interrupt(void)
 	interrupted = true;
 }
 
-/* A bijection, so that different numbers never share a name. */
-static uint64_t scramble(uint64_t value)
+/* This hash is a bijection, so different numbers never share a name. */
+static uint64_t hash(uint64_t value)
 {
 	for (int round = 0; round < 3; round++)
 		value = ((value ^ value >> 29) + 1) * 0xd1342543de82ef95;
 	return value ^ value >> 32;
 }
 
-/* As long, and as scattered, as the hashes that engines use. */
+/* Names are as long and as scattered as the hashes that inference engines use. */
 static void make_name(char *name, const struct bench_case *work, uint64_t number)
 {
 	uint64_t word = number;
 
 	for (int digit = 0; digit < 64; digit++) {
 		if (digit % 16 == 0)
-			word = scramble(word + work->size);
+			word = hash(word + work->size);
 		*name++ = "0123456789abcdef"[word >> digit % 16 * 4 & 15];
-		if (digit == 15 && work->place->nested)
+		if (digit == 15 && work->target->nested)
 			*name++ = '/';
 	}
 	*name = '\0';
@@ -49,7 +49,7 @@ static void make_name(char *name, const struct bench_case *work, uint64_t number
 /* Every file is one incompressible pattern, with stamps that tell files and offsets apart. */
 static uint64_t stamp_at(uint64_t number, uint64_t offset)
 {
-	return scramble(scramble(number) + offset);
+	return hash(hash(number) + offset);
 }
 
 static void stamp(char *data, uint64_t size, uint64_t number)
@@ -79,12 +79,12 @@ static bool needs_buffers(enum bench_step step)
 
 static size_t choose_batch(const struct bench_case *work, enum bench_step step)
 {
-	uint64_t fit = needs_buffers(step) ? BUFFER_BYTES / work->size : LARGEST_BATCH;
+	uint64_t fit = needs_buffers(step) ? BUFFER_BYTES / work->size : MAX_BATCH;
 	uint64_t share = round_up(work->count, work->threads) / work->threads;
 
 	if (step == STEP_VIEW)
 		return 1;
-	return max_u64(min_u64(work->batch ? work->batch : min_u64(fit, LARGEST_BATCH), share), 1);
+	return max_u64(min_u64(work->batch ? work->batch : min_u64(fit, MAX_BATCH), share), 1);
 }
 
 static int make_buffers(struct bench_worker *worker)
@@ -97,7 +97,7 @@ static int make_buffers(struct bench_worker *worker)
 		return -ENOMEM;
 	worker->pattern = worker->buffers + worker->batch * worker->stride;
 	for (size_t at = 0; at < worker->stride; at += sizeof(uint64_t))
-		memcpy(worker->pattern + at, &(uint64_t){scramble(at)}, sizeof(uint64_t));
+		memcpy(worker->pattern + at, &(uint64_t){hash(at)}, sizeof(uint64_t));
 	for (size_t i = 0; i < worker->batch; i++)
 		memcpy(worker->buffers + i * worker->stride, worker->pattern, worker->stride);
 	return 0;
@@ -109,7 +109,7 @@ int bench_worker_init(struct bench_worker *worker, const struct bench_case *work
 	size_t batch = choose_batch(work, step);
 
 	*worker = (struct bench_worker){.work = work, .batch = batch};
-	worker->tally.batch = work->api == API_LIBRARY ? batch : 1;
+	worker->stats.batch = work->api == API_LIBRARY ? batch : 1;
 	worker->numbers = calloc(batch, sizeof *worker->numbers);
 	worker->names = calloc(batch, sizeof *worker->names);
 	worker->items = calloc(batch, sizeof *worker->items);
@@ -128,21 +128,21 @@ void bench_worker_destroy(struct bench_worker *worker)
 	free(worker->items);
 }
 
-static int make_parent(const struct bench_place *place, const char *name)
+static int make_parent(const struct bench_target *target, const char *name)
 {
 	char parent[BENCH_NAME_SIZE];
 
 	text_copy(parent, strcspn(name, "/") + 1, name);
-	return mkdirat(place->folder, parent, 0755) && errno != EEXIST ? -errno : 0;
+	return mkdirat(target->folder, parent, 0755) && errno != EEXIST ? -errno : 0;
 }
 
-static int put_file(const struct bench_place *place, const struct tierfs_item *item)
+static int put_file(const struct bench_target *target, const struct tierfs_item *item)
 {
-	int err = place->nested ? make_parent(place, item->key) : 0;
+	int err = target->nested ? make_parent(target, item->key) : 0;
 
 	if (err)
 		return err;
-	int fd = openat(place->folder, item->key, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0644);
+	int fd = openat(target->folder, item->key, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0644);
 
 	if (fd < 0)
 		return -errno;
@@ -152,9 +152,9 @@ static int put_file(const struct bench_place *place, const struct tierfs_item *i
 	return err;
 }
 
-static int get_file(const struct bench_place *place, struct tierfs_item *item)
+static int get_file(const struct bench_target *target, struct tierfs_item *item)
 {
-	int fd = openat(place->folder, item->key, O_RDONLY);
+	int fd = openat(target->folder, item->key, O_RDONLY);
 	size_t got = 0;
 
 	if (fd < 0)
@@ -166,24 +166,24 @@ static int get_file(const struct bench_place *place, struct tierfs_item *item)
 	return err;
 }
 
-static int call_kernel(const struct bench_place *place, enum bench_step step,
+static int call_kernel(const struct bench_target *target, enum bench_step step,
                        struct tierfs_item *item)
 {
 	struct stat status;
 
 	if (step == STEP_PUT)
-		return put_file(place, item);
+		return put_file(target, item);
 	if (is_read(step))
-		return get_file(place, item);
+		return get_file(target, item);
 	if (step == STEP_REMOVE)
-		return unlinkat(place->folder, item->key, 0) ? -errno : 0;
-	if (fstatat(place->folder, item->key, &status, 0))
+		return unlinkat(target->folder, item->key, 0) ? -errno : 0;
+	if (fstatat(target->folder, item->key, &status, 0))
 		return -errno;
 	item->size = status.st_size;
 	return 0;
 }
 
-/* A failure of the whole call shows in the items as well. */
+/* The result is not needed, because a failure of the whole call also shows in each item. */
 static void call_library(struct tierfs *client, enum bench_step step, struct tierfs_item *items,
                          size_t count)
 {
@@ -212,7 +212,7 @@ static void prepare(struct bench_worker *worker, enum bench_step step, size_t co
 		}
 		if (step == STEP_PUT)
 			stamp(item->data, item->length, worker->numbers[i]);
-		/* Or a read that skipped some bytes would find the pattern there already. */
+		/* The buffer is cleared, or a read that skipped some bytes would still pass. */
 		if (step == STEP_CHECK)
 			memset(item->data, 0, item->length);
 	}
@@ -233,14 +233,14 @@ static bool is_intact(struct bench_worker *worker, enum bench_step step, size_t 
 	return !memcmp(item->data, worker->pattern, size);
 }
 
-static int judge(struct bench_worker *worker, enum bench_step step, size_t index)
+static int check_result(struct bench_worker *worker, enum bench_step step, size_t index)
 {
 	const struct tierfs_item *item = &worker->items[index];
 	const char *name = bench_step_names[step];
 
 	if (item->status == TIERFS_MISS && step != STEP_PUT) {
-		worker->tally.done += step == STEP_MISS;
-		worker->tally.missed += step != STEP_MISS;
+		worker->stats.done += step == STEP_MISS;
+		worker->stats.missed += step != STEP_MISS;
 		return 0;
 	}
 	if (item->status)
@@ -249,33 +249,33 @@ static int judge(struct bench_worker *worker, enum bench_step step, size_t index
 	if (!is_intact(worker, step, index))
 		return problem_set(&worker->problem, -EBADMSG,
 		                   "%s of %s: not the bytes that were written", name, item->key);
-	worker->tally.done++;
+	worker->stats.done++;
 	if (needs_buffers(step) || step == STEP_VIEW)
-		worker->tally.bytes += worker->work->size;
+		worker->stats.bytes += worker->work->size;
 	return 0;
 }
 
 int bench_worker_run(struct bench_worker *worker, enum bench_step step, size_t count)
 {
-	const struct bench_place *place = worker->work->place;
+	const struct bench_target *target = worker->work->target;
 	int err = 0;
 
 	if (interrupted)
 		return problem_set(&worker->problem, -EINTR, "interrupted");
 	prepare(worker, step, count);
-	for (size_t at = 0; at < count; at += worker->tally.batch) {
+	for (size_t at = 0; at < count; at += worker->stats.batch) {
 		int64_t began = clock_now();
 
 		if (worker->work->api == API_LIBRARY)
-			call_library(place->client, step, worker->items, count);
+			call_library(target->client, step, worker->items, count);
 		else
-			worker->items[at].status = call_kernel(place, step, &worker->items[at]);
-		bench_latency_add(&worker->tally.latency, clock_now() - began);
+			worker->items[at].status = call_kernel(target, step, &worker->items[at]);
+		bench_latency_add(&worker->stats.latency, clock_now() - began);
 	}
 	for (size_t i = 0; i < count && !err; i++)
-		err = judge(worker, step, i);
+		err = check_result(worker, step, i);
 	if (step == STEP_VIEW)
-		tierfs_release(place->client, worker->items, count);
+		tierfs_release(target->client, worker->items, count);
 	return err;
 }
 
@@ -284,7 +284,7 @@ static int drop_from_page_cache(const struct bench_case *work, uint64_t number)
 	char name[BENCH_NAME_SIZE];
 
 	make_name(name, work, number);
-	int fd = openat(work->place->folder, name, O_RDONLY);
+	int fd = openat(work->target->folder, name, O_RDONLY);
 
 	if (fd < 0)
 		return errno == ENOENT ? 0 : -errno;
@@ -294,13 +294,13 @@ static int drop_from_page_cache(const struct bench_case *work, uint64_t number)
 	return err;
 }
 
-int bench_cool(const struct bench_case *work, enum tierfs_tier tier, struct problem *problem)
+int bench_evict(const struct bench_case *work, enum tierfs_tier tier, struct problem *problem)
 {
 	struct tierfs_item all = {.key = "", .target = tier};
 	int err = 0;
 
-	if (work->place->client) {
-		tierfs_run(work->place->client, TIERFS_EVICT, &all, 1, TIERFS_FOREVER);
+	if (work->target->client) {
+		tierfs_run(work->target->client, TIERFS_EVICT, &all, 1, TIERFS_FOREVER);
 		return all.status ? problem_set(problem, all.status, "%s", tierfs_error()) : 0;
 	}
 	if (tier == TIERFS_TIER_REMOTE)

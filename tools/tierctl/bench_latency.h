@@ -11,5 +11,5 @@ struct bench_latency {
 
 void bench_latency_add(struct bench_latency *latency, int64_t duration);
 void bench_latency_merge(struct bench_latency *sum, const struct bench_latency *part);
-/* 0 if there were none. */
+/* Returns 0 if no duration was added. */
 double bench_latency_percentile(const struct bench_latency *latency, unsigned percent);

@@ -66,16 +66,16 @@ void bench_plan_print_help(void)
 	BENCH_STEPS(STEP_HELP)
 }
 
-static int parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out,
+static int parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *out,
                         struct problem *problem)
 {
 	char *end;
 
 	*out = strtoull(text, &end, 10);
-	if (!isdigit((unsigned char)*text) || *end || *out < least || *out > most)
+	if (!isdigit((unsigned char)*text) || *end || *out < min || *out > max)
 		return problem_set(problem, -EINVAL,
-		                   "'%s' is not a number from %" PRIu64 " to %" PRIu64, text, least,
-		                   most);
+		                   "'%s' is not a number from %" PRIu64 " to %" PRIu64, text, min,
+		                   max);
 	return 0;
 }
 
@@ -99,7 +99,7 @@ static int parse_size(const char *text, uint64_t *out, struct problem *problem)
 
 static int parse_threads(const char *text, uint64_t *out, struct problem *problem)
 {
-	return parse_number(text, 1, BENCH_THREAD_LIMIT, out, problem);
+	return parse_number(text, 1, BENCH_MAX_THREADS, out, problem);
 }
 
 static int parse_step(const char *text, uint64_t *out, struct problem *problem)
@@ -122,9 +122,9 @@ static int parse_list(const char *text, int (*parse)(const char *, uint64_t *, s
 		return problem_set(problem, -EINVAL, "the list is too long");
 	list->count = 0;
 	for (char *rest = copy; rest && !err;) {
-		if (list->count == BENCH_LIST_LIMIT)
+		if (list->count == BENCH_MAX_LIST)
 			return problem_set(problem, -EINVAL, "give at most %d values",
-			                   BENCH_LIST_LIMIT);
+			                   BENCH_MAX_LIST);
 		err = parse(strsep(&rest, ","), &list->values[list->count++], problem);
 	}
 	return err;

@@ -3,8 +3,8 @@
 
 #include "util/problem.h"
 
-#define BENCH_LIST_LIMIT 32
-#define BENCH_THREAD_LIMIT 256
+#define BENCH_MAX_LIST 32
+#define BENCH_MAX_THREADS 256
 
 /* X(constant, name, help) */
 #define BENCH_STEPS(X)                                                               \
@@ -25,7 +25,7 @@ enum bench_api { API_FILE, API_LIBRARY };
 extern const char *const bench_step_names[], *const bench_api_names[];
 
 struct bench_list {
-	uint64_t values[BENCH_LIST_LIMIT];
+	uint64_t values[BENCH_MAX_LIST];
 	size_t count;
 };
 
@@ -33,9 +33,9 @@ struct bench_plan {
 	const char *folder, *trace;
 	size_t operand_count;
 	struct bench_list sizes, threads, steps;
-	struct bench_list apis; /* empty: all that the folder offers */
+	struct bench_list apis; /* empty for all that the folder offers */
 	uint64_t total;
-	uint64_t count, batch; /* 0: chosen to suit the size */
+	uint64_t count, batch; /* 0 to choose values that suit the size */
 	uint64_t first;
 	int64_t time;
 	bool nested, keep, json, help;

@@ -9,46 +9,48 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct race {
+struct measurement {
 	const struct bench_case *work;
 	enum bench_step step;
 	uint64_t first;
-	int64_t deadline; /* before which the files are gone through again */
+	int64_t deadline; /* the pass over the files repeats until this time */
 	_Atomic uint64_t next;
 	atomic_bool failed;
 };
 
 struct runner {
-	struct race *race;
+	struct measurement *measurement;
 	struct bench_worker worker;
 	pthread_t thread;
 	int err;
 };
 
 /* Fills in the worker's next batch, and returns its length. */
-static size_t take_batch(struct race *race, struct bench_worker *worker)
+static size_t take_batch(struct measurement *measurement, struct bench_worker *worker)
 {
-	uint64_t total = race->work->count, at = atomic_fetch_add(&race->next, worker->batch);
+	uint64_t total = measurement->work->count,
+	         at = atomic_fetch_add(&measurement->next, worker->batch);
 	size_t count = worker->batch;
 
-	if (!race->deadline || clock_now() >= race->deadline)
+	if (!measurement->deadline || clock_now() >= measurement->deadline)
 		count = min_u64(count, excess(total, at));
-	/* Each miss is of a new name, or the kernel would answer from its own cache. */
+	/* Each miss uses a new name, or the kernel would answer from its own cache. */
 	for (size_t i = 0; i < count; i++)
-		worker->numbers[i] =
-		        race->first + (race->step == STEP_MISS ? at + i : (at + i) % total);
+		worker->numbers[i] = measurement->first +
+		                     (measurement->step == STEP_MISS ? at + i : (at + i) % total);
 	return count;
 }
 
 static void *run_batches(void *context)
 {
 	struct runner *runner = context;
-	struct race *race = runner->race;
+	struct measurement *measurement = runner->measurement;
 
-	for (size_t count; !race->failed && (count = take_batch(race, &runner->worker));) {
-		runner->err = bench_worker_run(&runner->worker, race->step, count);
+	for (size_t count;
+	     !measurement->failed && (count = take_batch(measurement, &runner->worker));) {
+		runner->err = bench_worker_run(&runner->worker, measurement->step, count);
 		if (runner->err)
-			race->failed = true;
+			measurement->failed = true;
 	}
 	return NULL;
 }
@@ -58,35 +60,35 @@ static bool can_repeat(enum bench_step step)
 	return step == STEP_GET || step == STEP_VIEW || step == STEP_STAT || step == STEP_MISS;
 }
 
-/* Returns how long it took. The first runner is the calling thread. */
-static int64_t run_together(struct race *race, struct runner *runners)
+/* Returns the elapsed time. The calling thread acts as the first runner. */
+static int64_t run_threads(struct measurement *measurement, struct runner *runners)
 {
 	int64_t began = clock_now();
 	size_t started = 1;
 
-	if (race->work->time && can_repeat(race->step))
-		race->deadline = began + race->work->time;
-	for (; started < race->work->threads; started++) {
+	if (measurement->work->time && can_repeat(measurement->step))
+		measurement->deadline = began + measurement->work->time;
+	for (; started < measurement->work->threads; started++) {
 		struct runner *runner = &runners[started];
 
-		runner->race = race;
+		runner->measurement = measurement;
 		int err = thread_start(&runner->thread, "bench", run_batches, runner);
 
 		if (err) {
 			runner->err = problem_set(&runner->worker.problem, err,
 			                          "cannot start so many threads; lower --threads");
-			race->failed = true;
+			measurement->failed = true;
 			break;
 		}
 	}
-	runners->race = race;
+	runners->measurement = measurement;
 	run_batches(runners);
 	while (--started)
 		pthread_join(runners[started].thread, NULL);
 	return clock_now() - began;
 }
 
-static void add_tally(struct bench_tally *sum, const struct bench_tally *part)
+static void add_stats(struct bench_stats *sum, const struct bench_stats *part)
 {
 	sum->done += part->done;
 	sum->missed += part->missed;
@@ -95,36 +97,36 @@ static void add_tally(struct bench_tally *sum, const struct bench_tally *part)
 	bench_latency_merge(&sum->latency, &part->latency);
 }
 
-int bench_measure(const struct bench_case *work, enum bench_step step, struct bench_tally *out,
+int bench_measure(const struct bench_case *work, enum bench_step step, struct bench_stats *out,
                   struct problem *problem)
 {
-	struct race race = {.work = work, .step = step, .first = work->first};
+	struct measurement measurement = {.work = work, .step = step, .first = work->first};
 	int err = 0;
 
-	*out = (struct bench_tally){0};
+	*out = (struct bench_stats){0};
 	if (step == STEP_MISS)
-		race.first = clock_wall(); /* past every real number, and every earlier miss */
+		measurement.first = clock_wall(); /* above all real numbers and earlier misses */
 	if (step == STEP_GET_DISK || step == STEP_GET_REMOTE)
-		err = bench_cool(work,
-		                 step == STEP_GET_DISK ? TIERFS_TIER_DISK : TIERFS_TIER_REMOTE,
-		                 problem);
+		err = bench_evict(work,
+		                  step == STEP_GET_DISK ? TIERFS_TIER_DISK : TIERFS_TIER_REMOTE,
+		                  problem);
 	if (err)
 		return err;
 	struct runner *runners = calloc(work->threads, sizeof *runners);
 
 	if (!runners)
 		return problem_set(problem, -ENOMEM, "out of memory");
-	for (size_t i = 0; i < work->threads && !race.failed; i++) {
+	for (size_t i = 0; i < work->threads && !measurement.failed; i++) {
 		runners[i].err = bench_worker_init(&runners[i].worker, work, step);
-		race.failed = runners[i].err != 0;
+		measurement.failed = runners[i].err != 0;
 	}
-	if (!race.failed)
-		out->elapsed = run_together(&race, runners);
+	if (!measurement.failed)
+		out->elapsed = run_threads(&measurement, runners);
 	for (size_t i = 0; i < work->threads; i++) {
 		if (runners[i].err && !err)
 			err = problem_set(problem, runners[i].err, "%s",
 			                  runners[i].worker.problem.text);
-		add_tally(out, &runners[i].worker.tally);
+		add_stats(out, &runners[i].worker.stats);
 		bench_worker_destroy(&runners[i].worker);
 	}
 	free(runners);
@@ -134,7 +136,7 @@ int bench_measure(const struct bench_case *work, enum bench_step step, struct be
 /* Reads and writes have a worker each, since a read overwrites the pattern in its buffers. */
 struct replay {
 	struct bench_worker reader, writer;
-	struct bench_tally *tally;
+	struct bench_stats *stats;
 	struct problem *problem;
 };
 
@@ -155,23 +157,23 @@ static size_t leading_hits(const struct bench_worker *worker, size_t count)
 	return hits;
 }
 
-/* Serves the next `count` blocks of a chain, whose numbers the reader has. */
-static int replay_batch(struct replay *replay, size_t count, bool *unbroken)
+/* Replays the next `count` blocks of a chain, whose numbers are in the reader's `numbers`. */
+static int replay_batch(struct replay *replay, size_t count, bool *in_prefix)
 {
 	struct bench_worker *reader = &replay->reader;
 	size_t hits = 0, absent = 0;
 	int err = replay_step(replay, STEP_STAT, count);
 
-	if (!err && *unbroken) {
+	if (!err && *in_prefix) {
 		hits = leading_hits(reader, count);
 		err = replay_step(replay, STEP_CHECK, hits);
 		hits = leading_hits(reader, hits);
 	}
 	if (err)
 		return err;
-	*unbroken = hits == count;
-	replay->tally->done += hits;
-	replay->tally->missed += count - hits;
+	*in_prefix = hits == count;
+	replay->stats->done += hits;
+	replay->stats->missed += count - hits;
 	for (size_t i = hits; i < count; i++)
 		if (reader->items[i].status)
 			replay->writer.numbers[absent++] = reader->numbers[i];
@@ -181,7 +183,7 @@ static int replay_batch(struct replay *replay, size_t count, bool *unbroken)
 static int replay_request(struct replay *replay, const json_t *chain)
 {
 	int64_t began = clock_now();
-	bool unbroken = true;
+	bool in_prefix = true;
 	int err = 0;
 
 	for (size_t at = 0, count; at < json_array_size(chain) && !err; at += count) {
@@ -189,10 +191,10 @@ static int replay_request(struct replay *replay, const json_t *chain)
 		for (size_t i = 0; i < count; i++)
 			replay->reader.numbers[i] =
 			        json_integer_value(json_array_get(chain, at + i));
-		err = replay_batch(replay, count, &unbroken);
+		err = replay_batch(replay, count, &in_prefix);
 	}
-	bench_latency_add(&replay->tally->latency, clock_now() - began);
-	replay->tally->elapsed += clock_now() - began;
+	bench_latency_add(&replay->stats->latency, clock_now() - began);
+	replay->stats->elapsed += clock_now() - began;
 	return err;
 }
 
@@ -229,23 +231,23 @@ static int replay_lines(struct replay *replay, FILE *file, const char *trace)
 	return err;
 }
 
-int bench_replay(const struct bench_case *work, const char *trace, struct bench_tally *out,
+int bench_replay(const struct bench_case *work, const char *trace, struct bench_stats *out,
                  struct problem *problem)
 {
-	struct replay replay = {.tally = out, .problem = problem};
+	struct replay replay = {.stats = out, .problem = problem};
 	FILE *file = fopen(trace, "re");
 	int err;
 
 	if (!file)
 		return problem_set(problem, -errno, "%s: %s", trace, strerror(errno));
-	*out = (struct bench_tally){0};
+	*out = (struct bench_stats){0};
 	if (bench_worker_init(&replay.reader, work, STEP_CHECK) ||
 	    bench_worker_init(&replay.writer, work, STEP_PUT))
 		err = problem_set(problem, -ENOMEM, "out of memory; lower --batch or --size");
 	else
 		err = replay_lines(&replay, file, trace);
-	out->bytes = replay.reader.tally.bytes + replay.writer.tally.bytes;
-	out->batch = replay.reader.tally.batch;
+	out->bytes = replay.reader.stats.bytes + replay.writer.stats.bytes;
+	out->batch = replay.reader.stats.batch;
 	bench_worker_destroy(&replay.reader);
 	bench_worker_destroy(&replay.writer);
 	fclose(file);

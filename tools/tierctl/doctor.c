@@ -61,7 +61,7 @@ static void examine_machine(json_t *checks, const struct arguments *arguments)
 	examine_remote(checks, arguments);
 }
 
-/* A running daemon has tried them all, so it knows better than any probe. */
+/* A running daemon has tried each fast path, so its status is more reliable than a probe. */
 static void examine_fast_paths(json_t *checks, const json_t *status)
 {
 	static const char *const names[] = {"passthrough", "huge_pages", "io_uring", "direct_io"};

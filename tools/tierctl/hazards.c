@@ -14,10 +14,10 @@
 #include <strings.h>
 #include <unistd.h>
 
-/* logind spares system users, whose ids end here on the usual distributions. */
+/* logind does not clean up after system users, whose ids end here on the usual distributions. */
 #define LAST_SYSTEM_UID 999
 
-/* No capability bit shows the fix, Linux commit 9511176bbaee, so the release has to tell. */
+/* The release number is checked, because no capability bit shows the fix (Linux 9511176bbaee). */
 static bool lacks_mapping_fix(struct kernel_version kernel)
 {
 	static const struct kernel_version first_fixed[] = {{6, 6, 24}, {6, 7, 12}, {6, 8, 3}};
@@ -40,12 +40,12 @@ void hazards_check_mappings(json_t *checks, const char *release)
 
 void hazards_check_room(json_t *checks, uint64_t limit, unsigned transfers)
 {
-	uint64_t most = memory_largest_tier(limit, transfers);
+	uint64_t max = memory_largest_tier(limit, transfers);
 
-	if (most)
+	if (max)
 		health_add(checks, "memory", VERDICT_OK,
 		           "this machine or cgroup has %s, enough for a --memory of up to %s",
-		           units_size(limit).text, units_size(most).text);
+		           units_size(limit).text, units_size(max).text);
 	else
 		health_add(checks, "memory", VERDICT_WARNING,
 		           "this machine or cgroup has %s, and the daemon may need %s beside "

@@ -12,37 +12,37 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-struct hunt {
+struct search {
 	dev_t device;
 	json_t *holders;
 };
 
-/* 1 if the link leads to the device. */
-static int leads_there(void *context, int folder_fd, const char *link)
+/* Returns 1 if the link's target is on the device, which also stops io_each_entry(). */
+static int is_on_device(void *context, int folder_fd, const char *link)
 {
-	const struct hunt *hunt = context;
-	struct statx facts;
+	const struct search *search = context;
+	struct statx file;
 
-	return statx(folder_fd, link, AT_STATX_DONT_SYNC, 0, &facts) == 0 &&
-	       makedev(facts.stx_dev_major, facts.stx_dev_minor) == hunt->device;
+	return statx(folder_fd, link, AT_STATX_DONT_SYNC, 0, &file) == 0 &&
+	       makedev(file.stx_dev_major, file.stx_dev_minor) == search->device;
 }
 
-static bool maps_a_file(const struct hunt *hunt, const char *pid)
+static bool maps_a_file(const struct search *search, const char *pid)
 {
 	char path[64], device[32], *line = NULL;
 	bool found = false;
 	size_t room = 0;
 
 	text_format(path, sizeof(path), "/proc/%s/maps", pid);
-	text_format(device, sizeof(device), " %02x:%02x ", major(hunt->device),
-	            minor(hunt->device));
+	text_format(device, sizeof(device), " %02x:%02x ", major(search->device),
+	            minor(search->device));
 
 	FILE *maps = fopen(path, "re");
 
 	if (!maps)
 		return false;
 	while (!found && getline(&line, &room, maps) > 0) {
-		line[strcspn(line, "/")] = '\0'; /* the file's name could say anything */
+		line[strcspn(line, "/")] = '\0'; /* a file name could look like a device */
 		found = strstr(line, device) != NULL;
 	}
 	free(line);
@@ -50,15 +50,15 @@ static bool maps_a_file(const struct hunt *hunt, const char *pid)
 	return found;
 }
 
-static const char *how_it_holds(struct hunt *hunt, int process_fd, const char *pid)
+static const char *describe_use(struct search *search, int process_fd, const char *pid)
 {
-	if (io_each_entry(process_fd, "fd", leads_there, hunt) == 1)
+	if (io_each_entry(process_fd, "fd", is_on_device, search) == 1)
 		return "has a file open";
-	if (leads_there(hunt, process_fd, "cwd") || leads_there(hunt, process_fd, "root"))
+	if (is_on_device(search, process_fd, "cwd") || is_on_device(search, process_fd, "root"))
 		return "has its working directory there";
-	if (leads_there(hunt, process_fd, "exe"))
+	if (is_on_device(search, process_fd, "exe"))
 		return "runs a program from there";
-	return maps_a_file(hunt, pid) ? "has a file mapped" : NULL;
+	return maps_a_file(search, pid) ? "has a file mapped" : NULL;
 }
 
 static json_t *process_name(int process_fd)
@@ -70,9 +70,9 @@ static json_t *process_name(int process_fd)
 	return message_text(name);
 }
 
-static int examine(void *context, int proc_fd, const char *pid)
+static int check_process(void *context, int proc_fd, const char *pid)
 {
-	struct hunt *hunt = context;
+	struct search *search = context;
 	int process_fd = pid[strspn(pid, "0123456789")]
 	                         ? -1
 	                         : openat(proc_fd, pid, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -81,21 +81,21 @@ static int examine(void *context, int proc_fd, const char *pid)
 	if (process_fd < 0)
 		return 0;
 
-	const char *how = how_it_holds(hunt, process_fd, pid);
+	const char *how = describe_use(search, process_fd, pid);
 
 	if (how)
 		err = json_array_append_new(
-		        hunt->holders, json_pack("{sI so ss}", "pid", strtoll(pid, NULL, 10),
-		                                 "name", process_name(process_fd), "how", how));
+		        search->holders, json_pack("{sI so ss}", "pid", strtoll(pid, NULL, 10),
+		                                   "name", process_name(process_fd), "how", how));
 	close(process_fd);
 	return err;
 }
 
 json_t *holders_find(dev_t device)
 {
-	struct hunt hunt = {device, json_array()};
+	struct search search = {device, json_array()};
 
-	if (io_each_entry(AT_FDCWD, "/proc", examine, &hunt))
-		json_array_clear(hunt.holders);
-	return hunt.holders;
+	if (io_each_entry(AT_FDCWD, "/proc", check_process, &search))
+		json_array_clear(search.holders);
+	return search.holders;
 }

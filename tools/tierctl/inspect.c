@@ -1,4 +1,4 @@
-/* stat and set: where a file is, and what a directory's settings are. */
+/* The commands stat and set, which show where a file is and what a directory's settings are. */
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
 #include "util/text.h"
@@ -8,7 +8,7 @@
 
 #define INDENT 10
 #define BAR_WIDTH 24
-#define FEW_FINDINGS 20
+#define MAX_FINDINGS_SHOWN 20
 #define ASSIGNMENTS_SIZE 1024
 
 static void print_share(const json_t *placement, const char *label, const char *field)
@@ -33,9 +33,9 @@ static void print_placement(const char *path, const json_t *placement)
 		text_format(pins, sizeof(pins), ", pinned to %s", pinned_to);
 	else if (pinned_files)
 		text_format(pins, sizeof(pins), ", %s pinned", screen_count(pinned_files).text);
-	screen_say("%s: %s%s, class %s%s", path,
-	           units_size(message_get_count(placement, "size")).text, files,
-	           message_get_text(placement, "class"), pins);
+	screen_print("%s: %s%s, class %s%s", path,
+	             units_size(message_get_count(placement, "size")).text, files,
+	             message_get_text(placement, "class"), pins);
 	print_share(placement, "  memory", "memory_bytes");
 	print_share(placement, "  disk", "disk_bytes");
 	print_share(placement, "  remote", "remote_bytes");
@@ -48,12 +48,12 @@ static int stat_path(const struct arguments *arguments, const char *path)
 	int err = session_run(&session, "stat", json_object());
 
 	if (!has_flag(arguments, FLAG_JSON)) {
-		session_print_findings(&session, FEW_FINDINGS, true);
+		session_print_findings(&session, MAX_FINDINGS_SHOWN, true);
 		if (!err)
 			print_placement(path, session.result);
 	}
 
-	int status = session_conclude(&session, arguments, err);
+	int status = session_report(&session, arguments, err);
 
 	session_close(&session);
 	return status;
@@ -87,8 +87,8 @@ static void print_settings(const json_t *result)
 
 		text_format(assignment, sizeof(assignment), "%s=%s", name,
 		            message_get_text(settings, name));
-		screen_say("%-16s %s", assignment,
-		           is_set_here(result, name) ? "set here" : "inherited");
+		screen_print("%-16s %s", assignment,
+		             is_set_here(result, name) ? "set here" : "inherited");
 	}
 }
 
@@ -116,12 +116,12 @@ int command_set(const struct arguments *arguments)
 	                      json_pack("{so}", "assignments", message_bytes(assignments)));
 
 	if (!has_flag(arguments, FLAG_JSON)) {
-		session_print_findings(&session, FEW_FINDINGS, true);
+		session_print_findings(&session, MAX_FINDINGS_SHOWN, true);
 		if (!err)
 			print_settings(session.result);
 	}
 
-	int status = session_conclude(&session, arguments, err);
+	int status = session_report(&session, arguments, err);
 
 	session_close(&session);
 	return status;

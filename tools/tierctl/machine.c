@@ -20,8 +20,8 @@
 #define HUGE_PAGE_SIZE "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"
 /* The memory tier works in pages of this size, and has no use for larger huge pages. */
 #define TIER_PAGE (2 * MIB)
-#define LITTLE_SPACE GIB
-#define NO_SPACE (16 * MIB)
+#define LOW_FREE_SPACE GIB
+#define MIN_FREE_SPACE (16 * MIB)
 
 static bool may_mount(void)
 {
@@ -32,8 +32,8 @@ static bool may_mount(void)
 	       sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN);
 }
 
-/* Only the first user namespace maps every id. */
-static bool in_first_user_namespace(void)
+/* Only the initial user namespace maps every id. */
+static bool in_initial_user_namespace(void)
 {
 	char map[128];
 	int err = io_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map));
@@ -104,7 +104,7 @@ static void check_passthrough(json_t *checks)
 		health_add(checks, "passthrough", VERDICT_WARNING,
 		           "this is Linux %ld.%ld; with 6.9 or later, reads from memory are faster",
 		           kernel.major, kernel.minor);
-	else if (!may_mount() || !in_first_user_namespace())
+	else if (!may_mount() || !in_initial_user_namespace())
 		health_add(checks, "passthrough", VERDICT_WARNING,
 		           "it needs CAP_SYS_ADMIN; mount as the host's root for faster reads");
 	else
@@ -173,7 +173,7 @@ static bool is_one_of(const char *type, const char *const *types)
 
 /* `existing` is the folder itself, or its nearest parent that exists. */
 static void check_permissions(json_t *checks, const char *folder, const char *existing,
-                              const struct stat *facts)
+                              const struct stat *file)
 {
 	static const char *const networked[] = {"nfs",    "nfs4", "cifs",   "smb3", "ceph", "9p",
 	                                        "lustre", "gpfs", "beegfs", "afs",  NULL};
@@ -183,17 +183,17 @@ static void check_permissions(json_t *checks, const char *folder, const char *ex
 
 	if (mounts_find(existing, &mount))
 		text_copy(mount.type, sizeof(mount.type), "an unknown filesystem");
-	if (!S_ISDIR(facts->st_mode) || access(existing, W_OK | X_OK))
+	if (!S_ISDIR(file->st_mode) || access(existing, W_OK | X_OK))
 		health_add(checks, "disk_dir", VERDICT_FAILED,
 		           "cannot write in %s: %s; choose another --disk-dir", existing,
-		           strerror(S_ISDIR(facts->st_mode) ? errno : ENOTDIR));
+		           strerror(S_ISDIR(file->st_mode) ? errno : ENOTDIR));
 	else if (is_one_of(mount.type, networked) || text_starts_with(mount.type, "fuse."))
 		health_add(checks, "disk_dir", VERDICT_FAILED,
 		           "%s is on %s; give --disk-dir a local filesystem", folder, mount.type);
 	else if (is_one_of(mount.type, volatiles))
 		health_add(checks, "disk_dir", VERDICT_WARNING,
 		           "%s is in memory, and lost at a reboot; give --disk-dir a disk", folder);
-	else if (exists && facts->st_mode & (S_IWGRP | S_IWOTH))
+	else if (exists && file->st_mode & (S_IWGRP | S_IWOTH))
 		health_add(checks, "disk_dir", VERDICT_WARNING,
 		           "other users can write in %s; chmod go-w it", folder);
 	else
@@ -216,10 +216,11 @@ static void check_space(json_t *checks, const char *existing)
 	if (space.f_files && !space.f_favail)
 		health_add(checks, "free_space", VERDICT_FAILED,
 		           "no inodes are left; delete files, or choose another --disk-dir");
-	else if (bytes < LITTLE_SPACE)
-		health_add(
-		        checks, "free_space", bytes < NO_SPACE ? VERDICT_FAILED : VERDICT_WARNING,
-		        "only %s; make room, or choose another --disk-dir", units_size(bytes).text);
+	else if (bytes < LOW_FREE_SPACE)
+		health_add(checks, "free_space",
+		           bytes < MIN_FREE_SPACE ? VERDICT_FAILED : VERDICT_WARNING,
+		           "only %s; make room, or choose another --disk-dir",
+		           units_size(bytes).text);
 	else
 		health_add(checks, "free_space", VERDICT_OK, "%s", units_size(bytes).text);
 }
@@ -227,7 +228,7 @@ static void check_space(json_t *checks, const char *existing)
 void machine_check_folder(json_t *checks, const char *folder)
 {
 	char resolved[PATH_MAX], existing[PATH_MAX];
-	struct stat facts = {0};
+	struct stat file = {0};
 	int err = mounts_resolve(folder, resolved);
 
 	if (err) {
@@ -236,11 +237,11 @@ void machine_check_folder(json_t *checks, const char *folder)
 		return;
 	}
 	text_copy(existing, sizeof(existing), resolved);
-	while (stat(existing, &facts) && existing[1]) {
+	while (stat(existing, &file) && existing[1]) {
 		char *slash = strrchr(existing, '/');
 
 		slash[slash == existing ? 1 : 0] = '\0';
 	}
-	check_permissions(checks, resolved, existing, &facts);
+	check_permissions(checks, resolved, existing, &file);
 	check_space(checks, existing);
 }

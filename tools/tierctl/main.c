@@ -1,4 +1,4 @@
-/* tierctl: looks into a tierfs mount and steers it. */
+/* tierctl inspects and controls a tierfs mount. This file lists its commands and picks one. */
 #include "tools/tierctl/bench.h"
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/tierctl.h"
@@ -7,59 +7,59 @@
 #include <signal.h>
 #include <string.h>
 
-#define ANY_NUMBER SIZE_MAX
+#define UNLIMITED SIZE_MAX
 #define TREE_FLAGS (FLAG_BIT(JSON) | FLAG_BIT(TIMEOUT))
 #define REMOTE_FLAGS                                                                    \
 	(FLAG_BIT(REMOTE) | FLAG_BIT(ENDPOINT) | FLAG_BIT(REGION) | FLAG_BIT(PROFILE) | \
 	 FLAG_BIT(ANONYMOUS) | FLAG_BIT(READ_ONLY))
 
 static const struct command {
-	const char *topic; /* set on the first command of each */
+	const char *topic; /* a heading in --help, set on the first command under it */
 	const char *name, *usage, *summary;
 	int (*run)(const struct arguments *arguments);
 	unsigned flags;
-	size_t least_operands, most_operands;
-	int (*run_alone)(char **words); /* in place of run: reads its own arguments */
+	size_t min_operands, max_operands;
+	int (*run_raw)(char **words); /* replaces `run`, and parses its own arguments */
 } commands[] = {
         {"Looking", "status", "[--watch] [PATH]",
          "show each tier, the upload backlog and the fast paths", command_status,
          FLAG_BIT(JSON) | FLAG_BIT(WATCH) | FLAG_BIT(INTERVAL), 0, 1, NULL},
         {NULL, "stat", "PATH...", "show where a file or a tree is", command_stat, TREE_FLAGS, 1,
-         ANY_NUMBER, NULL},
+         UNLIMITED, NULL},
 
         {"Moving files between tiers", "sync", "[--timeout TIME] [PATH...]",
          "wait until closed files are in the lowest tier of their class", command_sync, TREE_FLAGS,
-         0, ANY_NUMBER, NULL},
+         0, UNLIMITED, NULL},
         {NULL, "warm", "[--to memory|disk] [--pin] [--no-wait] PATH...",
          "load files or trees into memory, or onto the disk", command_warm,
-         TREE_FLAGS | FLAG_BIT(TO) | FLAG_BIT(PIN) | FLAG_BIT(NO_WAIT), 1, ANY_NUMBER, NULL},
+         TREE_FLAGS | FLAG_BIT(TO) | FLAG_BIT(PIN) | FLAG_BIT(NO_WAIT), 1, UNLIMITED, NULL},
         {NULL, "unpin", "PATH...", "let pinned files be evicted again", command_unpin, TREE_FLAGS,
-         1, ANY_NUMBER, NULL},
+         1, UNLIMITED, NULL},
         {NULL, "evict", "--to disk|remote PATH...",
          "write files down to a tier, and drop the copies above it", command_evict,
-         TREE_FLAGS | FLAG_BIT(TO), 1, ANY_NUMBER, NULL},
+         TREE_FLAGS | FLAG_BIT(TO), 1, UNLIMITED, NULL},
 
         {"Directories and the bucket", "set", "DIR [name=value]...",
          "change or print a directory's class, ttl, upload and fsync", command_set, FLAG_BIT(JSON),
-         1, ANY_NUMBER, NULL},
+         1, UNLIMITED, NULL},
         {NULL, "gc", "DIR... --older-than TIME | --max-size SIZE [--dry-run]",
          "delete the oldest objects of a cache directory from the bucket", command_gc,
-         TREE_FLAGS | FLAG_BIT(OLDER_THAN) | FLAG_BIT(MAX_SIZE) | FLAG_BIT(DRY_RUN), 1, ANY_NUMBER,
+         TREE_FLAGS | FLAG_BIT(OLDER_THAN) | FLAG_BIT(MAX_SIZE) | FLAG_BIT(DRY_RUN), 1, UNLIMITED,
          NULL},
         {NULL, "refresh", "PATH...", "list the bucket now, for what other tools changed",
-         command_refresh, TREE_FLAGS, 1, ANY_NUMBER, NULL},
+         command_refresh, TREE_FLAGS, 1, UNLIMITED, NULL},
 
         {"Upkeep", "check", "[--repair] PATH...", "verify every stored copy", command_check,
-         TREE_FLAGS | FLAG_BIT(REPAIR), 1, ANY_NUMBER, NULL},
+         TREE_FLAGS | FLAG_BIT(REPAIR), 1, UNLIMITED, NULL},
         {NULL, "doctor", "[PATH | --remote URL]",
          "test this machine and the bucket, and say how to mend them", command_doctor,
          FLAG_BIT(JSON) | FLAG_BIT(DISK_DIR) | REMOTE_FLAGS, 0, 1, NULL},
         {.name = "bench",
          .summary = "time the work of a KV cache in any directory",
-         .run_alone = bench_main},
+         .run_raw = bench_main},
         {NULL, "unmount", "[--timeout TIME] [--lazy] MOUNTPOINT...",
          "finish the uploads, unmount, and wait for the daemon to end", command_unmount,
-         TREE_FLAGS | FLAG_BIT(LAZY), 1, ANY_NUMBER, NULL},
+         TREE_FLAGS | FLAG_BIT(LAZY), 1, UNLIMITED, NULL},
 };
 
 static int print_help(void)
@@ -91,14 +91,14 @@ static int run_command(const struct command *command, char **words)
 	struct arguments arguments;
 	struct problem problem;
 
-	if (command->run_alone)
-		return command->run_alone(words);
+	if (command->run_raw)
+		return command->run_raw(words);
 	if (arguments_parse(words, command->flags, &arguments, &problem))
 		return screen_fail(EXIT_USAGE, "%s", problem.text);
 	if (arguments.help)
 		return print_command_help(command);
-	if (arguments.operand_count < command->least_operands ||
-	    arguments.operand_count > command->most_operands)
+	if (arguments.operand_count < command->min_operands ||
+	    arguments.operand_count > command->max_operands)
 		return screen_fail(EXIT_USAGE, "%s; write tierctl %s %s",
 		                   arguments.operand_count ? "too many paths" : "no path",
 		                   command->name, command->usage);
@@ -138,7 +138,7 @@ static int run(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	/* Left ignored by whoever started us, it would hide how our children ended. */
+	/* If SIGCHLD was inherited as ignored, waitpid() could not report a child's exit status. */
 	if (signal(SIGCHLD, SIG_DFL) == SIG_ERR)
 		return screen_fail(EXIT_FAILURE, "cannot set up the process");
 

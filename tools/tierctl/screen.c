@@ -33,7 +33,7 @@ static bool is_terminal(int fd)
 	return isatty(fd) && term && term[0] && strcmp(term, "dumb") != 0;
 }
 
-bool screen_is_live(void)
+bool screen_is_terminal(void)
 {
 	return is_terminal(STDOUT_FILENO);
 }
@@ -42,7 +42,7 @@ static bool has_colour(void)
 {
 	const char *refused = getenv("NO_COLOR");
 
-	return screen_is_live() && !(refused && refused[0]);
+	return screen_is_terminal() && !(refused && refused[0]);
 }
 
 static bool has_unicode(void)
@@ -58,7 +58,7 @@ static bool has_unicode(void)
 	return unicode;
 }
 
-static void compose(struct line *out, const char *format, va_list arguments)
+static void format_line(struct line *out, const char *format, va_list arguments)
 {
 	char raw[LINE_SIZE];
 
@@ -68,22 +68,22 @@ static void compose(struct line *out, const char *format, va_list arguments)
 	screen_end_progress();
 }
 
-void screen_say(const char *format, ...)
+void screen_print(const char *format, ...)
 {
 	va_list arguments;
 	struct line line;
 
 	va_start(arguments, format);
-	compose(&line, format, arguments);
+	format_line(&line, format, arguments);
 	va_end(arguments);
 	puts(line.text);
 }
 
-static void complain(const char *format, va_list arguments)
+static void print_error(const char *format, va_list arguments)
 {
 	struct line line;
 
-	compose(&line, format, arguments);
+	format_line(&line, format, arguments);
 	fflush(stdout);
 	fprintf(stderr, "tierctl: %s\n", line.text);
 }
@@ -93,7 +93,7 @@ void screen_warn(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	complain(format, arguments);
+	print_error(format, arguments);
 	va_end(arguments);
 }
 
@@ -102,12 +102,14 @@ int screen_fail(int status, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	complain(format, arguments);
+	print_error(format, arguments);
 	va_end(arguments);
 	return status;
 }
 
-/* By a character's first byte. From U+3000 on, most are double width. */
+/*
+ * Estimates a character's width from its first UTF-8 byte. From U+3000 on, most are double width.
+ */
 static int columns_of(unsigned char byte)
 {
 	if ((byte & 0xc0) == 0x80)
@@ -115,7 +117,7 @@ static int columns_of(unsigned char byte)
 	return byte >= 0xe3 ? 2 : 1;
 }
 
-/* How many bytes go on a line of `room` columns: whole words, if there is more than one. */
+/* Returns how many bytes fit in `room` columns, breaking between words if possible. */
 static size_t fitting_length(const char *text, int room)
 {
 	size_t length = 0;
@@ -140,7 +142,7 @@ void screen_row(enum style style, const char *label, int indent, const char *for
 	struct line line;
 
 	va_start(arguments, format);
-	compose(&line, format, arguments);
+	format_line(&line, format, arguments);
 	va_end(arguments);
 	if (style != STYLE_PLAIN && has_colour())
 		printf("\033[%sm%-*s\033[0m", codes[style], indent, label);
@@ -183,7 +185,7 @@ struct screen_text screen_bar(uint64_t part, uint64_t whole, unsigned width)
 	char *end = out.text;
 
 	assert(width <= SCREEN_MAX_BAR);
-	if (part && whole && !filled) /* a little is not nothing */
+	if (part && whole && !filled) /* any amount above zero must be visible */
 		filled = 1;
 	for (unsigned i = 0; i < width; i++)
 		end = stpcpy(end, cells[i < filled]);
@@ -213,7 +215,7 @@ struct screen_text screen_plural(uint64_t count, const char *noun)
 	return out;
 }
 
-/* A line that wrapped could not be drawn over. */
+/* The progress line must fit the terminal, because a wrapped line cannot be redrawn. */
 static int progress_room(void)
 {
 	struct winsize window;

@@ -10,11 +10,14 @@
 #include <unistd.h>
 
 /* How long past the deadline the daemon may take to say what is left. */
-#define GRACE (10 * SECOND)
+#define REPLY_TIMEOUT (10 * SECOND)
 /* How long after an unmount the daemon may take to notice. */
-#define NOTICE_TIME (5 * SECOND)
+#define NOTICE_TIMEOUT (5 * SECOND)
 
-/* The root is the path without its part inside the mount. A bound subfolder has none here. */
+/*
+ * Finds the mount's root by removing `inside` from the end of the path. If only a subfolder is
+ * bind-mounted here, there is no root to find.
+ */
 static void find_root(struct session *session, const char *inside)
 {
 	char *root = session->root;
@@ -30,7 +33,7 @@ static int add_finding(struct session *session, const json_t *finding)
 	const char *inside = message_get_text(finding, "path");
 	char path[2 * PATH_MAX];
 
-	if (session->finding_count++ >= SESSION_FINDINGS_KEPT)
+	if (session->finding_count++ >= SESSION_MAX_FINDINGS)
 		return 0;
 	inside += strspn(inside, "/");
 	text_format(path, sizeof(path), "%s%s%s", session->root,
@@ -51,7 +54,7 @@ static int take_outcome(struct session *session, const json_t *done)
 	return problem_set(&session->problem, err, "%s", message_get_text(done, "error"));
 }
 
-static int explain_silence(struct session *session, int err)
+static int explain_no_reply(struct session *session, int err)
 {
 	if (err == -ECONNRESET || err == -EPIPE)
 		return problem_set(&session->problem, -ECONNRESET,
@@ -71,7 +74,7 @@ static int await_outcome(struct session *session, int64_t deadline)
 
 		err = message_receive(&session->reader, deadline, &message);
 		if (err)
-			return explain_silence(session, err);
+			return explain_no_reply(session, err);
 
 		const json_t *progress = json_object_get(message, "progress");
 		const json_t *finding = json_object_get(message, "finding");
@@ -118,7 +121,7 @@ static int send_request(struct session *session, const char *command, json_t *fi
 		return err;
 	err = message_send(session->reader.fd,
 	                   make_request(session, command, location.path, fields));
-	return err ? explain_silence(session, err) : 0;
+	return err ? explain_no_reply(session, err) : 0;
 }
 
 int session_run(struct session *session, const char *command, json_t *fields)
@@ -127,8 +130,8 @@ int session_run(struct session *session, const char *command, json_t *fields)
 	session->findings = json_array();
 
 	int err = send_request(session, command, fields);
-	int64_t latest =
-	        (int64_t)max_u64((uint64_t)session->deadline, (uint64_t)clock_now()) + GRACE;
+	int64_t latest = (int64_t)max_u64((uint64_t)session->deadline, (uint64_t)clock_now()) +
+	                 REPLY_TIMEOUT;
 
 	json_decref(fields);
 	if (!err)
@@ -140,10 +143,10 @@ int session_run(struct session *session, const char *command, json_t *fields)
 int session_await_stopping(struct session *session)
 {
 	json_t *notice;
-	int err = message_receive(&session->reader, clock_now() + NOTICE_TIME, &notice);
+	int err = message_receive(&session->reader, clock_now() + NOTICE_TIMEOUT, &notice);
 
 	if (err)
-		return explain_silence(session, err);
+		return explain_no_reply(session, err);
 	json_decref(notice);
 	return 0;
 }
@@ -153,8 +156,8 @@ int session_await_stopped(struct session *session)
 	json_t *notice;
 	int outcome = await_outcome(session, 0);
 
-	/* Its exit closes the socket. */
-	if (message_receive(&session->reader, clock_now() + NOTICE_TIME, &notice) == 0)
+	/* This read waits for the daemon to exit, which closes the socket. */
+	if (message_receive(&session->reader, clock_now() + NOTICE_TIMEOUT, &notice) == 0)
 		json_decref(notice);
 	return outcome;
 }
@@ -167,9 +170,9 @@ void session_close(struct session *session)
 	json_decref(session->findings);
 }
 
-void session_print_findings(const struct session *session, size_t most, bool as_errors)
+void session_print_findings(const struct session *session, size_t max, bool as_errors)
 {
-	size_t shown = min_u64(json_array_size(session->findings), most);
+	size_t shown = min_u64(json_array_size(session->findings), max);
 	char line[2 * PATH_MAX];
 
 	for (size_t i = 0; i < shown + (shown < session->finding_count ? 1 : 0); i++) {
@@ -184,7 +187,7 @@ void session_print_findings(const struct session *session, size_t most, bool as_
 		if (as_errors)
 			screen_warn("%s", line);
 		else
-			screen_say("%s", line);
+			screen_print("%s", line);
 	}
 }
 
@@ -202,7 +205,7 @@ static json_t *outcome_json(const struct session *session, int err)
 	return NULL;
 }
 
-int session_conclude(struct session *session, const struct arguments *arguments, int err)
+int session_report(struct session *session, const struct arguments *arguments, int err)
 {
 	if (has_flag(arguments, FLAG_JSON) && !screen_json(outcome_json(session, err)))
 		return EXIT_FAILURE;
@@ -213,42 +216,42 @@ int session_conclude(struct session *session, const struct arguments *arguments,
 	                   session->problem.text);
 }
 
-struct census {
+struct mount_count {
 	char *last;
 	unsigned count;
 };
 
 static int count_mount(void *context, const struct mount_entry *entry)
 {
-	struct census *census = context;
+	struct mount_count *mount_count = context;
 
 	if (strcmp(entry->type, MOUNTS_TIERFS) == 0) {
-		text_copy(census->last, PATH_MAX, entry->point);
-		census->count++;
+		text_copy(mount_count->last, PATH_MAX, entry->point);
+		mount_count->count++;
 	}
 	return 0;
 }
 
-/* The mount that holds the working directory, or else the only one. */
+/* Picks the mount that holds the working directory, or else the only mount. */
 static int find_default_path(char out[PATH_MAX], struct problem *problem)
 {
-	struct census census = {.last = out};
+	struct mount_count mount_count = {.last = out};
 	struct mount_entry entry;
 
 	if (mounts_resolve(".", out) == 0 && mounts_find(out, &entry) == 0)
-		count_mount(&census, &entry);
+		count_mount(&mount_count, &entry);
 
-	int err = census.count ? 0 : mounts_each(count_mount, &census);
+	int err = mount_count.count ? 0 : mounts_each(count_mount, &mount_count);
 
 	if (err)
 		return problem_set(problem, err, "cannot list the mounts: %s; give a path",
 		                   strerror(-err));
-	if (!census.count)
+	if (!mount_count.count)
 		return problem_set(problem, -ENOENT, "no tierfs is mounted; tierfs DIR mounts one");
-	if (census.count > 1)
+	if (mount_count.count > 1)
 		return problem_set(problem, -EINVAL,
-		                   "%u tierfs mounts are here; name one, such as %s", census.count,
-		                   out);
+		                   "%u tierfs mounts are here; name one, such as %s",
+		                   mount_count.count, out);
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* status: one screen, of totals or, with --watch, of what happened since the last one. */
+/* The status command. It shows totals or, with --watch, what happened since the last screen. */
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
 #include "util/clock.h"
@@ -11,37 +11,37 @@
 
 #define INDENT 10
 #define BAR_WIDTH 24
-#define BUSIEST_SHOWN 5
-#define MOST_KINDS 32
-#define SHORTEST_INTERVAL (100 * MILLISECOND)
+#define MAX_OPS_SHOWN 5
+#define MAX_OPS 32
+#define MIN_INTERVAL (100 * MILLISECOND)
 #define CLEAR_SCREEN "\033[H\033[J"
 
 struct view {
 	const json_t *now;
-	const json_t *before; /* NULL: show totals */
+	const json_t *before; /* the previous status, or NULL to show totals */
 };
 
-/* A list in words, as it grows. */
-struct phrase {
+/* A comma-separated list that is being built. */
+struct comma_list {
 	char text[1024];
 };
 
-static void add(struct phrase *phrase, const char *format, ...) PRINTF_LIKE(2);
+static void add(struct comma_list *list, const char *format, ...) PRINTF_LIKE(2);
 
-static void add(struct phrase *phrase, const char *format, ...)
+static void add(struct comma_list *list, const char *format, ...)
 {
-	size_t used = strlen(phrase->text);
+	size_t used = strlen(list->text);
 	va_list arguments;
 	char item[256];
 
 	va_start(arguments, format);
 	if (vsnprintf(item, sizeof(item), format, arguments) >= 0)
-		text_format(phrase->text + used, sizeof(phrase->text) - used, "%s%s",
-		            used ? ", " : "", item);
+		text_format(list->text + used, sizeof(list->text) - used, "%s%s", used ? ", " : "",
+		            item);
 	va_end(arguments);
 }
 
-static const json_t *inside(const json_t *status, const char *group, const char *name)
+static const json_t *nested_field(const json_t *status, const char *group, const char *name)
 {
 	return json_object_get(json_object_get(status, group), name);
 }
@@ -70,8 +70,8 @@ static uint64_t all_hits(const struct view *view)
 static uint64_t requests(const struct view *view, const char *group, const char *kind,
                          const char *field)
 {
-	return excess(message_get_count(inside(view->now, group, kind), field),
-	              message_get_count(inside(view->before, group, kind), field));
+	return excess(message_get_count(nested_field(view->now, group, kind), field),
+	              message_get_count(nested_field(view->before, group, kind), field));
 }
 
 static struct units_text seconds_text(const json_t *number)
@@ -79,8 +79,8 @@ static struct units_text seconds_text(const json_t *number)
 	return units_time((int64_t)(json_number_value(number) * (double)SECOND + 0.5));
 }
 
-/* An amount since the last screen as a rate; a total as it is. */
-static uint64_t paced(const struct view *view, uint64_t amount)
+/* With --watch, turns an amount since the last screen into a rate. A total is left as it is. */
+static uint64_t as_rate(const struct view *view, uint64_t amount)
 {
 	double span = json_number_value(json_object_get(view->now, "uptime_seconds")) -
 	              json_number_value(json_object_get(view->before, "uptime_seconds"));
@@ -88,15 +88,16 @@ static uint64_t paced(const struct view *view, uint64_t amount)
 	return view->before && span > 0 ? (uint64_t)((double)amount / span + 0.5) : amount;
 }
 
-static const char *pace(const struct view *view)
+static const char *rate_suffix(const struct view *view)
 {
 	return view->before ? "/s" : "";
 }
 
-static void add_bytes(struct phrase *phrase, const struct view *view, const char *name,
+static void add_bytes(struct comma_list *list, const struct view *view, const char *name,
                       const char *what)
 {
-	add(phrase, "%s%s %s", units_size(paced(view, counter(view, name))).text, pace(view), what);
+	add(list, "%s%s %s", units_size(as_rate(view, counter(view, name))).text, rate_suffix(view),
+	    what);
 }
 
 static void print_tier(const struct view *view, const char *label, const char *hits, uint64_t part,
@@ -130,7 +131,7 @@ static void print_local_tiers(const struct view *view)
 static void print_remote_requests(const struct view *view)
 {
 	json_t *kinds = json_object_get(view->now, "remote_requests");
-	struct phrase phrase = {""};
+	struct comma_list list = {""};
 	uint64_t failures = 0;
 
 	for (void *at = json_object_iter(kinds); at; at = json_object_iter_next(kinds, at)) {
@@ -139,21 +140,21 @@ static void print_remote_requests(const struct view *view)
 
 		failures += requests(view, "remote_requests", kind, "failures");
 		if (count)
-			add(&phrase, "%s %s%s", screen_count(paced(view, count)).text, kind,
-			    pace(view));
+			add(&list, "%s %s%s", screen_count(as_rate(view, count)).text, kind,
+			    rate_suffix(view));
 	}
 	if (failures)
-		add(&phrase, "%s failed", screen_count(failures).text);
-	screen_row(STYLE_BOLD, "requests", INDENT, "%s", phrase.text[0] ? phrase.text : "none");
+		add(&list, "%s failed", screen_count(failures).text);
+	screen_row(STYLE_BOLD, "requests", INDENT, "%s", list.text[0] ? list.text : "none");
 }
 
-/* The bar is how much of what belongs in the bucket has arrived. */
+/* The bar shows how much of the data that belongs in the bucket has been uploaded. */
 static void print_remote_tier(const struct view *view)
 {
 	const char *url = message_get_text(view->now, "remote");
 	uint64_t stored = gauge(view, "remote_bytes"), waiting = gauge(view, "backlog_bytes");
 	bool failing = gauge(view, "remote_failing");
-	struct phrase phrase = {""};
+	struct comma_list list = {""};
 
 	if (!url[0]) {
 		screen_row(STYLE_BOLD, "remote", INDENT,
@@ -161,12 +162,12 @@ static void print_remote_tier(const struct view *view)
 		return;
 	}
 	print_tier(view, "remote", "remote_hits", stored, stored + waiting);
-	add(&phrase, "%s", url);
+	add(&list, "%s", url);
 	if (json_is_true(json_object_get(view->now, "read_only")))
-		add(&phrase, "read-only");
+		add(&list, "read-only");
 	if (!gauge(view, "indexed"))
-		add(&phrase, "not yet listed in full");
-	screen_row(STYLE_BAD, failing ? "  FAILING" : "", INDENT, "%s", phrase.text);
+		add(&list, "not yet listed in full");
+	screen_row(STYLE_BAD, failing ? "  FAILING" : "", INDENT, "%s", list.text);
 }
 
 static void print_uploads(const struct view *view)
@@ -185,7 +186,7 @@ static void print_uploads(const struct view *view)
 
 static void print_activity(const struct view *view)
 {
-	struct phrase traffic = {""}, prefetch = {""};
+	struct comma_list traffic = {""}, prefetch = {""};
 
 	screen_row(STYLE_BOLD, "files", INDENT, "%s known, %s open, %s not yet safe on disk",
 	           screen_count(gauge(view, "files")).text,
@@ -194,8 +195,8 @@ static void print_activity(const struct view *view)
 	add_bytes(&prefetch, view, "prefetch_used_bytes", "used");
 	add_bytes(&prefetch, view, "prefetch_wasted_bytes", "wasted");
 	screen_row(STYLE_BOLD, "reads", INDENT, "%s hits%s, %s misses%s; prefetch: %s",
-	           screen_count(paced(view, all_hits(view))).text, pace(view),
-	           screen_count(paced(view, counter(view, "misses"))).text, pace(view),
+	           screen_count(as_rate(view, all_hits(view))).text, rate_suffix(view),
+	           screen_count(as_rate(view, counter(view, "misses"))).text, rate_suffix(view),
 	           prefetch.text);
 	add_bytes(&traffic, view, "read_bytes", "read");
 	add_bytes(&traffic, view, "written_bytes", "written");
@@ -206,12 +207,12 @@ static void print_activity(const struct view *view)
 
 static uint64_t in_bucket(const json_t *status, const char *op, size_t bucket)
 {
-	const json_t *buckets = json_object_get(inside(status, "requests", op), "buckets");
+	const json_t *buckets = json_object_get(nested_field(status, "requests", op), "buckets");
 
 	return (uint64_t)json_integer_value(json_array_get(buckets, bucket));
 }
 
-/* The bound under which that share of the requests were answered. */
+/* Returns the bucket bound within which that share of the requests was answered. */
 static struct screen_text quantile(const struct view *view, const char *op, double share)
 {
 	const json_t *bounds = json_object_get(view->now, "bucket_bounds_seconds");
@@ -245,10 +246,10 @@ static int busiest_first(const void *left, const void *right)
 static void print_latency(const struct view *view)
 {
 	json_t *ops = json_object_get(view->now, "requests");
-	struct load loads[MOST_KINDS];
+	struct load loads[MAX_OPS];
 	size_t count = 0;
 
-	for (void *at = json_object_iter(ops); at && count < MOST_KINDS;
+	for (void *at = json_object_iter(ops); at && count < MAX_OPS;
 	     at = json_object_iter_next(ops, at)) {
 		const char *op = json_object_iter_key(at);
 
@@ -257,9 +258,9 @@ static void print_latency(const struct view *view)
 	qsort(loads, count, sizeof(*loads), busiest_first);
 	screen_row(STYLE_BOLD, "latency", INDENT, "%-10s%12s%10s%10s", "request", "a second",
 	           "median", "99%");
-	for (size_t i = 0; i < count && i < BUSIEST_SHOWN && loads[i].count; i++)
+	for (size_t i = 0; i < count && i < MAX_OPS_SHOWN && loads[i].count; i++)
 		screen_row(STYLE_PLAIN, "", INDENT, "%-10s%12s%10s%10s", loads[i].op,
-		           screen_count(paced(view, loads[i].count)).text,
+		           screen_count(as_rate(view, loads[i].count)).text,
 		           quantile(view, loads[i].op, 0.5).text,
 		           quantile(view, loads[i].op, 0.99).text);
 }
@@ -267,30 +268,29 @@ static void print_latency(const struct view *view)
 static void print_limits(const json_t *status)
 {
 	const json_t *limits = json_object_get(status, "limits");
-	struct phrase phrase = {""};
+	struct comma_list list = {""};
 
 	if (message_get_text(status, "remote")[0]) {
-		add(&phrase, "%s up and %s down at once",
+		add(&list, "%s up and %s down at once",
 		    screen_count(message_get_count(limits, "upload_workers")).text,
 		    screen_count(message_get_count(limits, "download_workers")).text);
-		add(&phrase, "parts of %s",
-		    units_size(message_get_count(limits, "part_size")).text);
-		add(&phrase, "refresh %s",
+		add(&list, "parts of %s", units_size(message_get_count(limits, "part_size")).text);
+		add(&list, "refresh %s",
 		    seconds_text(json_object_get(limits, "refresh_seconds")).text);
-		add(&phrase, "drain %s",
+		add(&list, "drain %s",
 		    seconds_text(json_object_get(limits, "drain_timeout_seconds")).text);
 	}
-	add(&phrase, "%s in memory",
+	add(&list, "%s in memory",
 	    screen_plural(message_get_count(limits, "memory_files"), "file").text);
-	add(&phrase, "%s",
+	add(&list, "%s",
 	    screen_plural(message_get_count(limits, "descriptors"), "descriptor").text);
-	screen_row(STYLE_BOLD, "limits", INDENT, "%s", phrase.text);
+	screen_row(STYLE_BOLD, "limits", INDENT, "%s", list.text);
 }
 
 static void print_fast_paths(const json_t *status)
 {
 	json_t *paths = json_object_get(status, "fast_paths");
-	struct phrase on = {""};
+	struct comma_list on = {""};
 
 	for (void *at = json_object_iter(paths); at; at = json_object_iter_next(paths, at))
 		if (json_is_true(json_object_get(json_object_iter_value(at), "on")))
@@ -312,14 +312,14 @@ static void print_trouble(const json_t *status)
 	};
 	const json_t *last = json_object_get(status, "last_error");
 	const char *message = message_get_text(last, "message");
-	struct phrase phrase = {""};
+	struct comma_list list = {""};
 
 	for (size_t i = 0; i < COUNT_OF(troubles); i++)
 		if (total(status, troubles[i][0]))
-			add(&phrase, "%s",
+			add(&list, "%s",
 			    screen_plural(total(status, troubles[i][0]), troubles[i][1]).text);
-	if (phrase.text[0])
-		screen_row(STYLE_WARNING, "trouble", INDENT, "%s", phrase.text);
+	if (list.text[0])
+		screen_row(STYLE_WARNING, "trouble", INDENT, "%s", list.text);
 	if (json_is_object(last))
 		screen_row(STYLE_WARNING, "error", INDENT, "%s ago: %.*s%s",
 		           seconds_text(json_object_get(last, "age_seconds")).text,
@@ -354,14 +354,14 @@ static void print_screen(const struct view *view)
 		print_latency(view);
 }
 
-/* Replaces *last, which is what the previous screen showed. */
+/* Shows one screen. *last holds the status of the previous screen, and is replaced. */
 static int show_once(const struct arguments *arguments, const char *path, json_t **last)
 {
 	struct session session = {.path = path};
 	int err = session_run(&session, "status", json_object());
 
 	if (!err && !has_flag(arguments, FLAG_JSON)) {
-		bool redraws = has_flag(arguments, FLAG_WATCH) && screen_is_live();
+		bool redraws = has_flag(arguments, FLAG_WATCH) && screen_is_terminal();
 
 		fputs(redraws ? CLEAR_SCREEN : *last ? "\n" : "", stdout);
 		print_screen(&(struct view){session.result, *last});
@@ -369,7 +369,7 @@ static int show_once(const struct arguments *arguments, const char *path, json_t
 	json_decref(*last);
 	*last = json_incref(session.result);
 
-	int status = session_conclude(&session, arguments, err);
+	int status = session_report(&session, arguments, err);
 
 	session_close(&session);
 	return status;
@@ -399,8 +399,8 @@ int command_status(const struct arguments *arguments)
 {
 	if (has_flag(arguments, FLAG_INTERVAL) &&
 	    (!has_flag(arguments, FLAG_WATCH) ||
-	     arguments->flags[FLAG_INTERVAL].number < SHORTEST_INTERVAL))
+	     arguments->flags[FLAG_INTERVAL].number < MIN_INTERVAL))
 		return screen_fail(EXIT_USAGE, "--interval goes with --watch, and is at least %s",
-		                   units_time(SHORTEST_INTERVAL).text);
+		                   units_time(MIN_INTERVAL).text);
 	return session_each_path(arguments, show_path);
 }

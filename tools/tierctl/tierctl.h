@@ -39,11 +39,11 @@ struct arguments {
 	bool help;
 	struct {
 		const char *text; /* NULL if absent, empty for a switch */
-		int64_t number;   /* of a time or a size; -1 if absent */
+		int64_t number;   /* the value of a time or a size; -1 if absent */
 	} flags[FLAG_COUNT];
 	char **operands;
 	size_t operand_count;
-	int64_t deadline; /* by --timeout, for all the paths together; 0 for none */
+	int64_t deadline; /* from --timeout, for all the paths together; 0 for none */
 };
 
 static inline bool has_flag(const struct arguments *arguments, enum flag flag)
@@ -51,12 +51,15 @@ static inline bool has_flag(const struct arguments *arguments, enum flag flag)
 	return arguments->flags[flag].text != NULL;
 }
 
-/* `words` starts at the command's name, and is reordered. `allowed` has a FLAG_BIT() for each. */
+/*
+ * `words` starts at the command's name, and is overwritten with the operands. `allowed` has a
+ * FLAG_BIT() for each flag that the command accepts.
+ */
 MUST_CHECK int arguments_parse(char **words, unsigned allowed, struct arguments *out,
                                struct problem *problem);
 void arguments_print_help(unsigned allowed);
 
-/* Each returns the exit status. */
+/* Each command returns the exit status. */
 int command_status(const struct arguments *arguments);
 int command_stat(const struct arguments *arguments);
 int command_set(const struct arguments *arguments);

@@ -1,4 +1,4 @@
-/* unmount: drains where the user can watch it, unmounts, and sees the daemon out. */
+/* The unmount command. It drains uploads with a progress bar, unmounts, and awaits the daemon. */
 #include "tools/tierctl/holders.h"
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FEW_FINDINGS 10
+#define MAX_FINDINGS_SHOWN 10
 
-struct unmounting {
+struct unmount_job {
 	const struct arguments *arguments;
 	const char *path; /* as typed */
 	char resolved[PATH_MAX];
@@ -24,7 +24,7 @@ struct unmounting {
 	struct problem problem;
 };
 
-static int find_mount(struct unmounting *job)
+static int find_mount(struct unmount_job *job)
 {
 	const char *path = job->path;
 	int err = job->resolve_err ? job->resolve_err : mounts_find(job->resolved, &job->mount);
@@ -41,8 +41,8 @@ static int find_mount(struct unmounting *job)
 	return 0;
 }
 
-/* The daemon's own --drain-timeout, unless --timeout says otherwise. */
-static int64_t drain_deadline(const struct unmounting *job)
+/* Returns the deadline from --timeout, or else from the daemon's own --drain-timeout. */
+static int64_t drain_deadline(const struct unmount_job *job)
 {
 	struct session session = {.path = job->mount.point};
 	double seconds = 0;
@@ -57,10 +57,11 @@ static int64_t drain_deadline(const struct unmounting *job)
 }
 
 /*
- * What is not uploaded in time stays on the disk, so it is no reason to stay mounted. Returns true
- * if the daemon cut the drain off because something else, such as SIGTERM, is stopping it.
+ * Waits for the uploads. A timeout does not prevent the unmount, because the remaining files stay
+ * on the disk. Returns true if the daemon ended the drain because something else, such as SIGTERM,
+ * is stopping it.
  */
-static bool drain(struct unmounting *job, struct session *follower)
+static bool drain(struct unmount_job *job, struct session *follower)
 {
 	struct session session = {
 	        .path = job->mount.point, .label = "draining", .deadline = drain_deadline(job)};
@@ -72,7 +73,7 @@ static bool drain(struct unmounting *job, struct session *follower)
 		screen_warn("%s: the daemon is already stopping, and finishes the drain by itself",
 		            job->mount.point);
 	} else if (err) {
-		session_print_findings(&session, FEW_FINDINGS, true);
+		session_print_findings(&session, MAX_FINDINGS_SHOWN, true);
 		screen_warn("%s: %s; uploads go on for as long as it is mounted, now or later",
 		            job->mount.point, session.problem.text);
 	}
@@ -80,12 +81,12 @@ static bool drain(struct unmounting *job, struct session *follower)
 	return stopping;
 }
 
-static int detach(struct unmounting *job)
+static int detach(struct unmount_job *job)
 {
 	const char *point = job->mount.point;
 	char resolved[PATH_MAX];
 
-	/* Our own working directory must not be what keeps it busy. */
+	/* tierctl's own working directory must not be what keeps the mount busy. */
 	if (mounts_resolve(".", resolved) == 0 && mounts_path_within(resolved, point) && chdir("/"))
 		return problem_set(&job->problem, -errno, "cannot leave %s: %s", point,
 		                   strerror(errno));
@@ -101,7 +102,7 @@ static int detach(struct unmounting *job)
 	                           : " by another user's process or a mount inside it: end that");
 }
 
-static int await_daemon(struct unmounting *job, struct session *follower, bool stopping)
+static int await_daemon(struct unmount_job *job, struct session *follower, bool stopping)
 {
 	int err = stopping ? 0 : session_await_stopping(follower);
 
@@ -119,7 +120,7 @@ static int await_daemon(struct unmounting *job, struct session *follower, bool s
 	           : 0;
 }
 
-static int unmount_live(struct unmounting *job)
+static int unmount_live(struct unmount_job *job)
 {
 	struct session follower = {.path = job->mount.point, .deadline = job->arguments->deadline};
 	int err = session_run(&follower, "follow", json_object());
@@ -138,7 +139,7 @@ static int unmount_live(struct unmounting *job)
 	return err;
 }
 
-static int unmount_dead(struct unmounting *job)
+static int unmount_dead(struct unmount_job *job)
 {
 	job->stopped = true;
 	screen_warn("the daemon of %s had died; mount it again to recover its files and memory",
@@ -146,7 +147,7 @@ static int unmount_dead(struct unmounting *job)
 	return mounts_unmount(job->mount.point, true, &job->problem);
 }
 
-static int report(const struct unmounting *job, int err)
+static int report(const struct unmount_job *job, int err)
 {
 	if (has_flag(job->arguments, FLAG_JSON) &&
 	    !screen_json(json_pack("{so sb so* sb sb sO*}", "path", message_text(job->path), "ok",
@@ -164,7 +165,7 @@ static int report(const struct unmounting *job, int err)
 	return err ? screen_fail(EXIT_FAILURE, "%s", job->problem.text) : EXIT_SUCCESS;
 }
 
-static int unmount(struct unmounting *job)
+static int unmount(struct unmount_job *job)
 {
 	int err = find_mount(job);
 	int health = err ? 0 : mounts_ping(job->mount.point);
@@ -184,12 +185,12 @@ static int unmount(struct unmounting *job)
 
 int command_unmount(const struct arguments *arguments)
 {
-	struct unmounting *jobs = calloc(arguments->operand_count, sizeof(*jobs));
+	struct unmount_job *jobs = calloc(arguments->operand_count, sizeof(*jobs));
 	int status = EXIT_SUCCESS;
 
 	if (!jobs)
 		return screen_fail(EXIT_FAILURE, "out of memory");
-	/* All of them first, because detach() may change what a relative path means. */
+	/* All paths are resolved first, because detach() may change the working directory. */
 	for (size_t i = 0; i < arguments->operand_count; i++) {
 		jobs[i].arguments = arguments;
 		jobs[i].path = arguments->operands[i];

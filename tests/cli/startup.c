@@ -11,7 +11,7 @@
 
 #define SMALL "--memory=16M", "--disk-size=64M"
 
-/* In the background, as users run it. */
+/* Starts the daemon in the background, as users do. */
 #define start_at(point, ...) \
 	run_tierfs(point, SMALL, strf("--disk-dir=%s", scratch_path("disk")), __VA_ARGS__)
 
@@ -29,7 +29,7 @@ static const char *refusal(const char *point, struct outcome outcome)
 	return one_complaint(outcome, 1);
 }
 
-Test(starting, bad_usage_is_one_line_and_status_2)
+Test(startup, bad_usage_is_one_line_and_status_2)
 {
 	assert_contains(one_complaint(run_program(built_program("tierfs")), 2), "no mountpoint");
 	assert_contains(one_complaint(run_tierfs("/mnt", "--memroy=1G"), 2), "--memory?");
@@ -39,7 +39,7 @@ Test(starting, bad_usage_is_one_line_and_status_2)
 	                scratch_path("none"));
 }
 
-Test(starting, a_bad_place_is_one_line_with_the_fix)
+Test(startup, a_bad_path_is_one_line_with_the_fix)
 {
 	const char *point = scratch_folder("mnt"), *file = scratch_path("file");
 	const char *const cases[][3] = {
@@ -67,7 +67,7 @@ Test(starting, a_bad_place_is_one_line_with_the_fix)
 	assert_text(read_text(file), "precious");
 }
 
-Test(starting, a_machine_without_fuse_is_told_how_to_get_it)
+Test(startup, a_machine_without_fuse_is_told_how_to_get_it)
 {
 	const char *point = scratch_folder("mnt");
 
@@ -81,7 +81,7 @@ Test(starting, a_machine_without_fuse_is_told_how_to_get_it)
 	assert_contains(refusal(point, outcome), "--device /dev/fuse");
 }
 
-Test(starting, a_wrong_bucket_or_wrong_keys_stop_it)
+Test(startup, a_wrong_bucket_or_wrong_keys_stop_it)
 {
 	struct test_bucket *bucket = test_bucket_create();
 	const char *point = scratch_folder("mnt");
@@ -100,7 +100,7 @@ Test(starting, a_wrong_bucket_or_wrong_keys_stop_it)
 	assert_that(strstr(said, "AWS_SECRET_ACCESS_KEY") && !strstr(said, "hunter2"), "%s", said);
 }
 
-Test(starting, a_remote_that_is_down_only_warns)
+Test(startup, a_remote_that_is_down_only_warns)
 {
 	struct test_bucket nowhere = {.url = "s3://bucket/kv"};
 	struct test_mount *mount = mount_tierfs(.bucket = &nowhere, .proxy = proxy_start(0));
@@ -108,7 +108,7 @@ Test(starting, a_remote_that_is_down_only_warns)
 	assert_contains(test_mount_log(mount), "the remote does not answer");
 }
 
-Test(starting, in_the_background_it_returns_once_the_mount_answers)
+Test(startup, in_the_background_it_returns_once_the_mount_answers)
 {
 	const char *point = scratch_folder("a mount,point"), *log = scratch_path("log");
 
@@ -134,11 +134,11 @@ Test(starting, in_the_background_it_returns_once_the_mount_answers)
 	assert_that(!is_mounted(point) && !is_mounted(scratch_path("disk/memory")));
 }
 
-/* Some supervisors ignore it, and their children inherit that. */
+/* Some supervisors ignore SIGCHLD, and their children inherit that. */
 #define run_ignoring_sigchld(program, ...) \
 	run_program("env", "--ignore-signal=CHLD", built_program(program), __VA_ARGS__)
 
-Test(starting, a_dead_mount_is_cleared_though_sigchld_is_ignored)
+Test(startup, a_dead_mount_is_cleared_though_sigchld_is_ignored)
 {
 	require_root();
 
@@ -153,7 +153,7 @@ Test(starting, a_dead_mount_is_cleared_though_sigchld_is_ignored)
 	assert_that(!is_mounted(mount->path));
 }
 
-Test(starting, a_user_needs_no_option_but_the_mountpoint)
+Test(startup, a_user_needs_no_option_but_the_mountpoint)
 {
 	allow_user_mounts();
 
@@ -177,7 +177,7 @@ Test(starting, a_user_needs_no_option_but_the_mountpoint)
 	assert_that(!is_mounted(point) && !path_exists(json_text_at(status, "memory_dir")));
 }
 
-Test(starting, mount_passes_its_standard_options)
+Test(startup, mount_passes_its_standard_options)
 {
 	const char *point = scratch_folder("mnt");
 	const char *options =
@@ -198,7 +198,7 @@ Test(starting, mount_passes_its_standard_options)
 	succeeds(run_tierctl("unmount", point));
 }
 
-Test(starting, it_can_follow_a_daemon_that_is_still_draining)
+Test(startup, it_can_follow_a_daemon_that_is_still_draining)
 {
 	struct test_bucket *bucket = test_bucket_create();
 	struct proxy *proxy = proxy_start(bucket->port);
@@ -225,7 +225,7 @@ static const char *next_notice(int fd)
 	return notice;
 }
 
-Test(starting, systemd_hears_of_the_start_and_the_stop)
+Test(startup, systemd_is_notified_of_the_start_and_the_stop)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	int fd = assert_sys(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -245,8 +245,8 @@ Test(starting, systemd_hears_of_the_start_and_the_stop)
 	assert_that(!is_mounted(mount->path));
 }
 
-/* Killed while it waited for its own answer, it could neither end nor let go of /dev/fuse. */
-Test(starting, the_daemon_never_calls_its_own_mount)
+/* A daemon killed while it waits for its own reply can neither exit nor release /dev/fuse. */
+Test(startup, the_daemon_never_calls_its_own_mount)
 {
 	const char *log = scratch_path("access");
 	struct test_mount *mount = mount_tierfs(.options = WORDS("--access-log", log));
@@ -258,7 +258,7 @@ Test(starting, the_daemon_never_calls_its_own_mount)
 	assert_that(!strstr(read_text(log), itself), "%s", read_text(log));
 }
 
-Test(starting, waits_for_the_socket_and_the_port_of_a_daemon_that_was_just_unmounted)
+Test(startup, waits_for_the_socket_and_the_port_of_a_daemon_that_was_just_unmounted)
 {
 	require_root();
 

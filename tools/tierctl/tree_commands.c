@@ -6,13 +6,13 @@
 
 #include <string.h>
 
-#define FEW_FINDINGS 20
+#define MAX_FINDINGS_SHOWN 20
 
 struct work {
 	const char *label;   /* beside the progress bar */
-	const char *outcome; /* follows the amount: "3 files, 1 GiB in memory". NULL: say nothing */
-	bool of_total;       /* the amount is what there is to do, not what was done */
-	bool lists;          /* its findings are what the user asked for: print them all */
+	const char *outcome; /* printed after "3 files (1 GiB)"; NULL prints nothing */
+	bool of_total;       /* print the amount to do, and not the amount done */
+	bool lists;          /* the findings are the command's output, so print them all */
 	json_t *fields;
 };
 
@@ -22,8 +22,8 @@ static void print_outcome(const struct session *session, const struct work *work
 	uint64_t files = message_get_count(tally, work->of_total ? "total_files" : "files");
 	uint64_t bytes = message_get_count(tally, work->of_total ? "total_bytes" : "bytes");
 
-	screen_say("%s: %s (%s) %s", session->path, screen_plural(files, "file").text,
-	           units_size(bytes).text, work->outcome);
+	screen_print("%s: %s (%s) %s", session->path, screen_plural(files, "file").text,
+	             units_size(bytes).text, work->outcome);
 }
 
 static int run_work(const struct arguments *arguments, const char *path, const struct work *work)
@@ -33,13 +33,13 @@ static int run_work(const struct arguments *arguments, const char *path, const s
 	int err = session_run(&session, arguments->command, work->fields);
 
 	if (!has_flag(arguments, FLAG_JSON)) {
-		session_print_findings(&session, work->lists ? SIZE_MAX : FEW_FINDINGS,
+		session_print_findings(&session, work->lists ? SIZE_MAX : MAX_FINDINGS_SHOWN,
 		                       !work->lists);
 		if (!err && work->outcome)
 			print_outcome(&session, work);
 	}
 
-	int status = session_conclude(&session, arguments, err);
+	int status = session_report(&session, arguments, err);
 
 	session_close(&session);
 	return status;
