@@ -1,4 +1,9 @@
-/* Opening a remote by its URL. This is the only place that knows every kind of remote. */
+/*
+ * Opening a remote by its URL. This is the only place that knows every kind of remote.
+ *
+ * remote/ is the interface, and dir/ and s3/ implement it without knowing each other. memory/ and
+ * disk/ are the local tiers, and include nothing else in backends/.
+ */
 #pragma once
 
 #include "backends/remote/remote.h"

@@ -11,7 +11,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* Small enough to be still in the processor's cache when the sink copies it. */
+/* A read this small is still in the processor's cache when the sink copies it. */
 #define READ_STEP (256 * KIB)
 
 static int dir_open(struct remote *remote, const char *location, const struct remote_config *config,
@@ -32,7 +32,7 @@ static int dir_open(struct remote *remote, const char *location, const struct re
 		                   PATH_MAX);
 	text_format(remote->url, sizeof(remote->url), "file://%s", dir->root);
 	remote->key_room = REMOTE_KEY_MAX;
-	/* So that no token of an earlier run fits a new cursor. */
+	/* Start from the time, so that no token of an earlier run matches a new cursor. */
 	dir->cursors_made = (uint64_t)clock_wall();
 	return 0;
 }
@@ -87,7 +87,7 @@ int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes)
 	return err;
 }
 
-/* A device number would not do: that of an NFS mount changes from one boot to the next. */
+/* The address has no device number, because that of an NFS mount changes at each boot. */
 static int dir_address(struct remote *remote, struct remote_call *call,
                        char out[REMOTE_ADDRESS_SIZE])
 {
@@ -142,7 +142,7 @@ static int find_file(int parent_fd, const char *name)
 static int open_file(int parent_fd, const char *name, int *fd, struct remote_object *out)
 {
 	struct stat status;
-	/* Look first: merely opening a device or a fifo has effects. */
+	/* Check the type first, because merely opening a device or a fifo has side effects. */
 	int err = dir_name_is_reserved(name) ? -ENOENT : find_file(parent_fd, name);
 
 	if (err)
@@ -218,8 +218,8 @@ struct reading {
 	uint64_t length, done;
 };
 
-/* Checks the version after the read and before the sink, which so never sees another's bytes. */
-static int pass_on_step(struct reading *reading, void *buffer)
+/* Checks the version between the read and the sink, so the sink never sees another's bytes. */
+static int deliver_step(struct reading *reading, void *buffer)
 {
 	const struct remote_range *range = reading->range;
 	struct remote_meter *meter = &reading->dir->remote.meter;
@@ -243,7 +243,7 @@ static int pass_on_step(struct reading *reading, void *buffer)
 	return err;
 }
 
-static int pass_on(struct reading *reading)
+static int deliver(struct reading *reading)
 {
 	const struct remote_range *range = reading->range;
 	struct remote_call *call = reading->call;
@@ -261,7 +261,7 @@ static int pass_on(struct reading *reading)
 	while (!err && reading->done < reading->length) {
 		err = remote_cancelled(call->cancel, &call->problem);
 		if (!err)
-			err = pass_on_step(reading, buffer);
+			err = deliver_step(reading, buffer);
 	}
 	free(buffer);
 	return err == -ESTALE && !range->etag ? -EAGAIN : err;
@@ -277,7 +277,7 @@ static int dir_get(struct remote *remote, struct remote_call *call,
 	int err = dir_open_object(reading.dir, call, range->key, range->etag, &reading.fd, out);
 
 	if (!err)
-		err = pass_on(&reading);
+		err = deliver(&reading);
 	if (reading.fd >= 0)
 		close(reading.fd);
 	return dir_end(reading.dir, REMOTE_KIND_get, err, reading.done);
@@ -295,9 +295,9 @@ static int deletion_result(struct dir *dir, struct remote_call *call, const char
 	return !err || is_absence(err) ? 0 : dir_fail(dir, call, err, "delete", key);
 }
 
-/* Keys of one directory. One fsync serves them all, and none succeeds without it. */
-static void remove_neighbours(struct dir *dir, struct remote_call *call, const char *const *keys,
-                              size_t count, int *results)
+/* Removes keys of one directory. They share one fsync, and none succeeds without it. */
+static void remove_siblings(struct dir *dir, struct remote_call *call, const char *const *keys,
+                            size_t count, int *results)
 {
 	bool may_be_empty = false, already_gone = false;
 	const char *first_leaf;
@@ -332,7 +332,7 @@ static void remove_neighbours(struct dir *dir, struct remote_call *call, const c
 	meter_progress(&dir->remote.meter);
 }
 
-static bool are_neighbours(const char *a, const char *b)
+static bool are_siblings(const char *a, const char *b)
 {
 	const char *slash = strrchr(a, '/');
 	size_t length = slash ? (size_t)(slash - a) + 1 : 0;
@@ -352,9 +352,9 @@ static void dir_remove(struct remote *remote, struct remote_call *call, const ch
 		if (results[at] != REMOVE_PENDING)
 			continue;
 		while (end < count && results[end] == REMOVE_PENDING &&
-		       are_neighbours(keys[at], keys[end]))
+		       are_siblings(keys[at], keys[end]))
 			end++;
-		remove_neighbours(dir, call, keys + at, end - at, results + at);
+		remove_siblings(dir, call, keys + at, end - at, results + at);
 		for (size_t i = at; i < end && !first; i++)
 			first = results[i];
 	}

@@ -7,9 +7,12 @@
 
 #include "backends/remote/ops.h"
 
-/* A version that is being written, beside its final place. Followed by random digits. */
+/* A new version is written beside its final place, under this prefix and random digits. */
 #define DIR_TMP_PREFIX ".tierfs-tmp."
-/* The object `a/` is the file a/.tierfs-marker. As a file, it keeps rmdir() away with no race. */
+/*
+ * The object `a/` is stored as the file a/.tierfs-marker. Being a file, it makes another node's
+ * rmdir() fail, with no race.
+ */
 #define DIR_MARKER ".tierfs-marker"
 #define DIR_CURSORS_MAX 32
 

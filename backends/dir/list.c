@@ -9,6 +9,7 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,7 +22,7 @@
 #define TOKEN_SIZE 40
 #define ABANDONED_AFTER (60 * SECOND)
 /* A tmp file that has not grown for this long belongs to a node that died. */
-#define TMP_LIFE (86400 * SECOND)
+#define MAX_TMP_AGE (86400 * SECOND)
 
 enum found_kind { FOUND_OBJECT, FOUND_PREFIX, FOUND_UNREADABLE };
 
@@ -41,7 +42,7 @@ struct dir_cursor {
 	} levels[DEPTH_MAX];
 	size_t depth;
 	char path[REMOTE_KEY_MAX + NAME_MAX + 2];
-	/* The page in the making, which is kept until its visitor has taken all of it. */
+	/* The page being built. It is kept until the visitor has accepted all of it. */
 	struct found *page;
 	size_t count;
 	uint64_t page_number;
@@ -101,17 +102,20 @@ static struct dir_cursor *take_cursor(struct dir *dir, const char *token)
 	return cursor;
 }
 
-/* What dropping it would waste, so that many short looks cannot push out one long listing. */
-static uint64_t worth(const struct dir_cursor *cursor, int64_t now)
+/*
+ * Ranks a cursor by the work that evicting it would waste, so that many short listings cannot evict
+ * a long one.
+ */
+static uint64_t eviction_cost(const struct dir_cursor *cursor, int64_t now)
 {
 	return !cursor ? 0 : now - cursor->used_at > ABANDONED_AFTER ? 1 : 2 + cursor->keys_given;
 }
 
 static bool is_cheaper(const struct dir_cursor *a, const struct dir_cursor *b, int64_t now)
 {
-	if (a && b && worth(a, now) == worth(b, now))
+	if (a && b && eviction_cost(a, now) == eviction_cost(b, now))
 		return a->used_at < b->used_at;
-	return worth(a, now) < worth(b, now);
+	return eviction_cost(a, now) < eviction_cost(b, now);
 }
 
 static void park_cursor(struct dir *dir, struct dir_cursor *cursor)
@@ -130,7 +134,7 @@ static void park_cursor(struct dir *dir, struct dir_cursor *cursor)
 	cursor_free(dropped);
 }
 
-static bool is_passed(const struct walk *walk)
+static bool is_before_start(const struct walk *walk)
 {
 	const char *after = walk->listing->start_after;
 
@@ -142,7 +146,7 @@ static int add(const struct walk *walk, enum found_kind kind, const struct remot
 {
 	struct dir_cursor *cursor = walk->cursor;
 
-	if (object && is_passed(walk))
+	if (object && is_before_start(walk))
 		return 0;
 	struct found *found = &cursor->page[cursor->count];
 
@@ -168,6 +172,7 @@ static int enter(const struct walk *walk, int fd)
 		close(fd);
 		return err;
 	}
+	assert(cursor->depth < DEPTH_MAX);
 	cursor->levels[cursor->depth++] = (struct level){stream, strlen(cursor->path)};
 	if (!cursor->path[0] || !text_starts_with(cursor->path, walk->listing->prefix))
 		return 0;
@@ -185,8 +190,8 @@ static int take_directory(const struct walk *walk, int parent_fd, const char *na
 	if (length >= REMOTE_KEY_MAX)
 		return -ENAMETOOLONG;
 	memcpy(path + length, "/", 2);
-	if (is_passed(walk) && !text_starts_with(walk->listing->start_after, path))
-		return 0; /* and so is all that is in it */
+	if (is_before_start(walk) && !text_starts_with(walk->listing->start_after, path))
+		return 0; /* everything in it sorts before start_after too */
 	if (walk->listing->shallow)
 		return add(walk, FOUND_PREFIX, NULL);
 	int err = dir_open_child(parent_fd, name, &fd);
@@ -203,7 +208,7 @@ static void sweep_if_stale(struct dir *dir, int parent_fd, const char *name)
 	    fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW) || !S_ISREG(status.st_mode))
 		return;
 	dir_describe(&status, &file);
-	if (file.mtime < meter_clock(&dir->remote.meter) - TMP_LIFE)
+	if (file.mtime < meter_clock(&dir->remote.meter) - MAX_TMP_AGE)
 		(void)unlinkat(parent_fd, name, 0);
 }
 
@@ -223,13 +228,15 @@ static int take_entry(const struct walk *walk, int parent_fd, const struct diren
 		return -ENAMETOOLONG;
 	if (entry->d_type == DT_DIR)
 		return take_directory(walk, parent_fd, name);
-	if (entry->d_type == DT_REG && is_passed(walk))
+	if (entry->d_type == DT_REG && is_before_start(walk))
 		return 0;
 	if (fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW))
 		return -errno;
 	if (S_ISDIR(status.st_mode))
 		return take_directory(walk, parent_fd, name);
-	/* A directory that was moved and left a symlink behind has not lost its files. */
+	/*
+	 * A symlink may replace a directory that was moved, so its keys are unknown and not absent.
+	 */
 	if (S_ISLNK(status.st_mode)) {
 		memcpy(walk->cursor->path + strlen(path), "/", 2);
 		return add(walk, FOUND_UNREADABLE, NULL);
@@ -245,8 +252,8 @@ static bool is_local_fault(int err)
 	       err == -EBADMSG || err == -ELOOP;
 }
 
-/* One lost+found must not keep the rest of the folder from being listed for ever. */
-static int pass_over(const struct walk *walk, int err)
+/* Reports a path as unreadable, so that one lost+found does not fail every listing. */
+static int skip_unreadable(const struct walk *walk, int err)
 {
 	log_warn("cannot read %s/%s: %s; what is known of it stays as it is", walk->dir->root,
 	         walk->cursor->path, strerror(-err));
@@ -282,7 +289,7 @@ static int step(const struct walk *walk)
 
 		cursor->path[level->path_length] = '\0';
 		if (is_local_fault(err) && cursor->depth > 1)
-			err = pass_over(walk, err);
+			err = skip_unreadable(walk, err);
 		if (err && !was_removed(walk, level, err))
 			return err;
 		closedir(level->stream);
@@ -293,7 +300,7 @@ static int step(const struct walk *walk)
 	int err = take_entry(walk, dirfd(level->stream), entry);
 
 	if (is_local_fault(err))
-		return pass_over(walk, err);
+		return skip_unreadable(walk, err);
 	if (err == -ENAMETOOLONG)
 		log_warn("leaving out %s/%s: a key is UTF-8 of up to 1024 bytes", walk->dir->root,
 		         cursor->path);
@@ -316,7 +323,7 @@ static int begin_walk(const struct walk *walk)
 
 	text_copy_part(walk->cursor->path, sizeof(walk->cursor->path), prefix,
 	               slash ? (size_t)(slash - prefix) + 1 : 0);
-	/* What is in the way may be a symlink. If it is a file, a listing from above says so. */
+	/* The obstacle may be a symlink. If it is a file, a listing of its parent reports that. */
 	if (err == -ENOTDIR)
 		return add(walk, FOUND_UNREADABLE, NULL);
 	return err ? err : enter(walk, fd);
@@ -340,7 +347,7 @@ static int fill_page(const struct walk *walk, const struct cancel *cancel)
 	return err;
 }
 
-static int hand_over(struct dir_cursor *cursor, struct remote_listing *listing)
+static int deliver_page(struct dir_cursor *cursor, struct remote_listing *listing)
 {
 	char name[TOKEN_SIZE], *token = NULL;
 
@@ -391,7 +398,7 @@ int dir_list(struct remote *remote, struct remote_call *call, struct remote_list
 	dir_end(dir, REMOTE_KIND_list, 0, 0);
 	err = remote_cancelled(call->cancel, &call->problem);
 	if (!err)
-		err = hand_over(walk.cursor, listing);
+		err = deliver_page(walk.cursor, listing);
 	if (err ? resumed : listing->token != NULL)
 		park_cursor(dir, walk.cursor);
 	else

@@ -10,7 +10,7 @@ struct dir {
 	char root[PATH_MAX];
 
 	pthread_mutex_t lock; /* guards all below */
-	dev_t device;         /* where the root was last seen; 0 until it has been */
+	dev_t device;         /* the root's device when last seen, or 0 before that */
 	long filesystem_type;
 	struct dir_cursor *cursors[DIR_CURSORS_MAX]; /* listings between two pages */
 	uint64_t cursors_made;
@@ -30,29 +30,31 @@ static inline struct dir *dir_of(struct remote *remote)
 MUST_CHECK int dir_open_parent(struct dir *dir, const char *key, bool create, int *fd,
                                const char **leaf);
 MUST_CHECK int dir_open_child(int parent_fd, const char *name, int *fd);
-/* The file's name for a key's leaf. */
+/* Returns the name of the file for a key's leaf. An empty leaf means the marker. */
 const char *dir_file_name(const char *leaf);
 bool dir_name_is_reserved(const char *name);
 MUST_CHECK int dir_sync(int fd);
-/* The same for a change that an earlier attempt may have made, and failed to sync. */
+/* Like dir_sync(), for a change that an earlier attempt may have made and failed to sync. */
 MUST_CHECK int dir_sync_again(int fd);
 /* dir_sync_again() of the deepest directory above the key that still exists. */
 MUST_CHECK int dir_sync_nearest(struct dir *dir, const char *key);
 /* Removes the directories above the key that have become empty. Fails if that cannot be synced. */
 int dir_prune(struct dir *dir, const char *key);
 
-/* Fills in all but the tags. */
+/* Describes a file as an object, without its tags. */
 void dir_describe(const struct stat *status, struct remote_object *out);
-/* The marker of an open directory, or -ENOENT. An empty directory stands for one by itself. */
+/* Describes an open directory's marker, or gives -ENOENT. An empty directory counts as one. */
 MUST_CHECK int dir_describe_marker(int fd, struct remote_object *out);
-/* Both are best effort. Tags hold only for the size and time that they were stored with. */
+/*
+ * Both are best effort. Stored tags are valid only while the file's size and mtime are unchanged.
+ */
 void dir_load_tags(int fd, struct remote_object *object);
 void dir_store_tags(int fd, const struct remote_object *object);
 
 /* Turns a plain -errno into one of remote.h, and sets the problem. */
 int dir_fail(const struct dir *dir, struct remote_call *call, int err, const char *verb,
              const char *key);
-/* Bracket every call, for the meter. dir_end() returns err. */
+/* These bracket every call, for the meter. dir_end() returns err. */
 void dir_begin(struct dir *dir);
 int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes);
 
@@ -69,8 +71,8 @@ void dir_close_cursors(struct dir *dir);
 MUST_CHECK int dir_check_fstab(const struct dir *dir, struct remote_call *call);
 
 /*
- * These two fail as remote.h says. `etag` is optional. For a marker, `fd` is -1.
- * A file that is rewritten in place while it is read fails the second.
+ * These two fail as remote.h says. `etag` is optional, and a marker gives an `fd` of -1.
+ * dir_check_unchanged() fails if the file was rewritten in place since it was opened.
  */
 MUST_CHECK int dir_open_object(struct dir *dir, struct remote_call *call, const char *key,
                                const char *etag, int *fd, struct remote_object *out);

@@ -13,16 +13,16 @@
 
 /* Another node may prune the directory between its creation and its first entry. */
 #define CREATE_ATTEMPTS 16
-/* So that no one fsync is long enough to look like an outage, or to outlast a cancellation. */
+/* Sync this often, so that no single fsync looks like an outage or delays a cancellation. */
 #define SYNC_EVERY (64 * MIB)
 
-struct draft {
+struct tmp_file {
 	struct dir *dir;
 	struct remote_call *call;
 	const char *key;
-	struct remote_object object; /* size and tags at first */
+	struct remote_object object; /* only the size and tags until the file is written */
 	/* Writes one chunk, with a buffer for it. Fails as remote.h says. */
-	int (*fill)(struct draft *draft, uint64_t offset, void *buffer, size_t length);
+	int (*fill)(struct tmp_file *file, uint64_t offset, void *buffer, size_t length);
 	const void *origin;
 
 	char tmp_name[sizeof(DIR_TMP_PREFIX) + 32];
@@ -31,209 +31,210 @@ struct draft {
 	uint64_t written;
 };
 
-static int fail(const struct draft *draft, int err)
+static int fail(const struct tmp_file *file, int err)
 {
-	return err ? dir_fail(draft->dir, draft->call, err, "write", draft->key) : 0;
+	return err ? dir_fail(file->dir, file->call, err, "write", file->key) : 0;
 }
 
-static void name_tmp_file(struct draft *draft)
+static void name_tmp_file(struct tmp_file *file)
 {
 	uint64_t noise;
 
 	if (getrandom(&noise, sizeof(noise), GRND_NONBLOCK) != sizeof(noise))
 		noise = (uint64_t)gettid();
-	text_format(draft->tmp_name, sizeof(draft->tmp_name), DIR_TMP_PREFIX "%" PRIx64 "%" PRIx64,
+	text_format(file->tmp_name, sizeof(file->tmp_name), DIR_TMP_PREFIX "%" PRIx64 "%" PRIx64,
 	            (uint64_t)clock_wall(), noise);
 }
 
 /* The file gets no permission that its directory lacks. */
-static int create_once(struct draft *draft)
+static int create_once(struct tmp_file *file)
 {
 	struct stat parent;
-	int err = dir_open_parent(draft->dir, draft->key, true, &draft->parent_fd, &draft->leaf);
+	int err = dir_open_parent(file->dir, file->key, true, &file->parent_fd, &file->leaf);
 
 	if (err)
 		return err;
-	if (fstat(draft->parent_fd, &parent) == 0)
-		draft->fd = openat(draft->parent_fd, draft->tmp_name,
-		                   O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-		                   parent.st_mode & DEFFILEMODE);
-	if (draft->fd >= 0)
+	if (fstat(file->parent_fd, &parent) == 0)
+		file->fd = openat(file->parent_fd, file->tmp_name,
+		                  O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+		                  parent.st_mode & DEFFILEMODE);
+	if (file->fd >= 0)
 		return 0;
 	err = -errno;
-	close(draft->parent_fd);
+	close(file->parent_fd);
 	return err;
 }
 
-static int create(struct draft *draft)
+static int create(struct tmp_file *file)
 {
 	int err = -ENOENT;
 
-	draft->fd = -1;
+	file->fd = -1;
 	for (int i = 0; i < CREATE_ATTEMPTS && (err == -ENOENT || err == -ESTALE); i++)
-		err = create_once(draft);
-	return fail(draft, err);
+		err = create_once(file);
+	return fail(file, err);
 }
 
-static int fill(struct draft *draft)
+static int fill(struct tmp_file *file)
 {
-	uint64_t size = draft->object.size;
+	uint64_t size = file->object.size;
 	void *buffer = remote_chunk_new(size);
 	int err = buffer ? 0 : -ENOMEM;
 
-	while (!err && draft->written < size) {
-		size_t length = min_u64(REMOTE_CHUNK, size - draft->written);
+	while (!err && file->written < size) {
+		size_t length = min_u64(REMOTE_CHUNK, size - file->written);
 
-		err = remote_cancelled(draft->call->cancel, &draft->call->problem);
+		err = remote_cancelled(file->call->cancel, &file->call->problem);
 		if (!err)
-			err = draft->fill(draft, draft->written, buffer, length);
+			err = file->fill(file, file->written, buffer, length);
 		if (err)
 			break;
-		draft->written += length;
-		meter_progress(&draft->dir->remote.meter);
-		if (draft->written % SYNC_EVERY == 0 && fdatasync(draft->fd))
-			err = fail(draft, -errno);
+		file->written += length;
+		meter_progress(&file->dir->remote.meter);
+		if (file->written % SYNC_EVERY == 0 && fdatasync(file->fd))
+			err = fail(file, -errno);
 	}
 	remote_chunk_free(buffer, size);
 	return err;
 }
 
 /*
- * Inode numbers are reused and file times move in ticks, so two versions could share an etag.
- * Hence the time gets true nanoseconds. It stays the file server's where our clock disagrees.
+ * Gives the file an mtime with real nanoseconds. Inode numbers are reused and the kernel's file
+ * times move in ticks, so two versions could otherwise share an etag. If our clock disagrees with
+ * the file server's, the time stays close to the server's.
  */
-static int stamp(struct draft *draft)
+static int stamp(struct tmp_file *file)
 {
-	struct remote_tags tags = draft->object.tags;
+	struct remote_tags tags = file->object.tags;
 	struct stat status;
 
-	if (fstat(draft->fd, &status))
+	if (fstat(file->fd, &status))
 		return -errno;
-	dir_describe(&status, &draft->object);
-	int64_t theirs = draft->object.mtime, ours = clock_wall();
+	dir_describe(&status, &file->object);
+	int64_t theirs = file->object.mtime, ours = clock_wall();
 	int64_t time =
 	        llabs(theirs - ours) < 2 * SECOND ? ours : theirs + ours % (10 * MILLISECOND);
 	const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, {time / SECOND, time % SECOND}};
 
-	meter_saw_clock(&draft->dir->remote.meter, theirs);
-	(void)futimens(draft->fd, times); /* a share that squashes owners may refuse */
-	if (fstat(draft->fd, &status))
+	meter_saw_clock(&file->dir->remote.meter, theirs);
+	(void)futimens(file->fd, times); /* a share that squashes owners may refuse */
+	if (fstat(file->fd, &status))
 		return -errno;
-	dir_describe(&status, &draft->object);
-	draft->object.tags = tags;
-	dir_store_tags(draft->fd, &draft->object);
+	dir_describe(&status, &file->object);
+	file->object.tags = tags;
+	dir_store_tags(file->fd, &file->object);
 	return 0;
 }
 
-static int move_into_place(const struct draft *draft)
+static int move_into_place(const struct tmp_file *file)
 {
-	const char *name = dir_file_name(draft->leaf);
-	int fd = draft->parent_fd;
+	const char *name = dir_file_name(file->leaf);
+	int fd = file->parent_fd;
 
-	if (renameat(fd, draft->tmp_name, fd, name) == 0)
+	if (renameat(fd, file->tmp_name, fd, name) == 0)
 		return 0;
-	/* Only an empty directory gives way. */
+	/* A directory in the way is replaced only if it is empty. */
 	if (errno != EISDIR || unlinkat(fd, name, AT_REMOVEDIR))
 		return -errno;
-	return renameat(fd, draft->tmp_name, fd, name) ? -errno : 0;
+	return renameat(fd, file->tmp_name, fd, name) ? -errno : 0;
 }
 
 /* Closes the tmp file, whatever the result. */
-static int publish(struct draft *draft)
+static int publish(struct tmp_file *file)
 {
-	int err = stamp(draft);
+	int err = stamp(file);
 
-	if (!err && fsync(draft->fd))
+	if (!err && fsync(file->fd))
 		err = -errno;
 	/* Some network filesystems report a lost write or an exceeded quota only here. */
-	if (close(draft->fd) && !err)
+	if (close(file->fd) && !err)
 		err = -errno;
 	if (err)
-		return fail(draft, err);
-	err = remote_cancelled(draft->call->cancel, &draft->call->problem);
+		return fail(file, err);
+	err = remote_cancelled(file->call->cancel, &file->call->problem);
 	if (err)
 		return err;
-	err = move_into_place(draft);
+	err = move_into_place(file);
 	if (!err)
-		err = dir_sync(draft->parent_fd);
-	err = fail(draft, err);
+		err = dir_sync(file->parent_fd);
+	err = fail(file, err);
 	/* NFS can report a failure of a rename that was carried out. */
-	draft->call->in_doubt = err == -EAGAIN;
+	file->call->in_doubt = err == -EAGAIN;
 	return err;
 }
 
 /* Sets `clean` unless a tmp file is left behind. */
-static int write_draft(struct draft *draft, bool *clean)
+static int write_tmp_file(struct tmp_file *file, bool *clean)
 {
-	int err = create(draft);
+	int err = create(file);
 
 	*clean = true;
 	if (err)
 		return err;
-	err = fill(draft);
+	err = fill(file);
 	if (err)
-		close(draft->fd);
+		close(file->fd);
 	else
-		err = publish(draft);
+		err = publish(file);
 	if (err)
-		*clean = unlinkat(draft->parent_fd, draft->tmp_name, 0) == 0 || errno == ENOENT;
-	close(draft->parent_fd);
+		*clean = unlinkat(file->parent_fd, file->tmp_name, 0) == 0 || errno == ENOENT;
+	close(file->parent_fd);
 	if (err)
-		(void)dir_prune(draft->dir, draft->key); /* the first error is the one to report */
+		(void)dir_prune(file->dir, file->key); /* the first error is the one to report */
 	return err;
 }
 
-static int store(struct draft *draft, const struct remote_journal *journal,
+static int store(struct tmp_file *file, const struct remote_journal *journal,
                  struct remote_object *out)
 {
-	const char *slash = strrchr(draft->key, '/');
+	const char *slash = strrchr(file->key, '/');
 	bool clean;
 
-	if (dir_name_is_reserved(slash ? slash + 1 : draft->key))
+	if (dir_name_is_reserved(slash ? slash + 1 : file->key))
 		return problem_set(
-		        &draft->call->problem, -EINVAL,
+		        &file->call->problem, -EINVAL,
 		        "%s has a name that a file:// remote keeps for itself; rename it",
-		        draft->key);
-	name_tmp_file(draft);
-	int err = journal ? journal->began(journal->context, draft->key, draft->tmp_name) : 0;
+		        file->key);
+	name_tmp_file(file);
+	int err = journal ? journal->began(journal->context, file->key, file->tmp_name) : 0;
 
 	if (err)
 		return err;
-	err = write_draft(draft, &clean);
+	err = write_tmp_file(file, &clean);
 	if (journal && clean)
-		journal->ended(journal->context, draft->tmp_name);
+		journal->ended(journal->context, file->tmp_name);
 	if (!err)
-		*out = draft->object;
+		*out = file->object;
 	return err;
 }
 
-static int fill_from_source(struct draft *draft, uint64_t offset, void *buffer, size_t length)
+static int fill_from_source(struct tmp_file *file, uint64_t offset, void *buffer, size_t length)
 {
-	const struct remote_source *source = draft->origin;
-	struct remote_meter *meter = &draft->dir->remote.meter;
+	const struct remote_source *source = file->origin;
+	struct remote_meter *meter = &file->dir->remote.meter;
 
 	meter_wait_end(meter);
 	int err = source->read(source->context, offset, buffer, length);
 
 	meter_wait_begin(meter);
-	return err ? err : fail(draft, io_write_at(draft->fd, buffer, length, offset));
+	return err ? err : fail(file, io_write_at(file->fd, buffer, length, offset));
 }
 
 int dir_put(struct remote *remote, struct remote_call *call, const char *key,
             const struct remote_source *source, const struct remote_journal *journal,
             struct remote_object *out)
 {
-	struct draft draft = {.dir = dir_of(remote),
-	                      .call = call,
-	                      .key = key,
-	                      .object = {.size = source->size, .tags = source->tags},
-	                      .fill = fill_from_source,
-	                      .origin = source};
+	struct tmp_file file = {.dir = dir_of(remote),
+	                        .call = call,
+	                        .key = key,
+	                        .object = {.size = source->size, .tags = source->tags},
+	                        .fill = fill_from_source,
+	                        .origin = source};
 
-	dir_begin(draft.dir);
-	int err = store(&draft, journal, out);
+	dir_begin(file.dir);
+	int err = store(&file, journal, out);
 
-	return dir_end(draft.dir, REMOTE_KIND_put, err, draft.written);
+	return dir_end(file.dir, REMOTE_KIND_put, err, file.written);
 }
 
 struct original {
@@ -242,26 +243,29 @@ struct original {
 	struct remote_object object;
 };
 
-/* Lets the file server copy where it can, and carries whatever it leaves. */
-static int fill_from_file(struct draft *draft, uint64_t offset, void *buffer, size_t length)
+/* Lets the file server copy what it can, and copies the rest through the buffer. */
+static int fill_from_file(struct tmp_file *file, uint64_t offset, void *buffer, size_t length)
 {
-	const struct original *original = draft->origin;
+	const struct original *original = file->origin;
 	off_t from = (off_t)offset, to = from;
-	ssize_t copied = copy_file_range(original->fd, &from, draft->fd, &to, length, 0);
+	ssize_t copied = copy_file_range(original->fd, &from, file->fd, &to, length, 0);
 
-	/* These may stand for earlier writes that were lost, which no later call would report. */
+	/*
+	 * These errors may report earlier writes that were lost, and no later call would repeat
+	 * them.
+	 */
 	if (copied < 0 && (errno == EIO || errno == ENOSPC || errno == EDQUOT))
-		return fail(draft, -errno);
+		return fail(file, -errno);
 	size_t done = copied > 0 ? (size_t)copied : 0, got = 0;
 	int err = io_read_at(original->fd, buffer, length - done, offset + done, &got);
 
 	if (!err && done + got < length)
-		return remote_stale(draft->call, original->key);
+		return remote_stale(file->call, original->key);
 	if (!err)
-		err = io_write_at(draft->fd, buffer, got, offset + done);
+		err = io_write_at(file->fd, buffer, got, offset + done);
 	if (err)
-		return fail(draft, err);
-	return dir_check_unchanged(draft->dir, draft->call, original->key, original->fd,
+		return fail(file, err);
+	return dir_check_unchanged(file->dir, file->call, original->key, original->fd,
 	                           &original->object);
 }
 
@@ -270,20 +274,20 @@ int dir_copy(struct remote *remote, struct remote_call *call, const char *from,
              const struct remote_journal *journal, struct remote_object *out)
 {
 	struct original original = {.key = from};
-	struct draft draft = {.dir = dir_of(remote),
-	                      .call = call,
-	                      .key = to,
-	                      .object = *version,
-	                      .fill = fill_from_file,
-	                      .origin = &original};
+	struct tmp_file file = {.dir = dir_of(remote),
+	                        .call = call,
+	                        .key = to,
+	                        .object = *version,
+	                        .fill = fill_from_file,
+	                        .origin = &original};
 
-	dir_begin(draft.dir);
-	int err = dir_open_object(draft.dir, call, from, version->etag, &original.fd,
+	dir_begin(file.dir);
+	int err = dir_open_object(file.dir, call, from, version->etag, &original.fd,
 	                          &original.object);
 
 	if (!err)
-		err = store(&draft, journal, out);
+		err = store(&file, journal, out);
 	if (original.fd >= 0)
 		close(original.fd);
-	return dir_end(draft.dir, REMOTE_KIND_copy, err, 0);
+	return dir_end(file.dir, REMOTE_KIND_copy, err, 0);
 }

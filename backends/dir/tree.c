@@ -1,4 +1,4 @@
-/* How keys and versions lie in the folder. */
+/* The layout of the folder: directories for keys, markers, etags and tags. */
 #include "backends/dir/private.h"
 #include "util/io.h"
 #include "util/text.h"
@@ -11,12 +11,15 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-/* Its value: format version 1, size, mtime, checksum and writer, in hexadecimal. */
+/* This attribute holds format version 1, size, mtime, checksum and writer, in hexadecimal. */
 #define TAGS_XATTR "user.tierfs.tags"
 #define TAGS_SIZE 80
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
-/* An unmounted share leaves an empty folder behind, which must not pass for an emptied remote. */
+/*
+ * Fails if the root's filesystem type has changed. An unmounted share leaves an empty folder
+ * behind, which must not be mistaken for a remote whose objects were all deleted.
+ */
 static int check_still_mounted(struct dir *dir, int fd, dev_t device)
 {
 	struct statfs filesystem;
@@ -39,7 +42,7 @@ static int check_still_mounted(struct dir *dir, int fd, dev_t device)
 	return same ? 0 : -ENXIO;
 }
 
-/* For every call anew, so that a share may be remounted under a running daemon. */
+/* Every call opens the root again, so that a share may be remounted under a running daemon. */
 static int open_root(struct dir *dir, int *fd, mode_t *mode)
 {
 	struct stat status;
@@ -70,9 +73,9 @@ int dir_sync(int fd)
 }
 
 /*
- * After a failure the kernel takes the directory for clean, and a second fsync would succeed with
- * nothing written. A new change makes the filesystem commit again. Where that change is not
- * allowed, the earlier one was not either.
+ * After a failed fsync the kernel marks the directory clean, so a second one would succeed without
+ * writing. Touching the directory makes the filesystem commit again. If touching it is not allowed,
+ * the earlier change was not allowed either, and there is nothing to sync.
  */
 int dir_sync_again(int fd)
 {
@@ -85,7 +88,9 @@ static int make_child(int parent_fd, const char *name, mode_t mode, int *fd)
 {
 	int err = mkdirat(parent_fd, name, mode) && errno != EEXIST ? -errno : dir_sync(parent_fd);
 
-	/* The next attempt would take a directory that it finds for one that has been synced. */
+	/*
+	 * Remove it again, because the next attempt assumes that an existing directory is synced.
+	 */
 	if (err)
 		(void)unlinkat(parent_fd, name, AT_REMOVEDIR);
 	return err ? err : dir_open_child(parent_fd, name, fd);
@@ -205,7 +210,7 @@ int dir_describe_marker(int fd, struct remote_object *out)
 	return 0;
 }
 
-/* What the tags of this version start with. */
+/* Writes the prefix that valid tags of this version must have, and returns its length. */
 static size_t write_tags_lead(const struct remote_object *object, char out[TAGS_SIZE])
 {
 	text_format(out, TAGS_SIZE, "1 %" PRIx64 " %" PRIx64 " ", object->size,

@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-#define STRIKES_TO_TRIP 3
+#define FAILURES_TO_TRIP 3
 #define SILENCE_TO_TRIP (3 * SECOND)
-#define SILENCE_WORDS "nothing has come or gone for 3 s"
+#define SILENCE_MESSAGE "nothing has come or gone for 3 s"
 #define CLOCK_NOISE (2 * SECOND)
 
 void meter_init(struct remote_meter *meter)
@@ -65,7 +65,10 @@ static bool silent_too_long(struct remote_meter *meter)
 
 void meter_wait_begin(struct remote_meter *meter)
 {
-	/* Before the count rises, so that nobody sees a wait that began long ago. */
+	/*
+	 * Set the start before raising the count, or a reader could pair this wait with an old
+	 * start.
+	 */
 	if (!meter->waiting)
 		meter->silent_since = clock_now() - meter->silence;
 	meter->waiting++;
@@ -76,7 +79,7 @@ void meter_wait_end(struct remote_meter *meter)
 	int64_t silence = clock_now() - meter->silent_since;
 
 	if (silence >= SILENCE_TO_TRIP)
-		trip(meter, SILENCE_WORDS);
+		trip(meter, SILENCE_MESSAGE);
 	meter->silence = silence;
 	meter->waiting--;
 }
@@ -90,21 +93,21 @@ static void break_silence(struct remote_meter *meter)
 void meter_progress(struct remote_meter *meter)
 {
 	if (silent_too_long(meter))
-		trip(meter, SILENCE_WORDS);
+		trip(meter, SILENCE_MESSAGE);
 	break_silence(meter);
 }
 
 void meter_good_reply(struct remote_meter *meter)
 {
 	break_silence(meter);
-	meter->strikes = 0;
+	meter->failures = 0;
 	if (atomic_exchange(&meter->tripped, false))
 		log_info("the remote works again");
 }
 
 void meter_failed_call(struct remote_meter *meter, const char *why)
 {
-	if (++meter->strikes >= STRIKES_TO_TRIP)
+	if (++meter->failures >= FAILURES_TO_TRIP)
 		trip(meter, why);
 }
 
@@ -117,7 +120,7 @@ void meter_saw_clock(struct remote_meter *meter, int64_t remote_time)
 {
 	int64_t offset = remote_time - clock_wall();
 
-	/* Clocks that agree to within what a reply can tell are taken to agree exactly. */
+	/* A reply gives whole seconds, so a small offset is noise and counts as none. */
 	if (llabs(offset) < CLOCK_NOISE / 2)
 		meter->clock_offset = 0;
 	else if (llabs(offset - meter->clock_offset) > CLOCK_NOISE)

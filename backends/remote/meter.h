@@ -1,4 +1,4 @@
-/* A remote's counters, its breaker, and what is known of its clock. Any thread. */
+/* A remote's counters, its circuit breaker, and the offset of its clock. It is thread-safe. */
 #pragma once
 
 #include "backends/remote/remote.h"
@@ -8,8 +8,11 @@
 struct remote_meter {
 	pthread_mutex_t lock; /* guards stats */
 	struct remote_stats stats;
-	/* The breaker is on the path of every byte and takes no lock: a race costs a wrong hint. */
-	atomic_uint strikes; /* failed calls in a row */
+	/*
+	 * The breaker's fields take no lock, because every transfer updates them often. It is only
+	 * a hint, so a race does no harm.
+	 */
+	atomic_uint failures; /* failed calls in a row */
 	/* Time spent waiting since the last byte. It adds up over callers that give up early. */
 	_Atomic int64_t silence;
 	atomic_uint waiting;
@@ -30,18 +33,20 @@ void meter_read(struct remote_meter *meter, struct remote_stats *out);
 /* Brackets time spent waiting for the remote, as opposed to a callback or a free slot. */
 void meter_wait_begin(struct remote_meter *meter);
 void meter_wait_end(struct remote_meter *meter);
-/* Bytes came or went. */
+/* Records that bytes were sent or received. */
 void meter_progress(struct remote_meter *meter);
-/* The remote answered as a working one does, if only to say that a key is absent. */
+/* Records a proper reply, even one that says that a key is absent. This resets the breaker. */
 void meter_good_reply(struct remote_meter *meter);
 void meter_failed_call(struct remote_meter *meter, const char *why);
 bool meter_failing(struct remote_meter *meter);
 
-/* The remote has just said what time it is, to about a second. */
+/* Records the time that the remote has just reported, which is accurate to about a second. */
 void meter_saw_clock(struct remote_meter *meter, int64_t remote_time);
 int64_t meter_clock(struct remote_meter *meter);
 
-/* Whether an error says that the remote as a whole is of no use, rather than one request. */
+/*
+ * Whether an error means that the whole remote is unusable, and not just that one request failed.
+ */
 static inline bool is_outage(int err)
 {
 	return err == -EAGAIN || err == -EACCES || err == -ENXIO;

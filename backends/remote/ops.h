@@ -1,11 +1,11 @@
-/* What a kind of remote provides to remote.c. Nothing outside backends/ includes this. */
+/* What a kind of remote must implement, and the helpers that it may use. Only for backends/. */
 #pragma once
 
 #include "backends/remote/meter.h"
 
 #include <limits.h>
 
-/* The first member of each kind's own state. */
+/* This is the first member of each kind's own state. */
 struct remote {
 	const struct remote_ops *ops;
 	char url[PATH_MAX + 8];
@@ -25,18 +25,18 @@ struct remote_range {
 };
 
 /*
- * The calls of remote.h. Keys have been checked, writes are allowed, and `out` is never NULL.
- * Each counts its own requests and reports its good replies to the meter.
+ * These implement the calls of remote.h. Keys have been checked, writes are allowed, and `out` is
+ * never NULL. Each counts its own requests and reports its good replies to the meter.
  */
 struct remote_ops {
 	const char *scheme;
 	size_t size; /* of the state, which arrives zeroed */
-	/* How old a check may be and still count as recent. 0 where checks cost nothing. */
-	int64_t check_life;
+	/* A guard's check counts as recent for this long. It is 0 where checks cost nothing. */
+	int64_t check_ttl;
 	/* `location` is the URL without its scheme. Fills in url and key_room. */
 	int (*open)(struct remote *remote, const char *location, const struct remote_config *config,
 	            struct problem *problem);
-	/* Also follows an open that failed. */
+	/* This is also called after an open() that failed. */
 	void (*close)(struct remote *remote);
 	const char *(*credentials_source)(struct remote *remote); /* optional */
 
@@ -75,14 +75,14 @@ MUST_CHECK int remote_create(const struct remote_ops *ops, const struct remote_c
 bool remote_path_is_plain(const char *path);
 /* Copies a path without its leading, doubled and trailing slashes. False if it does not fit. */
 bool remote_tidy_path(char *out, size_t size, const char *path);
-/* cancel_check(), with the problem filled in. */
+/* Like cancel_check(), but also fills in the problem. */
 MUST_CHECK int remote_cancelled(const struct cancel *cancel, struct problem *problem);
 /* Sets the problem for a version that is gone, and returns -ESTALE. */
 int remote_stale(struct remote_call *call, const char *key);
 
 /*
- * Room for one chunk of an object of this size, as remote_source.read wants it, or NULL. It is
- * mapped, so that a burst of uploads leaves nothing behind in the allocator's arenas.
+ * Allocates a buffer for remote_source.read on an object of this size, or returns NULL. It uses
+ * mmap(), so that a burst of uploads leaves no memory behind in malloc's arenas.
  */
 void *remote_chunk_new(uint64_t object_size);
 void remote_chunk_free(void *chunk, uint64_t object_size);

@@ -173,7 +173,7 @@ static int ask_guard(const struct remote *remote, struct remote_call *call, enum
                      bool before_write)
 {
 	const struct remote_guard *guard = &remote->guard;
-	int64_t age = check == REMOTE_CHECK_RECENT ? remote->ops->check_life : 0;
+	int64_t age = check == REMOTE_CHECK_RECENT ? remote->ops->check_ttl : 0;
 
 	if (!guard->confirm || call->check == REMOTE_CHECK_NONE)
 		return 0;
@@ -186,7 +186,7 @@ int remote_confirm(struct remote *remote, struct remote_call *call)
 	return ask_guard(remote, call, call->check, false);
 }
 
-/* Passes a call's result on, unless it is an answer about a key from the wrong remote. */
+/* Returns the call's result, or the guard's error if the wrong remote gave the answer. */
 static int confirm_answer(struct remote *remote, struct remote_call *call, int err)
 {
 	int refusal = !err || err == -ENOENT || err == -ESTALE ? remote_confirm(remote, call) : 0;
@@ -220,7 +220,7 @@ static int check_key(const struct remote *remote, struct remote_call *call, cons
 	return 0;
 }
 
-/* The key may be NULL. */
+/* Every request starts here. The key is NULL for a call that has none. */
 static int begin_read(const struct remote *remote, struct remote_call *call, const char *key)
 {
 	assert_may_block();
@@ -253,7 +253,7 @@ static int finish(struct remote *remote, struct remote_call *call, int err)
 	return err;
 }
 
-/* Stands in for a caller's callback, so that its failure is not held against the remote. */
+/* Wraps a caller's callback and records its error, so that it is not blamed on the remote. */
 struct relay {
 	const struct remote_sink *sink;
 	const struct remote_source *source;
@@ -281,7 +281,7 @@ static int relay_read(void *context, uint64_t offset, void *buffer, size_t lengt
 	return relayed(relay, relay->source->read(relay->source->context, offset, buffer, length));
 }
 
-/* One page on its way to the caller, who sees none of it until the guard has agreed. */
+/* Wraps a listing's callbacks, so that the caller sees no key until the guard has agreed. */
 struct page_relay {
 	struct relay relay;
 	struct remote *remote;
@@ -362,8 +362,8 @@ int remote_get(struct remote *remote, struct remote_call *call, const char *key,
                struct remote_object *out)
 {
 	struct relay relay = {.sink = sink};
-	struct remote_sink stand_in = {relay_write, &relay};
-	struct remote_range range = {key, etag, etag ? offset : 0, length, &stand_in};
+	struct remote_sink wrapped = {relay_write, &relay};
+	struct remote_range range = {key, etag, etag ? offset : 0, length, &wrapped};
 	struct remote_object unused;
 	int err = begin_read(remote, call, key);
 
@@ -386,7 +386,7 @@ int remote_put(struct remote *remote, struct remote_call *call, const char *key,
                struct remote_object *out)
 {
 	struct relay relay = {.source = source};
-	struct remote_source stand_in = {source->size, source->tags, relay_read, &relay};
+	struct remote_source wrapped = {source->size, source->tags, relay_read, &relay};
 	struct remote_object unused;
 	int err = begin_write(remote, call, key, REMOTE_CHECK_RECENT);
 
@@ -395,7 +395,7 @@ int remote_put(struct remote *remote, struct remote_call *call, const char *key,
 	if (source->size && text_ends_with(key, "/"))
 		return problem_set(&call->problem, -EINVAL,
 		                   "the directory marker %s cannot hold data", key);
-	err = remote->ops->put(remote, call, key, &stand_in, journal, out ? out : &unused);
+	err = remote->ops->put(remote, call, key, &wrapped, journal, out ? out : &unused);
 	return confirm_write(remote, call, finish_relayed(remote, call, &relay, err));
 }
 
@@ -427,7 +427,7 @@ int remote_copy(struct remote *remote, struct remote_call *call, const char *fro
 int remote_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
                   size_t count, int *results)
 {
-	/* A deletion in the wrong remote cannot be undone, so no earlier check will do. */
+	/* A deletion in the wrong remote cannot be undone, so it needs a fresh check. */
 	int err = begin_write(remote, call, NULL, REMOTE_CHECK_ANEW);
 	bool any = false;
 
@@ -459,21 +459,21 @@ int remote_remove(struct remote *remote, struct remote_call *call, const char *c
 int remote_list(struct remote *remote, struct remote_call *call, struct remote_listing *listing)
 {
 	struct page_relay page = {.remote = remote, .call = call, .listing = listing};
-	struct remote_listing stand_in = *listing;
+	struct remote_listing wrapped = *listing;
 	int err = begin_read(remote, call, NULL);
 
 	if (err)
 		return err;
-	stand_in.prefix = listing->prefix ? listing->prefix : "";
-	stand_in.visit = relay_visit;
-	stand_in.unreadable = relay_unreadable;
-	stand_in.context = &page;
-	size_t length = strlen(stand_in.prefix);
+	wrapped.prefix = listing->prefix ? listing->prefix : "";
+	wrapped.visit = relay_visit;
+	wrapped.unreadable = relay_unreadable;
+	wrapped.context = &page;
+	size_t length = strlen(wrapped.prefix);
 
-	if (length > remote->key_room || !text_is_utf8(stand_in.prefix, length))
+	if (length > remote->key_room || !text_is_utf8(wrapped.prefix, length))
 		return 0; /* no key starts like that */
-	err = remote->ops->list(remote, call, &stand_in);
-	listing->token = stand_in.token;
+	err = remote->ops->list(remote, call, &wrapped);
+	listing->token = wrapped.token;
 	if (page.refusal)
 		return page.refusal;
 	err = finish_relayed(remote, call, &page.relay, err);

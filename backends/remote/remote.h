@@ -28,7 +28,7 @@ struct remote_config {
 	const char *endpoint, *region, *profile; /* NULL: as the AWS CLI would choose */
 	bool anonymous;
 	bool read_only;          /* every write fails with -EROFS */
-	unsigned upload_workers; /* most requests with a large body in flight, over all calls */
+	unsigned upload_workers; /* the limit on large request bodies in flight, over all calls */
 	uint64_t part_size, multipart_threshold;
 };
 
@@ -36,14 +36,16 @@ struct remote_config {
 enum remote_check {
 	REMOTE_CHECK_ANEW,   /* by a check that begins after the answer */
 	REMOTE_CHECK_RECENT, /* by a check of the last second, to spare requests */
-	REMOTE_CHECK_NONE,   /* not at all: nothing is dropped or counted because of the answer */
+	REMOTE_CHECK_NONE,   /* not at all, for calls whose answer changes no state */
 };
 
 struct remote_call {
 	const struct cancel *cancel; /* optional */
 	enum remote_check check;
 	struct problem problem; /* out, on failure; never holds a secret */
-	/* Out, even on success: a write was sent and never answered, so it may still land. */
+	/*
+	 * Set, even on success, if a write was sent and never answered, so that it may still land.
+	 */
 	bool in_doubt;
 };
 
@@ -73,9 +75,9 @@ struct remote_source {
 	uint64_t size;
 	struct remote_tags tags;
 	/*
-	 * Any thread, several at once, maybe again for a chunk. The offset is a multiple of
-	 * REMOTE_CHUNK; length is REMOTE_CHUNK or what is left. The buffer is aligned to 4096 and
-	 * has room for length rounded up to that.
+	 * May run on several threads at once, and more than once for a chunk. The offset is a
+	 * multiple of REMOTE_CHUNK; length is REMOTE_CHUNK or what is left. The buffer is aligned
+	 * to 4096 and has room for length rounded up to that.
 	 */
 	int (*read)(void *context, uint64_t offset, void *buffer, size_t length);
 	void *context;
@@ -84,7 +86,10 @@ struct remote_source {
 /* Optional. Lets the caller record unfinished uploads, to remote_abort() them after a crash. */
 struct remote_journal {
 	int (*began)(void *context, const char *key, const char *upload_id);
-	/* Completed or aborted. Not called if the abort failed too, or a part may land after it. */
+	/*
+	 * Called once the upload is completed or aborted. It is not called if the abort failed too,
+	 * or if a part may still land after the abort.
+	 */
 	void (*ended)(void *context, const char *upload_id);
 	void *context;
 };
@@ -93,7 +98,7 @@ struct remote_listing {
 	const char *prefix;
 	const char *start_after; /* optional; a hint that a remote may ignore */
 	bool shallow;            /* stop at the next slash, and report those prefixes */
-	unsigned max_keys;       /* a page; 0 for as many as the remote gives */
+	unsigned max_keys;       /* the size of a page; 0 for the remote's own limit */
 	/* In and out: NULL for the first page, and again after the last. The caller frees it. */
 	char *token;
 	/*
@@ -123,27 +128,30 @@ struct remote_guard {
 	void *context;
 };
 
-/* The path in a valid file:// URL, or NULL for any other. */
+/* Returns the path in a valid file:// URL, or NULL for any other URL. */
 const char *remote_folder(const char *url);
 
 /* Frees a remote from remote_open() in backends/open.h. NULL is allowed. */
 void remote_close(struct remote *remote);
 
-/* Set while no call is under way. Zeroed, it removes the guard. */
+/* No call may be under way. A zeroed guard removes the guard. */
 void remote_set_guard(struct remote *remote, struct remote_guard guard);
-/* While the wrong remote answers, remote_failing() is true however well it answers. */
+/* Records that the wrong remote answers. remote_failing() is then true even if requests work. */
 void remote_set_wrong(struct remote *remote, bool wrong);
 /* Consults the guard now, as call->check says. */
 MUST_CHECK int remote_confirm(struct remote *remote, struct remote_call *call);
-/* Where the URL leads: an S3 endpoint, or a folder's filesystem type and inode. No request. */
+/*
+ * Describes where the URL leads, without a request: an S3 endpoint, or a folder's filesystem type
+ * and inode.
+ */
 MUST_CHECK int remote_address(struct remote *remote, struct remote_call *call,
                               char out[REMOTE_ADDRESS_SIZE]);
 
-/* The URL in one spelling, with defaults filled in. */
+/* Returns the URL in its canonical spelling, with defaults filled in. */
 const char *remote_url(const struct remote *remote);
-/* The longest key that fits behind the prefix. */
+/* Returns the length of the longest key that fits behind the prefix. */
 size_t remote_key_room(const struct remote *remote);
-/* The name of the variable that sends its traffic through a proxy, or NULL. */
+/* Returns the environment variable that sends the remote's traffic through a proxy, or NULL. */
 const char *remote_proxy_variable(const struct remote *remote);
 
 /*
@@ -152,7 +160,7 @@ const char *remote_proxy_variable(const struct remote *remote);
  */
 const char *remote_credentials_source(struct remote *remote);
 
-/* Whether the bucket exists and the credentials can list it. Changes nothing. */
+/* Checks that the bucket exists and that the credentials can list it. It changes nothing. */
 MUST_CHECK int remote_probe(struct remote *remote, struct remote_call *call);
 MUST_CHECK int remote_head(struct remote *remote, struct remote_call *call, const char *key,
                            struct remote_object *out);
@@ -174,10 +182,10 @@ MUST_CHECK int remote_copy(struct remote *remote, struct remote_call *call, cons
 /* Fills in a result for each key, and returns the first failure. An absent key is a success. */
 MUST_CHECK int remote_remove(struct remote *remote, struct remote_call *call,
                              const char *const *keys, size_t count, int *results);
-/* One page. */
+/* Lists one page. */
 MUST_CHECK int remote_list(struct remote *remote, struct remote_call *call,
                            struct remote_listing *listing);
-/* An upload that is already gone is a success. */
+/* Aborts an unfinished upload. One that is already gone is a success. */
 MUST_CHECK int remote_abort(struct remote *remote, struct remote_call *call, const char *key,
                             const char *upload_id);
 
@@ -185,11 +193,14 @@ MUST_CHECK int remote_abort(struct remote *remote, struct remote_call *call, con
 MUST_CHECK int remote_put_bytes(struct remote *remote, struct remote_call *call, const char *key,
                                 const void *data, size_t length, const struct remote_tags *tags,
                                 struct remote_object *out);
-/* The current version, at most `limit` bytes, on the heap with a NUL after its out->size bytes. */
+/*
+ * Gets the current version, of at most `limit` bytes. The caller frees *data, which has a NUL after
+ * its out->size bytes.
+ */
 MUST_CHECK int remote_get_bytes(struct remote *remote, struct remote_call *call, const char *key,
                                 size_t limit, char **data, struct remote_object *out);
 
-/* Requests as they are billed: every attempt counts. */
+/* The kinds of request, as S3 bills them. Every attempt counts as a request. */
 #define REMOTE_KINDS(X) X(get) X(head) X(list) X(put) X(post) X(copy) X(delete)
 
 enum remote_kind {
@@ -211,9 +222,10 @@ struct remote_stats {
 void remote_stats(struct remote *remote, struct remote_stats *out);
 
 /*
- * The breaker. True from the third call in a row that ended in -EAGAIN, -EACCES or -ENXIO, or once
- * requests have been waiting for 3 s with no byte from or to any of them; false again at the next
- * good reply. It stops no call: callers decide what not to try. Cheap, and never blocks.
+ * The circuit breaker. It is true from the third call in a row that ended in -EAGAIN, -EACCES or
+ * -ENXIO, or once requests have been waiting for 3 s with no byte from or to any of them. The next
+ * good reply resets it. It stops no call: callers decide what not to try. It is cheap, and never
+ * blocks.
  */
 bool remote_failing(struct remote *remote);
 /* The current time by the remote's clock, as well as it is known. */

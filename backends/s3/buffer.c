@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define UNRESERVED "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~"
-#define FIRST_ROOM 256
+#define INITIAL_SIZE 256
 
 static bool reserve(struct buffer *buffer, size_t more)
 {
@@ -14,7 +14,7 @@ static bool reserve(struct buffer *buffer, size_t more)
 
 	if (buffer->failed || needed <= buffer->room)
 		return !buffer->failed;
-	size_t room = max_u64(needed, max_u64(2 * buffer->room, FIRST_ROOM));
+	size_t room = max_u64(needed, max_u64(2 * buffer->room, INITIAL_SIZE));
 	char *data = realloc(buffer->data, room);
 
 	if (!data) {

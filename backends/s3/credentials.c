@@ -4,17 +4,18 @@
 #include "backends/s3/providers.h"
 #include "util/log.h"
 
+#include <assert.h>
 #include <string.h>
 
 #define RENEW_AHEAD (900 * SECOND)
-/* A caller with less time than this leaves an early renewal to others... */
-#define HURRY (5 * SECOND)
-/* ...unless the keys have less than this to live. */
-#define LAST_CHANCE (120 * SECOND)
-/* Pauses between searches, with and without keys that work. */
-#define LONG_REST (30 * SECOND)
-#define SHORT_REST SECOND
-#define REFUSAL_REST (5 * SECOND)
+/* A caller whose deadline is nearer than this leaves an early renewal to other callers. */
+#define SHORT_DEADLINE (5 * SECOND)
+/* Once the keys expire this soon, every caller renews them. */
+#define URGENT_RENEWAL (120 * SECOND)
+/* The longest and shortest pauses after a failed search, and the pause between refusals. */
+#define MAX_BACKOFF (30 * SECOND)
+#define MIN_BACKOFF SECOND
+#define REFUSAL_BACKOFF (5 * SECOND)
 
 void credentials_init(struct credentials *credentials, const struct s3_settings *settings,
                       struct http_pool *pool, struct remote_meter *meter)
@@ -45,14 +46,15 @@ static bool have_live_keys(struct credentials *credentials)
 
 static bool search_is_due(struct credentials *credentials, const struct cancel *cancel)
 {
-	bool hurried = cancel && cancel->deadline && cancel->deadline - clock_now() < HURRY;
+	bool hurried =
+	        cancel && cancel->deadline && cancel->deadline - clock_now() < SHORT_DEADLINE;
 
-	if (clock_now() < credentials->rest_until)
+	if (clock_now() < credentials->next_search_at)
 		return false;
 	if (!have_live_keys(credentials) || credentials->refused)
 		return true;
 	return credentials->renew_at && meter_clock(credentials->meter) >= credentials->renew_at &&
-	       (!hurried || time_left(credentials) < LAST_CHANCE);
+	       (!hurried || time_left(credentials) < URGENT_RENEWAL);
 }
 
 static void adopt(struct credentials *credentials, struct keys *found)
@@ -69,27 +71,30 @@ static void adopt(struct credentials *credentials, struct keys *found)
 	credentials->renew_at = 0;
 	if (keys->expires)
 		credentials->renew_at = keys->expires - (half < RENEW_AHEAD ? half : RENEW_AHEAD);
-	credentials->rest_until = half > 0 ? 0 : clock_now() + SHORT_REST;
+	credentials->next_search_at = half > 0 ? 0 : clock_now() + MIN_BACKOFF;
 }
 
 static void note_failure(struct credentials *credentials, int err, const struct problem *problem)
 {
 	int64_t left = have_live_keys(credentials) ? time_left(credentials) : 0;
-	int64_t rest = left / 4 < LONG_REST ? left / 4 : LONG_REST;
+	int64_t backoff = left / 4 < MAX_BACKOFF ? left / 4 : MAX_BACKOFF;
 
-	/* That one caller gave up says nothing to the next, unless it has keys to go on with. */
+	/*
+	 * A cancelled search is not an error for the next caller. It delays the next search only
+	 * while the old keys still work.
+	 */
 	if (err == -EINTR || err == -ETIMEDOUT) {
-		credentials->rest_until = clock_now() + rest;
+		credentials->next_search_at = clock_now() + backoff;
 		return;
 	}
 	credentials->err = err;
 	credentials->problem = *problem;
-	credentials->rest_until = clock_now() + (rest > SHORT_REST ? rest : SHORT_REST);
+	credentials->next_search_at = clock_now() + (backoff > MIN_BACKOFF ? backoff : MIN_BACKOFF);
 	if (left)
 		log_warn("cannot renew the credentials yet: %s", problem->text);
 }
 
-/* Drops the lock meanwhile. */
+/* The caller holds the lock, which is dropped during the search. */
 static void search(struct credentials *credentials, const struct cancel *cancel)
 {
 	struct problem problem = {0};
@@ -103,6 +108,7 @@ static void search(struct credentials *credentials, const struct cancel *cancel)
 	        .problem = &problem,
 	};
 
+	assert(!credentials->searching);
 	credentials->searching = true;
 	pthread_mutex_unlock(&credentials->lock);
 	int err = keys_find(&request, &found);
@@ -118,11 +124,14 @@ static void search(struct credentials *credentials, const struct cancel *cancel)
 	explicit_bzero(&found, sizeof(found));
 }
 
-/* Returns with no search under way, unless `patient` is off and there are keys to go on with. */
-static int bring_up_to_date(struct credentials *credentials, const struct cancel *cancel,
-                            bool patient, struct problem *problem)
+/*
+ * Searches if that is due. It waits for another thread's search if `always_wait` is set, or if
+ * there are no valid keys.
+ */
+static int refresh(struct credentials *credentials, const struct cancel *cancel, bool always_wait,
+                   struct problem *problem)
 {
-	while (credentials->searching && (patient || !have_live_keys(credentials))) {
+	while (credentials->searching && (always_wait || !have_live_keys(credentials))) {
 		int err = remote_cancelled(cancel, problem);
 
 		if (err)
@@ -139,9 +148,9 @@ int credentials_get(struct credentials *credentials, const struct cancel *cancel
                     struct problem *problem)
 {
 	pthread_mutex_lock(&credentials->lock);
-	int err = bring_up_to_date(credentials, cancel, false, problem);
+	int err = refresh(credentials, cancel, false, problem);
 
-	/* Keys that their source hands out past their time are still worth a try. */
+	/* If the source itself hands out expired keys, they are still tried. */
 	if (!err && credentials->err && !have_live_keys(credentials))
 		err = problem_set(problem, credentials->err, "%s", credentials->problem.text);
 	else if (!err && !credentials->keys.source)
@@ -158,13 +167,13 @@ bool credentials_replace(struct credentials *credentials, const struct cancel *c
 	pthread_mutex_lock(&credentials->lock);
 	/* A policy that denies something would otherwise start a search with every request. */
 	if (credentials->keys.generation == generation &&
-	    clock_now() >= credentials->refused_at + REFUSAL_REST) {
+	    clock_now() >= credentials->refused_at + REFUSAL_BACKOFF) {
 		credentials->refused_at = clock_now();
 		credentials->refused = true;
-		credentials->rest_until = 0;
+		credentials->next_search_at = 0;
 	}
 	bool replaced = credentials->keys.generation != generation ||
-	                (bring_up_to_date(credentials, cancel, true, NULL) == 0 &&
+	                (refresh(credentials, cancel, true, NULL) == 0 &&
 	                 credentials->keys.generation != generation);
 
 	pthread_mutex_unlock(&credentials->lock);

@@ -1,4 +1,4 @@
-/* The keys that sign requests: found in the AWS order, kept, and replaced before they expire. */
+/* The keys that sign requests. They are looked up in AWS's order, cached, and renewed in time. */
 #pragma once
 
 #include "backends/s3/http.h"
@@ -23,11 +23,11 @@ struct credentials {
 	pthread_mutex_t lock; /* guards all below; not held during a search */
 	pthread_cond_t searched;
 	bool searching;
-	struct keys keys;               /* no source until some are found */
-	int64_t renew_at;               /* in the units of `expires`; 0 for never */
-	bool refused;                   /* by the remote */
-	int64_t refused_at, rest_until; /* clock_now() values */
-	int err;                        /* of the last search */
+	struct keys keys;                   /* no source until some are found */
+	int64_t renew_at;                   /* in the units of `expires`; 0 for never */
+	bool refused;                       /* the remote has refused these keys */
+	int64_t refused_at, next_search_at; /* clock_now() values */
+	int err;                            /* of the last search */
 	struct problem problem;
 };
 
@@ -35,10 +35,13 @@ void credentials_init(struct credentials *credentials, const struct s3_settings 
                       struct http_pool *pool, struct remote_meter *meter);
 void credentials_destroy(struct credentials *credentials);
 
-/* One caller at a time searches. The others go on with the old keys for as long as those last. */
+/*
+ * Gives the current keys. Only one caller searches at a time, and the others use the old keys
+ * meanwhile unless those have expired.
+ */
 MUST_CHECK int credentials_get(struct credentials *credentials, const struct cancel *cancel,
                                struct keys *out, struct problem *problem);
-/* The remote has refused these keys. Looks for others, and returns whether there are any. */
+/* Reports that the keys of this generation were refused. Returns whether others were found. */
 bool credentials_replace(struct credentials *credentials, const struct cancel *cancel,
                          uint64_t generation);
 const char *credentials_source(struct credentials *credentials);

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define URL_ROOM 1024
+#define URL_SIZE 1024
 
 /* A part that the URL lacks becomes empty. False if it does not fit. */
 static bool get_part(CURLU *url, CURLUPart which, const char *lead, char *out, size_t size)
@@ -46,7 +46,7 @@ static bool split(const char *text, struct endpoint *out)
 int endpoint_parse(const char *url, const char *origin, struct endpoint *out,
                    struct problem *problem)
 {
-	char text[URL_ROOM];
+	char text[URL_SIZE];
 	bool fits = text_copy_trimmed(text, sizeof(text), url);
 
 	*out = (struct endpoint){.secure = strncasecmp(text, "https://", 8) == 0};
@@ -100,7 +100,7 @@ bool endpoint_is_loopback(const struct endpoint *endpoint)
 	       is_in_network(endpoint->name, "127.0.0.0/8");
 }
 
-/* libcurl's rule for one item of no_proxy. */
+/* Whether one item of no_proxy matches the name, by libcurl's rule. */
 static bool item_covers(const char *item, const char *name)
 {
 	size_t length = strlen(name);

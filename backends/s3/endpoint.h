@@ -15,9 +15,9 @@ struct endpoint {
 /* `origin` says in a problem where the URL came from. */
 MUST_CHECK int endpoint_parse(const char *url, const char *origin, struct endpoint *out,
                               struct problem *problem);
-/* AWS's own endpoint for a service, such as "s3". */
+/* Gives AWS's own endpoint for a service, such as "s3". */
 void endpoint_of_aws(const char *service, const char *region, struct endpoint *out);
 const char *endpoint_scheme(const struct endpoint *endpoint);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
-/* The name of the variable that makes libcurl use a proxy for it, or NULL. */
+/* Returns the variable that makes libcurl use a proxy for this endpoint, or NULL. */
 const char *endpoint_proxy_variable(const struct endpoint *endpoint);

@@ -1,4 +1,4 @@
-/* What a reply means for the caller, and the line that tells a person the cause and the fix. */
+/* Maps a reply to an errno, and to a message that names the cause and the fix. */
 #include "backends/s3/request.h"
 #include "util/text.h"
 
@@ -35,7 +35,7 @@ static const struct {
         {"ThrottlingException", -EAGAIN},
 };
 
-int s3_error_meaning(const char *code, int status)
+int s3_errno_for(const char *code, int status)
 {
 	if (status >= 500 && status != 501)
 		return -EAGAIN;
@@ -62,33 +62,33 @@ int s3_error_meaning(const char *code, int status)
 	}
 }
 
-struct words {
+struct server_text {
 	char text[ENDPOINT_HOST_SIZE + 128];
 };
 
-static struct words server_words(const struct s3_request *request)
+static struct server_text describe_server(const struct s3_request *request)
 {
 	const struct s3 *s3 = request->s3;
 	const char *proxy = s3->remote.proxy_variable;
-	struct words words;
+	struct server_text server_text;
 	struct endpoint server;
 	bool bucket_in_name;
 
 	s3_settings_address(&s3->settings, request->region, &server, &bucket_in_name);
-	text_format(words.text, sizeof(words.text), "%s%s%s%s%s", endpoint_scheme(&server),
-	            server.name, server.port, proxy ? " through the proxy in " : "",
-	            proxy ? proxy : "");
-	return words;
+	text_format(server_text.text, sizeof(server_text.text), "%s%s%s%s%s",
+	            endpoint_scheme(&server), server.name, server.port,
+	            proxy ? " through the proxy in " : "", proxy ? proxy : "");
+	return server_text;
 }
 
 static int explain_transport(const struct s3_request *request, const struct http_transfer *transfer)
 {
 	struct problem *problem = &request->call->problem;
-	struct words server = server_words(request);
+	struct server_text server = describe_server(request);
 
 	if (transfer->err == -ETIMEDOUT)
 		return problem_set(problem, -ETIMEDOUT, "%s did not answer in time", server.text);
-	if (transfer->own_err)
+	if (transfer->local_err)
 		return problem_set(problem, transfer->err, "the request to %s was given up: %s",
 		                   server.text, strerror(-transfer->err));
 	if (transfer->result == CURLE_PEER_FAILED_VERIFICATION)
@@ -133,11 +133,11 @@ static const char *needed_permission(const struct s3_request *request)
 	if (request->kind == REMOTE_KIND_list)
 		return "s3:ListBucket";
 	if (request->kind == REMOTE_KIND_delete)
-		return request->manner == S3_STEP ? "s3:AbortMultipartUpload" : "s3:DeleteObject";
-	return request->manner == S3_READ ? "s3:GetObject" : "s3:PutObject";
+		return request->policy == S3_STEP ? "s3:AbortMultipartUpload" : "s3:DeleteObject";
+	return request->policy == S3_READ ? "s3:GetObject" : "s3:PutObject";
 }
 
-static void explain_denial(const struct s3_request *request, const char *said)
+static void explain_denial(const struct s3_request *request, const char *answer)
 {
 	struct problem *problem = &request->call->problem;
 	const struct keys *keys = &request->keys;
@@ -152,11 +152,11 @@ static void explain_denial(const struct s3_request *request, const char *said)
 
 	if (has_code(request, "RequestTimeTooSkewed"))
 		problem_set(problem, 0, "%s refuses this machine's time (%s); set the clock", url,
-		            said);
+		            answer);
 	else if (!keys->access[0])
 		problem_set(problem, 0,
 		            "%s does not allow this without credentials (%s); drop --anonymous",
-		            url, said);
+		            url, answer);
 	else if (cause)
 		problem_set(problem, 0, "%s refuses the credentials (%s): %s (%s); %s", url,
 		            keys->source, cause, request->error.code, keys_advice(keys));
@@ -164,7 +164,8 @@ static void explain_denial(const struct s3_request *request, const char *said)
 		problem_set(problem, 0,
 		            "access to %s is denied with these credentials (%s): %s; "
 		            "%s, and that they are allowed %s",
-		            url, keys->source, said, keys_advice(keys), needed_permission(request));
+		            url, keys->source, answer, keys_advice(keys),
+		            needed_permission(request));
 }
 
 static bool quotes_secret(const char *text, const struct keys *keys)
@@ -184,10 +185,10 @@ static void explain_reply(const struct s3_request *request, const struct http_tr
 	const char *bucket = request->s3->settings.bucket;
 	const char *subject = request->key ? request->key : request->s3->remote.url;
 	bool tell = error->message[0] && !quotes_secret(error->message, &request->keys);
-	struct words server = server_words(request);
-	char said[sizeof(error->code) + sizeof(error->message) + 16];
+	struct server_text server = describe_server(request);
+	char answer[sizeof(error->code) + sizeof(error->message) + 16];
 
-	text_format(said, sizeof(said), "HTTP %d%s%s%s%s", request->status,
+	text_format(answer, sizeof(answer), "HTTP %d%s%s%s%s", request->status,
 	            error->code[0] ? " " : "", error->code, tell ? ", " : "",
 	            tell ? error->message : "");
 	if (err == -ENXIO)
@@ -199,18 +200,18 @@ static void explain_reply(const struct s3_request *request, const struct http_tr
 		problem_set(problem, 0,
 		            "%s does not serve bucket '%s' in region %s (%s); "
 		            "check --region and --endpoint",
-		            server.text, bucket, request->region, said);
+		            server.text, bucket, request->region, answer);
 	else if (err == -EACCES)
-		explain_denial(request, said);
+		explain_denial(request, answer);
 	else if (err == -ENOENT)
-		problem_set(problem, 0, "%s is not in the remote (%s)", subject, said);
+		problem_set(problem, 0, "%s is not in the remote (%s)", subject, answer);
 	else if (err == -ESTALE)
 		remote_stale(request->call, subject);
 	else if (request->status == 400 && strstr(buffer_text(&transfer->content), "HTTPS"))
 		problem_set(problem, 0, "%s wants TLS; start --endpoint with https://",
 		            server.text);
 	else
-		problem_set(problem, 0, "%s answered %s to a %s of %s%s", server.text, said,
+		problem_set(problem, 0, "%s answered %s to a %s of %s%s", server.text, answer,
 		            request->method, subject,
 		            !request->key && request->status < 429 ? "; check --endpoint" : "");
 }
@@ -233,7 +234,7 @@ static bool read_error(struct s3_request *request, const struct http_transfer *t
 	return found;
 }
 
-int s3_verdict(struct s3_request *request, const struct http_transfer *transfer)
+int s3_interpret(struct s3_request *request, const struct http_transfer *transfer)
 {
 	int err = transfer->err;
 
@@ -241,7 +242,7 @@ int s3_verdict(struct s3_request *request, const struct http_transfer *transfer)
 	if (err && err != -EBADMSG)
 		return explain_transport(request, transfer);
 	if (!err && (read_error(request, transfer) || request->status / 100 != 2)) {
-		err = s3_error_meaning(request->error.code, request->status);
+		err = s3_errno_for(request->error.code, request->status);
 		if (request->status == 404 && !request->error.code[0] &&
 		    request->kind == REMOTE_KIND_head)
 			err = -ENOENT;
@@ -254,6 +255,6 @@ int s3_verdict(struct s3_request *request, const struct http_transfer *transfer)
 		return err;
 	return problem_set(&request->call->problem, -EAGAIN,
 	                   "%s answered a %s of %s with something that is not S3's reply to it",
-	                   server_words(request).text, request->method,
+	                   describe_server(request).text, request->method,
 	                   request->key ? request->key : request->s3->remote.url);
 }

@@ -1,7 +1,7 @@
 /*
  * GET. A download remembers how far it has come, and each request asks for the rest of the same
- * version. So a retry resumes, and a hedge can run beside a slow request: of the bytes that either
- * brings, only those past that point reach the sink.
+ * version. So a retry resumes, and a hedge (a second request for the same bytes) can run beside a
+ * slow one. Only bytes past that point reach the sink, whichever request brings them.
  */
 #include "backends/s3/request.h"
 #include "util/text.h"
@@ -12,9 +12,9 @@
 /* A download is slow if it gains less than HEDGE_GAIN in several times the usual latency. */
 #define HEDGE_GAIN (64 * KIB)
 #define HEDGE_FACTOR 5
-#define HEDGE_SOONEST (500 * MILLISECOND)
-#define HEDGE_LATEST (2 * SECOND)
-#define HEDGE_AT_FIRST SECOND
+#define MIN_HEDGE_DELAY (500 * MILLISECOND)
+#define MAX_HEDGE_DELAY (2 * SECOND)
+#define INITIAL_HEDGE_DELAY SECOND
 /* Of two requests, the one that falls this far behind is dropped. */
 #define HEDGE_LEAD MIB
 /* When everything is slow, more requests do harm: allow one hedge in 20, after a burst of 8. */
@@ -37,22 +37,30 @@ struct stream {
 	bool dropped;
 };
 
-static int64_t patience(struct s3 *s3)
+static int64_t hedge_delay(struct s3 *s3)
 {
 	pthread_mutex_lock(&s3->lock);
-	int64_t time = s3->usual_latency ? HEDGE_FACTOR * s3->usual_latency : HEDGE_AT_FIRST;
+	int64_t time =
+	        s3->average_latency ? HEDGE_FACTOR * s3->average_latency : INITIAL_HEDGE_DELAY;
 
 	pthread_mutex_unlock(&s3->lock);
-	return time < HEDGE_SOONEST ? HEDGE_SOONEST : time > HEDGE_LATEST ? HEDGE_LATEST : time;
+	return time < MIN_HEDGE_DELAY   ? MIN_HEDGE_DELAY
+	       : time > MAX_HEDGE_DELAY ? MAX_HEDGE_DELAY
+	                                : time;
 }
 
 static void note_latency(struct s3 *s3, int64_t latency)
 {
 	pthread_mutex_lock(&s3->lock);
-	int64_t change = latency - s3->usual_latency;
+	int64_t change = latency - s3->average_latency;
 
-	/* Quick to rise, so that a burst of our own requests does not set off hedges. */
-	s3->usual_latency += !s3->usual_latency ? change : change > 0 ? change / 4 : change / 16;
+	/*
+	 * The average rises faster than it falls, so that a burst of our own requests causes no
+	 * hedges.
+	 */
+	s3->average_latency += !s3->average_latency ? change
+	                       : change > 0         ? change / 4
+	                                            : change / 16;
 	s3->hedge_debt -= s3->hedge_debt > 0;
 	pthread_mutex_unlock(&s3->lock);
 }
@@ -150,15 +158,16 @@ static int start(struct s3_request *request, CURLM *session, struct stream *stre
 	return 0;
 }
 
-/* The stream whose end decides the attempt, or NULL while there is still hope. */
-static struct stream *decider(const struct download *download, struct stream *streams, size_t count)
+/* Returns the stream whose result decides the attempt, or NULL while one may still succeed. */
+static struct stream *deciding_stream(const struct download *download, struct stream *streams,
+                                      size_t count)
 {
 	size_t done = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		const struct http_transfer *transfer = &streams[i].transfer;
-		bool final = transfer->own_err ? transfer->err != -EBADMSG && !streams[i].dropped
-		                               : transfer->head.status / 100 == 4;
+		bool final = transfer->local_err ? transfer->err != -EBADMSG && !streams[i].dropped
+		                                 : transfer->head.status / 100 == 4;
 
 		if (transfer->done && (is_complete(download) || final))
 			return &streams[i];
@@ -167,7 +176,7 @@ static struct stream *decider(const struct download *download, struct stream *st
 	return done == count ? &streams[streams[0].dropped] : NULL;
 }
 
-static void drop_laggard(CURLM *session, struct stream streams[2])
+static void drop_slower(CURLM *session, struct stream streams[2])
 {
 	for (size_t i = 0; i < 2; i++) {
 		struct stream *stream = &streams[i], *other = &streams[!i];
@@ -185,7 +194,7 @@ static bool start_hedge_if_slow(struct s3_request *request, CURLM *session, stru
 {
 	struct s3 *s3 = request->s3;
 
-	if (waited < HEDGE_SOONEST || waited < patience(s3) || is_complete(request->context) ||
+	if (waited < MIN_HEDGE_DELAY || waited < hedge_delay(s3) || is_complete(request->context) ||
 	    !pay_for_hedge(s3) || start(request, session, hedge))
 		return false;
 	meter_count_hedge(&s3->remote.meter);
@@ -202,7 +211,7 @@ static struct stream *race(struct s3_request *request, CURLM *session, struct st
 	uint64_t gained_to = download->next;
 	struct stream *result;
 
-	while (!(result = decider(download, streams, *count))) {
+	while (!(result = deciding_stream(download, streams, *count))) {
 		int err = cancel_check(request->call->cancel);
 
 		for (size_t i = 0; err && i < *count; i++)
@@ -214,7 +223,7 @@ static struct stream *race(struct s3_request *request, CURLM *session, struct st
 			gained_at = clock_now();
 		}
 		if (*count == 2)
-			drop_laggard(session, streams);
+			drop_slower(session, streams);
 		else if (start_hedge_if_slow(request, session, &streams[1],
 		                             clock_now() - gained_at))
 			*count = 2;
@@ -232,8 +241,8 @@ static int conclude(struct s3_request *request, struct http_transfer *transfer)
 	if (is_complete(download))
 		return 0;
 	if (!transfer->err && transfer->head.status / 100 == 2)
-		transfer->err = -EBADMSG; /* it ended in good order, but too soon */
-	int err = s3_verdict(request, transfer);
+		transfer->err = -EBADMSG; /* the reply ended cleanly, but too soon */
+	int err = s3_interpret(request, transfer);
 
 	if (err == -EFBIG)
 		return problem_set(problem, err, "%s has %" PRIu64 " bytes, more than expected",
@@ -243,7 +252,7 @@ static int conclude(struct s3_request *request, struct http_transfer *transfer)
 
 static int attempt(struct s3_request *request)
 {
-	CURLM *session = http_borrow(request->s3->pool);
+	CURLM *session = http_session_get(request->s3->pool);
 	struct stream streams[2];
 	size_t count = 1;
 	int err = session ? start(request, session, &streams[0]) : -ENOMEM;
@@ -262,7 +271,7 @@ static int attempt(struct s3_request *request)
 		}
 	}
 	if (session)
-		http_give_back(request->s3->pool, session);
+		http_session_put(request->s3->pool, session);
 	return err;
 }
 
@@ -274,7 +283,7 @@ int s3_get(struct remote *remote, struct remote_call *call, const struct remote_
 	                            .next = range->offset,
 	                            .end = range->offset + range->length};
 	struct s3_request request = {.kind = REMOTE_KIND_get,
-	                             .manner = S3_READ,
+	                             .policy = S3_READ,
 	                             .method = "GET",
 	                             .key = range->key,
 	                             .attempt = attempt,

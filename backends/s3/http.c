@@ -3,6 +3,7 @@
 #include "util/io.h"
 #include "util/text.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,10 +11,10 @@
 #define IDLE_SESSIONS_MAX 64
 #define CONNECTIONS_PER_SESSION 2L
 #define SOCKET_BUFFER (256L * 1024)
-#define CONNECT_LIMIT_MS 5000L
+#define CONNECT_TIMEOUT_MS 5000L
 /* S3 drops a connection that has been idle for about 20 s. */
 #define IDLE_CONNECTION_SECONDS 15L
-/* Less than this within a stall limit is a trickle, and no better than silence. */
+/* A transfer that moves less than this within its stall timeout counts as stalled. */
 #define PROGRESS_STEP KIB
 /*
  * CURLOPT_QUICK_EXIT lets a cancelled call leave without joining a name look-up that hangs. It goes
@@ -88,7 +89,7 @@ void http_pool_free(struct http_pool *pool)
 	free(pool);
 }
 
-CURLM *http_borrow(struct http_pool *pool)
+CURLM *http_session_get(struct http_pool *pool)
 {
 	pthread_mutex_lock(&pool->lock);
 	CURLM *session = pool->idle_count ? pool->idle[--pool->idle_count] : NULL;
@@ -102,7 +103,7 @@ CURLM *http_borrow(struct http_pool *pool)
 	return session;
 }
 
-void http_give_back(struct http_pool *pool, CURLM *session)
+void http_session_put(struct http_pool *pool, CURLM *session)
 {
 	pthread_mutex_lock(&pool->lock);
 	bool kept = pool->idle_count < IDLE_SESSIONS_MAX;
@@ -130,7 +131,7 @@ void http_add_header(struct http_transfer *transfer, const char *name, const cha
 
 	if (strpbrk(value, "\r\n")) {
 		transfer->err = -EINVAL;
-		/* Only the name: the value may be a secret. */
+		/* Quote only the name, because the value may be a secret. */
 		text_format(transfer->reason, sizeof(transfer->reason),
 		            "the request's %s header has a line break in it", name);
 		return;
@@ -167,7 +168,7 @@ static bool request_is_out(const struct http_transfer *transfer)
 static void note_progress(struct http_transfer *transfer, size_t bytes)
 {
 	transfer->unmarked += bytes;
-	if (transfer->unmarked >= PROGRESS_STEP || transfer->answer_limit) {
+	if (transfer->unmarked >= PROGRESS_STEP || transfer->answer_timeout) {
 		transfer->unmarked = 0;
 		transfer->marked_at = clock_now();
 	}
@@ -186,7 +187,7 @@ static bool failed_here(struct http_transfer *transfer, int err)
 {
 	if (err && !transfer->err) {
 		transfer->err = err;
-		transfer->own_err = true;
+		transfer->local_err = true;
 	}
 	return err != 0;
 }
@@ -196,7 +197,10 @@ static bool is_streamed(const struct http_transfer *transfer)
 	return transfer->begin && transfer->head.status / 100 == 2;
 }
 
-/* The date was true at some moment of the transfer, so a slow one allows for a range of times. */
+/*
+ * The server wrote its Date at some moment of the transfer, which gives a range for its time now.
+ * Our estimate moves only as far as needed to lie in that range.
+ */
 static void note_date(const struct http_transfer *transfer)
 {
 	int64_t earliest = transfer->head.date + SECOND / 2;
@@ -355,10 +359,12 @@ static bool set_connection(CURL *easy, const struct http_pool *pool, struct http
 	if (pool->ca_bundle[0] ? !REQUIRE(CURLOPT_CAINFO, pool->ca_bundle)
 	                       : pool->lazy_certificates && !PREFER(CURLOPT_CAINFO, (char *)NULL))
 		return false;
-	/* HTTP/1.1, because a connection for each request is what makes S3 fast. */
+	/*
+	 * Use HTTP/1.1, because S3's throughput comes from a connection for each parallel request.
+	 */
 	return REQUIRE(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
 	       REQUIRE(CURLOPT_NOSIGNAL, 1L) &&
-	       REQUIRE(CURLOPT_CONNECTTIMEOUT_MS, CONNECT_LIMIT_MS) &&
+	       REQUIRE(CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS) &&
 	       PREFER(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) && PREFER(CURLOPT_TCP_KEEPALIVE, 1L) &&
 	       PREFER(CURLOPT_MAXAGE_CONN, IDLE_CONNECTION_SECONDS) &&
 	       PREFER(OPTION_QUICK_EXIT, 1L);
@@ -389,7 +395,7 @@ void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *tr
 		transfer->done = true;
 		return;
 	}
-	add_line(transfer, transfer->ask_first ? "Expect: 100-continue" : "Expect:");
+	add_line(transfer, transfer->expect_continue ? "Expect: 100-continue" : "Expect:");
 	CURL *easy = transfer->broken || transfer->url.failed ? NULL : curl_easy_init();
 
 	if (!easy || !set_callbacks(easy, transfer) || !set_connection(easy, pool, transfer) ||
@@ -425,7 +431,7 @@ static void end_with(CURLM *session, struct http_transfer *transfer, CURLcode re
 {
 	end(session, transfer);
 	transfer->result = result;
-	if (transfer->err && !transfer->own_err)
+	if (transfer->err && !transfer->local_err)
 		text_copy(transfer->reason, sizeof(transfer->reason), "the reply is far too long");
 	if (transfer->err || (!result && transfer->head.status >= 200))
 		return;
@@ -456,8 +462,9 @@ static bool end_finished(CURLM *session)
 
 static bool end_if_stalled(CURLM *session, struct http_transfer *transfer)
 {
-	int64_t limit = transfer->answer_limit && request_is_out(transfer) ? transfer->answer_limit
-	                                                                   : transfer->stall_limit;
+	int64_t limit = transfer->answer_timeout && request_is_out(transfer)
+	                        ? transfer->answer_timeout
+	                        : transfer->stall_timeout;
 
 	if (!transfer->easy || clock_now() - transfer->marked_at < limit)
 		return false;
@@ -485,7 +492,7 @@ void http_step(CURLM *session, struct http_transfer *const *transfers, size_t co
 
 int http_run(struct http_pool *pool, struct http_transfer *transfer, const struct cancel *cancel)
 {
-	CURLM *session = http_borrow(pool);
+	CURLM *session = http_session_get(pool);
 
 	if (!session) {
 		failed_here(transfer, -ENOMEM);
@@ -500,12 +507,13 @@ int http_run(struct http_pool *pool, struct http_transfer *transfer, const struc
 		else
 			http_step(session, &transfer, 1);
 	}
-	http_give_back(pool, session);
+	http_session_put(pool, session);
 	return transfer->err;
 }
 
 void http_release(struct http_transfer *transfer)
 {
+	assert(!transfer->easy);
 	curl_slist_free_all(transfer->headers);
 	transfer->headers = NULL;
 	buffer_free(&transfer->url);

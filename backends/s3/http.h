@@ -27,18 +27,21 @@ struct http_transfer {
 	struct curl_slist *headers;
 	const struct http_body *body; /* optional */
 	bool direct;                  /* ignores the proxy variables */
-	bool ask_first;               /* Expect: 100-continue */
+	bool expect_continue;         /* Expect: 100-continue */
 	size_t content_max;
-	int64_t stall_limit;  /* how long it may make next to no progress */
-	int64_t answer_limit; /* if set, how long it may be silent once the request is out */
-	/* Optional pair: they get a 2xx reply in place of `content`. Nonzero ends the transfer. */
+	int64_t stall_timeout;  /* how long it may make next to no progress */
+	int64_t answer_timeout; /* if set, how long it may be silent once the request is out */
+	/*
+	 * If these are set, a 2xx reply goes to them and not to `content`. Nonzero ends the
+	 * transfer.
+	 */
 	int (*begin)(struct http_transfer *transfer);
 	int (*receive)(struct http_transfer *transfer, const char *data, size_t length);
 	struct remote_meter *meter; /* optional */
 
 	bool done;
-	int err;      /* 0 if a whole reply came, whatever its status */
-	bool own_err; /* it came from a callback or the caller, not from the network */
+	int err;        /* 0 if a whole reply came, whatever its status */
+	bool local_err; /* err came from a callback or the caller, not from the network */
 	bool stalled;
 	unsigned sends;    /* libcurl sends again by itself when a reused connection dies */
 	unsigned complete; /* how many of those went out whole */
@@ -52,7 +55,7 @@ struct http_transfer {
 	/* Private. */
 	CURL *easy;
 	uint64_t body_at, unmarked;
-	int64_t marked_at; /* the last progress worth the name */
+	int64_t marked_at; /* when the stall timer was last reset */
 	bool broken;       /* a header could not be stored */
 };
 
@@ -60,9 +63,9 @@ struct http_transfer {
 MUST_CHECK int http_pool_new(const char *ca_bundle, struct http_pool **out);
 void http_pool_free(struct http_pool *pool);
 
-/* NULL when out of memory. */
-CURLM *http_borrow(struct http_pool *pool);
-void http_give_back(struct http_pool *pool, CURLM *session);
+/* Returns an idle session or a new one, or NULL when out of memory. */
+CURLM *http_session_get(struct http_pool *pool);
+void http_session_put(struct http_pool *pool, CURLM *session);
 
 /* A value with a line break makes the transfer fail with -EINVAL, unsent. */
 void http_add_header(struct http_transfer *transfer, const char *name, const char *value);
@@ -71,13 +74,13 @@ MUST_CHECK int http_add_signed_headers(struct http_transfer *transfer,
                                        const struct sigv4_request *request);
 /* A transfer that cannot start is done at once. */
 void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *transfer);
-/* Moves the session's transfers on. Waits up to CANCEL_POLL, unless one of them ends. */
+/* Advances the session's transfers. Waits up to CANCEL_POLL, unless one of them ends. */
 void http_step(CURLM *session, struct http_transfer *const *transfers, size_t count);
 /* Ends a transfer with the caller's error, unless it is done already. */
 void http_stop(CURLM *session, struct http_transfer *transfer, int err);
-/* All of the above, for one transfer. Returns its err. */
+/* Runs one transfer from start to end on a pooled session, and returns its err. */
 int http_run(struct http_pool *pool, struct http_transfer *transfer, const struct cancel *cancel);
-/* For a transfer that is done, or was never started. */
+/* Frees what a transfer holds. It must be done, or never have been started. */
 void http_release(struct http_transfer *transfer);
 
 /* The text has to outlive the body. */

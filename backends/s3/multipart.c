@@ -11,7 +11,7 @@
 #include <sys/random.h>
 
 #define UPLOAD_ID_SIZE 1024
-/* What a caller that has been cancelled still spends on tidying up. */
+/* A cancelled call still spends this long on aborting its upload. */
 #define ABORT_GRACE (500 * MILLISECOND)
 
 struct upload {
@@ -19,20 +19,20 @@ struct upload {
 	const struct s3_multipart *plan;
 	struct remote_call *call;
 	char id[UPLOAD_ID_SIZE];
-	uint64_t mark; /* random; in the object's metadata, to recognise it by */
+	uint64_t mark; /* a random tag in the object's metadata, which identifies this upload */
 	uint64_t part_size;
 	unsigned part_count;
 	char (*etags)[REMOTE_ETAG_SIZE]; /* each is written by the one thread that sends the part */
 	atomic_uint next_part;
-	atomic_bool stray_part; /* one was sent and not answered, and may outlive an abort */
-	atomic_int err;         /* the first failure. Whoever sets it fills in the call's problem */
+	atomic_bool stray_part; /* a part got no answer, and may land after an abort */
+	atomic_int err;         /* the first failure; whoever sets it sets the call's problem */
 };
 
-uint64_t s3_part_size(uint64_t object_size, uint64_t least)
+uint64_t s3_part_size(uint64_t object_size, uint64_t minimum)
 {
 	uint64_t needed = object_size / S3_PARTS_MAX + (object_size % S3_PARTS_MAX != 0);
 
-	return round_up(max_u64(needed, max_u64(least, S3_PART_MIN)), REMOTE_CHUNK);
+	return round_up(max_u64(needed, max_u64(minimum, S3_PART_MIN)), REMOTE_CHUNK);
 }
 
 static int accept_upload_id(struct s3_request *request, const struct http_transfer *reply)
@@ -47,7 +47,7 @@ static int accept_upload_id(struct s3_request *request, const struct http_transf
 static int create(struct upload *upload)
 {
 	struct s3_request request = {.kind = REMOTE_KIND_post,
-	                             .manner = S3_STEP,
+	                             .policy = S3_STEP,
 	                             .method = "POST",
 	                             .key = upload->plan->key,
 	                             .accept = accept_upload_id,
@@ -64,32 +64,31 @@ static int create(struct upload *upload)
 	return s3_perform(upload->s3, upload->call, &request);
 }
 
-/* Ids and keys share an error, and a lost upload must not pass for an absent object. */
+/* A lost upload and an absent key both give -ENOENT, and callers must not confuse them. */
 static int upload_lost(const struct upload *upload, struct remote_call *call)
 {
 	return problem_set(&call->problem, -EAGAIN, "the remote has dropped the upload of %s",
 	                   upload->plan->key);
 }
 
-static bool is_pointless(void *context)
+static bool should_stop(void *context)
 {
 	struct upload *upload = context;
 
 	return upload->err || cancel_check(upload->call->cancel) == -EINTR;
 }
 
-/* Once another part has failed, this one does not start. If it has, it is left to finish. */
+/* A part does not start after another has failed, but one that has started is left to finish. */
 static int send_part(struct upload *upload, struct remote_call *call, unsigned index)
 {
 	const struct s3_multipart *plan = upload->plan;
-	struct s3_request request = {.manner = S3_STEP, .method = "PUT", .key = plan->key};
+	struct s3_request request = {.policy = S3_STEP, .method = "PUT", .key = plan->key};
 	uint64_t offset = index * upload->part_size;
 	const struct s3_part part = {&request, offset,
 	                             min_u64(upload->part_size, plan->size - offset),
 	                             upload->etags[index]};
-	const struct cancel turn = {call->cancel ? call->cancel->deadline : 0, is_pointless,
-	                            upload};
-	int err = gate_enter(&upload->s3->parts, &turn);
+	const struct cancel turn = {call->cancel ? call->cancel->deadline : 0, should_stop, upload};
+	int err = semaphore_acquire(&upload->s3->parts, &turn);
 
 	if (err)
 		return err;
@@ -97,7 +96,7 @@ static int send_part(struct upload *upload, struct remote_call *call, unsigned i
 	buffer_add_parameter(&request.query, "uploadId", upload->id);
 	err = plan->send(plan->context, call, &part);
 	buffer_free(&request.query);
-	gate_leave(&upload->s3->parts);
+	semaphore_release(&upload->s3->parts);
 	if (request.unanswered)
 		upload->stray_part = true;
 	return strcmp(request.error.code, "NoSuchUpload") == 0 ? upload_lost(upload, call) : err;
@@ -118,7 +117,7 @@ static void *send_parts(void *context)
 	return NULL;
 }
 
-/* A thread for each part in flight, since the MD5 of a part takes about as long as sending it. */
+/* Each part in flight gets a thread, since its MD5 takes about as long as sending it. */
 static int send_all_parts(struct upload *upload)
 {
 	size_t threads = min_u64(upload->part_count, upload->s3->part_workers);
@@ -132,7 +131,10 @@ static int accept_completion(struct s3_request *request, const struct http_trans
 	return s3_read_result(reply, "CompleteMultipartUploadResult", request->context);
 }
 
-/* The upload is gone. An attempt whose answer was lost may have completed it. */
+/*
+ * Handles a completion that found no upload. An earlier attempt whose answer was lost may have
+ * completed it, which the object's tag shows.
+ */
 static int find_completed(struct upload *upload, struct remote_object *out)
 {
 	uint64_t mark = 0;
@@ -157,7 +159,7 @@ static int complete(struct upload *upload, struct remote_object *out)
 	buffer_add_text(&xml, "</CompleteMultipartUpload>");
 	const struct http_body body = http_text_body(&xml);
 	struct s3_request request = {.kind = REMOTE_KIND_post,
-	                             .manner = S3_WRITE,
+	                             .policy = S3_WRITE,
 	                             .method = "POST",
 	                             .key = upload->plan->key,
 	                             .body = &body,
@@ -179,7 +181,7 @@ int s3_abort(struct remote *remote, struct remote_call *call, const char *key,
              const char *upload_id)
 {
 	struct s3_request request = {
-	        .kind = REMOTE_KIND_delete, .manner = S3_STEP, .method = "DELETE", .key = key};
+	        .kind = REMOTE_KIND_delete, .policy = S3_STEP, .method = "DELETE", .key = key};
 
 	buffer_add_parameter(&request.query, "uploadId", upload_id);
 	int err = s3_perform(s3_of(remote), call, &request);
@@ -187,7 +189,7 @@ int s3_abort(struct remote *remote, struct remote_call *call, const char *key,
 	return err == -ENOENT ? 0 : refused_if_unsupported(err);
 }
 
-static bool abandon(const struct upload *upload)
+static bool abort_upload(const struct upload *upload)
 {
 	const struct cancel grace = {.deadline = clock_now() + ABORT_GRACE};
 	const struct cancel *own = upload->call->cancel;
@@ -205,7 +207,7 @@ static int run(struct upload *upload, struct remote_object *out)
 		return err == -ENOENT ? upload_lost(upload, upload->call) : err;
 	err = journal ? journal->began(journal->context, upload->plan->key, upload->id) : 0;
 	if (err) {
-		abandon(upload);
+		abort_upload(upload);
 		return problem_set(&upload->call->problem, err,
 		                   "cannot record the upload of %s: %s", upload->plan->key,
 		                   strerror(-err));
@@ -213,7 +215,7 @@ static int run(struct upload *upload, struct remote_object *out)
 	err = send_all_parts(upload);
 	if (!err)
 		err = complete(upload, out);
-	if ((!err || (abandon(upload) && !upload->stray_part)) && journal)
+	if ((!err || (abort_upload(upload) && !upload->stray_part)) && journal)
 		journal->ended(journal->context, upload->id);
 	return err;
 }
@@ -226,7 +228,7 @@ int s3_multipart(struct s3 *s3, struct remote_call *call, const struct s3_multip
 	if (plan->size > 5 * GIB * S3_PARTS_MAX)
 		return problem_set(&call->problem, -EINVAL, "%s is larger than any object can be",
 		                   plan->key);
-	upload.part_size = s3_part_size(plan->size, plan->least_part_size);
+	upload.part_size = s3_part_size(plan->size, plan->min_part_size);
 	upload.part_count = (unsigned)(round_up(plan->size, upload.part_size) / upload.part_size);
 	upload.etags = calloc(upload.part_count, sizeof(upload.etags[0]));
 	int err = upload.etags ? run(&upload, out) : -ENOMEM;

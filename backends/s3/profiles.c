@@ -13,14 +13,14 @@
 #include <strings.h>
 #include <unistd.h>
 
-#define NAME_ROOM 128
+#define NAME_SIZE 128
 
 enum section_kind { SECTION_CONFIG, SECTION_CREDENTIALS, SECTION_SERVICES, SECTION_OTHER };
 
 struct profile_setting {
 	struct profile_setting *next;
 	enum section_kind kind;
-	char section[NAME_ROOM], name[NAME_ROOM];
+	char section[NAME_SIZE], name[NAME_SIZE];
 	char value[];
 };
 
@@ -70,7 +70,7 @@ struct loader {
 	struct profiles *profiles;
 	enum profile_file file;
 	/* The open block of nested settings, if any. */
-	char parent[NAME_ROOM];
+	char parent[NAME_SIZE];
 	const char *parent_section;
 	unsigned parent_indent;
 };
@@ -102,10 +102,13 @@ static void name_section(struct profile_setting *setting, enum profile_file file
 		name++;
 		length -= 2;
 	}
-	text_copy_part(setting->section, NAME_ROOM, name, length);
+	text_copy_part(setting->section, NAME_SIZE, name, length);
 }
 
-/* Services have names such as `s3`. Any other empty setting does not swallow what is indented. */
+/*
+ * Whether the indented lines below belong to this setting. Only an empty setting named like a
+ * service, such as `s3`, opens such a block.
+ */
 static bool opens_block(const struct profile_setting *setting)
 {
 	return !setting->value[0] &&
@@ -117,16 +120,16 @@ static bool opens_block(const struct profile_setting *setting)
 static void nest(struct loader *loader, struct profile_setting *setting,
                  const struct ini_entry *entry)
 {
-	char own[NAME_ROOM];
+	char own[NAME_SIZE];
 
 	if (entry->section == loader->parent_section && entry->indent > loader->parent_indent) {
 		text_copy(own, sizeof(own), setting->name);
-		text_format(setting->name, NAME_ROOM, "%s.%s", loader->parent, own);
+		text_format(setting->name, NAME_SIZE, "%s.%s", loader->parent, own);
 		return;
 	}
 	loader->parent_section = opens_block(setting) ? entry->section : NULL;
 	loader->parent_indent = entry->indent;
-	text_copy(loader->parent, NAME_ROOM, setting->name);
+	text_copy(loader->parent, NAME_SIZE, setting->name);
 }
 
 static int add_setting(void *context, const struct ini_entry *entry)
@@ -141,7 +144,7 @@ static int add_setting(void *context, const struct ini_entry *entry)
 	if (!setting)
 		return -ENOMEM;
 	name_section(setting, loader->file, entry->section);
-	text_copy_part(setting->name, NAME_ROOM, entry->name, name_length);
+	text_copy_part(setting->name, NAME_SIZE, entry->name, name_length);
 	if (colon) /* the AWS CLI takes `name: value` too */
 		text_format(setting->value, room, "%s%s%s", colon + 1 + strspn(colon + 1, " \t"),
 		            entry->raw ? "=" : "", raw);
@@ -182,7 +185,10 @@ void profiles_free(struct profiles *profiles)
 	}
 }
 
-/* The name as the files spell it. Letter case only counts where it tells two sections apart. */
+/*
+ * Returns the section's name as the files spell it. Case is ignored unless two sections differ only
+ * in case.
+ */
 static const char *find_section(const struct profiles *profiles, bool services, const char *name)
 {
 	const char *alike = NULL;

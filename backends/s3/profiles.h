@@ -7,7 +7,7 @@
 
 enum profile_file { PROFILE_CONFIG, PROFILE_CREDENTIALS, PROFILE_FILE_COUNT };
 
-/* Absolute, because the daemon changes its working folder. Empty if there is no such place. */
+/* The paths are absolute, because the daemon changes directory. One that is unknown is empty. */
 struct profile_paths {
 	char files[PROFILE_FILE_COUNT][PATH_MAX];
 	char home[PATH_MAX], start_folder[PATH_MAX];
@@ -34,6 +34,6 @@ bool profiles_have(const struct profiles *profiles, const char *profile);
 const char *profiles_get(const struct profiles *profiles, const char *profile, const char *name);
 const char *profiles_get_from(const struct profiles *profiles, enum profile_file file,
                               const char *profile, const char *name);
-/* From the [services] section that the profile names. */
+/* Gets a setting from the [services] section that the profile names. */
 const char *profiles_get_service(const struct profiles *profiles, const char *profile,
                                  const char *name);

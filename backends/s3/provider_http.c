@@ -10,14 +10,14 @@
 #include <fcntl.h>
 #include <string.h>
 
-#define SERVICE_LIMIT (10 * SECOND)
-/* Off EC2 nothing answers, and a mount without credentials should say so promptly. */
-#define INSTANCE_LIMIT SECOND
+#define SERVICE_TIMEOUT (10 * SECOND)
+/* The timeout is short, because outside EC2 nothing answers and a mount should fail promptly. */
+#define INSTANCE_TIMEOUT SECOND
 #define INSTANCE_SOURCE "instance metadata"
 #define INSTANCE_ROLES "/latest/meta-data/iam/security-credentials/"
 #define FORM_TYPE "application/x-www-form-urlencoded; charset=utf-8"
 
-static bool is_passing_trouble(int status)
+static bool is_transient(int status)
 {
 	return status == 429 || status >= 500;
 }
@@ -39,9 +39,9 @@ static int ask(const struct key_search *search, const char *whom, struct http_tr
 		                   transfer->reason);
 	if (status == 200)
 		return 0;
-	/* Only the code: the message may quote the token. */
+	/* Report only the error's code, because its message may quote the token. */
 	reply_error(transfer->content.data, transfer->content.length, &error);
-	if (is_passing_trouble(status) || strcmp(error.code, "Throttling") == 0 ||
+	if (is_transient(status) || strcmp(error.code, "Throttling") == 0 ||
 	    strcmp(error.code, "IDPCommunicationError") == 0)
 		return problem_set(search->problem, -EAGAIN,
 		                   "%s cannot give credentials just now (HTTP %d)", whom, status);
@@ -125,7 +125,7 @@ static int ask_sts(const struct key_search *search, const struct role *role, str
                    const struct keys *caller, struct keys *out)
 {
 	struct endpoint server;
-	struct http_transfer transfer = {.method = "POST", .stall_limit = SERVICE_LIMIT};
+	struct http_transfer transfer = {.method = "POST", .stall_timeout = SERVICE_TIMEOUT};
 
 	if (!role->endpoint.value)
 		endpoint_of_aws("sts", search->settings->region, &server);
@@ -232,7 +232,7 @@ int keys_from_container(const struct key_search *search, struct keys *out)
 	const char *relative = variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
 	const char *full = variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
 	struct http_transfer transfer = {
-	        .method = "GET", .direct = true, .stall_limit = SERVICE_LIMIT};
+	        .method = "GET", .direct = true, .stall_timeout = SERVICE_TIMEOUT};
 	int err = 0;
 
 	if (relative) {
@@ -254,12 +254,12 @@ int keys_from_container(const struct key_search *search, struct keys *out)
 	return err;
 }
 
-/* Without a token, asks for one. The reply replaces what is in `answer`. */
+/* Requests `path`, or a session token if `token` is NULL. The reply replaces `answer`. */
 static int ask_instance(const struct key_search *search, const struct endpoint *server,
                         const char *token, const char *path, struct buffer *answer)
 {
 	struct http_transfer transfer = {
-	        .method = token ? "GET" : "PUT", .direct = true, .stall_limit = INSTANCE_LIMIT};
+	        .method = token ? "GET" : "PUT", .direct = true, .stall_timeout = INSTANCE_TIMEOUT};
 
 	buffer_format(&transfer.url, "%s%s%s%s", endpoint_scheme(server), server->name,
 	              server->port, server->path);

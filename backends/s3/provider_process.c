@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define WORDS_MAX 128
-#define TIME_LIMIT (60 * SECOND)
+#define PROCESS_TIMEOUT (60 * SECOND)
 #define EXIT_POLL_MS 2
 
 /* Copies one word without its quotes. Returns what follows it, or NULL if a quote is left open. */
@@ -55,7 +55,7 @@ static bool split_words(const char *command, char *storage, char *words[WORDS_MA
 	return false;
 }
 
-/* In a group of its own, with none of the daemon's signal settings. Returns 0 or an errno. */
+/* Gives the child its own process group and default signals. Returns 0 or a positive errno. */
 static int isolate(posix_spawnattr_t *attributes)
 {
 	sigset_t none, all;
@@ -73,7 +73,7 @@ static int isolate(posix_spawnattr_t *attributes)
 	return err;
 }
 
-/* Its stderr is dropped: it may hold secrets, and would end up in the log. */
+/* The child's stderr is dropped, because it may hold secrets and would end up in the log. */
 static int redirect(posix_spawn_file_actions_t *actions, int output)
 {
 	int err = posix_spawn_file_actions_adddup2(actions, output, STDOUT_FILENO);
@@ -132,7 +132,7 @@ static bool drain(int fd, struct buffer *output)
 static int collect(const struct key_search *search, pid_t pid, int fd, struct buffer *output,
                    int *status)
 {
-	int64_t deadline = clock_now() + TIME_LIMIT;
+	int64_t deadline = clock_now() + PROCESS_TIMEOUT;
 	int err = 0;
 
 	while (!err) {
@@ -149,7 +149,7 @@ static int collect(const struct key_search *search, pid_t pid, int fd, struct bu
 			err = problem_set(search->problem, -EAGAIN,
 			                  "credential_process did not finish in %d s; "
 			                  "it must not wait for input",
-			                  (int)(TIME_LIMIT / SECOND));
+			                  (int)(PROCESS_TIMEOUT / SECOND));
 		else
 			err = remote_cancelled(search->cancel, search->problem);
 		if (!err)

@@ -116,7 +116,7 @@ static int keys_from_file(const struct key_search *search, const struct profiles
 	return keys_fill(search, "profile", &texts, out);
 }
 
-/* What a profile has of its own, leaving aside a role that it assumes with those. */
+/* Finds the profile's own keys, ignoring any role that it assumes with them. */
 static int keys_in_profile(const struct key_search *search, const struct profiles *profiles,
                            const char *profile, struct keys *out)
 {
@@ -241,7 +241,7 @@ int keys_find(const struct key_search *search, struct keys *out)
 
 	if (err != -ENOENT)
 		return err;
-	/* Read afresh each time, because other programs rotate the keys in them. */
+	/* Read the files again each time, because other programs rotate the keys in them. */
 	err = profiles_load(&settings->paths, &profiles, search->problem) ? -EACCES : -ENOENT;
 	if (err == -ENOENT)
 		err = keys_from_profile(search, &profiles, out);

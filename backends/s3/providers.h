@@ -1,6 +1,6 @@
 /*
  * The sources of credentials. Each returns -ENOENT if it is not set up, so that the next is tried.
- * One that is set up and fails ends the search: going on would mean acting as somebody else.
+ * One that is set up and fails ends the search, because the next might give another identity.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ struct role {
 	struct choice endpoint;                            /* of STS; no value for AWS's */
 };
 
-/* Tries them all in order. Fails with -EACCES, or -EAGAIN if a source is out of reach. */
+/* Tries every source in order. Fails with -EACCES, or -EAGAIN if a source is unreachable. */
 MUST_CHECK int keys_find(const struct key_search *search, struct keys *out);
 
 MUST_CHECK int keys_from_process(const struct key_search *search, const char *command,

@@ -1,16 +1,20 @@
-/* PUT and copy. A request holds one chunk at a time, so a longer body is read twice: MD5 first. */
+/*
+ * PUT and copy. A request holds one chunk at a time, so a longer body is read twice: once for its
+ * MD5, and once to send it.
+ */
 #include "backends/s3/multipart.h"
 #include "backends/s3/writing.h"
 #include "util/text.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
-/* Up to this, a body takes no upload slot: the change feed must not queue behind files. */
+/* A body up to this size takes no upload slot, so the change feed never queues behind files. */
 #define SMALL_BODY (256 * KIB)
 #define NO_CHUNK UINT64_MAX
 
-/* A stretch of a source that starts at a chunk's edge. */
+/* A range of a source, starting at a chunk boundary, with the one chunk that is in memory. */
 struct window {
 	const struct remote_source *source;
 	uint64_t start;
@@ -25,6 +29,7 @@ static ssize_t read_window(void *context, uint64_t offset, void *buffer, size_t 
 	uint64_t inside = offset % REMOTE_CHUNK, chunk_at = window->start + offset - inside;
 	size_t chunk_length = min_u64(REMOTE_CHUNK, source->size - chunk_at);
 
+	assert(window->start % REMOTE_CHUNK == 0);
 	if (window->chunk_at != chunk_at) {
 		int err = source->read(source->context, chunk_at, window->chunk, chunk_length);
 
@@ -81,16 +86,16 @@ static int send_window(const struct sending *sending, struct remote_call *call,
 static int send_in_slot(const struct sending *sending, struct remote_call *call,
                         const struct s3_part *part, struct remote_object *out)
 {
-	struct gate *uploads = &sending->s3->uploads;
+	struct semaphore *uploads = &sending->s3->uploads;
 
 	if (part->length <= SMALL_BODY)
 		return send_window(sending, call, part, out);
-	int err = gate_enter(uploads, call->cancel);
+	int err = semaphore_acquire(uploads, call->cancel);
 
 	if (err)
 		return err;
 	err = send_window(sending, call, part, out);
-	gate_leave(uploads);
+	semaphore_release(uploads);
 	return err;
 }
 
@@ -103,10 +108,10 @@ static int send_part(void *context, struct remote_call *call, const struct s3_pa
 	return err;
 }
 
-static bool needs_parts(const struct s3 *s3, uint64_t size, uint64_t least_part_size)
+static bool needs_parts(const struct s3 *s3, uint64_t size, uint64_t min_part_size)
 {
 	return size > S3_PART_MAX ||
-	       (size >= s3->multipart_threshold && size > s3_part_size(size, least_part_size));
+	       (size >= s3->multipart_threshold && size > s3_part_size(size, min_part_size));
 }
 
 int s3_put(struct remote *remote, struct remote_call *call, const char *key,
@@ -120,7 +125,7 @@ int s3_put(struct remote *remote, struct remote_call *call, const char *key,
 	if (needs_parts(s3, source->size, s3->part_size)) {
 		const struct s3_multipart plan = {.key = key,
 		                                  .size = source->size,
-		                                  .least_part_size = s3->part_size,
+		                                  .min_part_size = s3->part_size,
 		                                  .tags = source->tags,
 		                                  .journal = journal,
 		                                  .send = send_part,
@@ -128,7 +133,7 @@ int s3_put(struct remote *remote, struct remote_call *call, const char *key,
 
 		err = s3_multipart(s3, call, &plan, out);
 	} else {
-		struct s3_request request = {.manner = S3_WRITE, .method = "PUT", .key = key};
+		struct s3_request request = {.policy = S3_WRITE, .method = "PUT", .key = key};
 		const struct s3_part whole = {.request = &request, .length = source->size};
 		struct s3_tag_texts tags;
 
@@ -136,7 +141,10 @@ int s3_put(struct remote *remote, struct remote_call *call, const char *key,
 		s3_add_tags(&request, &source->tags, &tags);
 		err = send_in_slot(&sending, call, &whole, out);
 	}
-	/* Neither can be true of a plain write. */
+	/*
+	 * A plain write depends on no existing object, so these errors are nonsense and worth a
+	 * retry.
+	 */
 	return err == -ENOENT || err == -ESTALE ? -EAGAIN : refused_if_unsupported(err);
 }
 
@@ -146,7 +154,7 @@ struct copying {
 	char etag[REMOTE_ETAG_SIZE + 2];
 };
 
-/* Servers differ on the root's name. Errors have been ruled out by now. */
+/* Accepts any root element, because servers differ. Error documents were ruled out before. */
 static int accept_copied(struct s3_request *request, const struct http_transfer *reply)
 {
 	return s3_read_result(reply, NULL, request->context);
@@ -190,12 +198,12 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 	uint64_t part_size = max_u64(s3->part_size, min_u64(s3->multipart_threshold, GIB));
 	const struct s3_multipart plan = {.key = to,
 	                                  .size = version->size,
-	                                  .least_part_size = part_size,
+	                                  .min_part_size = part_size,
 	                                  .tags = version->tags,
 	                                  .journal = journal,
 	                                  .send = copy_part,
 	                                  .context = &copying};
-	struct s3_request request = {.manner = S3_WRITE, .method = "PUT", .key = to};
+	struct s3_request request = {.policy = S3_WRITE, .method = "PUT", .key = to};
 	int err;
 
 	buffer_format(&copying.source, "/%s/", s3->settings.bucket);

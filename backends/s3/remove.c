@@ -2,6 +2,7 @@
 #include "backends/s3/writing.h"
 #include "util/text.h"
 
+#include <assert.h>
 #include <string.h>
 
 struct removal {
@@ -12,10 +13,10 @@ struct removal {
 	int *results;
 	bool batched[REMOTE_REMOVE_MAX];
 	int outcomes[REMOTE_REMOVE_MAX]; /* according to the last reply */
-	bool unknown_key;                /* it named a key that was not sent */
+	bool unknown_key;                /* that reply named a key that was not sent */
 };
 
-/* XML has no control characters, and a parser that trims would delete some other key. */
+/* Whether XML can carry the text. It cannot hold control characters, U+FFFE or U+FFFF. */
 static bool survives_xml(const char *text)
 {
 	for (const char *at = text; *at; at++)
@@ -24,6 +25,7 @@ static bool survives_xml(const char *text)
 	return !strstr(text, "\xef\xbf\xbe") && !strstr(text, "\xef\xbf\xbf");
 }
 
+/* A server that trims white space from a key would delete some other key. */
 static bool has_plain_ends(const char *prefix, const char *key)
 {
 	unsigned char first = (unsigned char)(*prefix ? *prefix : *key);
@@ -37,7 +39,7 @@ static void note_undeleted(void *context, const char *key, const char *code)
 {
 	struct removal *removal = context;
 	const char *prefix = removal->s3->settings.prefix;
-	int err = s3_error_meaning(code, 200);
+	int err = s3_errno_for(code, 200);
 	bool known = false;
 
 	if (err == -ENOENT)
@@ -89,7 +91,7 @@ static int send_batch(struct removal *removal, const struct buffer *xml)
 {
 	const struct http_body body = http_text_body(xml);
 	struct s3_request request = {.kind = REMOTE_KIND_delete,
-	                             .manner = S3_WRITE,
+	                             .policy = S3_WRITE,
 	                             .method = "POST",
 	                             .body = &body,
 	                             .accept = accept_batch,
@@ -142,7 +144,7 @@ static int remove_batch(struct removal *removal)
 	return err == -EOPNOTSUPP || err == -EINVAL || err == -ENOENT || err == -ESTALE ? 0 : err;
 }
 
-/* A page from some proxy is not a deletion. */
+/* A real deletion has an empty reply. One with a body is some proxy's page. */
 static int accept_deleted(struct s3_request *request, const struct http_transfer *reply)
 {
 	(void)request;
@@ -152,7 +154,7 @@ static int accept_deleted(struct s3_request *request, const struct http_transfer
 static int remove_one(const struct removal *removal, const char *key)
 {
 	struct s3_request request = {.kind = REMOTE_KIND_delete,
-	                             .manner = S3_WRITE,
+	                             .policy = S3_WRITE,
 	                             .method = "DELETE",
 	                             .key = key,
 	                             .accept = accept_deleted};
@@ -169,6 +171,8 @@ void s3_remove(struct remote *remote, struct remote_call *call, const char *cons
 	                          .keys = keys,
 	                          .count = count,
 	                          .results = results};
+
+	assert(count <= REMOTE_REMOVE_MAX);
 	int fatal = remove_batch(&removal);
 
 	for (size_t i = 0; i < count; i++) {

@@ -12,7 +12,7 @@
 
 #define HEADER_LINE_MAX 512
 #define PAGE_ENTRIES_MAX 20000
-/* Half of what nanoseconds can hold, so that sums and differences of two times fit too. */
+/* Times are limited to half the range of int64_t nanoseconds, so that sums and differences fit. */
 #define SECONDS_MAX (INT64_MAX / 2 / SECOND)
 
 /* Returns what follows the digits, or NULL. */
@@ -250,7 +250,7 @@ static int read_page_element(void *context, const char *path, const char *text)
 	return 0;
 }
 
-/* In place. A key with a NUL in it cannot be a path, and becomes empty. */
+/* Percent-decodes a key in place. A key with a NUL in it cannot be a path, and becomes empty. */
 static void decode_key(char *key)
 {
 	char *to = key;
@@ -285,7 +285,7 @@ int reply_page(const char *body, size_t length, struct reply_page *out)
 		return err;
 	if (out->keys.failed || out->entries.failed)
 		return -ENOMEM;
-	/* A listing that ends too soon would pass for deletions, so the end has to be explicit. */
+	/* A listing cut short would look like deletions, so its end has to be explicit. */
 	if (!reader.complete && !(reader.truncated && out->token))
 		return -EBADMSG;
 	if (reader.complete) {

@@ -27,7 +27,7 @@ struct reply_head {
 	uint64_t upload_mark;
 };
 
-/* Takes one line, not terminated. A status line starts the head afresh. */
+/* Parses one header line, which need not be terminated. A status line resets the head. */
 void reply_head_line(struct reply_head *head, const char *line, size_t length);
 /* The object that a successful GET or HEAD describes. */
 MUST_CHECK int reply_object(const struct reply_head *head, struct remote_object *out);
@@ -38,7 +38,7 @@ struct reply_error {
 	int64_t server_time;
 };
 
-/* False, and all zero, if the body is not an error document. */
+/* Returns false, and zeroes *out, if the body is not an error document. */
 bool reply_error(const char *body, size_t length, struct reply_error *out);
 
 struct reply_entry {
@@ -65,9 +65,9 @@ MUST_CHECK int reply_undeleted(const char *body, size_t length,
                                void (*report)(void *context, const char *key, const char *code),
                                void *context);
 
-/* Drops the quotes. Refuses what could not be sent back in a header. */
+/* Copies an ETag without its quotes. Refuses one that could not be sent back in a header. */
 MUST_CHECK int reply_etag(const char *text, char out[REMOTE_ETAG_SIZE]);
-/* ISO 8601 in clock_wall() units, or 0. */
+/* Parses an ISO 8601 time into clock_wall() units. Returns 0 if it is malformed. */
 int64_t reply_time(const char *text);
 /* Regions become part of host names, so their spelling is checked wherever they come from. */
 bool is_region_name(const char *text);

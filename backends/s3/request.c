@@ -10,16 +10,16 @@
 
 #define ATTEMPTS_MAX 4
 #define STALLS_MAX 2
-#define FIRST_PAUSE (20 * MILLISECOND)
-#define THROTTLED_PAUSE (100 * MILLISECOND)
+#define INITIAL_BACKOFF (20 * MILLISECOND)
+#define THROTTLED_BACKOFF (100 * MILLISECOND)
 /* Servers allow 5 to 15 minutes. A refusal with less skew than this has another cause. */
-#define SKEW_OF_NOTE (240 * SECOND)
+#define MIN_CLOCK_SKEW (240 * SECOND)
 #define EMPTY_HASH "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 static const struct {
-	int64_t stall_limit, answer_limit;
+	int64_t stall_timeout, answer_timeout;
 	size_t content_max;
-} manners[] = {
+} policies[] = {
         [S3_READ] = {5 * SECOND, 0, 256 * KIB},
         [S3_LIST] = {20 * SECOND, 0, 8 * MIB},
         [S3_STEP] = {30 * SECOND, 120 * SECOND, 256 * KIB},
@@ -87,11 +87,12 @@ int s3_prepare(struct s3_request *request, struct http_transfer *transfer)
 	*transfer = (struct http_transfer){
 	        .method = request->method,
 	        .body = request->body,
-	        .ask_first = request->ask_first,
-	        .content_max = manners[request->manner].content_max,
-	        /* The second time, allow for a server that is merely slow. */
-	        .stall_limit = manners[request->manner].stall_limit * (request->stalls ? 3 : 1),
-	        .answer_limit = manners[request->manner].answer_limit,
+	        .expect_continue = request->expect_continue,
+	        .content_max = policies[request->policy].content_max,
+	        /* After a stall, wait longer, in case the server is merely slow. */
+	        .stall_timeout =
+	                policies[request->policy].stall_timeout * (request->stalls ? 3 : 1),
+	        .answer_timeout = policies[request->policy].answer_timeout,
 	        .meter = &request->s3->remote.meter,
 	};
 	s3_settings_address(&request->s3->settings, request->region, &server, &bucket_in_name);
@@ -135,18 +136,18 @@ static int attempt_once(struct s3_request *request)
 
 	if (!err) {
 		http_run(request->s3->pool, &transfer, request->call->cancel);
-		err = s3_verdict(request, &transfer);
+		err = s3_interpret(request, &transfer);
 		s3_count(request, &transfer, err);
 	}
 	request->unanswered |= went_unanswered(&transfer);
-	if (request->manner == S3_WRITE && went_unanswered(&transfer)) {
+	if (request->policy == S3_WRITE && went_unanswered(&transfer)) {
 		request->call->in_doubt = true;
 		if (transfer.stalled)
 			request->stalls = STALLS_MAX;
 	}
 	/* A server that refuses a body may hang up before its reasons can be read. */
 	if (transfer.err && transfer.sends && !transfer.complete)
-		request->ask_first = true;
+		request->expect_continue = true;
 	http_release(&transfer);
 	return err;
 }
@@ -178,11 +179,11 @@ static bool move_to_named_region(const struct s3_request *request)
 	    (request->status != 400 && request->status / 100 != 3))
 		return false;
 	pthread_mutex_lock(&s3->lock);
-	bool news = strcmp(s3->region, named) != 0;
+	bool changed = strcmp(s3->region, named) != 0;
 
 	text_copy(s3->region, sizeof(s3->region), named);
 	pthread_mutex_unlock(&s3->lock);
-	if (news)
+	if (changed)
 		log_at(s3->settings.region_chosen ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
 		       "bucket %s is in %s, not %s; --region %s would save asking",
 		       s3->settings.bucket, named, request->region, named);
@@ -194,7 +195,7 @@ static bool adopt_server_time(const struct s3_request *request)
 	struct s3 *s3 = request->s3;
 	int64_t server_time = request->error.server_time, offset = server_time - clock_wall();
 
-	if (!server_time || llabs(server_time - request->signed_at) < SKEW_OF_NOTE)
+	if (!server_time || llabs(server_time - request->signed_at) < MIN_CLOCK_SKEW)
 		return false;
 	pthread_mutex_lock(&s3->lock);
 	s3->signing_offset = offset;
@@ -204,13 +205,13 @@ static bool adopt_server_time(const struct s3_request *request)
 	return true;
 }
 
-/* Each is tried once for a request. */
-struct remedies {
+/* Each fix is tried at most once for a request. */
+struct fixes {
 	bool region, clock, keys;
 };
 
-/* Whether something was put right that makes an attempt at once worth while. */
-static bool remedy(struct s3_request *request, int err, struct remedies *tried)
+/* Tries to fix the cause of a refusal. Returns whether to retry at once. */
+static bool try_fix(struct s3_request *request, int err, struct fixes *tried)
 {
 	if (request->status < 300 || (err != -EACCES && err != -EINVAL))
 		return false;
@@ -231,7 +232,7 @@ static bool remedy(struct s3_request *request, int err, struct remedies *tried)
 static int pause_before_retry(const struct s3_request *request, unsigned failures)
 {
 	bool throttled = request->status == 503 || request->status == 429;
-	int64_t longest = (throttled ? THROTTLED_PAUSE : FIRST_PAUSE) << (failures - 1);
+	int64_t longest = (throttled ? THROTTLED_BACKOFF : INITIAL_BACKOFF) << (failures - 1);
 	/* The clock's last digits are random enough to keep callers out of step. */
 	int64_t until = clock_now() + longest / 2 + clock_now() % 1021 * longest / 2048;
 
@@ -245,16 +246,16 @@ static int pause_before_retry(const struct s3_request *request, unsigned failure
 	return 0;
 }
 
-static int attempt_until_settled(struct s3_request *request)
+static int attempt_with_retries(struct s3_request *request)
 {
-	struct remedies tried = {0};
+	struct fixes tried = {0};
 	bool may_have_landed = false;
 
 	for (unsigned failures = 0;; meter_count_retry(&request->s3->remote.meter)) {
 		int err = attempt(request);
 
 		may_have_landed |= err && (request->status == 500 || request->status / 100 == 2);
-		if (remedy(request, err, &tried))
+		if (try_fix(request, err, &tried))
 			continue;
 		if (err == -EAGAIN && ++failures < ATTEMPTS_MAX && request->stalls < STALLS_MAX) {
 			int cancelled = pause_before_retry(request, failures);
@@ -264,7 +265,7 @@ static int attempt_until_settled(struct s3_request *request)
 			err = cancelled;
 		}
 		/* S3 may do the work and still report an internal error. */
-		if (err && may_have_landed && request->manner == S3_WRITE)
+		if (err && may_have_landed && request->policy == S3_WRITE)
 			request->call->in_doubt = true;
 		return err;
 	}
@@ -274,7 +275,7 @@ int s3_perform(struct s3 *s3, struct remote_call *call, struct s3_request *reque
 {
 	request->s3 = s3;
 	request->call = call;
-	int err = attempt_until_settled(request);
+	int err = attempt_with_retries(request);
 
 	if (!err || err == -ESTALE || (err == -ENOENT && request->error.code[0])) {
 		pthread_mutex_lock(&s3->lock);

@@ -9,7 +9,9 @@
 #define DEFAULT_WORKERS 8
 #define DEFAULT_PART_SIZE (8 * MIB)
 #define DEFAULT_THRESHOLD (100 * MIB)
-/* For this long after a good reply, a bare 404 from S3 itself is about the key and not the bucket.
+/*
+ * For this long after a good reply, a 404 without a body is taken to be about the key, and not
+ * about the bucket.
  */
 #define BUCKET_TRUST (10 * SECOND)
 
@@ -46,8 +48,8 @@ static int s3_open(struct remote *remote, const char *location, const struct rem
 	if (http_pool_new(settings->ca_bundle, &s3->pool))
 		return problem_set(problem, -ENOMEM, "cannot start libcurl");
 	pthread_mutex_init(&s3->lock, NULL);
-	gate_init(&s3->uploads, workers);
-	gate_init(&s3->parts, s3->part_workers);
+	semaphore_init(&s3->uploads, workers);
+	semaphore_init(&s3->parts, s3->part_workers);
 	credentials_init(&s3->credentials, settings, s3->pool, &remote->meter);
 	text_copy(s3->region, sizeof(s3->region), settings->region);
 	text_format(remote->url, sizeof(remote->url), "s3://%s/%s", settings->bucket,
@@ -65,8 +67,8 @@ static void s3_close(struct remote *remote)
 	if (!s3->pool)
 		return;
 	credentials_destroy(&s3->credentials);
-	gate_destroy(&s3->parts);
-	gate_destroy(&s3->uploads);
+	semaphore_destroy(&s3->parts);
+	semaphore_destroy(&s3->uploads);
 	pthread_mutex_destroy(&s3->lock);
 	http_pool_free(s3->pool);
 }
@@ -108,7 +110,7 @@ static int accept_page(struct s3_request *request, const struct http_transfer *r
 	int err = reply_page(reply->content.data, reply->content.length, page);
 
 	if (!err && token && page->token && strcmp(token, page->token) == 0)
-		return -EBADMSG; /* it would never end */
+		return -EBADMSG; /* the listing would never end */
 	for (size_t i = 0; !err && i < reply_page_count(page); i++) {
 		const char *key = reply_page_key(page, i);
 
@@ -119,12 +121,12 @@ static int accept_page(struct s3_request *request, const struct http_transfer *r
 }
 
 /* Free the page whatever the result. */
-static int fetch_page(struct s3 *s3, struct remote_call *call, enum s3_manner manner,
+static int fetch_page(struct s3 *s3, struct remote_call *call, enum s3_policy policy,
                       struct paging *paging, int *status)
 {
 	const struct remote_listing *listing = paging->listing;
 	struct s3_request request = {.kind = REMOTE_KIND_list,
-	                             .manner = manner,
+	                             .policy = policy,
 	                             .method = "GET",
 	                             .accept = accept_page,
 	                             .context = paging};
@@ -148,7 +150,9 @@ static int fetch_page(struct s3 *s3, struct remote_call *call, enum s3_manner ma
 	int err = s3_perform(s3, call, &request);
 
 	*status = request.status;
-	/* Some gateways say so of a prefix with nothing under it, but it proves nothing. */
+	/*
+	 * Some gateways answer 404 for an empty prefix, but that does not prove that it is empty.
+	 */
 	return err == -ENOENT || err == -ESTALE ? -EAGAIN : refused_if_unsupported(err);
 }
 
@@ -176,7 +180,10 @@ static int s3_list(struct remote *remote, struct remote_call *call, struct remot
 	return err;
 }
 
-/* A listing, not HeadBucket: its errors have a body, and a policy may allow only the prefix. */
+/*
+ * Probes with a listing rather than HeadBucket, because a listing's errors have a body, and a
+ * policy may allow only the prefix.
+ */
 static int s3_probe(struct remote *remote, struct remote_call *call)
 {
 	const struct remote_listing listing = {.prefix = "", .shallow = true, .max_keys = 1};
@@ -210,7 +217,7 @@ static int head_once(struct s3 *s3, struct remote_call *call, const char *key,
                      struct reply_head *head, bool *unexplained)
 {
 	struct s3_request request = {.kind = REMOTE_KIND_head,
-	                             .manner = S3_READ,
+	                             .policy = S3_READ,
 	                             .method = "HEAD",
 	                             .key = key,
 	                             .accept = accept_head,
@@ -222,7 +229,10 @@ static int head_once(struct s3 *s3, struct remote_call *call, const char *key,
 	return refused_if_unsupported(err);
 }
 
-/* -ENOENT if a listing agrees that the key is absent. It would be the first with its prefix. */
+/*
+ * Returns -ENOENT if a listing agrees that the key is absent. One entry is enough, because a key
+ * sorts first among those that start with it.
+ */
 static int confirm_absence(struct s3 *s3, struct remote_call *call, const char *key)
 {
 	const struct remote_listing listing = {.prefix = key, .max_keys = 1};
@@ -250,7 +260,7 @@ int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct rem
 	bool unexplained;
 	int err = head_once(s3, call, key, &head, &unexplained);
 
-	/* With no body to explain it, a wrong region passes for a bad key. */
+	/* The reply to a HEAD has no body, so a wrong region looks like a bad key. */
 	if (unexplained && err == -EINVAL) {
 		struct remote_call probe = {.cancel = call->cancel};
 		int cause = s3_probe(&s3->remote, &probe);
@@ -259,7 +269,7 @@ int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct rem
 			return problem_set(&call->problem, cause, "%s", probe.problem.text);
 		err = head_once(s3, call, key, &head, &unexplained);
 	}
-	/* Likewise a missing bucket, or a proxy's 404, passes for a missing key. */
+	/* For the same reason, a missing bucket or a proxy's 404 looks like a missing key. */
 	if (unexplained && err == -ENOENT)
 		err = confirm_absence(s3, call, key);
 	if (err == -ENOENT)
@@ -278,7 +288,7 @@ static int head_op(struct remote *remote, struct remote_call *call, const char *
 const struct remote_ops s3_ops = {
         .scheme = "s3://",
         .size = sizeof(struct s3),
-        .check_life = SECOND,
+        .check_ttl = SECOND,
         .open = s3_open,
         .close = s3_close,
         .credentials_source = s3_credentials_source,

@@ -1,15 +1,15 @@
 /*
  * The S3 remote, from the bottom up:
- *   http, sigv4, xml, reply             the wire
- *   profiles, settings, credentials     whom to ask, and as whom
- *   request, verdict, writing           one request: attempts, and what a reply means
- *   get, put, multipart, remove, s3     the calls
+ *   http, sigv4, xml, reply             the protocol
+ *   profiles, settings, credentials     the server's address, and the keys
+ *   request, errors, writing            one request: its retries, and what a reply means
+ *   get, put, multipart, remove, s3     the calls of remote.h
  */
 #pragma once
 
 #include "backends/remote/ops.h"
 #include "backends/s3/credentials.h"
-#include "backends/s3/gate.h"
+#include "backends/s3/semaphore.h"
 
 #define S3_PART_MIN (5 * MIB)
 #define S3_PART_MAX ((uint64_t)5000000000) /* also the most for one PUT or copy */
@@ -24,17 +24,20 @@ struct s3 {
 	unsigned part_workers;
 	struct http_pool *pool;
 	struct credentials credentials;
-	/* A part enters both, in this order. `parts` is narrower, to leave room for whole files. */
-	struct gate parts, uploads;
+	/*
+	 * A part takes a slot of both, in this order. `parts` has one slot fewer, so that one large
+	 * upload cannot block all other files.
+	 */
+	struct semaphore parts, uploads;
 
 	pthread_mutex_t lock; /* guards all below */
 	char region[S3_REGION_SIZE];
-	int64_t signing_offset; /* added to our clock, once the server has refused it */
-	int64_t bucket_seen_at; /* the last proof that the bucket exists */
-	int64_t usual_latency;  /* of a GET's first byte; 0 until one is known */
+	int64_t signing_offset;  /* added to our clock, once the server has refused it */
+	int64_t bucket_seen_at;  /* the last proof that the bucket exists */
+	int64_t average_latency; /* of a GET's first byte; 0 until one is known */
 	unsigned hedge_debt;
 	bool no_batch_delete;
-	bool gives_request_ids; /* as most servers do, and a proxy that answers for one does not */
+	bool gives_request_ids; /* a 404 without one then comes from a proxy */
 };
 
 static inline struct s3 *s3_of(struct remote *remote)

@@ -198,7 +198,7 @@ int s3_settings_load(const char *location, const struct remote_config *config,
 	return err;
 }
 
-/* A dot would not match the server's wildcard certificate. */
+/* Whether the bucket can be part of a host name. A dot would not match a wildcard certificate. */
 static bool is_dns_label(const char *bucket)
 {
 	size_t length = strlen(bucket);
@@ -209,7 +209,7 @@ static bool is_dns_label(const char *bucket)
 
 static bool wants_bucket_in_name(const struct s3_settings *settings)
 {
-	/* Services that refuse the path style. */
+	/* These services refuse path-style addresses. */
 	static const char *const domains[] = {".aliyuncs.com", ".myqcloud.com", ".cwobject.com"};
 	char dotted[ENDPOINT_HOST_SIZE + 1];
 	bool wanted = !settings->custom;

@@ -8,7 +8,7 @@
 
 enum addressing { ADDRESSING_AUTO, ADDRESSING_PATH, ADDRESSING_VIRTUAL };
 
-/* Fixed once loaded. */
+/* The settings never change after loading, so they need no lock. */
 struct s3_settings {
 	char bucket[256];
 	char prefix[REMOTE_KEY_MAX]; /* empty, or with a slash at the end */
@@ -21,13 +21,13 @@ struct s3_settings {
 
 	bool anonymous;
 	char profile[128];
-	bool profile_option; /* it then beats keys in the environment */
+	bool profile_option; /* --profile was given, which overrides keys in the environment */
 	struct profile_paths paths;
 };
 
 MUST_CHECK int s3_settings_load(const char *location, const struct remote_config *config,
                                 struct s3_settings *out, struct problem *problem);
-/* The server for the bucket in this region, with the bucket in its name or its path. */
+/* Gives the server for the bucket in this region, and whether the bucket is in its host name. */
 void s3_settings_address(const struct s3_settings *settings, const char *region,
                          struct endpoint *out, bool *bucket_in_name);
 

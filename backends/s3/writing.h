@@ -12,7 +12,7 @@ struct s3_tag_texts {
 /* `texts` has to outlive the request. */
 void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
                  struct s3_tag_texts *texts);
-/* The value of Content-MD5 for a body, which is read once for it. */
+/* Computes the value of Content-MD5, which reads the whole body once. */
 MUST_CHECK int s3_body_md5(const struct http_body *body, const struct cancel *cancel,
                            char out[S3_MD5_SIZE]);
 /* Reads the ETag, and the time if it is there, from an XML reply with this root. */

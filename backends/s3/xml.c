@@ -8,14 +8,14 @@
 #include <limits.h>
 #include <string.h>
 
-#define PATH_ROOM 256
+#define PATH_SIZE 256
 
 struct reader {
 	XML_Parser parser;
 	const char *root;
 	xml_visitor *visit;
 	void *context;
-	char path[PATH_ROOM];
+	char path[PATH_SIZE];
 	struct buffer text;
 	bool in_leaf;
 	int err;
@@ -38,7 +38,7 @@ static void on_start(void *context, const XML_Char *name, const XML_Char **attri
 	if (reader->err)
 		return;
 	if (!*local || (!used && reader->root && strcmp(local, reader->root) != 0) ||
-	    !text_format(reader->path + used, PATH_ROOM - used, "%s%s", used ? "/" : "", local))
+	    !text_format(reader->path + used, PATH_SIZE - used, "%s%s", used ? "/" : "", local))
 		stop(reader, -EBADMSG);
 	buffer_clear(&reader->text);
 	reader->in_leaf = true;
@@ -70,7 +70,7 @@ static void on_end(void *context, const XML_Char *name)
 	reader->in_leaf = false;
 }
 
-/* S3 never sends one, and without one there are no entities to blow up. */
+/* Refuses a DOCTYPE. S3 never sends one, and it could define entities that expand without bound. */
 static void on_doctype(void *context, const XML_Char *name, const XML_Char *system_id,
                        const XML_Char *public_id, int has_subset)
 {

@@ -151,7 +151,7 @@ Test(faults, a_slow_get_is_overtaken_by_a_second)
 		assert_ok(get_sample(rig->remote, &rig->call, "f", object.etag, 1, 7, 5 * MIB - 7));
 		assert_that(stats_of(rig).hedges > before);
 	}
-	/* The second fails in its turn, after the first has been dropped. */
+	/* The second request fails too, after the first has been dropped. */
 	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .delay = PATIENCE, .times = 1);
 	proxy_inject(rig->proxy, .kind = FAULT_CUT, .times = 1);
 	assert_ok(get_sample(rig->remote, &rig->call, "f", object.etag, 1, 0, 5 * MIB));
@@ -174,7 +174,7 @@ Test(faults, an_unanswered_write_is_in_doubt_even_if_a_retry_succeeds)
 {
 	struct rig *rig = proxied();
 
-	/* The first is on a new connection. On a used one, libcurl tries again without telling. */
+	/* The first request uses a new connection. On a reused one, libcurl retries silently. */
 	for (int i = 0; i < 2; i++) {
 		proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .times = 1);
 		put_text(rig, "f", "x");
@@ -210,7 +210,7 @@ Test(faults, a_header_with_a_line_break_is_named_and_never_sent)
 	assert_ok(http_pool_new(NULL, &pool));
 	for (const char *const *value = WORDS("a\rb", "a\nb"); *value; value++) {
 		struct http_transfer transfer = {
-		        .method = "GET", .direct = true, .stall_limit = PATIENCE};
+		        .method = "GET", .direct = true, .stall_timeout = PATIENCE};
 
 		buffer_add_text(&transfer.url, proxy_endpoint(server));
 		http_add_header(&transfer, "if-match", *value);

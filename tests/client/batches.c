@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-/* On both sides of each point where the bytes take another way. */
+/* These sizes lie on both sides of each threshold at which the bytes take another path. */
 static const size_t sizes[] = {0, 1, 16 * KIB, 16 * KIB + 1, MIB, MIB + 1, 5 * MIB + 7};
 
 Test(batches, share_their_files_with_the_mount)
@@ -152,7 +152,7 @@ static struct tierfs_item in_pieces(char *bytes, size_t size, size_t count)
 {
 	struct iovec *segments = test_alloc(count * sizeof(*segments));
 
-	/* Of uneven lengths, and some of them empty. */
+	/* The segments have uneven lengths, and some are empty. */
 	for (size_t i = 0, at = 0; i < count; at += segments[i++].iov_len) {
 		size_t end = i % 5 == 0 ? at : size * (i + 1) / count;
 

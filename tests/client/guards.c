@@ -239,7 +239,7 @@ Test(guards, let_others_work_beside_a_client_that_never_listens)
 	test_mount_stop(mount);
 }
 
-Test(guards, take_back_what_a_client_added_to_its_blank)
+Test(guards, take_back_what_a_client_added_to_its_reserved_file)
 {
 	struct test_mount *mount = mount_tierfs(.memory = "16M");
 	struct tierfs *client = connect_to(mount->path);
@@ -258,8 +258,8 @@ Test(guards, take_back_what_a_client_added_to_its_blank)
 	assert_that(!path_exists(in_mount(mount, "grown")));
 }
 
-/* Holes inside the blank make up for the blocks past its end, so the count looks right. */
-Test(guards, keep_nothing_that_lay_past_the_end_of_a_blank)
+/* Holes inside the file offset the blocks past its end, so st_blocks looks right. */
+Test(guards, keep_nothing_that_lay_past_the_end_of_a_reserved_file)
 {
 	require_root();
 
@@ -280,7 +280,7 @@ Test(guards, keep_nothing_that_lay_past_the_end_of_a_blank)
 	assert_equal((tier.f_blocks - tier.f_bfree) * tier.f_frsize, 4 * MIB);
 }
 
-/* Takes all the room that the tmpfs has left, past the end of a blank of 1 MiB. */
+/* Takes all the room that the tmpfs has left, past the end of a reserved file of 1 MiB. */
 static void fill_memory_tier(int blank, int mode)
 {
 	off_t end = MIB;
@@ -313,7 +313,9 @@ Test(guards, let_others_work_beside_a_client_that_fills_the_memory_tier)
 	fill_memory_tier(blank, 0);
 	get_samples(client, "cold", 1, MIB, 1);
 
-	/* It goes on after its file is refused, and after another client is given one. */
+	/*
+	 * The client keeps filling the tmpfs after its file is refused, and after another gets one.
+	 */
 	assert_error(raw_step(&raw, "", .op = WIRE_PUBLISH), EINVAL);
 	assert_ok(tierfs_reserve(client, &reserved, 1));
 	assert_ok(reserved.status);

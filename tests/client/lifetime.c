@@ -233,7 +233,7 @@ Test(restarts, are_noticed_only_while_the_daemon_is_away)
 	get_samples(client, "f", 2, 3 * MIB, 1);
 }
 
-Test(restarts, are_waited_out_by_a_patient_client)
+Test(restarts, are_waited_out_by_a_client_that_reconnects)
 {
 	struct test_mount *mount = mount_tierfs();
 	struct tierfs_options options = {.size = sizeof(options), .reconnect_ms = PATIENCE_MS};

@@ -94,7 +94,9 @@ static int run_container(void *context)
 	    mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
 	    tierfs_connect(container->mountpoint, NULL, &client))
 		return 1;
-	/* Its copies of other tests' mounts would keep those alive after they are unmounted. */
+	/*
+	 * This process's copies of other tests' mounts would keep those alive after their unmount.
+	 */
 	unmount_all("/var/tmp/");
 	while (read(container->orders[0], key, 1) == 1)
 		if (run_one(client, TIERFS_PUT, .key = key, .data = key, .length = 1) ||

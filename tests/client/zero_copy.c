@@ -70,7 +70,7 @@ Test(views, leave_room_for_a_read_across_pages)
 	struct tierfs_item *views = blank_items("f", 5, 0), *range = blank_items("large", 1, MIB);
 
 	put_samples(client, "large", 1, 6 * MIB, 1);
-	/* Together they are just under the half that may be lent, and take up a little more. */
+	/* Together the sizes are just under the half that may be lent, and the pages just over. */
 	put_samples(client, "f", 5, 4 * MIB / 5, 1);
 	assert_ok(run_one(client, TIERFS_EVICT, .key = "large0"));
 	assert_ok(tierfs_view(client, views, 5));
@@ -131,7 +131,7 @@ Test(reservations, survive_a_restart)
 Test(reservations, that_timed_out_are_never_committed_as_zeros)
 {
 	struct test_mount *mount = mount_tierfs();
-	/* It bounds the connection and the reservation too, which must not run out of time. */
+	/* The timeout also covers the connection and the reservation, which must not hit it. */
 	struct tierfs_options options = {.size = sizeof(options), .timeout_ms = 4000};
 	struct tierfs *client;
 
