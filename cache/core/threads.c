@@ -1,8 +1,8 @@
 /* The engine's own threads: pools that run jobs, and timers that each have one duty. */
 #include "cache/core/threads.h"
 
-#include <sched.h>
-#include <signal.h>
+#include "util/thread.h"
+
 #include <sys/mman.h>
 
 /* A queue of jobs, and the threads that run them, which are started as they are needed. */
@@ -33,21 +33,6 @@ struct threads {
 struct threads *threads_new(void)
 {
 	return calloc(1, sizeof(struct threads));
-}
-
-/* Signals are the program's business, never these threads'. */
-static int spawn(pthread_t *thread, const char *name, void *(*body)(void *), void *argument)
-{
-	sigset_t all, before;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int err = -pthread_create(thread, NULL, body, argument);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (!err)
-		pthread_setname_np(*thread, name);
-	return err;
 }
 
 static void *work(void *argument)
@@ -99,7 +84,7 @@ static int pool_grow(struct engine *engine, struct pool *pool)
 		if (engine->io_uring && (err = disk_ring_open(&worker->ring)))
 			log_warn("a disk thread has no io_uring: %s", strerror(-err));
 	}
-	err = spawn(&worker->thread, pool->name, work, worker);
+	err = thread_start(&worker->thread, pool->name, work, worker);
 	if (err) {
 		worker_free(worker);
 		return err;
@@ -189,7 +174,7 @@ int timer_start(struct engine *engine, enum timer_id id, const char *name,
 
 	*timer = (struct timer){.engine = engine, .run = run, .due = clock_now()};
 	clock_cond_init(&timer->wake);
-	int err = spawn(&timer->thread, name, timer_main, timer);
+	int err = thread_start(&timer->thread, name, timer_main, timer);
 
 	timer->started = !err;
 	return err;
