@@ -7,23 +7,30 @@
 #include "tests/support/scratch.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+static char minio_launcher[PATH_MAX];
+
+/* Tests start in the project's root, and some leave it. */
+__attribute__((constructor)) static void find_minio_launcher(void)
+{
+	if (!realpath("tools/setup/start-minio", minio_launcher))
+		minio_launcher[0] = '\0';
+}
+
 static struct process *start_minio(const char *folder, int port)
 {
+	assert_that(minio_launcher[0], "run the tests from the project's root");
 	return process_start(&(struct command){
-	        .words =
-	                WORDS("minio", "server", "--quiet", "--address", strf("127.0.0.1:%d", port),
-	                      "--certs-dir", strf("%s/certs", folder), strf("%s/data", folder)),
-	        .environment =
-	                WORDS(strf("MINIO_ROOT_USER=%s", TEST_ACCESS_KEY),
-	                      strf("MINIO_ROOT_PASSWORD=%s", TEST_SECRET_KEY), "MINIO_UPDATE=off",
-	                      "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off",
-	                      "MINIO_API_ODIRECT=off", "MINIO_API_REQUESTS_MAX=1000"),
+	        .words = WORDS(minio_launcher, folder, strf("%d", port)),
+	        .environment = WORDS(strf("AWS_ACCESS_KEY_ID=%s", TEST_ACCESS_KEY),
+	                             strf("AWS_SECRET_ACCESS_KEY=%s", TEST_SECRET_KEY),
+	                             "MINIO_API_ODIRECT=off", "MINIO_API_REQUESTS_MAX=1000"),
 	});
 }
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from .system import (
     ACCESS_KEY,
     REGION,
+    ROOT,
     SECRET_KEY,
     RigError,
     frozen,
@@ -24,21 +25,13 @@ class Minio:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self.folder = folder
-        self.address = f"127.0.0.1:{unused_port()}"
-        self.endpoint = f"http://{self.address}"
+        self.port = unused_port()
+        self.endpoint = f"http://127.0.0.1:{self.port}"
         self.start()
 
     def start(self) -> None:
-        places = ["--certs-dir", self.folder / "certs", self.folder / "data"]
-        self.process = spawn(
-            ["minio", "server", "--quiet", "--address", self.address, *places],
-            self.folder / "log",
-            MINIO_ROOT_USER=ACCESS_KEY,
-            MINIO_ROOT_PASSWORD=SECRET_KEY,
-            MINIO_BROWSER="off",
-            MINIO_CALLHOME_ENABLE="off",
-            MINIO_UPDATE="off",
-        )
+        launcher = ROOT / "tools/setup/start-minio"
+        self.process = spawn([launcher, self.folder, self.port], self.folder / "log")
         try:
             wait_until(self._has_bucket, "MinIO to start")
         except BaseException:

@@ -56,12 +56,12 @@ def run(*words: object, timeout: float = 120) -> str:
     return done.stdout
 
 
-def spawn(words: list[object], log: Path, **variables: str) -> "subprocess.Popen[bytes]":
+def spawn(words: list[object], log: Path) -> "subprocess.Popen[bytes]":
     """Starts a server whose output is appended to a file."""
     with log.open("ab") as output:
         return subprocess.Popen(
             [str(word) for word in words],
-            env=environment() | variables,
+            env=environment(),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
