@@ -128,7 +128,7 @@ EngineTest(classes, a_keep_writer_gives_up_when_uploads_make_no_progress)
 	struct background *writer = background_start(write_past_the_disk, rig);
 
 	wait_until(counter_of(rig, written_bytes) >= 12 * MIB);
-	advance_until(SECOND / 2, background_done(writer));
+	advance_until(SECOND, background_done(writer));
 	assert_error(background_result(writer), ENOSPC);
 	rig_verify_many(rig, "f", 12, MIB);
 }

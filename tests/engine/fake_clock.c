@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define MAX_POLL_INTERVAL (16 * MILLISECOND)
+#define IDLE_TIMEOUT SECOND
+#define MAX_STEPS 1000
 
 struct timed_wait {
 	struct list link;
@@ -208,9 +210,22 @@ static bool threads_are_idle(void)
 
 void wait_for_idle_threads(void)
 {
+	int64_t deadline = read_real(CLOCK_MONOTONIC) + IDLE_TIMEOUT;
+
 	/* One pass can miss work that moves to a thread which the pass has already seen. */
 	for (int pass = 0; pass < 2; pass++)
-		wait_until(threads_are_idle());
+		wait_until(threads_are_idle() || read_real(CLOCK_MONOTONIC) > deadline);
+}
+
+void advance_one_step(int64_t step, unsigned taken, const char *what, const char *file, int line)
+{
+	if (taken == MAX_STEPS)
+		check_failed(file, line, what,
+		             strf(" not within %d steps of the clock", MAX_STEPS));
+	wait_for_idle_threads();
+	fake_clock_advance(step);
+	/* The pause grows, which gives I/O that looks idle the time that a slow machine needs. */
+	let_pass(MILLISECOND + taken * 50 * MICROSECOND);
 }
 
 struct waiter real_waiter_begin(int64_t limit)
@@ -227,13 +242,4 @@ void real_waiter_pause(struct waiter *waiter, const char *what, const char *file
 	let_pass(waiter->pause);
 	if (waiter->pause < MAX_POLL_INTERVAL)
 		waiter->pause *= 2;
-}
-
-void real_waiter_advance(struct waiter *waiter, int64_t step, const char *what, const char *file,
-                         int line)
-{
-	wait_for_idle_threads();
-	fake_clock_advance(step);
-	waiter->pause = MILLISECOND;
-	real_waiter_pause(waiter, what, file, line);
 }

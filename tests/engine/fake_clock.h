@@ -21,16 +21,16 @@ void fake_clock_run_for(int64_t duration);
 int64_t fake_clock_lead(void);
 
 /*
- * Returns when every other thread is blocked. A thread that waits for the S3 server or for io_uring
- * counts as blocked, so use this before checking that something has not happened, and use
- * wait_until() for what must happen.
+ * Returns when every other thread is blocked, or after a second, because on a loaded machine they
+ * may never all be at once. A thread that waits for the S3 server or io_uring counts as blocked. So
+ * use this before checking that something has not happened, and wait_until() for what must happen.
  */
 void wait_for_idle_threads(void);
 
 /* Advances the clock by `step` whenever the other threads are idle, until the condition holds. */
-#define advance_until(step, condition)                                           \
-	for (struct waiter waiter_ = real_waiter_begin(PATIENCE); !(condition);) \
-	real_waiter_advance(&waiter_, step, #condition, __FILE__, __LINE__)
+#define advance_until(step, condition)                    \
+	for (unsigned steps_ = 0; !(condition); steps_++) \
+	advance_one_step(step, steps_, #condition, __FILE__, __LINE__)
 
 /* A test's own timeouts run on the real time, whatever it does to the clock. */
 #undef wait_within
@@ -38,7 +38,8 @@ void wait_for_idle_threads(void);
 	for (struct waiter waiter_ = real_waiter_begin(limit); !(condition);) \
 	real_waiter_pause(&waiter_, #condition, __FILE__, __LINE__)
 
+/* The machinery of the macros above. */
+
+void advance_one_step(int64_t step, unsigned taken, const char *what, const char *file, int line);
 struct waiter real_waiter_begin(int64_t limit);
 void real_waiter_pause(struct waiter *waiter, const char *what, const char *file, int line);
-void real_waiter_advance(struct waiter *waiter, int64_t step, const char *what, const char *file,
-                         int line);

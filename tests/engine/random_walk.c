@@ -27,9 +27,10 @@ static const struct {
         {step_block, 14},
         {step_advance_clock, 6},
         {step_await_write_back, 1},
-        {step_restart, 4},
+        {step_restart, 3},
         {step_disk_error, 2},
-        {step_frozen_drive, 3},
+        {step_frozen_drive, 2},
+        {step_change_during_write_back, 2},
         {step_sync, 1},
         {step_remote_fault, 3},
         {step_change_during_upload, 1},
@@ -109,7 +110,8 @@ static void take_a_walk(struct rig_config config, bool two_nodes)
 	}
 	for (unsigned round = 0; round < (soaking() ? SOAK_ROUNDS : ROUNDS); round++) {
 		take_round(walk);
-		if (round % ROUNDS == 0)
+		/* Without a remote the disk has to be large, and filling it takes long. */
+		if (round % ROUNDS == 0 && (walk->rig->remote || soaking()))
 			take_step(walk, step_fill_disk);
 	}
 	check_at_the_end(walk);

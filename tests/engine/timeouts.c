@@ -90,7 +90,7 @@ EngineTest(timeouts, a_ttl_of_a_day_counts_from_the_last_use)
 	assert_text(rig_names(rig, "kv"), "f0 f1");
 	assert_ok(rig_verify(rig, "kv/f1", 1, 100));
 	fake_clock_run_for(12 * HOUR);
-	wait_until(strcmp(rig_names(rig, "kv"), "f1") == 0);
+	advance_until(MINUTE, strcmp(rig_names(rig, "kv"), "f1") == 0);
 	fake_clock_run_for(24 * HOUR);
-	wait_until(strcmp(rig_names(rig, "kv"), "") == 0);
+	advance_until(MINUTE, strcmp(rig_names(rig, "kv"), "") == 0);
 }

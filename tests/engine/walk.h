@@ -65,6 +65,8 @@ const char *walk_pick_file_path(struct walk *walk, const char *folder);
 const char *walk_pick_folder(struct walk *walk);
 /* Opens the file in one of the walk's slots, creating it if need be. */
 struct open_file *walk_open(struct walk *walk, const char *path);
+void walk_write(struct walk *walk, struct open_file *open, size_t at, size_t length);
+void walk_truncate(struct walk *walk, struct open_file *open, size_t size);
 /* Makes one write, truncation or hole punch. */
 void walk_change(struct walk *walk, struct open_file *open);
 void walk_close(struct open_file *open);
@@ -94,6 +96,7 @@ void step_await_write_back(struct walk *walk);
 void step_restart(struct walk *walk);
 void step_disk_error(struct walk *walk);
 void step_frozen_drive(struct walk *walk);
+void step_change_during_write_back(struct walk *walk);
 void step_fill_disk(struct walk *walk);
 
 /* walk_remote.c: the bucket, its faults, and the others who use it. */

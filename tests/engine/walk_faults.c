@@ -1,6 +1,8 @@
 /* The model test's steps that advance the clock, break the disk, or end the engine. */
 #include "tests/engine/walk.h"
 
+#include <inttypes.h>
+
 #define FILLER "l/filler"
 
 void step_advance_clock(struct walk *walk)
@@ -136,13 +138,17 @@ static void note_saved(struct save *save, size_t changes_ago)
 	model_made_durable(save->entry, changes_ago);
 }
 
+static const char *in_disk_folder(const struct walk *walk, const char *pattern)
+{
+	return strf("*%s/%s", strrchr(walk->rig->disk_dir, '/'), pattern);
+}
+
 /* A fault on the writes or the syncs of the node's data files or catalog log. */
 static struct syscall_fault pick_disk_fault(struct walk *walk, bool in_catalog)
 {
 	struct syscall_fault fault = {.kind = pick(walk, 2) ? SYSCALL_WRITE : SYSCALL_SYNC};
 
-	fault.path = strf("*%s/%s", strrchr(walk->rig->disk_dir, '/'),
-	                  in_catalog ? "catalog.db-wal" : "data/*/*");
+	fault.path = in_disk_folder(walk, in_catalog ? "catalog.db-wal" : "data/*/*");
 	fault.skip = fault.kind == SYSCALL_WRITE ? pick(walk, in_catalog ? 6 : 2) : 0;
 	return fault;
 }
@@ -187,6 +193,16 @@ static int run_change(void *context)
 	return 0;
 }
 
+/* The change has a thread of its own, because it may have to wait for the frozen drive. */
+static void change_and_thaw(struct save *save, int (*change)(void *context))
+{
+	struct background *changing = background_start_with(change, save);
+
+	wait_for_idle_threads();
+	syscall_fault_clear();
+	assert_ok(background_result(changing));
+}
+
 /* The drive stops in the middle of an fsync(). The power then fails, or the file is changed. */
 void step_frozen_drive(struct walk *walk)
 {
@@ -209,17 +225,49 @@ void step_frozen_drive(struct walk *walk)
 		restart(walk, rig_cut_power);
 		return;
 	}
-	struct background *change = background_start_with(run_change, &save);
-
-	wait_for_idle_threads();
-	syscall_fault_clear();
-	assert_ok(background_result(change));
+	change_and_thaw(&save, run_change);
 	assert_ok(background_result(fsync));
 	note_saved(&save, 1);
 	if (pick(walk, 2))
 		walk_fsync(walk, save.entry->path);
 	if (pick(walk, 2))
 		restart(walk, rig_cut_power);
+}
+
+static int run_shrink(void *context)
+{
+	const struct save *save = context;
+
+	walk_truncate(save->walk, save->open, save->open->file->size / 2);
+	return 0;
+}
+
+/* Write-back saves several files together. The drive holds one up while another is changed. */
+void step_change_during_write_back(struct walk *walk)
+{
+	const char *held = walk_pick_file_path(walk, "l");
+	const char *changed = walk_pick_file_path(walk, walk->keep_folder);
+
+	if (!held || !changed)
+		return;
+	struct open_file *open = walk_open(walk, held);
+
+	walk_write(walk, open, 0, 100);
+	walk_close(open);
+	struct save save = {.walk = walk, .open = walk_open(walk, changed)};
+
+	walk_write(walk, save.open, walk_pick_offset(walk), 100);
+	trace(walk, "write-back with the drive frozen on %s", held);
+	fail_syscall(SYSCALL_WRITE, .freeze = true,
+	             .path = in_disk_folder(
+	                     walk, strf("data/*/%" PRIx64 "-*", rig_ino(walk->rig, held))));
+	fake_clock_advance(3 * SECOND);
+	wait_until(syscall_fault_hits() || !gauge_of(walk->rig, unsaved_files));
+	wait_for_idle_threads();
+	change_and_thaw(&save, pick(walk, 4) ? run_shrink : run_change);
+	wait_for_idle_threads();
+	prepare_for_power_loss(walk);
+	restart(walk, rig_cut_power);
 }
 
 /* Every write that was accepted before the disk refused one must have room to be saved. */

@@ -164,40 +164,62 @@ void walk_close_all(struct walk *walk)
 		walk_close(&walk->open[i]);
 }
 
-void walk_change(struct walk *walk, struct open_file *open)
+static size_t ino_of(const struct open_file *open)
 {
-	struct model_file *file = open->file;
-	uint64_t at = walk_pick_offset(walk), kind = pick(walk, 8);
-	uint64_t length =
-	        min_u64(1 + pick(walk, pick(walk, 4) ? 30000 : ENGINE_PAGE), MAX_SIZE - at);
-	struct attributes changed;
 	struct handle_facts facts;
 
 	engine_handle_facts(open->handle, &facts);
-	trace(walk, "  inode %zu: %s %zu+%zu", (size_t)facts.ino,
-	      kind == 0   ? "truncate"
-	      : kind == 1 ? "punch"
-	                  : "write",
-	      (size_t)at, (size_t)length);
-	if (kind == 0) {
-		assert_ok_once_healed(walk, engine_setattr(walk->rig->engine, &as_root, facts.ino,
-		                                           &(struct stat){.st_size = (off_t)at},
-		                                           CHANGE_SIZE, &changed));
-		model_resize(file, at);
-	} else if (kind == 1) {
-		assert_ok_once_healed(walk,
-		                      engine_fallocate(open->handle, &as_root,
-		                                       FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-		                                       at, length));
-		if (at < file->size)
-			memset(file->bytes + at, 0, min_u64(length, file->size - at));
-	} else {
-		model_resize(file, max_u64(file->size, at + length));
-		sample_fill(random_next(&walk->random), at, file->bytes + at, length);
-		assert_ok_once_healed(
-		        walk, engine_write(open->handle, &as_root, at, file->bytes + at, length));
-	}
+	return facts.ino;
+}
+
+void walk_truncate(struct walk *walk, struct open_file *open, size_t size)
+{
+	struct stat wanted = {.st_size = (off_t)size};
+	struct attributes changed;
+
+	trace(walk, "  inode %zu: truncate to %zu", ino_of(open), size);
+	assert_ok_once_healed(walk, engine_setattr(walk->rig->engine, &as_root, ino_of(open),
+	                                           &wanted, CHANGE_SIZE, &changed));
+	model_resize(open->file, size);
+	model_changed(open->file);
+}
+
+static void punch(struct walk *walk, struct open_file *open, size_t at, size_t length)
+{
+	const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+	struct model_file *file = open->file;
+
+	trace(walk, "  inode %zu: punch %zu+%zu", ino_of(open), at, length);
+	assert_ok_once_healed(walk, engine_fallocate(open->handle, &as_root, mode, at, length));
+	if (at < file->size)
+		memset(file->bytes + at, 0, min_u64(length, file->size - at));
 	model_changed(file);
+}
+
+void walk_write(struct walk *walk, struct open_file *open, size_t at, size_t length)
+{
+	struct model_file *file = open->file;
+
+	trace(walk, "  inode %zu: write %zu+%zu", ino_of(open), at, length);
+	model_resize(file, max_u64(file->size, at + length));
+	sample_fill(random_next(&walk->random), at, file->bytes + at, length);
+	assert_ok_once_healed(walk,
+	                      engine_write(open->handle, &as_root, at, file->bytes + at, length));
+	model_changed(file);
+}
+
+void walk_change(struct walk *walk, struct open_file *open)
+{
+	uint64_t at = walk_pick_offset(walk), kind = pick(walk, 8);
+	uint64_t length =
+	        min_u64(1 + pick(walk, pick(walk, 4) ? 30000 : ENGINE_PAGE), MAX_SIZE - at);
+
+	if (kind == 0)
+		walk_truncate(walk, open, at);
+	else if (kind == 1)
+		punch(walk, open, at, length);
+	else
+		walk_write(walk, open, at, length);
 }
 
 struct open_file *walk_open(struct walk *walk, const char *path)
