@@ -348,7 +348,6 @@ static int save_page(struct engine *engine, const struct caller *caller, struct 
 		return err ? err : -ERESTART;
 	}
 	page_set_evicting(engine, page, false);
-	page_set_reserved(engine, page, page->reserved + missing);
 	page_start_save(engine, page, false);
 	return 0;
 }

@@ -1,6 +1,10 @@
-/* A page's trips between memory and disk, on the movers' threads. */
+/* The disk workers' jobs: loading a page from its slot, and saving a page to a new one. */
 #include "cache/space/private.h"
 
+/* How long eviction starts no save after one has failed. */
+#define PAUSE_AFTER_FAILURE (500 * MILLISECOND)
+
+/* Whether nobody can want the file's pages any more. */
 static bool is_abandoned(const struct engine *engine, const struct node *node)
 {
 	return engine->abandoned || (!is_linked(node) && !node->handles);
@@ -10,9 +14,11 @@ void page_end_load(struct engine *engine, struct page *page, uint32_t length, in
 {
 	struct node *node = page->node;
 
+	assert_locked(engine);
 	if (err) {
 		struct memory_file *file = node->content.resident->file;
 
+		/* The load may have left part of the page, which has to be a hole again (P1). */
 		engine_unlock(engine);
 		int punched = memory_punch(file, page_offset(page->index), ENGINE_PAGE);
 
@@ -34,6 +40,7 @@ bool page_heal(struct engine *engine, struct page *page)
 	struct node *node = page->node;
 	bool in_memory = page_source(node, page, page->index) == TIER_MEMORY;
 
+	assert_locked(engine);
 	if (!in_memory && !is_synced(node)) {
 		log_error("the only copy of %s is damaged at offset %llu%s",
 		          node_display_path(node).text,
@@ -49,6 +56,7 @@ bool page_heal(struct engine *engine, struct page *page)
 	node->state |= NODE_HEAL_COUNTED;
 	page_set_slot(engine, page, 0, 0);
 	node_changed(engine, node, CHANGED_ROW);
+	/* From now on the page comes from the object, or else it needs a new save. */
 	if (is_synced(node)) {
 		node->content.origin_limit = node->row.size;
 	} else {
@@ -58,7 +66,8 @@ bool page_heal(struct engine *engine, struct page *page)
 	return true;
 }
 
-static void load(struct worker *worker, struct job *job)
+/* Ends with -ERESTART if the slot is damaged and the page can be had elsewhere. Waits. */
+static void run_load(struct worker *worker, struct job *job)
 {
 	struct engine *engine = worker->engine;
 	struct page *page = CONTAINER_OF(job, struct page, job);
@@ -75,15 +84,15 @@ static void load(struct worker *worker, struct job *job)
 	}
 	engine_unlock(engine);
 	int err = disk_read(engine->disk, worker->ring, name, worker->buffer, slot.length, from);
-	bool rotten = !err && page_hash(worker->buffer, slot.length) != slot.hash;
-	bool loaded = !err && !rotten;
-	bool damaged = rotten || disk_error_is_damage(err);
+	bool corrupt = !err && page_hash(worker->buffer, slot.length) != slot.hash;
+	bool loaded = !err && !corrupt;
+	bool damaged = corrupt || disk_error_is_damage(err);
 
 	if (loaded)
 		err = memory_write(file, worker->buffer, length, to);
 	engine_lock(engine);
 	engine->counters.disk_read_bytes += slot.length;
-	engine->counters.checksum_failures += rotten;
+	engine->counters.checksum_failures += corrupt;
 	engine->counters.disk_errors += err && !loaded;
 	if (damaged)
 		err = page_heal(engine, page) ? -ERESTART : -EIO;
@@ -92,13 +101,19 @@ static void load(struct worker *worker, struct job *job)
 
 void page_start_disk_load(struct engine *engine, struct page *page, bool urgent)
 {
+	assert_locked(engine);
+	assert_rule(S1, page->charge);
+	assert_rule(S3, !(page->flags & (PAGE_LOADING | PAGE_SAVING)));
 	page->flags |= PAGE_LOADING;
 	page->node->content.busy++;
-	page->job.run = load;
+	page->job.run = run_load;
 	pool_add(engine, POOL_DISK, &page->job, urgent);
 }
 
-/* Copies the page with no writer in it, so that what is saved is a state that it really had. */
+/*
+ * Copies the page into the worker's buffer while no write is in it, so that what is saved is a
+ * state that the page really had. The page's reservation passes to a new slot. Waits.
+ */
 static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 {
 	struct engine *engine = worker->engine;
@@ -125,6 +140,7 @@ static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 	return err;
 }
 
+/* Writes the worker's buffer to the slot. Waits. */
 static int write_copy(struct worker *worker, struct node *node, uint32_t slot)
 {
 	struct engine *engine = worker->engine;
@@ -142,6 +158,7 @@ static int write_copy(struct worker *worker, struct node *node, uint32_t slot)
 	return err;
 }
 
+/* Tells whoever waits for the file's saves, and reserves room again for the next attempt. */
 static void note_failed_save(struct engine *engine, struct page *page, int err)
 {
 	struct node *node = page->node;
@@ -155,15 +172,17 @@ static void note_failed_save(struct engine *engine, struct page *page, int err)
 		                  (uint32_t)max_u64(page->reserved, footprint(page->length)));
 	engine->counters.disk_errors++;
 	engine->disk_budget.measured_at = 0;
-	engine->space->disk_trouble_until = clock_now() + 500 * MILLISECOND;
+	engine->space->saves_paused_until = clock_now() + PAUSE_AFTER_FAILURE;
 	log_error("cannot write %s to the disk tier: %s; it stays in memory",
 	          node_display_path(node).text, strerror(-err));
 }
 
-static void save(struct worker *worker, struct job *job)
+/* Saves a page, which stays dirty if it is written meanwhile. Waits. */
+static void run_save(struct worker *worker, struct job *job)
 {
 	struct engine *engine = worker->engine;
 	struct page *page = CONTAINER_OF(job, struct page, job);
+	struct space *space = engine->space;
 	struct node *node = page->node;
 	uint32_t slot = 0;
 	int err = is_abandoned(engine, node) ? -ESTALE : take_copy(worker, page, &slot);
@@ -177,25 +196,26 @@ static void save(struct worker *worker, struct job *job)
 			slot_put(engine, node, slot);
 		note_failed_save(engine, page, err);
 	} else {
-		if (engine->space->disk_trouble_until &&
-		    clock_now() >= engine->space->disk_trouble_until)
-			engine->space->disk_trouble_until = 0;
+		if (space->saves_paused_until && clock_now() >= space->saves_paused_until)
+			space->saves_paused_until = 0;
 		page_set_slot(engine, page, slot, length);
 		if (!(page->flags & PAGE_REWRITTEN))
 			page->flags &= ~PAGE_DIRTY;
-		/* A `keep` file's row waits for its flush or its checkpoint. */
+		/* While the file has a writer, its row waits for a flush or a write-back. */
 		if (!node->writers && is_linked(node))
 			node_changed(engine, node, CHANGED_ROW);
 	}
 	bool evicting = page->flags & PAGE_EVICTING;
 
+	/* Marking the page again once its job is free puts it on the list of droppable pages. */
 	page_set_evicting(engine, page, false);
 	page->flags &= ~PAGE_SAVING;
 	page_set_evicting(engine, page, evicting && !(page->flags & PAGE_DIRTY));
+	/* A short delay lets small pages be dropped in batches. */
 	if (evicting)
 		timer_wake(engine, TIMER_RECLAIM_MEMORY,
-		           engine->space->saving > 1 && length < MIB ? 2 * MILLISECOND : 0);
-	engine->space->saving--;
+		           space->saves > 1 && length < MIB ? 2 * MILLISECOND : 0);
+	space->saves--;
 	pthread_cond_broadcast(&engine->space_changed);
 	node_signal(engine, node);
 	content_release(engine, node);
@@ -203,9 +223,17 @@ static void save(struct worker *worker, struct job *job)
 
 void page_start_save(struct engine *engine, struct page *page, bool urgent)
 {
+	assert_locked(engine);
+	assert_rule(S3, !(page->flags & PAGE_SAVING) && !list_linked(&page->job.link));
+	page_set_reserved(engine, page, page->reserved + page_unreserved(page));
 	page->flags |= PAGE_SAVING;
 	page->node->content.busy++;
-	page->job.run = save;
-	engine->space->saving++;
+	page->job.run = run_save;
+	engine->space->saves++;
 	pool_add(engine, POOL_DISK, &page->job, urgent);
+}
+
+unsigned space_saves_in_flight(const struct engine *engine)
+{
+	return engine->space->saves;
 }

@@ -1,7 +1,8 @@
 /*
- * Memory files of the last run that other processes still hold or map. Their pages cannot be
- * freed, so they lower the memory budget. They keep their names until a lease shows that nobody
- * holds them, so that the start after another crash finds them too.
+ * Counting the memory files of the last run that other processes still hold or map.
+ *
+ * Their pages cannot be freed, so they lower the memory budget. They keep their names until a lease
+ * shows that nobody holds them, so that the start after another crash finds them too.
  */
 #include "cache/space/private.h"
 
@@ -14,23 +15,6 @@ struct leftover {
 	struct memory_file *file;
 };
 
-struct leftovers {
-	struct list
-	        files; /* only recovery, and then one thread, use this; the lock guards the rest */
-	uint64_t bytes;
-	uint64_t batch; /* until this commit, the catalog may name some of the files */
-	int64_t checked_at;
-};
-
-int leftovers_create(struct engine *engine)
-{
-	engine->space->leftovers = calloc(1, sizeof(*engine->space->leftovers));
-	if (!engine->space->leftovers)
-		return -ENOMEM;
-	list_init(&engine->space->leftovers->files);
-	return 0;
-}
-
 static void leftover_free(struct leftover *leftover, bool remove)
 {
 	list_remove(&leftover->link);
@@ -40,14 +24,11 @@ static void leftover_free(struct leftover *leftover, bool remove)
 
 void leftovers_free(struct engine *engine)
 {
-	if (!engine->space->leftovers)
-		return;
-	list_each (link, &engine->space->leftovers->files)
+	list_each (link, &engine->space->leftovers.files)
 		leftover_free(CONTAINER_OF(link, struct leftover, link), false);
-	free(engine->space->leftovers);
 }
 
-/* Never 0, so that leftovers_bytes() also says whether there is any leftover. */
+/* Returns at least 1, so that leftovers_bytes() also says whether there is any leftover. */
 static uint64_t bytes_of(struct memory_file *file)
 {
 	uint64_t bytes = 0;
@@ -64,25 +45,25 @@ int leftovers_add(struct engine *engine, struct memory_file *file)
 		return -ENOMEM;
 	}
 	leftover->file = file;
-	list_append(&engine->space->leftovers->files, &leftover->link);
-	engine->space->leftovers->bytes += bytes_of(file);
+	list_append(&engine->space->leftovers.files, &leftover->link);
+	engine->space->leftovers.bytes += bytes_of(file);
 	return 0;
 }
 
 void leftovers_await_commit(struct engine *engine)
 {
-	engine->space->leftovers->batch = commit_status(engine)->open_batch;
+	engine->space->leftovers.batch = commit_status(engine)->open_batch;
 }
 
 uint64_t leftovers_bytes(const struct engine *engine)
 {
-	return engine->space->leftovers->bytes;
+	return engine->space->leftovers.bytes;
 }
 
 void leftovers_collect(struct engine *engine)
 {
-	struct leftovers *leftovers = engine->space->leftovers;
-	/* Without leases nothing shows when a file is let go, and removing it is always safe. */
+	struct leftovers *leftovers = &engine->space->leftovers;
+	/* Without leases nothing shows when a file is released, and removing it is always safe. */
 	bool can_tell = memory_facts(engine->memory)->leases;
 	uint64_t bytes = 0;
 

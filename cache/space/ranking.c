@@ -7,24 +7,28 @@ void space_note_use(struct engine *engine, const struct node *node, uint32_t thr
 {
 	struct policy_use use = {node->by_name.hash, node->row.ino, node->row.size, thread, write};
 
+	assert_locked(engine);
 	policy_use(engine->space->memory_policy, &use);
 	policy_use(engine->space->disk_policy, &use);
 }
 
 void space_note_miss(struct engine *engine, uint32_t thread)
 {
+	assert_locked(engine);
 	policy_miss(engine->space->memory_policy, thread);
 	policy_miss(engine->space->disk_policy, thread);
 }
 
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash)
 {
+	assert_locked(engine);
 	policy_rename(engine->space->memory_policy, old_hash, node->by_name.hash);
 	policy_rename(engine->space->disk_policy, old_hash, node->by_name.hash);
 }
 
 void space_forget(struct engine *engine, const struct node *node)
 {
+	assert_locked(engine);
 	policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
 }

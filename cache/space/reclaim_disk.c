@@ -1,10 +1,13 @@
-/* Making room on disk, and the janitor, who does that ahead of need and commits in batches. */
+/* Making room on disk, on demand and ahead of need. */
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
 #include "cache/policy/policy.h"
 
+/* The most files that are dropped without releasing the lock. */
 #define MAX_VICTIMS 1024
+/* How often the timer looks whether a commit is due, while there are changes. */
+#define COMMIT_POLL (200 * MILLISECOND)
 
 bool node_may_drop(const struct node *node)
 {
@@ -13,7 +16,8 @@ bool node_may_drop(const struct node *node)
 	if (!node_is_droppable(node) || node->writers ||
 	    node->state & (NODE_SENDING | NODE_WRITING_BACK | NODE_FROZEN | NODE_WARMING))
 		return false;
-	/* An open file stays readable. Only a large one is expected to need the remote for that. */
+	/* A large file is read from the bucket as needed, so it may be open. A small one may not.
+	 */
 	if (is_synced(node) && node->row.size > ENGINE_WHOLE_FILE)
 		return true;
 	return !node->handles && !content->busy;
@@ -23,12 +27,15 @@ void node_drop(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
 
+	assert_locked(engine);
+	assert_rule(S6, node_is_droppable(node));
 	engine->counters.disk_evictions++;
 	if (!is_synced(node)) {
 		engine->counters.dropped_files++;
 		node_remove(engine, node, true);
 		return;
 	}
+	/* The object has every byte, so no page needs a slot or a save, unless one is using it. */
 	content->origin_limit = node->row.size;
 	for (uint32_t i = 0; i < content->page_count; i++) {
 		struct page *page = content->pages[i];
@@ -44,32 +51,40 @@ void node_drop(struct engine *engine, struct node *node)
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
 }
 
+static void start_untracked_scan(struct space *space, int64_t end)
+{
+	space->untracked_cursor = (struct position){0};
+	space->untracked_end = end;
+}
+
 /*
- * The policy knows the files that were used in this run, up to its size. The others are older, and
- * go first, in the order that the catalog keeps.
+ * The policy knows only the files that were used in this run, as many as it has room for. The
+ * others are untracked. They are older, and so go first, least recently used first. NULL does not
+ * mean that the scan is over.
  */
 static struct node *next_untracked(struct engine *engine)
 {
-	if (policy_overflowed(engine->space->disk_policy) && !engine->space->untracked_end) {
-		engine->space->untracked = (struct position){0};
-		engine->space->untracked_end = engine_time(engine);
-	}
-	for (int tries = 0; engine->space->untracked_end && tries < 64; tries++) {
+	struct space *space = engine->space;
+	struct position *cursor = &space->untracked_cursor;
+
+	if (policy_overflowed(space->disk_policy) && !space->untracked_end)
+		start_untracked_scan(space, engine_time(engine));
+	for (int tries = 0; space->untracked_end && tries < 64; tries++) {
 		struct node *node;
 		size_t count = 1;
+		int err = catalog_scan(engine->catalog, SCAN_DROPPABLE, QUEUE_NONE, *cursor, cursor,
+		                       &count);
 
-		if (catalog_scan(engine->catalog, SCAN_DROPPABLE, QUEUE_NONE,
-		                 engine->space->untracked, &engine->space->untracked, &count) ||
-		    !count || engine->space->untracked.time > engine->space->untracked_end)
-			engine->space->untracked_end = 0;
-		else if (!node_get(engine, engine->space->untracked.ino, &node) &&
-		         is_linked(node) &&
-		         !policy_holds(engine->space->disk_policy, node->by_name.hash))
+		if (err || !count || cursor->time > space->untracked_end)
+			space->untracked_end = 0;
+		else if (!node_get(engine, cursor->ino, &node) && is_linked(node) &&
+		         !policy_holds(space->disk_policy, node->by_name.hash))
 			return node;
 	}
 	return NULL;
 }
 
+/* The next file to drop, or NULL if there is none. */
 static struct node *next_victim(struct engine *engine)
 {
 	for (;;) {
@@ -105,19 +120,21 @@ static bool drop_victims(struct engine *engine, uint64_t bytes)
 int disk_make_room(struct engine *engine, uint64_t bytes)
 {
 	const struct budget *budget = &engine->disk_budget;
-	bool looked_again = false;
+	bool rescanned = false;
 
+	assert_locked(engine);
 	while (!disk_has_room(engine, bytes)) {
 		uint64_t slack = min_u64(budget->limit / 64, 64 * MIB);
 
-		/* What is given up already comes first, so that no more is dropped than needed. */
+		/* Garbage is collected first, so that no more files are dropped than needed. */
 		if (!disk_has_garbage(engine) &&
 		    !drop_victims(engine, budget->used + bytes + slack - budget->limit)) {
-			if (looked_again || !stored_totals(engine)->droppable_bytes)
+			if (rescanned || !stored_totals(engine)->droppable_bytes)
 				return -ENOSPC;
-			looked_again = true;
-			engine->space->untracked = (struct position){0};
-			engine->space->untracked_end = INT64_MAX;
+			rescanned = true;
+			/* The catalog still has droppable files, which may have been busy before.
+			 */
+			start_untracked_scan(engine->space, INT64_MAX);
 			continue;
 		}
 		if (disk_collect(engine) || engine->abandoned)
@@ -126,6 +143,7 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 	return 0;
 }
 
+/* Besides keeping some of the disk free, this timer makes the commits that nobody waits for. */
 int64_t reclaim_disk(struct engine *engine)
 {
 	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
@@ -135,12 +153,13 @@ int64_t reclaim_disk(struct engine *engine)
 	nodes_trim(engine);
 	if (err)
 		return commit_status(engine)->committed_at + COMMIT_RETRY;
-	bool cramped = stored_totals(engine)->droppable_bytes && disk_make_room(engine, headroom);
+	bool still_short =
+	        stored_totals(engine)->droppable_bytes && disk_make_room(engine, headroom);
 
 	/* Asking for room woke this thread again, which would find nothing new. */
-	if (cramped)
+	if (still_short)
 		timer_cancel(engine, TIMER_RECLAIM_DISK);
 	if (slots_are_dead(engine))
 		return clock_now();
-	return !commit_status(engine)->dirty_count ? 0 : clock_now() + 200 * MILLISECOND;
+	return !commit_status(engine)->dirty_count ? 0 : clock_now() + COMMIT_POLL;
 }

@@ -1,36 +1,39 @@
-/*
- * Making room in memory, ahead of need. A page is chosen (LEAVING), saved if the disk lacks it,
- * struck from the recorded version (V2), and only then punched out.
- */
+/* The timer that makes room in memory, ahead of need. space.h shows the steps of an eviction. */
 #include "cache/space/private.h"
 
-#include "cache/loan/loan.h"
 #include "cache/node/commit.h"
 #include "cache/policy/policy.h"
 
+/* The most pages that are dropped after one commit. */
 #define DROP_BATCH 256
+/* The most that one choice of the policy evicts. */
 #define MAX_FROM_ONE_FILE (64 * MIB)
 /* While the budget is lowered, the tmpfs and the leftovers are looked at this often. */
 #define REMEASURE_EVERY SECOND
 
-static bool page_may_be_evicted(const struct page *page, bool spare_ahead)
+static bool page_may_be_evicted(const struct page *page, bool keep_read_ahead)
 {
 	const struct resident_file *resident = page->node->content.resident;
 
 	if ((page->flags & (PAGE_RESIDENT | PAGE_EVICTING | PAGE_DROPPING)) != PAGE_RESIDENT ||
-	    page->pins || (spare_ahead && page->flags & PAGE_READ_AHEAD))
+	    page->pins || (keep_read_ahead && page->flags & PAGE_READ_AHEAD))
 		return false;
+	/* Whoever has borrowed the file would read a dropped page as zeros. */
 	return !resident->loan.users && !resident->loan.mapped_writable &&
 	       page_offset(page->index) >= resident->loan.lent;
 }
 
+/* Whether the disk lacks the page's bytes, and no save of them has started. */
 static bool needs_save(const struct page *page)
 {
 	return !(page->flags & PAGE_SAVING) &&
 	       (page->flags & PAGE_DIRTY || (!page->slot && page->length));
 }
 
-/* One pass over a file that the disk cannot hold must not push everything else off it. */
+/*
+ * Whether other files may be dropped from disk to make room for the page. One pass over a file that
+ * the disk cannot hold must not push everything else off it.
+ */
 static bool deserves_disk(const struct engine *engine, const struct page *page)
 {
 	uint64_t size = page->node->row.size;
@@ -44,16 +47,19 @@ static uint64_t missing_reservation(const struct page *page)
 	return needs_save(page) ? page_unreserved(page) : 0;
 }
 
-/* Returns false if the page is dirty and cannot be saved. */
+/*
+ * Marks the page as evicting, and starts its save if it needs one and there is room. A clean page
+ * goes without, as the bucket has it. Returns false if the page is dirty and cannot be saved.
+ */
 static bool evict_page(struct engine *engine, struct page *page)
 {
 	uint64_t missing = missing_reservation(page);
-	/* Spare room is for what deserves it: the janitor would evict to get it back. */
+	/* Other pages stay clear of the last eighth, or reclaim_disk() would drop files for them.
+	 */
 	uint64_t margin = deserves_disk(engine, page) ? 0 : engine->disk_budget.limit / 8;
 
-	if (needs_save(page) && clock_now() >= engine->space->disk_trouble_until &&
+	if (needs_save(page) && clock_now() >= engine->space->saves_paused_until &&
 	    disk_has_room(engine, missing + margin)) {
-		page_set_reserved(engine, page, page->reserved + (uint32_t)missing);
 		page_start_save(engine, page, true);
 	} else if (page->flags & PAGE_DIRTY && !(page->flags & PAGE_SAVING)) {
 		return false;
@@ -62,8 +68,12 @@ static bool evict_page(struct engine *engine, struct page *page)
 	return true;
 }
 
+/*
+ * Goes round the file's pages from its cursor, and returns how many bytes it has started to evict.
+ * A `cache` file whose dirty pages cannot be saved is dropped whole. Waits.
+ */
 static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t bytes,
-                            bool spare_ahead)
+                            bool keep_read_ahead)
 {
 	struct content *content = &node->content;
 	uint64_t evicted = 0;
@@ -78,16 +88,17 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 		struct page *page =
 		        content->pages[page_seek(node, resident->cursor) % content->page_count];
 		uint64_t missing =
-		        page_may_be_evicted(page, spare_ahead) ? missing_reservation(page) : 0;
+		        page_may_be_evicted(page, keep_read_ahead) ? missing_reservation(page) : 0;
 
 		if (missing && may_wait && deserves_disk(engine, page) &&
 		    !disk_has_room(engine, missing)) {
+			/* The file may change during the wait, so this step is made again. */
 			may_wait = !disk_make_room(engine, missing);
 			left++;
 			continue;
 		}
 		resident->cursor = page->index + 1;
-		if (!page_may_be_evicted(page, spare_ahead))
+		if (!page_may_be_evicted(page, keep_read_ahead))
 			continue;
 		if (evict_page(engine, page)) {
 			evicted += page->charge;
@@ -102,18 +113,29 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 
 uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t bytes)
 {
+	assert_locked(engine);
 	uint64_t evicted = evict_pages(engine, node, bytes, false);
 
 	timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	return evicted;
 }
 
-/* Goes round a list of memory files until one gives something. */
-static uint64_t evict_from_list(struct engine *engine, bool large, uint64_t bytes, bool desperate)
+/* Pinning checks that a file fits, but pinned files can grow afterwards. */
+static bool pins_exceed_budget(const struct engine *engine)
 {
-	const struct list *head =
-	        large ? &memory_usage(engine)->large : &memory_usage(engine)->resident;
-	size_t count = large ? 0 : memory_usage(engine)->files;
+	return stored_totals(engine)->memory_pinned_bytes >
+	       engine->memory_budget.limit - memory_headroom(engine);
+}
+
+/*
+ * Goes round the resident files, or only the large ones, until one gives something. As a last
+ * resort it also takes pages that were read ahead, and pinned files that do not fit. Waits.
+ */
+static uint64_t evict_from_list(struct engine *engine, bool large, uint64_t bytes, bool last_resort)
+{
+	const struct memory_usage *usage = memory_usage(engine);
+	const struct list *head = large ? &usage->large : &usage->resident;
+	size_t count = large ? 0 : usage->files;
 	uint64_t evicted = 0;
 
 	for (const struct list *link = head->next; large && link != head; link = link->next)
@@ -121,15 +143,13 @@ static uint64_t evict_from_list(struct engine *engine, bool large, uint64_t byte
 	for (; count && !evicted && !list_empty(head); count--) {
 		struct node *node = resident_file_next(engine, large)->node;
 
-		/* Pins give way only if pinned files have outgrown the share that was checked. */
-		if (node->row.pin != TIER_MEMORY ||
-		    (desperate && stored_totals(engine)->memory_pinned_bytes >
-		                          engine->memory_budget.limit - memory_headroom(engine)))
-			evicted = evict_pages(engine, node, bytes, !desperate);
+		if (node->row.pin != TIER_MEMORY || (last_resort && pins_exceed_budget(engine)))
+			evicted = evict_pages(engine, node, bytes, !last_resort);
 	}
 	return evicted;
 }
 
+/* Evicts from the files that the policy chooses, until one gives something. Waits. */
 static uint64_t evict_by_policy(struct engine *engine)
 {
 	uint64_t evicted = 0;
@@ -141,6 +161,7 @@ static uint64_t evict_by_policy(struct engine *engine)
 		if (node_get(engine, ino, &node) || node->row.pin == TIER_MEMORY)
 			continue;
 		evicted = evict_pages(engine, node, MAX_FROM_ONE_FILE, false);
+		/* What is left of a large file is the next victim. */
 		if (is_linked(node) && node->content.resident && evicted >= MAX_FROM_ONE_FILE)
 			policy_admit(engine->space->memory_policy, node->by_name.hash, ino,
 			             node->row.size, true);
@@ -148,26 +169,27 @@ static uint64_t evict_by_policy(struct engine *engine)
 	return evicted;
 }
 
+/* Returns how many bytes it has started to evict, which is 0 if nothing can go. Waits. */
 static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 {
 	const struct budget *budget = &engine->memory_budget;
-	uint64_t pinned = min_u64(stored_totals(engine)->memory_pinned_bytes,
-	                          memory_usage(engine)->large_bytes);
+	const struct memory_usage *usage = memory_usage(engine);
+	uint64_t pinned = min_u64(stored_totals(engine)->memory_pinned_bytes, usage->large_bytes);
 	uint64_t evicted = 0;
 
 	/* Files too large to be worth keeping whole share a quarter, once memory is short. */
-	if (excess(memory_usage(engine)->large_bytes, pinned + memory_usage(engine)->evicting) >
-	    budget->limit / 4)
+	if (excess(usage->large_bytes, pinned + usage->evicting) > budget->limit / 4)
 		evicted = evict_from_list(engine, true, bytes, false);
 	if (!evicted)
 		evicted = evict_by_policy(engine);
 	if (!evicted)
 		evicted = evict_from_list(engine, false, bytes, false);
-	if (!evicted && budget->wanted && !memory_usage(engine)->evicting)
+	if (!evicted && budget->wanted && !usage->evicting)
 		evicted = evict_from_list(engine, false, budget->wanted, true);
 	return evicted;
 }
 
+/* Frees a page's memory. The last page goes with its whole file, which needs no punch. Waits. */
 static void drop_page(struct engine *engine, struct page *page)
 {
 	struct node *node = page->node;
@@ -193,6 +215,7 @@ static void drop_page(struct engine *engine, struct page *page)
 		resident_file_detach(engine, node, charge);
 }
 
+/* Drops a batch of the evicting pages that need no save, or whose save has ended. Waits. */
 static void drop_saved_pages(struct engine *engine)
 {
 	struct page *pages[DROP_BATCH];
@@ -203,10 +226,12 @@ static void drop_saved_pages(struct engine *engine)
 		struct node *node = page->node;
 		const struct extent *extent = version_find(node->content.committed, page->index);
 
+		assert_rule(S2, !(page->flags & PAGE_DIRTY) && !page->pins);
 		if (node->state & NODE_FROZEN) {
 			page_set_evicting(engine, page, false);
 			continue;
 		}
+		/* The committed version places the page in memory, so it must change first (V2). */
 		if (extent && !extent->slot)
 			node_changed(engine, node, CHANGED_PAGES);
 		must_commit |= !node_is_committed(engine, node);
@@ -222,7 +247,7 @@ static void drop_saved_pages(struct engine *engine)
 		if (err) {
 			page_set_evicting(engine, pages[i], false);
 			pages[i]->flags &= ~PAGE_DROPPING;
-			engine->space->disk_trouble_until = clock_now() + SECOND;
+			engine->space->saves_paused_until = clock_now() + SECOND;
 		} else {
 			drop_page(engine, pages[i]);
 		}
@@ -231,37 +256,47 @@ static void drop_saved_pages(struct engine *engine)
 	}
 }
 
-/* Bytes to evict. Once started, it goes a little further than needed, so that batches form. */
+/*
+ * How many bytes to evict, which is at least 1 while there are too many files. Once started,
+ * eviction goes a little further than needed, so that batches form.
+ */
 static uint64_t shortfall(const struct engine *engine, bool started)
 {
 	const struct budget *budget = &engine->memory_budget;
-	uint64_t headroom = memory_headroom(engine), files = engine->memory_file_limit;
+	const struct memory_usage *usage = memory_usage(engine);
+	uint64_t headroom = memory_headroom(engine);
 	uint64_t wanted_free = max_u64(headroom + (started ? headroom / 4 : 0), budget->wanted);
-	uint64_t bytes =
-	        excess(budget->used + wanted_free, budget->limit + memory_usage(engine)->evicting);
+	uint64_t bytes = excess(budget->used + wanted_free, budget->limit + usage->evicting);
+	uint64_t files_staying = excess(usage->files, usage->dead_files + usage->evicting_pages);
+	uint64_t max_files = engine->memory_file_limit / 8 * 7 - (started ? DROP_BATCH : 0);
 
-	if (excess(memory_usage(engine)->files,
-	           memory_usage(engine)->dead_files + memory_usage(engine)->evicting_pages) >
-	    files / 8 * 7 - (started ? DROP_BATCH : 0))
-		return max_u64(bytes, 1);
-	return bytes;
+	return files_staying > max_files ? max_u64(bytes, 1) : bytes;
 }
 
-/* Changes whenever memory is made free. */
+/* A number that grows whenever eviction frees memory. */
 static uint64_t progress(const struct engine *engine)
 {
 	return engine->counters.memory_evicted_bytes + engine->counters.dropped_files;
 }
 
-/* Whether pages are on a trip that will end with memory that can be freed. */
-static bool is_relief_coming(const struct engine *engine)
+/* Whether saves or downloads are under way that will leave pages that can be dropped. */
+static bool room_is_coming(const struct engine *engine)
 {
 	return (memory_usage(engine)->evicting || engine->downloading) &&
-	       !commit_status(engine)->error && !engine->space->disk_trouble_until;
+	       !commit_status(engine)->error && !engine->space->saves_paused_until;
 }
 
-/* Files that have lost their names last only while they are open, so they all leave memory. */
-static void evacuate(struct engine *engine)
+/* Whether it is a `cache` file that may be dropped now, and that only memory has all of. */
+static bool is_droppable_and_unsaved(const struct node *node)
+{
+	return node_may_drop(node) && !is_synced(node) && !node_is_durable(node);
+}
+
+/*
+ * Evicts every memory file that another program has removed from the tmpfs, as such a file lasts
+ * only while it is open. Waits.
+ */
+static void evict_removed_files(struct engine *engine)
 {
 	for (uint64_t left = memory_usage(engine)->files;
 	     left && !list_empty(&memory_usage(engine)->resident); left--) {
@@ -270,22 +305,24 @@ static void evacuate(struct engine *engine)
 
 		if (!memory_file_was_removed(resident->file))
 			continue;
-		if (node_may_drop(node) && !is_synced(node) && !node_is_durable(node) &&
-		    memory_file_is_lost(resident->file))
+		if (is_droppable_and_unsaved(node) && memory_file_is_lost(resident->file))
 			node_drop(engine, node);
 		else
 			evict_pages(engine, node, UINT64_MAX, false);
 	}
 }
 
-/* What the budget does not count is freed before any file is evicted in its place. Waits. */
+/*
+ * Catches up with what other programs have done to the tmpfs. If it is short of space, the pages
+ * that no budget counts are freed before any file is evicted in their place. Waits.
+ */
 static void follow_tmpfs(struct engine *engine)
 {
 	if (memory_noticed_removals(engine->memory, true))
-		evacuate(engine);
+		evict_removed_files(engine);
 	leftovers_collect(engine);
 	memory_measure(engine);
-	if (engine->memory_budget.limit + leftovers_bytes(engine) >= engine->memory_budget.size)
+	if (!memory_is_limited_by_tmpfs(engine))
 		return;
 	engine_unlock(engine);
 	memory_trim(engine->memory);
@@ -302,6 +339,8 @@ static int64_t earlier(int64_t a, int64_t b)
 
 int64_t reclaim_memory(struct engine *engine)
 {
+	const struct memory_usage *usage = memory_usage(engine);
+
 	follow_tmpfs(engine);
 	int64_t grace_due = grace_expire(engine, clock_now());
 	int64_t loans_due = engine->hooks->loans_test_due(engine, shortfall(engine, false));
@@ -309,21 +348,22 @@ int64_t reclaim_memory(struct engine *engine)
 
 	memory_collect(engine);
 	for (bool started = false; !engine->halting && shortfall(engine, started); started = true) {
-		uint64_t dead = memory_usage(engine)->dead_files;
+		uint64_t dead = usage->dead_files;
 
 		if (!evict_something(engine, shortfall(engine, true)))
 			break;
-		if (memory_usage(engine)->dead_files > dead)
+		if (usage->dead_files > dead)
 			memory_collect(engine);
 	}
 	drop_saved_pages(engine);
 	memory_collect(engine);
-	if (progress(engine) != before || is_relief_coming(engine) ||
-	    (!memory_usage(engine)->evicting && !shortfall(engine, false)))
+	/* Those who wait for room give up once eviction has been stuck for a while. */
+	if (progress(engine) != before || room_is_coming(engine) ||
+	    (!usage->evicting && !shortfall(engine, false)))
 		engine->space->memory_stuck_since = 0;
 	else if (!engine->space->memory_stuck_since)
 		engine->space->memory_stuck_since = clock_now();
-	if (!list_empty(&memory_usage(engine)->droppable))
+	if (!list_empty(&usage->droppable))
 		return clock_now() + (commit_status(engine)->error ? 100 * MILLISECOND : 0);
 	engine_unlock(engine);
 	int64_t spares_due = memory_expire(engine->memory);

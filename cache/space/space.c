@@ -7,13 +7,17 @@
 
 int space_create(struct engine *engine)
 {
+	/* A policy remembers up to four ghosts for each resident file. */
 	uint32_t entries = (uint32_t)min_u64(5 * engine->memory_file_limit, 1 << 25);
+	uint32_t disk_entries = (uint32_t)max_u64(entries, MIN_DISK_POLICY_ENTRIES);
 	struct space *space = engine->space = calloc(1, sizeof(*space));
 
-	if (!space || policy_create(entries, &space->memory_policy) ||
-	    policy_create((uint32_t)max_u64(entries, MIN_DISK_POLICY_ENTRIES), &space->disk_policy))
+	if (!space)
 		return -ENOMEM;
-	return leftovers_create(engine);
+	list_init(&space->leftovers.files);
+	int err = policy_create(entries, &space->memory_policy);
+
+	return err ? err : policy_create(disk_entries, &space->disk_policy);
 }
 
 void space_destroy(struct engine *engine)
@@ -23,14 +27,7 @@ void space_destroy(struct engine *engine)
 	if (!space)
 		return;
 	leftovers_free(engine);
-	if (space->memory_policy)
-		policy_destroy(space->memory_policy);
-	if (space->disk_policy)
-		policy_destroy(space->disk_policy);
+	policy_destroy(space->memory_policy);
+	policy_destroy(space->disk_policy);
 	free(space);
-}
-
-unsigned space_saves_in_flight(const struct engine *engine)
-{
-	return engine->space->saving;
 }

@@ -1,94 +1,144 @@
-/* Room in the two local tiers: eviction, write-back, and the disk workers. */
+/*
+ * Room in the two local tiers. This module says whether bytes fit a budget, makes callers wait
+ * until they do, evicts ahead of need, and moves pages between memory and disk.
+ *
+ *   charge       what a page counts against the memory budget
+ *   reservation  what a page holds of the disk budget, so that its next save cannot lack room
+ *   save         a disk worker's copy of one page to a new slot; it is not synced
+ *   write-back   saving all of a file's dirty pages, syncing them, and making the result its
+ *                durable version
+ *   drop         freeing a page's memory, or a file's slots
+ *   leftover     a memory file of the last run that another process still holds
+ *
+ * How a page leaves memory (reclaim_memory.c):
+ *
+ *               evict_page(), if the disk lacks it
+ *     RESIDENT ------------------------------------> EVICTING | SAVING
+ *      ^    |                                            |
+ *      |    | evict_page(), otherwise                    | run_save()
+ *      |    v                                            |
+ *      +- EVICTING <-------------------------------------+
+ *      ^    |
+ *      |    | drop_saved_pages(), which commits if the catalog places the page in memory
+ *      |    v
+ *      |  DROPPING --- drop_page() ---> a hole in the memory file
+ *      |
+ *      page_pin(), page_make_dirty() or a loan cancels the eviction, until DROPPING is set.
+ *
+ * S1  Bytes are charged or reserved before the engine writes them. Room that a caller has found is
+ *     its own only if it takes it before the lock is next released.
+ * S2  A page is dropped from memory only while it is clean and not pinned, and only after the
+ *     committed version has stopped placing it there (V2).
+ * S3  A page has one job, so at most one load or save of it is queued or running.
+ * S4  A file has at most one write-back at a time, which owns NODE_WRITING_BACK.
+ * S5  A version becomes durable only after its slots are synced. Small `cache` files skip the sync:
+ *     opening one checks every page against its hash, so a lost slot makes a miss.
+ * S6  A file is dropped from disk only if it is unpinned, and either synced or of class `cache`.
+ *
+ * Start with reclaim_memory.c and write_back.c.
+ */
 #pragma once
 
 #include "cache/node/node.h"
 
-/* budget.c */
+/* Finding room (S1). */
 
 /* Brings the memory budget's limit up to date, unless that was done a moment ago. */
 void memory_measure(struct engine *engine);
+/* Whether the bytes fit, and the node's memory file too if it has none yet. */
+bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes);
+/* Whether the bytes fit. It also brings the limit up to date, and starts eviction near it. */
+bool disk_has_room(struct engine *engine, uint64_t bytes);
+/* Returns once there is room. Gives -ENOSPC, and logs why, if there will be none. Waits. */
+MUST_CHECK int memory_await_room(struct engine *engine, const struct caller *caller,
+                                 const struct node *node, uint64_t bytes);
+/* The same for the disk, where it also waits for uploads that will free some. Waits. */
+MUST_CHECK int disk_await_room(struct engine *engine, const struct caller *caller,
+                               const struct node *node, uint64_t bytes);
 /*
- * After the tmpfs has refused `bytes` that the budget had room for: lowers the budget, and waits
- * until eviction has made that much room. *since starts at 0, and bounds a run of attempts.
+ * For a caller whom the tmpfs has refused `bytes` that the budget had room for. Lowers the budget,
+ * and returns once eviction has made that much room. *since is 0 before the first of a series of
+ * attempts, and limits how long the series lasts. Waits.
  */
 MUST_CHECK int memory_await_eviction(struct engine *engine, const struct caller *caller,
                                      const struct node *node, uint64_t bytes, int64_t *since);
-bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes);
-bool disk_has_room(struct engine *engine, uint64_t bytes);
-/* They wait until there is room, which the caller takes before unlocking. */
-MUST_CHECK int memory_await_room(struct engine *engine, const struct caller *caller,
-                                 const struct node *node, uint64_t bytes);
-MUST_CHECK int disk_await_room(struct engine *engine, const struct caller *caller,
-                               const struct node *node, uint64_t bytes);
-/* Sizes the disk budget, once the catalog is open. */
-MUST_CHECK int disk_budget_start(struct engine *engine, const struct engine_config *config);
-
-/* reclaim_memory.c */
-
-int64_t reclaim_memory(struct engine *engine);
-/* Starts evicting up to about `bytes` of a file, and returns how much. Waits. */
-uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t bytes);
-
-/* leftovers.c */
-
-/* Takes over the file, even if it fails. */
-MUST_CHECK int leftovers_add(struct engine *engine, struct memory_file *file);
-/* No file is removed before the changes made so far are committed. */
-void leftovers_await_commit(struct engine *engine);
-uint64_t leftovers_bytes(const struct engine *engine);
-
-/* reclaim_disk.c */
-
-/* Evicts until `bytes` fit, but never waits for the remote. Waits for the disk. */
+/* Drops files until `bytes` fit, or gives -ENOSPC. Waits, but never for the remote. */
 MUST_CHECK int disk_make_room(struct engine *engine, uint64_t bytes);
-/* Whether its disk copy could be dropped this moment. */
+
+/* Evicting a given file. */
+
+/* Starts evicting about `bytes` of the file from memory, and returns how much. Waits. */
+uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t bytes);
+/* Whether node_drop() may be called now: S6 allows it, and no user of the file would suffer. */
 bool node_may_drop(const struct node *node);
-/* Drops its disk copy, or the whole file if the bucket does not have it. */
+/* Drops the file's disk copy, or removes the whole file if the bucket does not have it. */
 void node_drop(struct engine *engine, struct node *node);
-int64_t reclaim_disk(struct engine *engine);
 
-/* disk_worker.c */
+/* Moving pages between memory and disk. The node is signalled when a load or a save ends. */
 
-/* The page has its charge. */
+/* Queues the load of a page from its slot. The caller has charged the page. */
 void page_start_disk_load(struct engine *engine, struct page *page, bool urgent);
-/* The page has its reservation. */
-void page_start_save(struct engine *engine, struct page *page, bool urgent);
+/* Ends a load, from disk or from the bucket, with `length` bytes. Waits, after an error. */
 void page_end_load(struct engine *engine, struct page *page, uint32_t length, int err);
-/* Deals with a slot that cannot be read. Returns whether the page can be had all the same. */
+/* Queues a save. The caller has found room for page_unreserved(), which this call reserves. */
+void page_start_save(struct engine *engine, struct page *page, bool urgent);
+/* How many saves are queued or running. */
+unsigned space_saves_in_flight(const struct engine *engine);
+/*
+ * Gives up a page's damaged slot, and returns true, if memory or the bucket has the bytes too.
+ * Otherwise it logs the loss, and removes the file if it is of class `cache`.
+ */
 bool page_heal(struct engine *engine, struct page *page);
 
-/* write_back.c */
+/* Write-back. */
 
-/* Makes the nodes' content, as of now, their stable version. The caller commits. Waits. */
+/* Makes the held nodes' content, as of now, their durable version. The caller commits. Waits. */
 MUST_CHECK int write_back(struct engine *engine, const struct caller *caller, struct node **nodes,
                           size_t count);
-/* Whether a checkpoint would have nothing to do. */
+/* Whether a write-back would have nothing to do. */
 bool node_is_durable(const struct node *node);
-/* checkpoint() for each file under `top` that has had unsaved changes since `before`. */
+/* write_back() for each file under `top` that has had unsaved changes since `before`. Waits. */
 MUST_CHECK int write_back_unsaved(struct engine *engine, const struct caller *caller,
                                   const struct node *top, int64_t before);
-/* Writes the `cache` files under `top` to disk, as far as there is room. */
+/* write_back() for the `cache` files under `top`, as far as the disk has room. Waits. */
 MUST_CHECK int write_back_cached(struct engine *engine, const struct caller *caller,
                                  const struct node *top);
-int64_t write_back_run(struct engine *engine);
-/* Makes every `keep` and `local` file durable, for a stop. Waits. */
+/* Makes every `keep` and `local` file durable and syncs the catalog, for a stop. Waits. */
 MUST_CHECK int write_back_all(struct engine *engine);
-/* How many files a power loss would still set back. */
+/* About how many files a power loss would set back. It is 0 only if there is none. */
 uint64_t write_back_pending_files(const struct engine *engine);
 
-/* ranking.c */
+/* What the eviction policies are told. `thread` is the client's. */
 
-/* These tell the eviction policies of a use, a lookup that missed, and a new name. */
+/* The file was opened for reading, or written and closed. */
 void space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write);
+/* A lookup found nothing. */
 void space_note_miss(struct engine *engine, uint32_t thread);
+/* The node has a new name. `old_hash` was its by_name.hash. */
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash);
 /* Takes the node out of both policies. */
 void space_forget(struct engine *engine, const struct node *node);
+/* This module's part of the node_changed hook. */
 void space_node_changed(struct engine *engine, struct node *node, unsigned changes);
 
-/* space.c */
+/* Leftovers. */
+
+/* Takes over the file, even on failure. It does I/O, so it is only for the start (L2). */
+MUST_CHECK int leftovers_add(struct engine *engine, struct memory_file *file);
+/* Keeps every leftover until the changes made so far are committed (V2). It does not wait. */
+void leftovers_await_commit(struct engine *engine);
+/* What the leftovers take of the tmpfs. It is 0 only if there is none. */
+uint64_t leftovers_bytes(const struct engine *engine);
+
+/* The module's three timers. Each returns when to run next, or 0. Waits. */
+
+int64_t reclaim_memory(struct engine *engine);
+int64_t reclaim_disk(struct engine *engine);
+int64_t write_back_run(struct engine *engine);
+
+/* Starting and stopping. */
 
 MUST_CHECK int space_create(struct engine *engine);
+/* Sizes the disk budget, once the catalog is open. */
+MUST_CHECK int disk_budget_start(struct engine *engine, const struct engine_config *config);
 void space_destroy(struct engine *engine);
-/* How many pages are on their way to the disk. */
-unsigned space_saves_in_flight(const struct engine *engine);

@@ -1,30 +1,41 @@
-/* Checkpoints: saving a file's dirty pages, syncing them, and making that its stable version. */
+/*
+ * Write-back: saving a file's dirty pages, syncing them, and making that its durable version.
+ *
+ * Files go in batches, and each step is done for the whole batch before the next: begin() and
+ * start_saves(), take_version(), sync_data(), finish(). Writers go on meanwhile.
+ */
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
 
+/* The timer writes a file back this long after its first unsaved change. */
 #define WRITE_BACK_AGE (2 * SECOND)
+/* The most files in one batch. */
 #define BATCH 512
 /* Beyond this many files, one sync of the filesystem is quicker than one for each. */
 #define SYNC_EACH_UP_TO 16
-/* Saves queued at once. Few, so that evictions and loads never stand behind a long line. */
+/* The most saves that are queued at once. It is low, so that other jobs find no long queue. */
 #define SAVE_WINDOW 24
 
+/* One file's write-back. */
 struct attempt {
 	struct node *node;
-	struct version *version;
+	struct version *version; /* which is to become durable */
 	struct disk_name name;
+	/* These five are the file's as of begin(). */
 	uint64_t size, revision, origin_limit;
 	uint32_t truncations, save_failures;
 	bool needs_sync;
-	int err;
+	int err; /* -ERESTART has the file written back again */
 };
 
-static bool is_kept(const struct node *node)
+/* Whether the file has a name, or is yet to get one. Any other is gone after a restart. */
+static bool needs_durability(const struct node *node)
 {
 	return is_linked(node) || node->state & NODE_ANONYMOUS;
 }
 
+/* Notes the state of the file that the attempt is to save. Waits. */
 static int begin(struct engine *engine, struct attempt *attempt)
 {
 	struct node *node = attempt->node;
@@ -45,18 +56,19 @@ static int begin(struct engine *engine, struct attempt *attempt)
 	return err;
 }
 
+/* The attempt's first page from `index` on. NULL at the end, or if the file was cut or removed. */
 static struct page *page_from(const struct attempt *attempt, uint32_t index)
 {
 	const struct node *node = attempt->node;
 	uint32_t at = page_seek(node, index);
 	struct page *page = at < node->content.page_count ? node->content.pages[at] : NULL;
 
-	if (!is_kept(node) || attempt->truncations != node->content.truncations)
+	if (!needs_durability(node) || attempt->truncations != node->content.truncations)
 		return NULL;
 	return page && page_offset(page->index) < attempt->size ? page : NULL;
 }
 
-/* Sees to it that each dirty page has a save that began no earlier than the attempt. */
+/* Makes sure that each dirty page has a save that covers its bytes as of begin(). Waits. */
 static int start_saves(struct engine *engine, const struct caller *caller,
                        const struct attempt *attempt)
 {
@@ -72,14 +84,13 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 			index = page->index + 1;
 		} else if (page->flags & PAGE_SAVING || node->state & NODE_FROZEN) {
 			err = node_wait(engine, node, caller);
-		} else if (engine->space->saving >= SAVE_WINDOW) {
+		} else if (engine->space->saves >= SAVE_WINDOW) {
 			err = engine_wait(engine, &engine->space_changed, caller);
 		} else if (!disk_has_room(engine, missing)) {
 			err = node->class == CLASS_CACHE ? disk_make_room(engine, missing)
 			                                 : disk_await_room_in_write_back(
 			                                           engine, caller, node, missing);
 		} else {
-			page_set_reserved(engine, page, page->reserved + missing);
 			page_start_save(engine, page, false);
 			index = page->index + 1;
 		}
@@ -87,7 +98,8 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 	return err;
 }
 
-static int freeze(struct engine *engine, const struct caller *caller, struct attempt *attempt)
+/* Waits for the file's saves, and describes what they have left on disk in attempt->version. */
+static int take_version(struct engine *engine, const struct caller *caller, struct attempt *attempt)
 {
 	struct node *node = attempt->node;
 	const struct content *content = &node->content;
@@ -100,7 +112,7 @@ static int freeze(struct engine *engine, const struct caller *caller, struct att
 		else
 			index = page->index + 1;
 	}
-	if (err || !is_kept(node))
+	if (err || !needs_durability(node))
 		return err;
 	if (attempt->truncations != content->truncations)
 		return -ERESTART;
@@ -111,6 +123,7 @@ static int freeze(struct engine *engine, const struct caller *caller, struct att
 		return err;
 	struct version *version = attempt->version;
 
+	/* A page that was written since begin() and has no slot still needs the object. */
 	version->origin_limit = max_u64(version->origin_limit, attempt->origin_limit);
 	if (attempt->revision != content->revision)
 		version->revision = 0;
@@ -118,6 +131,7 @@ static int freeze(struct engine *engine, const struct caller *caller, struct att
 	return 0;
 }
 
+/* Whether the version has slots, and is not of a small `cache` file (S5). */
 static bool needs_sync(const struct attempt *attempt)
 {
 	return attempt->version && version_has_slots(attempt->version) &&
@@ -169,6 +183,7 @@ static int rewrite_unsynced(struct engine *engine, const struct attempt *attempt
 	return err;
 }
 
+/* Syncs one file, after writing its slots again if an earlier sync has failed. Waits. */
 static int sync_file(struct engine *engine, const struct attempt *attempt)
 {
 	int err = attempt->node->content.sync_in_doubt ? rewrite_unsynced(engine, attempt) : 0;
@@ -183,26 +198,28 @@ static int sync_file(struct engine *engine, const struct attempt *attempt)
 	return err;
 }
 
+/* Syncs the slots of the attempts' versions, file by file or with one syncfs(). Waits. */
 static void sync_data(struct engine *engine, struct attempt *attempts, size_t count)
 {
+	struct space *space = engine->space;
 	size_t total = 0;
 
 	for (size_t i = 0; i < count; i++)
 		total += attempts[i].needs_sync = needs_sync(&attempts[i]);
-	/* A failure is reported once, to whoever asks first, and may be any file's. */
-	while (total > SYNC_EACH_UP_TO && engine->space->in_syncfs)
+	/* syncfs() reports any file's failure once, to whoever asks first, so calls take turns. */
+	while (total > SYNC_EACH_UP_TO && space->in_syncfs)
 		engine_wait(engine, &engine->space_changed, NULL);
 	bool at_once = total > SYNC_EACH_UP_TO && disk_facts(engine->disk)->reliable_syncfs &&
-	               !engine->space->syncfs_failed;
+	               !space->syncfs_failed;
 	int err = 0;
 
 	if (at_once) {
-		engine->space->in_syncfs = true;
+		space->in_syncfs = true;
 		engine_unlock(engine);
 		err = disk_sync_all(engine->disk);
 		engine_lock(engine);
-		engine->space->in_syncfs = false;
-		engine->space->syncfs_failed = err != 0;
+		space->in_syncfs = false;
+		space->syncfs_failed = err != 0;
 		pthread_cond_broadcast(&engine->space_changed);
 	}
 	for (size_t i = 0; i < count; i++) {
@@ -216,6 +233,7 @@ static void sync_data(struct engine *engine, struct attempt *attempts, size_t co
 	}
 }
 
+/* Makes the attempt's version durable, or else marks the file as unsaved again. */
 static void finish(struct engine *engine, struct attempt *attempt)
 {
 	struct node *node = attempt->node;
@@ -224,7 +242,8 @@ static void finish(struct engine *engine, struct attempt *attempt)
 	        node->class == CLASS_CACHE &&
 	        (node->state & NODE_WRITTEN || attempt->revision != node->content.revision);
 
-	if (attempt->err || !is_kept(node) || withdrawn) {
+	assert_rule(S4, node->state & NODE_WRITING_BACK);
+	if (attempt->err || !needs_durability(node) || withdrawn) {
 		version_put(engine, node, attempt->version);
 		node_mark_unsaved(engine, node);
 	} else {
@@ -237,12 +256,12 @@ static void finish(struct engine *engine, struct attempt *attempt)
 	node_changed(engine, node, CHANGED_USERS);
 }
 
-static bool any_writing_back(struct node **nodes, size_t count, size_t *which)
+static struct node *find_writing_back(struct node **nodes, size_t count)
 {
-	for (*which = 0; *which < count; ++*which)
-		if (nodes[*which]->state & NODE_WRITING_BACK)
-			return true;
-	return false;
+	for (size_t i = 0; i < count; i++)
+		if (nodes[i]->state & NODE_WRITING_BACK)
+			return nodes[i];
+	return NULL;
 }
 
 bool node_is_durable(const struct node *node)
@@ -255,18 +274,20 @@ bool node_is_durable(const struct node *node)
 	       !is_mapped_writable(node) && !content->append_pending;
 }
 
+/* Gives -ERESTART if that is the only error of any file. Waits. */
 static int run_batch(struct engine *engine, const struct caller *caller, struct node **nodes,
                      struct attempt *attempts, size_t count)
 {
-	size_t busy, taken = 0;
+	size_t taken = 0;
 	int err = 0;
 
-	while (!err && any_writing_back(nodes, count, &busy))
-		err = node_wait(engine, nodes[busy], caller);
+	/* All the nodes are claimed at once, so that two batches cannot wait for each other. */
+	for (struct node *busy; !err && (busy = find_writing_back(nodes, count));)
+		err = node_wait(engine, busy, caller);
 	if (err)
 		return err;
 	for (size_t i = 0; i < count; i++) {
-		if (node_is_durable(nodes[i]) || !is_kept(nodes[i]))
+		if (node_is_durable(nodes[i]) || !needs_durability(nodes[i]))
 			continue;
 		nodes[i]->state |= NODE_WRITING_BACK;
 		attempts[taken++] = (struct attempt){.node = nodes[i]};
@@ -278,12 +299,13 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 	}
 	for (size_t i = 0; i < taken; i++)
 		if (!attempts[i].err)
-			attempts[i].err = freeze(engine, caller, &attempts[i]);
+			attempts[i].err = take_version(engine, caller, &attempts[i]);
 	sync_data(engine, attempts, taken);
 	err = 0;
 	for (size_t i = 0; i < taken; i++) {
 		finish(engine, &attempts[i]);
-		if (attempts[i].err && is_kept(attempts[i].node) && (!err || err == -ERESTART))
+		if (attempts[i].err && needs_durability(attempts[i].node) &&
+		    (!err || err == -ERESTART))
 			err = attempts[i].err;
 	}
 	engine->space->write_backs--;
@@ -297,6 +319,7 @@ int write_back(struct engine *engine, const struct caller *caller, struct node *
 	struct attempt *attempts = calloc(count, sizeof(*attempts));
 	int err = attempts ? -ERESTART : -ENOMEM;
 
+	assert_locked(engine);
 	caller_blocks(caller);
 	while (err == -ERESTART)
 		err = run_batch(engine, caller, nodes, attempts, count);
@@ -304,7 +327,10 @@ int write_back(struct engine *engine, const struct caller *caller, struct node *
 	return err;
 }
 
-/* The inode numbers are taken first, since the lists change whenever the lock is let go. */
+/*
+ * Writes files back in batches, and frees `inos`, which is NULL if it could not be allocated. It
+ * takes inode numbers because the lists of nodes change whenever the lock is released. Waits.
+ */
 static int write_back_inodes(struct engine *engine, const struct caller *caller, uint64_t *inos,
                              size_t total)
 {
@@ -335,6 +361,7 @@ int write_back_unsaved(struct engine *engine, const struct caller *caller, const
 	uint64_t *inos = malloc((node_lists(engine)->unsaved_count + 1) * sizeof(*inos));
 	size_t count = 0;
 
+	assert_locked(engine);
 	list_each (link, &node_lists(engine)->unsaved) {
 		const struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
 
@@ -351,6 +378,7 @@ int write_back_cached(struct engine *engine, const struct caller *caller, const 
 	uint64_t *inos = malloc(nodes_in_memory(engine) * sizeof(*inos));
 	size_t count = 0;
 
+	assert_locked(engine);
 	list_each (link, &node_lists(engine)->all) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 
@@ -365,7 +393,10 @@ int write_back_cached(struct engine *engine, const struct caller *caller, const 
 
 int64_t write_back_run(struct engine *engine)
 {
+	const struct commit_status *commits = commit_status(engine);
+	const struct list *unsaved = &node_lists(engine)->unsaved;
 	int64_t now = clock_now();
+	/* Files that are nearly due go too, so that batches form. */
 	int err = write_back_unsaved(engine, &engine->background, root_node(engine),
 	                             now - WRITE_BACK_AGE + 250 * MILLISECOND);
 
@@ -373,16 +404,14 @@ int64_t write_back_run(struct engine *engine)
 		log_error("cannot save files to disk: %s; they stay in memory", strerror(-err));
 	if (engine->halting)
 		return 0;
-	if (commit_status(engine)->synced_batch < commit_status(engine)->committed_batch ||
-	    commit_status(engine)->dirty_count)
+	if (commits->synced_batch < commits->committed_batch || commits->dirty_count)
 		err = commit_durably(engine);
 	commit_maintain_log(engine);
 	if (err)
 		return clock_now() + SECOND;
-	if (list_empty(&node_lists(engine)->unsaved))
+	if (list_empty(unsaved))
 		return 0;
-	return CONTAINER_OF(node_lists(engine)->unsaved.next, struct node, unsaved_link)
-	               ->unsaved_since +
+	return CONTAINER_OF(unsaved->next, struct node, unsaved_link)->unsaved_since +
 	       WRITE_BACK_AGE;
 }
 
@@ -390,7 +419,8 @@ int write_back_all(struct engine *engine)
 {
 	const struct caller patient = {0};
 
-	/* Nothing tells us of writes through a mapping, but a checkpoint looks for them. */
+	assert_locked(engine);
+	/* Nothing reports writes through a mapping, but a write-back looks for them. */
 	list_each (link, &memory_usage(engine)->resident) {
 		const struct resident_file *resident =
 		        CONTAINER_OF(link, struct resident_file, link);
@@ -402,7 +432,7 @@ int write_back_all(struct engine *engine)
 
 	while (engine->space->write_backs)
 		engine_wait(engine, &engine->space_changed, &patient);
-	/* Once more for what the write-back thread had in hand, if that failed. */
+	/* Files that another thread was writing back are unsaved again if that failed. */
 	if (!err)
 		err = write_back_unsaved(engine, &patient, root_node(engine), INT64_MAX);
 	return err ? err : commit_durably(engine);

@@ -1,0 +1,178 @@
+/* The disk budget: its limit, waiting for room in it, and when to say that there will be none. */
+#include "cache/space/private.h"
+
+#include "cache/node/commit.h"
+#include "util/units.h"
+
+/* Left free on the filesystem, for the catalog and the filesystem's own bookkeeping. */
+#define DISK_MARGIN (4 * MIB)
+/* How long a caller waits while no upload makes progress. */
+#define UPLOAD_TIMEOUT (10 * SECOND)
+/* How long it waits for files that could be dropped if they were not being read or saved. */
+#define BUSY_TIMEOUT SECOND
+
+/* Other programs use the filesystem too, so the limit follows what it can really give. */
+bool disk_has_room(struct engine *engine, uint64_t bytes)
+{
+	struct budget *budget = &engine->disk_budget;
+	int64_t now = clock_now();
+	uint64_t available;
+
+	assert_locked(engine);
+	if (now - budget->measured_at > MEASURE_EVERY &&
+	    !disk_available(engine->disk, &available)) {
+		uint64_t written = excess(budget->used, engine->unwritten);
+
+		budget->measured_at = now;
+		budget->limit = min_u64(budget->size, excess(written + available, DISK_MARGIN));
+	}
+	if (stored_totals(engine)->droppable_bytes &&
+	    !budget_fits(budget, bytes + budget->limit / 32))
+		timer_wake(engine, TIMER_RECLAIM_DISK, MILLISECOND);
+	return budget_fits(budget, bytes);
+}
+
+/* Finds a file that was overwritten, and so holds old slots until its next write-back. */
+static struct node *find_superseded(struct engine *engine)
+{
+	list_each (link, &node_lists(engine)->unsaved) {
+		struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
+		const struct content *content = &node->content;
+		uint32_t current = 0;
+
+		for (uint32_t i = 0; i < content->page_count; i++)
+			current +=
+			        content->pages[i]->slot && !(content->pages[i]->flags & PAGE_DIRTY);
+		if (content->live_slots > current)
+			return node;
+	}
+	return NULL;
+}
+
+/* Writes such files back, one at a time, until the bytes fit. Waits. */
+static int free_superseded(struct engine *engine, const struct caller *caller, uint64_t bytes)
+{
+	int err = -ENOSPC;
+
+	for (uint64_t left = node_lists(engine)->unsaved_count; left && err == -ENOSPC; left--) {
+		struct node *node = find_superseded(engine);
+
+		if (!node)
+			break;
+		node_hold(node);
+		err = write_back(engine, caller, &node, 1);
+		node_release(node);
+		if (!err)
+			err = commit(engine);
+		if (err)
+			return err == -EINTR || err == -ETIMEDOUT ? err : -ENOSPC;
+		err = disk_make_room(engine, bytes);
+	}
+	return err;
+}
+
+static void explain_refusal(struct engine *engine, const struct node *node)
+{
+	const struct node *dir = node->parent ? node->parent : root_node(engine);
+
+	engine->counters.space_refusals++;
+	if (engine->disk_budget.limit < engine->disk_budget.size)
+		log_warn("no space for %s: the filesystem under the disk folder is full; free some",
+		         node_display_path(node).text);
+	else
+		log_warn("no space for %s: "
+		         "the disk tier's %s are taken by files that have no other copy; "
+		         "raise --disk-size, or if they may be dropped, "
+		         "run `tierctl set DIR class=cache` on their directory, such as %s",
+		         node_display_path(node).text, units_size(engine->disk_budget.size).text,
+		         node_display_path(dir).text);
+}
+
+/* Whether something that is under way may still free disk space for the node. */
+static bool room_may_come(const struct engine *engine, const struct node *node, int64_t waited,
+                          bool in_write_back)
+{
+	const struct totals *totals = stored_totals(engine);
+	uint64_t own_backlog = node->row.since ? node->row.size : 0;
+	/* A file can be dropped once it is uploaded, but a `cache` file does not wait for that. */
+	bool others_uploading = totals->backlog_bytes > own_backlog && node->class != CLASS_CACHE &&
+	                        !engine->read_only;
+	bool others_writing_back = engine->space->write_backs > in_write_back;
+	bool files_busy =
+	        (engine->space->saves || totals->droppable_bytes) && waited < BUSY_TIMEOUT;
+	bool removed_files_in_grace =
+	        !list_empty(&node_lists(engine)->in_grace) && waited < 2 * GRACE_PERIOD;
+
+	return others_uploading || others_writing_back || files_busy || removed_files_in_grace;
+}
+
+/* Tries each way to free disk space, for as long as one may still work. Waits. */
+static int await_disk(struct engine *engine, const struct caller *caller, const struct node *node,
+                      uint64_t bytes, bool in_write_back)
+{
+	uint64_t progress = engine->hooks->uploads_progress(engine);
+	int64_t began = clock_now(), progress_at = began;
+
+	assert_locked(engine);
+	engine->counters.space_waits++;
+	caller_blocks(caller);
+	for (;;) {
+		int err = disk_make_room(engine, bytes);
+
+		if (err == -ENOSPC && !in_write_back)
+			err = free_superseded(engine, caller, bytes);
+		/* The commit brings the totals up to date. -EAGAIN means that waiting may help. */
+		if (err == -ENOSPC)
+			err = commit(engine) ? -ENOSPC : -EAGAIN;
+		if (disk_has_room(engine, bytes))
+			return 0;
+		if (err != -EAGAIN && err != -ENOSPC)
+			return err;
+		if (progress != engine->hooks->uploads_progress(engine)) {
+			progress = engine->hooks->uploads_progress(engine);
+			progress_at = clock_now();
+		}
+		if (err == -ENOSPC ||
+		    !room_may_come(engine, node, clock_now() - began, in_write_back) ||
+		    clock_now() - progress_at > UPLOAD_TIMEOUT) {
+			/* The last upload may have ended while the catalog was being written. */
+			if (!disk_make_room(engine, bytes))
+				return 0;
+			explain_refusal(engine, node);
+			return -ENOSPC;
+		}
+		engine->hooks->uploads_expedite(engine, clock_now() - 100 * MILLISECOND);
+		err = engine_wait(engine, &engine->space_changed, caller);
+		if (err)
+			return err;
+	}
+}
+
+int disk_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
+                    uint64_t bytes)
+{
+	return await_disk(engine, caller, node, bytes, false);
+}
+
+int disk_await_room_in_write_back(struct engine *engine, const struct caller *caller,
+                                  const struct node *node, uint64_t bytes)
+{
+	return await_disk(engine, caller, node, bytes, true);
+}
+
+int disk_budget_start(struct engine *engine, const struct engine_config *config)
+{
+	struct budget *budget = &engine->disk_budget;
+	uint64_t available = 0;
+	int err = disk_available(engine->disk, &available);
+	double share = (config->disk_percent > 0 ? config->disk_percent : 80) / 100;
+
+	budget->used = stored_totals(engine)->disk_bytes;
+	uint64_t by_share = (uint64_t)((double)(available + budget->used) * share);
+
+	budget->size = config->disk_size ? config->disk_size : max_u64(by_share, ENGINE_MIN_DISK);
+	budget->limit = budget->size;
+	/* The policy starts empty, so every file of earlier runs is untracked. */
+	engine->space->untracked_end = stored_totals(engine)->droppable_bytes ? INT64_MAX : 0;
+	return err;
+}
