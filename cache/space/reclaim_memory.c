@@ -286,6 +286,20 @@ static bool room_is_coming(const struct engine *engine)
 	       !commit_status(engine)->error && !engine->space->saves_paused_until;
 }
 
+/* Whether the node's memory file is gone with its bytes. Finding out may open it (L2). Waits. */
+static bool has_lost_memory_file(struct engine *engine, struct node *node)
+{
+	struct memory_file *file = node->content.resident->file;
+
+	node->content.busy++;
+	engine_unlock(engine);
+	bool lost = memory_file_is_lost(file);
+
+	engine_lock(engine);
+	content_release(engine, node);
+	return lost;
+}
+
 /* Whether it is a `cache` file that may be dropped now, and that only memory has all of. */
 static bool is_droppable_and_unsaved(const struct node *node)
 {
@@ -305,10 +319,14 @@ static void evict_removed_files(struct engine *engine)
 
 		if (!memory_file_was_removed(resident->file))
 			continue;
-		if (is_droppable_and_unsaved(node) && memory_file_is_lost(resident->file))
+		node_hold(node);
+		bool lost = is_droppable_and_unsaved(node) && has_lost_memory_file(engine, node);
+
+		if (lost && is_droppable_and_unsaved(node))
 			node_drop(engine, node);
 		else
 			evict_pages(engine, node, UINT64_MAX, false);
+		node_release(node);
 	}
 }
 
