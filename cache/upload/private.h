@@ -34,8 +34,9 @@ struct uploads {
 	int64_t restart_allowed, paced_until;
 	unsigned running, large;
 	uint64_t progress;
-	bool expedited; /* somebody waits for a change that the catalog may not have yet */
-	bool failing;   /* the latest attempt failed */
+	bool expedited;       /* somebody waits for a change that the catalog may not have yet */
+	bool failing;         /* the latest attempt failed */
+	bool checks_go_first; /* the latest job was not a check of a key in doubt */
 	struct upload_job *deletions; /* being gathered */
 	int64_t expedited_before;     /* uploads that were put off before this are due */
 	struct list orphan_uploads;   /* multipart uploads that are yet to be aborted */

@@ -191,6 +191,7 @@ static struct upload_job *upload_job_new(struct engine *engine, size_t room)
 	if (upload_job) {
 		upload_job->job.run = run_upload_job;
 		engine->uploads->running++;
+		engine->uploads->checks_go_first = true;
 		engine->uploads->paced_until = clock_now() + SECOND;
 	}
 	return upload_job;
@@ -290,6 +291,7 @@ static int consider(void *context, struct node *node)
 	upload_job_add(upload_job, node);
 	upload_job->large = large;
 	engine->uploads->large += large;
+	engine->uploads->checks_go_first = node->row.queue != QUEUE_DOUBT;
 	pool_add(engine, POOL_UPLOAD, &upload_job->job, true);
 	return 0;
 }
@@ -308,10 +310,30 @@ static void start_over(struct engine *engine)
 		uploads->expedited = true;
 }
 
+/*
+ * Starts jobs until the workers are full. Checks of keys in doubt take turns with the other jobs at
+ * going first: either kind can fill the workers for a long time, and must not starve the other.
+ * Waits.
+ */
+static int scan_queues(struct engine *engine)
+{
+	struct uploads *uploads = engine->uploads;
+	size_t first = uploads->checks_go_first ? DISPATCHED_QUEUES - 1 : 0;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < DISPATCHED_QUEUES; i++) {
+		size_t at = (first + i) % DISPATCHED_QUEUES;
+
+		err = scan_walk(engine, &engine->background, SCAN_QUEUE, queues[at],
+		                &uploads->cursors[at], consider, engine);
+	}
+	send_deletions(engine);
+	return err;
+}
+
 int64_t dispatch_run(struct engine *engine)
 {
 	struct uploads *uploads = engine->uploads;
-	int err = 0;
 
 	if (walk_changed_dirs_if_due(engine))
 		timer_wake(engine, TIMER_DISPATCH, SECOND);
@@ -324,11 +346,7 @@ int64_t dispatch_run(struct engine *engine)
 		start_over(engine);
 	int64_t began = clock_now();
 	bool uncommitted = commit_status(engine)->dirty_count || commit_status(engine)->committing;
-
-	for (size_t i = 0; !err && i < COUNT_OF(queues); i++)
-		err = scan_walk(engine, &engine->background, SCAN_QUEUE, queues[i],
-		                &uploads->cursors[i], consider, engine);
-	send_deletions(engine);
+	int err = scan_queues(engine);
 	int64_t now = clock_now();
 
 	/* Passing over a long backlog again must not be most of what this thread does. */
