@@ -1,4 +1,10 @@
-/* Passing keys from one node to another, without losing an object that is needed (U1, U2). */
+/*
+ * Passing keys from one node to another, without losing an object that is needed (U1, U2).
+ *
+ * A key that no name wants is held by a tombstone until it is deleted. A key that a node is about
+ * to move to gets a tombstone first, and the two swap keys once the write is done. So both keys are
+ * in the catalog throughout, and the tombstone ends up deleting the old one.
+ */
 #include "cache/upload/private.h"
 
 #include "cache/data/data.h"
@@ -7,24 +13,27 @@
 #include "cache/space/space.h"
 #include "util/text.h"
 
-/* Nodes that have waited this long for each other's keys are in a cycle. */
+/* Nodes that have waited this long for each other's keys, as after a swap, are in a cycle. */
 #define CYCLE_AFTER SECOND
 #define MAX_CHAIN 64
 
 void begin_sending(struct node *node)
 {
+	assert_rule(U1, !(node->state & NODE_SENDING));
 	node_hold(node)->state |= NODE_SENDING;
 }
 
 void end_sending(struct engine *engine, struct node *node)
 {
+	assert_rule(U1, node->state & NODE_SENDING);
 	node->state &= ~NODE_SENDING;
 	node_changed(engine, node, CHANGED_USERS);
 	node_release(node);
 }
 
-void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since)
+void queue_tombstone(struct engine *engine, struct node *tombstone, int64_t since)
 {
+	/* node_queue() takes a tombstone in QUEUE_DOUBT without an ETag for already deleted. */
 	if (tombstone->row.queue == QUEUE_DOUBT)
 		tombstone->row.queue = QUEUE_NONE;
 	node_refresh(engine, tombstone);
@@ -36,8 +45,8 @@ void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since)
 		uploads_expedite(engine, 0);
 }
 
-/* The stable version may need the object even when the live content has stopped needing it. */
-static bool rests_on_object(const struct node *node)
+/* The durable version may need the object even when the live content no longer does. */
+static bool depends_on_object(const struct node *node)
 {
 	const struct version *durable = node->content.durable;
 
@@ -52,21 +61,22 @@ int detach_from_object(struct engine *engine, struct node *node, struct problem 
 		return S_ISLNK(node->row.mode) && !node->row.text && is_linked(node)
 		               ? symlink_fetch(engine, &engine->background, node)
 		               : 0;
-	if (!rests_on_object(node))
+	if (!depends_on_object(node))
 		return 0;
-	while (!err && rests_on_object(node)) {
+	while (!err && depends_on_object(node)) {
 		err = content_materialize(engine, &engine->background, node);
 		node_mark_unsaved(engine, node);
 		if (!err)
 			err = write_back(engine, &engine->background, &node, 1);
 	}
-	/* A deleted file was wanted only by its readers, who have left. */
+	/* A removed file was wanted only by its readers. If they have left, no error matters. */
 	if (!is_linked(node) && !node->handles)
 		return 0;
 	if (err == -ESTALE)
 		return problem_set(problem, -EIO,
 		                   "part of it was only in an object that has since been "
 		                   "replaced or deleted; write the file again, or remove it");
+	/* A failed download may succeed later, so it must not block the upload as -EIO would. */
 	return err ? problem_set(problem, err == -EIO ? -EAGAIN : err,
 	                         "it has to be downloaded first: %s", strerror(-err))
 	           : commit_durably(engine);
@@ -77,7 +87,7 @@ int release_key(struct engine *engine, struct node *node, struct problem *proble
 	struct node *tombstone;
 	int err = detach_from_object(engine, node, problem);
 
-	/* An object that is lost holds nothing worth waiting for. */
+	/* Without an ETag the object is already lost, so keeping the key would save nothing. */
 	if (err == -EIO && !node->row.etag)
 		err = 0;
 	if (err || !node->row.key)
@@ -86,14 +96,17 @@ int release_key(struct engine *engine, struct node *node, struct problem *proble
 	if (err)
 		return err;
 	node_swap_keys(engine, node, tombstone);
-	/* Nothing else in the bucket speaks for an empty directory, so it needs a new marker. */
+	/* No other key implies an empty directory, so it needs a new marker. */
 	if (is_dir(node) && !node->row.children)
 		node->row.flags &= ~ROW_IMPLIED;
-	inherit_wait(engine, tombstone, node->row.since);
+	queue_tombstone(engine, tombstone, node->row.since);
 	return 0;
 }
 
-/* Follows who waits for whose key. A chain that ends in a node that can move will clear itself. */
+/*
+ * Follows who waits for whose key, starting at the holder of the key that `node` wants. False if
+ * the chain ends in a node that can move, since it will then clear itself.
+ */
 static bool is_in_cycle(struct engine *engine, const struct node *node, struct node *holder)
 {
 	char key[KEY_SIZE];
@@ -104,7 +117,10 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 		if (holder->state & NODE_SENDING || !retry || !retry->blocked_since ||
 		    clock_now() - retry->blocked_since <= CYCLE_AFTER)
 			return false;
-		/* With no object in its way, it waits for a key above or below its own. */
+		/*
+		 * If no object is at the key that it wants, it waits for one above or below (U5).
+		 * That chain is not followed, and counts as a cycle.
+		 */
 		if (key_of(engine, holder, key) || node_with_key(engine, key, &holder) ||
 		    !holder->row.etag)
 			break;
@@ -114,19 +130,28 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 	return true;
 }
 
-/* 0 once the holder is a tombstone that nothing depends on; -ERESTART if it has just made one. */
-static int clear_holder(struct engine *engine, struct node *node, struct node *holder,
-                        struct problem *problem)
+/* Whether the holder will copy its object to its own key unaided, which spares a download. */
+static bool will_move_away(struct engine *engine, const struct node *node, struct node *holder)
+{
+	return is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
+	       !(holder->state & NODE_UPLOAD_BLOCKED) && !is_in_cycle(engine, node, holder);
+}
+
+/*
+ * Frees a key that is in the way of `node`. Returns 0, without waiting, if its holder is a
+ * tombstone that no reader needs. Otherwise it is -EBUSY while the holder is about to move, or
+ * -ERESTART once the key has been passed to such a tombstone. Waits.
+ */
+static int displace_holder(struct engine *engine, struct node *node, struct node *holder,
+                           struct problem *problem)
 {
 	key_check_place(engine, holder);
 	node_refresh(engine, holder);
 	if (holder != node &&
-	    (holder->state & NODE_SENDING ||
-	     (is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
-	      !(holder->state & NODE_UPLOAD_BLOCKED) && !is_in_cycle(engine, node, holder))))
+	    (holder->state & NODE_SENDING || will_move_away(engine, node, holder)))
 		return problem_set(problem, -EBUSY, "its key is still that of %s",
 		                   node_display_path(holder).text);
-	if (!is_linked(holder) && !(holder->handles && content_needs_object(holder)))
+	if (!is_linked(holder) && !readers_need_object(holder))
 		return 0;
 	if (holder != node)
 		begin_sending(holder);
@@ -137,20 +162,7 @@ static int clear_holder(struct engine *engine, struct node *node, struct node *h
 	return err ? err : -ERESTART;
 }
 
-static int clear_conflict(struct engine *engine, struct node *node, struct node *holder,
-                          struct problem *problem)
-{
-	if (!is_linked(holder) && holder->row.queue == QUEUE_DOUBT)
-		return 0;
-	int err = clear_holder(engine, node, holder, problem);
-
-	if (err)
-		return err;
-	holder->upload_due = 0;
-	uploads_expedite(engine, 0);
-	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);
-}
-
+/* Returns 0 if the key has no object. Otherwise it gets the object deleted, and fails. Waits. */
 static int clear_key(struct engine *engine, struct node *node, const char *key,
                      struct problem *problem)
 {
@@ -159,7 +171,15 @@ static int clear_key(struct engine *engine, struct node *node, const char *key,
 
 	if (err)
 		return err == -ENOENT ? 0 : err;
-	return clear_conflict(engine, node, holder, problem);
+	/* This key has been deleted, and is only being watched. */
+	if (!is_linked(holder) && holder->row.queue == QUEUE_DOUBT)
+		return 0;
+	err = displace_holder(engine, node, holder, problem);
+	if (err)
+		return err;
+	holder->upload_due = 0;
+	uploads_expedite(engine, 0);
+	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);
 }
 
 static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
@@ -170,8 +190,9 @@ static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
 }
 
 /*
- * The catalog has every key that has been written (U1), but a key may have passed to another node
- * since the last commit. So it gives only the keys, and their holders are looked up.
+ * Calls clear_key() for each key with the prefix. The catalog has every key that has been written
+ * (U1), but a key may have passed to another node since the last commit. So only the keys are taken
+ * from it, and their holders are looked up. Waits.
  */
 static int clear_keys_under(struct engine *engine, struct node *node, const char *prefix,
                             struct problem *problem)
@@ -190,7 +211,10 @@ static int clear_keys_under(struct engine *engine, struct node *node, const char
 	return err;
 }
 
-/* Stores disagree about a bucket that has both `a` and `a/b`, so it never does. */
+/*
+ * Clears the keys that would make a file of a directory above `key`, or a directory of it (U5).
+ * Waits.
+ */
 static int clear_conflicts(struct engine *engine, struct node *node, const char *key,
                            struct problem *problem)
 {
@@ -214,7 +238,7 @@ int claim_key(struct engine *engine, struct node *node, const char *key, struct 
 	if (!err)
 		err = node_with_key(engine, key, target);
 	if (!err && *target != node)
-		err = clear_holder(engine, node, *target, problem);
+		err = displace_holder(engine, node, *target, problem);
 	if (err != -ENOENT)
 		return err;
 	char *copy = strdup(key);

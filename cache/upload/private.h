@@ -1,64 +1,110 @@
 /*
- * Which node answers for a key. A key that no name wants belongs to an unlinked node, a tombstone,
- * until it is deleted. A key that is about to be written gets a tombstone first, and the two nodes
- * swap keys once the write is done.
+ * What the files of upload/ share. Besides the usual errors, a step of an attempt may return:
+ *
+ *   -ERESTART      the state has changed, so the node is looked at again; this is no failure
+ *   -EBUSY         another node has to give up a key first, so the attempt is repeated soon
+ *   -EINVAL, -EIO  trying again will not help, so the node becomes NODE_UPLOAD_BLOCKED
  */
 #pragma once
 
 #include "cache/upload/upload.h"
 
-/* Between these two the node is held, and nobody else may write its key. */
-void begin_sending(struct node *node);
-void end_sending(struct engine *engine, struct node *node);
-/* Whoever waits for a change that was made at `since` waits for the tombstone too. */
-void inherit_wait(struct engine *engine, struct node *tombstone, int64_t since);
-/* Downloads and saves whatever the node has only in its object. Waits. */
-MUST_CHECK int detach_from_object(struct engine *engine, struct node *node,
-                                  struct problem *problem);
-/* Hands the node's key to a tombstone, once the node stands alone. Waits. */
-MUST_CHECK int release_key(struct engine *engine, struct node *node, struct problem *problem);
-/*
- * Finds or makes the `target` that answers for the key during a write: the node or a tombstone.
- * -EBUSY if another key comes first, and -ERESTART to start again. Waits only if it fails.
- */
-MUST_CHECK int claim_key(struct engine *engine, struct node *node, const char *key,
-                         struct node **target, struct problem *problem);
-
-/* The `keep` and `cache` queues, and that of keys in doubt. */
+/* QUEUE_KEEP, QUEUE_CACHE and QUEUE_DOUBT. */
 #define DISPATCHED_QUEUES 3
 
 /* Guarded by the engine's lock. */
 struct uploads {
+	/* The scan. It resumes at the cursors, so a node that it skipped needs a restart. */
 	struct position cursors[DISPATCHED_QUEUES];
-	int64_t restart_due; /* the earliest time at which something that was passed over is due */
-	int64_t restart_allowed, paced_until;
-	unsigned running, large;
-	uint64_t progress;
+	int64_t restart_due;      /* when the first skipped node is due; 0 if there is none */
+	int64_t restart_allowed;  /* no restart comes before this */
+	int64_t expedited_before; /* uploads whose delay began by then are due */
 	bool expedited;       /* somebody waits for a change that the catalog may not have yet */
-	bool failing;         /* the latest attempt failed */
 	bool checks_go_first; /* the latest job was not a check of a key in doubt */
-	struct upload_job *deletions; /* being gathered */
-	int64_t expedited_before;     /* uploads that were put off before this are due */
-	struct list orphan_uploads;   /* multipart uploads that are yet to be aborted */
+	struct upload_job *deletions; /* the batch that the scan is filling, or NULL */
+
+	/* The jobs. */
+	unsigned running, large; /* all of them, and those that send a large file */
+	int64_t next_probe_at;   /* while the remote is failing, no job starts before this */
+	bool failing;            /* the latest attempt failed */
+	uint64_t progress;       /* bytes read for uploads, plus writes finished */
+
+	struct list orphans; /* struct multipart */
 };
 
-/* queue.c */
+/* Whether an open file would lose data if its object went (U2). */
+static inline bool readers_need_object(const struct node *node)
+{
+	return node->handles && content_needs_object(node);
+}
 
+/* Scheduling. */
+
+/* Has the scan start again from the head of each queue, no later than `time`. */
+void restart_scan_by(struct uploads *uploads, int64_t time);
+/* Adds to uploads_progress(). */
 void uploads_advance(struct engine *engine, uint64_t amount);
 
-/* reconcile.c */
+/* Jobs. Each takes one worker of POOL_UPLOAD. */
 
-/* The next three wait. -EBUSY means that another key comes first. */
+/* Starts an upload, a copy or a check of a key in doubt. False if it has to wait for a worker. */
+bool job_start(struct engine *engine, struct node *node, bool large);
+/* Adds a tombstone to the batch of deletions. False if a new batch has to wait for a worker. */
+bool job_add_deletion(struct engine *engine, struct node *tombstone);
+/* Starts that batch, if there is one. */
+void job_start_deletions(struct engine *engine);
+
+/* One attempt. The caller holds the nodes. */
+
+/* Takes the next step towards having the node's content at its key, and at no other. Waits. */
 MUST_CHECK int reconcile(struct engine *engine, struct node *node, struct problem *problem);
+/* Deletes the keys of up to REMOTE_REMOVE_MAX tombstones, with a result for each. Waits. */
 void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
                          struct problem *problem);
+/* Whether the node's object moves with it when it is renamed, rather than being deleted. */
+bool object_follows_name(const struct engine *engine, const struct node *node);
 
-/* transfer.c */
+/* Who holds a key. */
 
-/* Sends a frozen version, or copies the node's object. They wait. */
+/* Between these two the node is held, and nobody else may write its key (U1). */
+void begin_sending(struct node *node);
+void end_sending(struct engine *engine, struct node *node);
+/*
+ * Queues a tombstone without delay, and dates it no later than `since` unless that is 0. A sync
+ * that waits for the change made at `since` then waits for the tombstone too.
+ */
+void queue_tombstone(struct engine *engine, struct node *tombstone, int64_t since);
+/* Downloads and saves whatever the node has only in its object (U2). Waits. */
+MUST_CHECK int detach_from_object(struct engine *engine, struct node *node,
+                                  struct problem *problem);
+/* Detaches the node from its object, and hands its key to a new tombstone. Waits. */
+MUST_CHECK int release_key(struct engine *engine, struct node *node, struct problem *problem);
+/*
+ * Finds or makes the `target` that holds the key while the node is written to it: the node itself,
+ * or a tombstone. Waits, but only on the way to an error.
+ */
+MUST_CHECK int claim_key(struct engine *engine, struct node *node, const char *key,
+                         struct node **target, struct problem *problem);
+
+/* Requests that may take several parts. */
+
+/* Uploads a version of the node that is wholly on disk. -EIO if it is damaged. Waits. */
 MUST_CHECK int upload_version(struct engine *engine, struct node *node,
                               const struct version *version, const char *key,
                               struct remote_call *call, struct remote_object *out);
+/* Copies the node's object to `key`, inside the remote. Waits. */
 MUST_CHECK int upload_copy(struct engine *engine, const struct node *node, const char *key,
                            struct remote_call *call, struct remote_object *out);
-void uploads_free_orphans(struct engine *engine);
+
+/* Records the multipart uploads of one request in the catalog. Initialise it with the engine. */
+struct journal {
+	struct engine *engine;
+	struct multipart *unfinished;
+};
+
+/* The callbacks to give to the remote, which calls them without the lock. */
+struct remote_journal journal_callbacks(struct journal *journal);
+/* After the request: a multipart upload that it left unfinished becomes an orphan. */
+void journal_abandon(struct journal *journal);
+/* Frees the list of orphans. The catalog keeps them for the next run. */
+void orphans_free(struct uploads *uploads);

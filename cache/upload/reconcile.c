@@ -1,7 +1,4 @@
-/*
- * Bringing one key of the bucket in line with the tree. Nothing is replayed: each attempt compares
- * where a node belongs with the key that it has, and takes the next safe step (U1, U2).
- */
+/* One attempt to put a node's content at the key where it belongs, by an upload or a copy. */
 #include "cache/upload/private.h"
 
 #include "cache/index/index.h"
@@ -11,20 +8,23 @@
 #include "util/text.h"
 #include "util/units.h"
 
+/* An object cannot be sparse, so a file with more holes than this is not uploaded. */
 #define MAX_HOLES GIB
-#define DOUBT_LASTS (120 * SECOND)
 
+/* One write of a node to a key. */
 struct sending {
-	struct node *node, *target;
+	struct node *node;
+	struct node *target; /* holds `key` meanwhile: the node itself, or a tombstone */
 	char key[KEY_SIZE];
-	struct version *version; /* of a file that is uploaded */
-	bool copy;
-	uint64_t revision;
-	int64_t taken_at;
+	bool copy;               /* the node's object is up to date, and only has to move */
+	struct version *version; /* of a regular file that is not copied */
+	uint64_t revision;       /* of the content that is sent */
+	int64_t taken_at;        /* when that content was chosen, by engine_time() */
 	struct remote_call call;
 	struct remote_object object;
 };
 
+/* Makes the node independent of its object (U2), and holds the version to send (U4). Waits. */
 static int freeze_version(struct engine *engine, struct sending *sending, struct problem *problem)
 {
 	struct node *node = sending->node;
@@ -45,6 +45,7 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 		                   "it cannot be staged on disk: %s", strerror(-err));
 	struct version *version = node->content.durable;
 
+	/* A version that is already out of date is worth sending only if an fsync waits for it. */
 	if (!version || version->origin_limit ||
 	    (version->revision != sending->revision && !node->remote_fsyncs))
 		return -ERESTART;
@@ -59,7 +60,8 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 	return 0;
 }
 
-static int transmit(struct engine *engine, struct sending *sending)
+/* Waits. */
+static int send_request(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
 	struct remote_tags tags = {.writer = stored_facts(engine)->node_id};
@@ -69,6 +71,7 @@ static int transmit(struct engine *engine, struct sending *sending)
 	if (sending->version)
 		return upload_version(engine, node, sending->version, sending->key, &sending->call,
 		                      &sending->object);
+	/* A symlink's body is its target, and a directory's is its settings or nothing. */
 	char *body = strdup(node->row.text ? node->row.text : "");
 
 	if (!body)
@@ -82,16 +85,10 @@ static int transmit(struct engine *engine, struct sending *sending)
 	return err;
 }
 
-static void announce_change(struct engine *engine, const char *key,
-                            const struct remote_object *object)
-{
-	uploads_advance(engine, 1);
-	index_publish(engine, key, object);
-}
-
 /*
- * These now last as long as the bucket has keys under them. But a `cache` directory that is written
- * to stays: its objects expire as a matter of course, and its users make it only once.
+ * After an upload, the directories above it last as long as the bucket has keys under them. A
+ * `cache` directory that is written to stays regardless: its objects expire as a matter of course,
+ * and its users make it only once.
  */
 static void imply_dirs(struct engine *engine, struct node *dir)
 {
@@ -103,7 +100,10 @@ static void imply_dirs(struct engine *engine, struct node *dir)
 	}
 }
 
-/* The bucket has all that was closed by `taken_at`. What is still open is owed to nobody yet. */
+/*
+ * For a node that changed during its upload: the bucket now has all that was closed by `taken_at`.
+ * If the only later changes are those of a writer that is still open, no sync has to wait for them.
+ */
 static void note_caught_up(const struct engine *engine, struct node *node, int64_t taken_at)
 {
 	bool closed_since = node->delayed_at + engine->wall_offset > taken_at;
@@ -115,7 +115,8 @@ static void note_caught_up(const struct engine *engine, struct node *node, int64
 	}
 }
 
-static int take_over(struct engine *engine, struct sending *sending)
+/* After a successful write: gives the node its new key and object, and the tombstone the old. */
+static int finish_write(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
 
@@ -123,10 +124,10 @@ static int take_over(struct engine *engine, struct sending *sending)
 		int64_t since = sending->target->row.since;
 
 		node_swap_keys(engine, node, sending->target);
-		/* It was deleted meanwhile, and whoever waited for the key now waits for it. */
+		/* If the node was removed meanwhile, it is now the tombstone of the new key. */
 		if (!is_linked(node))
-			inherit_wait(engine, node, since);
-		inherit_wait(engine, sending->target, node->row.since);
+			queue_tombstone(engine, node, since);
+		queue_tombstone(engine, sending->target, node->row.since);
 	}
 	int err = node_set_object(engine, node, &sending->object);
 
@@ -143,15 +144,20 @@ static int take_over(struct engine *engine, struct sending *sending)
 	imply_dirs(engine, is_dir(node) ? node : node->parent);
 	engine->counters.uploads++;
 	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
-	announce_change(engine, sending->key, &sending->object);
+	uploads_advance(engine, 1);
+	index_publish(engine, sending->key, &sending->object);
 	return err;
 }
 
-/* A copy that cannot be made is replaced by an upload, or shows that the file is gone. */
-static int copy_failed(struct engine *engine, struct node *node, int err, struct problem *problem)
+/*
+ * The copy failed because its source is gone (-ENOENT) or replaced (-ESTALE), or because the remote
+ * cannot copy. The next attempt uploads the node instead, unless its data is lost. Waits.
+ */
+static int recover_from_copy(struct engine *engine, struct node *node, int err,
+                             struct problem *problem)
 {
 	bool needs_object = is_file(node) ? content_needs_object(node) : !node->row.text;
-	/* Then the old key holds somebody else's work, which is not this rename's to delete. */
+	/* If so, the old key holds somebody else's object, which this rename must not delete. */
 	bool replaced = err == -ESTALE && node->row.key && !(node->row.flags & ROW_IN_DOUBT);
 	char key[KEY_SIZE];
 
@@ -160,46 +166,52 @@ static int copy_failed(struct engine *engine, struct node *node, int err, struct
 		index_object_lost(engine, node, err);
 		if (is_linked(node) && is_synced(node))
 			return problem_set(problem, -EAGAIN, "its object was deleted or replaced");
-	} else if ((err = replaced ? detach_from_object(engine, node, problem)
-	                           : release_key(engine, node, problem))) {
-		return err;
-	} else if (replaced) {
-		node_set_key(engine, node, NULL, NULL);
+	} else {
+		err = replaced ? detach_from_object(engine, node, problem)
+		               : release_key(engine, node, problem);
+		if (err)
+			return err;
+		if (replaced)
+			node_set_key(engine, node, NULL, NULL);
 	}
 	if (replaced && index_fetch(engine, &engine->background, key))
 		log_debug("the next listing will show what %s now holds", key);
 	return -ERESTART;
 }
 
-static int send(struct engine *engine, struct sending *sending, struct problem *problem)
+/* Commits the claim on the key, sends the write, and records its outcome. Waits. */
+static int send_write(struct engine *engine, struct sending *sending, struct problem *problem)
 {
 	struct node *node = sending->node, *target = sending->target;
-	bool doubted = target->row.flags & ROW_IN_DOUBT;
+	bool was_in_doubt = target->row.flags & ROW_IN_DOUBT;
 
+	assert_rule(U1, target->row.key && node->state & NODE_SENDING);
+	assert_rule(U2, target == node || (!is_linked(target) && !readers_need_object(target)));
 	if (node->retry)
 		node->retry->blocked_since = 0;
 	if (target != node) {
 		begin_sending(target);
-		inherit_wait(engine, target, node->row.since);
+		queue_tombstone(engine, target, node->row.since);
 	}
-	/* Should we die now, the next run knows that this key may change under it. */
+	/* After a crash, the next run must know that this write may still land (U3). */
 	target->row.flags |= ROW_IN_DOUBT;
 	node_changed(engine, target, CHANGED_ROW);
 	/* After a power loss, the catalog must not point to an object that has been replaced. */
 	int err = target->row.etag && node->class != CLASS_CACHE ? commit_durably(engine)
 	                                                         : commit(engine);
 
+	/* A listing that overlaps either end of the write may show the old object. */
 	index_mark_changed(engine, sending->key);
 	if (!err)
-		err = transmit(engine, sending);
+		err = send_request(engine, sending);
 	index_mark_changed(engine, sending->key);
-	if (!doubted && !sending->call.in_doubt)
+	if (!was_in_doubt && !sending->call.in_doubt)
 		target->row.flags &= ~ROW_IN_DOUBT;
 	node_changed(engine, target, CHANGED_ROW);
 	if (!err)
-		err = target->row.key ? take_over(engine, sending) : -ERESTART;
+		err = target->row.key ? finish_write(engine, sending) : -ERESTART;
 	else if (sending->copy && (err == -ENOENT || err == -ESTALE || err == -EOPNOTSUPP))
-		err = copy_failed(engine, node, err, problem);
+		err = recover_from_copy(engine, node, err, problem);
 	else
 		*problem = sending->call.problem;
 	if (target != node)
@@ -207,7 +219,8 @@ static int send(struct engine *engine, struct sending *sending, struct problem *
 	return err;
 }
 
-static int place(struct engine *engine, struct node *node, struct problem *problem)
+/* Uploads the node to the key where it belongs, or copies its object there. Waits. */
+static int write_object(struct engine *engine, struct node *node, struct problem *problem)
 {
 	struct sending sending = {
 	        .node = node,
@@ -215,12 +228,15 @@ static int place(struct engine *engine, struct node *node, struct problem *probl
 	        .revision = node->content.revision,
 	        .taken_at = engine_time(engine),
 	        .call.cancel = &engine->background.cancel,
-	        /* A `cache` file may be lost, so it is not worth a second request. */
+	        /* A `cache` file may be lost, so it is not worth a fresh check of the remote. */
 	        .call.check = node->class == CLASS_CACHE ? REMOTE_CHECK_RECENT : REMOTE_CHECK_ANEW,
 	};
 	int err = sending.copy ? 0 : freeze_version(engine, &sending, problem);
 
-	/* From here to the commit in send(), the lock is let go only on the way to -ERESTART. */
+	/*
+	 * From here to the commit in send_write(), the lock is released only on the way to an
+	 * error.
+	 */
 	if (!err && !is_linked(node))
 		err = -ERESTART;
 	if (!err && (err = key_of(engine, node, sending.key)))
@@ -229,13 +245,12 @@ static int place(struct engine *engine, struct node *node, struct problem *probl
 	if (!err)
 		err = claim_key(engine, node, sending.key, &sending.target, problem);
 	if (!err)
-		err = send(engine, &sending, problem);
+		err = send_write(engine, &sending, problem);
 	version_put(engine, node, sending.version);
 	return err;
 }
 
-/* Whether its object goes along when it is renamed, rather than being deleted. */
-static bool follows_name(const struct engine *engine, const struct node *node)
+bool object_follows_name(const struct engine *engine, const struct node *node)
 {
 	return node_is_uploaded(engine, node) || (is_synced(node) && !is_dir(node));
 }
@@ -250,145 +265,11 @@ int reconcile(struct engine *engine, struct node *node, struct problem *problem)
 	bool moved = node->row.flags & ROW_MOVED;
 
 	begin_sending(node);
-	if (node_is_unsent(engine, node) || (moved && follows_name(engine, node)))
-		err = place(engine, node, problem);
+	/* A node that has left the bucket, or was removed while open, only gives up its key. */
+	if (node_is_unsent(engine, node) || (moved && object_follows_name(engine, node)))
+		err = write_object(engine, node, problem);
 	else if (moved || (!is_linked(node) && node->handles))
 		err = release_key(engine, node, problem);
 	end_sending(engine, node);
 	return err;
-}
-
-struct node *deletion_successor(struct engine *engine, const struct node *node)
-{
-	struct node *successor = node->row.key ? key_nearest_node(engine, node->row.key) : NULL;
-	char key[KEY_SIZE];
-
-	if (!successor)
-		return NULL;
-	bool overwrites =
-	        (successor->row.queue == QUEUE_KEEP || successor->row.queue == QUEUE_CACHE) &&
-	        follows_name(engine, successor) && !key_of(engine, successor, key) &&
-	        !strcmp(key, node->row.key);
-
-	return overwrites ? successor : NULL;
-}
-
-static void note_deleted(struct engine *engine, struct node *node)
-{
-	announce_change(engine, node->row.key, NULL);
-	if (!(node->row.flags & ROW_IN_DOUBT)) {
-		node_set_key(engine, node, NULL, NULL);
-		return;
-	}
-	free(node->row.etag);
-	node->row.etag = NULL;
-	node->row.object_size = 0;
-	node->row.flags &= ~ROW_SYNCED;
-	node->row.queue = QUEUE_DOUBT;
-	node->row.since = engine_time(engine);
-	node_changed(engine, node, CHANGED_ROW);
-}
-
-void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
-                         struct problem *problem)
-{
-	struct remote_call call = {.cancel = &engine->background.cancel};
-	const char *keys[REMOTE_REMOVE_MAX];
-	int outcomes[REMOTE_REMOVE_MAX];
-	size_t chosen[REMOTE_REMOVE_MAX], taken = 0;
-	uint8_t doubts[REMOTE_REMOVE_MAX];
-
-	for (size_t i = 0; i < count; i++) {
-		results[i] = -ERESTART;
-		if (!nodes[i]->row.key || nodes[i]->state & NODE_SENDING ||
-		    deletion_successor(engine, nodes[i]))
-			continue;
-		begin_sending(nodes[i]);
-		index_mark_changed(engine, keys[taken] = nodes[i]->row.key);
-		/* Should we die now, the next run knows that this key may be emptied under it. */
-		doubts[taken] = nodes[i]->row.flags & ROW_DOUBTS;
-		nodes[i]->row.flags |= ROW_DOUBTS;
-		node_changed(engine, nodes[i], CHANGED_ROW);
-		chosen[taken++] = i;
-	}
-	/* After a power loss, the catalog must not point to an object that is gone. */
-	int err = taken ? commit_durably(engine) : 0;
-
-	if (!err && taken) {
-		engine_unlock(engine);
-		if (remote_remove(engine->remote, &call, keys, taken, outcomes))
-			*problem = call.problem;
-		engine_lock(engine);
-	}
-	for (size_t i = 0; i < taken; i++) {
-		struct node *node = nodes[chosen[i]];
-
-		index_mark_changed(engine, node->row.key);
-		index_note_deletion(engine, node->row.key);
-		if (!call.in_doubt)
-			node->row.flags = (node->row.flags & ~ROW_DOUBTS) | doubts[i];
-		node_changed(engine, node, CHANGED_ROW);
-		results[chosen[i]] = err ? err : outcomes[i];
-		if (!results[chosen[i]])
-			note_deleted(engine, node);
-		end_sending(engine, node);
-	}
-}
-
-static void end_doubt(struct engine *engine, struct node *node)
-{
-	if (is_linked(node))
-		node->row.flags &= ~ROW_DOUBTS;
-	else
-		node_set_key(engine, node, NULL, NULL);
-	node_changed(engine, node, CHANGED_ROW);
-}
-
-int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem)
-{
-	struct remote_call call = {.cancel = &engine->background.cancel};
-	struct remote_object object;
-	char key[KEY_SIZE];
-
-	if (node->state & NODE_SENDING || !node->row.key)
-		return -ERESTART;
-	int64_t asked_at = clock_now();
-
-	text_copy(key, sizeof(key), node->row.key);
-	begin_sending(node);
-	engine_unlock(engine);
-	int err = remote_head(engine->remote, &call, key, &object);
-
-	engine_lock(engine);
-	end_sending(engine, node);
-	*problem = call.problem;
-	if ((err && err != -ENOENT) || node->row.queue != QUEUE_DOUBT || !node->row.key)
-		return err == -ENOENT ? 0 : err;
-	bool as_left =
-	        err ? !node->row.etag : node->row.etag && !strcmp(node->row.etag, object.etag);
-	bool ours = err ? node->row.flags & ROW_MAY_VANISH
-	                : object.tags.writer == stored_facts(engine)->node_id;
-	bool lost = is_linked(node) && content_needs_object(node);
-
-	if (as_left) {
-		if (engine_time(engine) - node->row.since > DOUBT_LASTS)
-			end_doubt(engine, node);
-		return 0;
-	}
-	if (ours)
-		log_warn("an earlier request for %s landed late, %s", key,
-		         lost ? "over the only copy" : "so it is sent again");
-	/* An older `cache` version must not come back. An older `keep` one is all there is. */
-	if (!ours || (lost && node->class != CLASS_CACHE)) {
-		end_doubt(engine, node);
-		if (index_is_stale_marker(engine, key, asked_at))
-			return 0;
-		return index_apply(engine, &engine->background, key, err ? NULL : &object,
-		                   asked_at);
-	}
-	if (lost)
-		node_remove(engine, node, true);
-	else
-		node_upload_again(engine, node);
-	return 0;
 }

@@ -1,30 +1,106 @@
-/* Bringing the bucket in line with the tree. */
+/*
+ * Uploads: making the bucket match the tree.
+ *
+ * No log of operations is replayed. Each attempt compares the key that a node has with the key that
+ * its path calls for, and takes the next safe step: upload, copy or delete. The queues are an index
+ * of the catalog (row.queue, ordered by row.since), so a backlog of any size costs no memory and
+ * outlasts a restart.
+ *
+ * Terms:
+ *   write      a PUT, a copy or a deletion of one key
+ *   holder     the node whose row.key is a given key; it need not belong there
+ *   tombstone  an unlinked node that holds a key until the object there is deleted or replaced
+ *   in doubt   said of a key when a write to it was sent and never answered. That write may still
+ *              land, even on top of a later one.
+ *   expedite   to make uploads that are delayed due at once, because somebody waits for them
+ *
+ * The states of a node's upload. node_queue(), in node/, picks the queue after every change.
+ *
+ *         +------------> QUEUE_NONE
+ *         |               |      | node_queue(): changed, and still open for writing
+ *         | node_queue(): |      v
+ *         | changed,      |  QUEUE_OPEN
+ *         | moved or      |      | node_queue(): the last writer has left
+ *         | removed       v      v
+ *         |          QUEUE_KEEP or QUEUE_CACHE <--------------------------------------+
+ *         |               |                                                           |
+ *         |               | dispatch_node(): it is due, and a worker is free          |
+ *         |               v                                                           |
+ *         |          NODE_DISPATCHED                                                  |
+ *         |               |                                                           |
+ *         |               | begin_sending(), in reconcile() or reconcile_deletions()  |
+ *         |               v                                                           |
+ *         +--------- NODE_SENDING ----------------------------------------------------+
+ *         | finish_attempt(): |             finish_attempt(): it failed, and backs    |
+ *         | done              |             off; or the node changed meanwhile        |
+ *         |                   |                                                       |
+ *         |                   | finish_attempt(): done, but the key is in doubt       |
+ *         |                   v                                                       |
+ *         +--------- QUEUE_DOUBT -----------------------------------------------------+
+ *           end_doubt(): nothing landed     reconcile_doubt(): our own write landed late
+ *           in time, or somebody else       node_queue(): changed, moved or removed
+ *           has written the key
+ *
+ * The two NODE_ states are flags in memory: the row stays in its queue, so an attempt that a crash
+ * cuts short is made again. Each check of a key in doubt sets them too. Deletions and directories
+ * go in QUEUE_KEEP, which is served before QUEUE_CACHE. QUEUE_WALK belongs to node/: it has the
+ * directories whose descendants must be classified again, and the dispatcher only runs that walk.
+ *
+ * Rules:
+ *   U1  A key has at most one holder, and at most one write in flight. The holder is in the catalog
+ *       before the write is sent.
+ *   U2  An object is not replaced or deleted while some content has pages only there.
+ *   U3  A key is committed as in doubt before a write to it is sent, so that after a crash the next
+ *       run watches it. The write clears its own mark only if every request was answered.
+ *   U4  An upload sends one durable version. Its slots never change (V1), so writers need not wait.
+ *   U5  No key is written that would give the bucket both `a` and `a/b`, since stores disagree
+ *       about what that means.
+ *
+ * Read queue.c (what goes next), job.c (one attempt, and retries) and reconcile.c first. Every
+ * function here is called with the engine's lock held.
+ */
 #pragma once
 
 #include "cache/node/node.h"
 
-/* queue.c */
+/* Starting and stopping. */
 
 MUST_CHECK int uploads_create(struct engine *engine);
-int64_t dispatch_run(struct engine *engine);
-/* Uploads that were put off until `before` become due. */
-void uploads_expedite(struct engine *engine, int64_t before);
-/* Grows while uploads get anywhere. */
-uint64_t uploads_progress(const struct engine *engine);
-/* Why its upload is not done. */
-const char *upload_obstacle(const struct engine *engine, const struct node *node);
-void uploads_node_changed(struct engine *engine, struct node *node, unsigned changes);
+/* Also safe if uploads_create() failed or was never called. */
 void uploads_destroy(struct engine *engine);
 
-/* reconcile.c */
+/* Scheduling. */
 
+/* The body of TIMER_DISPATCH: starts the jobs that are due. Returns when to run next. Waits. */
+int64_t dispatch_run(struct engine *engine);
+/* Wakes the dispatcher if the node's changes, a mask of enum change, give it work. */
+void uploads_node_changed(struct engine *engine, struct node *node, unsigned changes);
+/*
+ * Has the queues committed and scanned again at once. Uploads whose delay began by `before`, a
+ * clock_now() value, become due; with 0, no delay is cut short.
+ */
+void uploads_expedite(struct engine *engine, int64_t before);
+
+/* For callers that wait for uploads. */
+
+/* A number that grows while uploads, or writes to the disk tier, make progress. */
+uint64_t uploads_progress(const struct engine *engine);
+/* Why the node's upload is not done, for a message. The text is valid until the next wait. */
+const char *upload_obstacle(const struct engine *engine, const struct node *node);
+/* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. */
+struct node *deletion_successor(struct engine *engine, const struct node *tombstone);
+
+/* Keys in doubt. */
+
+/*
+ * Asks the remote what a key in doubt holds, and repairs or accepts any difference. The caller
+ * holds the node. -ERESTART if the key is being written, or the node has none. Waits.
+ */
 MUST_CHECK int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem);
-/* The node that will overwrite this unlinked node's key, which makes deleting it needless. */
-struct node *deletion_successor(struct engine *engine, const struct node *node);
 
-/* transfer.c */
+/* Orphans: multipart uploads that were neither completed nor aborted, and are still billed. */
 
-/* Takes up the multipart uploads that the last run left unfinished. */
+/* Reads the orphans of earlier runs from the catalog. */
 MUST_CHECK int uploads_load_orphans(struct engine *engine);
-/* Aborts the multipart uploads that were left unfinished. Waits. */
+/* Aborts the orphans. After a failure, the rest are kept for the next call. Waits. */
 MUST_CHECK int uploads_abort_orphans(struct engine *engine);
