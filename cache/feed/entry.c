@@ -1,3 +1,4 @@
+/* Encoding and decoding the feed's entries, in the format that entry.h describes. */
 #include "cache/feed/entry.h"
 
 #include "util/text.h"
@@ -24,7 +25,7 @@ static struct hex hex_of(uint64_t value)
 	return hex;
 }
 
-/* Exactly what hex_of() writes, followed by `end`. */
+/* Accepts exactly what hex_of() writes, followed by `end`. */
 static bool parse_hex(const char *text, char end, uint64_t *value)
 {
 	if (strspn(text, "0123456789abcdef") != HEX_DIGITS || text[HEX_DIGITS] != end)
@@ -134,7 +135,10 @@ static bool object_from_json(json_t *json, struct remote_object *object)
 	       parse_hex(writer, '\0', &object->tags.writer);
 }
 
-/* The entry has room for it. Its key and its object share one allocation, in that order. */
+/*
+ * Appends a copy of the change; the entry's array is large enough. The key and the object share one
+ * allocation, which starts at the key.
+ */
 static int append_copy(struct feed_entry *entry, const struct feed_change *change)
 {
 	size_t key_size = strlen(change->key) + 1;
@@ -152,7 +156,7 @@ static int append_copy(struct feed_entry *entry, const struct feed_change *chang
 	return 0;
 }
 
-static int take_line(struct feed_entry *entry, json_t *json)
+static int decode_line(struct feed_entry *entry, json_t *json)
 {
 	const json_t *key = json_object_get(json, "key");
 	struct feed_change change = {.key = json_string_value(key)};
@@ -171,7 +175,7 @@ static int take_line(struct feed_entry *entry, json_t *json)
 	return change.key && is_valid(&change) ? append_copy(entry, &change) : -EBADMSG;
 }
 
-static int take_lines(struct feed_entry *entry, const char *line, const char *end)
+static int decode_lines(struct feed_entry *entry, const char *line, const char *end)
 {
 	int err = 0;
 
@@ -183,7 +187,7 @@ static int take_lines(struct feed_entry *entry, const char *line, const char *en
 
 		json_t *json = json_loadb(line, newline - line, JSON_REJECT_DUPLICATES, NULL);
 
-		err = take_line(entry, json);
+		err = decode_line(entry, json);
 		json_decref(json);
 		line = newline + 1;
 	}
@@ -201,7 +205,7 @@ int feed_entry_decode(const char *text, size_t size, struct feed_entry *out)
 	out->changes = calloc(size / shortest_change, sizeof(*out->changes));
 	if (!out->changes)
 		return -ENOMEM;
-	err = take_lines(out, text + FEED_HEADER_SIZE, text + size);
+	err = decode_lines(out, text + FEED_HEADER_SIZE, text + size);
 	if (err)
 		feed_entry_free(out);
 	return err;

@@ -21,9 +21,10 @@
 #define FEED_LINE_MAX (8 * KIB) /* fits the longest key with every byte escaped */
 #define FEED_LOST_LINE "{\"lost\":true}\n"
 
-/* How much older than its arrival a name may be, and still be found by the next poll. */
+/* A poll lists from this long before the newest entry, so it finds one that landed that late. */
 #define FEED_LOOKBACK (5 * SECOND)
 
+/* An entry's key, parsed. Names sort in the same order as keys. */
 struct feed_name {
 	uint64_t microseconds, node;
 };
@@ -45,9 +46,9 @@ void feed_entry_seal(char *text, size_t size);
 struct feed_entry {
 	struct feed_change *changes;
 	size_t count;
-	bool lost;
+	bool lost; /* its writer had to drop changes (F4) */
 };
 
-/* All or nothing: -EBADMSG if it is damaged, -EPROTONOSUPPORT if it is of a later version. */
+/* Decodes all or nothing (F3): -EBADMSG if it is damaged, -EPROTONOSUPPORT for a later version. */
 MUST_CHECK int feed_entry_decode(const char *text, size_t size, struct feed_entry *out);
 void feed_entry_free(struct feed_entry *entry);

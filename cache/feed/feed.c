@@ -1,3 +1,4 @@
+/* Starting and stopping the feed's two halves, the reader and the writer. */
 #include "cache/feed/feed.h"
 
 #include "cache/feed/reader.h"

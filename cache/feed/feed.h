@@ -1,7 +1,35 @@
 /*
  * The change feed: mounts of one bucket tell each other what they uploaded and deleted, through
- * small objects under FEED_PREFIX. It is a hint: changes may come late, twice, out of order or
- * never.
+ * small objects under FEED_PREFIX, so that a change shows within seconds rather than at the next
+ * listing. The feed has its own threads and lock, and knows nothing of the engine; index/ uses it.
+ *
+ * Terms:
+ *   node    here, one mount's disk folder, known by a 64-bit id; not a struct node
+ *   change  a key, with the object that it now has or with none
+ *   entry   one object of the feed, which holds a batch of one node's changes (see entry.h)
+ *   tick    the time between two polls, and the unit of most other intervals
+ *   gap     a loss of changes that a reader knows of
+ *
+ * The life of a change. The top row is writer.c, and the rest is every other node's reader.c.
+ *
+ *   feed_note()          publish_batch()                  trim()
+ *   ----------> queued ------------------> in an entry ------------> deleted
+ *                                               | list_entries()
+ *                                               v
+ *          delivered <----------------------- known ----------------------> skipped, as a gap
+ *                       deliver_fetched()              deliver_fetched():
+ *                                                      it cannot be read
+ *
+ * Rules:
+ *   F1  The feed is only a hint: changes may come late, twice, out of order or never.
+ *   F2  Every attempt to publish has a new name, so an entry is never rewritten, and a reader needs
+ *       to fetch a name only once.
+ *   F3  An entry is delivered whole or not at all, and only after remote_confirm() has shown that
+ *       it was listed by the right remote.
+ *   F4  The writer's queue is bounded, and holds only whole lines. Changes that do not fit are
+ *       replaced by one line that makes readers report a gap.
+ *   F5  An entry stays for FEED_RETENTION_TICKS at least. A reader that was cut off for longer
+ *       reports a gap.
  */
 #pragma once
 
@@ -20,9 +48,9 @@ struct feed_config {
 	struct remote *remote;
 	uint64_t node;  /* this node's own changes are not delivered to it */
 	bool read_only; /* only listens */
-	/* From the feed's threads, one call at a time; may block and use the remote. */
+	/* Receives other nodes' changes. It runs on the reader's thread, and may block. */
 	void (*deliver)(void *context, const struct feed_change *changes, size_t count);
-	/* Changes were certainly missed, so a listing is due. */
+	/* Reports a gap, which a listing of the bucket must fill. It runs on the same thread. */
 	void (*gap)(void *context);
 	void *context;
 	int64_t tick; /* between polls, and the unit of the other intervals; 0 for a second */
@@ -30,10 +58,10 @@ struct feed_config {
 
 /* Starts polling about once a second, for changes from a little before now. Never blocks. */
 MUST_CHECK int feed_start(const struct feed_config *config, struct feed **out);
-/* Prompt, whatever the remote does. What is unpublished is dropped: flush first. */
+/* Returns promptly, whatever the remote does. Queued changes are dropped, so flush first. */
 void feed_stop(struct feed *feed);
 
-/* Queues a change for the next batch. Never blocks; the queue is bounded. */
+/* Queues a copy of the change for the next entry. Any thread; never waits for the remote. */
 void feed_note(struct feed *feed, const struct feed_change *change);
-/* Publishes what was noted before the call, now. After a failure it stays queued. */
+/* Publishes what was noted before the call, and blocks meanwhile. A failure leaves it queued. */
 MUST_CHECK int feed_flush(struct feed *feed, const struct cancel *cancel);

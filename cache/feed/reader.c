@@ -1,4 +1,6 @@
 /*
+ * The feed's reader: a thread that polls for other nodes' entries, and trims old ones.
+ *
  * A poll is one listing that starts a little before the newest entry seen. Now and then it covers
  * the whole feed instead, which finds entries that arrived late or were named by a wrong clock.
  * What is new is decided by comparing names with those already known, so neither the order of a
@@ -16,17 +18,18 @@
 #define FULL_LISTING_TICKS 15
 /* Each gap costs a listing of the bucket, so further ones wait this long. */
 #define GAP_TICKS 30
-#define KNOWN_MAX (1 << 17)
-#define PAGES_MAX 1024
+#define MAX_KNOWN (1 << 17)
+#define MAX_PAGES 1024
 #define PARALLEL_FETCHES 16
 #define FETCH_ATTEMPTS 5
 
+/* An entry that a listing has shown. */
 struct known {
 	struct feed_name name;
-	int64_t mtime;      /* by the remote's clock */
-	int64_t first_seen; /* by ours */
-	uint32_t last_poll; /* that listed it */
-	uint8_t attempts_left;
+	int64_t mtime;         /* by the remote's clock */
+	int64_t first_seen;    /* by clock_now() */
+	uint32_t last_poll;    /* the latest that listed it */
+	uint8_t attempts_left; /* to fetch it; 0 once it is delivered or skipped */
 	bool oversized;
 };
 
@@ -47,11 +50,11 @@ struct feed_reader {
 	struct known *known; /* sorted by name up to `sorted`; the rest are from this poll */
 	size_t count, sorted, room;
 
-	uint32_t poll;
+	uint32_t poll;           /* the number of the latest one */
 	int64_t caught_up_at;    /* when the last good poll began, or else the reader */
 	int64_t full_listing_at; /* the same for a full listing, or 0 */
-	int64_t horizon;         /* by the remote's clock: how far the feed is known to have come */
-	bool failing, missed;
+	int64_t horizon;         /* the newest entry's date, by the remote's clock */
+	bool failing, gap_pending;
 	int64_t next_gap_at;
 };
 
@@ -74,7 +77,7 @@ static struct known *add_known(struct feed_reader *reader)
 	if (reader->count == reader->room) {
 		size_t room = max_u64(2 * reader->room, 64);
 		struct known *known =
-		        room > KNOWN_MAX ? NULL : reallocarray(reader->known, room, sizeof(*known));
+		        room > MAX_KNOWN ? NULL : reallocarray(reader->known, room, sizeof(*known));
 
 		if (!known)
 			return NULL;
@@ -84,7 +87,7 @@ static struct known *add_known(struct feed_reader *reader)
 	return &reader->known[reader->count++];
 }
 
-static int visit(void *context, const char *key, const struct remote_object *object)
+static int note_listed(void *context, const char *key, const struct remote_object *object)
 {
 	struct feed_reader *reader = context;
 	struct known *known = NULL;
@@ -101,7 +104,7 @@ static int visit(void *context, const char *key, const struct remote_object *obj
 	}
 	known = add_known(reader);
 	if (!known) {
-		reader->missed = true;
+		reader->gap_pending = true;
 		return 0;
 	}
 	*known = (struct known){
@@ -115,8 +118,11 @@ static int visit(void *context, const char *key, const struct remote_object *obj
 	return 0;
 }
 
-/* Sorts in what a listing added. After a full one, forgets the finished entries that are gone. */
-static void tidy_known(struct feed_reader *reader, bool full)
+/*
+ * Sorts in the entries that a listing added, without duplicates. After a full listing, it also
+ * forgets the finished entries that have left the bucket.
+ */
+static void merge_known(struct feed_reader *reader, bool full)
 {
 	size_t kept = 0;
 
@@ -133,8 +139,8 @@ static void tidy_known(struct feed_reader *reader, bool full)
 }
 
 /*
- * The feed of another remote must not be believed. An entry's name is unique to its remote, so one
- * check after a listing covers all the fetches, and a poll that finds nothing needs none.
+ * The feed of another remote must not be believed (F3). An entry's name is unique to its remote, so
+ * one check after a listing covers all the fetches, and a poll that finds nothing needs none.
  */
 static int confirm_new_entries(struct feed_reader *reader, struct problem *problem)
 {
@@ -158,7 +164,7 @@ static int list_entries(struct feed_reader *reader, bool full, struct problem *p
 	        .prefix = FEED_PREFIX,
 	        .start_after = full ? NULL : from_key.text,
 	        .shallow = true,
-	        .visit = visit,
+	        .visit = note_listed,
 	        .context = reader,
 	};
 	int err = 0;
@@ -168,7 +174,7 @@ static int list_entries(struct feed_reader *reader, bool full, struct problem *p
 		struct cancel cancel = stoppable_cancel(&reader->thread, FEED_REQUEST_TIMEOUT);
 		struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_NONE};
 
-		err = page < PAGES_MAX
+		err = page < MAX_PAGES
 		              ? remote_list(reader->config->remote, &call, &listing)
 		              : problem_set(&call.problem, -EFBIG, "its listing never ends");
 		*problem = call.problem;
@@ -178,11 +184,14 @@ static int list_entries(struct feed_reader *reader, bool full, struct problem *p
 		err = confirm_new_entries(reader, problem);
 	if (err)
 		reader->count = reader->sorted; /* the next good poll finds them again */
-	tidy_known(reader, full && !err);
+	merge_known(reader, full && !err);
 	return err;
 }
 
-/* Taking the earlier of two witnesses means that one wrong clock only makes polls look further. */
+/*
+ * Takes the earlier of the newest entry's date and the remote's clock when the poll began. If one
+ * of them is wrong, polls only look further back than they need to.
+ */
 static void advance_horizon(struct feed_reader *reader, int64_t poll_began)
 {
 	int64_t by_clock = remote_clock(reader->config->remote) - (clock_now() - poll_began);
@@ -193,8 +202,10 @@ static void advance_horizon(struct feed_reader *reader, int64_t poll_began)
 	reader->horizon = (int64_t)min_u64(by_clock, by_entries);
 }
 
-/* What happened well before the start is for the listing of the bucket to find. */
-static void skip_history(struct feed_reader *reader)
+/*
+ * Skips the entries from well before the start, since the first listing of the bucket covers them.
+ */
+static void skip_old_entries(struct feed_reader *reader)
 {
 	int64_t started =
 	        remote_clock(reader->config->remote) - (clock_now() - reader->caught_up_at);
@@ -252,12 +263,12 @@ static void deliver_fetched(struct feed_reader *reader, struct fetch *fetch)
 		known->attempts_left--;
 	if (err && !known->attempts_left)
 		log_warn("skipped %s: %s", feed_key_of(known->name).text, why_unreadable(err));
-	reader->missed |= fetch->entry.lost || (err && !known->attempts_left);
+	reader->gap_pending |= fetch->entry.lost || (err && !known->attempts_left);
 	if (fetch->entry.count)
 		config->deliver(config->context, fetch->entry.changes, fetch->entry.count);
 }
 
-/* Fetches side by side, and delivers in the order of the names. */
+/* Fetches the entries in parallel, and delivers them in the order of their names. */
 static void fetch_together(struct feed_reader *reader, struct fetch *fetches, size_t count)
 {
 	for (size_t i = 1; i < count; i++)
@@ -288,22 +299,26 @@ static void fetch_new_entries(struct feed_reader *reader)
 	}
 }
 
-/* Never more than the truth, whatever this node's clock says. */
+/* A lower bound on the entry's age, which holds even if this node's date is wrong (F5). */
 static int64_t age_of(const struct feed_reader *reader, const struct known *known)
 {
 	return (int64_t)max_u64(clock_now() - known->first_seen,
 	                        excess(reader->horizon, known->mtime));
 }
 
-/* Nodes differ in patience, so that one trims for all of them, the dead included. */
+/*
+ * Each node waits a different time beyond the retention, so that usually one node deletes the
+ * expired entries of all, including those of nodes that are gone.
+ */
 static bool trim_is_due(const struct feed_reader *reader)
 {
-	uint64_t scattered = (reader->config->node * 0x9e3779b97f4a7c15) >> 32;
-	int64_t patience = FULL_LISTING_TICKS + (int64_t)(scattered % (FEED_RETENTION_TICKS / 2));
+	uint64_t node_hash = (reader->config->node * 0x9e3779b97f4a7c15) >> 32;
+	int64_t extra_ticks =
+	        FULL_LISTING_TICKS + (int64_t)(node_hash % (FEED_RETENTION_TICKS / 2));
 
 	for (size_t i = 0; i < reader->count; i++)
 		if (age_of(reader, &reader->known[i]) >
-		    ticks(reader, FEED_RETENTION_TICKS + patience))
+		    ticks(reader, FEED_RETENTION_TICKS + extra_ticks))
 			return true;
 	return false;
 }
@@ -346,9 +361,9 @@ static void trim(struct feed_reader *reader)
 
 static void report_gap(struct feed_reader *reader)
 {
-	if (!reader->missed || reader->thread.stopping || clock_now() < reader->next_gap_at)
+	if (!reader->gap_pending || reader->thread.stopping || clock_now() < reader->next_gap_at)
 		return;
-	reader->missed = false;
+	reader->gap_pending = false;
 	reader->next_gap_at = clock_now() + ticks(reader, GAP_TICKS);
 	reader->config->gap(reader->config->context);
 }
@@ -366,9 +381,10 @@ static void poll_once(struct feed_reader *reader, int64_t began)
 	if (err)
 		return;
 	if (first)
-		skip_history(reader);
+		skip_old_entries(reader);
+	/* Entries may have been published and trimmed since the last good poll (F5). */
 	if (clock_now() - reader->caught_up_at > ticks(reader, FEED_RETENTION_TICKS))
-		reader->missed = true;
+		reader->gap_pending = true;
 	reader->caught_up_at = began;
 	advance_horizon(reader, began);
 	fetch_new_entries(reader);
@@ -379,7 +395,7 @@ static void poll_once(struct feed_reader *reader, int64_t began)
 	}
 }
 
-static void *run(void *context)
+static void *reader_main(void *context)
 {
 	struct feed_reader *reader = context;
 	int64_t began;
@@ -401,7 +417,7 @@ int feed_reader_start(const struct feed_config *config, struct feed_reader **out
 	reader->config = config;
 	reader->caught_up_at = clock_now();
 
-	int err = stoppable_start(&reader->thread, "feed-reader", run, reader);
+	int err = stoppable_start(&reader->thread, "feed-reader", reader_main, reader);
 
 	if (err)
 		free(reader);

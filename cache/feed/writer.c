@@ -1,47 +1,56 @@
+/* The feed's writer: a queue of encoded changes, and a thread that publishes it in entries. */
 #include "cache/feed/writer.h"
 
 #include "cache/feed/entry.h"
 #include "util/log.h"
 #include "util/thread.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define QUEUE_MAX (4 * MIB)
+#define MAX_QUEUE (4 * MIB)
 #define LOST_LINE_SIZE (sizeof(FEED_LOST_LINE) - 1)
 #define RETRY_TICKS 2
 
-/* What is left of the look-back once two readings of the remote's clock have each been off. */
-#define PUNCTUAL (FEED_LOOKBACK - 2 * SECOND)
+/*
+ * How long after the time in its name an entry may land, and still be found by the next poll. The
+ * writer's and the reader's idea of the remote's clock may each be a second off.
+ */
+#define MAX_LATENESS (FEED_LOOKBACK - 2 * SECOND)
 
 struct feed_writer {
 	const struct feed_config *config;
 
-	/* The thread's own. */
-	uint64_t last_stamp;
+	/* Only the writer's thread uses these. */
+	uint64_t last_stamp; /* the time in the latest name, in microseconds */
 	char entry[FEED_ENTRY_MAX];
 
 	struct stoppable thread; /* its lock guards everything below */
 	/* Positions in the stream of all lines. The queue holds those from published to noted. */
-	uint64_t published, noted, wanted_now;
-	bool ends_in_loss;
-	uint64_t attempts, last_failed_attempt;
+	uint64_t published, noted;
+	uint64_t flush_target; /* a flush waits for this position, so batching does not delay it */
+	bool ends_in_loss;     /* the queue's last line is FEED_LOST_LINE */
+	uint64_t attempts, last_failed_attempt; /* so that a flush can ignore earlier failures */
 	int last_error;
-	char queue[QUEUE_MAX + LOST_LINE_SIZE];
+	char queue[MAX_QUEUE + LOST_LINE_SIZE];
 };
 
-/* Rises through the small corrections of the remote's clock, and follows the large ones. */
+/*
+ * The time for a new name. It keeps rising when the remote's clock steps back a little (F2), but
+ * follows a large step, as the readers do.
+ */
 static uint64_t next_stamp(struct feed_writer *writer)
 {
 	uint64_t now = remote_clock(writer->config->remote) / MICROSECOND;
 	bool small_step_back =
-	        now <= writer->last_stamp && writer->last_stamp - now < PUNCTUAL / MICROSECOND;
+	        now <= writer->last_stamp && writer->last_stamp - now < MAX_LATENESS / MICROSECOND;
 
 	writer->last_stamp = small_step_back ? writer->last_stamp + 1 : now;
 	return writer->last_stamp;
 }
 
-/* Every attempt has a new name, so it does not matter whether a failed one lands after all. */
+/* Every attempt has a new name (F2), so it does not matter if a failed one lands after all. */
 static int put_entry(struct feed_writer *writer, size_t size, struct problem *problem)
 {
 	const struct feed_config *config = writer->config;
@@ -64,13 +73,16 @@ static int publish(struct feed_writer *writer, size_t size, struct problem *prob
 	int64_t delay =
 	        remote_clock(writer->config->remote) - (int64_t)writer->last_stamp * MICROSECOND;
 
-	/* Readers have moved past that name, and would find it only in their next full listing. */
-	if (!err && delay > PUNCTUAL)
+	/*
+	 * Readers have moved past that name and would need a full listing to find it, so send it
+	 * again.
+	 */
+	if (!err && delay > MAX_LATENESS)
 		err = put_entry(writer, size, problem);
 	return err;
 }
 
-/* Publishes as many whole lines as fit in an entry. Drops the lock meanwhile. */
+/* Publishes as many whole lines as fit in an entry. Releases the writer's lock meanwhile. */
 static int publish_batch(struct feed_writer *writer)
 {
 	size_t room = min_u64(writer->noted - writer->published, FEED_ENTRY_MAX - FEED_HEADER_SIZE);
@@ -89,7 +101,7 @@ static int publish_batch(struct feed_writer *writer)
 	writer->last_error = err;
 	if (err) {
 		writer->last_failed_attempt = writer->attempts;
-		writer->wanted_now = 0;
+		writer->flush_target = 0;
 	} else {
 		writer->published += length;
 		memmove(writer->queue, writer->queue + length, writer->noted - writer->published);
@@ -98,7 +110,8 @@ static int publish_batch(struct feed_writer *writer)
 	return err;
 }
 
-static void *run(void *context)
+/* Publishes at most twice a tick, unless a flush waits or more than an entry's worth is queued. */
+static void *writer_main(void *context)
 {
 	struct feed_writer *writer = context;
 	struct stoppable *thread = &writer->thread;
@@ -111,7 +124,7 @@ static void *run(void *context)
 
 		if (!backlog)
 			clock_cond_wait(&thread->changed, &thread->lock, 0);
-		else if (now < due && writer->wanted_now <= writer->published)
+		else if (now < due && writer->flush_target <= writer->published)
 			clock_cond_wait(&thread->changed, &thread->lock, due);
 		else if (publish_batch(writer))
 			due = clock_now() + RETRY_TICKS * tick;
@@ -130,7 +143,7 @@ int feed_writer_start(const struct feed_config *config, struct feed_writer **out
 		return -ENOMEM;
 	writer->config = config;
 
-	int err = stoppable_start(&writer->thread, "feed-writer", run, writer);
+	int err = stoppable_start(&writer->thread, "feed-writer", writer_main, writer);
 
 	if (err)
 		free(writer);
@@ -147,9 +160,12 @@ void feed_writer_stop(struct feed_writer *writer)
 
 static void enqueue(struct feed_writer *writer, const char *line, size_t length)
 {
-	if (writer->noted == writer->published)
+	uint64_t backlog = writer->noted - writer->published;
+
+	assert(backlog + length <= sizeof(writer->queue) && "rule F4");
+	if (!backlog)
 		pthread_cond_broadcast(&writer->thread.changed);
-	memcpy(writer->queue + (writer->noted - writer->published), line, length);
+	memcpy(writer->queue + backlog, line, length);
 	writer->noted += length;
 }
 
@@ -162,7 +178,7 @@ void feed_writer_note(struct feed_writer *writer, const struct feed_change *chan
 	pthread_mutex_lock(&writer->thread.lock);
 
 	uint64_t backlog = writer->noted - writer->published;
-	bool lost = err || backlog + length > QUEUE_MAX;
+	bool lost = err || backlog + length > MAX_QUEUE;
 
 	if (!lost)
 		enqueue(writer, line, length);
@@ -182,8 +198,8 @@ int feed_writer_flush(struct feed_writer *writer, const struct cancel *cancel)
 	uint64_t target = writer->noted, earlier_attempts = writer->attempts;
 
 	while (!err && writer->published < target) {
-		if (writer->wanted_now < target) {
-			writer->wanted_now = target;
+		if (writer->flush_target < target) {
+			writer->flush_target = target;
 			pthread_cond_broadcast(&thread->changed);
 		}
 		clock_cond_wait(&thread->changed, &thread->lock, clock_now() + CANCEL_POLL);
