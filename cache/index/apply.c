@@ -1,7 +1,4 @@
-/*
- * Taking in one fact about the bucket, from a listing, the feed or a request. Local changes that
- * have not been sent beat it, and a new version of an object is a new inode.
- */
+/* Applying one observation of the bucket to the tree (X1, X2, X3). */
 #include "cache/index/private.h"
 
 #include "cache/index/history.h"
@@ -10,77 +7,19 @@
 #include "cache/node/settings.h"
 #include "util/text.h"
 
-struct fact {
+#define MAX_SETTINGS_SIZE (4 * KIB)
+/* How often index_apply() asks about a key that changes again during each request. */
+#define MAX_FETCHES 8
+
+struct observation {
 	const char *key;
 	const struct remote_object *object; /* NULL: there is none */
 	char path[KEY_SIZE];
 	enum key_kind kind;
-	char *body; /* of settings; apply() takes it */
+	char *body; /* the text of settings, once fetched; apply_dir() takes it over */
 };
 
-int index_create(struct engine *engine)
-{
-	engine->index = calloc(1, sizeof(*engine->index));
-	if (!engine->index)
-		return -ENOMEM;
-	list_init(&engine->index->passes);
-	engine->index->complete = engine->index->settings_known = !engine->remote;
-	return history_create(&engine->index->history);
-}
-
-void index_destroy(struct engine *engine)
-{
-	if (!engine->index)
-		return;
-	identity_free(engine);
-	free(engine->index->history);
-	free(engine->index);
-}
-
-void index_mark_changed(struct engine *engine, const char *key)
-{
-	history_note(engine->index->history, key_hash(key), clock_now());
-	passes_note_key(engine, key);
-}
-
-/* Apart from key_hash(), so that deletions under a marker do not contest the marker itself. */
-static uint64_t prefix_hash(const char *prefix)
-{
-	return name_hash(1, prefix);
-}
-
-void index_note_deletion(struct engine *engine, const char *key)
-{
-	char prefix[KEY_SIZE];
-
-	for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/')) {
-		text_copy(prefix, (size_t)(slash - key) + 2, key);
-		history_note(engine->index->history, prefix_hash(prefix), clock_now());
-	}
-}
-
-static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *key)
-{
-	(void)ino, (void)mode;
-	return text_starts_with(key, context);
-}
-
-bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at)
-{
-	struct node *node;
-
-	/* What is seen of a key that some node answers for is that node's business. */
-	if (!text_ends_with(key, "/") || !node_with_key(engine, key, &node))
-		return false;
-	node = key_nearest_node(engine, key);
-	if (!node || (is_dir(node) && node_path_length(node) + 1 == strlen(key)))
-		return false;
-	/* A key is in the catalog for as long as a request for it is in flight (U1). */
-	return history_changed_since(engine->index->history, prefix_hash(key), seen_at) ||
-	       catalog_each_after(engine->catalog, 0, key, 1, starts_with, (void *)key) == 1;
-}
-
-/* Whether the node is nothing but what the bucket gave it. */
+/* Whether the node has no local change that an observation could undo (X1). */
 static bool follows_bucket(const struct node *node)
 {
 	return is_linked(node) && is_synced(node) && !node->writers &&
@@ -88,13 +27,14 @@ static bool follows_bucket(const struct node *node)
 }
 
 /* Removes a node without deleting anything in the bucket. */
-static void forget(struct engine *engine, struct node *node)
+static void remove_locally(struct engine *engine, struct node *node)
 {
 	node_set_key(engine, node, NULL, NULL);
 	node_remove(engine, node, true);
 }
 
-static void prune(struct engine *engine, struct node *dir)
+/* Removes the directory, and then each parent, while it is empty and only implied. */
+static void prune_implied_dirs(struct engine *engine, struct node *dir)
 {
 	for (struct node *parent; dir && (parent = dir->parent); dir = parent) {
 		if (dir->row.children || dir->row.key || !(dir->row.flags & ROW_IMPLIED) ||
@@ -105,7 +45,7 @@ static void prune(struct engine *engine, struct node *dir)
 	}
 }
 
-static void imply(struct engine *engine, struct node *dir)
+static void mark_implied(struct engine *engine, struct node *dir)
 {
 	/* A `cache` directory that is in use here outlasts its objects. */
 	if (!dir->parent || dir->class == CLASS_CACHE || dir->row.flags & ROW_IMPLIED)
@@ -114,8 +54,8 @@ static void imply(struct engine *engine, struct node *dir)
 	node_changed(engine, dir, CHANGED_ROW);
 }
 
-/* Finds or makes the directories of a path, and implies those above the last. */
-static int reach_dir(struct engine *engine, const char *path, struct node **out)
+/* Finds or makes the directories of a path, and marks those above the last as implied. */
+static int make_dirs(struct engine *engine, const char *path, struct node **out)
 {
 	char copy[KEY_SIZE], *rest = copy;
 	struct node *dir = root_node(engine), *child;
@@ -128,7 +68,7 @@ static int reach_dir(struct engine *engine, const char *path, struct node **out)
 		if (child && !is_dir(child)) {
 			if (!follows_bucket(child))
 				return -EEXIST;
-			forget(engine, child);
+			remove_locally(engine, child);
 			child = NULL;
 		}
 		if (!err && !child &&
@@ -137,7 +77,7 @@ static int reach_dir(struct engine *engine, const char *path, struct node **out)
 		}
 		if (err)
 			return err;
-		imply(engine, dir);
+		mark_implied(engine, dir);
 	}
 	*out = dir;
 	return 0;
@@ -145,24 +85,26 @@ static int reach_dir(struct engine *engine, const char *path, struct node **out)
 
 int index_imply_dir(struct engine *engine, const char *path, struct node **out)
 {
-	int err = reach_dir(engine, path, out);
+	int err = make_dirs(engine, path, out);
 
-	/* One that was made or emptied here still gets a marker of its own. */
+	/* A directory that was made or emptied here still gets a marker of its own. */
 	if (!err && !node_is_unsent(engine, *out))
-		imply(engine, *out);
+		mark_implied(engine, *out);
 	return err;
 }
 
-static int claim_object(struct engine *engine, struct node *node, const struct fact *fact)
+/* Makes the node the holder of the observed key and object. */
+static int claim_object(struct engine *engine, struct node *node, const struct observation *seen)
 {
-	char *key = strdup(fact->key);
+	char *key = strdup(seen->key);
 
 	if (!key)
 		return -ENOMEM;
 	node_set_key(engine, node, key, NULL);
-	return node_set_object(engine, node, fact->object);
+	return node_set_object(engine, node, seen->object);
 }
 
+/* Replaces the directory's stored settings. Takes over `text`, which may be NULL. */
 static int set_dir_text(struct engine *engine, struct node *dir, char *text)
 {
 	bool same = text && dir->row.text ? !strcmp(text, dir->row.text) : text == dir->row.text;
@@ -176,69 +118,77 @@ static int set_dir_text(struct engine *engine, struct node *dir, char *text)
 	return err;
 }
 
-static int add_dir(struct engine *engine, struct fact *fact)
+static int apply_dir(struct engine *engine, struct observation *seen)
 {
 	struct node *dir;
-	int err = index_imply_dir(engine, fact->path, &dir);
+	int err = index_imply_dir(engine, seen->path, &dir);
 
 	if (err)
 		return err;
 	/* A directory has one key: unsent settings outrank settings, which outrank a marker. */
 	if (dir->state & NODE_SENDING || (dir->row.text && !is_synced(dir)) ||
-	    dir->row.flags & ROW_MOVED || (dir->row.text && fact->kind == KEY_MARKER))
+	    dir->row.flags & ROW_MOVED || (dir->row.text && seen->kind == KEY_MARKER))
 		return 0;
-	err = claim_object(engine, dir, fact);
+	err = claim_object(engine, dir, seen);
 	dir->row.flags &= ~ROW_UNVERIFIED;
 	if (!err)
-		dir->row.flags |= ROW_SYNCED | (fact->kind == KEY_MARKER ? ROW_UNVERIFIED : 0);
-	if (!err && fact->kind == KEY_SETTINGS) {
-		err = set_dir_text(engine, dir, fact->body);
-		fact->body = NULL;
+		dir->row.flags |= ROW_SYNCED | (seen->kind == KEY_MARKER ? ROW_UNVERIFIED : 0);
+	if (!err && seen->kind == KEY_SETTINGS) {
+		err = set_dir_text(engine, dir, seen->body);
+		seen->body = NULL;
 	}
 	return err;
 }
 
-/* An unsent file answers for the older object that it hides, so that this goes when it goes. */
-static int shadow_object(struct engine *engine, struct node *node, const struct fact *fact)
+/*
+ * A local file that has yet to be uploaded hides the object at its path. If that object is the
+ * older of the two, the file becomes its holder, so that removing the file deletes the object.
+ */
+static int claim_hidden_object(struct engine *engine, struct node *node,
+                               const struct observation *seen)
 {
 	int64_t skew = remote_clock(engine->remote) - clock_wall();
 
-	if (fact->kind != KEY_FILE || !is_file(node) || node->row.key ||
+	if (seen->kind != KEY_FILE || !is_file(node) || node->row.key ||
 	    node->class == CLASS_LOCAL || node->state & NODE_SENDING ||
-	    fact->object->mtime > node->row.ctime + skew)
+	    seen->object->mtime > node->row.ctime + skew)
 		return 0;
-	return claim_object(engine, node, fact);
+	return claim_object(engine, node, seen);
 }
 
-static int add_file(struct engine *engine, struct fact *fact, struct node *old)
+/*
+ * Makes a new node for the object (X3). It replaces `old`, if any, and keeps its mode, owner and
+ * pin.
+ */
+static int apply_file(struct engine *engine, struct observation *seen, struct node *old)
 {
-	char *slash = strrchr(fact->path, '/');
-	const char *name = slash ? slash + 1 : fact->path;
+	char *slash = strrchr(seen->path, '/');
+	const char *name = slash ? slash + 1 : seen->path;
 	struct row before = old ? old->row : (struct row){0};
 	struct node *dir, *node = NULL;
 
-	if (fact->object->size > (fact->kind == KEY_SYMLINK ? PATH_MAX - 1 : ENGINE_MAX_FILE_SIZE))
+	if (seen->object->size > (seen->kind == KEY_SYMLINK ? PATH_MAX - 1 : ENGINE_MAX_FILE_SIZE))
 		return 0;
 	if (slash)
 		*slash = '\0';
 	if (old)
-		forget(engine, old);
-	int err = reach_dir(engine, slash ? fact->path : "", &dir);
+		remove_locally(engine, old);
+	int err = make_dirs(engine, slash ? seen->path : "", &dir);
 
 	if (err)
 		return err;
-	imply(engine, dir);
+	mark_implied(engine, dir);
 	err = node_child_if_any(engine, dir, name, &node);
 	if (err || node)
-		return err ? err : shadow_object(engine, node, fact);
-	err = node_make_default(engine, dir, name, fact->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
+		return err ? err : claim_hidden_object(engine, node, seen);
+	err = node_make_default(engine, dir, name, seen->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
 	                        &node);
 	if (err)
 		return err;
 	struct row *row = &node->row;
 
-	row->size = fact->object->size;
-	row->atime = row->mtime = fact->object->mtime;
+	row->size = seen->object->size;
+	row->atime = row->mtime = seen->object->mtime;
 	node->content.origin_limit = is_file(node) ? row->size : 0;
 	node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
 	if (old) {
@@ -249,9 +199,9 @@ static int add_file(struct engine *engine, struct fact *fact, struct node *old)
 		if (row->pin)
 			engine->hooks->load_pinned(engine, SECOND);
 	}
-	err = claim_object(engine, node, fact);
+	err = claim_object(engine, node, seen);
 	if (err)
-		forget(engine, node);
+		remove_locally(engine, node);
 	else
 		row->flags |= ROW_SYNCED;
 	return err;
@@ -268,7 +218,10 @@ static bool can_restore(const struct engine *engine, const struct node *node)
 	       !(node->row.flags & ROW_UNVERIFIED);
 }
 
-static int remove_holder(struct engine *engine, struct node *holder)
+/*
+ * The holder's object is gone. A directory only loses its settings, and stays while it has entries.
+ */
+static int apply_absence(struct engine *engine, struct node *holder)
 {
 	struct node *dir = is_dir(holder) ? holder : holder->parent;
 	int err = 0;
@@ -284,27 +237,29 @@ static int remove_holder(struct engine *engine, struct node *holder)
 		holder->row.flags |= ROW_IMPLIED;
 		err = set_dir_text(engine, holder, NULL);
 	} else {
-		forget(engine, holder);
+		remove_locally(engine, holder);
 	}
-	prune(engine, dir);
+	prune_implied_dirs(engine, dir);
 	return err;
 }
 
-static int apply(struct engine *engine, struct fact *fact, struct node *holder)
+static int apply(struct engine *engine, struct observation *seen, struct node *holder)
 {
 	int err;
 
+	assert_rule(X1, !holder || follows_bucket(holder));
+	/* New keys are left out of the history, which the first pass would otherwise overflow. */
 	if (holder)
-		index_mark_changed(engine, fact->key);
+		index_mark_changed(engine, seen->key);
 	else
-		passes_note_key(engine, fact->key);
+		passes_note_key(engine, seen->key);
 	engine->counters.remote_changes += holder || engine->index->complete;
-	if (!fact->object)
-		err = holder ? remove_holder(engine, holder) : 0;
-	else if (fact->kind == KEY_MARKER || fact->kind == KEY_SETTINGS)
-		err = add_dir(engine, fact);
+	if (!seen->object)
+		err = holder ? apply_absence(engine, holder) : 0;
+	else if (seen->kind == KEY_MARKER || seen->kind == KEY_SETTINGS)
+		err = apply_dir(engine, seen);
 	else
-		err = add_file(engine, fact, holder);
+		err = apply_file(engine, seen, holder);
 	return err == -EEXIST ? 0 : err;
 }
 
@@ -327,28 +282,28 @@ int index_would_change(struct engine *engine, const char *key, const struct remo
 	return follows_bucket(*holder) && !node_is_unsent(engine, *holder);
 }
 
-/* Replaces the fact with a fresh one. Waits. */
-static int fetch(struct engine *engine, const struct caller *caller, struct fact *fact,
+/* Replaces the observation with a fresh one, from a remote that is confirmed (X5). Waits. */
+static int fetch(struct engine *engine, const struct caller *caller, struct observation *seen,
                  struct remote_object *object)
 {
 	struct remote_call call = {.cancel = &caller->cancel, .check = REMOTE_CHECK_NONE};
 	struct node *holder;
 
-	free(fact->body);
-	fact->body = NULL;
+	free(seen->body);
+	seen->body = NULL;
 	caller_blocks(caller);
 	engine_unlock(engine);
-	int err = fact->kind == KEY_SETTINGS
-	                  ? remote_get_bytes(engine->remote, &call, fact->key, 4 * KIB, &fact->body,
-	                                     object)
-	                  : remote_head(engine->remote, &call, fact->key, object);
+	int err = seen->kind == KEY_SETTINGS
+	                  ? remote_get_bytes(engine->remote, &call, seen->key, MAX_SETTINGS_SIZE,
+	                                     &seen->body, object)
+	                  : remote_head(engine->remote, &call, seen->key, object);
 
 	engine_lock(engine);
-	fact->object = err ? NULL : object;
+	seen->object = err ? NULL : object;
 	if (err && err != -ENOENT)
 		return err;
 	/* The absence of a key that no node has changes nothing, whichever remote says so. */
-	if (err && node_with_key(engine, fact->key, &holder) == -ENOENT)
+	if (err && node_with_key(engine, seen->key, &holder) == -ENOENT)
 		return 0;
 	call.check = REMOTE_CHECK_ANEW;
 	engine_unlock(engine);
@@ -357,34 +312,41 @@ static int fetch(struct engine *engine, const struct caller *caller, struct fact
 	return err;
 }
 
-/* A `seen_at` of 0 means that nothing is known yet. */
+/* Whether the observation can be applied as it is (X2). Only fetch() gives the text of settings. */
+static bool is_usable(const struct engine *engine, const struct observation *seen, int64_t seen_at)
+{
+	return seen_at &&
+	       !history_changed_since(engine->index->history, key_hash(seen->key), seen_at) &&
+	       (seen->kind != KEY_SETTINGS || !seen->object || seen->body);
+}
+
+/* A `seen_at` of 0 means that nothing has been observed yet. */
 int index_apply(struct engine *engine, const struct caller *caller, const char *key,
                 const struct remote_object *object, int64_t seen_at)
 {
-	struct fact fact = {.key = key, .object = object};
+	struct observation seen = {.key = key, .object = object};
 	struct remote_object fresh;
 	struct node *holder = NULL;
 	int err = 0;
 
-	if (key_parse(key, fact.path, &fact.kind) || !text_is_utf8(key, strlen(key))) {
+	assert_locked(engine);
+	if (key_parse(key, seen.path, &seen.kind) || !text_is_utf8(key, strlen(key))) {
 		if (key[0] && !text_starts_with(key, RESERVED_NAME "/"))
 			log_warn("the key %s cannot be a path, and is not shown", key);
 		return 0;
 	}
 	for (int tries = 0; !err; tries++) {
-		err = seen_at ? index_would_change(engine, key, fact.object, &holder) : 1;
+		err = seen_at ? index_would_change(engine, key, seen.object, &holder) : 1;
 		if (err <= 0)
 			break;
-		if (seen_at &&
-		    !history_changed_since(engine->index->history, key_hash(key), seen_at) &&
-		    (fact.kind != KEY_SETTINGS || !fact.object || fact.body)) {
-			err = apply(engine, &fact, holder);
+		if (is_usable(engine, &seen, seen_at)) {
+			err = apply(engine, &seen, holder);
 			break;
 		}
 		seen_at = clock_now();
-		err = tries < 8 ? fetch(engine, caller, &fact, &fresh) : -EAGAIN;
+		err = tries < MAX_FETCHES ? fetch(engine, caller, &seen, &fresh) : -EAGAIN;
 	}
-	free(fact.body);
+	free(seen.body);
 	if (err != -EFBIG)
 		return err;
 	log_warn("%s is too large to be settings, and is ignored", key);
@@ -400,18 +362,19 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 {
 	char key[KEY_SIZE];
 
+	assert_locked(engine);
 	if (!node->row.key)
 		return;
 	text_copy(key, sizeof(key), node->row.key);
 	key_check_place(engine, node);
-	/* Asking first swaps one version for the next, with no moment at which there is neither. */
+	/* Fetching swaps one version for the next, with no moment at which the name is missing. */
 	if (err == -ESTALE && follows_bucket(node)) {
 		if (index_fetch(engine, &engine->background, key))
 			log_warn("%s has changed in the bucket, which does not say how", key);
 		return;
 	}
 	index_mark_changed(engine, key);
-	/* What replaced it may be an older upload that landed late, and must not come back. */
+	/* The new object may be an older upload of ours that landed late, and must not be shown. */
 	if (err == -ESTALE && node->class == CLASS_CACHE && node->row.flags & ROW_IN_DOUBT &&
 	    is_linked(node) && !node->writers) {
 		node_remove(engine, node, true);
@@ -429,11 +392,14 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 		else
 			log_warn("%s is gone: its object was deleted or replaced",
 			         node_display_path(node).text);
-		forget(engine, node);
-		prune(engine, dir);
+		remove_locally(engine, node);
+		prune_implied_dirs(engine, dir);
 		return;
 	}
-	/* What is left of it stays, and its key with it; reads of the rest fail at once. */
+	/*
+	 * The node has local changes or no name. It keeps its pages and key; other reads fail at
+	 * once.
+	 */
 	free(node->row.etag);
 	node->row.etag = NULL;
 	node->row.flags &= ~ROW_SYNCED;

@@ -1,4 +1,4 @@
-/* Weighing what the feed says: a change is believed, or else the remote is asked about it. */
+/* The index's use of the feed: applying other mounts' changes, and publishing this mount's. */
 #include "cache/index/private.h"
 
 #include "cache/feed/feed.h"
@@ -7,81 +7,92 @@
 #include "cache/node/keys.h"
 #include "util/text.h"
 
-/* The feed's entries are believed unless their key changed within this time. */
-#define FEED_DISORDER (20 * SECOND)
-#define MAX_QUESTIONS 1024
+/* Changes may arrive out of order (F1), so one whose key changed within this time is rechecked. */
+#define REORDER_WINDOW (20 * SECOND)
+/* With this many queued, the feed's thread makes the request itself, which slows it down. */
+#define MAX_RECHECKS 1024
 
-struct question {
+/* A job that asks the remote about a key, instead of believing the feed. */
+struct recheck {
 	struct job job;
 	char key[KEY_SIZE];
 };
 
-static void note_unanswered(struct engine *engine, int err)
+/* A change that could not be applied is left to a listing, which is brought forward. */
+static void relist_on_error(struct engine *engine, int err)
 {
 	if (err && !engine->halting)
 		timer_wake(engine, TIMER_INDEX, 5 * SECOND);
 }
 
-static void ask_in_background(struct worker *worker, struct job *job)
+/* Waits. */
+static void run_recheck(struct worker *worker, struct job *job)
 {
 	struct engine *engine = worker->engine;
-	struct question *question = CONTAINER_OF(job, struct question, job);
+	struct recheck *recheck = CONTAINER_OF(job, struct recheck, job);
 
 	if (!engine->halting)
-		note_unanswered(engine, index_fetch(engine, &engine->background, question->key));
-	engine->index->questions--;
-	free(question);
+		relist_on_error(engine, index_fetch(engine, &engine->background, recheck->key));
+	engine->index->rechecks--;
+	free(recheck);
 }
 
-/* The feed starts with changes from before this run, whose sequels the history has not seen. */
+/*
+ * The feed starts with changes from before this run. The history cannot tell whether later ones
+ * have superseded them. A deletion has no date, so it is judged by the age of the run.
+ */
 static bool may_predate_run(const struct engine *engine, const struct feed_change *change)
 {
 	int64_t age = clock_now() - engine->started_at;
 
 	return change->object
 	               ? remote_clock(engine->remote) - change->object->mtime > age - SECOND / 2
-	               : age < FEED_DISORDER;
+	               : age < REORDER_WINDOW;
 }
 
-static int hear(struct engine *engine, const struct feed_change *change)
+/* Applies a change from the feed, or has it rechecked if it may be stale. Waits. */
+static int apply_change(struct engine *engine, const struct feed_change *change)
 {
 	struct index *index = engine->index;
-	int64_t since = (int64_t)max_u64(excess((uint64_t)clock_now(), FEED_DISORDER) + 1,
+	int64_t since = (int64_t)max_u64(excess((uint64_t)clock_now(), REORDER_WINDOW) + 1,
 	                                 (uint64_t)history_reach(index->history));
-	bool contested = history_changed_since(index->history, key_hash(change->key), since) ||
-	                 may_predate_run(engine, change);
+	bool suspect = history_changed_since(index->history, key_hash(change->key), since) ||
+	               may_predate_run(engine, change);
 	struct node *holder;
 	int err = index_would_change(engine, change->key, change->object, &holder);
 
-	/* A deletion may be stale too, and a `keep` file's local copy is worth a request. */
-	contested |=
-	        err > 0 && holder &&
-	        (change->object || (holder->class == CLASS_KEEP && holder->content.page_count));
-	if (err > 0 && !contested)
+	/*
+	 * Replacing a known object, or dropping a `keep` file's local copy, is always worth a
+	 * request.
+	 */
+	suspect |= err > 0 && holder &&
+	           (change->object || (holder->class == CLASS_KEEP && holder->content.page_count));
+	if (err > 0 && !suspect)
 		err = index_apply(engine, &engine->background, change->key, change->object, since);
-	/* Even old news means that what an answer on its way says may be older still. */
+	/* Mark the key even if the change was known: a HEAD or LIST in flight may predate it. */
 	index_mark_changed(engine, change->key);
 	if (err <= 0)
 		return err;
-	struct question *question =
-	        index->questions < MAX_QUESTIONS ? calloc(1, sizeof(*question)) : NULL;
+	struct recheck *recheck =
+	        index->rechecks < MAX_RECHECKS ? calloc(1, sizeof(*recheck)) : NULL;
 
-	if (!question)
+	if (!recheck)
 		return index_fetch(engine, &engine->background, change->key);
-	text_copy(question->key, sizeof(question->key), change->key);
-	question->job.run = ask_in_background;
-	index->questions++;
-	pool_add(engine, POOL_DOWNLOAD, &question->job, false);
+	text_copy(recheck->key, sizeof(recheck->key), change->key);
+	recheck->job.run = run_recheck;
+	index->rechecks++;
+	pool_add(engine, POOL_DOWNLOAD, &recheck->job, false);
 	return 0;
 }
 
+/* This and relist() are the feed's callbacks, which it calls without the engine's lock. */
 static void deliver(void *context, const struct feed_change *changes, size_t count)
 {
 	struct engine *engine = context;
 
 	for (size_t i = 0; i < count && !engine->halting; i++) {
 		engine_lock(engine);
-		note_unanswered(engine, engine->halting ? 0 : hear(engine, &changes[i]));
+		relist_on_error(engine, engine->halting ? 0 : apply_change(engine, &changes[i]));
 		engine_unlock(engine);
 	}
 }
@@ -106,6 +117,7 @@ int index_start_feed(struct engine *engine)
 	        .context = engine,
 	};
 
+	assert_locked(engine);
 	return feed_start(&config, &engine->index->feed);
 }
 
@@ -122,11 +134,12 @@ void index_stop_feed(struct engine *engine)
 
 void index_publish(struct engine *engine, const char *key, const struct remote_object *object)
 {
+	assert_locked(engine);
 	if (engine->index->feed)
 		feed_note(engine->index->feed, &(struct feed_change){key, object});
 }
 
-/* The feed is only a hint, so the changes are safe whether or not this works. */
+/* The feed is only a hint (F1), so the changes are safe whether or not this works. */
 void index_flush_feed(struct engine *engine, const struct caller *caller)
 {
 	struct caller bounded = caller_until(caller, clock_now() + 3 * SECOND);

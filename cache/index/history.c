@@ -1,3 +1,4 @@
+/* The history of changed keys, as two generations of a hash table. */
 #include "cache/index/history.h"
 
 #include <errno.h>
@@ -15,8 +16,9 @@ struct entry {
 struct history {
 	struct entry generations[2][ENTRIES];
 	unsigned newer;
-	size_t count;
-	int64_t newer_since, reach;
+	size_t count;        /* of the entries in the newer table */
+	int64_t newer_since; /* when that table took over */
+	int64_t reach;       /* changes before this may have been forgotten */
 };
 
 int history_create(struct history **out)
@@ -25,7 +27,8 @@ int history_create(struct history **out)
 	return *out ? 0 : -ENOMEM;
 }
 
-static size_t place_of(const struct entry *entries, uint64_t hash)
+/* The position of the hash's entry, or else of the free entry where it would go. */
+static size_t probe(const struct entry *entries, uint64_t hash)
 {
 	size_t at = hash % ENTRIES;
 
@@ -44,7 +47,7 @@ void history_note(struct history *history, uint64_t key_hash, int64_t now)
 		history->newer_since = now;
 	}
 	struct entry *entries = history->generations[history->newer];
-	struct entry *entry = &entries[place_of(entries, key_hash)];
+	struct entry *entry = &entries[probe(entries, key_hash)];
 
 	history->count += !entry->time;
 	*entry = (struct entry){key_hash, now};
@@ -56,7 +59,7 @@ bool history_changed_since(const struct history *history, uint64_t key_hash, int
 
 	for (size_t i = 0; i < COUNT_OF(history->generations); i++) {
 		const struct entry *entries = history->generations[i];
-		int64_t at = entries[place_of(entries, key_hash)].time;
+		int64_t at = entries[probe(entries, key_hash)].time;
 
 		changed |= at && at >= time;
 	}

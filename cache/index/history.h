@@ -1,7 +1,6 @@
 /*
- * Which keys changed lately. What a listing or the feed says about such a key may be older than
- * what we know, so it is checked instead of believed. Memory is fixed: the oldest part is
- * forgotten.
+ * Which keys have changed lately, by hash, for rule X2. Its size is fixed, so the oldest changes
+ * are forgotten.
  */
 #pragma once
 
@@ -9,6 +8,7 @@
 
 struct history;
 
+/* The caller frees it with free(). */
 MUST_CHECK int history_create(struct history **out);
 void history_note(struct history *history, uint64_t key_hash, int64_t now);
 /* True also if the history does not reach back that far. */

@@ -1,22 +1,43 @@
-/* What observe.c, listing.c and hearsay.c share. */
+/* What the files of index/ share. */
 #pragma once
 
 #include "cache/index/index.h"
 
+/* Guarded by the engine's lock. */
 struct index {
 	struct feed *feed; /* NULL while it is not running */
 	struct history *history;
-	struct identity *identity; /* NULL until recovery has checked the remote */
-	struct list passes;        /* the listings under way */
-	unsigned questions;        /* HEAD requests that the feed has queued */
-	bool settings_known, complete;
-	int last_error;
+	struct identity *identity;     /* NULL until identity_check() */
+	struct list passes;            /* those under way */
+	unsigned rechecks;             /* jobs that ask the remote about a change from the feed */
+	bool settings_known, complete; /* see the diagram in index.h */
+	int last_error;                /* of the latest index_run() */
 };
 
-/* No listing that is under way may take this key for deleted. */
-void passes_note_key(struct engine *engine, const char *key);
-/* 1 if taking in this object, or its absence, would change something. `holder` may become NULL. */
+/* Observations. */
+
+/*
+ * Returns 1 if this object, or its absence, differs from what is known and X1 lets it be applied;
+ * otherwise 0 or an error. `holder` becomes NULL if the key has none. If the key is in doubt, a
+ * difference has upload/ check it.
+ */
 MUST_CHECK int index_would_change(struct engine *engine, const char *key,
                                   const struct remote_object *object, struct node **holder);
-/* Makes the directories of a path that the bucket shows as a marker or a prefix. */
+/*
+ * Finds or makes the directory at a path that the bucket shows as a marker or a prefix. -EEXIST if
+ * a file with local changes is in the way.
+ */
 MUST_CHECK int index_imply_dir(struct engine *engine, const char *path, struct node **out);
+
+/* Listings. */
+
+/* Runs a pass over the keys with this prefix. Waits. */
+MUST_CHECK int run_pass(struct engine *engine, const struct caller *caller, const char *prefix,
+                        struct problem *problem);
+/* Applies what a listing shows, without a sweep. With max_keys, it reads only one page. Waits. */
+MUST_CHECK int list_prefix(struct engine *engine, const struct caller *caller,
+                           struct remote_listing listing);
+/* Keeps every pass that is under way from taking this key for deleted (X4). */
+void passes_note_key(struct engine *engine, const char *key);
+/* Turns -EACCES into a warning, so that one unreadable key does not keep the rest from showing. */
+MUST_CHECK int unless_denied(const char *key, int err);

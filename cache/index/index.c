@@ -1,0 +1,84 @@
+/* The module's state, and the record of this mount's own writes, which make observations stale. */
+#include "cache/index/private.h"
+
+#include "cache/index/history.h"
+#include "cache/index/identity.h"
+#include "cache/node/keys.h"
+#include "util/text.h"
+
+int index_create(struct engine *engine)
+{
+	struct index *index = calloc(1, sizeof(*index));
+
+	if (!index)
+		return -ENOMEM;
+	engine->index = index;
+	list_init(&index->passes);
+	index->complete = index->settings_known = !engine->remote;
+	return history_create(&index->history);
+}
+
+void index_destroy(struct engine *engine)
+{
+	if (!engine->index)
+		return;
+	identity_free(engine);
+	free(engine->index->history);
+	free(engine->index);
+}
+
+bool index_is_complete(const struct engine *engine)
+{
+	assert_locked(engine);
+	return engine->index->complete;
+}
+
+void index_mark_changed(struct engine *engine, const char *key)
+{
+	assert_locked(engine);
+	history_note(engine->index->history, key_hash(key), clock_now());
+	passes_note_key(engine, key);
+}
+
+/* Differs from key_hash(), so that a deletion under a marker is not a change of the marker. */
+static uint64_t prefix_hash(const char *prefix)
+{
+	return name_hash(1, prefix);
+}
+
+void index_note_deletion(struct engine *engine, const char *key)
+{
+	char prefix[KEY_SIZE];
+
+	assert_locked(engine);
+	for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/')) {
+		text_copy(prefix, (size_t)(slash - key) + 2, key);
+		history_note(engine->index->history, prefix_hash(prefix), clock_now());
+	}
+}
+
+static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	(void)ino, (void)mode;
+	return text_starts_with(key, context);
+}
+
+bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at)
+{
+	struct node *node;
+
+	assert_locked(engine);
+	/* A marker that has a holder is judged like any other key, by X1 and X2. */
+	if (!text_ends_with(key, "/") || !node_with_key(engine, key, &node))
+		return false;
+	node = key_nearest_node(engine, key);
+	/* A marker is not stale if its directory still exists here. */
+	if (!node || (is_dir(node) && node_path_length(node) + 1 == strlen(key)))
+		return false;
+	/*
+	 * A deletion under it has ended since `seen_at`, or has yet to end and so is in the catalog
+	 * (U1).
+	 */
+	return history_changed_since(engine->index->history, prefix_hash(key), seen_at) ||
+	       catalog_each_after(engine->catalog, 0, key, 1, starts_with, (void *)key) == 1;
+}
