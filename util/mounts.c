@@ -4,74 +4,43 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libmount.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
-#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define PING_MILLISECONDS 5000
 
-/* The table writes blanks and backslashes as \ooo. */
-static void unescape(char *text)
+/* Returns false for a mount whose path or type does not fit. */
+static bool describe(struct libmnt_fs *mount, struct mount_entry *out)
 {
-	char *out = text;
+	const char *options = mnt_fs_get_fs_options(mount);
 
-	while (*text) {
-		if (text[0] == '\\' && strspn(text + 1, "01234567") >= 3) {
-			*out++ = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 |
-			                (text[3] - '0'));
-			text += 4;
-		} else {
-			*out++ = *text++;
-		}
-	}
-	*out = '\0';
-}
-
-/* id parent major:minor root point options [tags...] - type source options */
-static bool parse_entry(char *line, struct mount_entry *out)
-{
-	char *type = strstr(line, " - "), *fields[5], *minor;
-
-	for (size_t i = 0; i < COUNT_OF(fields); i++)
-		fields[i] = strsep(&line, " ");
-	if (!type || !fields[4])
-		return false;
-	type += 3;
-	type[strcspn(type, " ")] = '\0';
-	unescape(fields[4]);
-
-	unsigned major = (unsigned)strtoul(fields[2], &minor, 10);
-
-	if (*minor != ':')
-		return false;
-	out->device = makedev(major, (unsigned)strtoul(minor + 1, NULL, 10));
-	return text_copy(out->point, sizeof(out->point), fields[4]) &&
-	       text_copy(out->type, sizeof(out->type), type);
+	out->device = mnt_fs_get_devno(mount);
+	text_copy(out->options, sizeof(out->options), options ? options : "");
+	return text_copy(out->point, sizeof(out->point), mnt_fs_get_target(mount)) &&
+	       text_copy(out->type, sizeof(out->type), mnt_fs_get_fstype(mount));
 }
 
 int mounts_each(int (*visit)(void *context, const struct mount_entry *entry), void *context)
 {
-	FILE *table = fopen("/proc/self/mountinfo", "re");
+	struct libmnt_table *table = mnt_new_table();
+	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
+	int err = table && iterator ? mnt_table_parse_file(table, "/proc/self/mountinfo") : -ENOMEM;
+	struct libmnt_fs *mount;
 	struct mount_entry entry;
-	char *line = NULL;
-	size_t room = 0;
-	int err = 0;
 
-	if (!table)
-		return -errno;
-	while (!err && getline(&line, &room, table) > 0)
-		if (parse_entry(line, &entry))
+	while (!err && mnt_table_next_fs(table, iterator, &mount) == 0)
+		if (describe(mount, &entry))
 			err = visit(context, &entry);
-	free(line);
-	(void)fclose(table);
+	mnt_free_iter(iterator);
+	mnt_unref_table(table);
 	return err;
 }
 
@@ -99,6 +68,7 @@ static int keep_deepest(void *context, const struct mount_entry *entry)
 	return 0;
 }
 
+/* libmount's own search calls stat() on the path, which would block on a hung daemon. */
 int mounts_find(const char *path, struct mount_entry *out)
 {
 	struct search search = {path, out};

@@ -1,16 +1,12 @@
 /* On a first start, only /etc/fstab can tell a bare mountpoint from an empty share. */
 #include "backends/dir/private.h"
+#include "util/mounts.h"
 #include "util/text.h"
 
 #include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static bool is_under(const char *path, const char *top)
-{
-	return text_starts_with(path, top) && (!path[strlen(top)] || path[strlen(top)] == '/');
-}
 
 /*
  * Finds the deepest mountpoint of a table that `path` is under, other than the root, or else "".
@@ -28,7 +24,7 @@ static bool deepest_mountpoint(const char *table, const char *path, char out[PAT
 	while (getmntent_r(stream, &entry, line, sizeof(line)))
 		if (entry.mnt_dir[0] == '/' &&
 		    remote_tidy_path(point + 1, sizeof(point) - 1, entry.mnt_dir) && point[1] &&
-		    is_under(path, point) && strlen(point) > strlen(out))
+		    mounts_path_within(path, point) && strlen(point) > strlen(out))
 			text_copy(out, PATH_MAX, point);
 	endmntent(stream);
 	return true;
@@ -47,7 +43,8 @@ int dir_check_fstab(const struct dir *dir, struct remote_call *call)
 	for (size_t i = 0; i < COUNT_OF(spellings); i++)
 		if (deepest_mountpoint("/etc/fstab", spellings[i], listed) &&
 		    realpath(listed, real_listed) && real_listed[1] &&
-		    is_under(real, real_listed) && !is_under(mounted, real_listed))
+		    mounts_path_within(real, real_listed) &&
+		    !mounts_path_within(mounted, real_listed))
 			return problem_set(
 			        &call->problem, -ENXIO,
 			        "%s is on a share that /etc/fstab lists, but that is not "

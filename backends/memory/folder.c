@@ -2,6 +2,7 @@
 
 #include "util/io.h"
 #include "util/log.h"
+#include "util/mounts.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -9,13 +10,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOATIME)
@@ -145,35 +144,23 @@ static int make_subfolder(const char *parent, const struct memory_config *config
 	return 0;
 }
 
-static bool file_has_line_with(const char *path, const char *start, const char *needle)
+static int is_huge_mount(void *device, const struct mount_entry *entry)
 {
-	FILE *file = fopen(path, "re");
-	char line[4096];
-	bool found = false;
-
-	while (file && !found && fgets(line, sizeof(line), file))
-		found = strstr(line, start) && strstr(line, needle);
-	if (file && fclose(file))
-		return false;
-	return found;
+	return entry->device == *(dev_t *)device && strstr(entry->options, "huge=");
 }
 
-static void probe_huge_pages(const struct stat *folder, struct memory_facts *facts)
+static void probe_huge_pages(dev_t device, struct memory_facts *facts)
 {
-	static const char policy[] = HUGE_PAGES "shmem_enabled";
 	const char *why = NULL;
-	char device[32];
+	char policy[128];
 
-	text_format(device, sizeof(device), " %u:%u ", major(folder->st_dev),
-	            minor(folder->st_dev));
-	if (access(policy, F_OK))
+	if (io_read_text(AT_FDCWD, HUGE_PAGES "shmem_enabled", policy, sizeof(policy)) == -ENOENT)
 		why = "this kernel has no transparent huge pages";
 	else if (!huge_pages_have_2_mib())
 		why = "this kernel's are not of 2 MiB; one with 4 KiB pages has those";
-	else if (file_has_line_with(policy, "", "[deny]"))
+	else if (strstr(policy, "[deny]"))
 		why = "transparent_hugepage/shmem_enabled is `deny`";
-	else if (!file_has_line_with("/proc/self/mountinfo", device, "huge=") &&
-	         !file_has_line_with(policy, "", "[force]"))
+	else if (mounts_each(is_huge_mount, &device) != 1 && !strstr(policy, "[force]"))
 		why = "the tmpfs has none; run as root, "
 		      "or give --memory-dir a tmpfs mounted with huge=within_size";
 	facts->huge_pages = !why;
@@ -273,7 +260,7 @@ int memory_folder_open(const struct memory_config *config, struct memory_facts *
 	err = fstatfs(*fd, &tmpfs) ? -errno : claim(config, *fd, &facts->survived);
 	if (!err) {
 		facts->page_size = (uint32_t)tmpfs.f_bsize;
-		probe_huge_pages(&folder, facts);
+		probe_huge_pages(folder.st_dev, facts);
 		return 0;
 	}
 	close(*fd);
