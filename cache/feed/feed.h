@@ -10,7 +10,7 @@
  *   tick    the time between two polls, and the unit of most other intervals
  *   gap     a loss of changes that a reader knows of
  *
- * The life of a change. The top row is writer.c, and the rest is every other node's reader.c.
+ * The life of a change. Up to the entry it is in writer.c, and from there in each reader.c.
  *
  *   feed_note()          publish_batch()                  trim()
  *   ----------> queued ------------------> in an entry ------------> deleted

@@ -42,9 +42,7 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	bool absent = err == -ENOENT;
 	bool unchanged =
 	        absent ? !node->row.etag : node->row.etag && !strcmp(node->row.etag, object.etag);
-	/*
-	 * An object names its writer. An absence is ours if one of our deletions may have landed.
-	 */
+	/* An object names its writer. An absence is ours if a deletion of ours is in doubt. */
 	bool ours = absent ? node->row.flags & ROW_MAY_VANISH
 	                   : object.tags.writer == stored_facts(engine)->node_id;
 	bool data_lost = is_linked(node) && content_needs_object(node);

@@ -16,30 +16,28 @@
  *
  * The states of a node's upload. node_queue(), in node/, picks the queue after every change.
  *
- *         +------------> QUEUE_NONE
- *         |               |      | node_queue(): changed, and still open for writing
- *         | node_queue(): |      v
- *         | changed,      |  QUEUE_OPEN
- *         | moved or      |      | node_queue(): the last writer has left
- *         | removed       v      v
- *         |          QUEUE_KEEP or QUEUE_CACHE <--------------------------------------+
- *         |               |                                                           |
- *         |               | dispatch_node(): it is due, and a worker is free          |
- *         |               v                                                           |
- *         |          NODE_DISPATCHED                                                  |
- *         |               |                                                           |
- *         |               | begin_sending(), in reconcile() or reconcile_deletions()  |
- *         |               v                                                           |
- *         +--------- NODE_SENDING ----------------------------------------------------+
- *         | finish_attempt(): |             finish_attempt(): it failed, and backs    |
- *         | done              |             off; or the node changed meanwhile        |
- *         |                   |                                                       |
- *         |                   | finish_attempt(): done, but the key is in doubt       |
- *         |                   v                                                       |
- *         +--------- QUEUE_DOUBT -----------------------------------------------------+
- *           end_doubt(): nothing landed     reconcile_doubt(): our own write landed late
- *           in time, or somebody else       node_queue(): changed, moved or removed
- *           has written the key
+ *   +------> QUEUE_NONE ---------------------------------------------> QUEUE_OPEN
+ *   |            |           node_queue(): changed, and still open         |
+ *   |            |                                                         | node_queue():
+ *   |            | node_queue(): changed, moved or removed                 | closed
+ *   |            v                                                         v
+ *   |        QUEUE_KEEP or QUEUE_CACHE <-----------------------------------+<--------+
+ *   |            |                                                         ^         |
+ *   |            | dispatch_node(): it is due, and a worker is free        |         |
+ *   |            v                                                         |         |
+ *   |        NODE_DISPATCHED                                               |         |
+ *   |            |                                                         |         |
+ *   |            | begin_sending()                                         |         |
+ *   |            v                                                         |         |
+ *   |        NODE_SENDING -+-----------------------------------------------+         |
+ *   |          |           |   finish_attempt(): it failed, or changed meanwhile     |
+ *   +<---------+           |                                                         |
+ *   | finish_attempt():    | finish_attempt(): done, but the key is in doubt         |
+ *   | done                 v                                                         |
+ *   |               QUEUE_DOUBT -----------------------------------------------------+
+ *   |                 |          reconcile_doubt(): a write of ours has landed late
+ *   +<----------------+          node_queue(): changed, moved or removed
+ *     end_doubt(): nothing has landed in time, or somebody else has written the key
  *
  * The two NODE_ states are flags in memory: the row stays in its queue, so an attempt that a crash
  * cuts short is made again. Each check of a key in doubt sets them too. Deletions and directories
