@@ -1,10 +1,11 @@
 /*
+ * Comparing a remote's listing with the catalog, to tell whether the catalog describes it.
+ *
  * An S3 ETag depends only on the bytes, so any bucket that was given the same file shows the same
  * one. The date of the upload is what tells an original from a copy.
  */
 #include "cache/index/private.h"
 
-#include "cache/index/evidence.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "util/text.h"
@@ -12,6 +13,7 @@
 #define FOUND_ORIGINAL (-EALREADY) /* from a visit, to end the listing */
 /* The catalog dates an upload by its reply, which comes later and counts in whole seconds. */
 #define DATE_TOLERANCE (2 * SECOND)
+/* The most objects whose tags one comparison asks for. */
 #define MAX_HEADS 32
 #define COUNT_BATCH 256
 
@@ -20,11 +22,11 @@ struct comparison {
 	const struct cancel *cancel;
 	bool own_uploads_only;
 	struct evidence *evidence;
-	uint64_t matches;
+	uint64_t matches; /* listed objects whose ETag is the one in the catalog */
 	unsigned heads;
 };
 
-struct census {
+struct row_batch {
 	char after[KEY_SIZE];
 	uint64_t inos[COUNT_BATCH];
 	size_t count;
@@ -32,11 +34,11 @@ struct census {
 
 static int note_row(void *context, uint64_t ino, uint32_t mode, const char *key)
 {
-	struct census *census = context;
+	struct row_batch *batch = context;
 
 	(void)mode;
-	text_copy(census->after, sizeof(census->after), key);
-	census->inos[census->count++] = ino;
+	text_copy(batch->after, sizeof(batch->after), key);
+	batch->inos[batch->count++] = ino;
 	return 0;
 }
 
@@ -46,21 +48,21 @@ static int note_row(void *context, uint64_t ino, uint32_t mode, const char *key)
  */
 static int knows_more_than(struct engine *engine, uint64_t limit, bool *more)
 {
-	struct census census = {.count = COUNT_BATCH};
+	struct row_batch batch = {.count = COUNT_BATCH};
 	uint64_t known = 0;
 	int err = 0;
 
-	while (!err && census.count == COUNT_BATCH && known <= limit) {
+	while (!err && batch.count == COUNT_BATCH && known <= limit) {
 		char after[KEY_SIZE];
 
 		engine_yield(engine);
-		text_copy(after, sizeof(after), census.after);
-		census.count = 0;
-		err = catalog_each_after(engine->catalog, 0, after, COUNT_BATCH, note_row, &census);
-		for (size_t i = 0; !err && i < census.count; i++) {
+		text_copy(after, sizeof(after), batch.after);
+		batch.count = 0;
+		err = catalog_each_after(engine->catalog, 0, after, COUNT_BATCH, note_row, &batch);
+		for (size_t i = 0; !err && i < batch.count; i++) {
 			struct record record;
 
-			err = catalog_read(engine->catalog, census.inos[i], &record);
+			err = catalog_read(engine->catalog, batch.inos[i], &record);
 			if (err)
 				break;
 			known += record.row.etag != NULL;
@@ -71,7 +73,7 @@ static int knows_more_than(struct engine *engine, uint64_t limit, bool *more)
 	return err;
 }
 
-/* Reads the date of the version that the catalog knows. -ENOENT if it knows no such version. */
+/* Reads the catalog's date for this version of a key, or -ENOENT. Called without the lock. */
 static int known_date(struct engine *engine, const char *key, const char *etag, int64_t *date)
 {
 	struct record record;
@@ -91,7 +93,10 @@ static int known_date(struct engine *engine, const char *key, const char *etag, 
 	return err;
 }
 
-/* A date that is only close needs the tag of a tierfs node beside it. */
+/*
+ * Whether the object's tags show an upload by tierfs. A date that is close to the catalog's, but
+ * not equal, counts only then. Called without the lock.
+ */
 static bool is_tierfs_upload(struct comparison *comparison, const char *key)
 {
 	struct engine *engine = comparison->engine;
@@ -107,6 +112,7 @@ static bool is_tierfs_upload(struct comparison *comparison, const char *key)
 	return own || (object.tags.writer && !comparison->own_uploads_only);
 }
 
+/* The listing's callback, called without the lock. */
 static int compare_object(void *context, const char *key, const struct remote_object *object)
 {
 	struct comparison *comparison = context;
@@ -126,7 +132,10 @@ static int compare_object(void *context, const char *key, const struct remote_ob
 int evidence_gather(struct engine *engine, struct remote_call *call, bool own_uploads_only,
                     struct evidence *out)
 {
-	struct comparison comparison = {engine, call->cancel, own_uploads_only, out, 0, 0};
+	struct comparison comparison = {.engine = engine,
+	                                .cancel = call->cancel,
+	                                .own_uploads_only = own_uploads_only,
+	                                .evidence = out};
 	struct remote_listing listing = {.visit = compare_object, .context = &comparison};
 	bool some_missing = false;
 

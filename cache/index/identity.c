@@ -1,4 +1,6 @@
 /*
+ * Checking that the remote that answers is the one that the catalog describes (X5).
+ *
  * Another bucket of the same name, or the bare mountpoint of a share, looks like a remote from
  * which every file has been deleted. An address cannot tell them apart, since one remote may have
  * many and one address may lead to many. So the remote itself has to show which one it is:
@@ -9,11 +11,21 @@
  *
  * The first node that writes to a remote makes an identity object, and the others adopt it. Each
  * node would use a name of its own, so nodes that start together cannot overwrite each other's.
+ *
+ *                recognise()                ensure_object(), or examine() finds it
+ *   unchecked ---------------> recognised ----------------------------------------> identified
+ *       |                       |      ^  <----------------------------------------     |
+ *       |              refuse() |      |     compare(): the identity object is gone,    |
+ *       |                       |      |     but step 2 or 3 passes                     |
+ *       |                       |      | recognise()                                    |
+ *       |     refuse()          v      |                                       refuse() |
+ *       +-------------------->  refused  <----------------------------------------------+
+ *
+ * `confirmed_at` is set while it is recognised or identified, and `object_usable` tells those two
+ * apart. A refused remote whose identity object is back is identified at once.
  */
 #include "cache/index/private.h"
 
-#include "cache/index/evidence.h"
-#include "cache/index/identity.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "util/text.h"
@@ -29,8 +41,8 @@
 #define START_TIMEOUT (2 * SECOND)
 /* Writes wait this long for an identity object that is being made, and then go without. */
 #define OBJECT_TIMEOUT (2 * SECOND)
-/* A remote is given an identity object only this soon after it was recognised. */
-#define RECOGNITION_LIFE (10 * SECOND)
+/* Once a comparison is this old, it is repeated before the remote is given an identity object. */
+#define RECOGNITION_TTL (10 * SECOND)
 
 struct identity_object {
 	uint64_t name; /* the node that made it; 0 if there is none */
@@ -46,16 +58,18 @@ struct identity {
 	char url[URL_SIZE];
 	char address[REMOTE_ADDRESS_SIZE]; /* at which it was last recognised; empty if never */
 	struct identity_object object;
-	bool unsaved, started; /* no note is written before the start is recorded */
+	bool unsaved;
+	bool started; /* no note is written before identity_record() */
 
-	int64_t confirmed_at; /* when the last good check began; 0 after a refusal */
-	bool object_usable;   /* false while the remote is recognised without `object` */
-	bool settled;         /* an identity object was found or made, or neither can be done */
-	bool accepting;       /* the user has asked for any remote to be accepted */
-	bool comparing;       /* some thread is comparing a listing with the catalog */
-	int64_t compared_at, next_comparison;
-	struct job job;        /* finds or makes the identity object */
-	int64_t job_queued_at; /* 0 unless it is queued or running */
+	int64_t confirmed_at;    /* when the last good check began; 0 after a refusal */
+	bool object_usable;      /* false while the remote is recognised without `object` */
+	bool object_job_done;    /* an identity object was found or made, or neither can be done */
+	bool accepting;          /* the user has asked for any remote to be accepted */
+	bool comparing;          /* some thread is comparing a listing with the catalog */
+	int64_t compared_at;     /* when the last comparison that passed began */
+	int64_t next_comparison; /* until then, a refusal is repeated without a listing */
+	struct job job;          /* finds or makes the identity object */
+	int64_t job_queued_at;   /* 0 unless it is queued or running */
 };
 
 struct identity_key {
@@ -106,7 +120,10 @@ static int write_notes(struct identity *identity)
 	return err;
 }
 
-/* Uploads free a full disk, so they go on without the notes. The next check tries again. Waits. */
+/*
+ * Only warns on failure, because uploads must go on to free a full disk. The next check tries
+ * again. Waits.
+ */
 static void save_notes(struct identity *identity)
 {
 	int err = identity->unsaved && identity->started ? write_notes(identity) : 0;
@@ -132,26 +149,30 @@ static int head_object(struct engine *engine, struct remote_call *call, uint64_t
 }
 
 /* What one check has learned without a listing. */
-struct sighting {
+struct probe {
 	int64_t began;
 	char address[REMOTE_ADDRESS_SIZE];
 	/*
-	 * Whether the remote has an object named as ours is, or as ours would be if an earlier run
-	 * made one and never heard the answer.
+	 * Whether the remote has an object with the name of our identity object, whatever its date.
+	 * If the catalog names none, that is the one that an earlier run may have made without
+	 * hearing the answer.
 	 */
 	bool has_name;
 };
 
-static bool is_same_remote(const struct identity *identity, const struct sighting *sighting,
+/* Step 2: decides from a listing whether a remote that failed step 1 is ours. */
+static bool is_same_remote(const struct identity *identity, const struct probe *probe,
                            const struct evidence *evidence)
 {
-	bool same_address = !strcmp(identity->address, sighting->address);
+	bool same_address = !strcmp(identity->address, probe->address);
 
-	if (evidence->has_original || (evidence->has_all && sighting->has_name))
+	/* One original proves it. So does a complete copy that includes the identity object. */
+	if (evidence->has_original || (evidence->has_all && probe->has_name))
 		return true;
-	/* With nothing at stake any bucket will do, but a folder may be a bare mountpoint. */
+	/* With nothing to lose any bucket will do, but a folder may be a bare mountpoint. */
 	if (!evidence->any_known && !stored_totals(identity->engine)->backlog_files)
 		return same_address || !identity->address[0] || !remote_folder(identity->url);
+	/* Our remote has an identity object, so nothing weaker counts. */
 	if (identity->object.name)
 		return false;
 	/* Read-only mounts and earlier releases have no identity object to ask for. */
@@ -164,7 +185,7 @@ static int refuse(struct identity *identity, struct remote_call *call)
 {
 	const char *url = identity->url;
 
-	/* The indexer tries again every few seconds, and so notices when the refusal may end. */
+	/* index_run() then retries every few seconds, and so notices when the remote is back. */
 	if (identity->confirmed_at)
 		timer_wake(identity->engine, TIMER_INDEX, 0);
 	identity->confirmed_at = 0;
@@ -176,33 +197,33 @@ static int refuse(struct identity *identity, struct remote_call *call)
 	                   identity->accept_path);
 }
 
-static void settle_soon(struct identity *identity)
+static void queue_object_job(struct identity *identity)
 {
 	struct engine *engine = identity->engine;
 
-	if (identity->settled || identity->job_queued_at || !pool_is_started(engine, POOL_UPLOAD) ||
-	    engine->halting)
+	if (identity->object_job_done || identity->job_queued_at ||
+	    !pool_is_started(engine, POOL_UPLOAD) || engine->halting)
 		return;
 	identity->job_queued_at = clock_now();
 	pool_add(engine, POOL_UPLOAD, &identity->job, true);
 }
 
-/* Waits. */
-static void recognise(struct identity *identity, const struct sighting *sighting)
+/* Records that the right remote has answered. Waits. */
+static void recognise(struct identity *identity, const struct probe *probe)
 {
-	if (sighting->began > identity->confirmed_at)
-		identity->confirmed_at = sighting->began;
+	if (probe->began > identity->confirmed_at)
+		identity->confirmed_at = probe->began;
 	remote_set_wrong(identity->engine->remote, false);
-	if (strcmp(identity->address, sighting->address) != 0) {
-		text_copy(identity->address, sizeof(identity->address), sighting->address);
+	if (strcmp(identity->address, probe->address) != 0) {
+		text_copy(identity->address, sizeof(identity->address), probe->address);
 		identity->unsaved = true;
 	}
-	settle_soon(identity);
+	queue_object_job(identity);
 	save_notes(identity);
 }
 
-/* The check for a remote that lacks the identity object. Waits. */
-static int compare(struct identity *identity, struct remote_call *call, struct sighting *sighting)
+/* Steps 2 and 3, for a remote that lacks the identity object. Waits. */
+static int compare(struct identity *identity, struct remote_call *call, struct probe *probe)
 {
 	struct engine *engine = identity->engine;
 	int64_t began = clock_now();
@@ -214,24 +235,24 @@ static int compare(struct identity *identity, struct remote_call *call, struct s
 		identity->unsaved = true;
 		timer_wake(engine, TIMER_INDEX, 0);
 	} else {
-		/* Listing the wrong remote over and over must not be most of what is sent to it. */
+		/* Listing a wrong remote again and again may take about a tenth of the time. */
 		if (began < identity->next_comparison)
 			return refuse(identity, call);
 		int err = evidence_gather(engine, call, identity->object.name != 0, &evidence);
 
 		if (err)
 			return err;
-		if (!is_same_remote(identity, sighting, &evidence) && !identity->object.name)
-			sighting->has_name =
+		if (!is_same_remote(identity, probe, &evidence) && !identity->object.name)
+			probe->has_name =
 			        !head_object(engine, call, stored_facts(engine)->node_id, &own);
-		if (!is_same_remote(identity, sighting, &evidence)) {
+		if (!is_same_remote(identity, probe, &evidence)) {
 			identity->next_comparison = clock_now() + 10 * (clock_now() - began);
 			return refuse(identity, call);
 		}
 	}
 	identity->compared_at = began;
-	identity->object_usable = identity->settled = false;
-	recognise(identity, sighting);
+	identity->object_usable = identity->object_job_done = false;
+	recognise(identity, probe);
 	return 0;
 }
 
@@ -241,8 +262,7 @@ static struct caller caller_of(const struct remote_call *call)
 }
 
 /* A comparison may list a whole bucket, so one serves all the threads that wait for it. Waits. */
-static int compare_in_turn(struct identity *identity, struct remote_call *call,
-                           struct sighting *sighting)
+static int compare_shared(struct identity *identity, struct remote_call *call, struct probe *probe)
 {
 	struct engine *engine = identity->engine;
 	const struct caller caller = caller_of(call);
@@ -250,44 +270,44 @@ static int compare_in_turn(struct identity *identity, struct remote_call *call,
 
 	while (!err && identity->comparing)
 		err = engine_wait(engine, &engine->remote_changed, &caller);
-	if (err || (identity->compared_at >= sighting->began && identity->confirmed_at))
+	if (err || (identity->compared_at >= probe->began && identity->confirmed_at))
 		return err;
 	identity->comparing = true;
-	err = compare(identity, call, sighting);
+	err = compare(identity, call, probe);
 	identity->comparing = false;
 	pthread_cond_broadcast(&engine->remote_changed);
 	return err;
 }
 
-/* Whether the remote was recognised at this address in this run, and has nothing more to show. */
-static bool goes_by_address(const struct identity *identity, const struct sighting *sighting)
+/* Whether the remote was recognised at this address in this run, and has no identity object. */
+static bool address_suffices(const struct identity *identity, const struct probe *probe)
 {
 	return !identity->object_usable && identity->confirmed_at &&
-	       !strcmp(identity->address, sighting->address);
+	       !strcmp(identity->address, probe->address);
 }
 
-/* Finds out which remote answers now. `thorough` keeps the address from deciding that. Waits. */
+/* Finds out which remote answers now. With `thorough`, its address is not enough. Waits. */
 static int examine(struct identity *identity, struct remote_call *call, bool thorough)
 {
 	struct engine *engine = identity->engine;
-	struct sighting sighting = {.began = clock_now()};
+	struct probe probe = {.began = clock_now()};
 
 	engine_unlock(engine);
-	int err = remote_address(engine->remote, call, sighting.address);
+	int err = remote_address(engine->remote, call, probe.address);
 
 	engine_lock(engine);
 	if (err)
 		return err;
-	if (!thorough && goes_by_address(identity, &sighting)) {
-		recognise(identity, &sighting);
+	if (!thorough && address_suffices(identity, &probe)) {
+		recognise(identity, &probe);
 		return 0;
 	}
 	struct identity_object expected = identity->object, found = {0};
 	int missing = expected.name ? head_object(engine, call, expected.name, &found) : -ENOENT;
 
 	if (!missing && found.mtime == expected.mtime) {
-		identity->object_usable = identity->settled = true;
-		recognise(identity, &sighting);
+		identity->object_usable = identity->object_job_done = true;
+		recognise(identity, &probe);
 		return 0;
 	}
 	/* Credentials that may read only some of the keys can still list them. */
@@ -295,8 +315,9 @@ static int examine(struct identity *identity, struct remote_call *call, bool tho
 		return missing;
 	struct problem denial = call->problem;
 
-	sighting.has_name = !missing;
-	err = compare_in_turn(identity, call, &sighting);
+	probe.has_name = !missing;
+	err = compare_shared(identity, call, &probe);
+	/* The identity object may be there but unreadable, so report that, not a wrong remote. */
 	if (err == -ENXIO && missing == -EACCES) {
 		call->problem = denial;
 		return missing;
@@ -304,22 +325,22 @@ static int examine(struct identity *identity, struct remote_call *call, bool tho
 	return err;
 }
 
-static int note_least_name(void *context, const char *key, const struct remote_object *object)
+static int note_lowest_name(void *context, const char *key, const struct remote_object *object)
 {
-	uint64_t *least = context, name = strtoull(key + strlen(IDENTITY_PREFIX), NULL, 16);
+	uint64_t *lowest = context, name = strtoull(key + strlen(IDENTITY_PREFIX), NULL, 16);
 
-	if (object && name && !strcmp(key, key_named(name).text) && (!*least || name < *least))
-		*least = name;
+	if (object && name && !strcmp(key, key_named(name).text) && (!*lowest || name < *lowest))
+		*lowest = name;
 	return 0;
 }
 
-/* Names an identity object of the remote, which is made if need be. Waits. */
+/* Finds the identity object with the lowest name, so that all nodes agree, or makes one. Waits. */
 static int find_or_make_object(struct engine *engine, struct remote_call *call, uint64_t *name)
 {
 	static const char body[] =
 	        "tierfs recognises this remote by this object. Do not delete it.\n";
 	struct remote_listing listing = {
-	        .prefix = IDENTITY_PREFIX, .visit = note_least_name, .context = name};
+	        .prefix = IDENTITY_PREFIX, .visit = note_lowest_name, .context = name};
 	uint64_t own_name = stored_facts(engine)->node_id;
 
 	*name = 0;
@@ -336,16 +357,16 @@ static int find_or_make_object(struct engine *engine, struct remote_call *call, 
 	return err;
 }
 
-/* Gets the remote an identity object, as far as this mount can. Waits. */
-static int settle(struct identity *identity, struct remote_call *call)
+/* Finds or makes the remote's identity object, unless this mount is not allowed to. Waits. */
+static int ensure_object(struct identity *identity, struct remote_call *call)
 {
 	struct engine *engine = identity->engine;
-	bool lately = clock_now() - identity->compared_at < RECOGNITION_LIFE;
+	bool recent = clock_now() - identity->compared_at < RECOGNITION_TTL;
 	uint64_t name;
 	struct identity_object object;
-	int err = examine(identity, call, !lately);
+	int err = examine(identity, call, !recent);
 
-	if (err || identity->settled)
+	if (err || identity->object_job_done)
 		return err;
 	err = find_or_make_object(engine, call, &name);
 	if (!err)
@@ -355,24 +376,25 @@ static int settle(struct identity *identity, struct remote_call *call)
 			log_warn("the remote has no identity object, so another one at its address "
 			         "may pass for it: %s",
 			         call->problem.text);
-		identity->settled = true;
+		identity->object_job_done = true;
 		return 0;
 	}
 	if (err)
 		return err == -ENOENT ? -EAGAIN : err;
 	identity->object = object;
-	identity->object_usable = identity->settled = identity->unsaved = true;
+	identity->object_usable = identity->object_job_done = identity->unsaved = true;
 	save_notes(identity);
 	return 0;
 }
 
-static void settle_in_background(struct worker *worker, struct job *job)
+/* Waits. */
+static void run_object_job(struct worker *worker, struct job *job)
 {
 	struct identity *identity = CONTAINER_OF(job, struct identity, job);
 	struct remote_call call = {.cancel = &worker->engine->background.cancel,
 	                           .check = REMOTE_CHECK_NONE};
 
-	if (!worker->engine->halting && settle(identity, &call))
+	if (!worker->engine->halting && ensure_object(identity, &call))
 		log_debug("the next check will look for an identity object: %s", call.problem.text);
 	identity->job_queued_at = 0;
 	pthread_cond_broadcast(&worker->engine->remote_changed);
@@ -387,7 +409,7 @@ void identity_await_object(struct engine *engine, const struct caller *caller)
 			break;
 }
 
-/* The remote's guard. Called unlocked. */
+/* The callback of struct remote_guard. It is called without the lock. */
 static int confirm(void *context, struct remote_call *guarded, int64_t since, bool before_write)
 {
 	struct identity *identity = context;
@@ -429,11 +451,11 @@ static int check_url(struct identity *identity, const char *dir, struct problem 
 static int examine_at_start(struct identity *identity, struct problem *problem)
 {
 	struct engine *engine = identity->engine;
-	const struct cancel patience = {.deadline = clock_now() + START_TIMEOUT};
-	struct remote_call call = {.cancel = &patience, .check = REMOTE_CHECK_NONE};
-	bool has_past = identity->address[0] || stored_totals(engine)->objects;
+	const struct cancel timeout = {.deadline = clock_now() + START_TIMEOUT};
+	struct remote_call call = {.cancel = &timeout, .check = REMOTE_CHECK_NONE};
+	bool was_used = identity->address[0] || stored_totals(engine)->objects;
 
-	if (!has_past || remote_failing(engine->remote) || examine(identity, &call, true) != -ENXIO)
+	if (!was_used || remote_failing(engine->remote) || examine(identity, &call, true) != -ENXIO)
 		return 0;
 	return problem_set(problem, -ENXIO, "%s", call.problem.text);
 }
@@ -442,11 +464,12 @@ int identity_check(struct engine *engine, const char *dir, struct problem *probl
 {
 	struct identity *identity = calloc(1, sizeof(*identity));
 
+	assert_locked(engine);
 	if (!identity)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	engine->index->identity = identity;
 	identity->engine = engine;
-	identity->job.run = settle_in_background;
+	identity->job.run = run_object_job;
 	text_format(identity->accept_path, sizeof(identity->accept_path), "%s/" ACCEPT_FILE, dir);
 	int err = catalog_each_note(engine->catalog, SETUP, read_note, identity);
 
@@ -464,6 +487,7 @@ int identity_check(struct engine *engine, const char *dir, struct problem *probl
 
 int identity_record(struct engine *engine)
 {
+	assert_locked(engine);
 	engine->index->identity->started = true;
 	return write_notes(engine->index->identity);
 }
@@ -495,7 +519,7 @@ bool identity_is_accepting(const struct engine *engine)
 void identity_end_accepting(struct engine *engine)
 {
 	struct identity *identity = engine->index->identity;
-	/* Until the files to be sent again are noted for good, a crash must find the request. */
+	/* Keep the request until the files that must be sent again are durably queued. */
 	int err = commit_durably(engine);
 
 	engine_unlock(engine);

@@ -2,7 +2,6 @@
 #include "cache/index/private.h"
 
 #include "cache/index/history.h"
-#include "cache/index/identity.h"
 #include "cache/node/keys.h"
 #include "util/text.h"
 

@@ -55,6 +55,13 @@
 /* Starting and stopping. */
 
 MUST_CHECK int index_create(struct engine *engine);
+/*
+ * Refuses a start with the wrong remote, and guards every later call to it (X5). Changes nothing in
+ * the disk folder `dir`. Waits.
+ */
+MUST_CHECK int identity_check(struct engine *engine, const char *dir, struct problem *problem);
+/* Records the remote in the catalog, once the start has succeeded. Waits. */
+MUST_CHECK int identity_record(struct engine *engine);
 /* Starts the feed's threads. The engine must have a remote. */
 MUST_CHECK int index_start_feed(struct engine *engine);
 /* The body of TIMER_INDEX: lists the whole bucket. Returns when to run next. Waits. */

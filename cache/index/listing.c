@@ -1,7 +1,6 @@
 /* Listing the bucket: applying the keys that a listing shows, and the absence of the rest (X4). */
 #include "cache/index/private.h"
 
-#include "cache/index/identity.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "util/text.h"

@@ -3,7 +3,6 @@
  */
 #include "cache/index/private.h"
 
-#include "cache/index/identity.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "util/text.h"

@@ -41,3 +41,31 @@ MUST_CHECK int list_prefix(struct engine *engine, const struct caller *caller,
 void passes_note_key(struct engine *engine, const char *key);
 /* Turns -EACCES into a warning, so that one unreadable key does not keep the rest from showing. */
 MUST_CHECK int unless_denied(const char *key, int err);
+
+/* The remote's identity. */
+
+/* Also takes the guard off the remote. No call to it may be under way. */
+void identity_free(struct engine *engine);
+/* Gives an identity object that is being found or made a moment to arrive. Waits. */
+void identity_await_object(struct engine *engine, const struct caller *caller);
+/* Whether the user has asked for the remote to be accepted, whichever one it is. Waits. */
+bool identity_look_for_acceptance(struct engine *engine);
+/* Whether such a request was found, and the remote has yet to be listed whole since. */
+bool identity_is_accepting(const struct engine *engine);
+/* Removes the request, after that listing. Waits. */
+void identity_end_accepting(struct engine *engine);
+
+/* What a remote's listing shows when it is compared with the catalog. */
+struct evidence {
+	bool any_known;    /* the catalog knows some version of some object */
+	bool has_objects;  /* the remote is not empty */
+	bool has_original; /* it has a known object with the known date, so it is no copy */
+	bool has_all;      /* it has every known object, if only as a copy */
+};
+
+/*
+ * Lists the remote until it meets an original. With `own_uploads_only`, an upload by another node
+ * counts as one only if its date is known exactly. Waits.
+ */
+MUST_CHECK int evidence_gather(struct engine *engine, struct remote_call *call,
+                               bool own_uploads_only, struct evidence *out);

@@ -2,7 +2,7 @@
 #include "cache/lifecycle/private.h"
 
 #include "cache/admin/maintenance.h"
-#include "cache/index/identity.h"
+#include "cache/index/index.h"
 #include "cache/node/commit.h"
 #include "cache/node/node.h"
 #include "cache/space/space.h"
