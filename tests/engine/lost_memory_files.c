@@ -3,6 +3,7 @@
 #include "tests/engine/syscalls.h"
 
 #include <glob.h>
+#include <sys/resource.h>
 
 /* The name of the one memory file, which is its id in hexadecimal. */
 static const char *only_memory_file(const struct rig *rig)
