@@ -250,7 +250,7 @@ int memory_folder_open(const struct memory_config *config, struct memory_facts *
                        struct problem *problem)
 {
 	struct statfs tmpfs;
-	struct stat folder;
+	struct stat folder = {0};
 	int err = choose(config, facts, problem);
 
 	if (!err)
