@@ -11,7 +11,7 @@
 #include <fuse_lowlevel.h>
 
 #define KERNEL_MAX_IO MIB
-/* The kernel refuses a read into less than the largest write and its headers. */
+/* The kernel refuses to deliver requests to a buffer too small for the largest write request. */
 #define KERNEL_BUFFER (KERNEL_MAX_IO + 64 * KIB)
 /* The size of the headers that come before a write's data. */
 #define KERNEL_WRITE_HEADER 80

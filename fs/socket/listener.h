@@ -1,4 +1,4 @@
-/* The Unix sockets on which the daemon listens, and who is at the other end of a connection. */
+/* Opens the daemon's listening Unix sockets, and identifies the peer of a connection. */
 #pragma once
 
 #include "cache/engine.h"

@@ -1,4 +1,4 @@
-/* doctor: tests a machine and a bucket before a mount, or those of a mount that is running. */
+/* The doctor command. It tests a machine and a bucket, before a mount or for a running one. */
 #include "backends/health.h"
 #include "backends/open.h"
 #include "tools/tierctl/hazards.h"

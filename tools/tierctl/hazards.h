@@ -1,4 +1,7 @@
-/* doctor's checks of what can harm a mount that works for now. Each adds at most one check. */
+/*
+ * `tierctl doctor`'s checks for settings that can break a mount later, although it works now. Each
+ * function appends at most one check to the list.
+ */
 #pragma once
 
 #include <jansson.h>

@@ -61,7 +61,7 @@ static int stat_path(const struct arguments *arguments, const char *path)
 
 int command_stat(const struct arguments *arguments)
 {
-	return session_each_path(arguments, stat_path);
+	return run_on_each_path(arguments, stat_path);
 }
 
 static bool is_set_here(const json_t *result, const char *name)

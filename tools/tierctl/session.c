@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* How long past the deadline the daemon may take to say what is left. */
+/* How long after the command's deadline the daemon may take to report what is left to do. */
 #define REPLY_TIMEOUT (10 * SECOND)
 /* How long after an unmount the daemon may take to notice. */
 #define NOTICE_TIMEOUT (5 * SECOND)
@@ -214,65 +214,4 @@ int session_report(struct session *session, const struct arguments *arguments, i
 	return screen_fail(err == -ETIMEDOUT ? EXIT_TIMEOUT : EXIT_FAILURE, "%s%s%s",
 	                   session->reached ? session->path : "", session->reached ? ": " : "",
 	                   session->problem.text);
-}
-
-struct mount_count {
-	char *last;
-	unsigned count;
-};
-
-static int count_mount(void *context, const struct mount_entry *entry)
-{
-	struct mount_count *mount_count = context;
-
-	if (strcmp(entry->type, MOUNTS_TIERFS) == 0) {
-		text_copy(mount_count->last, PATH_MAX, entry->point);
-		mount_count->count++;
-	}
-	return 0;
-}
-
-/* Picks the mount that holds the working directory, or else the only mount. */
-static int find_default_path(char out[PATH_MAX], struct problem *problem)
-{
-	struct mount_count mount_count = {.last = out};
-	struct mount_entry entry;
-
-	if (mounts_resolve(".", out) == 0 && mounts_find(out, &entry) == 0)
-		count_mount(&mount_count, &entry);
-
-	int err = mount_count.count ? 0 : mounts_each(count_mount, &mount_count);
-
-	if (err)
-		return problem_set(problem, err, "cannot list the mounts: %s; give a path",
-		                   strerror(-err));
-	if (!mount_count.count)
-		return problem_set(problem, -ENOENT, "no tierfs is mounted; tierfs DIR mounts one");
-	if (mount_count.count > 1)
-		return problem_set(problem, -EINVAL,
-		                   "%u tierfs mounts are here; name one, such as %s",
-		                   mount_count.count, out);
-	return 0;
-}
-
-int session_each_path(const struct arguments *arguments,
-                      int (*run)(const struct arguments *arguments, const char *path))
-{
-	int worst = EXIT_SUCCESS;
-
-	if (!arguments->operand_count) {
-		struct problem problem;
-		char path[PATH_MAX];
-
-		if (find_default_path(path, &problem))
-			return screen_fail(EXIT_FAILURE, "%s", problem.text);
-		return run(arguments, path);
-	}
-	for (size_t i = 0; i < arguments->operand_count; i++) {
-		int status = run(arguments, arguments->operands[i]);
-
-		if (status != EXIT_SUCCESS && worst != EXIT_FAILURE)
-			worst = status;
-	}
-	return worst;
 }

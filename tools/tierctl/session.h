@@ -39,7 +39,3 @@ void session_close(struct session *session);
 void session_print_findings(const struct session *session, size_t max, bool as_errors);
 /* Reports any failure, prints the outcome if --json asks, and gives the exit status. */
 int session_report(struct session *session, const struct arguments *arguments, int err);
-
-/* Runs a command on each operand, or on the default mount, and returns the worst exit status. */
-int session_each_path(const struct arguments *arguments,
-                      int (*run)(const struct arguments *arguments, const char *path));

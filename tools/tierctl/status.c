@@ -383,7 +383,7 @@ static int show_path(const struct arguments *arguments, const char *path)
 	const struct timespec pause = {interval / SECOND, interval % SECOND};
 	json_t *last = NULL;
 
-	setvbuf(stdout, NULL, _IOFBF, 0); /* a screen at a time does not flicker */
+	setvbuf(stdout, NULL, _IOFBF, 0); /* writing a whole screen at once avoids flicker */
 
 	int status = show_once(arguments, path, &last);
 
@@ -402,5 +402,5 @@ int command_status(const struct arguments *arguments)
 	     arguments->flags[FLAG_INTERVAL].number < MIN_INTERVAL))
 		return screen_fail(EXIT_USAGE, "--interval goes with --watch, and is at least %s",
 		                   units_time(MIN_INTERVAL).text);
-	return session_each_path(arguments, show_path);
+	return run_on_each_path(arguments, show_path);
 }

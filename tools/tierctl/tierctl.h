@@ -59,6 +59,10 @@ MUST_CHECK int arguments_parse(char **words, unsigned allowed, struct arguments 
                                struct problem *problem);
 void arguments_print_help(unsigned allowed);
 
+/* Runs a command on each operand, or on the default mount, and returns the worst exit status. */
+int run_on_each_path(const struct arguments *arguments,
+                     int (*run)(const struct arguments *arguments, const char *path));
+
 /* Each command returns the exit status. */
 int command_status(const struct arguments *arguments);
 int command_stat(const struct arguments *arguments);

@@ -53,7 +53,7 @@ static int sync_path(const struct arguments *arguments, const char *path)
 
 int command_sync(const struct arguments *arguments)
 {
-	return session_each_path(arguments, sync_path);
+	return run_on_each_path(arguments, sync_path);
 }
 
 static bool goes_to(const struct arguments *arguments, const char *tier)
@@ -84,7 +84,7 @@ int command_warm(const struct arguments *arguments)
 	if (has_flag(arguments, FLAG_TO) && !goes_to(arguments, "memory") &&
 	    !goes_to(arguments, "disk"))
 		return screen_fail(EXIT_USAGE, "warm takes --to memory or --to disk");
-	return session_each_path(arguments, warm_path);
+	return run_on_each_path(arguments, warm_path);
 }
 
 static int unpin_path(const struct arguments *arguments, const char *path)
@@ -97,7 +97,7 @@ static int unpin_path(const struct arguments *arguments, const char *path)
 
 int command_unpin(const struct arguments *arguments)
 {
-	return session_each_path(arguments, unpin_path);
+	return run_on_each_path(arguments, unpin_path);
 }
 
 static int evict_path(const struct arguments *arguments, const char *path)
@@ -115,7 +115,7 @@ int command_evict(const struct arguments *arguments)
 {
 	if (!goes_to(arguments, "disk") && !goes_to(arguments, "remote"))
 		return screen_fail(EXIT_USAGE, "evict needs --to disk or --to remote");
-	return session_each_path(arguments, evict_path);
+	return run_on_each_path(arguments, evict_path);
 }
 
 static int gc_path(const struct arguments *arguments, const char *path)
@@ -140,7 +140,7 @@ int command_gc(const struct arguments *arguments)
 {
 	if (!has_flag(arguments, FLAG_OLDER_THAN) && !has_flag(arguments, FLAG_MAX_SIZE))
 		return screen_fail(EXIT_USAGE, "gc needs --older-than TIME or --max-size SIZE");
-	return session_each_path(arguments, gc_path);
+	return run_on_each_path(arguments, gc_path);
 }
 
 static int refresh_path(const struct arguments *arguments, const char *path)
@@ -151,7 +151,7 @@ static int refresh_path(const struct arguments *arguments, const char *path)
 
 int command_refresh(const struct arguments *arguments)
 {
-	return session_each_path(arguments, refresh_path);
+	return run_on_each_path(arguments, refresh_path);
 }
 
 static int check_path(const struct arguments *arguments, const char *path)
@@ -168,5 +168,5 @@ static int check_path(const struct arguments *arguments, const char *path)
 
 int command_check(const struct arguments *arguments)
 {
-	return session_each_path(arguments, check_path);
+	return run_on_each_path(arguments, check_path);
 }
