@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* An input and its replies fit in a socket's buffer, so one thread can play both ends. */
-#define MAX_INPUT 4096
+#define MAX_INPUT_SIZE 4096
 /* The engine is replaced this often, so that files from earlier inputs do not fill the tiers. */
 #define INPUTS_PER_ENGINE 2000
 
@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		end_engine();
 		begin_engine();
 	}
-	size = min_u64(size, MAX_INPUT);
+	size = min_u64(size, MAX_INPUT_SIZE);
 	require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0, "socketpair");
 	require(write(ends[0], &hello, sizeof(hello)) == sizeof(hello) &&
 	                write(ends[0], data, size) == (ssize_t)size &&
