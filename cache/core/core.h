@@ -9,7 +9,7 @@
  * L1  Every function of the engine is called with the lock held, unless its comment says otherwise
  *     or it is declared in cache/engine.h or cache/admin.h. No thread takes the lock twice.
  * L2  The lock is not held across file data I/O, a catalog write or the network. Reading the
- *     catalog is the exception, and so is the start, while there is only one thread.
+ *     catalog is the exception, and so are the start and the end of a stop, with only one thread.
  * L3  The lock is not released between forbid_waits() and allow_waits().
  */
 #pragma once
@@ -19,6 +19,7 @@
 #include "backends/remote/remote.h"
 #include "cache/counters.h"
 #include "cache/engine.h"
+#include "util/blocking.h"
 #include "util/list.h"
 #include "util/log.h"
 
@@ -89,6 +90,7 @@ struct engine {
 	pthread_cond_t catalog_changed; /* a commit or a sync has ended */
 	pthread_cond_t remote_changed; /* an upload, a listing or a check of the remote has ended */
 	unsigned waits_forbidden;      /* see L3 */
+	bool threads_running;
 	bool changes_pending; /* some node has changes whose consequences are yet to be applied */
 	bool abandoned;       /* nothing more may be written, as after kill -9 */
 	struct engine_watcher watcher;
@@ -117,11 +119,19 @@ extern _Thread_local const struct engine *locked_engine;
 #define assert_rule(rule, condition) assert((condition) && "rule " #rule)
 #define assert_locked(engine) assert_rule(L1, locked_engine == (engine))
 
+static inline void note_locked(const struct engine *engine)
+{
+	locked_engine = engine;
+	/* The backends assert L2 by this flag. */
+	if (engine->threads_running)
+		blocking_forbid();
+}
+
 static inline void engine_lock(struct engine *engine)
 {
 	assert_rule(L1, !locked_engine);
 	pthread_mutex_lock(&engine->lock);
-	locked_engine = engine;
+	note_locked(engine);
 }
 
 /* Applies the pending changes of nodes first, so that no other thread sees them missing (N2). */
@@ -132,6 +142,8 @@ static inline void engine_unlock(struct engine *engine)
 	if (engine->changes_pending)
 		engine->hooks->apply_changes(engine);
 	locked_engine = NULL;
+	if (!blocking_is_allowed())
+		blocking_allow();
 	pthread_mutex_unlock(&engine->lock);
 }
 

@@ -8,7 +8,7 @@ bool engine_try_lock(struct engine *engine)
 	assert_rule(L1, !locked_engine);
 	if (pthread_mutex_trylock(&engine->lock))
 		return false;
-	locked_engine = engine;
+	note_locked(engine);
 	return true;
 }
 
@@ -45,5 +45,13 @@ int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct c
 {
 	caller_blocks(caller);
 	engine_wait_until(engine, condition, caller ? clock_now() + CANCEL_POLL : 0);
-	return caller ? cancel_check(&caller->cancel) : 0;
+	if (!caller || caller->cancel.gone == engine->background.cancel.gone ||
+	    !caller->cancel.gone)
+		return caller ? cancel_check(&caller->cancel) : 0;
+	/* Asking whether a client has gone takes system calls, and a thousand of them may wait. */
+	engine_unlock(engine);
+	int err = cancel_check(&caller->cancel);
+
+	engine_lock(engine);
+	return err;
 }

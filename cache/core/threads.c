@@ -98,6 +98,7 @@ int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigne
 {
 	struct pool *pool = &engine->threads->pools[id];
 
+	engine->threads_running = true;
 	*pool = (struct pool){.name = name, .limit = limit, .moves_pages = id == POOL_DISK};
 	pool->workers = calloc(limit, sizeof(*pool->workers));
 	if (!pool->workers)
@@ -216,4 +217,7 @@ void threads_stop(struct engine *engine)
 		timer_stop(engine, &engine->threads->timers[id]);
 	for (size_t id = 0; id < POOL_COUNT; id++)
 		pool_stop(engine, &engine->threads->pools[id]);
+	engine->threads_running = false;
+	if (!blocking_is_allowed())
+		blocking_allow();
 }

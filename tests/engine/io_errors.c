@@ -266,3 +266,35 @@ EngineTest(io_errors, a_cache_block_that_the_memory_tier_cut_short_is_never_seen
 	assert_error(rig_close(file), EFBIG);
 	assert_that(!rig_has(rig, "block"));
 }
+
+static int overwrite_block(struct rig *rig)
+{
+	struct handle *file;
+	int err = rig_open(rig, "f", O_WRONLY, &file);
+
+	if (err)
+		return err;
+	err = rig_write_at(file, 2, 0, 500);
+	engine_close(file);
+	return err;
+}
+
+EngineTest(io_errors, a_second_writer_does_not_change_a_block_that_the_catalog_still_names)
+{
+	struct rig *rig = start_engine(.class = "cache");
+
+	assert_ok(rig_put(rig, "f", 1, 1000));
+	assert_equal(gauge_of(rig, files), 1);
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .freeze = true);
+	struct background *first = background_start(overwrite_block, rig);
+
+	wait_until(syscall_fault_hits());
+	struct background *second = background_start(overwrite_block, rig);
+
+	wait_for_idle_threads();
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
+	assert_that(background_result(first) && background_result(second));
+	rig_kill(rig);
+	syscall_fault_clear();
+	assert_ok(rig_verify(rig_start(rig), "f", 1, 1000));
+}
