@@ -8,6 +8,7 @@
 #include "cache/upload/private.h"
 
 #include "cache/data/data.h"
+#include "cache/index/index.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "cache/space/space.h"
@@ -53,14 +54,25 @@ static bool depends_on_object(const struct node *node)
 	return node->content.origin_limit || (durable && durable->origin_limit);
 }
 
+/* A symlink that was only listed has its target in its object. -ERESTART if that is gone. Waits. */
+static int fetch_target(struct engine *engine, struct node *node)
+{
+	int err = S_ISLNK(node->row.mode) && !node->row.text && is_linked(node)
+	                  ? symlink_fetch(engine, &engine->background, node)
+	                  : 0;
+
+	if (err != -ENOENT)
+		return err;
+	index_object_lost(engine, node, err);
+	return is_linked(node) ? -EAGAIN : -ERESTART;
+}
+
 int detach_from_object(struct engine *engine, struct node *node, struct problem *problem)
 {
 	int err = 0;
 
 	if (!is_file(node))
-		return S_ISLNK(node->row.mode) && !node->row.text && is_linked(node)
-		               ? symlink_fetch(engine, &engine->background, node)
-		               : 0;
+		return fetch_target(engine, node);
 	if (!depends_on_object(node))
 		return 0;
 	while (!err && depends_on_object(node)) {

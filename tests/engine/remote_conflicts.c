@@ -1,6 +1,8 @@
 /* Conflicts with changes in the bucket that a node has not learnt of yet, or learns of late. */
 #include "tests/engine/rig.h"
 
+#include <stdio.h>
+
 static struct rig *start_without_refresh(struct test_bucket *bucket, const char *class)
 {
 	return start_engine(.bucket = bucket, .class = class, .refresh = 3600 * SECOND);
@@ -101,4 +103,28 @@ EngineTest(remote_conflicts, a_read_only_node_sees_the_block_that_replaces_a_dam
 	rig_refresh(reader);
 	wait_until(rig_verify(reader, "f", 2, 100) == 0);
 	rig_sync(reader);
+}
+
+/* Each waits for the other's key, and breaking that cycle needs a target that is gone. */
+EngineTest(remote_conflicts, swapped_symlinks_whose_objects_were_deleted_go_away)
+{
+	struct rig *writer = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_symlink(writer, "one", "a"));
+	assert_ok(rig_symlink(writer, "two", "b"));
+	rig_sync(writer);
+	rig_stop(writer);
+	struct rig *rig = start_engine(.bucket = writer->bucket);
+
+	for (const char **key = test_bucket_list(rig->bucket, ""); *key; key++)
+		if (!strstr(*key, ".tierfs/"))
+			test_bucket_delete(rig->bucket, *key);
+	int copying = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .header = "x-amz-copy-source");
+
+	assert_ok(rig_rename(rig, "a", "b", RENAME_EXCHANGE));
+	wait_until(proxy_hits(rig->proxy, copying));
+	rig_check(rig);
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_text(rig_names(rig, ""), "");
 }
