@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /*
  * Finds the deepest mountpoint of a table that `path` is under, other than the root, or else "".
@@ -34,6 +35,10 @@ int dir_check_fstab(const struct dir *dir, struct remote_call *call)
 {
 	char real[PATH_MAX], mounted[PATH_MAX], listed[PATH_MAX], real_listed[PATH_MAX];
 
+	/* fstab may be out of date. A folder that tierfs has used is left to the engine's check. */
+	text_format(real, sizeof(real), "%s/.tierfs", dir->root);
+	if (!access(real, F_OK))
+		return 0;
 	if (!realpath(dir->root, real) ||
 	    !deepest_mountpoint("/proc/thread-self/mounts", real, mounted))
 		return 0;
@@ -48,7 +53,8 @@ int dir_check_fstab(const struct dir *dir, struct remote_call *call)
 			return problem_set(
 			        &call->problem, -ENXIO,
 			        "%s is on a share that /etc/fstab lists, but that is not "
-			        "mounted; run: mount %s",
-			        dir->root, listed);
+			        "mounted; run: mount %s, or to use the bare folder: mkdir "
+			        "%s/.tierfs",
+			        dir->root, listed, dir->root);
 	return 0;
 }

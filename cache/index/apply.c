@@ -218,6 +218,16 @@ static bool can_restore(const struct engine *engine, const struct node *node)
 }
 
 /*
+ * Whether a remote that the user is accepting gets the node again if it lacks the object. That
+ * lasts for one listing, so it does not wait for the node's writers to leave.
+ */
+static bool is_restored(const struct engine *engine, const struct node *node)
+{
+	return identity_is_accepting(engine) && is_linked(node) && is_synced(node) &&
+	       !(node->state & NODE_SENDING) && can_restore(engine, node);
+}
+
+/*
  * The holder's object is gone. A directory only loses its settings, and stays while it has entries.
  */
 static int apply_absence(struct engine *engine, struct node *holder)
@@ -226,7 +236,7 @@ static int apply_absence(struct engine *engine, struct node *holder)
 	int err = 0;
 
 	/* A remote that the user has accepted never had the object, so it has not deleted it. */
-	if (identity_is_accepting(engine) && can_restore(engine, holder)) {
+	if (is_restored(engine, holder)) {
 		node_set_key(engine, holder, NULL, NULL);
 		node_upload_again(engine, holder);
 		return 0;
@@ -246,7 +256,7 @@ static int apply(struct engine *engine, struct observation *seen, struct node *h
 {
 	int err;
 
-	assert_rule(X1, !holder || follows_bucket(holder));
+	assert_rule(X1, !holder || follows_bucket(holder) || is_restored(engine, holder));
 	/* New keys are left out of the history, which the first pass would otherwise overflow. */
 	if (holder)
 		index_mark_changed(engine, seen->key);
@@ -278,6 +288,8 @@ int index_would_change(struct engine *engine, const char *key, const struct remo
 	node_refresh(engine, *holder);
 	if ((*holder)->row.queue == QUEUE_DOUBT && (object || (*holder)->row.etag))
 		node_changed(engine, *holder, CHANGED_OBJECT_SEEN);
+	if (!object && is_restored(engine, *holder))
+		return 1;
 	return follows_bucket(*holder) && !node_is_unsent(engine, *holder);
 }
 

@@ -8,6 +8,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
+#include "cache/node/walk.h"
 #include "util/text.h"
 
 #define FOUND_ORIGINAL (-EALREADY) /* from a visit, to end the listing */
@@ -42,6 +43,17 @@ static int note_row(void *context, uint64_t ino, uint32_t mode, const char *key)
 	return 0;
 }
 
+/* Moves on to the next batch of rows that have keys. Waits. */
+static int next_keys(struct engine *engine, struct row_batch *batch)
+{
+	char after[KEY_SIZE];
+
+	engine_yield(engine);
+	text_copy(after, sizeof(after), batch->after);
+	batch->count = 0;
+	return catalog_each_after(engine->catalog, 0, after, COUNT_BATCH, note_row, batch);
+}
+
 /*
  * Whether the catalog knows more objects than `limit`. Its totals do not say, since they also count
  * the keys of uploads that never landed. Waits.
@@ -53,12 +65,7 @@ static int knows_more_than(struct engine *engine, uint64_t limit, bool *more)
 	int err = 0;
 
 	while (!err && batch.count == COUNT_BATCH && known <= limit) {
-		char after[KEY_SIZE];
-
-		engine_yield(engine);
-		text_copy(after, sizeof(after), batch.after);
-		batch.count = 0;
-		err = catalog_each_after(engine->catalog, 0, after, COUNT_BATCH, note_row, &batch);
+		err = next_keys(engine, &batch);
 		for (size_t i = 0; !err && i < batch.count; i++) {
 			struct record record;
 
@@ -73,8 +80,41 @@ static int knows_more_than(struct engine *engine, uint64_t limit, bool *more)
 	return err;
 }
 
-/* Reads the catalog's date for this version of a key, or -ENOENT. Called without the lock. */
-static int known_date(struct engine *engine, const char *key, const char *etag, int64_t *date)
+static int is_keep_file(void *context, struct node *node)
+{
+	(void)context;
+	return is_file(node) && is_linked(node) && node->class == CLASS_KEEP;
+}
+
+/* 1 if some `keep` file has a key or waits for one, 0 if none does, or an error. Waits. */
+static int has_keep_files(struct engine *engine)
+{
+	struct row_batch batch = {.count = COUNT_BATCH};
+	int result = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_KEEP,
+	                       &(struct position){0}, is_keep_file, NULL);
+
+	while (!result && batch.count == COUNT_BATCH) {
+		result = next_keys(engine, &batch);
+		for (size_t i = 0; !result && i < batch.count; i++) {
+			struct node *node;
+			int err = node_get(engine, batch.inos[i], &node);
+
+			result = err == -ESTALE ? 0 : err ? -EIO : is_keep_file(NULL, node);
+		}
+	}
+	return result;
+}
+
+/* What the catalog knows of one object. */
+struct known_object {
+	bool same_etag;
+	int64_t date;
+	uint64_t size;
+};
+
+/* -ENOENT if the catalog knows no version of the object. Called unlocked. */
+static int look_up(struct engine *engine, const char *key, const char *etag,
+                   struct known_object *out)
 {
 	struct record record;
 	uint64_t ino;
@@ -87,8 +127,10 @@ static int known_date(struct engine *engine, const char *key, const char *etag, 
 	engine_unlock(engine);
 	if (err)
 		return err;
-	*date = record.row.object_mtime;
-	err = record.row.etag && !strcmp(record.row.etag, etag) ? 0 : -ENOENT;
+	if (record.row.etag)
+		*out = (struct known_object){!strcmp(record.row.etag, etag),
+		                             record.row.object_mtime, record.row.object_size};
+	err = record.row.etag ? 0 : -ENOENT;
 	record_free(&record);
 	return err;
 }
@@ -116,16 +158,22 @@ static bool is_tierfs_upload(struct comparison *comparison, const char *key)
 static int compare_object(void *context, const char *key, const struct remote_object *object)
 {
 	struct comparison *comparison = context;
-	int64_t date = 0;
-	int err = known_date(comparison->engine, key, object->etag, &date);
+	struct known_object known = {0};
+	int err = look_up(comparison->engine, key, object->etag, &known);
 
 	comparison->evidence->has_objects |= !text_starts_with(key, RESERVED_NAME "/");
 	if (err)
 		return err == -ENOENT ? 0 : err;
+	/* A folder's ETags name inodes, so there a copy is known by its size and its date. */
+	if (!known.same_etag) {
+		comparison->matches += remote_folder(remote_url(comparison->engine->remote)) &&
+		                       known.size == object->size && known.date == object->mtime;
+		return 0;
+	}
 	comparison->matches++;
-	comparison->evidence->has_original =
-	        date == object->mtime ||
-	        (llabs(date - object->mtime) < DATE_TOLERANCE && is_tierfs_upload(comparison, key));
+	comparison->evidence->has_original = known.date == object->mtime ||
+	                                     (llabs(known.date - object->mtime) < DATE_TOLERANCE &&
+	                                      is_tierfs_upload(comparison, key));
 	return comparison->evidence->has_original ? FOUND_ORIGINAL : 0;
 }
 
@@ -142,8 +190,10 @@ int evidence_gather(struct engine *engine, struct remote_call *call, bool own_up
 	*out = (struct evidence){0};
 	int err = knows_more_than(engine, 0, &out->any_known);
 
+	/* Even with nothing to compare, a remote that has never answered must not be recognised. */
+	listing.max_keys = out->any_known ? 0 : 1;
 	engine_unlock(engine);
-	for (bool more = out->any_known; !err && more; more = listing.token != NULL)
+	for (bool more = true; !err && more; more = out->any_known && listing.token)
 		err = remote_list(engine->remote, call, &listing);
 	engine_lock(engine);
 	free(listing.token);
@@ -152,5 +202,8 @@ int evidence_gather(struct engine *engine, struct remote_call *call, bool own_up
 	if (!err && out->any_known)
 		err = knows_more_than(engine, comparison.matches, &some_missing);
 	out->has_all = !some_missing;
-	return err;
+	if (!err)
+		err = has_keep_files(engine);
+	out->keep_at_stake = err > 0;
+	return err > 0 ? 0 : err;
 }

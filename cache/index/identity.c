@@ -46,7 +46,9 @@
 
 struct identity_object {
 	uint64_t name; /* the node that made it; 0 if there is none */
-	int64_t mtime; /* a copy of the bucket has the name too, but a later date */
+	/* A copy has the name too, but in a bucket a later date, and in a folder another ETag. */
+	int64_t mtime;
+	uint64_t etag_hash;
 };
 
 /* Guarded by the engine's lock. */
@@ -95,7 +97,8 @@ static int read_note(void *context, const char *name, const char *value)
 		text_copy(identity->address, sizeof(identity->address), value);
 	} else if (!strcmp(name, "remote-identity")) {
 		identity->object.name = strtoull(value, &rest, 16);
-		identity->object.mtime = strtoll(rest, NULL, 10);
+		identity->object.mtime = strtoll(rest, &rest, 10);
+		identity->object.etag_hash = strtoull(rest, NULL, 16);
 	}
 	return 0;
 }
@@ -104,10 +107,10 @@ static int read_note(void *context, const char *name, const char *value)
 static int write_notes(struct identity *identity)
 {
 	struct engine *engine = identity->engine;
-	char object[48], address[REMOTE_ADDRESS_SIZE];
+	char object[64], address[REMOTE_ADDRESS_SIZE];
 
-	text_format(object, sizeof(object), "%016" PRIx64 " %" PRId64, identity->object.name,
-	            identity->object.mtime);
+	text_format(object, sizeof(object), "%016" PRIx64 " %" PRId64 " %016" PRIx64,
+	            identity->object.name, identity->object.mtime, identity->object.etag_hash);
 	text_copy(address, sizeof(address), identity->address);
 	identity->unsaved = false;
 	int err = commit_note(engine, SETUP, "remote-identity", object);
@@ -144,7 +147,7 @@ static int head_object(struct engine *engine, struct remote_call *call, uint64_t
 
 	engine_lock(engine);
 	if (!err)
-		*out = (struct identity_object){name, object.mtime};
+		*out = (struct identity_object){name, object.mtime, key_hash(object.etag)};
 	return err;
 }
 
@@ -172,6 +175,10 @@ static bool is_same_remote(const struct identity *identity, const struct probe *
 	/* With nothing to lose any bucket will do, but a folder may be a bare mountpoint. */
 	if (!evidence->any_known && !stored_totals(identity->engine)->backlog_files)
 		return same_address || !identity->address[0] || !remote_folder(identity->url);
+	/* The objects of a cache expire, and so may the identity object. */
+	if (!evidence->keep_at_stake &&
+	    (same_address || (!identity->address[0] && !remote_folder(identity->url))))
+		return true;
 	/* Our remote has an identity object, so nothing weaker counts. */
 	if (identity->object.name)
 		return false;
@@ -282,7 +289,11 @@ static int compare_shared(struct identity *identity, struct remote_call *call, s
 /* Whether the remote was recognised at this address in this run, and has no identity object. */
 static bool address_suffices(const struct identity *identity, const struct probe *probe)
 {
-	return !identity->object_usable && identity->confirmed_at &&
+	/* While an identity object is yet to be made, a comparison holds only for a short time. */
+	bool holds =
+	        identity->object_job_done || clock_now() - identity->compared_at < RECOGNITION_TTL;
+
+	return holds && !identity->object_usable && identity->confirmed_at &&
 	       !strcmp(identity->address, probe->address);
 }
 
@@ -305,7 +316,7 @@ static int examine(struct identity *identity, struct remote_call *call, bool tho
 	struct identity_object expected = identity->object, found = {0};
 	int missing = expected.name ? head_object(engine, call, expected.name, &found) : -ENOENT;
 
-	if (!missing && found.mtime == expected.mtime) {
+	if (!missing && found.mtime == expected.mtime && found.etag_hash == expected.etag_hash) {
 		identity->object_usable = identity->object_job_done = true;
 		recognise(identity, &probe);
 		return 0;

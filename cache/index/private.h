@@ -57,10 +57,11 @@ void identity_end_accepting(struct engine *engine);
 
 /* What a remote's listing shows when it is compared with the catalog. */
 struct evidence {
-	bool any_known;    /* the catalog knows some version of some object */
-	bool has_objects;  /* the remote is not empty */
-	bool has_original; /* it has a known object with the known date, so it is no copy */
-	bool has_all;      /* it has every known object, if only as a copy */
+	bool any_known;     /* the catalog knows some version of some object */
+	bool keep_at_stake; /* some `keep` file is in the bucket, or waits to go there */
+	bool has_objects;   /* the remote is not empty */
+	bool has_original;  /* it has a known object with the known date, so it is no copy */
+	bool has_all;       /* it has every known object, if only as a copy */
 };
 
 /*

@@ -311,5 +311,7 @@ Test(folder, a_mountpoint_in_fstab_has_to_be_mounted)
 	assert_sys(mount(share, share, NULL, MS_BIND, NULL));
 	call_succeeds(rig, remote_probe(rig->remote, &rig->call));
 	assert_sys(umount(share));
+	scratch_folder("a share/kv/.tierfs");
+	call_succeeds(rig, remote_probe(rig->remote, &rig->call));
 	assert_sys(umount("/etc"));
 }

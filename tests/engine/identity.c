@@ -354,3 +354,82 @@ EngineTest(identity, a_read_from_a_share_that_is_gone_does_not_remove_the_name)
 	mount_share();
 	assert_ok(background_result(reading));
 }
+
+EngineTest(identity, accepting_also_restores_a_file_that_is_open_for_writing)
+{
+	struct rig *rig = on_bucket();
+	struct handle *writer = rig_opened(rig, "f0", O_WRONLY);
+	const char *request = strf("%s/accept-remote", rig->disk_dir);
+
+	delete_all(rig->bucket, "");
+	assert_refresh_refused(rig);
+	write_text(request, "");
+	wait_until(!path_exists(request));
+	assert_ok(rig_close(writer));
+	rig_refresh(rig);
+	rig_sync(rig);
+	assert_that(test_bucket_has_sample(rig->bucket, "f0", 0, KIB));
+}
+
+/* A lifecycle rule does that, and takes the identity object too. */
+EngineTest(identity, a_cache_whose_bucket_was_emptied_goes_on)
+{
+	struct rig *rig =
+	        with_synced_files(start_engine(.bucket = test_bucket_create(), .class = "cache"));
+
+	delete_all(rig->bucket, "");
+	rig_refresh(rig);
+	assert_text(rig_names(with_synced_files(rig), ""), "f0 f1 f2 f3");
+	rig_stop(rig);
+	delete_all(rig->bucket, "");
+	assert_text(rig_names(rig_start(rig), ""), "");
+	rig_stop(with_synced_files(rig));
+	delete_all(rig->bucket, "");
+	move_to_new_address(rig);
+	assert_start_refused(rig);
+	make_like_first_release(rig);
+	assert_text(rig_names(rig_start(rig), ""), "");
+}
+
+EngineTest(identity, a_copy_of_a_share_must_be_complete)
+{
+	struct rig *rig = on_share();
+
+	rig_stop(rig);
+	unmount_share();
+	succeeds(run_program("cp", "-a", scratch_path("unmounted/.tierfs"), scratch_path("share")));
+	assert_start_refused(rig);
+	succeeds(run_program("cp", "-a", scratch_path("unmounted/."), scratch_path("share")));
+	rig_verify_many(rig_start(rig), "f", FILES, KIB);
+}
+
+EngineTest(identity, an_endpoint_that_never_answered_has_no_claim_on_the_disk_folder)
+{
+	struct rig *rig = rig_create(&(struct rig_config){.bucket = test_bucket_create()});
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP);
+	assert_ok(rig_try_start(rig));
+	assert_ok(rig_put(rig, "f", 1, KIB));
+	await_failed_upload(rig);
+	rig_stop(rig);
+	move_to_new_address(rig);
+	rig_sync(rig_start(rig));
+	assert_text(test_bucket_files(rig->bucket), "f");
+}
+
+EngineTest(identity, the_address_alone_is_not_trusted_while_the_identity_object_is_failing)
+{
+	struct rig *rig = on_bucket();
+
+	rig_stop(rig);
+	make_like_first_release(rig);
+	int dropped = proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = "PUT",
+	                           .target = IDENTITY_PREFIX);
+
+	rig_start(rig);
+	wait_until(proxy_hits(rig->proxy, dropped));
+	delete_all(rig->bucket, "");
+	fake_clock_advance(11 * SECOND);
+	assert_refresh_refused(rig);
+	rig_verify_many(rig, "f", FILES, KIB);
+}
