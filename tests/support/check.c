@@ -30,7 +30,7 @@ static _Atomic unsigned shown_count;
 static bool is_foreign_setting(const char *name)
 {
 	static const char *const ours[] = {"TIERFS_BUILD", "TIERFS_SOAK", "TIERFS_SEED",
-	                                   "TIERFS_TEST_"};
+	                                   "TIERFS_TEST_", "TIERFS_PAGE_CACHE"};
 
 	for (size_t i = 0; i < COUNT_OF(ours); i++)
 		if (text_starts_with(name, ours[i]))
