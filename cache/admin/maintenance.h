@@ -13,7 +13,7 @@
 #pragma once
 
 #include "cache/admin.h"
-#include "cache/node/node.h"
+#include "cache/node/tree.h"
 
 /* engine_sync() for a node that the caller holds. Waits. */
 MUST_CHECK int sync_tree(struct engine *engine, const struct caller *caller, struct node *top,

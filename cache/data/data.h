@@ -1,7 +1,7 @@
 /* Reading and changing a file's bytes, and loading its pages. */
 #pragma once
 
-#include "cache/node/node.h"
+#include "cache/node/tree.h"
 
 /* The most pages that one download asks for, and the same of a remote that is quick. */
 #define RUN_PAGES 4

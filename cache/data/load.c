@@ -1,6 +1,7 @@
 /* Getting pages into memory: on demand, in advance, and for whole files. */
 #include "cache/data/private.h"
 
+#include "cache/node/keys.h"
 #include "cache/space/space.h"
 
 /* How long a read keeps trying a remote that fails. */

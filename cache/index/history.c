@@ -1,6 +1,8 @@
 /* The history of changed keys, as two generations of a hash table. */
 #include "cache/index/history.h"
 
+#include "cache/node/keys.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

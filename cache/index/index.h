@@ -47,7 +47,7 @@
  */
 #pragma once
 
-#include "cache/node/node.h"
+#include "cache/node/tree.h"
 
 /* The shortest time between two passes, unless --refresh gives one. */
 #define DEFAULT_REFRESH (60 * SECOND)

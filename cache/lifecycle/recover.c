@@ -9,6 +9,7 @@
 #include "cache/lifecycle/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/keys.h"
 #include "cache/node/node.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"

@@ -5,6 +5,7 @@
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
 #include "cache/node/node.h"
+#include "cache/node/setup.h"
 #include "cache/space/space.h"
 #include "cache/upload/upload.h"
 #include "util/text.h"

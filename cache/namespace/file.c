@@ -4,6 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
+#include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/space/space.h"
 #include "cache/upload/upload.h"

@@ -19,7 +19,7 @@
  */
 #pragma once
 
-#include "cache/node/node.h"
+#include "cache/node/tree.h"
 
 void node_attributes(const struct node *node, struct attributes *out);
 /* Finds a directory that still has its name, with its class up to date. */

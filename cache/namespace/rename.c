@@ -5,6 +5,7 @@
 #include "cache/index/index.h"
 #include "cache/loan/loan.h"
 #include "cache/node/commit.h"
+#include "cache/node/grace.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"

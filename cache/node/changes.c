@@ -1,11 +1,5 @@
-/*
- * What follows from a change to a node. Code that changes a node says what happened, with
- * node_changed(), and leaves the consequences to this file. They are applied before the lock is
- * next released and before each commit, so no other thread ever sees them missing (rule N2).
- */
+/* Applying the consequences of a change to a node, in the steps that node.h lists (N2). */
 #include "cache/node/private.h"
-
-#include "cache/node/settings.h"
 
 void node_changed(struct engine *engine, struct node *node, unsigned changes)
 {
@@ -49,16 +43,17 @@ static bool update_queue(struct engine *engine, struct node *node)
 
 	if (queue == row->queue)
 		return false;
-	bool waited =
+	bool was_pending =
 	        row->queue == QUEUE_KEEP || row->queue == QUEUE_CACHE || row->queue == QUEUE_WALK;
 
+	/* A change that is still pending keeps its age when it moves to another queue. */
 	if (queue == QUEUE_NONE || queue == QUEUE_OPEN)
 		row->since = 0;
-	else if (!waited || queue == QUEUE_DOUBT)
+	else if (!was_pending || queue == QUEUE_DOUBT)
 		row->since = engine_time(engine);
 	row->queue = (uint8_t)queue;
 	node_mark_dirty(engine, node);
-	if (waited)
+	if (was_pending)
 		pthread_cond_broadcast(&engine->remote_changed);
 	else
 		node_delay_upload(node, 0);
@@ -84,6 +79,7 @@ static void release_unused(struct engine *engine, struct node *node)
 static void apply(struct engine *engine, struct node *node)
 {
 	update_class(engine, node);
+	/* The catalog's index of droppable files has to follow the class, pin and upload. */
 	if (node->row.droppable != node_is_droppable(node) && node->row.disk_bytes)
 		node_mark_dirty(engine, node);
 	if (update_queue(engine, node))
@@ -93,13 +89,14 @@ static void apply(struct engine *engine, struct node *node)
 	unsigned changes = node->changes;
 
 	node->changes = 0;
+	/* The kernel has to ask about a cold `cache` file again, as a stat starts its prefetch. */
 	if (changes & CHANGED_LEFT_MEMORY && is_linked(node) && node->class == CLASS_CACHE)
 		node_invalidate(engine, node);
 	if (changes & ~(CHANGED_ROW | CHANGED_PAGES | CHANGED_STATE)) {
 		engine->hooks->node_changed(engine, node, changes);
 		node_signal(engine, node);
 	}
-	assert(!node->changes);
+	assert_rule(N2, !node->changes);
 }
 
 void node_refresh(struct engine *engine, struct node *node)
@@ -115,8 +112,9 @@ void node_refresh(struct engine *engine, struct node *node)
 
 void nodes_apply_changes(struct engine *engine)
 {
-	while (!list_empty(&engine->nodes->changed))
-		node_refresh(engine,
-		             CONTAINER_OF(engine->nodes->changed.next, struct node, changed_link));
+	struct list *changed = &engine->nodes->changed;
+
+	while (!list_empty(changed))
+		node_refresh(engine, CONTAINER_OF(changed->next, struct node, changed_link));
 	engine->changes_pending = false;
 }

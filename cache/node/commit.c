@@ -1,124 +1,34 @@
-/*
- * Keeping the catalog in step. Every commit takes all changed nodes at one instant, so the catalog
- * always holds a tree that really existed, and callers who arrive meanwhile share the next one.
- */
+/* Committing batches of dirty nodes, syncing them, and checkpointing the WAL. */
 #include "cache/node/private.h"
 
+/* The reclaim-disk timer is woken so long after the first change, and at once by so many. */
 #define COMMIT_DELAY (250 * MILLISECOND)
 #define COMMIT_BATCH 2048
+/* Whatever has woken it, it commits once the last commit is this old or so many nodes are dirty. */
+#define COMMIT_DUE_AGE (200 * MILLISECOND)
+#define COMMIT_DUE_COUNT 1024
 #define CHECKPOINT_LOG_AT (4 * MIB)
-
-/* A version that the catalog may still point to (V2). */
-struct deferred_free {
-	struct list link;
-	struct node *node;
-	struct version *version;
-	uint64_t batch;
-};
 
 void node_mark_dirty(struct engine *engine, struct node *node)
 {
 	if (list_linked(&node->dirty_link))
 		return;
 	list_append(&engine->nodes->dirty, &node->dirty_link);
-	if (++engine->nodes->commits.dirty_count == 1 ||
-	    engine->nodes->commits.dirty_count == COMMIT_BATCH)
-		timer_wake(engine, TIMER_RECLAIM_DISK,
-		           engine->nodes->commits.dirty_count == 1 ? COMMIT_DELAY : 0);
+	size_t count = ++engine->nodes->commits.dirty_count;
+
+	if (count == 1 || count == COMMIT_BATCH)
+		timer_wake(engine, TIMER_RECLAIM_DISK, count == 1 ? COMMIT_DELAY : 0);
 }
 
-static void retire(struct engine *engine, struct node *node, struct version *version, bool durable)
-{
-	if (!version || !version_has_slots(version) || !(node->state & NODE_IN_CATALOG)) {
-		version_put(engine, node, version);
-		return;
-	}
-	struct deferred_free *deferred = malloc(sizeof(*deferred));
-
-	node_hold(node);
-	if (!deferred) {
-		log_error("out of memory: some disk space stays taken until the next start");
-		return;
-	}
-	*deferred = (struct deferred_free){
-	        .node = node, .version = version, .batch = engine->nodes->commits.open_batch};
-	list_append(&engine->nodes->deferred_frees[durable], &deferred->link);
-}
-
-void node_set_durable(struct engine *engine, struct node *node, struct version *version)
-{
-	struct version *old = node->content.durable;
-
-	node->content.durable = version;
-	node_mark_dirty(engine, node);
-	/* A small `cache` file whose slots are gone after a power loss is a miss at open(). */
-	retire(engine, node, old,
-	       node->class != CLASS_CACHE || (old && old->size > ENGINE_WHOLE_FILE));
-}
-
-void node_set_committed(struct engine *engine, struct node *node, struct version *version)
-{
-	struct version *old = node->content.committed;
-
-	node->content.committed = version;
-	node_mark_dirty(engine, node);
-	retire(engine, node, old, false);
-}
-
-void deferred_frees_release(struct engine *engine, bool all)
-{
-	const uint64_t reached[] = {engine->nodes->commits.committed_batch,
-	                            engine->nodes->commits.synced_batch};
-
-	for (size_t i = 0; i < COUNT_OF(reached); i++) {
-		list_each (link, &engine->nodes->deferred_frees[i]) {
-			struct deferred_free *deferred =
-			        CONTAINER_OF(link, struct deferred_free, link);
-
-			if (!all && deferred->batch > reached[i])
-				break;
-			list_remove(link);
-			version_put(engine, deferred->node, deferred->version);
-			node_release(deferred->node);
-			free(deferred);
-		}
-	}
-}
-
-/* Brings the recorded version up to the live content, and the stable one where that is free. */
-static int snapshot_content(struct engine *engine, struct node *node)
-{
-	struct version *durable = node->content.durable, *version = NULL;
-	bool cache = node->class == CLASS_CACHE;
-	/* With no version, a `cache` file that was being written does not outlive a crash. */
-	int err = cache && node->state & NODE_WRITTEN
-	                  ? 0
-	                  : version_take(node, node->row.size, true, &version);
-
-	if (err)
-		return err;
-	if (version && durable && versions_match(version, durable)) {
-		durable->mirrors_object = version->mirrors_object;
-		version_put(engine, node, version);
-		version = version_hold(durable);
-	} else if (version && !version->memory_id &&
-	           (is_synced(node) || (cache && version->size <= ENGINE_WHOLE_FILE))) {
-		/* Unsynced slots will do if the bucket can heal them, or open() checks them all. */
-		node_set_durable(engine, node, version_hold(version));
-	}
-	if (version && version == node->content.committed)
-		version_put(engine, node, version);
-	else
-		node_set_committed(engine, node, version);
-	return 0;
-}
-
+/*
+ * Brings the derived fields of the row up to date, and copies it, to be written without the lock.
+ */
 static int serialize(struct engine *engine, struct node *node, struct record *record)
 {
 	struct content *content = &node->content;
 	struct row *row = &node->row;
 	bool has_content = is_file(node) && is_linked(node);
-	int err = has_content && node->state & NODE_PAGES_CHANGED ? snapshot_content(engine, node)
+	int err = has_content && node->state & NODE_PAGES_CHANGED ? content_snapshot(engine, node)
 	                                                          : 0;
 
 	if (err)
@@ -142,7 +52,7 @@ static int serialize(struct engine *engine, struct node *node, struct record *re
 	return err;
 }
 
-/* With the writing side owned, and unlocked. */
+/* Called without the lock, by the owner of the writing side. */
 static int write_batch(struct engine *engine, const struct record *records, size_t count,
                        const struct facts *facts)
 {
@@ -153,13 +63,16 @@ static int write_batch(struct engine *engine, const struct record *records, size
 	return err == -EUCLEAN ? -EIO : err;
 }
 
+/* Also moves the reading side on, so that it sees what has just been written. */
 static void give_up_writing_side(struct engine *engine)
 {
+	assert_rule(C2, engine->nodes->commits.committing);
 	engine->nodes->commits.committing = false;
 	catalog_release_view(engine->catalog);
 	pthread_cond_broadcast(&engine->catalog_changed);
 }
 
+/* Waits. */
 static void take_writing_side(struct engine *engine)
 {
 	while (engine->nodes->commits.committing)
@@ -169,8 +82,10 @@ static void take_writing_side(struct engine *engine)
 
 static void note_outcome(struct engine *engine, uint64_t batch, int err)
 {
-	engine->nodes->commits.error = err;
-	engine->nodes->commits.committed_at = clock_now();
+	struct nodes *nodes = engine->nodes;
+
+	nodes->commits.error = err;
+	nodes->commits.committed_at = clock_now();
 	if (err) {
 		engine->counters.disk_errors++;
 		log_error("cannot write the catalog: %s; changes are refused until %s",
@@ -180,39 +95,47 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 		                  : "that is mended");
 		return;
 	}
-	engine->nodes->commits.committed_batch = batch;
-	/* From the first commit after recovery on, the whole catalog speaks of this memory tier. */
-	if (engine->nodes->recovered && !engine->nodes->memory_valid)
-		engine->nodes->memory_valid = !memory_mark_valid(engine->memory);
-	catalog_summary(engine->catalog, NULL, &engine->nodes->totals);
+	assert_rule(C3,
+	            nodes->commits.committed_batch < batch && batch < nodes->commits.open_batch);
+	nodes->commits.committed_batch = batch;
+	/* Once recovery is committed, no row points into the memory tier of an earlier run. */
+	if (nodes->recovered && !nodes->memory_valid)
+		nodes->memory_valid = !memory_mark_valid(engine->memory);
+	catalog_summary(engine->catalog, NULL, &nodes->totals);
 	deferred_frees_release(engine, false);
 	timer_wake(engine, TIMER_WRITE_BACK,
 	           catalog_log_size(engine->catalog) >= CHECKPOINT_LOG_AT ? 0 : SECOND);
 }
 
+/* Commits the open batch. Nobody may own the writing side. Waits. */
 static int commit_batch(struct engine *engine)
 {
-	size_t count = 0, room = engine->nodes->commits.dirty_count + 1;
+	struct commit_status *commits = &engine->nodes->commits;
+	size_t count = 0, room = commits->dirty_count + 1;
 	struct record *records = calloc(room, sizeof(*records));
 	struct node **nodes = calloc(room, sizeof(struct node *));
 	int err = records && nodes ? 0 : -ENOMEM;
 
+	assert_rule(C1, list_empty(&engine->nodes->changed));
+	assert_rule(C2, !commits->committing);
+	forbid_waits(engine);
 	while (!err && !list_empty(&engine->nodes->dirty)) {
 		struct node *node =
 		        CONTAINER_OF(engine->nodes->dirty.next, struct node, dirty_link);
 
 		err = serialize(engine, node, &records[count]);
 		list_remove(&node->dirty_link);
-		engine->nodes->commits.dirty_count--;
-		node->batch = engine->nodes->commits.open_batch;
+		commits->dirty_count--;
+		node->batch = commits->open_batch;
 		nodes[count] = node;
 		/* A file that came and went between two commits costs the catalog nothing. */
 		count += err || records[count].existed || !records[count].remove;
 	}
-	uint64_t batch = engine->nodes->commits.open_batch++;
+	allow_waits(engine);
+	uint64_t batch = commits->open_batch++;
 	struct facts facts = engine->nodes->facts;
 
-	engine->nodes->commits.committing = true;
+	commits->committing = true;
 	engine_unlock(engine);
 	if (!err)
 		err = write_batch(engine, records, count, &facts);
@@ -220,6 +143,7 @@ static int commit_batch(struct engine *engine)
 		record_free(&records[i]);
 	free(records);
 	engine_lock(engine);
+	/* The nodes need no hold, since N1 has kept them in memory. They are dirty again (C4). */
 	for (size_t i = 0; err && i < count; i++)
 		node_mark_dirty(engine, nodes[i]);
 	free(nodes);
@@ -230,14 +154,18 @@ static int commit_batch(struct engine *engine)
 
 int commit(struct engine *engine)
 {
+	const struct commit_status *commits = &engine->nodes->commits;
+
+	assert_locked(engine);
 	nodes_apply_changes(engine);
-	uint64_t wanted = engine->nodes->commits.open_batch - list_empty(&engine->nodes->dirty);
+	/* With nothing dirty, it is enough that the batch before the open one is committed. */
+	uint64_t wanted = commits->open_batch - list_empty(&engine->nodes->dirty);
 	int err = 0;
 
-	while (!err && engine->nodes->commits.committed_batch < wanted) {
+	while (!err && commits->committed_batch < wanted) {
 		if (engine->abandoned)
 			err = -ESHUTDOWN;
-		else if (engine->nodes->commits.committing)
+		else if (commits->committing)
 			engine_wait(engine, &engine->catalog_changed, NULL);
 		else
 			err = commit_batch(engine);
@@ -253,27 +181,29 @@ void commit_if_possible(struct engine *engine)
 
 int commit_durably(struct engine *engine)
 {
+	struct nodes *nodes = engine->nodes;
 	int err = commit(engine);
-	uint64_t wanted = engine->nodes->commits.committed_batch;
+	uint64_t wanted = nodes->commits.committed_batch;
 
-	while (!err && engine->nodes->commits.synced_batch < wanted) {
-		uint64_t batch = engine->nodes->commits.committed_batch;
+	while (!err && nodes->commits.synced_batch < wanted) {
+		uint64_t batch = nodes->commits.committed_batch;
 
-		if (engine->nodes->syncing) {
+		if (nodes->syncing) {
 			engine_wait(engine, &engine->catalog_changed, NULL);
 			continue;
 		}
-		engine->nodes->syncing = true;
+		nodes->syncing = true;
 		engine_unlock(engine);
 		err = catalog_sync(engine->catalog);
 		engine_lock(engine);
-		engine->nodes->syncing = false;
+		nodes->syncing = false;
 		pthread_cond_broadcast(&engine->catalog_changed);
 		if (err) {
 			engine->counters.disk_errors++;
-			engine->nodes->commits.error = err;
+			nodes->commits.error = err;
 		} else {
-			engine->nodes->commits.synced_batch = batch;
+			assert_rule(C3, nodes->commits.synced_batch < batch);
+			nodes->commits.synced_batch = batch;
 			deferred_frees_release(engine, false);
 		}
 	}
@@ -293,6 +223,7 @@ int commit_note(struct engine *engine, const char *kind, const char *name, const
 	return err;
 }
 
+/* Waits. */
 static int checkpoint_log(struct engine *engine)
 {
 	catalog_release_view(engine->catalog);
@@ -305,7 +236,10 @@ static int checkpoint_log(struct engine *engine)
 	return err;
 }
 
-/* A disk that has been full once can be full again. Room that writes were promised is theirs. */
+/*
+ * Takes the ballast back, since a disk that has been full once can be full again. It does not while
+ * pages have reservations, whose room the ballast might take. Waits.
+ */
 static void restore_ballast(struct engine *engine)
 {
 	if (engine->nodes->commits.error || engine->unwritten)
@@ -315,7 +249,10 @@ static void restore_ballast(struct engine *engine)
 	engine_lock(engine);
 }
 
-/* Most of the log is folded beside the commits. They stand still only for what came meanwhile. */
+/*
+ * The first checkpoint runs beside the commits. They are held up only for the second, which copies
+ * what they added meanwhile, so that the WAL can start over.
+ */
 void commit_maintain_log(struct engine *engine)
 {
 	restore_ballast(engine);
@@ -334,17 +271,18 @@ void commit_maintain_log(struct engine *engine)
 	engine_lock(engine);
 	give_up_writing_side(engine);
 	if (err)
-		log_warn("cannot fold the catalog's log: %s", strerror(-err));
+		log_warn("cannot checkpoint the catalog's log: %s", strerror(-err));
 }
 
 bool commit_is_due(const struct engine *engine)
 {
-	int64_t age = clock_now() - engine->nodes->commits.committed_at;
+	const struct commit_status *commits = &engine->nodes->commits;
+	int64_t age = clock_now() - commits->committed_at;
 
-	if (engine->nodes->commits.error)
+	if (commits->error)
 		return age >= COMMIT_RETRY;
-	return engine->nodes->commits.dirty_count >= 1024 ||
-	       !list_empty(&engine->nodes->deferred_frees[false]) || age >= 200 * MILLISECOND;
+	return commits->dirty_count >= COMMIT_DUE_COUNT ||
+	       !list_empty(&engine->nodes->free_after_commit) || age >= COMMIT_DUE_AGE;
 }
 
 void facts_changed(struct engine *engine)
@@ -357,6 +295,7 @@ void facts_load(struct engine *engine)
 {
 	int64_t shortest_override = (int64_t)engine->nodes->facts.shortest_ttl;
 
+	/* The overrides have been parsed already, and their ttl must outlast this. */
 	catalog_summary(engine->catalog, &engine->nodes->facts, &engine->nodes->totals);
 	expiry_note_ttl(engine, shortest_override);
 }

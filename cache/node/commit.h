@@ -1,49 +1,68 @@
-/* Keeping the catalog in step with the nodes. */
+/*
+ * Writing changed nodes to the catalog. A node whose row is out of date is dirty, and the dirty
+ * nodes make up the open batch. Batches are numbered from 1 in each run, and each goes this way:
+ *
+ *   OPEN --commit()--> BEING WRITTEN --commit()--> COMMITTED --commit_durably()--> SYNCED
+ *     ^                     |                      survives kill -9                survives a
+ *     +--- the write fails -+                                                      power loss
+ *
+ * A thread that needs a commit makes it itself, and those who arrive meanwhile share the next one.
+ * Changes that nobody waits for are committed by the reclaim-disk timer, and synced by the
+ * write-back timer.
+ *
+ * C1  A commit takes every dirty node at one instant, with its changes applied, and writes them in
+ *     one transaction. So the catalog always holds a tree that really existed.
+ * C2  One thread at a time owns the catalog's writing side, and uses it without the lock.
+ * C3  Batches are committed, and synced, in order: synced_batch <= committed_batch < open_batch.
+ * C4  A commit that fails loses nothing: its nodes join the open batch again.
+ */
 #pragma once
 
 #include "cache/node/node.h"
 
-/* Whoever finds more changed nodes than this waits for a commit. */
+/* A thread that finds more dirty nodes than this waits for a commit before it adds to them. */
 #define MAX_DIRTY 8192
+/* A commit that has failed is tried again this often. */
 #define COMMIT_RETRY SECOND
 
-/* Changes are committed in numbered batches. Other modules only read this. */
+/* Other modules only read this. */
 struct commit_status {
 	uint64_t open_batch;      /* the one that a change made now will join */
 	uint64_t committed_batch; /* the latest that survives kill -9 */
 	uint64_t synced_batch;    /* the latest that survives a power loss */
 	size_t dirty_count;       /* nodes in the open batch */
 	bool committing;          /* some thread owns the catalog's writing side */
-	int error;                /* of the latest commit */
-	int64_t committed_at;
+	int error;                /* of the latest commit or sync, until a commit succeeds */
+	int64_t committed_at;     /* when the latest commit ended, even if it failed */
 };
 
-/* commit.c */
+/* Committing. */
 
-/* Both cover every change made before the call. They wait. */
+/* Makes every change that was reported before the call survive kill -9. Waits. */
 MUST_CHECK int commit(struct engine *engine);
+/* Makes them survive a power loss. Waits. */
 MUST_CHECK int commit_durably(struct engine *engine);
-/* For a caller that has promised nothing: a failure is left to the janitor. Waits. */
+/* commit() for a caller that has promised nothing. The reclaim-disk timer retries it. Waits. */
 void commit_if_possible(struct engine *engine);
-/* Waits. */
+/* Commits one of the catalog's notes by itself, without a sync. NULL removes it. Waits. */
 MUST_CHECK int commit_note(struct engine *engine, const char *kind, const char *name,
                            const char *value);
+/* Restores the disk's ballast, and checkpoints the WAL if it is long or the disk full. Waits. */
 void commit_maintain_log(struct engine *engine);
-/* Replaces node->content.stable or .recorded, taking over the reference. */
-void node_set_durable(struct engine *engine, struct node *node, struct version *version);
-void node_set_committed(struct engine *engine, struct node *node, struct version *version);
-/* The stored facts are to be written by the next commit. */
-void facts_changed(struct engine *engine);
+
+/* How far the commits have got. */
+
+const struct commit_status *commit_status(const struct engine *engine);
+/* Whether the catalog has the node's latest reported change. */
+bool node_is_committed(const struct engine *engine, const struct node *node);
 /* Whether enough has changed, or enough time has passed, for a commit that nobody waits for. */
 bool commit_is_due(const struct engine *engine);
-/* Reads the facts and the totals from a catalog that has just been opened. */
-void facts_load(struct engine *engine);
-/* Commits what recovery has found. From then on, the memory tier is valid after a crash. Waits. */
-MUST_CHECK int commit_recovery(struct engine *engine);
-/* What the catalog keeps about itself. A change is written with the next commit. */
+
+/* What the catalog stores beside the rows. */
+
+/* The facts may be changed in place, and every commit writes them. */
 struct facts *stored_facts(const struct engine *engine);
+/* Sees to it that there is a next commit, to write the facts. */
+void facts_changed(struct engine *engine);
 /* Sums over all rows, as of the last commit. */
 const struct totals *stored_totals(const struct engine *engine);
-const struct commit_status *commit_status(const struct engine *engine);
-/* Whether the catalog has the node's latest change. */
-bool node_is_committed(const struct engine *engine, const struct node *node);

@@ -1,23 +1,6 @@
 /* Importing what the kernel or a client has written to a memory file without telling the engine. */
 #include "cache/node/private.h"
 
-int page_adopt(struct engine *engine, struct node *node, uint32_t index)
-{
-	uint32_t span = page_span(index, node->row.size);
-	struct page *page;
-	int err = page_make(node, index, &page);
-
-	if (err)
-		return err;
-	page->length = span;
-	page_set_charge(engine, page,
-	                (uint32_t)max_u64(page->charge, memory_footprint(engine, span)));
-	if (node->class != CLASS_CACHE || page->reserved)
-		page_set_reserved(engine, page, (uint32_t)max_u64(page->reserved, footprint(span)));
-	page_make_dirty(engine, page);
-	return 0;
-}
-
 /*
  * Returns 1 if the page's bytes may differ from those that the engine knows, and 0 if their hash
  * shows that they do not. *buffer is allocated when it is first needed. Waits.
@@ -82,8 +65,7 @@ static void note_write(struct engine *engine, struct node *node, bool grew)
 
 	node->state |= NODE_WRITTEN;
 	content_changed(engine, node);
-	/* A page that was dirty already may not have changed again, and must not undo a utimes().
-	 */
+	/* A page that was dirty already may be unchanged, and must not undo a utimes(). */
 	if (known_change)
 		node->row.mtime = mtime;
 }

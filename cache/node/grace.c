@@ -1,14 +1,7 @@
-/*
- * The kernel resolves a name and opens the file in separate requests, and a rename or an unlink may
- * come between the two. It retries after one ESTALE, but passes a second on to the program. So a
- * removed file stays readable for a grace period, as if it were open, which is what the program
- * would have got had it been a moment quicker.
- *
- * That is right only for a caller who resolved the name before the removal. The kernel drops the
- * names that it removes itself. It cannot know that libtierfs has replaced one, so a file that the
- * library is likely to replace is one whose name the kernel is not allowed to cache.
- */
+/* Beginning and ending the grace periods of removed files. */
 #include "cache/node/private.h"
+
+#include "cache/node/grace.h"
 
 void grace_note_put(struct node *node, bool replaces)
 {
@@ -29,7 +22,10 @@ void grace_begin(struct engine *engine, struct node *node, const struct caller *
 {
 	int64_t now = clock_now();
 
-	/* A file whose bytes are only in the bucket would have to be downloaded to outlast its key.
+	/*
+	 * A file with bytes only in the bucket would have to be downloaded to outlast its object.
+	 * After a removal by the library, the kernel is owed a period only if it has just looked
+	 * the file up.
 	 */
 	if (!is_file(node) || content_needs_object(node) ||
 	    (!remover->is_kernel && now >= node->grace_until))
@@ -50,6 +46,7 @@ static void grace_end(struct engine *engine, struct node *node)
 
 int64_t grace_expire(struct engine *engine, int64_t now)
 {
+	assert_locked(engine);
 	list_each (link, &engine->nodes->lists.in_grace) {
 		struct node *node = CONTAINER_OF(link, struct node, grace_link);
 
@@ -65,7 +62,7 @@ void engine_forget(struct engine *engine, uint64_t ino)
 	engine_lock(engine);
 	struct node *node = node_in_memory(engine, ino);
 
-	/* Checking an uncached name can also bring a FORGET, for a file that is still in use. */
+	/* The kernel also forgets a file that the library replaced, while it may yet open it. */
 	if (node && list_linked(&node->grace_link) && !(node->state & NODE_VANISHED))
 		grace_end(engine, node);
 	engine_unlock(engine);

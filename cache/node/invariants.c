@@ -1,7 +1,5 @@
-/* The engine's bookkeeping, checked against itself. */
+/* Checking the module's bookkeeping against itself, for the tests. */
 #include "cache/node/private.h"
-
-#include "cache/node/settings.h"
 
 #include <inttypes.h>
 
@@ -123,6 +121,7 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	REQUIRE(row->key || !(row->flags & (ROW_SYNCED | ROW_MOVED)));
 	REQUIRE(is_linked(node) || !row->key || row->queue || node->state & NODE_SENDING);
 	REQUIRE(row->subdirs <= row->children && row->ino < engine->nodes->facts.next_id);
+	/* No other node has its key (U1). */
 	for (const struct table_link *link = row->key ? &node->by_key : NULL;
 	     link && (link = table_find(&engine->nodes->by_key, link->hash, link));)
 		REQUIRE(strcmp(CONTAINER_OF(link, struct node, by_key)->row.key, row->key) != 0);
@@ -137,21 +136,22 @@ static const char *check_node(const struct engine *engine, const struct node *no
 static const char *check_sums(const struct engine *engine, const struct sums *sums,
                               uint64_t handles, unsigned saves)
 {
+	const struct nodes *nodes = engine->nodes;
 	uint64_t memory = 0;
 
-	list_each (link, &engine->nodes->usage.resident)
+	list_each (link, &nodes->usage.resident)
 		memory += CONTAINER_OF(link, struct resident_file, link)->bytes;
 	/* Files that are being removed this moment are on no list, and still count. */
-	REQUIRE(engine->nodes->usage.dead_files || handles ? memory <= engine->memory_budget.used
-	                                                   : memory == engine->memory_budget.used);
+	REQUIRE(nodes->usage.dead_files || handles ? memory <= engine->memory_budget.used
+	                                           : memory == engine->memory_budget.used);
 	REQUIRE(saves ? sums->reserved <= engine->unwritten : sums->reserved == engine->unwritten);
 	REQUIRE(engine->unwritten <= engine->disk_budget.used &&
 	        engine->disk_budget.used < INT64_MAX);
-	REQUIRE(sums->evicting == engine->nodes->usage.evicting && sums->handles == handles);
-	REQUIRE(sums->unsaved == engine->nodes->lists.unsaved_count &&
-	        sums->dirty == engine->nodes->commits.dirty_count);
-	REQUIRE(engine->nodes->commits.synced_batch <= engine->nodes->commits.committed_batch &&
-	        engine->nodes->commits.committed_batch < engine->nodes->commits.open_batch);
+	REQUIRE(sums->evicting == nodes->usage.evicting && sums->handles == handles);
+	REQUIRE(sums->unsaved == nodes->lists.unsaved_count &&
+	        sums->dirty == nodes->commits.dirty_count);
+	REQUIRE(nodes->commits.synced_batch <= nodes->commits.committed_batch &&
+	        nodes->commits.committed_batch < nodes->commits.open_batch);
 	return NULL;
 }
 

@@ -11,7 +11,6 @@
  */
 #include "cache/node/private.h"
 
-#include "cache/node/keys.h"
 #include "util/text.h"
 
 #define SYMLINK_SUFFIX ".tierfs-symlink"
@@ -51,9 +50,11 @@ int key_of(const struct engine *engine, const struct node *node, char key[KEY_SI
 		return -ENAMETOOLONG;
 	if (!text_is_utf8(key, strlen(key)))
 		return -EILSEQ;
+	/* A name such as a.tierfs-symlink gives a key that would be read as something else. */
 	return key_parse(key, path, &parsed) || parsed != kind ? -EINVAL : 0;
 }
 
+/* Whether each component is a possible name, and the first is not the reserved one. */
 static bool is_path(const char *path)
 {
 	for (const char *name = path;; name++) {
@@ -130,19 +131,8 @@ int key_check_name(const struct engine *engine, const struct node *dir, const ch
 		return -EILSEQ;
 	if ((!dir->parent && !strcmp(name, RESERVED_NAME)) || text_ends_with(name, SYMLINK_SUFFIX))
 		return -EINVAL;
+	/* The longest key is the path, and then a suffix, a slash or the path of a descendant. */
 	length += node_path_length(dir) + (dir->parent != NULL);
 	length += S_ISLNK(mode) ? strlen(SYMLINK_SUFFIX) : max_u64(below, S_ISDIR(mode));
 	return length > remote_key_room(engine->remote) ? -ENAMETOOLONG : 0;
-}
-
-void key_check_place(struct engine *engine, struct node *node)
-{
-	char key[KEY_SIZE];
-	bool moved = node->row.key && is_linked(node) &&
-	             (key_of(engine, node, key) || strcmp(key, node->row.key) != 0);
-
-	if (moved == !!(node->row.flags & ROW_MOVED))
-		return;
-	node->row.flags ^= ROW_MOVED;
-	node_changed(engine, node, CHANGED_ROW);
 }

@@ -1,4 +1,8 @@
-/* The bucket's layout: which key a node belongs at. */
+/*
+ * A node's object in the bucket. row.key is the key that the node answers for now, and key_of() is
+ * the one where it belongs; after a rename they differ until the upload has caught up. keys.c has
+ * the bucket's layout, and upload.h the rules for writing to a key.
+ */
 #pragma once
 
 #include "cache/node/node.h"
@@ -6,20 +10,49 @@
 #define RESERVED_NAME ".tierfs"
 #define SETTINGS_PREFIX RESERVED_NAME "/settings/"
 #define KEY_SIZE (REMOTE_KEY_MAX + 1)
+/* An upload waits this long after a change, which is enough for a temporary name to be renamed. */
+#define UPLOAD_DELAY SECOND
 
 enum key_kind { KEY_FILE, KEY_SYMLINK, KEY_MARKER, KEY_SETTINGS };
 
-/* keys.c */
+/* Between paths and keys. */
 
-/* Where the node belongs in the bucket. */
+/* The key where the node belongs. Fails if it is unlinked, or if its path cannot be a key. */
 MUST_CHECK int key_of(const struct engine *engine, const struct node *node, char key[KEY_SIZE]);
 MUST_CHECK int key_for(const char *path, enum key_kind kind, char key[KEY_SIZE]);
 /* -EINVAL for a key that cannot be a path. */
 MUST_CHECK int key_parse(const char *key, char path[KEY_SIZE], enum key_kind *kind);
-/* What is at the key's path, or as far along it as there is anything. NULL if it has no path. */
-struct node *key_nearest_node(struct engine *engine, const char *key);
-/* Whether a node of this type may have the name. `below` is the longest path under it. */
+/* Checks that a node of this mode may have the name. `below` is the longest path under it. */
 MUST_CHECK int key_check_name(const struct engine *engine, const struct node *dir, const char *name,
                               mode_t mode, size_t below);
-/* Sets or clears ROW_MOVED. */
+uint64_t key_hash(const char *key);
+
+/* From keys to nodes. */
+
+/* Finds the node that answers for the key, linked or not. -ENOENT if there is none. */
+MUST_CHECK int node_with_key(struct engine *engine, const char *key, struct node **out);
+/* The node at the key's path, or else the last one along it. NULL if the key is not a path. */
+struct node *key_nearest_node(struct engine *engine, const char *key);
+
+/* What a node knows about its object. */
+
+/* Takes over `key` and `etag`, which may be NULL, and forgets the rest about the old object. */
+void node_set_key(struct engine *engine, struct node *node, char *key, char *etag);
+/* Each node takes the other's key and object, and neither is synced any more. */
+void node_swap_keys(struct engine *engine, struct node *a, struct node *b);
+/* Notes which object is now at the node's key. */
+MUST_CHECK int node_set_object(struct engine *engine, struct node *node,
+                               const struct remote_object *object);
+/* Sets or clears ROW_MOVED, after the node's path or key has changed. */
 void key_check_place(struct engine *engine, struct node *node);
+
+/* Whether and when a node is uploaded. */
+
+/* Whether the node is of a kind that belongs in the bucket, be it there yet or not. */
+bool node_is_uploaded(const struct engine *engine, const struct node *node);
+/* Whether it belongs in the bucket, and has yet to be sent. */
+bool node_is_unsent(const struct engine *engine, const struct node *node);
+/* Queues a new upload because the bucket holds the wrong version. Every page must be local. */
+void node_upload_again(struct engine *engine, struct node *node);
+/* Puts the node's upload off by `delay`, or with 0, by UPLOAD_DELAY. */
+void node_delay_upload(struct node *node, int64_t delay);

@@ -1,16 +1,15 @@
-/* The nodes that are in memory: finding, loading, naming and freeing them. */
+/* The tables of the nodes that are in memory: finding, loading and freeing them. */
 #include "cache/node/private.h"
-
-#include "cache/node/settings.h"
-#include "util/text.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
 
-/* Nodes kept beyond those that have a memory file. */
+/* So many nodes stay in memory, besides one for each resident file. */
 #define IDLE_NODES 32768
-/* Trying again is worth it after so many new nodes, or after a commit has let some go. */
+/* nodes_trim() looks again after so many new nodes, or after a commit has made some idle. */
 #define TRIM_EVERY 256
+/* A longer chain of parents can only be a cycle in a damaged catalog. */
+#define MAX_DEPTH MIB
 
 uint64_t name_hash(uint64_t parent, const char *name)
 {
@@ -30,6 +29,7 @@ struct node *node_hold(struct node *node)
 
 void node_release(struct node *node)
 {
+	assert_rule(N3, node->holds);
 	node->holds--;
 }
 
@@ -40,14 +40,14 @@ struct node *node_in_memory(struct engine *engine, uint64_t ino)
 	return link ? CONTAINER_OF(link, struct node, by_ino) : NULL;
 }
 
-static struct node *refreshed(struct engine *engine, struct node *node)
+static struct node *mark_used(struct engine *engine, struct node *node)
 {
 	list_remove(&node->link);
 	list_append(&engine->nodes->lists.all, &node->link);
 	return node;
 }
 
-/* Frees its memory and nothing else: the files and the row stay. */
+/* Frees the node's memory and nothing else: its files and its row stay. */
 static void node_free(struct node *node)
 {
 	struct content *content = &node->content;
@@ -76,7 +76,7 @@ static int load_content(struct engine *engine, struct node *node, const struct r
 		err = version_decode(node, record->committed, &content->committed);
 	if (err)
 		return err;
-	/* A file that is unstable, and not in memory already, is recovery's to restore. */
+	/* Only a crash leaves an unstable row with no node, and recovery picks its version. */
 	if (node->row.unstable || !content->durable)
 		return 0;
 	content->committed = version_hold(content->durable);
@@ -111,19 +111,19 @@ static int read_node(struct engine *engine, uint64_t ino, struct node **out)
 	return err;
 }
 
-static void enter(struct engine *engine, struct node *node)
+static void node_enter(struct engine *engine, struct node *node)
 {
 	table_add(&engine->nodes->by_ino, &node->by_ino, table_hash_number(node->row.ino));
 	list_append(&engine->nodes->lists.all, &node->link);
 }
 
-static void enter_name(struct engine *engine, struct node *node, struct node *dir)
+void name_table_add(struct engine *engine, struct node *node, struct node *dir)
 {
 	node->parent = node_hold(dir);
 	table_add(&engine->nodes->by_name, &node->by_name, name_hash(dir->row.ino, node->row.name));
 }
 
-static void leave_name(struct engine *engine, struct node *node)
+void name_table_remove(struct engine *engine, struct node *node)
 {
 	if (!node->parent)
 		return;
@@ -132,13 +132,13 @@ static void leave_name(struct engine *engine, struct node *node)
 	node->parent = NULL;
 }
 
-static void enter_key(struct engine *engine, struct node *node)
+void key_table_add(struct engine *engine, struct node *node)
 {
 	if (node->row.key)
 		table_add(&engine->nodes->by_key, &node->by_key, key_hash(node->row.key));
 }
 
-static void leave_key(struct engine *engine, struct node *node)
+void key_table_remove(struct engine *engine, struct node *node)
 {
 	if (node->row.key)
 		table_remove(&engine->nodes->by_key, &node->by_key);
@@ -155,14 +155,17 @@ static int enter_loaded(struct engine *engine, struct node *node, struct node *d
 		return err;
 	node_settings(node, &settings);
 	node->class = (uint8_t)settings.class;
-	enter(engine, node);
-	enter_key(engine, node);
+	node_enter(engine, node);
+	key_table_add(engine, node);
 	if (dir)
-		enter_name(engine, node, dir);
+		name_table_add(engine, node, dir);
 	return 0;
 }
 
-/* Reads up to an ancestor that is in memory, chaining through `parent`, then enters downwards. */
+/*
+ * Loads a node, and those of its ancestors that are not in memory (N4). They are read upwards, with
+ * `parent` borrowed to point at the node below, and then entered downwards.
+ */
 static int load(struct engine *engine, uint64_t ino, struct node **out)
 {
 	struct node *top = NULL, *dir = NULL;
@@ -171,7 +174,7 @@ static int load(struct engine *engine, uint64_t ino, struct node **out)
 	for (size_t depth = 0; !err && ino && !(dir = node_in_memory(engine, ino)); depth++) {
 		struct node *node = NULL;
 
-		err = depth > MIB ? -EUCLEAN : read_node(engine, ino, &node);
+		err = depth > MAX_DEPTH ? -EUCLEAN : read_node(engine, ino, &node);
 		if (!err) {
 			node->parent = top;
 			top = node;
@@ -194,12 +197,13 @@ static int load(struct engine *engine, uint64_t ino, struct node **out)
 
 int node_get(struct engine *engine, uint64_t ino, struct node **out)
 {
+	assert_locked(engine);
 	struct node *node = node_in_memory(engine, ino);
 	int err = node || !ino ? 0 : load(engine, ino, &node);
 
 	if (err || !node)
 		return err ? err : -ESTALE;
-	*out = refreshed(engine, node);
+	*out = mark_used(engine, node);
 	return 0;
 }
 
@@ -209,11 +213,14 @@ int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 
 	if (err || is_linked(*out) || (*out)->handles)
 		return err == -EUCLEAN ? -EIO : err;
-	/* The kernel keeps fifos and directories open without telling us. */
+	/* The kernel keeps fifos and directories open with no handle, even once it removes them. */
 	return is_file(*out) || ((*out)->state & NODE_VANISHED) ? -ESTALE : 0;
 }
 
-/* The row that the catalog found counts only if its node is not in memory (N1). */
+/*
+ * Loads the node that a search of the catalog has found. If it is in memory, the tables would have
+ * had it unless its name or key has changed since, so the row does not count (N1).
+ */
 static int load_found(struct engine *engine, int err, uint64_t ino, struct node **out)
 {
 	if (!err)
@@ -223,6 +230,7 @@ static int load_found(struct engine *engine, int err, uint64_t ino, struct node 
 
 int node_child(struct engine *engine, struct node *dir, const char *name, struct node **out)
 {
+	assert_locked(engine);
 	uint64_t hash = name_hash(dir->row.ino, name), ino = 0;
 
 	for (struct table_link *link = NULL;
@@ -230,7 +238,7 @@ int node_child(struct engine *engine, struct node *dir, const char *name, struct
 		struct node *node = CONTAINER_OF(link, struct node, by_name);
 
 		if (node->parent == dir && !strcmp(node->row.name, name)) {
-			*out = refreshed(engine, node);
+			*out = mark_used(engine, node);
 			return 0;
 		}
 	}
@@ -241,8 +249,18 @@ int node_child(struct engine *engine, struct node *dir, const char *name, struct
 	return load_found(engine, err, ino, out);
 }
 
+int node_child_if_any(struct engine *engine, struct node *dir, const char *name, struct node **out)
+{
+	int err = node_child(engine, dir, name, out);
+
+	if (err)
+		*out = NULL;
+	return err == -ENOENT ? 0 : err;
+}
+
 int node_with_key(struct engine *engine, const char *key, struct node **out)
 {
+	assert_locked(engine);
 	uint64_t hash = key_hash(key), ino = 0;
 
 	for (struct table_link *link = NULL;
@@ -261,6 +279,7 @@ int node_with_key(struct engine *engine, const char *key, struct node **out)
 
 int node_new(struct engine *engine, mode_t mode, struct node **out)
 {
+	assert_locked(engine);
 	struct node *node = calloc(1, sizeof(*node));
 
 	if (!node)
@@ -271,181 +290,48 @@ int node_new(struct engine *engine, mode_t mode, struct node **out)
 	node->row.used = engine_time(engine);
 	node->content.revision = 1;
 	node->state = NODE_UNLINKED;
-	enter(engine, node);
+	node_enter(engine, node);
 	*out = node;
 	return 0;
 }
 
-void node_link(struct engine *engine, struct node *node, struct node *dir, char *name)
-{
-	node->row.name = name;
-	node->row.parent = dir->row.ino;
-	node->state &= ~NODE_UNLINKED;
-	enter_name(engine, node, dir);
-	dir->row.children++;
-	dir->row.subdirs += is_dir(node);
-	engine->nodes->facts.longest_path =
-	        max_u64(engine->nodes->facts.longest_path, node_path_length(node));
-	node_changed(engine, dir, CHANGED_ROW);
-	node_changed(engine, node, CHANGED_ROW);
-}
-
-void node_unlink(struct engine *engine, struct node *node)
-{
-	struct node *dir = node->parent;
-
-	leave_name(engine, node);
-	free(node->row.name);
-	node->row.name = NULL;
-	node->row.parent = 0;
-	node->state |= NODE_UNLINKED;
-	dir->row.children--;
-	dir->row.subdirs -= is_dir(node);
-	node_changed(engine, dir, CHANGED_ROW);
-	node_changed(engine, node, CHANGED_ROW);
-}
-
-/* Its versions were compared with the object that it had before. */
-static void object_replaced(struct engine *engine, struct node *node)
-{
-	if (node->content.durable)
-		node->content.durable->mirrors_object = false;
-	enter_key(engine, node);
-	node_changed(engine, node, CHANGED_ROW);
-}
-
-void node_set_key(struct engine *engine, struct node *node, char *key, char *etag)
-{
-	struct row *row = &node->row;
-
-	leave_key(engine, node);
-	free(row->key);
-	free(row->etag);
-	row->key = key;
-	row->etag = etag;
-	row->object_size = row->checksum = 0;
-	row->object_mtime = 0;
-	row->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_DOUBTS);
-	object_replaced(engine, node);
-}
-
-int node_set_object(struct engine *engine, struct node *node, const struct remote_object *object)
-{
-	free(node->row.etag);
-	node->row.etag = strdup(object->etag);
-	node->row.object_size = object->size;
-	node->row.object_mtime = object->mtime;
-	node->row.checksum = object->tags.checksum;
-	node_changed(engine, node, CHANGED_ROW);
-	return node->row.etag ? 0 : -ENOMEM;
-}
-
-static void copy_object_fields(struct row *to, const struct row *from)
-{
-	to->key = from->key;
-	to->etag = from->etag;
-	to->object_size = from->object_size;
-	to->object_mtime = from->object_mtime;
-	to->checksum = from->checksum;
-	to->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_DOUBTS);
-	to->flags |= from->flags & ROW_DOUBTS;
-}
-
-void node_swap_keys(struct engine *engine, struct node *a, struct node *b)
-{
-	struct row first = a->row;
-
-	leave_key(engine, a);
-	leave_key(engine, b);
-	copy_object_fields(&a->row, &b->row);
-	copy_object_fields(&b->row, &first);
-	object_replaced(engine, a);
-	object_replaced(engine, b);
-}
-
-size_t node_path_length(const struct node *node)
-{
-	size_t length = 0;
-
-	for (; node->parent && node->row.name; node = node->parent)
-		length += strlen(node->row.name) + 1;
-	return excess(length, 1);
-}
-
-int node_path(const struct node *node, char *out, size_t size)
-{
-	size_t end = node_path_length(node);
-
-	if (!is_linked(node))
-		return -ENOENT;
-	if (end >= size)
-		return -ENAMETOOLONG;
-	out[end] = '\0';
-	for (; node->parent && node->row.name; node = node->parent) {
-		size_t length = strlen(node->row.name);
-
-		end -= length;
-		memcpy(out + end, node->row.name, length);
-		if (end)
-			out[--end] = '/';
-	}
-	return 0;
-}
-
-bool node_is_under(const struct node *node, const struct node *top)
-{
-	while (node && node != top)
-		node = node->parent;
-	return node != NULL;
-}
-
-struct display_path node_display_path(const struct node *node)
-{
-	const char *name = node->row.name ? node->row.name : node->row.key;
-	struct display_path shown;
-
-	if (node_path(node, shown.text, sizeof(shown.text)))
-		text_copy(shown.text, sizeof(shown.text), name ? name : "a deleted file");
-	else if (!shown.text[0])
-		text_copy(shown.text, sizeof(shown.text), ".");
-	return shown;
-}
-
+/* Whether the node is unused, and its row has all that is needed to load it again (N1). */
 static bool is_idle(const struct engine *engine, const struct node *node)
 {
 	return !node->holds && !node->content.busy && !node->content.resident &&
 	       !(node->state & NODE_PAGES_CHANGED) && !node->row.unstable &&
-	       node->batch <= engine->nodes->commits.committed_batch &&
-	       !list_linked(&node->dirty_link) && !list_linked(&node->unsaved_link) &&
+	       node_is_committed(engine, node) && !list_linked(&node->unsaved_link) &&
 	       !list_linked(&node->dead_slots_link);
 }
 
 void nodes_trim(struct engine *engine)
 {
-	size_t over = excess(engine->nodes->by_ino.count, engine->nodes->usage.files + IDLE_NODES);
+	struct nodes *nodes = engine->nodes;
+	size_t over = excess(nodes->by_ino.count, nodes->usage.files + IDLE_NODES);
 
-	if (engine->nodes->by_ino.count < engine->nodes->trimmed_to + TRIM_EVERY &&
-	    engine->nodes->trimmed_batch == engine->nodes->commits.committed_batch)
+	assert_locked(engine);
+	if (nodes->by_ino.count < nodes->trimmed_to + TRIM_EVERY &&
+	    nodes->trimmed_batch == nodes->commits.committed_batch)
 		return;
 	for (size_t tries = min_u64(4 * over, 8192); over && tries; tries--) {
-		struct node *node =
-		        CONTAINER_OF(list_shift(&engine->nodes->lists.all), struct node, link);
+		struct node *node = CONTAINER_OF(list_shift(&nodes->lists.all), struct node, link);
 
 		if (!is_idle(engine, node)) {
+			/* If nothing else is going to commit its pages, this makes it idle. */
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&
 			    !node->holds)
 				node_mark_dirty(engine, node);
-			list_append(&engine->nodes->lists.all, &node->link);
+			list_append(&nodes->lists.all, &node->link);
 			continue;
 		}
-		leave_name(engine, node);
-		leave_key(engine, node);
-		table_remove(&engine->nodes->by_ino, &node->by_ino);
+		name_table_remove(engine, node);
+		key_table_remove(engine, node);
+		table_remove(&nodes->by_ino, &node->by_ino);
 		node_free(node);
 		over--;
 	}
-	engine->nodes->trimmed_to = engine->nodes->by_ino.count;
-	engine->nodes->trimmed_batch = engine->nodes->commits.committed_batch;
+	nodes->trimmed_to = nodes->by_ino.count;
+	nodes->trimmed_batch = nodes->commits.committed_batch;
 }
 
 void engine_yield(struct engine *engine)
@@ -477,19 +363,18 @@ int nodes_create(struct engine *engine)
 	if (!nodes)
 		return -ENOMEM;
 	struct list *lists[] = {
-	        &nodes->lists.all,         &nodes->lists.unsaved,   &nodes->lists.in_grace,
-	        &nodes->changed,           &nodes->dirty,           &nodes->deferred_frees[0],
-	        &nodes->deferred_frees[1], &nodes->with_dead_slots, &nodes->usage.resident,
-	        &nodes->usage.large,       &nodes->usage.droppable, &nodes->dead};
+	        &nodes->lists.all,       &nodes->lists.unsaved,   &nodes->lists.in_grace,
+	        &nodes->changed,         &nodes->dirty,           &nodes->free_after_commit,
+	        &nodes->free_after_sync, &nodes->with_dead_slots, &nodes->usage.resident,
+	        &nodes->usage.large,     &nodes->usage.droppable, &nodes->dead};
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
 	nodes->commits.open_batch = 1;
 	nodes->walk_due = true;
-	return table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
-	                       table_init(&nodes->by_key)
-	               ? -ENOMEM
-	               : 0;
+	if (table_init(&nodes->by_ino) || table_init(&nodes->by_name) || table_init(&nodes->by_key))
+		return -ENOMEM;
+	return 0;
 }
 
 void nodes_destroy(struct engine *engine)

@@ -1,76 +1,107 @@
-/* The tree of nodes in memory. */
+/*
+ * The tree of files in memory, and keeping the catalog in step with it. This header has the node
+ * itself. The rest of the module:
+ *
+ *   content.h   a file's pages, slots and versions      commit.h    writing nodes to the catalog
+ *   tree.h      names, paths and removal                walk.h      visiting many nodes
+ *   keys.h      a node's object in the bucket           settings.h  directory settings
+ *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
+ *
+ * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
+ * row in the catalog when it is first needed, and freed once it is idle and there are too many. A
+ * node is linked while it has a name. An unlinked one lives on while it is open, and keeps its row
+ * for as long as its object is yet to be deleted.
+ *
+ * Code that changes a node does not work out what follows. It says what happened, with
+ * node_changed(), which only adds to the node's mask and puts the node on a list. Before the lock
+ * is next released, changes.c takes each node on that list through these steps:
+ *
+ *   1. It gives the node the class that its directories' settings say.
+ *   2. It moves the node to the upload queue that its state calls for.
+ *   3. After CHANGED_USERS, it frees the pages and the memory file that nobody needs any more.
+ *   4. Unless only STATE, ROW or PAGES changed, it tells the modules above, through
+ *      engine_hooks.node_changed, and wakes the threads in node_wait().
+ *
+ * Reporting too much is harmless. invariants.c works steps 1 to 3 out again, so a change that
+ * nobody reported fails the tests.
+ *
+ * N1  A node in memory overrides its row, and stays in memory until the row has caught up.
+ * N2  A change's consequences are applied before the lock is released, and before each commit.
+ *     Applying them never waits, and causes no further change to be left pending for that node.
+ * N3  A pointer to a node is good only until the next wait or nodes_trim(), unless the node is
+ *     held or its content is busy.
+ * N4  Every linked node but the root has one parent, and holds it, so its path is all in memory.
+ */
 #pragma once
 
 #include "cache/node/content.h"
 #include "util/table.h"
 
-/* How long a removed file stays readable, unless the kernel forgets it first. */
-#define GRACE_PERIOD SECOND
-/* An upload waits this long after a change, which is enough for a temporary name to be renamed. */
-#define UPLOAD_DELAY SECOND
-
 enum node_state {
 	NODE_UNLINKED = 1 << 0,
-	NODE_VANISHED = 1 << 1, /* unlinked, and not by the kernel */
-	NODE_IN_CATALOG = 1 << 2,
-	NODE_PAGES_CHANGED = 1 << 3, /* its pages are not as recorded */
-	NODE_FROZEN = 1 << 4,        /* a truncation has it to itself */
-	NODE_WRITING_BACK = 1 << 5,
-	NODE_FREEING_SLOTS = 1 << 6,
-	NODE_DISPATCHED = 1 << 7,
-	NODE_SENDING = 1 << 8,        /* a write to its key is being prepared or is in flight */
+	NODE_VANISHED = 1 << 1,      /* unlinked, and not at the kernel's request */
+	NODE_IN_CATALOG = 1 << 2,    /* it has a row, or a commit has begun to write one */
+	NODE_PAGES_CHANGED = 1 << 3, /* its pages may differ from its committed version */
+	NODE_FROZEN = 1 << 4,        /* one thread, as in a truncation, has the content to itself */
+	NODE_WRITING_BACK = 1 << 5,  /* a write-back is making it a new durable version */
+	NODE_FREEING_SLOTS = 1 << 6, /* a thread is giving its dead slots back */
+	NODE_DISPATCHED = 1 << 7,    /* it has an upload job, queued or running */
+	NODE_SENDING = 1 << 8,       /* a write to its key is being prepared or is in flight */
 	NODE_UPLOAD_BLOCKED = 1 << 9, /* trying that write again will not help */
 	NODE_LISTED = 1 << 10,        /* a directory whose names are all known */
-	NODE_PREFETCHED = 1 << 11,
-	NODE_WRITTEN = 1 << 12, /* changed by writers that are still there */
-	NODE_WARMING = 1 << 13,
-	NODE_ANONYMOUS = 1 << 14,    /* unlinked because it has yet to get its name */
-	NODE_HEAL_COUNTED = 1 << 15, /* counted as such, however many of its pages were bad */
+	NODE_PREFETCHED = 1 << 11,    /* loaded in advance, and not read since */
+	NODE_WRITTEN = 1 << 12,       /* changed since it last had no writers */
+	NODE_WARMING = 1 << 13,       /* it is being loaded on request, and must not be dropped */
+	NODE_ANONYMOUS = 1 << 14,     /* unlinked because it has yet to get its name */
+	NODE_HEAL_COUNTED = 1 << 15,  /* so that a file with several bad pages is one repair */
 };
 
-/* What has happened to a node. Every change has its class and its upload queue brought up to date.
- */
+/* What has happened to a node. */
 enum change {
-	CHANGED_STATE = 1 << 0, /* something that is not stored, or that need not be at once */
-	CHANGED_ROW = 1 << 1,   /* a field of its row, which is to be committed */
-	CHANGED_PAGES = 1 << 2, /* its pages, which are to become its committed version */
-	CHANGED_USERS =
-	        1 << 3, /* a handle, a loan or a job has let go, or its name or pin is new */
+	CHANGED_STATE = 1 << 0,       /* something that need not be committed, or not at once */
+	CHANGED_ROW = 1 << 1,         /* a field of its row, which is to be committed */
+	CHANGED_PAGES = 1 << 2,       /* its pages, which are to become its committed version */
+	CHANGED_USERS = 1 << 3,       /* a handle, loan or job let go, or its name or pin is new */
 	CHANGED_WRITERS = 1 << 4,     /* its last writer has left */
 	CHANGED_REMOVED = 1 << 5,     /* it has lost its name for good */
 	CHANGED_LEFT_MEMORY = 1 << 6, /* its resident file has been detached */
 	CHANGED_OBJECT_SEEN = 1 << 7, /* the bucket shows something unexpected at a key in doubt */
-	CHANGED_QUEUE = 1 << 8, /* it has moved to another upload queue; only node/ sets this */
+	CHANGED_QUEUE = 1 << 8,       /* it is in another upload queue; only changes.c sets this */
 };
 
-/* Why a node's upload is not done. Most nodes never need one. */
+/* Why a node's upload has not succeeded yet. cache/upload/ allocates it at the first failure. */
 struct retry_state {
 	unsigned failures;
-	int64_t blocked_since; /* by another node's key */
+	int64_t blocked_since; /* since when another node has had the key that this one needs */
 	char why[200];
 };
 
+/* Its times are by clock_now(), unlike the row's. */
 struct node {
 	struct row row;
 	struct node *parent;
 	struct table_link by_ino, by_name, by_key;
-	struct list link; /* in engine->nodes */
+	struct list link; /* in node_lists.all */
 	struct list changed_link, dirty_link, unsaved_link, dead_slots_link, grace_link;
-	struct settings *settings; /* of a directory that has any, options included */
+	struct settings *settings; /* of a directory that has any, stored or from the options */
 	struct retry_state *retry;
 	struct content content; /* of a regular file */
 
-	uint64_t batch; /* the commit that has its latest change */
-	int64_t unsaved_since;
-	int64_t delayed_at, upload_due;
-	int64_t miss_until;
+	uint64_t batch;         /* the latest commit that took its row */
+	int64_t unsaved_since;  /* when it joined node_lists.unsaved */
+	int64_t delayed_at;     /* when its upload was last put off */
+	int64_t upload_due;     /* and until when */
+	int64_t miss_until;     /* after a failed download, a lookup misses it until then */
 	int64_t uncached_until; /* the kernel may not cache its name before this */
 	int64_t grace_until;    /* until then, the kernel may open it by a name that it has lost */
-	uint64_t uploaded_revision;
-	uint32_t holds; /* children, handles, jobs and callers */
-	uint32_t handles, writers, daemon_routes, remote_fsyncs;
-	uint16_t state;
-	uint16_t changes; /* enum change: those whose consequences are yet to be applied */
+	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
+	uint32_t holds;             /* by children, handles, jobs and callers */
+	uint32_t handles;
+	uint32_t writers;       /* writable handles, and one more while it is mapped writable */
+	uint32_t daemon_routes; /* handles whose I/O the kernel sends to the daemon */
+	uint32_t remote_fsyncs; /* callers of fsync who are waiting for its upload */
+	uint16_t state;         /* enum node_state */
+	uint16_t changes;       /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
 };
 
@@ -80,11 +111,6 @@ struct node_lists {
 	struct list unsaved;  /* files that need a write-back, oldest first */
 	struct list in_grace; /* removed files, oldest first; each counts as having a handle */
 	uint64_t unsaved_count;
-};
-
-/* A node's path, for a message. */
-struct display_path {
-	char text[512];
 };
 
 static inline bool is_file(const struct node *node)
@@ -102,6 +128,7 @@ static inline bool is_linked(const struct node *node)
 	return !(node->state & NODE_UNLINKED);
 }
 
+/* Whether the object at the node's key has the node's present content. */
 static inline bool is_synced(const struct node *node)
 {
 	return node->row.flags & ROW_SYNCED;
@@ -112,104 +139,48 @@ static inline struct disk_name disk_name_of(const struct node *node)
 	return (struct disk_name){node->row.ino, node->row.store};
 }
 
-/* Whether the kernel or a client may be changing the memory file. */
+/* Whether the kernel or a client may be changing the memory file without telling the engine. */
 static inline bool is_mapped_writable(const struct node *node)
 {
 	return node->content.resident && node->content.resident->loan.mapped_writable;
 }
 
-/* Whether its bytes may be in a state that nobody has closed, or asked to have sent. */
+/* Whether its bytes may be in a state that nobody has closed, or asked to have uploaded. */
 static inline bool is_half_written(const struct node *node)
 {
 	return node->writers && !node->remote_fsyncs &&
 	       (node->state & NODE_WRITTEN || is_mapped_writable(node));
 }
 
-/* Then only content_import_writes() knows the file's size. */
+/* Whether the kernel may be growing the file, so that row.size needs content_import_writes(). */
 static inline bool has_direct_writer(const struct node *node)
 {
 	return is_mapped_writable(node) && node->content.resident->loan.direct;
 }
 
-/* node.c */
+/* Finding and keeping nodes. None of these waits, or holds the node that it gives (N3). */
 
-int node_wait(struct engine *engine, const struct node *node, const struct caller *caller);
-void node_signal(struct engine *engine, const struct node *node);
-/* Lets others in, in the middle of a long job. */
-void engine_yield(struct engine *engine);
-/* Any node, unlinked or not. -ESTALE if there is none, and -EUCLEAN if its row is damaged. */
+/* Finds any node, linked or not. -ESTALE if there is none, and -EUCLEAN if its row is damaged. */
 MUST_CHECK int node_get(struct engine *engine, uint64_t ino, struct node **out);
-/* One that a client may still use. */
+/* Finds a node for a client: one that is gone for clients is -ESTALE, and damage is -EIO. */
 MUST_CHECK int node_get_live(struct engine *engine, uint64_t ino, struct node **out);
+/* -ENOENT if the directory has no such name. The bucket is not asked. */
 MUST_CHECK int node_child(struct engine *engine, struct node *dir, const char *name,
                           struct node **out);
-MUST_CHECK int node_with_key(struct engine *engine, const char *key, struct node **out);
-/* It has no name yet. */
+/* The same, but a name that is free gives 0 and NULL. */
+MUST_CHECK int node_child_if_any(struct engine *engine, struct node *dir, const char *name,
+                                 struct node **out);
+/* Makes a node that is not linked yet. */
 MUST_CHECK int node_new(struct engine *engine, mode_t mode, struct node **out);
+struct node *root_node(const struct engine *engine);
 struct node *node_hold(struct node *node);
 void node_release(struct node *node);
-/* Takes over `name`, which is on the heap. */
-void node_link(struct engine *engine, struct node *node, struct node *dir, char *name);
-void node_unlink(struct engine *engine, struct node *node);
-/* Takes over `key` and `etag`, which may be NULL, and forgets the rest about the old object. */
-void node_set_key(struct engine *engine, struct node *node, char *key, char *etag);
-void node_swap_keys(struct engine *engine, struct node *a, struct node *b);
-uint64_t name_hash(uint64_t parent, const char *name);
-uint64_t key_hash(const char *key);
-/* Notes what the node's key now holds. */
-MUST_CHECK int node_set_object(struct engine *engine, struct node *node,
-                               const struct remote_object *object);
-MUST_CHECK int node_path(const struct node *node, char *out, size_t size);
-size_t node_path_length(const struct node *node);
-bool node_is_under(const struct node *node, const struct node *top);
-struct display_path node_display_path(const struct node *node);
 /* Frees idle nodes while there are too many. */
 void nodes_trim(struct engine *engine);
-MUST_CHECK int nodes_create(struct engine *engine);
-/* Frees every node, and leaves the files and the catalog as they are. */
-void nodes_destroy(struct engine *engine);
 const struct node_lists *node_lists(const struct engine *engine);
 size_t nodes_in_memory(const struct engine *engine);
 
-/* classify.c */
-
-/* Its object is not what it should be, and it has no need of it. */
-void node_upload_again(struct engine *engine, struct node *node);
-/* Whether the node belongs in the bucket; and whether, beyond that, it has yet to be sent. */
-bool node_is_uploaded(const struct engine *engine, const struct node *node);
-bool node_is_unsent(const struct engine *engine, const struct node *node);
-bool node_is_droppable(const struct node *node);
-/* Unlinks it for good. `unseen`: the kernel did not ask for that, and must be told. */
-void node_remove(struct engine *engine, struct node *node, bool unseen);
-void node_invalidate(struct engine *engine, const struct node *node);
-/* Tells the watcher that the name no longer leads where it did. */
-void name_invalidate(struct engine *engine, uint64_t parent, const char *name);
-/* Puts its upload off. */
-void node_delay_upload(struct node *node, int64_t delay);
-
-/* directory.c */
-
-/* An entry was added or removed by a client. */
-void dir_changed(struct engine *engine, struct node *dir);
-/* Makes a node under a name that is free, with the directory's owner and modes. */
-MUST_CHECK int node_make_default(struct engine *engine, struct node *dir, const char *name,
-                                 mode_t type, struct node **out);
-/* What a new name would replace, or NULL. */
-MUST_CHECK int node_child_if_any(struct engine *engine, struct node *dir, const char *name,
-                                 struct node **out);
-
-/* grace.c */
-
-/* The library has given the file its name, and may have replaced another. */
-void grace_note_put(struct node *node, bool replaces);
-/* The kernel has looked the file up. Returns whether it must not cache the name. */
-bool grace_note_lookup(struct node *node);
-/* Before a client removes the node. */
-void grace_begin(struct engine *engine, struct node *node, const struct caller *remover);
-/* Ends the periods that are over by `now`. Returns when the next one is, or 0. */
-int64_t grace_expire(struct engine *engine, int64_t now);
-
-/* changes.c */
+/* Reporting changes. */
 
 /* Says what has happened to the node, as a mask of enum change. */
 void node_changed(struct engine *engine, struct node *node, unsigned changes);
@@ -221,14 +192,10 @@ void node_refresh(struct engine *engine, struct node *node);
 /* Applies every pending change. */
 void nodes_apply_changes(struct engine *engine);
 
-/* invariants.c */
+/* Waiting. */
 
-/* Checks the bookkeeping, given how many handles are open and how many pages are being saved. */
-MUST_CHECK int nodes_check(const struct engine *engine, uint64_t handles, unsigned saves,
-                           struct problem *problem);
-
-/* root.c */
-
-/* Loads the root, or makes it if the catalog is new. */
-MUST_CHECK int root_load(struct engine *engine, const struct engine_config *config);
-struct node *root_node(const struct engine *engine);
+/* engine_wait() for node_signal(). It may return early, so it belongs in a loop. Waits. */
+int node_wait(struct engine *engine, const struct node *node, const struct caller *caller);
+void node_signal(struct engine *engine, const struct node *node);
+/* Trims the nodes and lets other threads have the lock, in the middle of a long job. Waits. */
+void engine_yield(struct engine *engine);

@@ -1,8 +1,6 @@
 /* --class and --set: directory settings that hold for one run. */
 #include "cache/node/private.h"
 
-#include "cache/node/keys.h"
-#include "cache/node/settings.h"
 #include "util/text.h"
 
 #define SPACE " \t"
@@ -35,7 +33,7 @@ static size_t directory_length(const char *text)
 }
 
 /* Drops empty and `.` components in place. */
-static int tidy_path(char *path)
+static int normalize_path(char *path)
 {
 	char *out = path, *rest = path;
 
@@ -55,8 +53,8 @@ static int tidy_path(char *path)
 	return 0;
 }
 
-static int add(struct engine *engine, const char *dir, size_t length, const char *assignments,
-               struct problem *problem)
+static int add_override(struct engine *engine, const char *dir, size_t length,
+                        const char *assignments, struct problem *problem)
 {
 	struct override *override = &engine->nodes->overrides[engine->nodes->override_count];
 
@@ -64,7 +62,7 @@ static int add(struct engine *engine, const char *dir, size_t length, const char
 	if (!override->path)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	engine->nodes->override_count++;
-	if (tidy_path(override->path))
+	if (normalize_path(override->path))
 		return problem_set(problem, -EINVAL,
 		                   "the directory must lie inside the mount, with no '..'");
 	int err = settings_parse(&override->settings, assignments, problem);
@@ -84,7 +82,7 @@ int overrides_parse(struct engine *engine, const struct engine_config *config,
 		return problem_set(problem, -ENOMEM, "out of memory");
 	if (config->root_class) {
 		text_format(assignment, sizeof(assignment), "class=%s", config->root_class);
-		err = add(engine, "", 0, assignment, problem);
+		err = add_override(engine, "", 0, assignment, problem);
 	}
 	for (size_t i = 0; !err && i < config->set_count; i++) {
 		const char *text = config->sets[i] + strspn(config->sets[i], SPACE);
@@ -93,13 +91,14 @@ int overrides_parse(struct engine *engine, const struct engine_config *config,
 		err = is_assignment(text) && !text[length]
 		              ? problem_set(problem, -EINVAL,
 		                            "name the directory first, as in 'kv class=cache'")
-		              : add(engine, text, length, text + length, problem);
+		              : add_override(engine, text, length, text + length, problem);
 		if (err && problem)
 			problem_set(problem, err, "--set '%s': %s", text, problem->text);
 	}
 	return err;
 }
 
+/* Makes the directories along a path, as mkdir -p does. */
 static int make_path(struct engine *engine, const char *path)
 {
 	char copy[PATH_MAX], *rest = copy;
@@ -139,7 +138,7 @@ int overrides_apply(struct engine *engine, struct problem *problem)
 		settings_format(&override->settings, text);
 		rules = name_hash(name_hash(rules, override->path), text);
 	}
-	/* What was decided under other options has to be decided again. */
+	/* Under other options, any node may have another class or belong in another queue. */
 	if (rules != engine->nodes->facts.rules)
 		dir_needs_walk(engine, engine->nodes->root);
 	engine->nodes->facts.rules = rules;

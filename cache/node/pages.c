@@ -1,6 +1,7 @@
-/* A file's pages, its memory file, and what they take from the budgets. */
+/* A file's pages: finding them, changing their states, and charging the budgets for them. */
 #include "cache/node/private.h"
 
+/* The write-back timer is woken this long after the first file becomes unsaved. */
 #define WRITE_BACK_WAKE (2 * SECOND)
 
 uint32_t page_seek(const struct node *node, uint32_t index)
@@ -8,6 +9,7 @@ uint32_t page_seek(const struct node *node, uint32_t index)
 	const struct content *content = &node->content;
 	uint32_t low = 0, high = content->page_count;
 
+	/* In a file with no holes, a page's position is its index. */
 	if (index < high && content->pages[index]->index == index)
 		return index;
 	while (low < high) {
@@ -72,6 +74,7 @@ enum tier content_source(const struct node *node)
 {
 	const struct content *content = &node->content;
 	uint32_t from_object = pages_in(content->origin_limit);
+	/* If there are fewer structs than pages below origin_limit, one is only in the object. */
 	enum tier slowest = page_seek(node, from_object) < from_object ? TIER_REMOTE : TIER_MEMORY;
 
 	for (uint32_t i = 0; i < content->page_count && slowest != TIER_REMOTE; i++) {
@@ -106,32 +109,44 @@ uint64_t content_disk_bytes(const struct node *node)
 	return bytes;
 }
 
+/* Whether the budget's headroom, or the number of memory files, calls for an eviction. */
+static bool memory_is_short(const struct engine *engine)
+{
+	const struct memory_usage *usage = &engine->nodes->usage;
+
+	return !budget_fits(&engine->memory_budget,
+	                    excess(memory_headroom(engine), usage->evicting)) ||
+	       usage->files > engine->memory_file_limit / 8 * 7;
+}
+
 void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 {
+	struct memory_usage *usage = &engine->nodes->usage;
 	struct resident_file *resident = page->node->content.resident;
 	struct budget *budget = &engine->memory_budget;
 	uint64_t change = (uint64_t)charge - page->charge; /* wraps to subtract */
 
+	assert_locked(engine);
 	if (!change)
 		return;
+	assert_rule(P4, resident);
 	if (page->flags & PAGE_EVICTING)
-		engine->nodes->usage.evicting += change;
+		usage->evicting += change;
 	if (!list_linked(&resident->large_link) && page->node->row.size > budget->limit / 4) {
-		list_append(&engine->nodes->usage.large, &resident->large_link);
-		engine->nodes->usage.large_bytes += resident->bytes;
+		list_append(&usage->large, &resident->large_link);
+		usage->large_bytes += resident->bytes;
 	}
 	if (list_linked(&resident->large_link))
-		engine->nodes->usage.large_bytes += change;
+		usage->large_bytes += change;
 	resident->pages += (charge != 0) - (page->charge != 0);
 	resident->bytes += change;
 	budget->used += change;
+	/* A direct writer's pages were announced to the memory tier when it began. */
 	if (charge > page->charge && !resident->loan.direct)
 		memory_expect(engine->memory, change);
 	if (charge < page->charge)
 		pthread_cond_broadcast(&engine->space_changed);
-	else if (!budget_fits(budget,
-	                      excess(memory_headroom(engine), engine->nodes->usage.evicting)) ||
-	         engine->nodes->usage.files > engine->memory_file_limit / 8 * 7)
+	else if (memory_is_short(engine))
 		timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	page->charge = charge;
 }
@@ -140,6 +155,7 @@ void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes)
 {
 	uint64_t change = (uint64_t)bytes - page->reserved; /* wraps to subtract */
 
+	assert_locked(engine);
 	engine->disk_budget.used += change;
 	engine->unwritten += change;
 	if (bytes < page->reserved)
@@ -147,9 +163,9 @@ void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes)
 	page->reserved = bytes;
 }
 
-/* Takes over a reference to the slot. */
 void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint32_t saved)
 {
+	assert_locked(engine);
 	if (page->slot)
 		slot_put(engine, page->node, page->slot);
 	page->slot = slot;
@@ -159,21 +175,33 @@ void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint
 
 void page_set_evicting(struct engine *engine, struct page *page, bool evicting)
 {
+	struct memory_usage *usage = &engine->nodes->usage;
+
 	if (evicting == !!(page->flags & PAGE_EVICTING))
 		return;
+	assert_rule(P2, !evicting || page->flags & PAGE_RESIDENT);
 	page->flags ^= PAGE_EVICTING;
-	engine->nodes->usage.evicting += evicting ? page->charge : -(uint64_t)page->charge;
-	engine->nodes->usage.evicting_pages += evicting ? 1 : UINT64_MAX;
+	usage->evicting += evicting ? page->charge : -(uint64_t)page->charge;
+	usage->evicting_pages += evicting ? 1 : UINT64_MAX;
+	/* A save is using job.link, and a page that is being dropped has left the list. */
 	if (page->flags & (PAGE_SAVING | PAGE_DROPPING))
 		return;
 	if (evicting)
-		list_append(&engine->nodes->usage.droppable, &page->job.link);
+		list_append(&usage->droppable, &page->job.link);
 	else
 		list_remove(&page->job.link);
 }
 
+struct page *page_take_droppable(struct engine *engine)
+{
+	struct list *link = list_shift(&engine->nodes->usage.droppable);
+
+	return link ? CONTAINER_OF(link, struct page, job.link) : NULL;
+}
+
 void node_mark_unsaved(struct engine *engine, struct node *node)
 {
+	assert_locked(engine);
 	if (list_linked(&node->unsaved_link) || !is_linked(node) || node->class == CLASS_CACHE)
 		return;
 	node->unsaved_since = clock_now();
@@ -197,6 +225,24 @@ void page_make_dirty(struct engine *engine, struct page *page)
 	node_mark_unsaved(engine, page->node);
 }
 
+int page_adopt(struct engine *engine, struct node *node, uint32_t index)
+{
+	uint32_t span = page_span(index, node->row.size);
+	struct page *page;
+	int err = page_make(node, index, &page);
+
+	if (err)
+		return err;
+	page->length = span;
+	page_set_charge(engine, page,
+	                (uint32_t)max_u64(page->charge, memory_footprint(engine, span)));
+	/* A `cache` page reserves disk space only once it is on its way there. */
+	if (node->class != CLASS_CACHE || page->reserved)
+		page_set_reserved(engine, page, (uint32_t)max_u64(page->reserved, footprint(span)));
+	page_make_dirty(engine, page);
+	return 0;
+}
+
 void page_left_memory(struct engine *engine, struct page *page)
 {
 	page_set_evicting(engine, page, false);
@@ -215,13 +261,16 @@ void page_pin(struct engine *engine, struct page *page)
 
 void page_unpin(struct engine *engine, struct page *page)
 {
+	assert_rule(P3, page->pins);
 	page->pins--;
 	content_release(engine, page->node);
 }
 
 void content_release(struct engine *engine, struct node *node)
 {
-	/* Any work on a memory file may be what finds the folder removed. */
+	assert_locked(engine);
+	assert_rule(P3, node->content.busy);
+	/* The work that has just ended may have found that the memory tier's folder is gone. */
 	if (memory_noticed_removals(engine->memory, false))
 		timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	if (--node->content.busy)
@@ -234,9 +283,11 @@ void content_release(struct engine *engine, struct node *node)
 
 void content_cut(struct engine *engine, struct node *node, uint32_t index)
 {
+	assert_locked(engine);
 	struct content *content = &node->content;
 	struct resident_file *resident = content->resident;
 	uint32_t keep = page_seek(node, index);
+	/* When every page goes, so does the memory file, unless someone else may be using it. */
 	bool discard =
 	        !index && resident && !resident->loan.users && !resident->loan.mapped_writable;
 	uint64_t bytes = discard ? resident->bytes : 0;
@@ -244,6 +295,8 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index)
 	while (content->page_count > keep) {
 		struct page *page = content->pages[--content->page_count];
 
+		assert_rule(P3, !page->pins && !(page->flags &
+		                                 (PAGE_LOADING | PAGE_SAVING | PAGE_DROPPING)));
 		page_left_memory(engine, page);
 		page_set_slot(engine, page, 0, 0);
 		free(page);

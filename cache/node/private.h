@@ -2,6 +2,10 @@
 #pragma once
 
 #include "cache/node/commit.h"
+#include "cache/node/keys.h"
+#include "cache/node/settings.h"
+#include "cache/node/setup.h"
+#include "cache/node/tree.h"
 
 /* One --class or --set. */
 struct override {
@@ -14,8 +18,8 @@ struct nodes {
 	struct node *root;
 	struct table by_ino, by_name, by_key;
 	struct node_lists lists;
-	uint64_t trimmed_to, trimmed_batch; /* as of the last nodes_trim() */
-	struct list changed; /* nodes whose changes are yet to be applied, each held */
+	uint64_t trimmed_to, trimmed_batch; /* the count and the commit at the last nodes_trim() */
+	struct list changed;                /* nodes whose changes are yet to be applied, held */
 
 	struct override *overrides;
 	size_t override_count;
@@ -25,53 +29,52 @@ struct nodes {
 	struct totals totals;
 	struct commit_status commits;
 	struct list dirty; /* the nodes of the open batch */
-	bool syncing;
-	bool recovered, memory_valid; /* recovery is over; the memory tier is marked as valid */
+	bool syncing;      /* some thread is in catalog_sync() */
+	bool recovered;    /* recovery is over */
+	bool memory_valid; /* memory_mark_valid() has succeeded */
 
-	struct list deferred_frees[2]; /* versions that wait for a commit, and for a sync */
-	struct list with_dead_slots;
-	unsigned freeing_slots; /* threads that are giving slots back */
+	struct list free_after_commit, free_after_sync; /* replaced versions, oldest first (V2) */
+	struct list with_dead_slots;                    /* nodes */
+	unsigned freeing_slots;                         /* threads that are giving slots back */
 
 	struct memory_usage usage;
 	struct list dead; /* resident files that have lost their nodes */
 };
 
-/* node.c */
+/* The tables. */
 
-/* NULL if it would have to be read from the catalog. */
+/* NULL if the node would have to be read from the catalog. */
 struct node *node_in_memory(struct engine *engine, uint64_t ino);
+/* These enter the node under its row's name, and hold `dir` for it; and undo that. */
+void name_table_add(struct engine *engine, struct node *node, struct node *dir);
+void name_table_remove(struct engine *engine, struct node *node);
+/* The same for its key, if it has one. */
+void key_table_add(struct engine *engine, struct node *node);
+void key_table_remove(struct engine *engine, struct node *node);
 
-/* version.c */
+/* What follows from a node's state. */
 
+/* The upload queue that the node belongs in. */
+enum queue node_queue(const struct engine *engine, const struct node *node);
+/* Puts the node in the open batch. */
+void node_mark_dirty(struct engine *engine, struct node *node);
+/* Notes that some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
+void expiry_note_ttl(struct engine *engine, int64_t ttl);
+
+/* Versions, slots and resident files. */
+
+/* Brings the committed version up to the live content, and the durable one if it needs no sync. */
+MUST_CHECK int content_snapshot(struct engine *engine, struct node *node);
+/* Releases the versions that the catalog no longer points to, or with `all`, every one. */
+void deferred_frees_release(struct engine *engine, bool all);
 bool versions_match(const struct version *a, const struct version *b);
+/* The disk space of the committed and durable versions, with each slot counted once. */
 uint64_t versions_disk_bytes(const struct node *node);
 MUST_CHECK int version_encode(const struct node *node, const struct version *version,
                               struct blob *out);
+/* Also enters the version's slots in the node's content. -EUCLEAN if the blob is damaged. */
 MUST_CHECK int version_decode(struct node *node, struct blob blob, struct version **out);
-
-/* settings.c */
-
-/* Some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
-void expiry_note_ttl(struct engine *engine, int64_t ttl);
-
-/* commit.c */
-
-/* The node's row is to be written by the next commit. */
-void node_mark_dirty(struct engine *engine, struct node *node);
-/* Releases the versions that the catalog has let go of, or with `all`, every one. */
-void deferred_frees_release(struct engine *engine, bool all);
-
-/* classify.c */
-
-/* The upload queue that the node's state calls for. */
-enum queue node_queue(const struct engine *engine, const struct node *node);
-
-/* slots.c */
-
 /* Gives the content at least `count` slots, the new ones free. */
 MUST_CHECK int slots_extend(struct content *content, uint32_t count);
-
-/* resident.c */
-
 /* Forgets every resident file, and leaves the memory tier as it is. */
 void resident_files_free(struct engine *engine);

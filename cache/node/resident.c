@@ -1,6 +1,10 @@
 /* A node's file in the memory tier, from its first page until it is removed. */
 #include "cache/node/private.h"
 
+/* memory_collect() gives the budget its bytes back after at most this much work. */
+#define COLLECT_BYTES (16 * MIB)
+#define COLLECT_FILES 64
+
 int resident_file_attach(struct engine *engine, struct node *node, struct memory_file *file)
 {
 	struct resident_file *resident = file ? calloc(1, sizeof(*resident)) : NULL;
@@ -20,6 +24,7 @@ int resident_file_attach(struct engine *engine, struct node *node, struct memory
 
 int resident_file_make(struct engine *engine, struct node *node)
 {
+	assert_locked(engine);
 	if (node->content.resident)
 		return 0;
 	return resident_file_attach(
@@ -29,52 +34,58 @@ int resident_file_make(struct engine *engine, struct node *node)
 
 void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes)
 {
+	struct nodes *nodes = engine->nodes;
 	struct resident_file *resident = node->content.resident;
 	const struct version *committed = node->content.committed;
 
+	assert_locked(engine);
+	assert_rule(P4, !resident->pages);
+	/* The file may be removed only once no row points to it (V2). */
 	if (committed && committed->memory_id)
 		node_changed(engine, node, CHANGED_PAGES);
 	if (node->state & NODE_IN_CATALOG)
-		resident->batch = list_linked(&node->dirty_link) ? engine->nodes->commits.open_batch
-		                                                 : node->batch;
+		resident->batch =
+		        list_linked(&node->dirty_link) ? nodes->commits.open_batch : node->batch;
 	resident->bytes = bytes;
 	engine->memory_budget.used += bytes;
 	list_remove(&resident->large_link);
 	list_remove(&resident->link);
-	list_append(&engine->nodes->dead, &resident->link);
+	list_append(&nodes->dead, &resident->link);
 	engine->hooks->resident_file_detached(engine, resident);
 	resident->node = NULL;
 	node->content.resident = NULL;
-	engine->nodes->usage.dead_files++;
+	nodes->usage.dead_files++;
 	node_changed(engine, node, CHANGED_LEFT_MEMORY);
-	/* A short delay gathers a run of unlinks into one visit. */
+	/* Unless someone is waiting for room, a short delay lets one run remove many files. */
 	timer_wake(engine, TIMER_RECLAIM_MEMORY, engine->memory_budget.wanted ? 0 : MILLISECOND);
 }
 
 void memory_collect(struct engine *engine)
 {
+	struct nodes *nodes = engine->nodes;
 	struct list ready;
 	uint64_t batch = 0, bytes = 0, files = 0;
 
 	nodes_apply_changes(engine);
-	list_each (link, &engine->nodes->dead)
+	list_each (link, &nodes->dead)
 		batch = max_u64(batch, CONTAINER_OF(link, struct resident_file, link)->batch);
-	if (batch > engine->nodes->commits.committed_batch && commit(engine))
+	if (batch > nodes->commits.committed_batch && commit(engine))
 		timer_wake(engine, TIMER_RECLAIM_MEMORY, SECOND);
 	list_init(&ready);
-	list_each (link, &engine->nodes->dead) {
+	list_each (link, &nodes->dead) {
 		const struct resident_file *resident =
 		        CONTAINER_OF(link, struct resident_file, link);
 
 		if (resident->loan.lent || resident->loan.testing ||
-		    resident->batch > engine->nodes->commits.committed_batch)
+		    resident->batch > nodes->commits.committed_batch)
 			continue;
 		list_remove(link);
 		list_append(&ready, link);
 	}
 	while (!list_empty(&ready)) {
 		engine_unlock(engine);
-		for (bytes = files = 0; bytes < 16 * MIB && files < 64 && !list_empty(&ready);
+		for (bytes = files = 0;
+		     bytes < COLLECT_BYTES && files < COLLECT_FILES && !list_empty(&ready);
 		     files++) {
 			struct resident_file *resident =
 			        CONTAINER_OF(list_shift(&ready), struct resident_file, link);
@@ -85,8 +96,8 @@ void memory_collect(struct engine *engine)
 		}
 		engine_lock(engine);
 		engine->memory_budget.used -= bytes;
-		engine->nodes->usage.files -= files;
-		engine->nodes->usage.dead_files -= files;
+		nodes->usage.files -= files;
+		nodes->usage.dead_files -= files;
 		pthread_cond_broadcast(&engine->space_changed);
 	}
 }
@@ -114,19 +125,12 @@ const struct memory_usage *memory_usage(const struct engine *engine)
 
 struct resident_file *resident_file_next(struct engine *engine, bool large)
 {
-	struct list *head = large ? &engine->nodes->usage.large : &engine->nodes->usage.resident,
-	            *link = list_shift(head);
+	struct list *head = large ? &engine->nodes->usage.large : &engine->nodes->usage.resident;
+	struct list *link = list_shift(head);
 
 	if (!link)
 		return NULL;
 	list_append(head, link);
 	return large ? CONTAINER_OF(link, struct resident_file, large_link)
 	             : CONTAINER_OF(link, struct resident_file, link);
-}
-
-struct page *page_take_droppable(struct engine *engine)
-{
-	struct list *link = list_shift(&engine->nodes->usage.droppable);
-
-	return link ? CONTAINER_OF(link, struct page, job.link) : NULL;
 }

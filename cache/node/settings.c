@@ -1,8 +1,6 @@
 /* The directory settings that are in force for a node, and passing changed ones down the tree. */
 #include "cache/node/private.h"
 
-#include "cache/node/keys.h"
-#include "cache/node/settings.h"
 #include "cache/node/walk.h"
 
 void node_settings(const struct node *node, struct settings *out)
@@ -15,15 +13,17 @@ void node_settings(const struct node *node, struct settings *out)
 
 void expiry_note_ttl(struct engine *engine, int64_t ttl)
 {
-	if (!ttl || (engine->nodes->facts.shortest_ttl &&
-	             engine->nodes->facts.shortest_ttl <= (uint64_t)ttl))
+	struct facts *facts = &engine->nodes->facts;
+
+	if (!ttl || (facts->shortest_ttl && facts->shortest_ttl <= (uint64_t)ttl))
 		return;
-	engine->nodes->facts.shortest_ttl = (uint64_t)ttl;
+	facts->shortest_ttl = (uint64_t)ttl;
 	timer_wake(engine, TIMER_MAINTENANCE, 0);
 }
 
 int dir_load_settings(struct engine *engine, struct node *dir)
 {
+	const struct nodes *nodes = engine->nodes;
 	struct settings settings = {0}, stored = {0};
 	struct problem problem;
 	char path[PATH_MAX];
@@ -32,10 +32,11 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 		log_warn("the settings of %s are ignored: %s", node_display_path(dir).text,
 		         problem.text);
 	expiry_note_ttl(engine, stored.ttl);
-	if (engine->nodes->override_count && !node_path(dir, path, sizeof(path)))
-		for (size_t i = engine->nodes->override_count; i--;)
-			if (!strcmp(path, engine->nodes->overrides[i].path))
-				settings_inherit(&settings, &engine->nodes->overrides[i].settings);
+	/* The first value that a setting inherits stands, so the last override comes first. */
+	if (nodes->override_count && !node_path(dir, path, sizeof(path)))
+		for (size_t i = nodes->override_count; i--;)
+			if (!strcmp(path, nodes->overrides[i].path))
+				settings_inherit(&settings, &nodes->overrides[i].settings);
 	settings_inherit(&settings, &stored);
 	if (!dir->settings && settings.given)
 		dir->settings = malloc(sizeof(settings));
@@ -48,6 +49,7 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 {
 	if (dir->row.children) {
 		dir->row.flags |= ROW_WALK;
+		/* This tells a walk that is under way that it has to go round again. */
 		dir->content.revision++;
 		engine->nodes->walk_due = true;
 	}
@@ -58,11 +60,11 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 struct walk {
 	struct engine *engine;
 	const struct caller *caller;
-	int64_t since;
-	bool found;
+	int64_t since; /* when the directory that is being walked was changed */
+	bool found;    /* this pass has met a marked directory */
 };
 
-static int review_descendant(void *context, struct node *node)
+static int update_descendant(void *context, struct node *node)
 {
 	const struct walk *walk = context;
 	struct engine *engine = walk->engine;
@@ -71,10 +73,10 @@ static int review_descendant(void *context, struct node *node)
 
 	key_check_place(engine, node);
 	node_refresh(engine, node);
-	/* It was written as `cache`, so its slots may never have been synced. */
+	/* A file that was written as `cache` and now has to last may have unsynced slots. */
 	if (is_file(node) && was_droppable && !node_is_droppable(node) && !node->row.pin)
 		node_mark_unsaved(engine, node);
-	/* Whoever waits for the directory's change waits for this one. */
+	/* The upload is dated with the directory's change, so that a sync of that waits for it. */
 	if (node->row.since > walk->since && node->row.queue != QUEUE_DOUBT) {
 		node->row.since = walk->since;
 		node_changed(engine, node, CHANGED_ROW);
@@ -83,6 +85,7 @@ static int review_descendant(void *context, struct node *node)
 	return err;
 }
 
+/* Waits. */
 static int walk_dir(void *context, struct node *dir)
 {
 	struct walk *walk = context;
@@ -92,7 +95,7 @@ static int walk_dir(void *context, struct node *dir)
 		return 0;
 	walk->found = true;
 	walk->since = dir->row.since;
-	int err = tree_walk(walk->engine, walk->caller, dir, review_descendant, walk);
+	int err = tree_walk(walk->engine, walk->caller, dir, update_descendant, walk);
 
 	if (!err && revision == dir->content.revision) {
 		dir->row.flags &= ~ROW_WALK;

@@ -1,25 +1,24 @@
-/* The directory settings that are in force for a node. */
+/*
+ * The settings that are in force for a node. Each comes from the nearest directory above it that
+ * gives one, where an override (--class or --set) beats the directory's stored text.
+ *
+ * A node's class, key and queue depend on the directories above it. So a directory that is renamed
+ * or gets new settings is marked ROW_WALK, and a later walk brings its descendants up to date. The
+ * mark is in the catalog, so a crash does not lose the walk.
+ */
 #pragma once
 
 #include "cache/node/node.h"
 
-/* settings.c */
-
 void node_settings(const struct node *node, struct settings *out);
-/* After a directory's text or path has changed. */
+/* Works dir->settings out again, after the directory's text or path has changed. */
 MUST_CHECK int dir_load_settings(struct engine *engine, struct node *dir);
-/* The node's descendants have a new path or new settings. */
-void dir_needs_walk(struct engine *engine, struct node *dir);
-/* Reviews the descendants of every such directory. Waits. */
-MUST_CHECK int walk_changed_dirs(struct engine *engine, const struct caller *caller);
-/* walk_changed_dirs(), if any directory has changed since the last call. Waits. */
-MUST_CHECK int walk_changed_dirs_if_due(struct engine *engine);
-
-/* overrides.c */
-
-/* Reads --class and --set, before the root is loaded; and creates their directories, after. */
-MUST_CHECK int overrides_parse(struct engine *engine, const struct engine_config *config,
-                               struct problem *problem);
-MUST_CHECK int overrides_apply(struct engine *engine, struct problem *problem);
 /* Whether --class or --set was given. */
 bool overrides_exist(const struct engine *engine);
+
+/* Marks a directory whose descendants have a new path or new settings. */
+void dir_needs_walk(struct engine *engine, struct node *dir);
+/* Brings the descendants of every marked directory up to date. Waits. */
+MUST_CHECK int walk_changed_dirs(struct engine *engine, const struct caller *caller);
+/* The same, if any directory has been marked since the last call. Waits. */
+MUST_CHECK int walk_changed_dirs_if_due(struct engine *engine);

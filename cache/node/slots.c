@@ -22,6 +22,7 @@ int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_
 	struct content *content = &node->content;
 	uint32_t at = content->first_free_slot;
 
+	assert_locked(engine);
 	while (at < content->slot_count && content->slots[at].length)
 		at++;
 	int err = slots_extend(content, at + 1);
@@ -40,6 +41,7 @@ void slot_put(struct engine *engine, struct node *node, uint32_t slot)
 {
 	struct content *content = &node->content;
 
+	assert_locked(engine);
 	if (--content->slots[slot - 1].references)
 		return;
 	content->live_slots--;
@@ -58,6 +60,7 @@ int slots_free_orphans(struct engine *engine, struct node *node, uint64_t file_l
 	for (uint32_t i = 0; !err && i < content->slot_count; i++) {
 		if (content->slots[i].length)
 			continue;
+		/* The slot is taken and released, so that it is freed like any other. */
 		content->slots[i] = (struct slot){.length = DISK_BLOCK, .references = 1};
 		content->live_slots++;
 		engine->disk_budget.used += DISK_BLOCK;
@@ -77,7 +80,10 @@ static void give_back(struct engine *engine, uint64_t bytes, int err)
 	pthread_cond_broadcast(&engine->space_changed);
 }
 
-/* The next slot starts a file of another name, so nothing can meet the removal. */
+/*
+ * Removes the disk file, all of whose slots are dead. A save that comes meanwhile starts a file of
+ * another name, so it cannot write to the one that is being removed. Waits.
+ */
 static void remove_store(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
@@ -97,6 +103,7 @@ static void remove_store(struct engine *engine, struct node *node)
 	give_back(engine, bytes, err);
 }
 
+/* Waits. */
 static void punch_dead_slots(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
@@ -109,7 +116,7 @@ static void punch_dead_slots(struct engine *engine, struct node *node)
 		int err = disk_punch(engine->disk, name, page_offset(i), ENGINE_PAGE);
 
 		engine_lock(engine);
-		/* Where holes cannot be punched, the slot is at least used again. */
+		/* Where holes cannot be punched, the slot can at least be reused. */
 		give_back(engine, footprint(content->slots[i].length),
 		          err == -EOPNOTSUPP ? 0 : err);
 		content->slots[i].length = 0;
@@ -120,22 +127,25 @@ static void punch_dead_slots(struct engine *engine, struct node *node)
 
 void slots_free_dead(struct engine *engine)
 {
+	struct nodes *nodes = engine->nodes;
+
 	for (struct list *link;
-	     !engine->abandoned && (link = list_shift(&engine->nodes->with_dead_slots));) {
+	     !engine->abandoned && (link = list_shift(&nodes->with_dead_slots));) {
 		struct node *node = CONTAINER_OF(link, struct node, dead_slots_link);
 		struct content *content = &node->content;
 
+		/* The thread that is at work on this node will find its new dead slots too. */
 		if (node->state & NODE_FREEING_SLOTS)
 			continue;
 		node_hold(node)->state |= NODE_FREEING_SLOTS;
-		engine->nodes->freeing_slots++;
+		nodes->freeing_slots++;
 		while (content->dead_slots || (!content->live_slots && node->row.store)) {
 			if (content->live_slots)
 				punch_dead_slots(engine, node);
 			else
 				remove_store(engine, node);
 		}
-		engine->nodes->freeing_slots--;
+		nodes->freeing_slots--;
 		node->state &= ~NODE_FREEING_SLOTS;
 		node_release(node);
 	}
@@ -145,7 +155,7 @@ int disk_collect(struct engine *engine)
 {
 	int err = commit(engine);
 
-	if (!err && !list_empty(&engine->nodes->deferred_frees[true]))
+	if (!err && !list_empty(&engine->nodes->free_after_sync))
 		err = commit_durably(engine);
 	slots_free_dead(engine);
 	while (engine->nodes->freeing_slots)
@@ -155,9 +165,10 @@ int disk_collect(struct engine *engine)
 
 bool disk_has_garbage(const struct engine *engine)
 {
-	return !list_empty(&engine->nodes->deferred_frees[false]) ||
-	       !list_empty(&engine->nodes->deferred_frees[true]) ||
-	       !list_empty(&engine->nodes->with_dead_slots) || engine->nodes->freeing_slots;
+	const struct nodes *nodes = engine->nodes;
+
+	return !list_empty(&nodes->free_after_commit) || !list_empty(&nodes->free_after_sync) ||
+	       !list_empty(&nodes->with_dead_slots) || nodes->freeing_slots;
 }
 
 bool slots_are_dead(const struct engine *engine)

@@ -1,6 +1,6 @@
 /*
- * Disk slots, and the frozen versions that refer to them. A version is stored as little-endian
- * 64-bit words:
+ * Taking, comparing, storing and restoring versions. The catalog stores one as little-endian 64-bit
+ * words:
  *
  *   size, origin_limit, memory_id, mirrors_object
  *   for each extent: index << 32 | slot, length << 32 | the slot's length, the slot's XXH3
@@ -98,23 +98,28 @@ const struct extent *version_find(const struct version *version, uint32_t index)
 	               : NULL;
 }
 
+/* The disk space of the slots that `version` has and `counted` does not. Either may be NULL. */
+static uint64_t slot_bytes(const struct content *content, const struct version *version,
+                           const struct version *counted)
+{
+	uint64_t bytes = 0;
+
+	for (uint32_t i = 0; version && version != counted && i < version->count; i++) {
+		const struct extent *extent = &version->extents[i];
+		const struct extent *other = version_find(counted, extent->index);
+
+		if (extent->slot && !(other && other->slot == extent->slot))
+			bytes += footprint(content->slots[extent->slot - 1].length);
+	}
+	return bytes;
+}
+
 uint64_t versions_disk_bytes(const struct node *node)
 {
 	const struct content *content = &node->content;
-	const struct version *versions[] = {content->durable, content->committed};
-	uint64_t bytes = 0;
 
-	for (size_t v = 0; v < (content->durable == content->committed ? 1 : 2); v++) {
-		for (uint32_t i = 0; versions[v] && i < versions[v]->count; i++) {
-			const struct extent *extent = &versions[v]->extents[i];
-			const struct extent *counted =
-			        v ? version_find(versions[0], extent->index) : NULL;
-
-			if (extent->slot && !(counted && counted->slot == extent->slot))
-				bytes += footprint(content->slots[extent->slot - 1].length);
-		}
-	}
-	return bytes;
+	return slot_bytes(content, content->durable, NULL) +
+	       slot_bytes(content, content->committed, content->durable);
 }
 
 int version_encode(const struct node *node, const struct version *version, struct blob *out)
@@ -167,9 +172,9 @@ static int decode_extent(struct content *content, const uint64_t *words, struct 
 int version_decode(struct node *node, struct blob blob, struct version **out)
 {
 	const uint64_t *words = blob.data;
-	size_t count = blob.size / sizeof(*words);
+	size_t count = excess(blob.size / sizeof(*words), 1); /* without the hash */
 
-	if (blob.size % sizeof(*words) || count-- <= HEADER_WORDS ||
+	if (blob.size % sizeof(*words) || count < HEADER_WORDS ||
 	    (count - HEADER_WORDS) % EXTENT_WORDS ||
 	    le64toh(words[count]) != page_hash(words, count * sizeof(*words)))
 		return -EUCLEAN;
@@ -206,7 +211,7 @@ int content_restore(struct engine *engine, struct node *node, const struct versi
 			page->saved = extent->length;
 			continue;
 		}
-		/* Writes that came after the record may have gone anywhere in the page. */
+		/* Writes that came after the commit may have gone anywhere in the page. */
 		page->length = span;
 		page_set_charge(engine, page, (uint32_t)memory_footprint(engine, span));
 		page_make_dirty(engine, page);

@@ -1,4 +1,4 @@
-/* Long walks over the catalog, in batches, with the lock let go in between. */
+/* Walking over the catalog in batches, with the lock released in between. */
 #include "cache/node/private.h"
 
 #include "cache/node/walk.h"
@@ -6,12 +6,13 @@
 
 #define BATCH 128
 
+/* How far tree_walk() has got in one directory. */
 struct level {
 	uint64_t dir;
 	uint64_t inos[BATCH];
 	size_t count, at;
 	char after[NAME_MAX + 1];
-	bool last;
+	bool last; /* no batch comes after this one */
 	struct level *up;
 };
 
@@ -25,6 +26,7 @@ static int collect(void *context, uint64_t ino, uint32_t mode, const char *name)
 	return 0;
 }
 
+/* Waits. */
 static int pause_walk(struct engine *engine, const struct caller *caller)
 {
 	caller_blocks(caller);
@@ -47,7 +49,7 @@ static int refill(struct engine *engine, struct level *level)
 	return err;
 }
 
-/* Returns 1 if the walk goes on inside the node. */
+/* Returns 1 if the walk goes on inside the node, 0 if not, or an error. Waits. */
 static int visit_held(struct node *node, int (*visit)(void *context, struct node *node),
                       void *context)
 {
@@ -80,6 +82,7 @@ int tree_walk(struct engine *engine, const struct caller *caller, struct node *t
 
 	if (err > 0)
 		err = descend(&level, top->row.ino);
+	/* The names come from the catalog, so it has to be up to date. */
 	if (!err && level)
 		err = commit(engine);
 	while (level) {

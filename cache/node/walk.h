@@ -1,16 +1,21 @@
-/* Long walks over the catalog. */
+/*
+ * Visiting more nodes than fit in memory. A walk reads the catalog in batches, and releases the
+ * lock between them, so it may miss a node that is made or moved meanwhile. Each node is held while
+ * it is visited, and a visit may wait. A visit that returns an error ends the walk.
+ */
 #pragma once
 
 #include "cache/node/node.h"
 
-#define TREE_SKIP 1 /* from a visit: do not go into this directory */
+#define TREE_SKIP 1 /* from a visit of tree_walk(): do not go into this directory */
 
-/* walk.c */
-
-/* Visits `top` and all under it, each held, parents first. The visit may wait. Waits. */
+/* Visits `top` and everything under it, parents first. Waits. */
 MUST_CHECK int tree_walk(struct engine *engine, const struct caller *caller, struct node *top,
                          int (*visit)(void *context, struct node *node), void *context);
-/* The same for the rows of a scan from *position on, which follows along. */
+/*
+ * Visits the committed rows of a scan that come after *position, and moves that past each visit
+ * that succeeds. A node may have changed since its row was committed (N1). Waits.
+ */
 MUST_CHECK int scan_walk(struct engine *engine, const struct caller *caller, enum scan scan,
                          enum queue queue, struct position *position,
                          int (*visit)(void *context, struct node *node), void *context);

@@ -6,11 +6,13 @@ void content_changed(struct engine *engine, struct node *node)
 	struct row *row = &node->row;
 	bool was_synced = is_synced(node);
 
+	assert_locked(engine);
 	node->content.revision++;
 	node->state = (node->state & ~NODE_UPLOAD_BLOCKED) | NODE_PAGES_CHANGED;
 	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
 	row->mtime = row->ctime = clock_wall();
 	node_mark_unsaved(engine, node);
+	/* Only the first change of a synced file is reported now. The rest wait for its writers. */
 	if (!was_synced)
 		return;
 	if (!content_needs_object(node))
@@ -20,11 +22,13 @@ void content_changed(struct engine *engine, struct node *node)
 
 void node_writer_left(struct engine *engine, struct node *node)
 {
+	assert_locked(engine);
 	if (--node->writers)
 		return;
 	node->content.write_error = 0;
 	if (node->state & NODE_WRITTEN) {
 		node->state &= ~NODE_WRITTEN;
+		/* A `cache` file has no version while it is being written, and gets one now. */
 		node_changed(engine, node,
 		             node->class == CLASS_CACHE ? CHANGED_PAGES : CHANGED_ROW);
 		node_delay_upload(node, 0);

@@ -2,6 +2,7 @@
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/grace.h"
 #include "util/units.h"
 
 /* Left free on the filesystem, for the catalog and the filesystem's own bookkeeping. */

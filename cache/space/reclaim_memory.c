@@ -2,6 +2,7 @@
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/grace.h"
 #include "cache/policy/policy.h"
 
 /* The most pages that are dropped after one commit. */

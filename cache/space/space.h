@@ -39,7 +39,7 @@
  */
 #pragma once
 
-#include "cache/node/node.h"
+#include "cache/node/tree.h"
 
 /* Finding room (S1). */
 

@@ -1,6 +1,7 @@
 /* Upload jobs: giving nodes to the workers, and backing off when an attempt fails. */
 #include "cache/upload/private.h"
 
+#include "cache/node/keys.h"
 #include "util/text.h"
 
 #define BUSY_RETRY (50 * MILLISECOND)

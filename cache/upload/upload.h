@@ -59,7 +59,7 @@
  */
 #pragma once
 
-#include "cache/node/node.h"
+#include "cache/node/tree.h"
 
 /* Starting and stopping. */
 

@@ -1,0 +1,158 @@
+/* Linking and removing nodes, their paths, and telling the kernel when its cache is out of date. */
+#include "cache/node/private.h"
+
+#include "util/text.h"
+
+void node_link(struct engine *engine, struct node *node, struct node *dir, char *name)
+{
+	struct facts *facts = &engine->nodes->facts;
+
+	assert_locked(engine);
+	assert_rule(N4, !is_linked(node) && !node->parent);
+	node->row.name = name;
+	node->row.parent = dir->row.ino;
+	node->state &= ~NODE_UNLINKED;
+	name_table_add(engine, node, dir);
+	dir->row.children++;
+	dir->row.subdirs += is_dir(node);
+	facts->longest_path = max_u64(facts->longest_path, node_path_length(node));
+	node_changed(engine, dir, CHANGED_ROW);
+	node_changed(engine, node, CHANGED_ROW);
+}
+
+void node_unlink(struct engine *engine, struct node *node)
+{
+	struct node *dir = node->parent;
+
+	assert_locked(engine);
+	assert_rule(N4, dir);
+	name_table_remove(engine, node);
+	free(node->row.name);
+	node->row.name = NULL;
+	node->row.parent = 0;
+	node->state |= NODE_UNLINKED;
+	dir->row.children--;
+	dir->row.subdirs -= is_dir(node);
+	node_changed(engine, dir, CHANGED_ROW);
+	node_changed(engine, node, CHANGED_ROW);
+}
+
+void node_remove(struct engine *engine, struct node *node, bool invalidate)
+{
+	if (invalidate) {
+		/*
+		 * The kernel drops a closed file's name by itself, once it asks for the attributes
+		 * and gets ESTALE. The name of anything else has to be invalidated.
+		 */
+		if (node->handles || is_dir(node))
+			name_invalidate(engine, node->row.parent, node->row.name);
+		node_invalidate(engine, node);
+		node->state |= NODE_VANISHED;
+	}
+	node_unlink(engine, node);
+	node->row.pin = TIER_NONE;
+	node->row.flags &= ~(ROW_WALK | ROW_MOVED);
+	/* In that queue, an unlinked node could pass for one whose deletion has been sent. */
+	if (node->row.queue == QUEUE_DOUBT)
+		node->row.queue = QUEUE_NONE;
+	node->state &= ~NODE_UPLOAD_BLOCKED;
+	node_mark_saved(engine, node);
+	node_set_committed(engine, node, NULL);
+	node_set_durable(engine, node, NULL);
+	node_changed(engine, node, CHANGED_REMOVED | CHANGED_USERS);
+	/* Its name may be given to another node at once, and the policies know files by name. */
+	node_refresh(engine, node);
+}
+
+int node_make_default(struct engine *engine, struct node *dir, const char *name, mode_t type,
+                      struct node **out)
+{
+	mode_t permissions = S_ISLNK(type) ? 0777 : dir->row.mode & (S_ISDIR(type) ? 07777 : 0664);
+	char *copy = strdup(name);
+	int err = copy ? node_new(engine, type | permissions, out) : -ENOMEM;
+
+	if (err) {
+		free(copy);
+		return err;
+	}
+	(*out)->row.uid = dir->row.uid;
+	(*out)->row.gid = dir->row.gid;
+	(*out)->class = dir->class;
+	node_link(engine, *out, dir, copy);
+	if (!S_ISDIR(type))
+		return 0;
+	/* A new subdirectory changes the link count of its parent. */
+	node_invalidate(engine, dir);
+	return dir_load_settings(engine, *out);
+}
+
+void dir_changed(struct engine *engine, struct node *dir)
+{
+	dir->row.mtime = dir->row.ctime = clock_wall();
+	/* A directory that a client has emptied stays, with no keys under it to imply it. */
+	if (!dir->row.children)
+		dir->row.flags &= ~ROW_IMPLIED;
+	node_changed(engine, dir, CHANGED_ROW);
+}
+
+size_t node_path_length(const struct node *node)
+{
+	size_t length = 0;
+
+	for (; node->parent && node->row.name; node = node->parent)
+		length += strlen(node->row.name) + 1;
+	return excess(length, 1);
+}
+
+int node_path(const struct node *node, char *out, size_t size)
+{
+	size_t end = node_path_length(node);
+
+	if (!is_linked(node))
+		return -ENOENT;
+	if (end >= size)
+		return -ENAMETOOLONG;
+	out[end] = '\0';
+	for (; node->parent && node->row.name; node = node->parent) {
+		size_t length = strlen(node->row.name);
+
+		end -= length;
+		memcpy(out + end, node->row.name, length);
+		if (end)
+			out[--end] = '/';
+	}
+	return 0;
+}
+
+struct display_path node_display_path(const struct node *node)
+{
+	const char *name = node->row.name ? node->row.name : node->row.key;
+	struct display_path shown;
+
+	if (node_path(node, shown.text, sizeof(shown.text)))
+		text_copy(shown.text, sizeof(shown.text), name ? name : "a deleted file");
+	else if (!shown.text[0])
+		text_copy(shown.text, sizeof(shown.text), ".");
+	return shown;
+}
+
+bool node_is_under(const struct node *node, const struct node *top)
+{
+	while (node && node != top)
+		node = node->parent;
+	return node != NULL;
+}
+
+void node_invalidate(struct engine *engine, const struct node *node)
+{
+	assert_locked(engine);
+	if (engine->watcher.attributes_changed)
+		engine->watcher.attributes_changed(engine->watcher.context, node->row.ino);
+}
+
+void name_invalidate(struct engine *engine, uint64_t parent, const char *name)
+{
+	assert_locked(engine);
+	if (engine->watcher.name_gone)
+		engine->watcher.name_gone(engine->watcher.context, parent, name);
+}
