@@ -3,7 +3,17 @@
 
 #include "cache/catalog/catalog.h"
 
+#include <errno.h>
 #include <sqlite3.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* While a file of the catalog's name plus this exists, catalog_open() checks the catalog. */
+#define SUSPECT "-suspect"
+
+#define QUOTE(text) #text
+#define EXPANDED(macro) QUOTE(macro)
+#define SET_FORMAT "PRAGMA user_version = " EXPANDED(CATALOG_FORMAT) ";"
 
 enum statement {
 	/* The writing side. */
@@ -31,18 +41,44 @@ enum statement {
 struct catalog {
 	char path[PATH_MAX];
 	char open_error[160]; /* SQLite's own words, if it could not be opened */
-	sqlite3 *writer, *reader, *folder;
+	sqlite3 *writer, *reader, *checkpointer;
 	sqlite3_stmt *statements[SQL_COUNT];
-	int log_fd;
+	int log_fd; /* of the WAL, for catalog_sync(); -1 until the catalog is open */
 	_Atomic uint64_t log_size;
-	_Atomic bool sync_failed; /* see catalog_health() */
+	_Atomic bool sync_failed; /* see K4 */
 	struct facts facts;
 	struct totals totals;
 };
 
-/* Turns SQLite's code into an errno, and leaves word of damage for the next start. */
+struct file_path {
+	char text[PATH_MAX + 16];
+};
+
+/* The SQL that makes a new catalog, and that of each statement. */
+extern const char catalog_schema[];
+extern const char *const catalog_statements[SQL_COUNT];
+
+/* The path of the database, with a suffix. */
+struct file_path catalog_path(const struct catalog *catalog, const char *suffix);
+/* Makes that file, empty, unless it exists. */
+MUST_CHECK int catalog_create_file(const struct catalog *catalog, const char *suffix);
+
+/* Turns SQLite's code into 0 or -errno. It notes a failed sync, and marks damage as SUSPECT. */
 int catalog_error(struct catalog *catalog, sqlite3 *connection, int code);
+/* Puts K4 in force, and returns -EIO. */
+int catalog_note_failed_sync(struct catalog *catalog, int err);
+
+MUST_CHECK int catalog_execute(struct catalog *catalog, sqlite3 *connection, const char *sql);
+/* Returns 1 for a row, 0 at the end, or an error. */
+MUST_CHECK int catalog_step(struct catalog *catalog, sqlite3_stmt *statement);
 /* Steps a statement that returns no rows, and resets it. */
 MUST_CHECK int catalog_run(struct catalog *catalog, sqlite3_stmt *statement);
-/* Text is stored as it is, as a blob: names need not be UTF-8. */
+/* Binds a text as a blob, since names need not be UTF-8. Returns SQLite's code. */
 int catalog_bind_text(sqlite3_stmt *statement, int index, const char *text);
+/* Copies bytes, which may be NULL, to the heap, with a NUL after them. False without memory. */
+bool catalog_copy_bytes(void **to, const void *from, size_t size);
+
+static inline uint64_t number_at(sqlite3_stmt *statement, int column)
+{
+	return (uint64_t)sqlite3_column_int64(statement, column);
+}

@@ -1,0 +1,47 @@
+/* Copying and freeing rows. */
+#include "cache/catalog/private.h"
+
+bool catalog_copy_bytes(void **to, const void *from, size_t size)
+{
+	char *copy = from ? malloc(size + 1) : NULL;
+
+	if (copy) {
+		memcpy(copy, from, size);
+		copy[size] = '\0';
+	}
+	*to = copy;
+	return copy || !from;
+}
+
+static bool copy_text(char **to, const char *from)
+{
+	*to = from ? strdup(from) : NULL;
+	return *to || !from;
+}
+
+int row_copy(struct row *to, const struct row *from)
+{
+	bool whole = true;
+
+	*to = *from;
+#define X(column) whole &= copy_text(&to->column, from->column);
+	ROW_TEXTS(X)
+#undef X
+	whole &= catalog_copy_bytes(&to->xattrs.data, from->xattrs.data, from->xattrs.size);
+	return whole ? 0 : -ENOMEM;
+}
+
+void row_free(struct row *row)
+{
+#define X(column) free(row->column);
+	ROW_TEXTS(X)
+#undef X
+	free(row->xattrs.data);
+}
+
+void record_free(struct record *record)
+{
+	row_free(&record->row);
+	free(record->durable.data);
+	free(record->committed.data);
+}

@@ -1,0 +1,96 @@
+/*
+ * What the catalog stores about one node. The columns, their order and the values of the enums are
+ * part of the stored format (K5).
+ */
+#pragma once
+
+#include "util/problem.h"
+
+struct blob {
+	void *data; /* NULL for none */
+	size_t size;
+};
+
+enum row_flag {
+	ROW_SYNCED = 1 << 0, /* the object at `key` is this content */
+	ROW_MOVED = 1 << 1,  /* `key` is not where the node belongs */
+	/*
+	 * A file's downloaded pages have not been checked against the object's checksum. For a
+	 * directory, its marker was seen in a listing and not written by us.
+	 */
+	ROW_UNVERIFIED = 1 << 2,
+	ROW_WAS_READ = 1 << 3, /* a `cache` file that has been read since it last changed */
+	ROW_IMPLIED = 1 << 4,  /* a directory that lasts as long as the bucket has keys under it */
+	ROW_WALK = 1 << 5,     /* a directory whose descendants have a new path or new settings */
+	ROW_IN_DOUBT = 1 << 6, /* a write to `key` was sent and not answered, and may yet land */
+	ROW_MAY_VANISH = 1 << 7, /* and one such write was a deletion */
+};
+
+#define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH)
+
+/* The upload queue that a node is in. Each queue is ordered by `since`. */
+enum queue {
+	QUEUE_NONE,
+	QUEUE_WALK,  /* directories with ROW_WALK */
+	QUEUE_KEEP,  /* uploads of `keep` files and directories, and all deletions */
+	QUEUE_CACHE, /* uploads of `cache` files */
+	QUEUE_OPEN,  /* files that will join one of those two when their writers are gone */
+	QUEUE_DOUBT, /* nodes that are done, but whose keys are watched for a late write */
+};
+
+/* X(type, column). Times are nanoseconds since 1970. */
+#define ROW_NUMBERS(X)                                                                     \
+	X(uint64_t, parent) /* 0 for the root and for what has no name */                  \
+	X(uint64_t, size)                                                                  \
+	X(uint64_t, device)                                                                \
+	X(int64_t, atime)                                                                  \
+	X(int64_t, mtime)                                                                  \
+	X(int64_t, ctime)                                                                  \
+	X(int64_t, used)  /* when it was last opened, roughly */                           \
+	X(int64_t, since) /* the time of the oldest change that the bucket has not seen */ \
+	X(uint64_t, object_size)                                                           \
+	X(int64_t, object_mtime)                                                           \
+	X(uint64_t, checksum)   /* of the object; 0 if unknown */                          \
+	X(uint64_t, store)      /* the id in its disk file's name; 0 if it has none */     \
+	X(uint64_t, disk_bytes) /* of both versions together */                            \
+	X(uint32_t, mode)                                                                  \
+	X(uint32_t, uid)                                                                   \
+	X(uint32_t, gid)                                                                   \
+	X(uint32_t, children)                                                              \
+	X(uint32_t, subdirs)                                                               \
+	X(uint8_t, flags)     /* enum row_flag */                                          \
+	X(uint8_t, pin)       /* enum tier */                                              \
+	X(uint8_t, queue)     /* enum queue */                                             \
+	X(uint8_t, droppable) /* it has disk_bytes, and they may be thrown away */         \
+	X(uint8_t, unstable)  /* a file whose committed version is not also its durable one */
+
+#define ROW_TEXTS(X)                                                                 \
+	X(name)                                                                      \
+	X(key) /* the object that this row answers for; no two rows have the same */ \
+	X(etag)                                                                      \
+	X(text) /* a symlink's target, or a directory's settings */
+
+struct row {
+	uint64_t ino;
+#define X(type, column) type column;
+	ROW_NUMBERS(X)
+#undef X
+#define X(column) char *column;
+	ROW_TEXTS(X)
+#undef X
+	struct blob xattrs;
+};
+
+/* A row with its versions, which cache/node/version.c encodes. All it points to is on the heap. */
+struct record {
+	struct row row;
+	struct blob durable;   /* the column `stable` */
+	struct blob committed; /* the column `recorded`, and only if the row is unstable */
+	bool existed;          /* for catalog_write(): the catalog may have this row already */
+	bool remove;           /* and the row is to be deleted, so only row.ino counts */
+};
+
+/* Even after a failure, the copy is to be freed. */
+MUST_CHECK int row_copy(struct row *to, const struct row *from);
+void row_free(struct row *row);
+void record_free(struct record *record);
