@@ -34,7 +34,8 @@
  *
  * Rules:
  *   X1  Local changes win. An observation changes a key's holder only if that is synced and in its
- *       place, and has no writer and no write in flight or in doubt.
+ *       place, and has no writer and no write in flight or in doubt. The exception loses nothing: a
+ *       file that a newly accepted remote lacks is queued for upload again.
  *   X2  An observation is applied only if its key has not changed since `seen_at`. So whoever
  *       writes a key calls index_mark_changed() both before and after.
  *   X3  A new version of a file's object is a new inode, so no reader sees parts of two versions.

@@ -119,7 +119,9 @@ EngineTest(remote_conflicts, swapped_symlinks_whose_objects_were_deleted_go_away
 	for (const char **key = test_bucket_list(rig->bucket, ""); *key; key++)
 		if (!strstr(*key, ".tierfs/"))
 			test_bucket_delete(rig->bucket, *key);
-	int copying = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .header = "x-amz-copy-source");
+	/* A copy begins with a HEAD of its source. */
+	int copying = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "HEAD",
+	                           .target = ".tierfs-symlink");
 
 	assert_ok(rig_rename(rig, "a", "b", RENAME_EXCHANGE));
 	wait_until(proxy_hits(rig->proxy, copying));
