@@ -6,7 +6,8 @@ SHELL_FILES = $(shell grep -lsE '^.!/bin/(ba)?sh' $(call project_files,.ci tools
 TIDY_TARGETS = $(addprefix tidy/,$(filter %.c,$(FILES)))
 LINT_BIN := $(TOOLS)/venv/bin
 
-.PHONY: lint lint-tools lint-c lint-format lint-tidy lint-python lint-man lint-shell format format-c
+.PHONY: lint lint-tools lint-c lint-format lint-includes lint-tidy lint-python lint-man lint-shell \
+	format format-c
 
 lint: lint-tools
 	@$(MAKE) $(ALL_CORES) --keep-going --output-sync \
@@ -16,7 +17,10 @@ lint-tools:
 	@tools/setup/packages build lint
 	@tools/setup/python-tools $(TOOLS) lint
 
-lint-c: lint-format lint-tidy
+lint-c: lint-format lint-includes lint-tidy
+
+lint-includes:
+	@$(PYTHON) tools/check_includes.py
 
 lint-format:
 	@clang-format --dry-run -Werror $(FILES)
