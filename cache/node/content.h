@@ -27,8 +27,9 @@
  * P1  A page that is not resident is a hole in the memory file. Its bytes are in its slot; without
  *     one, in the object if it starts below origin_limit; and otherwise they are zeros.
  * P2  Only a resident page is dirty, being saved or being evicted.
- * P3  Whoever works on a page or on the memory file without the lock counts in content.busy. A page
- *     that is pinned, or being loaded, saved or dropped, is not freed.
+ * P3  Whoever works on a page or on the memory file without the lock counts in content.busy, unless
+ *     a loan keeps the file for them. A page that is pinned, or being loaded, saved or dropped, is
+ *     not freed.
  * P4  A page that is resident or loading is charged to the memory budget, and a file keeps its
  *     resident file while any page has a charge.
  *
