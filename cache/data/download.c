@@ -1,4 +1,4 @@
-/* A run of pages' trip from the bucket into memory, on the downloaders' threads. */
+/* Downloading from the bucket: runs of pages, on the download workers, and symlinks' targets. */
 #include "cache/data/private.h"
 
 #include "backends/memory/window.h"
@@ -6,16 +6,20 @@
 #include "cache/space/space.h"
 #include "util/text.h"
 
-/* Bytes a second. One connection to AWS brings a quarter of this, and needs many beside it. */
-#define QUICK (400 * MIB)
+/*
+ * A download at this many bytes a second shows a quick remote, which gets long runs. One connection
+ * to AWS brings a quarter of this, so there many short runs side by side do better.
+ */
+#define QUICK_RATE (400 * MIB)
 
+/* What a download needs while the lock is released. */
 struct download {
 	struct engine *engine;
 	struct node *node;
 	struct memory_file *file;
 	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
 	uint64_t offset, length;
-	bool hash;
+	bool hash; /* the pages are hashed, so that content_fetch() can verify the file */
 	uint64_t hashes[LONG_RUN_PAGES];
 	struct remote_object object;
 	struct remote_call call;
@@ -26,8 +30,10 @@ static int receive(void *window, uint64_t offset, const void *data, size_t lengt
 	return memory_window_write(window, data, length, offset);
 }
 
-/* Nobody wants the pages any more. Called unlocked, often. */
-static bool is_pointless(void *context)
+/*
+ * Whether to cancel the download. It is called unlocked and often, so it never waits for the lock.
+ */
+static bool is_unwanted(void *context)
 {
 	const struct download *download = context;
 	const struct node *node = download->node;
@@ -36,15 +42,16 @@ static bool is_pointless(void *context)
 		return true;
 	if (!engine_try_lock(download->engine))
 		return false;
-	bool pointless = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
+	bool unwanted = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
 
 	engine_unlock(download->engine);
-	return pointless;
+	return unwanted;
 }
 
+/* Downloads the run straight into the memory file. Called unlocked. */
 static int transfer(struct download *download)
 {
-	struct cancel cancel = {.gone = is_pointless, .context = download};
+	struct cancel cancel = {.gone = is_unwanted, .context = download};
 	struct memory_window window;
 	struct remote_sink sink = {receive, &window};
 	int err = memory_window_open(&window, download->file, download->offset, download->length,
@@ -65,8 +72,11 @@ static int transfer(struct download *download)
 	return err;
 }
 
-/* Turns the remote's error into what a reader should do: -ERESTART at once, -EAGAIN in a while. */
-static int judge(struct download *download, int err)
+/*
+ * Turns the remote's error into the pages' error. -ERESTART has a reader try again at once, and
+ * -EAGAIN after a pause. Waits.
+ */
+static int classify_error(struct download *download, int err)
 {
 	struct engine *engine = download->engine;
 	struct node *node = download->node;
@@ -90,7 +100,8 @@ static int judge(struct download *download, int err)
 	return err == -EINVAL ? -EIO : -EAGAIN;
 }
 
-static void download_run(struct worker *worker, struct job *job)
+/* Downloads a run, and ends the load of each of its pages. Waits. */
+static void run_download(struct worker *worker, struct job *job)
 {
 	struct engine *engine = worker->engine;
 	const struct page *first = CONTAINER_OF(job, struct page, job);
@@ -109,6 +120,7 @@ static void download_run(struct worker *worker, struct job *job)
 	int64_t began = clock_now();
 	int err = -ESTALE;
 
+	/* The file has stopped needing this part of its object since the job was queued. */
 	if (!download.length) {
 		err = -ERESTART;
 	} else if (engine->remote && row->key && row->etag && (is_linked(node) || node->handles)) {
@@ -117,13 +129,13 @@ static void download_run(struct worker *worker, struct job *job)
 		engine_unlock(engine);
 		err = transfer(&download);
 		engine_lock(engine);
-		err = err ? judge(&download, err) : 0;
+		err = err ? classify_error(&download, err) : 0;
 	}
 	if (!err && download.hash && is_synced(node)) {
 		row->checksum = download.object.tags.checksum;
 		row->flags |= ROW_UNVERIFIED;
 	}
-	if (!err && (uint64_t)(clock_now() - began) < download.length * SECOND / QUICK)
+	if (!err && (uint64_t)(clock_now() - began) < download.length * SECOND / QUICK_RATE)
 		node->content.quick_remote = true;
 	engine->counters.downloaded_bytes += err ? 0 : download.length;
 	for (uint32_t i = 0; i < count; i++)
@@ -152,7 +164,7 @@ void page_start_download(struct engine *engine, struct page *page, uint32_t coun
 	}
 	node->content.busy += count;
 	page->run = (uint16_t)count;
-	page->job.run = download_run;
+	page->job.run = run_download;
 	pool_add(engine, POOL_DOWNLOAD, &page->job, urgent);
 }
 
@@ -162,6 +174,7 @@ int symlink_fetch(struct engine *engine, const struct caller *caller, struct nod
 	struct remote_object object;
 	char key[KEY_SIZE], *target = NULL;
 
+	assert_locked(engine);
 	if (!engine->remote || !node->row.key)
 		return -EIO;
 	text_copy(key, sizeof(key), node->row.key);

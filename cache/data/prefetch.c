@@ -1,34 +1,40 @@
 /*
- * Prefetching. Engines read one block at a time, in the order in which they just statted them, and
- * in which they once wrote or read them. Each of those orders links a file to its successor. A
- * window along the links moves on only when a file in it is really opened.
+ * Prefetching: loading the files that a client is about to open.
+ *
+ * Inference engines read one block at a time, in the order in which they just statted the blocks,
+ * or once wrote or read them. Each of those orders links a file to its successor. Opening a file
+ * starts the loads of a window of its successors, so the window moves on only while the guess is
+ * right.
  */
 #include "cache/data/private.h"
 
 #define LINKS 131072
 #define THREADS 256
-/* A run of stats may be `ls -l`, so it gets only this far by itself. */
+/* A series of stats may be only `ls -l`, so by itself it loads no more files than this. */
 #define STAT_WINDOW 16
+/* The most successors that one open loads. */
 #define READ_WINDOW 48
-#define RUN_GAP SECOND
+/* A pause this long ends a series of stats. */
+#define SERIES_GAP SECOND
 
 struct successor {
 	uint64_t from, to;
 };
 
-struct habit {
+/* What a client thread did last. */
+struct history {
 	uint32_t thread;
-	uint32_t stats; /* in the current run */
-	uint64_t stat_bytes;
-	uint64_t last_stat, last_use;
+	uint32_t stats;               /* how many files the current series has statted */
+	uint64_t stat_bytes;          /* their total size */
+	uint64_t last_stat, last_use; /* inode numbers, or 0 */
 	int64_t stat_at;
-	bool wrote;
+	bool wrote; /* the last use was a write */
 };
 
 /* Both tables are caches: a collision only costs a prefetch. */
 struct prefetcher {
 	struct successor links[LINKS];
-	struct habit habits[THREADS];
+	struct history histories[THREADS];
 };
 
 int prefetcher_create(struct engine *engine)
@@ -53,13 +59,13 @@ static void learn(struct engine *engine, uint64_t from, uint64_t to)
 		*link_from(engine, from) = (struct successor){from, to};
 }
 
-static struct habit *habit_of(struct engine *engine, uint32_t thread)
+static struct history *history_of(struct engine *engine, uint32_t thread)
 {
-	struct habit *habit = &engine->prefetcher->habits[thread % THREADS];
+	struct history *history = &engine->prefetcher->histories[thread % THREADS];
 
-	if (habit->thread != thread)
-		*habit = (struct habit){.thread = thread};
-	return habit;
+	if (history->thread != thread)
+		*history = (struct history){.thread = thread};
+	return history;
 }
 
 static uint64_t window_bytes(const struct engine *engine)
@@ -67,8 +73,8 @@ static uint64_t window_bytes(const struct engine *engine)
 	return min_u64(engine->memory_budget.limit / 4, 512 * MIB);
 }
 
-/* Returns false once there is no room for more. */
-static bool start(struct engine *engine, struct node *node)
+/* Starts loading a small file. Returns false once there is no room for more. */
+static bool prefetch_file(struct engine *engine, struct node *node)
 {
 	uint32_t count = pages_in(node->row.size);
 
@@ -88,52 +94,59 @@ static bool start(struct engine *engine, struct node *node)
 
 void prefetch_on_stat(struct engine *engine, struct node *node, uint32_t thread)
 {
-	struct habit *habit = habit_of(engine, thread);
+	struct history *history = history_of(engine, thread);
 	int64_t now = clock_now();
 
-	if (habit->last_stat == node->row.ino)
+	assert_locked(engine);
+	if (history->last_stat == node->row.ino)
 		return;
-	if (now - habit->stat_at > RUN_GAP)
-		habit->last_stat = habit->stat_bytes = habit->stats = 0;
-	learn(engine, habit->last_stat, node->row.ino);
-	habit->last_stat = node->row.ino;
-	habit->stat_at = now;
-	habit->stat_bytes += node->row.size;
-	if (habit->stats++ < STAT_WINDOW && habit->stat_bytes <= window_bytes(engine))
-		start(engine, node);
+	if (now - history->stat_at > SERIES_GAP)
+		history->last_stat = history->stat_bytes = history->stats = 0;
+	learn(engine, history->last_stat, node->row.ino);
+	history->last_stat = node->row.ino;
+	history->stat_at = now;
+	history->stat_bytes += node->row.size;
+	if (history->stats++ < STAT_WINDOW && history->stat_bytes <= window_bytes(engine))
+		prefetch_file(engine, node);
 }
 
 void prefetch_on_use(struct engine *engine, struct node *node, uint32_t thread, bool write)
 {
-	struct habit *habit = habit_of(engine, thread);
+	struct history *history = history_of(engine, thread);
 
-	/* A request reads its prefix and writes the rest, so a read after a write is another's. */
-	if (write || !habit->wrote)
-		learn(engine, habit->last_use, node->row.ino);
-	habit->last_use = node->row.ino;
-	habit->wrote = write;
-	/* This thread reads what it stats, so its next stats start a new run. */
+	assert_locked(engine);
+	/*
+	 * An inference request reads the blocks of its prefix and then writes the rest. So a read
+	 * after a write belongs to another request, and is no successor.
+	 */
+	if (write || !history->wrote)
+		learn(engine, history->last_use, node->row.ino);
+	history->last_use = node->row.ino;
+	history->wrote = write;
+	/* This thread reads what it stats, so its next stats start a new series. */
 	if (!write)
-		habit->last_stat = habit->stat_bytes = habit->stats = 0;
+		history->last_stat = history->stat_bytes = history->stats = 0;
 }
 
 void prefetch_successors(struct engine *engine, struct node *node)
 {
 	uint64_t bytes = 0;
 
+	assert_locked(engine);
 	for (int i = 0; i < READ_WINDOW; i++) {
 		const struct successor *link = link_from(engine, node->row.ino);
 
 		if (link->from != node->row.ino || node_get(engine, link->to, &node))
 			return;
 		bytes += node->row.size;
-		if (bytes > window_bytes(engine) || !start(engine, node))
+		if (bytes > window_bytes(engine) || !prefetch_file(engine, node))
 			return;
 	}
 }
 
 void prefetch_outcome(struct engine *engine, struct node *node, bool used)
 {
+	assert_locked(engine);
 	if (!(node->state & NODE_PREFETCHED))
 		return;
 	node->state &= ~NODE_PREFETCHED;
@@ -149,8 +162,8 @@ void prefetch_node_changed(struct engine *engine, struct node *node, unsigned ch
 		prefetch_outcome(engine, node, false);
 }
 
-/* Returns false once there is no room for more. */
-static bool start_range(struct engine *engine, struct node *node, const struct prefetch *range)
+/* Starts loading a part of a large file. Returns false once there is no room for more. */
+static bool prefetch_range(struct engine *engine, struct node *node, const struct prefetch *range)
 {
 	uint64_t offset = min_u64(range->offset, node->row.size);
 	uint64_t length =
@@ -162,7 +175,7 @@ static bool start_range(struct engine *engine, struct node *node, const struct p
 		return true;
 	uint32_t reached = pages_start_loads(engine, node, first, end, false);
 
-	/* They are no guess, so reading them is no reason to read further ahead. */
+	/* The client asked for exactly these pages, so reading them must not start a read-ahead. */
 	for (uint32_t index = first; index < reached; index++) {
 		struct page *page = page_find(node, index);
 
@@ -186,7 +199,8 @@ void engine_prefetch(struct engine *engine, const struct prefetch *wanted, size_
 
 		bytes += whole ? node->row.size
 		               : round_up(min_u64(wanted[i].length, node->row.size), ENGINE_PAGE);
-		if (!(whole ? start(engine, node) : start_range(engine, node, &wanted[i])))
+		if (!(whole ? prefetch_file(engine, node)
+		            : prefetch_range(engine, node, &wanted[i])))
 			break;
 	}
 	engine_unlock(engine);

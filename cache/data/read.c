@@ -4,17 +4,20 @@
 #include "backends/memory/window.h"
 
 /* Below this, a copy costs less than a mapping. */
-#define VIEW_FROM (128 * KIB)
+#define MIN_MAPPED_READ (128 * KIB)
 
-/* The bytes are copied to `buffer` if there is one, and otherwise shown to `deliver`. */
+/* The bytes are copied to `buffer` if there is one, and otherwise passed to `deliver`. */
 struct destination {
 	void (*deliver)(void *context, const void *data, size_t length);
 	void *context;
 	void *buffer;
-	size_t length; /* out */
+	size_t length; /* how many there are, which read_range() sets */
 };
 
-/* The window grows while pages that were loaded ahead are really read. */
+/*
+ * Starts loading a page that is about to be read, and a window of pages after it. The window
+ * doubles whenever a page that was read ahead is really read, and closes at a random read.
+ */
 static void read_ahead(struct handle *handle, uint32_t index)
 {
 	struct engine *engine = handle->engine;
@@ -27,16 +30,19 @@ static void read_ahead(struct handle *handle, uint32_t index)
 	handle->next_page = index + 1;
 	if (!expected && page_source(node, page, index) <= TIER_MEMORY)
 		return;
-	handle->window = expected || follows ? (uint32_t)max_u64(2, handle->window << expected) : 0;
+	handle->read_ahead_pages =
+	        expected || follows ? (uint32_t)max_u64(2, handle->read_ahead_pages << expected)
+	                            : 0;
 	enum tier source =
 	        node->content.origin_limit && !(page && page->slot) ? TIER_REMOTE : TIER_DISK;
 
-	handle->window = (uint32_t)min_u64(handle->window, read_ahead_limit(engine, source));
+	handle->read_ahead_pages =
+	        (uint32_t)min_u64(handle->read_ahead_pages, read_ahead_limit(engine, source));
 	pages_start_loads(engine, node, index,
-	                  read_ahead_end(engine, node, index + 1, handle->window), true);
+	                  read_ahead_end(engine, node, index + 1, handle->read_ahead_pages), true);
 }
 
-/* These three are called unlocked. `file` is NULL for a range of holes. */
+/* This and the next two functions are called unlocked. `file` is NULL for a range of holes. */
 static int copy_out(struct memory_file *file, uint64_t offset, size_t length, void *buffer)
 {
 	if (file)
@@ -56,12 +62,12 @@ static int deliver_copy(struct memory_file *file, uint64_t offset, const struct 
 	return err;
 }
 
-static int deliver_view(struct memory_file *file, uint64_t offset, const struct destination *to)
+static int deliver_mapping(struct memory_file *file, uint64_t offset, const struct destination *to)
 {
 	struct memory_window window;
 	int err = memory_window_open(&window, file, offset, to->length, false);
 
-	/* A mapping needs a page for each hole, and a copy does not. */
+	/* A mapping takes memory for any hole within a page, and a copy does not. */
 	if (err)
 		return err == -ENOSPC ? deliver_copy(file, offset, to) : err;
 	to->deliver(to->context, memory_window_at(&window, offset), to->length);
@@ -69,25 +75,28 @@ static int deliver_view(struct memory_file *file, uint64_t offset, const struct 
 	return 0;
 }
 
+/* Reads a range whose pages are resident or holes. Waits. */
 static int read_loaded(struct engine *engine, struct node *node, uint64_t offset,
                        const struct destination *to)
 {
 	struct page *pages[2];
 	size_t length = to->length, count = 0;
-	/* A mapping would fill holes in. */
-	bool viewable = length >= VIEW_FROM;
+	bool mappable = length >= MIN_MAPPED_READ;
 
 	for (uint32_t index = (uint32_t)(offset / ENGINE_PAGE);
 	     length && index < pages_in(offset + length); index++) {
 		struct page *page = page_find(node, index);
 		bool in_memory = page && page->flags & PAGE_RESIDENT;
 
-		viewable &= in_memory && page->length >= page_span(index, offset + length);
+		assert_rule(D2, !page || !(page->flags & (PAGE_LOADING | PAGE_DROPPING)));
+		/* A mapping would allocate the holes, which no budget has counted. */
+		mappable &= in_memory && page->length >= page_span(index, offset + length);
 		if (in_memory) {
 			page->flags &= ~PAGE_READ_AHEAD;
 			page_pin(engine, pages[count++] = page);
 		}
 	}
+	/* What the engine takes for a hole may have been written through a mapping. */
 	bool from_file = length && (count || is_mapped_writable(node));
 	struct memory_file *file = from_file ? node->content.resident->file : NULL;
 	int err;
@@ -98,7 +107,7 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	if (to->buffer)
 		err = copy_out(file, offset, length, to->buffer);
 	else
-		err = viewable ? deliver_view(file, offset, to) : deliver_copy(file, offset, to);
+		err = mappable ? deliver_mapping(file, offset, to) : deliver_copy(file, offset, to);
 	engine_lock(engine);
 	while (count)
 		page_unpin(engine, pages[--count]);
@@ -111,12 +120,12 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
-	int err = 0;
 
 	if (length > ENGINE_PAGE)
 		return -EINVAL;
 	engine_lock(engine);
-	err = content_await_append(engine, caller, node);
+	int err = content_await_append(engine, caller, node);
+
 	if (!err && offset < node->row.size && length) {
 		uint32_t first = (uint32_t)(offset / ENGINE_PAGE);
 		uint32_t end = pages_in(min_u64(offset + length, ENGINE_MAX_FILE_SIZE));

@@ -1,12 +1,10 @@
-/* Changing a file's bytes: writes, truncation and fallocate. */
+/* Writing to a file: waiting for its pages and for room, and copying the bytes into memory. */
 #include "cache/data/private.h"
 
 #include "cache/node/commit.h"
 #include "cache/space/space.h"
 
-#include <fcntl.h>
-
-static int freeze(struct engine *engine, const struct caller *caller, struct node *node)
+int node_freeze(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	int err = 0;
 
@@ -17,23 +15,23 @@ static int freeze(struct engine *engine, const struct caller *caller, struct nod
 	return err;
 }
 
-static void thaw(struct engine *engine, struct node *node)
+void node_thaw(struct engine *engine, struct node *node)
 {
 	node->state &= ~NODE_FROZEN;
 	node_signal(engine, node);
 }
 
-/* A half-rewritten `cache` file must be a miss after a crash, so its versions go first. */
 int content_prepare_change(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
-	bool is_promised = content->committed || content->durable || content->withdrawing;
+	bool has_versions = content->committed || content->durable || content->withdrawing;
 
-	if (node->class != CLASS_CACHE || !is_promised) {
+	assert_locked(engine);
+	if (node->class != CLASS_CACHE || !has_versions) {
 		node->state |= NODE_WRITTEN;
 		return 0;
 	}
-	int err = freeze(engine, NULL, node);
+	int err = node_freeze(engine, NULL, node);
 
 	node->state |= NODE_WRITTEN;
 	content->withdrawing = true;
@@ -42,23 +40,25 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	if (!err)
 		err = commit(engine);
 	content->withdrawing = err != 0;
-	thaw(engine, node);
+	node_thaw(engine, node);
 	return err;
 }
 
+/* One write, of at most ENGINE_PAGE bytes. */
 struct write {
 	struct node *node;
 	uint64_t offset, end;
-	bool keeps_size;  /* -ERESTART if the file has shrunk below `end` by the write's turn */
-	const void *data; /* NULL for zeros */
-	void (*accepted)(void *context);
+	bool keeps_size;                 /* it gives -ERESTART rather than make the file longer */
+	const void *data;                /* NULL for zeros */
+	void (*accepted)(void *context); /* optional: answers the client */
 	void *context;
-	bool answered;   /* `accepted` was called before the copy */
-	bool tmpfs_full; /* the budget had room for the last attempt, and the tmpfs had not */
-	uint32_t first, count;
+	bool answered;         /* `accepted` was called before the copy */
+	bool tmpfs_full;       /* the budget had room for the last attempt, and the tmpfs had not */
+	uint32_t first, count; /* its pages */
 	struct page *pages[2];
 };
 
+/* The charge that a page, which may be NULL, will have after the write. */
 static uint32_t charge_after(const struct engine *engine, const struct write *write,
                              const struct page *page, uint32_t index)
 {
@@ -67,7 +67,7 @@ static uint32_t charge_after(const struct engine *engine, const struct write *wr
 	return (uint32_t)max_u64(memory_footprint(engine, span), page ? page->charge : 0);
 }
 
-/* A `cache` page reserves only once it is on its way to the disk. */
+/* The same for its reservation. A `cache` page gets one only once it is on its way to the disk. */
 static uint32_t reservation_after(const struct write *write, const struct page *page,
                                   uint32_t index)
 {
@@ -78,8 +78,9 @@ static uint32_t reservation_after(const struct write *write, const struct page *
 	return (uint32_t)max_u64(footprint(length), page ? page->reserved : 0);
 }
 
-/* Returns with the pages resident or holes, and room for all that the write adds. */
-static int await_turn(struct engine *engine, const struct caller *caller, const struct write *write)
+/* Returns with the pages resident or holes, and room for all that the write adds. Waits. */
+static int await_pages_and_room(struct engine *engine, const struct caller *caller,
+                                const struct write *write)
 {
 	struct node *node = write->node;
 
@@ -117,6 +118,7 @@ static int await_turn(struct engine *engine, const struct caller *caller, const 
 	}
 }
 
+/* Takes the room (S1), and pins the pages and makes them dirty. */
 static int begin_write(struct engine *engine, struct write *write)
 {
 	struct node *node = write->node;
@@ -129,12 +131,14 @@ static int begin_write(struct engine *engine, struct write *write)
 	for (uint32_t i = 0; i < write->count; i++) {
 		struct page *page = write->pages[i];
 
+		assert_rule(D2, !(page->flags & (PAGE_LOADING | PAGE_DROPPING)));
+		assert_rule(D3, !(page->flags & PAGE_COPYING));
 		page_pin(engine, page);
 		page->writers++;
 		page_set_charge(engine, page, charge_after(engine, write, page, page->index));
 		page_set_reserved(engine, page, reservation_after(write, page, page->index));
 		page_make_dirty(engine, page);
-		/* Without a name, it gets no checkpoint that would free the old slot. */
+		/* A file with no name gets no write-back, which would free the old slot. */
 		if (!is_linked(node))
 			page_set_slot(engine, page, 0, 0);
 	}
@@ -142,7 +146,7 @@ static int begin_write(struct engine *engine, struct write *write)
 	return 0;
 }
 
-/* `end` is as far as the bytes may have got. */
+/* Undoes the pins, and extends the file to `end`, which is as far as the bytes may have got. */
 static void end_write(struct engine *engine, const struct write *write, uint64_t end)
 {
 	struct node *node = write->node;
@@ -163,6 +167,7 @@ static void end_write(struct engine *engine, const struct write *write, uint64_t
 	}
 }
 
+/* A write by anyone but root clears the setuid and setgid bits. */
 static void drop_privileges(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	uint32_t bits = S_ISUID | (node->row.mode & S_IXGRP ? S_ISGID : 0);
@@ -177,6 +182,7 @@ int content_await_append(struct engine *engine, const struct caller *caller, str
 {
 	int err = 0;
 
+	assert_locked(engine);
 	node_hold(node);
 	while (!err && node->content.append_pending)
 		err = node_wait(engine, node, caller);
@@ -185,8 +191,9 @@ int content_await_append(struct engine *engine, const struct caller *caller, str
 }
 
 /*
- * If a sole writer's append fails, the file is merely shorter, and nobody has read the rest. While
- * the tmpfs is short of space that is too likely, and the writer should hear of it from write().
+ * Whether the client may be answered before the copy (D6). That is safe for an append through the
+ * only handle: if it fails, the file is merely shorter, and nobody has read the rest. While the
+ * tmpfs is short of space a failure is too likely, and the writer should hear of it from write().
  */
 static bool may_answer_first(const struct engine *engine, const struct write *write)
 {
@@ -199,6 +206,7 @@ static bool may_answer_first(const struct engine *engine, const struct write *wr
 
 void content_fail_writers(struct engine *engine, struct node *node, int err)
 {
+	assert_locked(engine);
 	if (node->content.write_error)
 		return;
 	node->content.write_error = err == -EINTR || err == -ETIMEDOUT ? -EIO : err;
@@ -211,12 +219,12 @@ void content_fail_writers(struct engine *engine, struct node *node, int err)
 	}
 }
 
-/* Puts the bytes in the memory file. Waits. */
+/* Makes one attempt to put the bytes in the memory file. Waits. */
 static int store(struct engine *engine, const struct caller *caller, struct write *write)
 {
 	struct node *node = write->node;
 	uint64_t length = write->end - write->offset, reached = write->end;
-	int err = await_turn(engine, caller, write);
+	int err = await_pages_and_room(engine, caller, write);
 
 	write->tmpfs_full = false;
 	if (!err)
@@ -235,6 +243,7 @@ static int store(struct engine *engine, const struct caller *caller, struct writ
 	err = write->data ? memory_write(file, write->data, length, write->offset)
 	                  : memory_punch(file, write->offset, length);
 	write->tmpfs_full = err == -ENOSPC;
+	/* A write that fails may have stored a part, so the file is as long as its memory file. */
 	if (err && memory_size(file, &reached))
 		reached = 0;
 	engine_lock(engine);
@@ -244,7 +253,8 @@ static int store(struct engine *engine, const struct caller *caller, struct writ
 	return err;
 }
 
-static int store_evicting(struct engine *engine, const struct caller *caller, struct write *write)
+/* Calls store(), and again after an eviction for as long as the tmpfs is full. Waits. */
+static int store_retrying(struct engine *engine, const struct caller *caller, struct write *write)
 {
 	struct caller patient = *caller;
 	int64_t full_since = 0;
@@ -260,7 +270,7 @@ static int store_evicting(struct engine *engine, const struct caller *caller, st
 	return err;
 }
 
-/* Calls write.accepted, unlocked, if and only if it returns 0. */
+/* Calls write.accepted, unlocked, if and only if it returns 0. Waits. */
 static int write_locked(struct engine *engine, const struct caller *caller, struct write write)
 {
 	struct node *node = write.node;
@@ -271,13 +281,14 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 
 	if (!err)
 		err = node->content.write_error ? node->content.write_error
-		                                : store_evicting(engine, caller, &write);
+		                                : store_retrying(engine, caller, &write);
 
 	if (!err && write.data)
 		engine->counters.written_bytes += write.end - write.offset;
 	if (err && err != -ERESTART && (write.answered || node->class == CLASS_CACHE))
 		content_fail_writers(engine, node, err);
 	if (write.answered) {
+		assert_rule(D6, node->content.append_pending);
 		node->content.append_pending = false;
 		node_signal(engine, node);
 		return 0;
@@ -288,6 +299,14 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 		engine_lock(engine);
 	}
 	return err;
+}
+
+int content_write_zeros(struct engine *engine, const struct caller *caller, struct node *node,
+                        uint64_t offset, uint64_t end)
+{
+	struct write write = {.node = node, .offset = offset, .end = end, .keeps_size = true};
+
+	return write_locked(engine, caller, write);
 }
 
 int engine_write_behind(struct handle *handle, const struct caller *caller, uint64_t offset,
@@ -319,158 +338,4 @@ int engine_write(struct handle *handle, const struct caller *caller, uint64_t of
                  const void *data, size_t length)
 {
 	return engine_write_behind(handle, caller, offset, data, length, NULL, NULL);
-}
-
-static void cut_to(struct engine *engine, struct node *node, uint64_t size)
-{
-	struct content *content = &node->content;
-
-	content->truncations++;
-	content->origin_limit = min_u64(content->origin_limit, size);
-	content_cut(engine, node, pages_in(size));
-	struct page *last =
-	        size % ENGINE_PAGE ? page_find(node, (uint32_t)(size / ENGINE_PAGE)) : NULL;
-
-	if (last) {
-		last->length = (uint32_t)min_u64(last->length, size % ENGINE_PAGE);
-		last->saved = (uint32_t)min_u64(last->saved, size % ENGINE_PAGE);
-		last->flags &= ~PAGE_HASHED;
-	}
-}
-
-/* With the file frozen and idle. */
-static int resize(struct engine *engine, struct node *node, uint64_t size)
-{
-	struct content *content = &node->content;
-	bool shrinks = size < node->row.size;
-
-	if (shrinks)
-		cut_to(engine, node, size);
-	node->row.size = size;
-	content_changed(engine, node);
-	node_changed(engine, node, CHANGED_ROW);
-	if (!content->resident)
-		return 0;
-	struct memory_file *file = content->resident->file;
-
-	content->busy++;
-	/* V2. Should this fail, recovery finds the memory file too short, and does without it. */
-	int err = shrinks && node->state & NODE_IN_CATALOG && node->class != CLASS_CACHE
-	                  ? commit(engine)
-	                  : 0;
-
-	engine_unlock(engine);
-	int resized = memory_resize(file, size);
-
-	engine_lock(engine);
-	content_release(engine, node);
-	return err ? err : resized;
-}
-
-static int truncate_file(struct engine *engine, const struct caller *caller, struct node *node,
-                         uint64_t size, bool only_grow)
-{
-	int err = size > ENGINE_MAX_FILE_SIZE ? -EFBIG : 0;
-
-	if (!err && is_mapped_writable(node))
-		err = content_import_writes(engine, node);
-	if (err || size == node->row.size || (only_grow && size < node->row.size))
-		return err;
-	err = content_prepare_change(engine, node);
-	if (!err)
-		err = freeze(engine, caller, node);
-	if (err)
-		return err;
-	while (!err && node->content.busy)
-		err = node_wait(engine, node, caller);
-	if (!err && !(only_grow && size <= node->row.size))
-		err = resize(engine, node, size);
-	thaw(engine, node);
-	return err;
-}
-
-int content_truncate(struct engine *engine, const struct caller *caller, struct node *node,
-                     uint64_t size)
-{
-	return truncate_file(engine, caller, node, size, false);
-}
-
-static bool may_become_hole(const struct node *node, const struct page *page, uint64_t offset,
-                            uint64_t end)
-{
-	return offset == page_offset(page->index) && end - offset == ENGINE_PAGE && !page->pins &&
-	       offset >= node->content.origin_limit &&
-	       !(node->state & (NODE_FROZEN | NODE_WRITING_BACK)) &&
-	       !(page->flags & (PAGE_RESIDENT | PAGE_LOADING | PAGE_SAVING));
-}
-
-/* Holes are left alone, so this costs what the range holds and not what it spans. */
-static int zero_range(struct engine *engine, const struct caller *caller, struct node *node,
-                      uint64_t offset, uint64_t end)
-{
-	const struct content *content = &node->content;
-	int err = is_mapped_writable(node) ? content_import_writes(engine, node) : 0;
-
-	if (!err)
-		err = content_prepare_change(engine, node);
-	while (!err && offset < min_u64(end, node->row.size)) {
-		uint32_t index = (uint32_t)(offset / ENGINE_PAGE), at = page_seek(node, index);
-		uint64_t stop = min_u64(page_offset(index + 1), min_u64(end, node->row.size));
-		struct page *page = page_find(node, index);
-
-		if (!page && page_offset(index) >= content->origin_limit) {
-			stop = at < content->page_count ? page_offset(content->pages[at]->index)
-			                                : end;
-		} else if (page && may_become_hole(node, page, offset, stop)) {
-			page_set_slot(engine, page, 0, 0);
-			content_changed(engine, node);
-		} else if (page_source(node, page, index) != TIER_NONE) {
-			struct write write = {node, offset, stop, .keeps_size = true};
-
-			err = write_locked(engine, caller, write);
-		}
-		if (err == -ERESTART)
-			err = 0;
-		else
-			offset = stop;
-	}
-	return err;
-}
-
-/* Nothing is allocated, as writes reserve for themselves; but what can never fit is refused. */
-static int check_could_fit(const struct engine *engine, const struct node *node, uint64_t length)
-{
-	uint64_t taken =
-	        excess(engine->disk_budget.used, stored_totals(engine)->droppable_bytes +
-	                                                 stored_totals(engine)->backlog_bytes);
-	uint64_t room =
-	        excess(engine->disk_budget.limit, taken) + node->content.page_count * ENGINE_PAGE;
-
-	return length > room + (node->class == CLASS_CACHE ? engine->memory_budget.limit : 0)
-	               ? -ENOSPC
-	               : 0;
-}
-
-int engine_fallocate(struct handle *handle, const struct caller *caller, int mode, uint64_t offset,
-                     uint64_t length)
-{
-	const int zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-
-	if (mode & ~(FALLOC_FL_KEEP_SIZE | zeroing))
-		return -EOPNOTSUPP;
-	if (!handle->writable)
-		return -EBADF;
-	if (length > ENGINE_MAX_FILE_SIZE || offset > ENGINE_MAX_FILE_SIZE - length)
-		return -EFBIG;
-	engine_lock(engine);
-	int err = content_await_append(engine, caller, node);
-
-	if (!err)
-		err = mode & zeroing ? zero_range(engine, caller, node, offset, offset + length)
-		                     : check_could_fit(engine, node, length);
-	if (!err && !(mode & (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE)))
-		err = truncate_file(engine, caller, node, offset + length, true);
-	return unlock_and_return(engine, err);
 }
