@@ -281,10 +281,11 @@ MUST_CHECK int engine_create_unnamed(struct engine *engine, const struct caller 
  * descriptor of it, which the caller closes. -EAGAIN if it does not fit among the loans: use
  * engine_write() then.
  */
-MUST_CHECK int engine_lend_blank(struct handle *handle, const struct caller *caller, uint64_t size,
-                                 int *fd);
+MUST_CHECK int engine_lend_writable(struct handle *handle, const struct caller *caller,
+                                    uint64_t size, int *fd);
 /*
  * Names the file, replacing any other, with the promises of close() and rename(). -EBUSY while a
- * blank's descriptor or a mapping of it still exists; -EINVAL if its size was changed.
+ * descriptor from engine_lend_writable(), or a mapping of it, still exists; -EINVAL if the size was
+ * changed through it.
  */
 MUST_CHECK int engine_publish(struct handle *handle, const struct caller *caller, const char *name);

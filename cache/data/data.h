@@ -54,7 +54,7 @@ struct handle {
 	/* Only cache/loan/ writes these. */
 	bool routed; /* it has been through engine_route(), so `route` is valid */
 	enum route route;
-	bool blank;         /* the client has the file on loan, to fill it */
+	bool lent_writable; /* the client has the file on loan, to fill it */
 	uint64_t allowance; /* memory set aside for direct writes */
 };
 

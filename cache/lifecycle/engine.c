@@ -32,7 +32,7 @@ static void notify_modules(struct engine *engine, struct node *node, unsigned ch
 static const struct engine_hooks hooks = {
         .apply_changes = nodes_apply_changes,
         .node_changed = notify_modules,
-        .resident_file_detached = loan_end_rest,
+        .resident_file_detached = loan_drain,
         .loans_test_due = loans_test_due,
         .object_lost = index_object_lost,
         .uploads_expedite = uploads_expedite,

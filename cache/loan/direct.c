@@ -1,13 +1,16 @@
 /*
- * --direct-writes: the kernel writes a new `cache` file straight to its memory file. The engine
- * sees neither the writes nor their errors, and learns the size only afterwards. So it plans for a
- * file as large as the last one, and puts things right once the writer has gone.
+ * --direct-writes: the kernel writes a new `cache` file straight to its memory file.
+ *
+ * The engine sees neither the writes nor their errors, and learns the size only afterwards. So it
+ * plans for a file as large as the last one, and corrects the budget and the pages once the writer
+ * has gone.
  */
 #include "cache/loan/private.h"
 
 #include "cache/data/data.h"
 #include "cache/space/space.h"
 
+/* Whether the handle is a writer, and the only handle, of an empty `cache` file. */
 static bool is_fresh_cache_file(const struct handle *handle)
 {
 	const struct node *node = handle->node;
@@ -16,7 +19,7 @@ static bool is_fresh_cache_file(const struct handle *handle)
 	       node->handles == 1 && !node->content.resident && !(node->state & NODE_FROZEN);
 }
 
-/* The allowance is all that paces direct writers. */
+/* Waiting for the allowance is the only thing that slows direct writers when memory is short. */
 bool direct_writes_begin(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
@@ -27,11 +30,12 @@ bool direct_writes_begin(struct handle *handle)
 
 	if (!engine->loans->passthrough.direct_writes || !memory_facts(engine->memory)->bounded ||
 	    !is_fresh_cache_file(handle) || content_prepare_change(engine, node) ||
-	    !loan_can_be_had(engine, node, bytes))
+	    !loan_make_room(engine, node, bytes))
 		return false;
 	if (!memory_has_room(engine, node, bytes) &&
 	    memory_await_room(engine, &engine->background, node, bytes))
 		return false;
+	/* The calls above may have waited. */
 	if (!is_fresh_cache_file(handle) || node->daemon_routes || resident_file_make(engine, node))
 		return false;
 	node->content.resident->loan.times_full = memory_times_full(engine->memory);
@@ -69,7 +73,7 @@ void direct_writes_end(struct handle *handle)
 	struct node *node = handle->node;
 	int err = content_import_writes(engine, node);
 
-	/* A write may have been refused, and part of a block would be a wrong block. */
+	/* If the tmpfs has been full meanwhile, a write may have failed and left the file short. */
 	if (!err && memory_times_full(engine->memory) != node->content.resident->loan.times_full)
 		err = -ENOSPC;
 	if (err)
@@ -80,7 +84,7 @@ void direct_writes_end(struct handle *handle)
 	direct_writes_cancel(handle);
 }
 
-/* Called unlocked. Replaces the pages from `offset` on, and frees those past the end. */
+/* Allocates the pages from `offset` on again, and frees those past `size`. Called unlocked. */
 static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
 {
 	void *buffer = offset < size ? malloc(ENGINE_PAGE) : NULL;
@@ -104,21 +108,23 @@ static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
 	return err;
 }
 
-void direct_writes_take_over(struct engine *engine, struct node *node)
+void direct_writes_reallocate(struct engine *engine, struct node *node)
 {
 	struct resident_file *resident = node->content.resident;
-	uint64_t ours = memory_footprint(engine, resident->loan.preallocated),
+	uint64_t preallocated = memory_footprint(engine, resident->loan.preallocated),
 	         size = node->row.size;
 
 	resident->loan.written_directly = false;
-	/* With no recorded version, a crash halfway leaves a miss. */
-	if (ours == memory_footprint(engine, size) || !is_linked(node) || node->content.committed ||
-	    node->class != CLASS_CACHE || node->content.busy || node->state & NODE_FROZEN)
+	/* It is safe only for a `cache` file with no committed version: a crash then leaves a miss.
+	 */
+	if (preallocated == memory_footprint(engine, size) || !is_linked(node) ||
+	    node->content.committed || node->class != CLASS_CACHE || node->content.busy ||
+	    node->state & NODE_FROZEN)
 		return;
 	node->state |= NODE_FROZEN;
 	node->content.busy++;
 	engine_unlock(engine);
-	int err = reallocate(resident->file, ours, size);
+	int err = reallocate(resident->file, preallocated, size);
 
 	engine_lock(engine);
 	node->state &= ~NODE_FROZEN;

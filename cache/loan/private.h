@@ -1,37 +1,48 @@
-/* What only this module's files share. */
+/* The state of cache/loan/, and what its files call in each other. */
 #pragma once
 
 #include "cache/loan/loan.h"
 
 /* Guarded by the engine's lock. */
 struct loans {
-	struct passthrough passthrough;
-	struct list resting, lingering; /* loans with no users */
-	uint64_t lent, resting_count;
-	uint64_t attached;        /* backing ids that the kernel has */
+	struct passthrough passthrough; /* as last given to engine_route() */
+	struct list cached;             /* oldest first */
+	struct list draining;           /* those that are being tested too */
+	uint64_t cached_count;
+	uint64_t charged;         /* the sum of the loans' charges (B4) */
+	uint64_t attached;        /* how many backing ids the kernel has */
 	uint64_t direct_estimate; /* the size of the last file that was written directly */
 };
 
-/* loan.c */
+/* The life of a loan. */
 
-/* Whether it is wholly in memory, and nothing is changing it. */
+/* Whether the file is wholly in memory, and nothing is changing it. */
 bool node_is_lendable(const struct node *node);
-bool loan_fits(const struct engine *engine, const struct node *node, uint64_t bytes);
-/* Waits, if loans that have ended are in the way. */
-bool loan_can_be_had(struct engine *engine, const struct node *node, uint64_t bytes);
-/* Each call adds a user, until loan_user_left(). */
+/* Whether a loan of that many bytes of the file could ever be ended (B2), and keeps B4. */
+bool loan_is_allowed(const struct engine *engine, const struct node *node, uint64_t bytes);
+/* loan_is_allowed(), after ending the unused loans if they are in the way. Waits. */
+bool loan_make_room(struct engine *engine, const struct node *node, uint64_t bytes);
+/* Adds a user to the loan of the node's resident file, and extends it to `bytes`. */
 void loan_begin(struct engine *engine, struct node *node, uint64_t bytes);
 void loan_user_left(struct engine *engine, struct resident_file *resident);
+/*
+ * Ends a loan whose file nobody else held when its serial was `serial`, unless it has had a user
+ * since (B2). Waits.
+ */
+void loan_end(struct engine *engine, struct resident_file *resident, uint32_t serial);
 
-/* direct.c */
+/* Direct writes, in the order of the calls. */
 
-/* Whether the handle's writes may bypass the daemon. If so, memory is set aside. Waits. */
+/* Whether the handle's writes may bypass the daemon. If so, it now has an allowance. Waits. */
 bool direct_writes_begin(struct handle *handle);
-/* Once the handle has its route. Waits. */
+/* Allocates as many pages as the writer is expected to fill. Waits. */
 void direct_writes_preallocate(struct handle *handle);
-/* Gives that memory back, if there is any. */
+/* Gives the handle's allowance back, if it has one. */
 void direct_writes_cancel(struct handle *handle);
-/* Takes in what was written. Waits. */
+/* Imports what a closing handle has written, and gives its allowance back. Waits. */
 void direct_writes_end(struct handle *handle);
-/* Once nobody else holds the file, leaves it with just its own pages, all the daemon's. Waits. */
-void direct_writes_take_over(struct engine *engine, struct node *node);
+/*
+ * Once nobody else holds the file, frees the preallocated pages that were not filled, and replaces
+ * those that the writer allocated with the daemon's own. Waits.
+ */
+void direct_writes_reallocate(struct engine *engine, struct node *node);

@@ -1,15 +1,17 @@
 /* Choosing how the kernel serves an open file: through the daemon, or by passthrough. */
 #include "cache/loan/private.h"
 
-/* A smaller file gains little, and is the kind that is held open while it grows, such as a log. */
-#define PASSTHROUGH_FROM (32 * KIB)
+/* A smaller file gains little, and is often one that is held open while it grows, like a log. */
+#define MIN_PASSTHROUGH_SIZE (32 * KIB)
 
+/* The loan becomes one of the node's writers (B6). */
 static void note_writable_mapping(struct node *node)
 {
 	node->writers += !node->content.resident->loan.mapped_writable;
 	node->content.resident->loan.mapped_writable = true;
 }
 
+/* Makes the handle a user of the loan, and gives the file to the kernel unless it has it. Waits. */
 static int attach(struct handle *handle, uint64_t bytes)
 {
 	struct engine *engine = handle->engine;
@@ -37,12 +39,17 @@ static int attach(struct handle *handle, uint64_t bytes)
 	return err;
 }
 
+/* Whether the file has a passthrough handle. */
 static bool is_routed(const struct node *node)
 {
 	return node->content.resident && node->content.resident->loan.routed;
 }
 
-/* The kernel's open of a file must not meet the lease of a test: with O_NONBLOCK, it would fail. */
+/*
+ * Whether to wait before choosing a route. Another handle may still be getting the backing id that
+ * this one has to share (B5). Or a test may hold a lease, which would fail the kernel's open of the
+ * file if that has O_NONBLOCK.
+ */
 static bool must_wait(const struct node *node, bool reader)
 {
 	const struct resident_file *resident = node->content.resident;
@@ -51,26 +58,33 @@ static bool must_wait(const struct node *node, bool reader)
 	                       : reader && resident && resident->loan.testing;
 }
 
+/* Whether the file could have its first passthrough handle, as a reader (B5). */
+static bool suits_passthrough(const struct node *node)
+{
+	return !is_routed(node) && !node->daemon_routes && node_is_lendable(node);
+}
+
+/* Passthrough is for direct writers and for readers of a file that is wholly in memory. Waits. */
 static enum route choose_route(struct handle *handle)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
-	bool reader = !handle->writable && node->row.size >= PASSTHROUGH_FROM;
+	bool reader = !handle->writable && node->row.size >= MIN_PASSTHROUGH_SIZE;
 
 	if (!is_routed(node) && direct_writes_begin(handle))
 		return ROUTE_DIRECT;
-	if (reader && !is_routed(node) && !node->daemon_routes && node_is_lendable(node))
-		reader = loan_can_be_had(engine, node, node->row.size);
+	if (reader && suits_passthrough(node))
+		reader = loan_make_room(engine, node, node->row.size);
 	while (must_wait(node, reader))
 		node_wait(engine, node, NULL);
+	/* A writer that joins readers has to share their backing id, but its writes must be seen.
+	 */
 	if (is_routed(node))
 		return handle->writable && !node->content.resident->loan.direct ? ROUTE_MIXED
 		                                                                : ROUTE_DIRECT;
-	return reader && !node->daemon_routes && node_is_lendable(node) &&
-	                       loan_fits(engine, node, node->row.size) &&
-	                       memory_facts(engine->memory)->leases
-	               ? ROUTE_DIRECT
-	               : ROUTE_DAEMON;
+	if (reader && suits_passthrough(node) && loan_is_allowed(engine, node, node->row.size))
+		return ROUTE_DIRECT;
+	return ROUTE_DAEMON;
 }
 
 int engine_route(struct handle *handle, const struct passthrough *passthrough, enum route *route,
@@ -95,6 +109,7 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 		return unlock_and_return(engine, 0);
 	}
 	*id = node->content.resident->loan.backing_id;
+	/* A shared writable mapping needs a descriptor that can read too. */
 	if (handle->writable && (handle->readable || handle->route == ROUTE_DIRECT))
 		note_writable_mapping(node);
 	node->content.resident->loan.direct += handle->writable && handle->route == ROUTE_DIRECT;
@@ -111,7 +126,8 @@ void handle_unroute(struct handle *handle)
 	struct node *node = handle->node;
 	struct resident_file *resident = node->content.resident;
 
-	if (handle->blank)
+	assert_locked(engine);
+	if (handle->lent_writable)
 		loan_user_left(engine, resident);
 	if (!handle->routed)
 		return;
@@ -123,7 +139,7 @@ void handle_unroute(struct handle *handle)
 		direct_writes_end(handle);
 	resident->loan.routed--;
 	loan_user_left(engine, resident);
-	/* A shadow counts as a writer, so it should not outlast its handle for nothing. */
+	/* Such a loan counts as a writer (B6), so it is tested at once, in case nothing maps it. */
 	if (resident->loan.mapped_writable && !resident->loan.testing)
 		loan_test(engine, node);
 }

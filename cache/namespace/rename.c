@@ -247,8 +247,8 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	engine_lock(engine);
 	int err = node->state & NODE_ANONYMOUS ? node->content.write_error : -EINVAL;
 
-	if (!err && handle->blank)
-		err = blank_take_back(handle);
+	if (!err && handle->lent_writable)
+		err = loan_take_back(handle);
 	if (!err)
 		err = check_publish(engine, node, &to);
 	if (!err && must_save_first(node, to.node)) {

@@ -7,19 +7,20 @@
 #include <stdint.h>
 
 struct loan {
-	struct list link; /* in loans.resting or loans.lingering, while it has no users */
-	uint64_t lent;    /* bytes, 0 without a loan */
-	uint64_t charge;  /* what it counts in loans.lent */
-	int64_t lingering_since, test_due;
-	uint32_t users;          /* routed handles, and descriptors being opened */
-	uint32_t routed, direct; /* passthrough handles, and of those, direct writers */
-	uint32_t serial;
-	int backing_id;       /* the kernel's, which is kept until the loan is tested */
-	bool mapped_writable; /* may be written through a mapping, unseen */
-	bool resting, testing;
+	struct list link; /* in loans.cached or loans.draining, while it has no users (B3) */
+	uint64_t lent;    /* how many bytes from the start of the file; 0 without a loan */
+	uint64_t charge;  /* what it counts against the loans' share of memory (B4) */
+	int64_t unused_since, test_due; /* valid while it has no users */
+	uint32_t users;
+	uint32_t routed,
+	        direct;  /* the users that are passthrough handles; of those, direct writers */
+	uint32_t serial; /* grows with each new user, so that a test can tell it is out of date */
+	int backing_id;  /* 0 for none; it is kept until the loan is next tested */
+	bool mapped_writable; /* it may be written through a mapping, unseen (B6) */
+	bool cached, testing;
 
 	/* For direct writes. */
 	bool written_directly;
 	uint64_t preallocated; /* pages past this offset are charged to the writer's cgroup */
-	uint64_t times_full;   /* memory_times_full() when they began */
+	uint64_t times_full;   /* memory_times_full() when the writes began */
 };

@@ -85,7 +85,7 @@ int serve_create(struct session *session, const struct step *step)
 		return err;
 	err = -EAGAIN;
 	if (slot.size && !too_many && session->fds.count < WIRE_MAX_FDS)
-		err = engine_lend_blank(slot.handle, &session->caller, slot.size, &fd);
+		err = engine_lend_writable(slot.handle, &session->caller, slot.size, &fd);
 	if (err && (err != -EAGAIN || reserving)) {
 		engine_close(slot.handle);
 		return err == -EAGAIN ? 0 : err;

@@ -217,24 +217,24 @@ EngineTest(loans, take_at_most_half_of_memory_and_no_file_being_written)
 	engine_close(second);
 }
 
-EngineTest(loans, a_blank_appears_whole_or_not_at_all)
+EngineTest(loans, a_writable_loan_appears_whole_or_not_at_all)
 {
 	struct rig *rig = start_engine(0);
-	struct handle *blank;
+	struct handle *unnamed;
 	int fd;
 
 	assert_ok(rig_put(rig, "f", 1, 100));
-	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &blank));
-	assert_ok(rig_write_at(blank, 9, 0, MIB));
-	engine_close(blank);
-	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &blank));
-	assert_ok(engine_lend_blank(blank, &as_root, 3 * MIB, &fd));
+	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &unnamed));
+	assert_ok(rig_write_at(unnamed, 9, 0, MIB));
+	engine_close(unnamed);
+	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &unnamed));
+	assert_ok(engine_lend_writable(unnamed, &as_root, 3 * MIB, &fd));
 	assert_ok(sample_write_at(fd, 2, 0, 3 * MIB));
-	assert_error(engine_publish(blank, &as_root, "f"), EBUSY);
+	assert_error(engine_publish(unnamed, &as_root, "f"), EBUSY);
 	assert_ok(rig_verify(rig, "f", 1, 100));
 	close(fd);
-	assert_ok(engine_publish(blank, &as_root, "f"));
-	engine_close(blank);
+	assert_ok(engine_publish(unnamed, &as_root, "f"));
+	engine_close(unnamed);
 	rig_kill(rig);
 	assert_text(rig_names(rig_start(rig), ""), "f");
 	assert_ok(rig_verify(rig, "f", 2, 3 * MIB));

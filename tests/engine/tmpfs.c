@@ -91,7 +91,7 @@ EngineTest(tmpfs, is_counted_in_its_own_page_size)
 {
 	pretend_tmpfs_page_size(64 * KIB);
 	struct rig *rig = start_engine(0);
-	struct handle *blank;
+	struct handle *unnamed;
 	int fd;
 
 	assert_ok(rig_put(rig, "f", 1, 65 * KIB));
@@ -101,11 +101,11 @@ EngineTest(tmpfs, is_counted_in_its_own_page_size)
 	assert_equal(gauge_of(rig, memory_used_bytes), 128 * KIB);
 	rig_evict(rig, "f", TIER_DISK);
 	assert_ok(rig_verify(rig, "f", 1, 65 * KIB));
-	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0600, &blank));
-	assert_ok(engine_lend_blank(blank, &as_root, KIB, &fd));
+	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0600, &unnamed));
+	assert_ok(engine_lend_writable(unnamed, &as_root, KIB, &fd));
 	wait_until(gauge_of(rig, memory_used_bytes) == 192 * KIB);
 	assert_sys(close(fd));
-	engine_close(blank);
+	engine_close(unnamed);
 }
 
 /* With 64 KiB pages a huge page has 512 MiB, which one touch of a large file would take. */
@@ -130,16 +130,16 @@ EngineTest(tmpfs, gets_huge_pages_only_if_they_have_2_mib)
 EngineTest(tmpfs, pages_of_a_put_are_allocated_before_the_client_writes)
 {
 	struct rig *rig = start_engine(0);
-	struct handle *blank;
+	struct handle *unnamed;
 	struct stat file;
 	int fd;
 
-	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0600, &blank));
-	assert_ok(engine_lend_blank(blank, &as_root, 3 * MIB, &fd));
+	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0600, &unnamed));
+	assert_ok(engine_lend_writable(unnamed, &as_root, 3 * MIB, &fd));
 	assert_sys(fstat(fd, &file));
 	assert_that((uint64_t)file.st_blocks * 512 >= 3 * MIB);
 	assert_sys(close(fd));
-	engine_close(blank);
+	engine_close(unnamed);
 }
 
 /* logind empties /dev/shm of a user's files at their last logout. */
