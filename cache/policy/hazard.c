@@ -1,7 +1,10 @@
+/* Estimating hazard rates from counts of events, and ranks from those rates. */
 #include "cache/policy/hazard.h"
 
-#define FADE 0.98
+/* Each refresh multiplies the counts by this, so that the ranks follow a changing workload. */
+#define DECAY 0.98
 
+/* Ages 0 and 1 have a bucket each, and every later power of two is split into two buckets. */
 static unsigned bucket_of(uint32_t age)
 {
 	if (age < 2)
@@ -27,7 +30,7 @@ double hazard_rank(const struct hazard *hazard, unsigned group, uint32_t age)
 	return hazard->rank[group][bucket_of(age)];
 }
 
-/* How many files reached each age. One lost from view inside a bucket counts for half of it. */
+/* How many files reached each age. One that was censored within a bucket counts as a half there. */
 static void count_at_risk(const struct hazard *hazard, unsigned group, double *at_risk)
 {
 	double older = 0;
@@ -41,7 +44,10 @@ static void count_at_risk(const struct hazard *hazard, unsigned group, double *a
 	}
 }
 
-/* Tries every age at which the file could be given up, and returns the best yield. */
+/*
+ * The most hits per unit of time that a file in bucket `from` can yield, over every age at which it
+ * could be evicted.
+ */
 static double best_yield(const double *chance, unsigned from)
 {
 	double unused = 1, hits = 0, time = 0, best = 0;
@@ -56,20 +62,20 @@ static double best_yield(const double *chance, unsigned from)
 	return best;
 }
 
-/* Evidence is dropped before it fades into denormal numbers, which are slow. */
-static double faded(double count)
+/* A count is set to 0 before it decays into the denormal numbers, which are slow. */
+static double decayed(double count)
 {
-	return count < 1e-6 ? 0 : count * FADE;
+	return count < 1e-6 ? 0 : count * DECAY;
 }
 
-static void fade(struct hazard *hazard, unsigned group)
+static void decay(struct hazard *hazard, unsigned group)
 {
 	double *used = hazard->events[HAZARD_USED][group];
 	double *forgotten = hazard->events[HAZARD_FORGOTTEN][group];
 
 	for (unsigned bucket = 0; bucket < HAZARD_BUCKETS; bucket++) {
-		used[bucket] = faded(used[bucket]);
-		forgotten[bucket] = faded(forgotten[bucket]);
+		used[bucket] = decayed(used[bucket]);
+		forgotten[bucket] = decayed(forgotten[bucket]);
 		hazard->events[HAZARD_WAITING][group][bucket] = 0;
 	}
 }
@@ -79,9 +85,9 @@ void hazard_refresh(struct hazard *hazard, uint32_t files)
 	/*
 	 * Few files reach the greatest ages, and they are used a chain at a time, so one lucky
 	 * chain would pass for a trend. Every age is therefore padded with files that were not
-	 * used, and a group with little evidence leans on all the groups together.
+	 * used, and a group with few events is pulled towards the rate of all groups together.
 	 */
-	double scepticism = 1 + files / 8.0, pooled_weight = 64 + files / 16.0;
+	double padding = 1 + files / 8.0, pooled_weight = 64 + files / 16.0;
 	double at_risk[HAZARD_GROUPS][HAZARD_BUCKETS];
 	double all_used[HAZARD_BUCKETS] = {0}, all_at_risk[HAZARD_BUCKETS] = {0};
 
@@ -97,13 +103,13 @@ void hazard_refresh(struct hazard *hazard, uint32_t files)
 		double chance[HAZARD_BUCKETS];
 
 		for (unsigned bucket = 0; bucket < HAZARD_BUCKETS; bucket++) {
-			double pooled = all_used[bucket] / (all_at_risk[bucket] + scepticism);
+			double pooled = all_used[bucket] / (all_at_risk[bucket] + padding);
 
 			chance[bucket] = (used[bucket] + pooled_weight * pooled) /
 			                 (at_risk[group][bucket] + pooled_weight);
 		}
 		for (unsigned bucket = 0; bucket < HAZARD_BUCKETS; bucket++)
 			hazard->rank[group][bucket] = best_yield(chance, bucket);
-		fade(hazard, group);
+		decay(hazard, group);
 	}
 }

@@ -1,15 +1,16 @@
 /*
- * Residents are on one list for each group (how often used) and scale (how large), in the order of
- * their last use. The victim is the cold end that promises the fewest hits for its size. Files that
- * left stay on as ghosts, so that the policy also learns from the hits that it did not get.
+ * Ranking the residents, and choosing the victim.
  *
- * A block is worthless once its predecessor is gone, so a thread's run of consecutive blocks is
- * linked tail-first: each on the cold side of the one before.
+ * Residents are on one list for each group (how often used) and size class, in the order of their
+ * last use, from the cold end to the hot end. The victim is the cold end that promises the fewest
+ * hits for its size.
  *
- * Time is counted in uses and admissions, so the clients' speed does not matter.
+ * A block is worthless once its predecessor is gone. So the blocks that a thread uses in a row, its
+ * run, are linked tail first: each on the cold side of the one before.
  */
 #include "cache/policy/policy.h"
 
+#include "cache/core/core.h"
 #include "cache/policy/hazard.h"
 #include "cache/policy/store.h"
 
@@ -17,49 +18,55 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Groups 0 to 4 hold files used 1, 2, 3-4, 5-8 and more times. */
-#define GROUP_AWAITED (HAZARD_GROUPS - 1)
+/* Groups 0 to 4 hold files used 1, 2, 3-4, 5-8 and more times. The last holds admitted ones. */
+#define GROUP_ADMITTED (HAZARD_GROUPS - 1)
 #define MANY_USES 9
 
-#define SMALLEST_SCALE (4 * KIB)
-#define SCALES 28 /* powers of two */
+#define MIN_CLASS_BYTES (4 * KIB)
+#define SIZE_CLASSES 28 /* powers of two */
 
 #define GHOSTS_PER_RESIDENT 4
+/* How many client threads' runs are followed at once. */
 #define RUN_SLOTS 1024
+/* The least time between two refreshes of the ranks. */
 #define MIN_REFRESH_PERIOD 1024
+/* The most entries that one tick visits (E3). */
 #define MAX_SWEEP_STEP 64
+/* A file younger than this probably belongs to a request that is still running. */
 #define IN_USE_AGE 64
+/* How far down a chain the search for its tail goes (E3). */
 #define MAX_TAIL_STEPS 256
+/* A later block goes in the victim's place if it has at most this many times the value. */
 #define TAIL_MARGIN 4
-/* The sweep holds ages here, so that the clock can wrap. */
+/* The sweep caps ages at this, so that the clock can wrap. */
 #define MAX_AGE (1U << 30)
 
 enum state {
 	STATE_FREE,
-	STATE_RANKED,   /* a resident */
-	STATE_UNWANTED, /* a resident that goes before all others */
-	STATE_EVICTED,  /* a ghost */
-	STATE_REMOVED,  /* a ghost that was not the policy's choice */
+	STATE_RANKED,      /* a resident */
+	STATE_EVICT_FIRST, /* a resident that goes before all others */
+	STATE_EVICTED,     /* a ghost */
+	STATE_REMOVED,     /* a ghost that was not the policy's choice */
 };
 
 /* What a client thread did last. */
 struct run {
 	uint32_t thread;
-	uint32_t previous;
+	uint32_t previous;            /* the entry that it used last */
 	uint32_t began_at;            /* when it last put a file at a hot end */
 	uint32_t misses, last_misses; /* since the previous use, and just before it */
-	bool wrote;
+	bool wrote;                   /* the previous use was a write */
 };
 
 struct policy {
 	struct policy_store store;
-	struct policy_list ranked[SCALES][HAZARD_GROUPS], unwanted, ghosts;
-	uint32_t residents_at[SCALES];
+	struct policy_list ranked[SIZE_CLASSES][HAZARD_GROUPS], evict_first, ghosts;
+	uint32_t residents_at[SIZE_CLASSES];
 	uint32_t resident_count, ghost_count;
-	double resident_bytes; /* by scale, so within a factor of 1.5 */
+	double resident_bytes; /* by size class, so within a factor of 1.5 */
 	bool overflowed;
 
-	uint32_t now;
+	uint32_t now;                 /* the clock (E4) */
 	uint32_t refreshed_at, swept; /* entries up to `swept` are counted for the next refresh */
 	struct hazard hazard;
 	struct run runs[RUN_SLOTS];
@@ -72,22 +79,22 @@ static struct policy_entry *entry_at(const struct policy *policy, uint32_t index
 
 static bool is_resident(const struct policy_entry *entry)
 {
-	return entry->state == STATE_RANKED || entry->state == STATE_UNWANTED;
+	return entry->state == STATE_RANKED || entry->state == STATE_EVICT_FIRST;
 }
 
-static double scale_bytes(unsigned scale)
+static double class_bytes(unsigned size_class)
 {
-	return (double)(SMALLEST_SCALE << scale);
+	return (double)(MIN_CLASS_BYTES << size_class);
 }
 
-/* The nearest one, so that a round size and the same with a header share a list. */
-static uint8_t scale_of(uint64_t size)
+/* The nearest size class, so that a round size and the same with a header share a list. */
+static uint8_t size_class_of(uint64_t size)
 {
-	uint8_t scale = 0;
+	uint8_t size_class = 0;
 
-	while (scale < SCALES - 1 && size > (SMALLEST_SCALE << scale) / 5 * 7)
-		scale++;
-	return scale;
+	while (size_class < SIZE_CLASSES - 1 && size > (MIN_CLASS_BYTES << size_class) / 5 * 7)
+		size_class++;
+	return size_class;
 }
 
 static unsigned group_by_uses(const struct policy_entry *entry)
@@ -97,16 +104,19 @@ static unsigned group_by_uses(const struct policy_entry *entry)
 
 static unsigned group_of(const struct policy_entry *entry)
 {
-	return entry->awaited ? GROUP_AWAITED : group_by_uses(entry);
+	return entry->admitted ? GROUP_ADMITTED : group_by_uses(entry);
 }
 
 static uint32_t age_of(const struct policy *policy, const struct policy_entry *entry)
 {
-	return policy->now - (entry->awaited ? entry->admitted_at : entry->used_at);
+	return policy->now - (entry->admitted ? entry->admitted_at : entry->used_at);
 }
 
-/* How far the order on a list may stray from recency, and how long an admitted file is spared. */
-static uint32_t short_while(const struct policy *policy)
+/*
+ * The age up to which a file counts as recent. It bounds how far the order on a list may differ
+ * from that of last use, and how long an admitted file is spared.
+ */
+static uint32_t recent_period(const struct policy *policy)
 {
 	return policy->resident_count / 4 + 1;
 }
@@ -114,10 +124,11 @@ static uint32_t short_while(const struct policy *policy)
 static struct policy_list *list_of(struct policy *policy, const struct policy_entry *entry)
 {
 	if (entry->state == STATE_RANKED)
-		return &policy->ranked[entry->scale][group_of(entry)];
-	return entry->state == STATE_UNWANTED ? &policy->unwanted : &policy->ghosts;
+		return &policy->ranked[entry->size_class][group_of(entry)];
+	return entry->state == STATE_EVICT_FIRST ? &policy->evict_first : &policy->ghosts;
 }
 
+/* Adds the entry to the policy's totals, or with a `change` of -1 takes it out. */
 static void count_entry(struct policy *policy, const struct policy_entry *entry, int change)
 {
 	if (!is_resident(entry)) {
@@ -125,11 +136,11 @@ static void count_entry(struct policy *policy, const struct policy_entry *entry,
 		return;
 	}
 	policy->resident_count += change;
-	policy->residents_at[entry->scale] += change;
-	policy->resident_bytes += change * scale_bytes(entry->scale);
+	policy->residents_at[entry->size_class] += change;
+	policy->resident_bytes += change * class_bytes(entry->size_class);
 }
 
-/* The fields that choose an entry's list may change only between detach() and attach(). */
+/* Takes the entry off its list, if it is on one (E2). */
 static void detach(struct policy *policy, uint32_t index)
 {
 	struct policy_entry *entry = entry_at(policy, index);
@@ -141,12 +152,16 @@ static void detach(struct policy *policy, uint32_t index)
 	entry->state = STATE_FREE;
 }
 
-/* On the cold side of `hotter` if that is on the same list, which is returned; else hottest. */
+/*
+ * Puts the entry on the cold side of `hotter` and returns true, if that is on the same list.
+ * Otherwise it puts the entry at the hot end.
+ */
 static bool attach(struct policy *policy, uint32_t index, enum state state, uint32_t hotter)
 {
 	struct policy_entry *entry = entry_at(policy, index);
 	const struct policy_entry *neighbour = entry_at(policy, hotter);
 
+	assert_rule(E2, entry->state == STATE_FREE);
 	entry->state = state;
 
 	struct policy_list *list = list_of(policy, entry);
@@ -162,23 +177,27 @@ static bool attach(struct policy *policy, uint32_t index, enum state state, uint
 static void attach_again(struct policy *policy, uint32_t index)
 {
 	uint32_t parent = entry_at(policy, index)->parent;
-	bool recent = age_of(policy, entry_at(policy, parent)) < short_while(policy);
+	bool recent = age_of(policy, entry_at(policy, parent)) < recent_period(policy);
 
 	attach(policy, index, STATE_RANKED, recent ? parent : 0);
 }
 
-/* An admission does not interrupt the wait for the next use, so a file can be in two waits. */
+/*
+ * Reports an event at the entry's age. An admitted file that was used before has two ages, since
+ * its last use and since its admission, and counts in both groups.
+ */
 static void observe(struct policy *policy, const struct policy_entry *entry,
                     enum hazard_event event)
 {
 	if (entry->uses)
 		hazard_observe(&policy->hazard, event, group_by_uses(entry),
 		               policy->now - entry->used_at);
-	if (entry->awaited)
-		hazard_observe(&policy->hazard, event, GROUP_AWAITED,
+	if (entry->admitted)
+		hazard_observe(&policy->hazard, event, GROUP_ADMITTED,
 		               policy->now - entry->admitted_at);
 }
 
+/* Frees the entry. */
 static void forget(struct policy *policy, uint32_t index, enum hazard_event why)
 {
 	observe(policy, entry_at(policy, index), why);
@@ -190,20 +209,20 @@ static void make_ghost(struct policy *policy, uint32_t index, enum state state)
 {
 	detach(policy, index);
 	attach(policy, index, state, 0);
-	/* One more than was added, so that a surplus drains without a stall. */
+	/* Up to two ghosts go for the one added, so that a surplus shrinks gradually (E3). */
 	for (int i = 0; i < 2; i++)
 		if (policy->ghost_count >
 		    ((uint64_t)policy->resident_count + 1) * GHOSTS_PER_RESIDENT)
 			forget(policy, policy->ghosts.coldest, HAZARD_FORGOTTEN);
 }
 
-static void hold_age(const struct policy *policy, uint32_t *time)
+static void cap_age(const struct policy *policy, uint32_t *time)
 {
 	if (policy->now - *time > MAX_AGE)
 		*time = policy->now - MAX_AGE;
 }
 
-/* Advances the clock. A refresh needs every entry's age, so each tick collects a few. */
+/* Advances the clock. A refresh needs every entry's age, so each tick sweeps a few entries. */
 static void tick(struct policy *policy)
 {
 	uint32_t period = max_u64(policy->resident_count / 2, MIN_REFRESH_PERIOD);
@@ -213,8 +232,8 @@ static void tick(struct policy *policy)
 	for (; steps && policy->swept < policy->store.reached; steps--) {
 		struct policy_entry *entry = entry_at(policy, ++policy->swept);
 
-		hold_age(policy, &entry->used_at);
-		hold_age(policy, &entry->admitted_at);
+		cap_age(policy, &entry->used_at);
+		cap_age(policy, &entry->admitted_at);
 		observe(policy, entry, HAZARD_WAITING);
 	}
 	if (policy->swept == policy->store.reached &&
@@ -225,31 +244,38 @@ static void tick(struct policy *policy)
 	}
 }
 
-static double worth(const struct policy *policy, const struct policy_entry *entry)
+/* What keeping the file is worth. The lowest value is evicted first. */
+static double value_of(const struct policy *policy, const struct policy_entry *entry)
 {
 	uint32_t age = age_of(policy, entry);
 	unsigned group = group_of(entry);
-	double bytes = scale_bytes(entry->scale);
+	double bytes = class_bytes(entry->size_class);
 
-	if (entry->awaited && age < short_while(policy))
+	if (entry->admitted && age < recent_period(policy))
 		return INFINITY;
 	/* One pass over a file that outweighs all the others must not flush them. */
 	if (group == 0 && bytes > policy->resident_bytes / 2)
 		return 0;
-	/* A request that is still running may need it. No rank is above 2. */
+	/* A request that is still running may need the file. This beats any rank, as none is
+	 * above 2. */
 	if (age < IN_USE_AGE && (age + 1) * bytes < policy->resident_bytes / 2)
 		return 100.0 * (IN_USE_AGE - age);
 
-	/* Too small to matter once there is evidence; until then, recency weighted by use. */
+	/* Until ranks are learnt, recency weighted by use decides. Later it is too small to matter.
+	 */
 	double guess =
-	        1e-6 * (entry->awaited ? 1 : 1 + group) / ((double)age + policy->resident_count);
+	        1e-6 * (entry->admitted ? 1 : 1 + group) / ((double)age + policy->resident_count);
 
 	/* A miss mostly costs its transfer, so size counts only mildly against a file. */
 	return (hazard_rank(&policy->hazard, group, age) + guess) / sqrt(sqrt(bytes));
 }
 
-/* A chain spans several lists. Its tail goes first, unless that has a clear worth of its own. */
-static uint32_t tail_of(const struct policy *policy, uint32_t index, double most_worth)
+/*
+ * Follows a chain, which may span several lists, from the victim to the block that should go in its
+ * place. It stops before a block that is used more, much more recently, or has a higher value than
+ * `max_value`, since that one has readers of its own.
+ */
+static uint32_t tail_of(const struct policy *policy, uint32_t index, double max_value)
 {
 	uint32_t age = age_of(policy, entry_at(policy, index));
 
@@ -257,32 +283,33 @@ static uint32_t tail_of(const struct policy *policy, uint32_t index, double most
 		const struct policy_entry *entry = entry_at(policy, index);
 		const struct policy_entry *child = entry_at(policy, entry->child);
 
-		if (child->state != STATE_RANKED || child->parent != index || child->awaited ||
+		if (child->state != STATE_RANKED || child->parent != index || child->admitted ||
 		    child->uses > entry->uses ||
-		    age_of(policy, child) + short_while(policy) < age ||
-		    worth(policy, child) > most_worth)
+		    age_of(policy, child) + recent_period(policy) < age ||
+		    value_of(policy, child) > max_value)
 			break;
 		index = entry->child;
 	}
 	return index;
 }
 
+/* The resident to evict next, or 0 if there is none. */
 static uint32_t choose_victim(const struct policy *policy)
 {
 	uint32_t victim = 0;
 	double lowest = 0;
 
-	if (policy->unwanted.hottest)
-		return policy->unwanted.hottest;
-	for (unsigned scale = 0; scale < SCALES; scale++) {
-		for (unsigned group = 0; policy->residents_at[scale] && group < HAZARD_GROUPS;
+	if (policy->evict_first.hottest)
+		return policy->evict_first.hottest;
+	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+		for (unsigned group = 0; policy->residents_at[size_class] && group < HAZARD_GROUPS;
 		     group++) {
-			uint32_t index = policy->ranked[scale][group].coldest;
+			uint32_t index = policy->ranked[size_class][group].coldest;
 
 			if (!index)
 				continue;
 
-			double value = worth(policy, entry_at(policy, index));
+			double value = value_of(policy, entry_at(policy, index));
 
 			if (!victim || value < lowest) {
 				victim = index;
@@ -293,6 +320,7 @@ static uint32_t choose_victim(const struct policy *policy)
 	return tail_of(policy, victim, lowest * TAIL_MARGIN);
 }
 
+/* If the store is full, the oldest ghost makes room, or else the next victim (E1). */
 static uint32_t find_or_add(struct policy *policy, uint64_t name)
 {
 	uint32_t index = policy_store_find(&policy->store, name);
@@ -321,8 +349,9 @@ static struct run *run_of(struct policy *policy, uint32_t thread)
 }
 
 /*
- * Clients make the same few failed lookups before each write. More than last time means that they
- * were also searching for a new chain.
+ * Whether this use continues the thread's chain. A read does if it follows the order in which the
+ * blocks were written. Clients make the same few failed lookups before each write, so more of them
+ * than last time means that the client was searching for a new chain.
  */
 static bool continues(const struct run *run, const struct policy_entry *entry, bool write)
 {
@@ -371,17 +400,17 @@ void policy_use(struct policy *policy, const struct policy_use *use)
 	observe(policy, entry, HAZARD_USED);
 	detach(policy, index);
 	entry->ino = use->ino;
-	entry->scale = scale_of(use->size);
+	entry->size_class = size_class_of(use->size);
 	entry->uses = min_u64(entry->uses + 1, MANY_USES);
 	entry->used_at = policy->now;
-	entry->awaited = false;
+	entry->admitted = false;
 	if (use->write)
 		entry->parent = before;
 	if (before)
 		entry_at(policy, before)->child = index;
 
 	/* A run that never ended would have each new file evicted before all the older ones. */
-	if (policy->now - run->began_at > short_while(policy))
+	if (policy->now - run->began_at > recent_period(policy))
 		before = 0;
 	if (!attach(policy, index, STATE_RANKED, before))
 		run->began_at = policy->now;
@@ -406,18 +435,18 @@ void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t s
 		return;
 	}
 
-	bool briefly_away = entry->state == STATE_REMOVED && entry->ino == ino &&
-	                    age_of(policy, entry) < short_while(policy);
+	bool left_recently = entry->state == STATE_REMOVED && entry->ino == ino &&
+	                     age_of(policy, entry) < recent_period(policy);
 
 	detach(policy, index);
 	entry->ino = ino;
-	entry->scale = scale_of(size);
+	entry->size_class = size_class_of(size);
 	if (cold) {
-		attach(policy, index, STATE_UNWANTED, 0);
-	} else if (briefly_away) {
+		attach(policy, index, STATE_EVICT_FIRST, 0);
+	} else if (left_recently) {
 		attach_again(policy, index);
 	} else {
-		entry->awaited = true;
+		entry->admitted = true;
 		entry->admitted_at = policy->now;
 		attach(policy, index, STATE_RANKED, 0);
 		tick(policy);

@@ -1,9 +1,30 @@
 /*
- * Which file a tier gives up next. It knows that KV blocks come in chains, and learns how likely a
- * block of a given age and use count is to be used again. Not thread-safe; no call does I/O.
+ * The eviction policy: which file a tier gives up next. It knows that KV blocks come in chains, and
+ * learns how likely a block of a given age and use count is to be used again. Each local tier has
+ * one policy. It is not thread-safe, does no I/O, and knows nothing else of the engine.
  *
- * A file is known by two numbers: `name`, a hash that stays the same when the file is dropped and
- * written again, and `ino`, which the policy only hands back.
+ *   name      a hash that identifies a file, and stays the same if it is dropped and written again
+ *   ino       the file's inode number, which the policy only compares and hands back
+ *   resident  a file that is in the tier, and may be chosen
+ *   ghost     a file that has left, and is remembered so that its next use is still learnt from
+ *   chain     blocks that one thread wrote in a row; each is useless without those before it
+ *
+ * The states of a name:
+ *
+ *                policy_use(), policy_admit()               policy_evict(), policy_remove()
+ *     UNKNOWN --------------------------------> RESIDENT -----------------------------------> GHOST
+ *       ^ ^                                      |    ^                                       | |
+ *       | +--- forget(), if no entry is free ----+    +---- policy_use(), policy_admit() -----+ |
+ *       +------------------------------ forget(), oldest first ---------------------------------+
+ *
+ * E1  The policy only advises. It may choose a file that cannot go, which the caller admits again
+ *     later, and it may forget a resident, which policy_overflowed() reports.
+ * E2  Each entry is on exactly one list, and the fields that choose the list change only while the
+ *     entry is detached.
+ * E3  No call takes longer as the number of files grows, since callers hold the engine's lock.
+ * E4  Time is counted in uses and admissions, so the clients' speed changes no choice.
+ *
+ * Start with choose_victim() in policy.c.
  */
 #pragma once
 
@@ -24,20 +45,22 @@ void policy_destroy(struct policy *policy);
 
 /* The file was opened for reading, or written and closed. It is resident from now on. */
 void policy_use(struct policy *policy, const struct policy_use *use);
-/* A thread looked for a name that does not exist. Engines do that before every write. */
+/* A thread looked for a name that does not exist. Inference engines do that before every write. */
 void policy_miss(struct policy *policy, uint32_t thread);
 /*
- * The file is resident without having been used: prefetched, or evictable again. `cold` makes it
- * the next victim; otherwise it gets a fresh file's time to be used. A resident stays as it is.
+ * The file is resident without having been used: it was prefetched, or can be evicted again. `cold`
+ * makes it the next victim, and otherwise it is spared for a while, to give it time to be used. A
+ * file that is resident already keeps its place.
  */
 void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t size, bool cold);
-/* Engines write under a temporary name: the file joins the history of its final one. */
+/* The file keeps its history, and adds that of `to`: clients write under a temporary name. */
 void policy_rename(struct policy *policy, uint64_t from, uint64_t to);
-/* The file has left for a reason of its own. Does nothing unless it is resident with that ino. */
+/* The file has left without being chosen. Does nothing unless it is resident with that ino. */
 void policy_remove(struct policy *policy, uint64_t name, uint64_t ino);
 /* Turns the least valuable resident into a ghost and returns its ino, or 0 if there is none. */
 uint64_t policy_evict(struct policy *policy);
 
+/* Whether the name is resident. */
 bool policy_holds(const struct policy *policy, uint64_t name);
-/* Whether residents were forgotten, for want of entries or memory, since the last call. */
+/* Whether residents were forgotten, for want of entries, since the last call. */
 bool policy_overflowed(struct policy *policy);

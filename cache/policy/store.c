@@ -1,8 +1,10 @@
+/* The table of the policy's entries, and the lists that they are on. */
 #include "cache/policy/store.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 
+/* One mapping holds the entries, of which number 0 is never used, and then the buckets. */
 static size_t mapping_size(uint32_t limit)
 {
 	return ((size_t)limit + 1) * (sizeof(struct policy_entry) + sizeof(uint32_t));
@@ -43,24 +45,24 @@ static uint32_t *bucket_of(const struct policy_store *store, uint64_t name)
 	return &store->buckets[bucket < store->reached ? bucket : bucket & (half - 1)];
 }
 
-static void chain(struct policy_store *store, uint32_t index)
+static void bucket_add(struct policy_store *store, uint32_t index)
 {
 	uint32_t *bucket = bucket_of(store, store->entries[index].name);
 
-	store->entries[index].chained = *bucket;
+	store->entries[index].next = *bucket;
 	*bucket = index;
 }
 
-static void unchain(struct policy_store *store, uint32_t index)
+static void bucket_remove(struct policy_store *store, uint32_t index)
 {
 	uint32_t *link = bucket_of(store, store->entries[index].name);
 
 	while (*link != index)
-		link = &store->entries[*link].chained;
-	*link = store->entries[index].chained;
+		link = &store->entries[*link].next;
+	*link = store->entries[index].next;
 }
 
-/* Reaches one more entry, and splits one bucket. */
+/* Brings one more entry into use, and adds one bucket by splitting another. */
 static void grow(struct policy_store *store)
 {
 	uint32_t added = store->reached++;
@@ -73,9 +75,9 @@ static void grow(struct policy_store *store)
 
 	*split = 0;
 	while (index) {
-		uint32_t next = store->entries[index].chained;
+		uint32_t next = store->entries[index].next;
 
-		chain(store, index);
+		bucket_add(store, index);
 		index = next;
 	}
 }
@@ -85,7 +87,7 @@ uint32_t policy_store_find(const struct policy_store *store, uint64_t name)
 	uint32_t index = *bucket_of(store, name);
 
 	while (index && store->entries[index].name != name)
-		index = store->entries[index].chained;
+		index = store->entries[index].next;
 	return index;
 }
 
@@ -94,7 +96,7 @@ uint32_t policy_store_add(struct policy_store *store, uint64_t name)
 	uint32_t index = store->first_free;
 
 	if (index) {
-		store->first_free = store->entries[index].chained;
+		store->first_free = store->entries[index].next;
 	} else if (store->reached < store->limit) {
 		grow(store);
 		index = store->reached;
@@ -102,22 +104,22 @@ uint32_t policy_store_add(struct policy_store *store, uint64_t name)
 		return 0;
 	}
 	store->entries[index] = (struct policy_entry){.name = name};
-	chain(store, index);
+	bucket_add(store, index);
 	return index;
 }
 
 void policy_store_drop(struct policy_store *store, uint32_t index)
 {
-	unchain(store, index);
-	store->entries[index] = (struct policy_entry){.chained = store->first_free};
+	bucket_remove(store, index);
+	store->entries[index] = (struct policy_entry){.next = store->first_free};
 	store->first_free = index;
 }
 
 void policy_store_rename(struct policy_store *store, uint32_t index, uint64_t name)
 {
-	unchain(store, index);
+	bucket_remove(store, index);
 	store->entries[index].name = name;
-	chain(store, index);
+	bucket_add(store, index);
 }
 
 void policy_store_link(struct policy_store *store, struct policy_list *list, uint32_t index,

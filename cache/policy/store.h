@@ -1,7 +1,9 @@
 /*
- * The policy's entries: found by name, and each on one list. Links are 32-bit indexes, and 0 is
- * none. Address space is reserved at the start and the hash table grows a bucket at a time, so
- * nothing ever moves and no call takes longer as the store fills.
+ * The table of the policy's entries, each of which is found by name and is on one list.
+ *
+ * Links are 32-bit indexes, and 0 is none. Entry 0 stays zeroed, so it can be read as a free entry.
+ * Address space is reserved at the start and the hash table grows a bucket at a time, so nothing
+ * ever moves and no call takes longer as the store fills (E3).
  */
 #pragma once
 
@@ -9,14 +11,14 @@
 
 struct policy_entry {
 	uint64_t name, ino;
-	uint32_t colder, hotter; /* on its list */
-	uint32_t chained;        /* the next in its bucket, or the next free entry */
-	uint32_t parent, child;  /* in its chain; hints, as entries are recycled */
-	uint32_t used_at, admitted_at;
-	uint8_t uses; /* saturates */
-	uint8_t scale;
-	uint8_t state; /* 0 while the entry is free */
-	bool awaited;  /* admitted, and not used since */
+	uint32_t colder, hotter;       /* on its list */
+	uint32_t next;                 /* in its bucket, or among the free entries */
+	uint32_t parent, child;        /* in its chain; only hints, as entries are recycled */
+	uint32_t used_at, admitted_at; /* by the policy's clock */
+	uint8_t uses;                  /* counts up to MANY_USES */
+	uint8_t size_class;
+	uint8_t state; /* enum state of policy.c; 0 while the entry is free */
+	bool admitted; /* by policy_admit(), and not used since */
 };
 
 struct policy_list {
@@ -29,15 +31,17 @@ struct policy_store {
 	uint32_t limit, reached, first_free;
 };
 
+/* Makes a store for at most `limit` entries. */
 MUST_CHECK int policy_store_open(struct policy_store *store, uint32_t limit);
 void policy_store_close(struct policy_store *store);
 
+/* The name's entry, or 0. */
 uint32_t policy_store_find(const struct policy_store *store, uint64_t name);
 /* A zeroed entry for a name that has none, or 0 if the store is full. */
 uint32_t policy_store_add(struct policy_store *store, uint64_t name);
-/* The entry must be on no list. */
+/* Frees an entry, which must be on no list. */
 void policy_store_drop(struct policy_store *store, uint32_t index);
-/* To a name that has no entry. */
+/* Gives an entry a name that has none. */
 void policy_store_rename(struct policy_store *store, uint32_t index, uint64_t name);
 
 /* Puts an entry on the cold side of `hotter`, or at the hot end if that is 0. */
