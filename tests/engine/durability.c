@@ -320,7 +320,8 @@ EngineTest(rot, is_never_uploaded)
 	assert_ok(rig_put(rig, "rotten", 1, MIB));
 	rig_stop(rig);
 	assert_equal(rot_disk_copies(rig), 1);
-	proxy_heal(rig->proxy);
+	/* A PUT from before the stop may still be on its way, so the old proxy goes on dropping. */
+	rig->proxy = proxy_start(rig->bucket->port);
 	assert_ok(rig_put(rig_start(rig), "sound", 2, MIB));
 	wait_until(counter_of(rig, checksum_failures) && test_bucket_has(rig->bucket, "sound"));
 	assert_that(engine_sync(rig->engine, within(SECOND), ENGINE_ROOT, &found->report) != 0);

@@ -14,7 +14,7 @@ from .peers import PEERS, Peer, huge_tmpfs, shm
 from .tables import Table, ratio
 
 NAMES = ("tierfs", *PEERS)
-MOST_FILES = 512
+MAX_FILES = 512
 TO_BEST_PEER = {"to the best peer": ratio("tierfs", *PEERS)}
 
 
@@ -51,7 +51,7 @@ def memory(rig: Rig, plan: Plan) -> Table:
     with with_memory_baselines(rig, plan) as contenders:
         for size, threads in ((64 * KIB, 1), (MIB, 1), (8 * MIB, 1), (8 * MIB, 2)):
             for turn in range(plan.rounds):
-                files = Files(size, min(plan.total // size, MOST_FILES), threads)
+                files = Files(size, min(plan.total // size, MAX_FILES), threads)
                 files = files.fresh(threads * plan.rounds + turn)
                 for name, folder in contenders.folders.items():
                     # The peers are far slower, so they get a quarter of the files.
