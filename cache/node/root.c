@@ -41,6 +41,7 @@ int root_load(struct engine *engine, const struct engine_config *config)
 		return err;
 	facts->clean = false;
 	node_hold(engine->nodes->root);
+	node_refresh(engine, engine->nodes->root);
 	facts_changed(engine);
 	return 0;
 }

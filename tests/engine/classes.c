@@ -34,6 +34,14 @@ EngineTest(settings, are_inherited_and_kept_and_overridden_for_one_start)
 	assert_equal(settings_of(rig, "a/b").ttl, 3600 * SECOND);
 }
 
+EngineTest(settings, a_first_start_judges_the_name_in_an_override_by_the_class_of_the_root)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create(), .class = "local",
+	                               .sets = WORDS("x.tierfs-symlink class=local"));
+
+	assert_equal(settings_of(rig, "x.tierfs-symlink").class, CLASS_LOCAL);
+}
+
 EngineTest(settings, a_change_of_class_takes_the_files_along)
 {
 	struct rig *rig =
