@@ -108,19 +108,19 @@ static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
 	return err;
 }
 
-void direct_writes_reallocate(struct engine *engine, struct node *node)
+bool direct_writes_reallocate(struct engine *engine, struct node *node)
 {
 	struct resident_file *resident = node->content.resident;
 	uint64_t preallocated = memory_footprint(engine, resident->loan.preallocated),
 	         size = node->row.size;
 
+	if (node->content.busy)
+		return false;
 	resident->loan.written_directly = false;
-	/* It is safe only for a `cache` file with no committed version: a crash then leaves a miss.
-	 */
+	/* Only a `cache` file with no committed version is safe, as a crash then leaves a miss. */
 	if (preallocated == memory_footprint(engine, size) || !is_linked(node) ||
-	    node->content.committed || node->class != CLASS_CACHE || node->content.busy ||
-	    node->state & NODE_FROZEN)
-		return;
+	    node->content.committed || node->class != CLASS_CACHE || node->state & NODE_FROZEN)
+		return true;
 	node->state |= NODE_FROZEN;
 	node->content.busy++;
 	engine_unlock(engine);
@@ -132,4 +132,5 @@ void direct_writes_reallocate(struct engine *engine, struct node *node)
 		content_fail_writers(engine, node, err);
 	node_signal(engine, node);
 	content_release(engine, node);
+	return true;
 }

@@ -116,10 +116,12 @@ void loan_end(struct engine *engine, struct resident_file *resident, uint32_t se
 	if (err)
 		log_error("cannot take in what was written to %s through a mapping: %s",
 		          node_display_path(node).text, strerror(-err));
-	if (node && !err && serial == loan->serial && loan->written_directly)
-		direct_writes_reallocate(engine, node);
+	/* A loan that cannot end yet goes on draining, and is tested again. */
+	bool too_early = node && !err && serial == loan->serial && loan->written_directly &&
+	                 !direct_writes_reallocate(engine, node);
+
 	/* Both of those calls wait, so the loan may have had a new user by now. */
-	if (serial == loan->serial) {
+	if (!too_early && serial == loan->serial) {
 		assert_rule(B2, !loan->users);
 		unlist(engine->loans, loan);
 		engine->loans->charged -= loan->charge;

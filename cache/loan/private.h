@@ -43,6 +43,7 @@ void direct_writes_cancel(struct handle *handle);
 void direct_writes_end(struct handle *handle);
 /*
  * Once nobody else holds the file, frees the preallocated pages that were not filled, and replaces
- * those that the writer allocated with the daemon's own. Waits.
+ * those that the writer allocated with the daemon's own. Returns false, having done nothing, while
+ * another thread is using the memory file. Waits.
  */
-void direct_writes_reallocate(struct engine *engine, struct node *node);
+bool direct_writes_reallocate(struct engine *engine, struct node *node);

@@ -1,5 +1,6 @@
 /* With --direct-writes, the kernel writes to the memory file and the engine sees none of it. */
 #include "tests/engine/rig.h"
+#include "tests/engine/syscalls.h"
 
 #include <sys/statfs.h>
 
@@ -65,6 +66,35 @@ EngineTest(direct_writes, pages_are_allocated_for_a_file_like_the_last_and_the_r
 	wait_until(folder_bytes(rig->memory_dir) <= gauge_of(rig, memory_used_bytes));
 	for (size_t i = 0; i < COUNT_OF(sizes); i++)
 		assert_ok(rig_verify(rig, strf("f%zu", i), i, sizes[i]));
+}
+
+static int stat_small_file(struct rig *rig)
+{
+	struct stat found;
+
+	return rig_stat(rig, "small", &found);
+}
+
+/* The kernel sends a release some time after close() has returned. */
+EngineTest(direct_writes, spare_pages_are_given_back_though_a_stat_overtakes_the_release)
+{
+	require_root();
+	struct rig *rig = start_engine(.class = "cache");
+	struct writer writer = open_direct(rig, "large");
+
+	assert_ok(sample_write_at(writer.fd, 1, 0, 4 * MIB));
+	close_direct(writer);
+	writer = open_direct(rig, "small");
+	assert_ok(sample_write_at(writer.fd, 2, 0, MIB));
+	fail_syscall(SYSCALL_SEEK, .path = "*", .freeze = true, .times = 1);
+	struct background *reader = background_start(stat_small_file, rig);
+
+	wait_until(syscall_fault_hits() > 0);
+	close_direct(writer);
+	syscall_fault_clear();
+	assert_ok(background_result(reader));
+	wait_until(folder_bytes(rig->memory_dir) <= gauge_of(rig, memory_used_bytes));
+	assert_ok(rig_verify(rig, "small", 2, MIB));
 }
 
 EngineTest(direct_writes, a_block_that_met_a_full_tmpfs_is_dropped)

@@ -208,6 +208,20 @@ ssize_t pread64(int fd, void *data, size_t length, off64_t offset)
 	return NEXT(pread64)(fd, data, length, offset);
 }
 
+off64_t lseek64(int fd, off64_t offset, int whence)
+{
+	struct target target;
+
+	if (armed) {
+		find_target(fd, NULL, &target);
+		int error = meet_fault(SYSCALL_SEEK, target.path).error;
+
+		if (error)
+			return fail_with(error);
+	}
+	return NEXT(lseek64)(fd, offset, whence);
+}
+
 ssize_t pwrite64(int fd, const void *data, size_t length, off64_t offset)
 {
 	struct target target;

@@ -14,6 +14,7 @@ enum syscall_kind {
 	SYSCALL_READ = 1 << 2,  /* pread(), or a read through io_uring */
 	SYSCALL_WRITE = 1 << 3, /* pwrite(), or a write through io_uring */
 	SYSCALL_OPEN = 1 << 4,  /* openat(), by the path that it is given */
+	SYSCALL_SEEK = 1 << 5,
 };
 
 /* Patterns for the files of a disk folder. */
