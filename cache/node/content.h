@@ -115,6 +115,7 @@ struct version {
 	uint64_t revision;  /* content.revision, if this has exactly those bytes; otherwise 0 */
 	uint32_t references, count;
 	bool mirrors_object;     /* the object at the node's key has the same bytes */
+	bool slots_synced;       /* false from a download into the slots until a sync */
 	struct extent extents[]; /* sorted by index */
 };
 

@@ -187,6 +187,7 @@ int version_decode(struct node *node, struct blob blob, struct version **out)
 	version->origin_limit = le64toh(words[1]);
 	version->memory_id = le64toh(words[2]);
 	version->mirrors_object = words[3] != 0;
+	version->slots_synced = !version->mirrors_object;
 	for (size_t at = HEADER_WORDS; !err && at < count; at += EXTENT_WORDS)
 		err = decode_extent(&node->content, words + at, version);
 	*out = version;

@@ -171,8 +171,9 @@ static int rewrite_unsynced(struct engine *engine, const struct attempt *attempt
 
 	for (uint32_t i = 0; (!err || err == -ERESTART) && i < attempt->version->count; i++) {
 		const struct extent *extent = &attempt->version->extents[i];
+		const struct version *last = attempt->node->content.durable;
 		const struct extent *durable =
-		        version_find(attempt->node->content.durable, extent->index);
+		        last && last->slots_synced ? version_find(last, extent->index) : NULL;
 		int result = durable && durable->slot == extent->slot
 		                     ? 0
 		                     : rewrite_slot(engine, attempt, extent, buffer);
@@ -247,6 +248,7 @@ static void finish(struct engine *engine, struct attempt *attempt)
 		version_put(engine, node, attempt->version);
 		node_mark_unsaved(engine, node);
 	} else {
+		attempt->version->slots_synced = true;
 		node_set_durable(engine, node, attempt->version);
 		node->state |= NODE_PAGES_CHANGED;
 		if (node->class != CLASS_CACHE)

@@ -54,6 +54,14 @@ static bool depends_on_object(const struct node *node)
 	return node->content.origin_limit || (durable && durable->origin_limit);
 }
 
+/* Slots that were filled from the object and never synced rely on it to heal them. */
+static bool has_unsynced_download(const struct node *node)
+{
+	const struct version *durable = node->content.durable;
+
+	return is_synced(node) && durable && version_has_slots(durable) && !durable->slots_synced;
+}
+
 /* A symlink that was only listed has its target in its object. -ERESTART if that is gone. Waits. */
 static int fetch_target(struct engine *engine, struct node *node)
 {
@@ -73,14 +81,16 @@ int detach_from_object(struct engine *engine, struct node *node, struct problem 
 
 	if (!is_file(node))
 		return fetch_target(engine, node);
-	if (!depends_on_object(node))
+	if (!depends_on_object(node) && !has_unsynced_download(node))
 		return 0;
-	while (!err && depends_on_object(node)) {
+	/* A power loss may have damaged such slots, so check them while they can be healed. */
+	node->content.sync_in_doubt |= has_unsynced_download(node);
+	do {
 		err = content_materialize(engine, &engine->background, node);
 		node_mark_unsaved(engine, node);
 		if (!err)
 			err = write_back(engine, &engine->background, &node, 1);
-	}
+	} while (!err && depends_on_object(node));
 	/* A removed file was wanted only by its readers. If they have left, no error matters. */
 	if (!is_linked(node) && !node->handles)
 		return 0;

@@ -232,6 +232,51 @@ EngineTest(power, a_renamed_and_changed_file_outlasts_the_reuse_of_its_old_key)
 	assert_ok(rig_verify(rig_start(rig), "g", 1, 100));
 }
 
+/* Leaves the files in the remote, with a copy on disk that nothing has synced. */
+static void download_to_disk(struct rig *rig)
+{
+	rig_evict(rig, "", TIER_REMOTE);
+	assert_ok(engine_warm(rig->engine, within(PATIENCE), ENGINE_ROOT,
+	                      &(struct warm_request){.to = TIER_DISK}, &(struct report){0}));
+	rig_fsync(rig, "");
+}
+
+EngineTest(power, downloaded_pages_whose_first_sync_failed_are_written_again)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+
+	assert_ok(rig_put(rig, "f", 1, 3 * MIB));
+	download_to_disk(rig);
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
+	assert_ok(rig_write_at(file, 1, 0, 100));
+	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, "f")), EIO);
+	syscall_fault_clear();
+	rig_fsync(rig, "f");
+	rig_cut_power(rig);
+	assert_ok(rig_verify(rig_start(rig), "f", 1, 3 * MIB));
+}
+
+/* The directory needs the file's old key, so the file has to give its object up. */
+EngineTest(power, downloaded_pages_are_synced_before_their_object_is_given_up)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+
+	assert_ok(rig_put(rig, "a", 1, MIB));
+	download_to_disk(rig);
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
+	assert_ok(rig_rename(rig, "a", "t", 0));
+	assert_ok(rig_mkdir(rig, "a"));
+	assert_ok(rig_rename(rig, "t", "a/b", 0));
+	wait_until(syscall_fault_hits() || path_exists(scratch_path("remote/a/b")));
+	rig_fsync(rig, "");
+	rig_cut_power(rig);
+	syscall_fault_clear();
+	rig_sync(rig_start(rig));
+	assert_ok(rig_verify(rig, "a/b", 1, MIB));
+}
+
 EngineTest(power, unsaved_cache_files_are_absent_or_whole)
 {
 	struct rig *rig = start_engine(.class = "cache", .memory = 8 * MIB);
