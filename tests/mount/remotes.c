@@ -28,7 +28,9 @@ static void outlast(const struct fault *fault)
 	wait_until(proxy_hits(mount->config.proxy, injected));
 	assert_that(test_mount_counter(mount, "backlog_files") >= 100);
 	proxy_heal(mount->config.proxy);
-	wait_until(test_mount_counter(mount, "backlog_files") == 0);
+	/* How fast the backlog drains is up to the server, but it must keep draining. */
+	for (uint64_t left; (left = test_mount_counter(mount, "backlog_files"));)
+		wait_until(test_mount_counter(mount, "backlog_files") < left);
 	assert_that(test_bucket_has_sample(mount->config.bucket, "during99", 99, 10 * KIB));
 	assert_that(test_bucket_has_sample(mount->config.bucket, "moved", 2, MIB));
 	assert_that(!test_bucket_has(mount->config.bucket, "before1"));
