@@ -125,8 +125,8 @@ void engine_close_routed(struct engine *engine)
 
 void handles_close_all(struct engine *engine)
 {
-	while (!list_empty(&engine->handles->open))
-		handle_cut_off(CONTAINER_OF(engine->handles->open.next, struct handle, link));
+	for (struct list *link; (link = list_shift(&engine->handles->open));)
+		handle_cut_off(CONTAINER_OF(link, struct handle, link));
 }
 
 static bool has_writer_under(const struct engine *engine, const struct node *top, int64_t since)
