@@ -12,7 +12,7 @@ static void assert_same_version(const struct remote_object *a, const struct remo
 {
 	assert_text(a->etag, b->etag);
 	assert_equal(a->size, b->size);
-	assert_that(llabs(a->mtime - b->mtime) < PATIENCE);
+	assert_that(llabs(a->mtime - b->mtime) < WAIT_MAX);
 }
 
 static int keep_object(void *context, const char *key, const struct remote_object *object)
@@ -34,7 +34,7 @@ static void assert_described_alike(struct rig *rig, const char *key,
 	assert_same_version(stored, &listed);
 	assert_equal(headed.tags.checksum, stored->tags.checksum);
 	assert_equal(headed.tags.writer, stored->tags.writer);
-	assert_that(llabs(stored->mtime - remote_clock(rig->remote)) < PATIENCE);
+	assert_that(llabs(stored->mtime - remote_clock(rig->remote)) < WAIT_MAX);
 }
 
 TEST_EVERY_REMOTE(objects_come_back_as_they_were_stored)

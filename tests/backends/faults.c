@@ -152,7 +152,7 @@ Test(faults, a_slow_get_is_overtaken_by_a_second)
 		assert_that(stats_of(rig).hedges > before);
 	}
 	/* The second request fails too, after the first has been dropped. */
-	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .delay = PATIENCE, .times = 1);
+	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .delay = WAIT_MAX, .times = 1);
 	proxy_inject(rig->proxy, .kind = FAULT_CUT, .times = 1);
 	assert_ok(get_sample(rig->remote, &rig->call, "f", object.etag, 1, 0, 5 * MIB));
 }
@@ -210,7 +210,7 @@ Test(faults, a_header_with_a_line_break_is_named_and_never_sent)
 	assert_ok(http_pool_new(NULL, &pool));
 	for (const char *const *value = WORDS("a\rb", "a\nb"); *value; value++) {
 		struct http_transfer transfer = {
-		        .method = "GET", .direct = true, .stall_timeout = PATIENCE};
+		        .method = "GET", .direct = true, .stall_timeout = WAIT_MAX};
 
 		buffer_add_text(&transfer.url, proxy_endpoint(server));
 		http_add_header(&transfer, "if-match", *value);

@@ -29,7 +29,7 @@ static const char *answer_to(const struct location *location, const char *line)
 	assert_ok(locate_connect(location, PROTOCOL_CONTROL, &reader->fd, NULL));
 
 	bool answered = send(reader->fd, line, strlen(line), MSG_NOSIGNAL) > 0 &&
-	                message_receive(reader, clock_now() + PATIENCE, &message) == 0;
+	                message_receive(reader, clock_now() + WAIT_MAX, &message) == 0;
 	const char *error = strf("%s", message_get_text(json_object_get(message, "done"), "error"));
 
 	json_decref(message);
@@ -214,7 +214,7 @@ Test(socket, a_hang_up_or_a_stop_ends_the_command)
 		                         NULL));
 		assert_ok(message_send(readers[i].fd,
 		                       json_pack("{si ss}", "version", 1, "command", "sync")));
-		assert_ok(message_receive(&readers[i], clock_now() + PATIENCE, &message));
+		assert_ok(message_receive(&readers[i], clock_now() + WAIT_MAX, &message));
 		assert_that(json_object_get(message, "progress"));
 		json_decref(message);
 	}

@@ -234,7 +234,7 @@ Test(batches, fetch_cold_items_in_parallel)
 	assert_ok(tierfs_submit(client, TIERFS_GET, items, 24, TIERFS_FOREVER, &job));
 	wait_until(proxy_hits(proxy, hold) >= 8);
 	proxy_remove(proxy, hold);
-	assert_ok(tierfs_wait(job, PATIENCE_MS));
+	assert_ok(tierfs_wait(job, WAIT_MAX_MS));
 	assert_samples(items, 24, 100 * KIB, 1);
 	for (size_t i = 0; i < 24; i++)
 		assert_equal(items[i].tier, TIERFS_TIER_REMOTE);
@@ -262,7 +262,7 @@ Test(batches, fetch_cold_ranges_of_a_large_file_in_parallel)
 	for (size_t i = 0; i < 8; i++)
 		wait_until(proxy_hits(proxy, holds[i]));
 	proxy_heal(proxy);
-	assert_ok(tierfs_wait(job, PATIENCE_MS));
+	assert_ok(tierfs_wait(job, WAIT_MAX_MS));
 	assert_statuses(items, 8, 0);
 	for (size_t i = 0; i < 8; i++)
 		assert_that(sample_matches(1, items[i].offset, items[i].data, 100 * KIB));
@@ -322,7 +322,7 @@ Test(ranges, are_read_and_written_in_a_presized_file)
 	}
 	assert_ok(run_one(client, TIERFS_ALLOCATE, .key = "pool/pages", .length = 64 * GIB));
 	assert_ok(run_one(client, TIERFS_ALLOCATE, .key = "pool/other", .length = 64 * GIB));
-	assert_ok(tierfs_run(client, TIERFS_WRITE, out, count, PATIENCE_MS));
+	assert_ok(tierfs_run(client, TIERFS_WRITE, out, count, WAIT_MAX_MS));
 	assert_statuses(out, count, 0);
 	assert_ok(run_one(client, TIERFS_FLUSH, .key = "pool/pages"));
 	assert_ok(run_one(client, TIERFS_FLUSH, .key = "pool/other"));
@@ -330,7 +330,7 @@ Test(ranges, are_read_and_written_in_a_presized_file)
 	test_mount_start(mount);
 
 	assert_ok(run_one(client, TIERFS_ALLOCATE, .key = "pool/pages", .length = 1));
-	assert_ok(tierfs_run(client, TIERFS_READ, in, count, PATIENCE_MS));
+	assert_ok(tierfs_run(client, TIERFS_READ, in, count, WAIT_MAX_MS));
 	assert_statuses(in, count, 0);
 	for (size_t i = 0; i < count; i++)
 		assert_that(in[i].size == 64 * GIB && sample_matches(1 + i, 0, in[i].data, size));
@@ -349,17 +349,17 @@ Test(ranges, are_checked_one_by_one)
 		items[i].key = "f0";
 		items[i].offset = offsets[i];
 	}
-	assert_ok(tierfs_run(client, TIERFS_READ, items, 4, PATIENCE_MS));
+	assert_ok(tierfs_run(client, TIERFS_READ, items, 4, WAIT_MAX_MS));
 	assert_statuses(items, 3, -ERANGE);
 	assert_that(items[3].status == 0 && sample_matches(1, 2 * MIB, items[3].data, 2 * MIB));
 
-	assert_ok(tierfs_run(client, TIERFS_WRITE, items, 4, PATIENCE_MS));
+	assert_ok(tierfs_run(client, TIERFS_WRITE, items, 4, WAIT_MAX_MS));
 	assert_statuses(items, 3, -ERANGE);
 	assert_equal(items[3].status, 0);
 	assert_ok(sample_verify(in_mount(mount, "f0"), 1, 4 * MIB));
 
 	items[0].key = items[1].key = "absent";
-	assert_ok(tierfs_run(client, TIERFS_WRITE, items, 4, PATIENCE_MS));
+	assert_ok(tierfs_run(client, TIERFS_WRITE, items, 4, WAIT_MAX_MS));
 	assert_statuses(items, 2, TIERFS_MISS);
 	assert_equal(items[3].status, 0);
 }

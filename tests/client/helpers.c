@@ -70,7 +70,7 @@ struct tierfs_item *get_samples(struct tierfs *client, const char *prefix, size_
 
 int run_item(struct tierfs *client, enum tierfs_op op, struct tierfs_item *item)
 {
-	int err = tierfs_run(client, op, item, 1, PATIENCE_MS);
+	int err = tierfs_run(client, op, item, 1, WAIT_MAX_MS);
 
 	return err ? err : item->status;
 }

@@ -6,7 +6,7 @@
 
 #include <unistd.h>
 
-#define PATIENCE_MS (PATIENCE / MILLISECOND)
+#define WAIT_MAX_MS (WAIT_MAX / MILLISECOND)
 
 /* The library lists its clients, so one that a test leaves connected is no leak. */
 struct tierfs *connect_to(const char *path);

@@ -24,7 +24,7 @@ Test(jobs, write_in_the_order_of_submission)
 	        submit(client, TIERFS_PUT, sample_items("f", 3, 10, 7), 3),
 	};
 
-	assert_equal(tierfs_poll(jobs[2], PATIENCE_MS), 1);
+	assert_equal(tierfs_poll(jobs[2], WAIT_MAX_MS), 1);
 	for (size_t i = 0; i < COUNT_OF(jobs); i++)
 		assert_ok(tierfs_wait(jobs[i], 0));
 	get_samples(client, "f", 3, 10, 7);
@@ -47,7 +47,7 @@ Test(jobs, write_while_reads_are_stuck)
 		reads[i] = submit(client, TIERFS_GET, blank_items("cold", 1, 100), 1);
 	wait_until(proxy_hits(proxy, hold));
 	assert_ok(tierfs_wait(submit(client, TIERFS_PUT, sample_items("f", 1, 9, 1), 1),
-	                      PATIENCE_MS));
+	                      WAIT_MAX_MS));
 	for (size_t i = COUNT_OF(reads); i--;) {
 		assert_equal(tierfs_poll(reads[i], 0), 0);
 		assert_error(tierfs_wait(reads[i], 0), ETIMEDOUT);
@@ -164,7 +164,7 @@ Test(sharing, a_job_stays_with_the_parent)
 
 	succeeds(process_wait(process_fork(wait_for_inherited, job, 0)));
 	thaw(mount);
-	assert_ok(tierfs_wait(job, PATIENCE_MS));
+	assert_ok(tierfs_wait(job, WAIT_MAX_MS));
 	get_samples(client, "f", 1, MIB, 1);
 }
 
@@ -236,7 +236,7 @@ Test(restarts, are_noticed_only_while_the_daemon_is_away)
 Test(restarts, are_waited_out_by_a_client_that_reconnects)
 {
 	struct test_mount *mount = mount_tierfs();
-	struct tierfs_options options = {.size = sizeof(options), .reconnect_ms = PATIENCE_MS};
+	struct tierfs_options options = {.size = sizeof(options), .reconnect_ms = WAIT_MAX_MS};
 	struct tierfs *client;
 
 	assert_ok(tierfs_connect(mount->path, &options, &client));
@@ -246,6 +246,6 @@ Test(restarts, are_waited_out_by_a_client_that_reconnects)
 
 	test_mount_kill(mount);
 	test_mount_start(mount);
-	assert_ok(tierfs_wait(job, PATIENCE_MS));
+	assert_ok(tierfs_wait(job, WAIT_MAX_MS));
 	get_samples(client, "f", 9, MIB, 1);
 }

@@ -147,7 +147,7 @@ static int connect_and_use(void *path)
 {
 	static char bytes[4 * MIB];
 	const struct tierfs_options options = {
-	        .size = sizeof(options), .copy_threads = 1, .reconnect_ms = PATIENCE_MS};
+	        .size = sizeof(options), .copy_threads = 1, .reconnect_ms = WAIT_MAX_MS};
 	const struct itimerval often = {{.tv_usec = 1000}, {.tv_usec = 1000}};
 	struct tierfs_item item = {.key = "f", .data = bytes, .length = sizeof(bytes)};
 	struct tierfs *client;

@@ -127,7 +127,7 @@ static void *work(void *context)
 			use_slot(worker);
 		else
 			administer(worker, path);
-		watchdog_set(4 * PATIENCE);
+		watchdog_set(4 * WAIT_MAX);
 	}
 	return NULL;
 }

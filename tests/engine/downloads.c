@@ -240,7 +240,7 @@ EngineTest(prefetch, learns_which_block_comes_next)
 
 static int warm(struct rig *rig, const char *path, struct warm_request request)
 {
-	return engine_warm(rig->engine, within(PATIENCE), rig_ino(rig, path), &request,
+	return engine_warm(rig->engine, within(WAIT_MAX), rig_ino(rig, path), &request,
 	                   &(struct report){0});
 }
 
@@ -315,7 +315,7 @@ EngineTest(admin, evict_never_drops_the_only_copy)
 
 	assert_ok(rig_put(rig, "s/f", 1, MIB));
 	assert_ok(rig_put(rig, "kept", 2, MIB));
-	assert_that(engine_evict(rig->engine, within(PATIENCE), ENGINE_ROOT, TIER_REMOTE,
+	assert_that(engine_evict(rig->engine, within(WAIT_MAX), ENGINE_ROOT, TIER_REMOTE,
 	                         &found->report) != 0);
 	assert_contains(found->text, "s/f");
 	assert_equal(rig_locate(rig, "kept").memory_bytes, 0);

@@ -227,7 +227,7 @@ EngineTest(power, a_renamed_and_changed_file_outlasts_the_reuse_of_its_old_key)
 	assert_ok(rig_rename(rig, "f", "g", 0));
 	assert_ok(rig_put(rig, "f", 2, 100));
 	assert_ok(
-	        engine_sync(rig->engine, within(PATIENCE), rig_ino(rig, "f"), &(struct report){0}));
+	        engine_sync(rig->engine, within(WAIT_MAX), rig_ino(rig, "f"), &(struct report){0}));
 	rig_cut_power(rig);
 	assert_ok(rig_verify(rig_start(rig), "g", 1, 100));
 }
@@ -236,7 +236,7 @@ EngineTest(power, a_renamed_and_changed_file_outlasts_the_reuse_of_its_old_key)
 static void download_to_disk(struct rig *rig)
 {
 	rig_evict(rig, "", TIER_REMOTE);
-	assert_ok(engine_warm(rig->engine, within(PATIENCE), ENGINE_ROOT,
+	assert_ok(engine_warm(rig->engine, within(WAIT_MAX), ENGINE_ROOT,
 	                      &(struct warm_request){.to = TIER_DISK}, &(struct report){0}));
 	rig_fsync(rig, "");
 }

@@ -76,7 +76,7 @@ static void assert_refresh_refused(struct rig *rig)
 {
 	struct findings *found = findings_create();
 
-	assert_error(engine_refresh(rig->engine, within(PATIENCE), ENGINE_ROOT, &found->report),
+	assert_error(engine_refresh(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &found->report),
 	             ENXIO);
 	assert_that(gauge_of(rig, remote_failing));
 }
@@ -253,7 +253,7 @@ EngineTest(identity, only_an_answer_that_changes_something_is_checked)
 	struct rig *rig = on_bucket();
 
 	delete_all(rig->bucket, "");
-	assert_error(engine_refresh(rig->engine, within(PATIENCE), rig_ino(rig, "f0"),
+	assert_error(engine_refresh(rig->engine, within(WAIT_MAX), rig_ino(rig, "f0"),
 	                            &findings_create()->report),
 	             ENXIO);
 	rig_verify_many(rig, "f", FILES, KIB);

@@ -44,7 +44,7 @@ static void take_step(struct walk *walk, void (*take)(struct walk *walk))
 	if (walk->peer && pick(walk, 2))
 		walk = walk->peer;
 	/* The watchdog is a process of its own, which keeps the real time. */
-	watchdog_set(4 * PATIENCE - fake_clock_lead());
+	watchdog_set(4 * WAIT_MAX - fake_clock_lead());
 	take(walk);
 	walk_prune(walk);
 	rig_check(walk->rig);

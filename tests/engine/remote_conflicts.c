@@ -64,7 +64,7 @@ EngineTest(remote_conflicts, renaming_a_link_that_is_gone_does_not_stall_the_que
 
 	test_bucket_delete(bucket, "a.tierfs-symlink");
 	assert_ok(rig_rename(rig, "a", "b", 0));
-	assert_ok(engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0}));
+	assert_ok(engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &(struct report){0}));
 	assert_text(rig_names(rig, ""), "");
 }
 

@@ -464,14 +464,14 @@ static void expect_done(int err, const char *what, const struct findings *findin
 
 void rig_fsync(struct rig *rig, const char *path)
 {
-	assert_ok(engine_fsync(rig->engine, within(PATIENCE), rig_ino(rig, path)));
+	assert_ok(engine_fsync(rig->engine, within(WAIT_MAX), rig_ino(rig, path)));
 }
 
 void rig_sync(struct rig *rig)
 {
 	struct findings *found = findings_create();
 
-	expect_done(engine_sync(rig->engine, within(2 * PATIENCE), ENGINE_ROOT, &found->report),
+	expect_done(engine_sync(rig->engine, within(2 * WAIT_MAX), ENGINE_ROOT, &found->report),
 	            "sync", found);
 }
 
@@ -479,7 +479,7 @@ void rig_refresh(struct rig *rig)
 {
 	struct findings *found = findings_create();
 
-	expect_done(engine_refresh(rig->engine, within(PATIENCE), ENGINE_ROOT, &found->report),
+	expect_done(engine_refresh(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &found->report),
 	            "refresh", found);
 }
 
@@ -488,7 +488,7 @@ void rig_evict(struct rig *rig, const char *path, enum tier to)
 	struct findings *found = findings_create();
 
 	expect_done(
-	        engine_evict(rig->engine, within(PATIENCE), rig_ino(rig, path), to, &found->report),
+	        engine_evict(rig->engine, within(WAIT_MAX), rig_ino(rig, path), to, &found->report),
 	        "evict", found);
 }
 
@@ -496,7 +496,7 @@ void rig_set(struct rig *rig, const char *path, const char *assignments)
 {
 	struct findings *found = findings_create();
 
-	expect_done(engine_set(rig->engine, within(PATIENCE), rig_ino(rig, path), assignments,
+	expect_done(engine_set(rig->engine, within(WAIT_MAX), rig_ino(rig, path), assignments,
 	                       &found->report),
 	            "set", found);
 }

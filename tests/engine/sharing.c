@@ -122,7 +122,7 @@ EngineTest(index, unsent_changes_beat_a_listing)
 
 static int refresh_all(struct rig *rig)
 {
-	return engine_refresh(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0});
+	return engine_refresh(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &(struct report){0});
 }
 
 /* Returns once the server has answered. The proxy holds that answer back until it is healed. */

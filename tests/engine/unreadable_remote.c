@@ -75,7 +75,7 @@ EngineTest(unreadable_remote, a_folder_that_became_a_symlink_keeps_its_names)
 	assert_sys(rename(scratch_path("share/run"), scratch_path("moved")));
 	assert_sys(symlink(scratch_path("moved"), scratch_path("share/run")));
 	rig_refresh(rig);
-	assert_ok(engine_refresh(rig->engine, within(PATIENCE), rig_ino(rig, "run/step"),
+	assert_ok(engine_refresh(rig->engine, within(WAIT_MAX), rig_ino(rig, "run/step"),
 	                         &findings_create()->report));
 	assert_checkpoint_remains(rig);
 }
@@ -85,7 +85,7 @@ EngineTest(unreadable_remote, a_404_from_a_proxy_removes_nothing)
 	struct rig *rig = with_checkpoint(start_engine(.bucket = test_bucket_create()));
 
 	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .target = KEY("run/f0"), .status = 404);
-	assert_error(engine_refresh(rig->engine, within(PATIENCE), rig_ino(rig, "run/f0"),
+	assert_error(engine_refresh(rig->engine, within(WAIT_MAX), rig_ino(rig, "run/f0"),
 	                            &findings_create()->report),
 	             EAGAIN);
 	assert_checkpoint_remains(rig);

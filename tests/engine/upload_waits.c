@@ -13,7 +13,7 @@ EngineTest(upload_waits, sync_returns_for_a_file_that_is_open_again_but_unchange
 	assert_ok(rig_put(rig, "f", 1, 100));
 	struct handle *writer = rig_opened(rig, "f", O_RDWR);
 
-	assert_ok(engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0}));
+	assert_ok(engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &(struct report){0}));
 	assert_ok(sample_verify(scratch_path("remote/f"), 1, 100));
 	assert_ok(rig_close(writer));
 }
@@ -31,7 +31,7 @@ EngineTest(upload_waits, sync_returns_once_the_version_that_was_closed_is_sent)
 	assert_ok(rig_write_at(writer, 1, 100, 100));
 	proxy_remove(rig->proxy, hold);
 	wait_until(counter_of(rig, uploads));
-	assert_ok(engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0}));
+	assert_ok(engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &(struct report){0}));
 	assert_that(test_bucket_has_sample(rig->bucket, "log", 1, 100));
 	assert_ok(rig_close(writer));
 	rig_sync(rig);
@@ -68,7 +68,7 @@ EngineTest(upload_waits, appends_do_not_postpone_an_upload_for_ever)
 
 		assert_ok(rig_write_at(writer, 1, size, 1));
 		assert_ok(rig_close(writer));
-		assert_that(clock_now() - began < PATIENCE);
+		assert_that(clock_now() - began < WAIT_MAX);
 		fake_clock_advance(SECOND / 4);
 		wait_for_idle_threads();
 	}

@@ -20,7 +20,7 @@ static int hold_upload(struct rig *rig, uint64_t seed)
 
 static int sync_all(struct rig *rig)
 {
-	return engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0});
+	return engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &(struct report){0});
 }
 
 /* Gives later requests the time to overtake the held one, which they must not do. */
@@ -161,9 +161,9 @@ EngineTest(uploads, that_keep_failing_hold_up_no_others_and_are_named)
 	rig_put_many(rig, "bad", 12, 100);
 	assert_ok(rig_mkdir(rig, "d"));
 	rig_put_many(rig, "d/f", 3, 100);
-	assert_ok(engine_sync(rig->engine, within(PATIENCE), rig_ino(rig, "d"), &found->report));
+	assert_ok(engine_sync(rig->engine, within(WAIT_MAX), rig_ino(rig, "d"), &found->report));
 	assert_text(test_bucket_files(rig->bucket), "d/f0 d/f1 d/f2");
-	assert_error(engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &found->report), EIO);
+	assert_error(engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &found->report), EIO);
 	assert_contains(found->text, "bad11");
 	assert_contains(found->text, "InvalidRequest");
 	proxy_heal(rig->proxy);
@@ -179,7 +179,7 @@ EngineTest(uploads, leave_a_very_sparse_file_local_and_say_so)
 	assert_ok(rig_put(rig, "sparse", 1, 100));
 	assert_ok(rig_truncate(rig, "sparse", 2 * GIB));
 	assert_ok(rig_put(rig, "dense", 2, 100));
-	int err = engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &found->report);
+	int err = engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &found->report);
 
 	assert_that(err && err != -ETIMEDOUT, "%d", err);
 	assert_contains(found->text, "sparse");
@@ -193,7 +193,7 @@ EngineTest(uploads, drain_at_a_stop)
 
 	rig_put_many(rig, "f", 3, MIB);
 	rig_check(rig);
-	assert_ok(engine_stop(rig->engine, PATIENCE));
+	assert_ok(engine_stop(rig->engine, WAIT_MAX));
 	rig->engine = NULL;
 	remote_close(rig->remote);
 	assert_text(test_bucket_files(rig->bucket), "f0 f1 f2");

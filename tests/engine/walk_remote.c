@@ -66,7 +66,7 @@ void step_remote_fault(struct walk *walk)
 
 static int run_sync(struct rig *rig)
 {
-	return engine_sync(rig->engine, within(PATIENCE), ENGINE_ROOT, &(struct report){0});
+	return engine_sync(rig->engine, within(WAIT_MAX), ENGINE_ROOT, &(struct report){0});
 }
 
 static void write_and_close(struct walk *walk, const char *path)

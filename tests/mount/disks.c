@@ -40,7 +40,7 @@ Test(power, loss_spares_what_was_fsynced_and_garbles_nothing)
 	struct test_mount *mount = mount_on(volume, WORDS("--set", "kv class=cache"));
 
 	for (uint64_t round = 1; round <= (soaking() ? 50 : 3); round++) {
-		watchdog_set(4 * PATIENCE);
+		watchdog_set(4 * WAIT_MAX);
 		assert_sys(mkdir(in_mount(mount, "d"), 0755));
 		write_and_fsync(in_mount(mount, "d/synced"), round, 3 * MIB + round);
 		write_and_fsync(in_mount(mount, "replaced"), 1, MIB);

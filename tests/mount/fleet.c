@@ -161,7 +161,7 @@ static void let_them_work(struct member *members)
 {
 	unsigned goal = members[0].steps + (soaking() ? 700 : 50);
 
-	wait_within(4 * PATIENCE, members[0].steps >= goal);
+	wait_within(4 * WAIT_MAX, members[0].steps >= goal);
 }
 
 static bool agrees_with_bucket(const struct test_mount *mount)
@@ -184,7 +184,7 @@ Test(fleet, eight_nodes_agree_after_one_is_killed_and_one_cut_off)
 	struct test_bucket *bucket = test_bucket_create();
 	uint64_t random = test_seed();
 
-	watchdog_set(10 * PATIENCE);
+	watchdog_set(10 * WAIT_MAX);
 	for (size_t i = 0; i < NODES; i++) {
 		members[i].mount = mount_bucket(.bucket = bucket, .memory = "8M",
 		                                .options = WORDS("--refresh", "3s"));

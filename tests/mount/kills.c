@@ -151,7 +151,7 @@ Test(kills, lose_nothing_that_was_closed)
 		                        .temporary = in_mount(mount, "f%zu.tmp", i)};
 	}
 	for (unsigned round = 0; round < rounds;) {
-		watchdog_set(4 * PATIENCE);
+		watchdog_set(4 * WAIT_MAX);
 		/* Some rounds last until uploads and checkpoints are under way. */
 		kill_under_load(mount, writers,
 		                (int64_t)random_below(&random, round % 8 == 7 ? 2500 : 250) *

@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* How long to wait for something that should happen soon, on a busy machine under a sanitizer. */
-#define PATIENCE (30 * SECOND)
+#define WAIT_MAX (30 * SECOND)
 
 /* Unlike Criterion's own, these assertions show the logs of the test's daemons when they fail. */
 #define assert_that(condition, ...) \
@@ -31,7 +31,7 @@
 #define wait_within(limit, condition)                                    \
 	for (struct waiter waiter_ = waiter_begin(limit); !(condition);) \
 	waiter_pause(&waiter_, #condition, __FILE__, __LINE__)
-#define wait_until(condition) wait_within(PATIENCE, condition)
+#define wait_until(condition) wait_within(WAIT_MAX, condition)
 
 /* A formatted string that lasts as long as the test. Any thread. */
 const char *strf(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
