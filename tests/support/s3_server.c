@@ -59,7 +59,11 @@ static struct process *start_garage(const char *folder, int port)
 	        .environment = WORDS("RUST_LOG=warn"),
 	});
 
-	wait_until(run_program("garage", "-c", config, "status").status == 0);
+	wait_until(!process_running(server) ||
+	           run_program("garage", "-c", config, "status").status == 0);
+	/* The caller tries again, on other ports, if the server has exited. */
+	if (!process_running(server))
+		return server;
 	const char *node = succeeds(run_program("garage", "-c", config, "node", "id", "-q"));
 
 	succeeds(run_program("garage", "-c", config, "layout", "assign", "-z", "here", "-c", "10G",
