@@ -21,8 +21,10 @@
 static bool describe(struct libmnt_fs *mount, struct mount_entry *out)
 {
 	const char *options = mnt_fs_get_fs_options(mount);
+	const char *source = mnt_fs_get_source(mount);
 
 	out->device = mnt_fs_get_devno(mount);
+	text_copy(out->source, sizeof(out->source), source ? source : "");
 	text_copy(out->options, sizeof(out->options), options ? options : "");
 	return text_copy(out->point, sizeof(out->point), mnt_fs_get_target(mount)) &&
 	       text_copy(out->type, sizeof(out->type), mnt_fs_get_fstype(mount));

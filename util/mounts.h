@@ -11,6 +11,7 @@
 struct mount_entry {
 	char point[PATH_MAX];
 	char type[64];
+	char source[64];   /* cut to fit */
 	char options[256]; /* the filesystem's own, cut to fit */
 	dev_t device;
 };

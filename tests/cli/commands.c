@@ -33,6 +33,7 @@ Test(commands, bad_usage_is_one_line_and_status_2)
 	        {"sync", "--timeout=soon", ".", "'soon' is not a time"},
 	        {"set", ".", "cache", "is not name=value"},
 	        {"stat", NULL, NULL, "no path"},
+	        {"guard", "a", "b", "too many paths"},
 	};
 
 	for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -210,20 +211,6 @@ Test(commands, watch_shows_rates_and_latency_until_the_daemon_ends)
 	assert_contains(read_text(watch->out_path), "iB/s written");
 	test_mount_stop(mount);
 	assert_equal(process_wait(watch).status, 1);
-}
-
-static const char *verdict_on(json_t *report, const char *name)
-{
-	const json_t *checks = json_object_get(report, "checks");
-
-	for (size_t i = 0; i < json_array_size(checks); i++) {
-		json_t *check = json_array_get(checks, i);
-
-		if (strcmp(json_text_at(check, "name"), name) == 0)
-			return strf("%s: %s", json_text_at(check, "verdict"),
-			            json_text_at(check, "detail"));
-	}
-	test_fail("doctor did not check %s", name);
 }
 
 Test(commands, doctor_tests_a_setup_before_it_is_mounted)

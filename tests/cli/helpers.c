@@ -25,6 +25,20 @@ const char *json_text_at(json_t *root, const char *name)
 	return text;
 }
 
+const char *verdict_on(json_t *report, const char *name)
+{
+	const json_t *checks = json_object_get(report, "checks");
+
+	for (size_t i = 0; i < json_array_size(checks); i++) {
+		json_t *check = json_array_get(checks, i);
+
+		if (strcmp(json_text_at(check, "name"), name) == 0)
+			return strf("%s: %s", json_text_at(check, "verdict"),
+			            json_text_at(check, "detail"));
+	}
+	test_fail("doctor did not check %s", name);
+}
+
 size_t count_lines(const char *text)
 {
 	size_t count = 0;

@@ -16,6 +16,8 @@
 const char *one_complaint(struct outcome outcome, int status);
 /* Returns the string that json_find() finds. */
 const char *json_text_at(json_t *root, const char *name);
+/* Returns "verdict: detail" of one check in the JSON of tierctl doctor. */
+const char *verdict_on(json_t *report, const char *name);
 size_t count_lines(const char *text);
 size_t widest_line(const char *text);
 /* Runs a shell command on a terminal of 80 columns, and returns all that it showed. */

@@ -26,9 +26,12 @@ spec:
         - name: mountpoint
           image: tierfs:0.1.0
           # mkdir fails on the dead mount that a crash leaves, which tierfs clears by itself.
-          command: [sh, -c, "mkdir -p /mnt/tierfs/kv || true"]
+          # The guard makes writes fail while no tierfs is mounted, so that they fill no disk.
+          command: [sh, -c, "mkdir -p /mnt/tierfs/kv; tierctl guard /mnt/tierfs/kv || true"]
+          securityContext:
+            privileged: true
           volumeMounts:
-            - {name: mounts, mountPath: /mnt/tierfs}
+            - {name: mounts, mountPath: /mnt/tierfs, mountPropagation: Bidirectional}
       containers:
         - name: tierfs
           image: tierfs:0.1.0

@@ -25,6 +25,7 @@ static const struct cmdline_option flag_table[FLAG_COUNT] = {
         [FLAG_DRY_RUN] = {"dry-run", NULL, .help = "only say what would go"},
         [FLAG_REPAIR] = {"repair", NULL, .help = "replace bad copies from another tier"},
         [FLAG_LAZY] = {"lazy", NULL, .help = "detach it even if it is in use"},
+        [FLAG_REMOVE] = {"remove", NULL, .help = "take the guard off again"},
         [FLAG_DISK_DIR] = {"disk-dir", "DIR", .help = "the folder to test for the disk tier"},
         [FLAG_REMOTE] = {"remote", "URL", .help = "the bucket to test, without a mount"},
         [FLAG_ENDPOINT] = {"endpoint", "URL", .help = "as for tierfs"},

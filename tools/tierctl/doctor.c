@@ -9,6 +9,7 @@
 #include "util/state.h"
 #include "util/text.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -94,6 +95,7 @@ static void examine_hazards(json_t *checks, const json_t *status)
 		                     message_get_count(limits, "memory_needed_bytes"));
 	hazards_check_logout(checks, "/", (uid_t)message_get_count(status, "uid"),
 	                     message_get_text(status, "memory_dir"));
+	hazards_check_guard(checks, status);
 	if (json_is_true(json_object_get(status, "foreign_callers")))
 		health_add(checks, "callers", VERDICT_WARNING,
 		           "some are outside the daemon's PID namespace, so it cannot tell them "
@@ -121,8 +123,12 @@ static void examine_mount(json_t *checks, const char *path)
 {
 	struct session session = {.path = path};
 
-	if (session_run(&session, "status", json_object())) {
+	int err = session_run(&session, "status", json_object());
+
+	if (err) {
 		health_add(checks, "fuse", VERDICT_FAILED, "%s", session.problem.text);
+		if (err == -EOPNOTSUPP)
+			hazards_check_bare_folder(checks, path);
 	} else {
 		health_add(checks, "fuse", VERDICT_OK, "%s answers",
 		           message_get_text(session.result, "mountpoint"));

@@ -1,17 +1,21 @@
 #include "tools/tierctl/hazards.h"
 
 #include "backends/health.h"
+#include "tools/tierctl/guard.h"
 #include "tools/tierctl/machine.h"
 #include "util/memory_limit.h"
+#include "util/message.h"
 #include "util/mounts.h"
 #include "util/text.h"
 #include "util/units.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* logind does not clean up after system users, whose ids end here on the usual distributions. */
@@ -61,6 +65,54 @@ void hazards_check_margin(json_t *checks, uint64_t limit, uint64_t needed)
 	           "the daemon may need %s in all, and its machine or cgroup has %s%s",
 	           units_size(needed).text, units_size(limit).text,
 	           fits ? "" : "; lower --memory or raise the limit, or it may get killed");
+}
+
+static void warn_of_unguarded(json_t *checks, const char *folder, bool of_a_user)
+{
+	health_add(
+	        checks, "mountpoint", VERDICT_WARNING,
+	        "unguarded: with no tierfs mounted, writes to it fill the disk under it; %s %s%s",
+	        of_a_user ? "run chmod a-w" : "as root, run tierctl guard", folder,
+	        of_a_user ? ", and see guard in tierctl(1) for how to mount on it then" : "");
+}
+
+void hazards_check_bare_folder(json_t *checks, const char *folder)
+{
+	int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct stat facts;
+
+	if (fd < 0)
+		return;
+
+	/* Root's guard would keep the folder's owner from mounting, so theirs is the mode. */
+	bool of_a_user = fstat(fd, &facts) == 0 && facts.st_uid != 0 && facts.st_uid == geteuid();
+
+	if (guard_finds_files(fd))
+		health_add(checks, "mountpoint", VERDICT_WARNING,
+		           "the bare folder holds files, which a mount would hide; "
+		           "if it is a mountpoint, move them away and guard it");
+	else if (guard_holds(fd))
+		health_add(checks, "mountpoint", VERDICT_OK, "guarded: writes to it fail");
+	else if (of_a_user && !(facts.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)))
+		health_add(checks, "mountpoint", VERDICT_OK, "guarded: only root can write to it");
+	else
+		warn_of_unguarded(checks, folder, of_a_user);
+	close(fd);
+}
+
+void hazards_check_guard(json_t *checks, const json_t *status)
+{
+	const json_t *guarded = json_object_get(status, "mountpoint_guarded");
+
+	if (json_is_true(guarded))
+		health_add(checks, "mountpoint", VERDICT_OK,
+		           "guarded: with no tierfs mounted, writes to it fail");
+	else if (guarded)
+		warn_of_unguarded(checks, message_get_text(status, "mountpoint"), false);
+	else
+		health_add(
+		        checks, "mountpoint", VERDICT_SKIPPED,
+		        "this daemon cannot tell whether it is guarded; see guard in tierctl(1)");
 }
 
 static bool exists(const char *root, const char *folder, const char *name)

@@ -14,5 +14,9 @@ void hazards_check_mappings(json_t *checks, const char *release);
 void hazards_check_room(json_t *checks, uint64_t limit, unsigned transfers);
 /* Warns if a running mount's limit does not cover the memory tier and the margin. */
 void hazards_check_margin(json_t *checks, uint64_t limit, uint64_t needed);
+/* Warns if a write to a folder with no tierfs on it would succeed. Adds nothing for a file. */
+void hazards_check_bare_folder(json_t *checks, const char *folder);
+/* The same for the folder under a running mount, from its status. */
+void hazards_check_guard(json_t *checks, const json_t *status);
 /* Warns if systemd-logind would delete the memory tier. logind's files are read under `root`. */
 void hazards_check_logout(json_t *checks, const char *root, uid_t user, const char *memory_dir);

@@ -22,6 +22,7 @@ enum flag {
 	FLAG_DRY_RUN,
 	FLAG_REPAIR,
 	FLAG_LAZY,
+	FLAG_REMOVE,
 	FLAG_DISK_DIR,
 	FLAG_REMOTE,
 	FLAG_ENDPOINT,
@@ -75,4 +76,5 @@ int command_gc(const struct arguments *arguments);
 int command_refresh(const struct arguments *arguments);
 int command_check(const struct arguments *arguments);
 int command_doctor(const struct arguments *arguments);
+int command_guard(const struct arguments *arguments);
 int command_unmount(const struct arguments *arguments);
