@@ -81,7 +81,10 @@ MUST_CHECK int content_fetch(struct engine *engine, const struct caller *caller,
 /* Gives every page a slot, which eviction may take away again. Waits. */
 MUST_CHECK int content_copy_to_disk(struct engine *engine, const struct caller *caller,
                                     struct node *node);
-/* Makes the file independent of its object (U2): every page gets dirty or has a slot. Waits. */
+/*
+ * Makes the file independent of its object (U2): every page gets dirty or has a slot. It downloads
+ * nothing if disk_claim() fails. Waits.
+ */
 MUST_CHECK int content_materialize(struct engine *engine, const struct caller *caller,
                                    struct node *node);
 /* Forgets every local copy of a synced file that is not busy. */
@@ -97,8 +100,8 @@ MUST_CHECK int content_prepare_change(struct engine *engine, struct node *node);
 MUST_CHECK int content_truncate(struct engine *engine, const struct caller *caller,
                                 struct node *node, uint64_t size);
 /*
- * Fails the file's present writers from now on. A `cache` file is removed, as its readers would
- * take a part of it for the whole.
+ * Fails the file's present writers from now on. A `cache` file that has changed is removed, as its
+ * readers would take a part of it for the whole.
  */
 void content_fail_writers(struct engine *engine, struct node *node, int err);
 

@@ -148,6 +148,7 @@ static void run_download(struct worker *worker, struct job *job)
 		page->hash = download.hashes[i];
 		page->flags =
 		        (page->flags & ~PAGE_HASHED) | (!err && download.hash ? PAGE_HASHED : 0);
+		page->flags |= err ? 0 : PAGE_IN_OBJECT;
 		page_end_load(engine, page, page_span(index + i, limit), err);
 	}
 }

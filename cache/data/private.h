@@ -9,6 +9,9 @@
 /* Returns with each page of the range, which has two at most (D1), resident or a hole. Waits. */
 MUST_CHECK int pages_load(struct engine *engine, const struct caller *caller, struct node *node,
                           uint32_t first, uint32_t end);
+/* The same, and it verifies a small file again if a part had to be downloaded anew. Waits. */
+MUST_CHECK int pages_load_verified(struct engine *engine, const struct caller *caller,
+                                   struct node *node, uint32_t first, uint32_t end);
 /* The end of a read-ahead window, moved back so that the next window starts with a whole run. */
 uint32_t read_ahead_end(const struct engine *engine, const struct node *node, uint32_t first,
                         uint32_t window);

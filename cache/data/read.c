@@ -132,7 +132,7 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 
 		for (uint32_t index = first; index < end; index++)
 			read_ahead(handle, index);
-		err = pages_load(engine, caller, node, first, end);
+		err = pages_load_verified(engine, caller, node, first, end);
 	}
 	to->length = min_u64(length, excess(node->row.size, offset));
 	if (!err)

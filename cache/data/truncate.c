@@ -2,6 +2,7 @@
 #include "cache/data/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/space/space.h"
 
 #include <fcntl.h>
 
@@ -66,7 +67,9 @@ static int truncate_file(struct engine *engine, const struct caller *caller, str
 		err = content_import_writes(engine, node);
 	if (err || size == node->row.size || (only_grow && size < node->row.size))
 		return err;
-	err = content_prepare_change(engine, node);
+	err = disk_await_room_to_change(engine, caller, node, size, 0);
+	if (!err)
+		err = content_prepare_change(engine, node);
 	if (!err)
 		err = node_freeze(engine, caller, node);
 	if (err)
@@ -103,6 +106,8 @@ static int zero_range(struct engine *engine, const struct caller *caller, struct
 	const struct content *content = &node->content;
 	int err = is_mapped_writable(node) ? content_import_writes(engine, node) : 0;
 
+	if (!err)
+		err = disk_await_room_to_change(engine, caller, node, UINT64_MAX, 0);
 	if (!err)
 		err = content_prepare_change(engine, node);
 	while (!err && offset < min_u64(end, node->row.size)) {

@@ -94,6 +94,19 @@ static int discard_download(struct engine *engine, const struct caller *caller, 
 	return 0;
 }
 
+static bool needs_verifying(const struct node *node)
+{
+	return node->row.flags & ROW_UNVERIFIED && is_synced(node) &&
+	       node->row.size <= ENGINE_WHOLE_FILE;
+}
+
+static void note_verified(struct engine *engine, struct node *node)
+{
+	node->row.flags &= ~ROW_UNVERIFIED;
+	if (node->content.live_slots)
+		node_changed(engine, node, CHANGED_ROW);
+}
+
 int content_fetch(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	struct row *row = &node->row;
@@ -104,16 +117,13 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 		int err = for_each_page(engine, caller, node, row->size <= ENGINE_WHOLE_FILE,
 		                        mark_read);
 
-		if (err || !(row->flags & ROW_UNVERIFIED) || !is_synced(node) ||
-		    row->size > ENGINE_WHOLE_FILE)
+		if (err || !needs_verifying(node))
 			return err;
 		int matches = matches_checksum(node);
 
 		if (matches > 0) {
 			engine->counters.healed_files += mismatches > 0;
-			row->flags &= ~ROW_UNVERIFIED;
-			if (node->content.live_slots)
-				node_changed(engine, node, CHANGED_ROW);
+			note_verified(engine, node);
 			return 0;
 		}
 		mismatches += !matches;
@@ -133,6 +143,25 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 	return -EIO;
 }
 
+int pages_load_verified(struct engine *engine, const struct caller *caller, struct node *node,
+                        uint32_t first, uint32_t end)
+{
+	for (;;) {
+		int err = pages_load(engine, caller, node, first, end);
+
+		if (err || !needs_verifying(node))
+			return err;
+		/* Pages that have left keep their hashes, so this seldom needs another download. */
+		if (matches_checksum(node) > 0) {
+			note_verified(engine, node);
+			return 0;
+		}
+		err = content_fetch(engine, caller, node);
+		if (err)
+			return err;
+	}
+}
+
 /* Starts the page's save, unless it has one or the disk has its bytes. Waits. */
 static int save_page(struct engine *engine, const struct caller *caller, struct page *page)
 {
@@ -143,7 +172,8 @@ static int save_page(struct engine *engine, const struct caller *caller, struct 
 	if (page->flags & PAGE_SAVING || (page->slot && !(page->flags & PAGE_DIRTY)))
 		return 0;
 	if (!disk_has_room(engine, missing)) {
-		int err = disk_make_room(engine, missing);
+		int err = page->node->row.pin ? disk_force_room(engine, missing)
+		                              : disk_make_room(engine, missing);
 
 		return err ? err : -ERESTART;
 	}
@@ -160,8 +190,12 @@ int content_copy_to_disk(struct engine *engine, const struct caller *caller, str
 	assert_locked(engine);
 	if (content_disk_bytes(node) >= node->row.size)
 		return 0;
-	int err = node->row.size <= ENGINE_WHOLE_FILE ? content_fetch(engine, caller, node) : 0;
+	int err = disk_could_hold_copy(engine, node) ? 0 : disk_collect(engine);
 
+	if (!err && !disk_could_hold_copy(engine, node))
+		err = -ENOSPC;
+	if (!err && node->row.size <= ENGINE_WHOLE_FILE)
+		err = content_fetch(engine, caller, node);
 	if (!err)
 		err = for_each_page(engine, caller, node, false, save_page);
 	for (uint32_t at = 0; !err && at < content->page_count;) {
@@ -188,14 +222,15 @@ static int keep_locally(struct engine *engine, const struct caller *caller, stru
 	}
 	page_set_reserved(engine, page, page->reserved + missing);
 	page_make_dirty(engine, page);
+	page->flags |= PAGE_IN_OBJECT;
 	return 0;
 }
 
 int content_materialize(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	int err = 0;
-
 	assert_locked(engine);
+	int err = content_needs_object(node) ? disk_claim(engine, node) : 0;
+
 	while (!err && content_needs_object(node)) {
 		if (node->row.size <= ENGINE_WHOLE_FILE)
 			err = content_fetch(engine, caller, node);

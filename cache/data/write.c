@@ -78,6 +78,19 @@ static uint32_t reservation_after(const struct write *write, const struct page *
 	return (uint32_t)max_u64(footprint(length), page ? page->reserved : 0);
 }
 
+/* Refuses a write after which the disk could not hold the file for its upload. Waits. */
+static int await_room_to_upload(struct engine *engine, const struct caller *caller,
+                                const struct write *write)
+{
+	const struct node *node = write->node;
+	uint64_t growth = excess(write->end, max_u64(write->offset, node->row.size));
+
+	/* An overwrite of a file that has changed already takes nothing that was not counted. */
+	if (!is_synced(node) && !growth)
+		return 0;
+	return disk_await_room_to_change(engine, caller, node, UINT64_MAX, growth);
+}
+
 /* Returns with the pages resident or holes, and room for all that the write adds. Waits. */
 static int await_pages_and_room(struct engine *engine, const struct caller *caller,
                                 const struct write *write)
@@ -87,11 +100,13 @@ static int await_pages_and_room(struct engine *engine, const struct caller *call
 	for (;;) {
 		uint64_t memory = 0, disk = 0;
 		bool copying = false;
-		int err = content_prepare_change(engine, node);
+		int err = await_room_to_upload(engine, caller, write);
 
 		if (!err)
-			err = pages_load(engine, caller, node, write->first,
-			                 write->first + write->count);
+			err = content_prepare_change(engine, node);
+		if (!err)
+			err = pages_load_verified(engine, caller, node, write->first,
+			                          write->first + write->count);
 		if (err)
 			return err == -ESTALE ? -EIO : err;
 		if (write->keeps_size && write->end > node->row.size)
@@ -206,14 +221,17 @@ static bool may_answer_first(const struct engine *engine, const struct write *wr
 
 void content_fail_writers(struct engine *engine, struct node *node, int err)
 {
+	/* A file that is still synced is as whole as its object. */
+	bool drop = node->class == CLASS_CACHE && is_linked(node) && !is_synced(node);
+
 	assert_locked(engine);
 	if (node->content.write_error)
 		return;
 	node->content.write_error = err == -EINTR || err == -ETIMEDOUT ? -EIO : err;
 	log_error("cannot store a write to %s: %s%s", node_display_path(node).text, strerror(-err),
-	          node->class == CLASS_CACHE ? "; it is dropped" : "");
+	          drop ? "; it is dropped" : "");
 	node_invalidate(engine, node);
-	if (node->class == CLASS_CACHE && is_linked(node)) {
+	if (drop) {
 		engine->counters.dropped_files++;
 		node_remove(engine, node, true);
 	}

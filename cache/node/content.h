@@ -76,6 +76,8 @@ enum page_flag {
 	PAGE_DROPPING = 1 << 7,   /* its eviction can no longer be cancelled */
 	PAGE_READ_AHEAD = 1 << 8, /* loaded in advance, and not read yet */
 	PAGE_HASHED = 1 << 9,     /* `hash` is of the bytes that were downloaded */
+	PAGE_IN_OBJECT =
+	        1 << 10, /* if it starts below origin_limit, the object has its bytes too */
 };
 
 /* A page that has no struct is absent, and has no slot. */
@@ -153,7 +155,9 @@ struct content {
 	/* Why that copy, or any write to a `cache` file, failed. The last writer clears it. */
 	int write_error;
 	bool sync_in_doubt; /* slots outside the durable version may have missed the drive */
-	bool withdrawing;   /* its versions have been removed, but that is not committed yet */
+	uint64_t claim;     /* disk room that cache/space/ has granted to a download of the rest */
+	bool claimed_for_readers; /* of a removed file; otherwise it is for an upload */
+	bool withdrawing; /* its versions have been removed, but that is not committed yet */
 };
 
 /* What the memory tier holds. Other modules only read this. */

@@ -220,7 +220,7 @@ void page_make_dirty(struct engine *engine, struct page *page)
 {
 	page_set_evicting(engine, page, false);
 	page->flags |= PAGE_RESIDENT | PAGE_DIRTY | PAGE_REWRITTEN;
-	page->flags &= ~(PAGE_HASHED | PAGE_READ_AHEAD);
+	page->flags &= ~(PAGE_HASHED | PAGE_READ_AHEAD | PAGE_IN_OBJECT);
 	page->node->state |= NODE_PAGES_CHANGED;
 	node_mark_unsaved(engine, page->node);
 }
@@ -248,7 +248,7 @@ void page_left_memory(struct engine *engine, struct page *page)
 	page_set_evicting(engine, page, false);
 	page_set_charge(engine, page, 0);
 	page_set_reserved(engine, page, 0);
-	page->flags &= PAGE_HASHED;
+	page->flags &= PAGE_HASHED | PAGE_IN_OBJECT;
 	page->length = 0;
 }
 

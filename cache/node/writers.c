@@ -17,6 +17,9 @@ void content_changed(struct engine *engine, struct node *node)
 		return;
 	if (!content_needs_object(node))
 		node->content.origin_limit = 0;
+	for (uint32_t i = 0; i < page_seek(node, pages_in(node->content.origin_limit)); i++)
+		if (!(node->content.pages[i]->flags & PAGE_DIRTY))
+			node->content.pages[i]->flags |= PAGE_IN_OBJECT;
 	node_changed(engine, node, CHANGED_STATE);
 }
 

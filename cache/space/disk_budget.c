@@ -118,7 +118,7 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 	engine->counters.space_waits++;
 	caller_blocks(caller);
 	for (;;) {
-		int err = disk_make_room(engine, bytes);
+		int err = disk_force_room(engine, bytes);
 
 		if (err == -ENOSPC && !in_write_back)
 			err = free_superseded(engine, caller, bytes);
@@ -137,7 +137,7 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 		    !room_may_come(engine, node, clock_now() - began, in_write_back) ||
 		    clock_now() - progress_at > UPLOAD_TIMEOUT) {
 			/* The last upload may have ended while the catalog was being written. */
-			if (!disk_make_room(engine, bytes))
+			if (!disk_force_room(engine, bytes))
 				return 0;
 			explain_refusal(engine, node);
 			return -ENOSPC;

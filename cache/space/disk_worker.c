@@ -135,7 +135,8 @@ static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 		err = memory_read(file, worker->buffer, length, page_offset(page->index));
 		engine_lock(engine);
 	}
-	page->flags &= ~PAGE_COPYING;
+	/* The copy may hold writes through a mapping, which its hash would then hide. */
+	page->flags &= ~(PAGE_COPYING | (is_mapped_writable(node) ? PAGE_IN_OBJECT : 0));
 	node_signal(engine, node);
 	return err;
 }
@@ -201,8 +202,8 @@ static void run_save(struct worker *worker, struct job *job)
 		page_set_slot(engine, page, slot, length);
 		if (!(page->flags & PAGE_REWRITTEN))
 			page->flags &= ~PAGE_DIRTY;
-		/* While the file has a writer, its row waits for a flush or a write-back. */
-		if (!node->writers && is_linked(node))
+		/* While the file is being changed, its row waits for a flush or a write-back. */
+		if ((!node->writers || is_synced(node)) && is_linked(node))
 			node_changed(engine, node, CHANGED_ROW);
 	}
 	bool evicting = page->flags & PAGE_EVICTING;

@@ -13,10 +13,26 @@ struct leftovers {
 	int64_t checked_at;
 };
 
+struct fresh_file {
+	uint64_t ino, size;
+	int64_t written_at;
+	bool renamed;
+	bool spared_in_memory, spared_on_disk; /* that tier's policy has chosen it */
+};
+
+struct fresh {
+	struct fresh_file files[256]; /* oldest first */
+	size_t count;
+	uint64_t bytes;
+	int64_t renames_until; /* until then, clients are taken to rename what they write */
+};
+
 /* Guarded by the engine's lock. */
 struct space {
 	struct policy *memory_policy, *disk_policy;
 	struct leftovers leftovers;
+	struct fresh fresh;
+	uint64_t claimed_for_uploads, claimed_for_readers; /* the sums of content.claim */
 
 	uint64_t memory_ceiling; /* what fitted when the tmpfs last refused an allocation */
 	int64_t memory_ceiling_until;
@@ -40,6 +56,28 @@ bool memory_is_limited_by_tmpfs(const struct engine *engine);
 /* disk_await_room() for a write-back, which must not wait for itself (S4). Waits. */
 MUST_CHECK int disk_await_room_in_write_back(struct engine *engine, const struct caller *caller,
                                              const struct node *node, uint64_t bytes);
+
+/* Whether half of the disk would still be there for writers if the file took `bytes` more. */
+bool disk_is_half_free(const struct engine *engine, const struct node *node, uint64_t bytes);
+/*
+ * Drops about `bytes` of the slots that the bucket has too, from changed files and optionally from
+ * synced ones that are in use, least recently used first. Returns whether it found any.
+ */
+bool drop_copies_in_use(struct engine *engine, uint64_t bytes, bool synced_too);
+/* Ends the node's claim, if what it was for is over. */
+void disk_claim_check(struct engine *engine, struct node *node);
+
+/* Fresh files (S8). */
+
+void fresh_add(struct engine *engine, const struct node *node);
+void fresh_remove(struct engine *engine, const struct node *node);
+void fresh_note_rename(struct engine *engine, const struct node *node);
+/* Whether the file, which that tier is about to drop, is fresh and has to stay. */
+bool fresh_spare(struct engine *engine, const struct node *node, enum tier tier);
+/* Gives the files that are no longer fresh back to the policies. */
+void fresh_expire(struct engine *engine);
+/* Gives back one that the tier has spared. False if there is none, or its rename is still due. */
+bool fresh_release_for(struct engine *engine, enum tier tier);
 
 /* Removes the leftovers that nobody holds any more. Only reclaim_memory() calls it. Waits. */
 void leftovers_collect(struct engine *engine);

@@ -10,6 +10,8 @@ void space_note_use(struct engine *engine, const struct node *node, uint32_t thr
 	assert_locked(engine);
 	policy_use(engine->space->memory_policy, &use);
 	policy_use(engine->space->disk_policy, &use);
+	if (write && node->class == CLASS_CACHE)
+		fresh_add(engine, node);
 }
 
 void space_note_miss(struct engine *engine, uint32_t thread)
@@ -24,6 +26,7 @@ void space_note_rename(struct engine *engine, const struct node *node, uint64_t 
 	assert_locked(engine);
 	policy_rename(engine->space->memory_policy, old_hash, node->by_name.hash);
 	policy_rename(engine->space->disk_policy, old_hash, node->by_name.hash);
+	fresh_note_rename(engine, node);
 }
 
 void space_forget(struct engine *engine, const struct node *node)
@@ -31,6 +34,7 @@ void space_forget(struct engine *engine, const struct node *node)
 	assert_locked(engine);
 	policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
+	fresh_remove(engine, node);
 }
 
 /* A file that could not be evicted when its turn came is offered again when a user leaves. */
@@ -55,6 +59,8 @@ void space_node_changed(struct engine *engine, struct node *node, unsigned chang
 		space_forget(engine, node);
 	if (changes & CHANGED_LEFT_MEMORY && is_linked(node))
 		policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
-	if (changes & CHANGED_USERS)
+	if (changes & CHANGED_USERS) {
 		offer_for_eviction(engine, node);
+		disk_claim_check(engine, node);
+	}
 }

@@ -23,25 +23,34 @@ bool node_may_drop(const struct node *node)
 	return !node->handles && !content->busy;
 }
 
-void node_drop(struct engine *engine, struct node *node)
+/* Keeps the hash of the page's slot, so that downloading one page can verify the whole file. */
+static void keep_hash(struct page *page)
+{
+	const struct node *node = page->node;
+	const struct slot *slot = page->slot ? &node->content.slots[page->slot - 1] : NULL;
+
+	if (slot && !(page->flags & (PAGE_DIRTY | PAGE_HASHED)) && page->saved == slot->length &&
+	    slot->length == page_span(page->index, node->row.size)) {
+		page->hash = slot->hash;
+		page->flags |= PAGE_HASHED;
+	}
+}
+
+/* The object has every byte, so no page needs a slot or a save, unless one is using it. */
+static void drop_disk_copy(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
 
-	assert_locked(engine);
-	assert_rule(S6, node_is_droppable(node));
+	assert_rule(S6, is_synced(node) && !node->row.pin);
 	engine->counters.disk_evictions++;
-	if (!is_synced(node)) {
-		engine->counters.dropped_files++;
-		node_remove(engine, node, true);
-		return;
-	}
-	/* The object has every byte, so no page needs a slot or a save, unless one is using it. */
 	content->origin_limit = node->row.size;
 	for (uint32_t i = 0; i < content->page_count; i++) {
 		struct page *page = content->pages[i];
 
-		if (!(page->flags & PAGE_LOADING))
+		if (!(page->flags & PAGE_LOADING)) {
+			keep_hash(page);
 			page_set_slot(engine, page, 0, 0);
+		}
 		if (!(page->flags & PAGE_SAVING)) {
 			page->flags &= ~PAGE_DIRTY;
 			page_set_reserved(engine, page, 0);
@@ -49,6 +58,19 @@ void node_drop(struct engine *engine, struct node *node)
 	}
 	node_changed(engine, node, CHANGED_PAGES);
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
+}
+
+void node_drop(struct engine *engine, struct node *node)
+{
+	assert_locked(engine);
+	assert_rule(S6, node_is_droppable(node));
+	if (is_synced(node)) {
+		drop_disk_copy(engine, node);
+		return;
+	}
+	engine->counters.disk_evictions++;
+	engine->counters.dropped_files++;
+	node_remove(engine, node, true);
 }
 
 static void start_untracked_scan(struct space *space, int64_t end)
@@ -84,6 +106,16 @@ static struct node *next_untracked(struct engine *engine)
 	return NULL;
 }
 
+/* Whether the file has slots or reservations. */
+static bool takes_disk(const struct content *content)
+{
+	bool takes = content->live_slots;
+
+	for (uint32_t i = 0; !takes && i < content->page_count; i++)
+		takes = content->pages[i]->reserved;
+	return takes;
+}
+
 /* The next file to drop, or NULL if there is none. */
 static struct node *next_victim(struct engine *engine)
 {
@@ -98,7 +130,8 @@ static struct node *next_victim(struct engine *engine)
 		/* A directory above may have changed its class a moment ago. */
 		node_refresh(engine, node);
 		/* A file that cannot go now is offered again when its users leave. */
-		if (node_may_drop(node) && (node->content.live_slots || !is_synced(node)))
+		if (node_may_drop(node) && takes_disk(&node->content) &&
+		    !fresh_spare(engine, node, TIER_DISK))
 			return node;
 	}
 }
@@ -109,6 +142,7 @@ static bool drop_victims(struct engine *engine, uint64_t bytes)
 	uint64_t freed = 0;
 	size_t count = 0;
 
+	fresh_expire(engine);
 	for (struct node *node;
 	     freed < bytes && count < MAX_VICTIMS && (node = next_victim(engine)); count++) {
 		freed += content_disk_bytes(node);
@@ -141,6 +175,71 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 			return -ENOSPC;
 	}
 	return 0;
+}
+
+/* Whether the file's users could go on from its object, which is staying where it is. */
+static bool may_give_way(const struct node *node)
+{
+	if (!node->content.live_slots || !node->row.etag || node->row.pin ||
+	    is_mapped_writable(node) ||
+	    node->state & (NODE_SENDING | NODE_WRITING_BACK | NODE_FROZEN))
+		return false;
+	/* Once a changed or removed file can do without its object, that may go at any time (U2).
+	 */
+	return (is_linked(node) && is_synced(node)) || content_needs_object(node);
+}
+
+/* Drops the slots of the pages that a changed file still shares with its object. */
+static void drop_unchanged_slots(struct engine *engine, struct node *node)
+{
+	const uint16_t in_use = PAGE_DIRTY | PAGE_LOADING | PAGE_SAVING;
+
+	for (uint32_t i = 0; i < page_seek(node, pages_in(node->content.origin_limit)); i++) {
+		struct page *page = node->content.pages[i];
+
+		if (!page->slot || (page->flags & (PAGE_IN_OBJECT | in_use)) != PAGE_IN_OBJECT)
+			continue;
+		page_set_slot(engine, page, 0, 0);
+		/* The durable version holds the slot until the next write-back. */
+		node_mark_unsaved(engine, node);
+		node_changed(engine, node, CHANGED_PAGES);
+	}
+}
+
+bool drop_copies_in_use(struct engine *engine, uint64_t bytes, bool synced_too)
+{
+	uint64_t freed = 0;
+
+	list_each (link, &node_lists(engine)->all) {
+		struct node *node = CONTAINER_OF(link, struct node, link);
+
+		if (freed >= bytes)
+			break;
+		uint64_t before = may_give_way(node) ? content_disk_bytes(node) : 0;
+
+		if (!before)
+			continue;
+		if (!is_synced(node))
+			drop_unchanged_slots(engine, node);
+		else if (synced_too)
+			drop_disk_copy(engine, node);
+		freed += before - content_disk_bytes(node);
+	}
+	return freed > 0;
+}
+
+int disk_force_room(struct engine *engine, uint64_t bytes)
+{
+	const struct budget *budget = &engine->disk_budget;
+	int err = disk_make_room(engine, bytes);
+
+	while (err && !engine->abandoned && !commit_status(engine)->error &&
+	       (drop_copies_in_use(engine, excess(budget->used + bytes, budget->limit), true) ||
+	        fresh_release_for(engine, TIER_DISK))) {
+		/* The versions hold the slots until the next commit. */
+		err = disk_collect(engine) ? -ENOSPC : disk_make_room(engine, bytes);
+	}
+	return err;
 }
 
 /* Besides keeping some of the disk free, this timer makes the commits that nobody waits for. */

@@ -32,6 +32,18 @@ static bool needs_save(const struct page *page)
 }
 
 /*
+ * Whether a save of the page, which only the object has besides, would take room that writers may
+ * need. The slots of a changed or removed file are not evicted.
+ */
+static bool would_crowd_disk(const struct engine *engine, const struct page *page)
+{
+	const struct node *node = page->node;
+
+	return !(page->flags & PAGE_DIRTY) && !node_is_droppable(node) && !node->row.pin &&
+	       !disk_is_half_free(engine, node, page_unreserved(page));
+}
+
+/*
  * Whether other files may be dropped from disk to make room for the page. One pass over a file that
  * the disk cannot hold must not push everything else off it.
  */
@@ -39,8 +51,9 @@ static bool deserves_disk(const struct engine *engine, const struct page *page)
 {
 	uint64_t size = page->node->row.size;
 
-	return page->flags & PAGE_DIRTY || size <= ENGINE_WHOLE_FILE ||
-	       size <= engine->disk_budget.limit / 2;
+	return page->flags & PAGE_DIRTY ||
+	       (size <= max_u64(ENGINE_WHOLE_FILE, engine->disk_budget.limit / 2) &&
+	        !would_crowd_disk(engine, page));
 }
 
 static uint64_t missing_reservation(const struct page *page)
@@ -60,7 +73,7 @@ static bool evict_page(struct engine *engine, struct page *page)
 	uint64_t margin = deserves_disk(engine, page) ? 0 : engine->disk_budget.limit / 8;
 
 	if (needs_save(page) && clock_now() >= engine->space->saves_paused_until &&
-	    disk_has_room(engine, missing + margin)) {
+	    !would_crowd_disk(engine, page) && disk_has_room(engine, missing + margin)) {
 		page_start_save(engine, page, true);
 	} else if (page->flags & PAGE_DIRTY && !(page->flags & PAGE_SAVING)) {
 		return false;
@@ -94,7 +107,9 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 		if (missing && may_wait && deserves_disk(engine, page) &&
 		    !disk_has_room(engine, missing)) {
 			/* The file may change during the wait, so this step is made again. */
-			may_wait = !disk_make_room(engine, missing);
+			may_wait = page->flags & PAGE_DIRTY && node->writers
+			                   ? !disk_force_room(engine, missing)
+			                   : !disk_make_room(engine, missing);
 			left++;
 			continue;
 		}
@@ -103,7 +118,8 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 			continue;
 		if (evict_page(engine, page)) {
 			evicted += page->charge;
-		} else if (node_may_drop(node) && !is_synced(node)) {
+		} else if (node_may_drop(node) && !is_synced(node) &&
+		           !fresh_spare(engine, node, TIER_MEMORY)) {
 			evicted += resident->bytes;
 			node_drop(engine, node);
 		}
@@ -170,6 +186,14 @@ static uint64_t evict_by_policy(struct engine *engine)
 	return evicted;
 }
 
+/* Whether callers are waiting for more than the evictions under way will give them. */
+static bool is_wanted_in_vain(const struct engine *engine)
+{
+	const struct budget *budget = &engine->memory_budget;
+
+	return !budget_fits(budget, excess(budget->wanted, memory_usage(engine)->evicting));
+}
+
 /* Returns how many bytes it has started to evict, which is 0 if nothing can go. Waits. */
 static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 {
@@ -178,6 +202,7 @@ static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 	uint64_t pinned = min_u64(stored_totals(engine)->memory_pinned_bytes, usage->large_bytes);
 	uint64_t evicted = 0;
 
+	fresh_expire(engine);
 	/* Files too large to be worth keeping whole share a quarter, once memory is short. */
 	if (excess(usage->large_bytes, pinned + usage->evicting) > budget->limit / 4)
 		evicted = evict_from_list(engine, true, bytes, false);
@@ -187,6 +212,8 @@ static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 		evicted = evict_from_list(engine, false, bytes, false);
 	if (!evicted && budget->wanted && !usage->evicting)
 		evicted = evict_from_list(engine, false, budget->wanted, true);
+	while (!evicted && is_wanted_in_vain(engine) && fresh_release_for(engine, TIER_MEMORY))
+		evicted = evict_by_policy(engine);
 	return evicted;
 }
 

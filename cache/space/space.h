@@ -8,6 +8,8 @@
  *   write-back   saving all of a file's dirty pages, syncing them, and making the result its
  *                durable version
  *   drop         freeing a page's memory, or a file's slots
+ *   claim        disk room for downloading the part of a file that only its object has
+ *   fresh        said of a `cache` file that has just been written, and may be about to be renamed
  *   leftover     a memory file of the last run that another process still holds
  *
  * How a page leaves memory (reclaim_memory.c):
@@ -34,6 +36,10 @@
  * S5  A version becomes durable only after its slots are synced. Small `cache` files skip the sync:
  *     opening one checks every page against its hash, so a lost slot makes a miss.
  * S6  A file is dropped from disk only if it is unpinned, and either synced or of class `cache`.
+ *     Any other that still needs its object may lose the slots of its unchanged pages.
+ * S7  A download whose bytes cannot be dropped starts only with a claim for them all. Claims leave
+ *     writers an eighth of the room, up to 1 GiB, and those of removed files leave them half.
+ * S8  The only copy of a fresh file is dropped only when no older file can go, and a caller waits.
  *
  * Start with reclaim_memory.c and write_back.c.
  */
@@ -64,6 +70,27 @@ MUST_CHECK int memory_await_eviction(struct engine *engine, const struct caller 
                                      const struct node *node, uint64_t bytes, int64_t *since);
 /* Drops files until `bytes` fit, or gives -ENOSPC. Waits, but never for the remote. */
 MUST_CHECK int disk_make_room(struct engine *engine, uint64_t bytes);
+/*
+ * The same for bytes that have nowhere else to go. As a last resort, it drops what the bucket has
+ * too from files that are in use or changed, and then fresh files. Waits.
+ */
+MUST_CHECK int disk_force_room(struct engine *engine, uint64_t bytes);
+
+/* Room for what only a file's object has (S7). */
+
+/*
+ * Returns once there is room to upload the file after a change that keeps its first `end` bytes and
+ * adds `added`. Gives -ENOSPC, and logs why, if there will be none. Waits, unless there is room.
+ */
+MUST_CHECK int disk_await_room_to_change(struct engine *engine, const struct caller *caller,
+                                         const struct node *node, uint64_t end, uint64_t added);
+/* Whether the whole file would fit, if the other files made way as far as they can. */
+bool disk_could_hold_copy(const struct engine *engine, const struct node *node);
+/*
+ * Makes the claim, which lasts while the node is NODE_SENDING, or for a removed file while it is
+ * open. -EBUSY if other uploads' claims are in the way, and otherwise -ENOSPC. Waits.
+ */
+MUST_CHECK int disk_claim(struct engine *engine, struct node *node);
 
 /* Evicting a given file. */
 

@@ -98,6 +98,12 @@ int detach_from_object(struct engine *engine, struct node *node, struct problem 
 		return problem_set(problem, -EIO,
 		                   "part of it was only in an object that has since been "
 		                   "replaced or deleted; write the file again, or remove it");
+	if (err == -ENOSPC)
+		return problem_set(problem, err, "%s; %s",
+		                   "it has to be downloaded first, and the disk tier cannot spare "
+		                   "the room",
+		                   is_linked(node) ? "raise --disk-size"
+		                                   : "close it where it is still open");
 	/* A failed download may succeed later, so it must not block the upload as -EIO would. */
 	return err ? problem_set(problem, err == -EIO ? -EAGAIN : err,
 	                         "it has to be downloaded first: %s", strerror(-err))
