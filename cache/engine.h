@@ -54,7 +54,7 @@ struct engine_config {
 	mode_t root_mode;
 };
 
-/* On whose behalf a call is made. Zeroed, it is root, who waits for as long as it takes. */
+/* On whose behalf a call is made. Zeroed, it is root, who has no deadline of its own. */
 struct caller {
 	uid_t uid;
 	gid_t gid;
@@ -62,6 +62,12 @@ struct caller {
 	size_t group_count;
 	uint32_t thread; /* the client's; eviction and prefetching follow each thread's uses */
 	bool is_kernel;  /* then the watcher is not told of the caller's changes */
+	/*
+	 * A call that would wait for the remote, or for room that only the remote can free, gives
+	 * -EINPROGRESS instead. Making it again with the same `began` is then always right.
+	 */
+	bool no_remote_wait;
+	int64_t began; /* by clock_now(); the engine's deadlines count from it. 0 means now. */
 	struct cancel cancel;
 	/* Optional. Called with cancel.context and the engine locked, before the call waits. */
 	void (*will_block)(void *context);

@@ -11,6 +11,16 @@
 int64_t clock_now(void);
 int64_t clock_wall(void);
 
+static inline int64_t clock_earlier(int64_t a, int64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline int64_t clock_later(int64_t a, int64_t b)
+{
+	return a > b ? a : b;
+}
+
 /* Initialises a condition variable whose deadlines are clock_now() values. */
 void clock_cond_init(pthread_cond_t *cond);
 /* Waits for a signal or the deadline; 0 means no deadline. */

@@ -19,8 +19,11 @@ static void init_lock(struct engine *engine)
 	pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
 	pthread_mutex_init(&engine->lock, &attributes);
 	pthread_mutexattr_destroy(&attributes);
-	for (size_t i = 0; i < NODE_CONDITIONS; i++)
+	for (size_t i = 0; i < NODE_CONDITIONS; i++) {
 		clock_cond_init(&engine->node_conditions[i]);
+		clock_cond_init(&engine->downloads.ended[i]);
+	}
+	clock_cond_init(&engine->downloads.any_ended);
 	clock_cond_init(&engine->space_changed);
 	clock_cond_init(&engine->catalog_changed);
 	clock_cond_init(&engine->remote_changed);

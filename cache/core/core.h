@@ -11,6 +11,9 @@
  * L2  The lock is not held across file data I/O, a catalog write or the network. Reading the
  *     catalog is the exception, and so are the start and the end of a stop, with only one thread.
  * L3  The lock is not released between forbid_waits() and allow_waits().
+ * L4  A wait that depends on the remote has a deadline, and honours caller.no_remote_wait. The
+ *     deadline follows from caller.began and from the engine's state, never from the call's own,
+ *     so that a call which is made again keeps it. docs/reliability.md lists the deadlines.
  */
 #pragma once
 
@@ -30,6 +33,8 @@
 
 /* Nodes share this many condition variables, by inode number. */
 #define NODE_CONDITIONS 64
+/* How long a caller waits for a download or a listing that makes no progress. */
+#define REMOTE_TIMEOUT (20 * SECOND)
 
 struct node;
 struct resident_file;
@@ -41,6 +46,19 @@ struct budget {
 	uint64_t used;
 	uint64_t wanted;     /* by the callers who are waiting for room */
 	int64_t measured_at; /* when the limit was last worked out; 0 has that done again */
+};
+
+/* The downloads that are queued or running. cache/data/download.c keeps this up to date. */
+struct downloads {
+	unsigned count, running;
+	/*
+	 * A clock that keeps up with clock_now() while at least half of the running downloads make
+	 * progress, and falls behind otherwise. Those who wait their turn count from it.
+	 */
+	int64_t flowed_at;
+	bool failing; /* the latest one to end did not bring its bytes */
+	/* Their waiters have conditions of their own, so that no hit has to wake them. */
+	pthread_cond_t any_ended, ended[NODE_CONDITIONS];
 };
 
 /*
@@ -60,7 +78,7 @@ struct engine_hooks {
 	void (*object_lost)(struct engine *engine, struct node *node, int err);
 	/* A writer needs the disk space that uploads will free, and watches them make progress. */
 	void (*uploads_expedite)(struct engine *engine, int64_t before);
-	uint64_t (*uploads_progress)(const struct engine *engine);
+	int64_t (*uploads_progress_at)(struct engine *engine);
 	/* Some pinned file may not be in its tier, and should be loaded within `delay`. */
 	void (*load_pinned)(struct engine *engine, int64_t delay);
 };
@@ -96,6 +114,7 @@ struct engine {
 	struct engine_watcher watcher;
 	struct engine_counters counters;
 
+	struct downloads downloads;
 	struct budget memory_budget, disk_budget;
 	uint64_t downloading; /* the part of memory_budget.used that downloads are filling */
 	uint64_t unwritten; /* the part of disk_budget.used that the filesystem does not show yet */
@@ -181,10 +200,22 @@ bool engine_try_lock(struct engine *engine);
  * -EINTR or -ETIMEDOUT if the caller has given up. Without one it always returns 0.
  */
 int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller);
+/*
+ * engine_wait() for what only the remote can bring about (L4). It gives -ETIME once the deadline
+ * has passed, and otherwise -EINPROGRESS to a caller who will not wait. Waits.
+ */
+int engine_wait_for_remote(struct engine *engine, pthread_cond_t *condition,
+                           const struct caller *caller, int64_t deadline);
 /* Waits for the condition to be signalled, or for the deadline, unless that is 0. */
 void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline);
 /* Warns the caller that its thread is about to block. engine_wait() does that by itself. */
 void caller_blocks(const struct caller *caller);
+/* When the call began, or `progress_at` if that is later: what a deadline counts from. */
+int64_t caller_waiting_since(const struct caller *caller, int64_t progress_at);
+/* A copy of the caller whose `began` is set, for a call that waits more than once. */
+struct caller caller_begun(const struct caller *caller);
+/* What a caller with no_remote_wait gets in place of a request: -EINPROGRESS, or -ETIMEDOUT. */
+int caller_postpone(const struct caller *caller);
 /* A copy of the caller that gives up at the deadline, if not before. */
 struct caller caller_until(const struct caller *caller, int64_t deadline);
 

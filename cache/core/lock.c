@@ -1,6 +1,9 @@
 /* The engine's lock, and waiting with it. */
 #include "cache/core/core.h"
 
+/* A thousand callers may wait for the remote, so each looks up less often than CANCEL_POLL. */
+#define REMOTE_POLL (200 * MILLISECOND)
+
 _Thread_local const struct engine *locked_engine;
 
 bool engine_try_lock(struct engine *engine)
@@ -32,6 +35,26 @@ void caller_blocks(const struct caller *caller)
 		caller->will_block(caller->cancel.context);
 }
 
+int64_t caller_waiting_since(const struct caller *caller, int64_t progress_at)
+{
+	return clock_later(caller->began ? caller->began : clock_now(), progress_at);
+}
+
+struct caller caller_begun(const struct caller *caller)
+{
+	struct caller begun = *caller;
+
+	begun.began = caller_waiting_since(caller, 0);
+	return begun;
+}
+
+int caller_postpone(const struct caller *caller)
+{
+	int64_t deadline = caller->cancel.deadline;
+
+	return deadline && clock_now() >= deadline ? -ETIMEDOUT : -EINPROGRESS;
+}
+
 struct caller caller_until(const struct caller *caller, int64_t deadline)
 {
 	struct caller bounded = *caller;
@@ -41,10 +64,11 @@ struct caller caller_until(const struct caller *caller, int64_t deadline)
 	return bounded;
 }
 
-int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)
+static int wait_and_check(struct engine *engine, pthread_cond_t *condition,
+                          const struct caller *caller, int64_t until)
 {
 	caller_blocks(caller);
-	engine_wait_until(engine, condition, caller ? clock_now() + CANCEL_POLL : 0);
+	engine_wait_until(engine, condition, until);
 	if (!caller || caller->cancel.gone == engine->background.cancel.gone ||
 	    !caller->cancel.gone)
 		return caller ? cancel_check(&caller->cancel) : 0;
@@ -54,4 +78,21 @@ int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct c
 
 	engine_lock(engine);
 	return err;
+}
+
+int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)
+{
+	return wait_and_check(engine, condition, caller, caller ? clock_now() + CANCEL_POLL : 0);
+}
+
+int engine_wait_for_remote(struct engine *engine, pthread_cond_t *condition,
+                           const struct caller *caller, int64_t deadline)
+{
+	int64_t now = clock_now(), until = caller_until(caller, deadline).cancel.deadline;
+
+	if (now >= until)
+		return now >= deadline ? -ETIME : -ETIMEDOUT;
+	if (caller->no_remote_wait)
+		return -EINPROGRESS;
+	return wait_and_check(engine, condition, caller, clock_earlier(until, now + REMOTE_POLL));
 }

@@ -129,6 +129,13 @@ void pool_add(struct engine *engine, enum pool_id id, struct job *job, bool urge
 	pthread_cond_signal(&pool->work);
 }
 
+void pool_remove(struct engine *engine, enum pool_id id, struct job *job)
+{
+	assert_locked(engine);
+	list_remove(&job->link);
+	engine->threads->pools[id].queued--;
+}
+
 /* Runs what is queued, and ends the threads. Waits. */
 static void pool_stop(struct engine *engine, struct pool *pool)
 {

@@ -39,6 +39,8 @@ MUST_CHECK int pool_start(struct engine *engine, enum pool_id id, const char *na
 bool pool_is_started(const struct engine *engine, enum pool_id id);
 /* An urgent job runs before every job that is not. */
 void pool_add(struct engine *engine, enum pool_id id, struct job *job, bool urgent);
+/* Takes back a job that no worker has begun. */
+void pool_remove(struct engine *engine, enum pool_id id, struct job *job);
 /* `run` is called locked, at once and whenever it is due. It returns when that is next, or 0. */
 MUST_CHECK int timer_start(struct engine *engine, enum timer_id id, const char *name,
                            int64_t (*run)(struct engine *engine));

@@ -28,6 +28,9 @@
  *     the middle of a rewrite leaves a miss.
  * D6  At most one append to a file has been answered and not yet copied. Every other use of the
  *     bytes or the size begins with content_await_append().
+ * D7  A wait for a download ends with -EIO after REMOTE_TIMEOUT, or for an open `cache` file after
+ *     MISS_DEADLINE. Time does not count while the page's download makes progress, nor while it
+ *     queues behind others that do.
  *
  * Start with read.c and load.c.
  */
@@ -37,6 +40,8 @@
 
 /* The usual length of a run. */
 #define RUN_PAGES 4
+/* A `cache` file that cannot be had is promised to be a miss within 2 s. */
+#define MISS_DEADLINE (1800 * MILLISECOND)
 
 /* An open file. cache/namespace/ makes and closes it. */
 struct handle {
@@ -78,6 +83,8 @@ MUST_CHECK int symlink_fetch(struct engine *engine, const struct caller *caller,
  * failing that gives -EIO, and is removed if it is of class `cache`. Waits.
  */
 MUST_CHECK int content_fetch(struct engine *engine, const struct caller *caller, struct node *node);
+/* Loads the first page that only the bucket has, to learn whether it can be had. Waits. */
+MUST_CHECK int content_probe(struct engine *engine, const struct caller *caller, struct node *node);
 /* Gives every page a slot, which eviction may take away again. Waits. */
 MUST_CHECK int content_copy_to_disk(struct engine *engine, const struct caller *caller,
                                     struct node *node);

@@ -12,63 +12,132 @@
  */
 #define QUICK_RATE (400 * MIB)
 
-/* What a download needs while the lock is released. */
+/* A download makes progress each time that it gains this much. Less is a trickle. */
+#define PROGRESS_STEP (128 * KIB)
+
+/* One run. Its pages point to it from when it is queued until it ends. */
 struct download {
+	struct job job;
 	struct engine *engine;
 	struct node *node;
+	uint32_t index, count;
+	int64_t queued_at;
+	int64_t started_at, progress_at; /* 0 while it is queued */
+};
+
+/* What a download needs while the lock is released. Only its worker uses it. */
+struct transfer {
+	struct download *download;
 	struct memory_file *file;
+	struct memory_window window;
 	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
 	uint64_t offset, length;
+	uint64_t reached, noted; /* how far the bytes have come, and had at the last progress */
+	bool stalled;            /* it was cancelled for lack of progress */
 	bool hash; /* the pages are hashed, so that content_fetch() can verify the file */
 	uint64_t hashes[LONG_RUN_PAGES];
 	struct remote_object object;
 	struct remote_call call;
 };
 
-static int receive(void *window, uint64_t offset, const void *data, size_t length)
+static pthread_cond_t *ended_condition(struct engine *engine, const struct node *node)
 {
-	return memory_window_write(window, data, length, offset);
+	return &engine->downloads.ended[node->row.ino % NODE_CONDITIONS];
+}
+
+/* The time since the download's last progress was well spent, which moves downloads.flowed_at. */
+static void note_progress(struct download *download)
+{
+	struct downloads *all = &download->engine->downloads;
+	int64_t now = clock_now(), share = 2 * (now - download->progress_at) / all->running;
+
+	all->flowed_at =
+	        clock_earlier(now, clock_later(all->flowed_at, now - REMOTE_TIMEOUT) + share);
+	download->progress_at = now;
+}
+
+int64_t download_waiting_since(const struct engine *engine, const struct caller *caller,
+                               const struct page *page)
+{
+	const struct download *download = page ? page->download : NULL;
+	int64_t turn = engine->downloads.flowed_at;
+
+	/* Once the page has had its turn, the progress of other downloads says nothing about it. */
+	if (page && page->tried_at)
+		turn = clock_earlier(turn, page->tried_at);
+	int64_t since = caller_waiting_since(caller, turn);
+
+	if (!download)
+		return since;
+	/* A retry may bring the same first bytes again at once, so only time in flow counts. */
+	return clock_earlier(since + download->progress_at - download->started_at,
+	                     clock_later(since, download->progress_at));
+}
+
+int download_wait(struct engine *engine, const struct caller *caller, const struct node *node,
+                  int64_t deadline)
+{
+	return engine_wait_for_remote(engine, ended_condition(engine, node), caller, deadline);
+}
+
+static int receive(void *context, uint64_t offset, const void *data, size_t length)
+{
+	struct transfer *transfer = context;
+
+	transfer->reached = max_u64(transfer->reached, offset + length - transfer->offset);
+	return memory_window_write(&transfer->window, data, length, offset);
 }
 
 /*
- * Whether to cancel the download. It is called unlocked and often, so it never waits for the lock.
+ * Notes the download's progress, and says whether to cancel it. It is called unlocked and often, so
+ * it never waits for the lock.
  */
-static bool is_unwanted(void *context)
+static bool should_stop(void *context)
 {
-	const struct download *download = context;
+	struct transfer *transfer = context;
+	struct download *download = transfer->download;
 	const struct node *node = download->node;
 
 	if (download->engine->halting)
 		return true;
 	if (!engine_try_lock(download->engine))
 		return false;
+	if (transfer->reached - transfer->noted >= PROGRESS_STEP) {
+		transfer->noted = transfer->reached;
+		note_progress(download);
+	}
 	bool unwanted = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
 
+	transfer->stalled = clock_now() - download->progress_at >= REMOTE_TIMEOUT;
 	engine_unlock(download->engine);
-	return unwanted;
+	return unwanted || transfer->stalled;
 }
 
 /* Downloads the run straight into the memory file. Called unlocked. */
-static int transfer(struct download *download)
+static int transfer_run(struct transfer *transfer, struct remote *remote)
 {
-	struct cancel cancel = {.gone = is_unwanted, .context = download};
-	struct memory_window window;
-	struct remote_sink sink = {receive, &window};
-	int err = memory_window_open(&window, download->file, download->offset, download->length,
+	struct cancel cancel = {.gone = should_stop, .context = transfer};
+	struct memory_window *window = &transfer->window;
+	struct remote_sink sink = {receive, transfer};
+	int err = memory_window_open(window, transfer->file, transfer->offset, transfer->length,
 	                             true);
 
 	if (err)
 		return err;
-	download->call.cancel = &cancel;
-	err = remote_get(download->engine->remote, &download->call, download->key, download->etag,
-	                 download->offset, download->length, &sink, &download->object);
-	download->call.cancel = NULL;
-	download->hash &= !err && download->object.tags.checksum != 0;
-	for (uint32_t i = 0; download->hash && i < pages_in(download->length); i++)
-		download->hashes[i] =
-		        page_hash(memory_window_at(&window, download->offset + page_offset(i)),
-		                  page_span(i, download->length));
-	memory_window_close(&window);
+	transfer->call.cancel = &cancel;
+	err = remote_get(remote, &transfer->call, transfer->key, transfer->etag, transfer->offset,
+	                 transfer->length, &sink, &transfer->object);
+	transfer->call.cancel = NULL;
+	if (err == -EINTR && transfer->stalled)
+		err = problem_set(&transfer->call.problem, -EAGAIN,
+		                  "next to nothing has come for %d s",
+		                  (int)(REMOTE_TIMEOUT / SECOND));
+	transfer->hash &= !err && transfer->object.tags.checksum != 0;
+	for (uint32_t i = 0; transfer->hash && i < pages_in(transfer->length); i++)
+		transfer->hashes[i] =
+		        page_hash(memory_window_at(window, transfer->offset + page_offset(i)),
+		                  page_span(i, transfer->length));
+	memory_window_close(window);
 	return err;
 }
 
@@ -76,10 +145,10 @@ static int transfer(struct download *download)
  * Turns the remote's error into the pages' error. -ERESTART has a reader try again at once, and
  * -EAGAIN after a pause. Waits.
  */
-static int classify_error(struct download *download, int err)
+static int classify_error(const struct transfer *transfer, int err)
 {
-	struct engine *engine = download->engine;
-	struct node *node = download->node;
+	struct engine *engine = transfer->download->engine;
+	struct node *node = transfer->download->node;
 	const struct row *row = &node->row;
 
 	if (err == -EINTR)
@@ -87,8 +156,8 @@ static int classify_error(struct download *download, int err)
 	if (err == -ENOENT || err == -ESTALE) {
 		/* A rename may have moved the object meanwhile. */
 		if (row->key && row->etag &&
-		    (strcmp(row->key, download->key) != 0 ||
-		     strcmp(row->etag, download->etag) != 0))
+		    (strcmp(row->key, transfer->key) != 0 ||
+		     strcmp(row->etag, transfer->etag) != 0))
 			return -ERESTART;
 		engine->hooks->object_lost(engine, node, err);
 		return -ESTALE;
@@ -96,88 +165,174 @@ static int classify_error(struct download *download, int err)
 	if (err == -ENOMEM || err == -ENOSPC)
 		return err;
 	log_warn("cannot download %s: %s", node_display_path(node).text,
-	         download->call.problem.text);
+	         transfer->call.problem.text);
 	return err == -EINVAL ? -EIO : -EAGAIN;
 }
 
-/* Downloads a run, and ends the load of each of its pages. Waits. */
-static void run_download(struct worker *worker, struct job *job)
+/* Ends the load of each page of the run, and frees the download. `hashes` is optional. Waits. */
+static void download_end(struct download *download, uint64_t limit, const uint64_t *hashes, int err)
 {
-	struct engine *engine = worker->engine;
-	const struct page *first = CONTAINER_OF(job, struct page, job);
-	struct node *node = first->node;
-	struct row *row = &node->row;
-	uint32_t index = first->index, count = first->run;
-	uint64_t limit = node->content.origin_limit, charge = 0;
-	struct download download = {
-	        .engine = engine,
-	        .node = node,
-	        .file = node->content.resident->file,
-	        .offset = page_offset(index),
-	        .length = min_u64(page_offset(count), excess(limit, page_offset(index))),
-	        .hash = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
-	};
-	int64_t began = clock_now();
-	int err = -ESTALE;
+	struct engine *engine = download->engine;
+	struct node *node = node_hold(download->node);
+	uint32_t index = download->index, count = download->count;
 
-	/* The file has stopped needing this part of its object since the job was queued. */
-	if (!download.length) {
-		err = -ERESTART;
-	} else if (engine->remote && row->key && row->etag && (is_linked(node) || node->handles)) {
-		text_copy(download.key, sizeof(download.key), row->key);
-		text_copy(download.etag, sizeof(download.etag), row->etag);
-		engine_unlock(engine);
-		err = transfer(&download);
-		engine_lock(engine);
-		err = err ? classify_error(&download, err) : 0;
-	}
-	if (!err && download.hash && is_synced(node)) {
-		row->checksum = download.object.tags.checksum;
-		row->flags |= ROW_UNVERIFIED;
-	}
-	if (!err && (uint64_t)(clock_now() - began) < download.length * SECOND / QUICK_RATE)
-		node->content.quick_remote = true;
-	engine->counters.downloaded_bytes += err ? 0 : download.length;
-	for (uint32_t i = 0; i < count; i++)
-		charge += page_find(node, index + i)->charge;
-	engine->downloading -= charge;
-	pthread_cond_broadcast(&engine->space_changed);
 	for (uint32_t i = 0; i < count; i++) {
 		struct page *page = page_find(node, index + i);
 
-		page->hash = download.hashes[i];
-		page->flags =
-		        (page->flags & ~PAGE_HASHED) | (!err && download.hash ? PAGE_HASHED : 0);
+		engine->downloading -= page->charge;
+		page->download = NULL;
+		page->tried_at = err == -EAGAIN ? page->tried_at : 0;
+	}
+	free(download);
+	engine->downloads.count--;
+	for (uint32_t i = 0; i < count; i++) {
+		struct page *page = page_find(node, index + i);
+
+		page->hash = hashes ? hashes[i] : 0;
+		page->flags = (page->flags & ~PAGE_HASHED) | (hashes ? PAGE_HASHED : 0);
 		page->flags |= err ? 0 : PAGE_IN_OBJECT;
 		page_end_load(engine, page, page_span(index + i, limit), err);
 	}
+	pthread_cond_broadcast(&engine->space_changed);
+	pthread_cond_broadcast(&engine->downloads.any_ended);
+	pthread_cond_broadcast(ended_condition(engine, node));
+	node_release(node);
 }
 
-void page_start_download(struct engine *engine, struct page *page, uint32_t count, bool urgent)
+/* Asks the remote for the run. Waits. */
+static int request(struct download *download, struct transfer *transfer)
 {
-	struct node *node = page->node;
+	struct engine *engine = download->engine;
+	struct node *node = download->node;
+	int64_t now = clock_now();
 
-	for (uint32_t i = 0; i < count; i++) {
-		struct page *member = page_find(node, page->index + i);
+	text_copy(transfer->key, sizeof(transfer->key), node->row.key);
+	text_copy(transfer->etag, sizeof(transfer->etag), node->row.etag);
+	download->started_at = download->progress_at = now;
+	for (uint32_t i = 0; i < download->count; i++) {
+		struct page *page = page_find(node, download->index + i);
 
-		member->flags |= PAGE_LOADING;
-		engine->downloading += member->charge;
+		page->tried_at = page->tried_at ? page->tried_at : now;
 	}
-	node->content.busy += count;
-	page->run = (uint16_t)count;
-	page->job.run = run_download;
-	pool_add(engine, POOL_DOWNLOAD, &page->job, urgent);
+	engine->downloads.running++;
+	engine_unlock(engine);
+	int err = transfer_run(transfer, engine->remote);
+
+	engine_lock(engine);
+	if (!err)
+		note_progress(download);
+	engine->downloads.running--;
+	err = err ? classify_error(transfer, err) : 0;
+	engine->downloads.failing = err == -EAGAIN;
+	if (!err && (uint64_t)(clock_now() - now) < transfer->length * SECOND / QUICK_RATE)
+		node->content.quick_remote = true;
+	return err;
+}
+
+/* Whether it has queued for so long behind stalled downloads that its readers have given up. */
+static bool has_expired(const struct download *download)
+{
+	int64_t since = clock_later(download->queued_at, download->engine->downloads.flowed_at);
+
+	return clock_now() - since >= REMOTE_TIMEOUT;
+}
+
+/* Waits. */
+static void run_download(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	struct download *download = CONTAINER_OF(job, struct download, job);
+	struct node *node = download->node;
+	struct row *row = &node->row;
+	uint64_t limit = node->content.origin_limit, offset = page_offset(download->index);
+	struct transfer transfer = {
+	        .download = download,
+	        .file = node->content.resident->file,
+	        .offset = offset,
+	        .length = min_u64(page_offset(download->count), excess(limit, offset)),
+	        .hash = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
+	};
+	int err = -ESTALE;
+
+	/* With no length, the file has stopped needing this part since the job was queued. */
+	if (!transfer.length || has_expired(download))
+		err = -ERESTART;
+	else if (engine->remote && row->key && row->etag && (is_linked(node) || node->handles))
+		err = request(download, &transfer);
+	if (!err && transfer.hash && is_synced(node)) {
+		row->checksum = transfer.object.tags.checksum;
+		row->flags |= ROW_UNVERIFIED;
+	}
+	engine->counters.downloaded_bytes += err ? 0 : transfer.length;
+	download_end(download, limit, !err && transfer.hash ? transfer.hashes : NULL, err);
+}
+
+struct download *download_start(struct engine *engine, struct page *page, bool urgent)
+{
+	struct download *download = malloc(sizeof(*download));
+	struct downloads *all = &engine->downloads;
+
+	if (!download)
+		return NULL;
+	*download = (struct download){.job.run = run_download,
+	                              .engine = engine,
+	                              .node = page->node,
+	                              .index = page->index,
+	                              .queued_at = clock_now()};
+	if (!all->count++ && !all->failing)
+		all->flowed_at = download->queued_at;
+	download_add(download, page);
+	pool_add(engine, POOL_DOWNLOAD, &download->job, urgent);
+	return download;
+}
+
+void download_add(struct download *download, struct page *page)
+{
+	assert(!download->started_at && page->index == download->index + download->count);
+	download->count++;
+	download->engine->downloading += page->charge;
+	download->node->content.busy++;
+	page->flags |= PAGE_LOADING;
+	page->download = download;
+}
+
+int downloads_stop(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	const struct content *content = &node->content;
+	struct caller waiting = caller_begun(caller);
+	int err = 0;
+
+	assert_rule(D4, node->state & NODE_FROZEN);
+	/* A running download sees NODE_FROZEN in a moment, unless it is stuck in a system call. */
+	waiting.no_remote_wait = false;
+	for (uint32_t at = 0; !err && at < content->page_count;) {
+		struct download *download = content->pages[at]->download;
+
+		if (!download) {
+			at++;
+		} else if (download->started_at) {
+			err = download_wait(engine, &waiting, node, waiting.began + REMOTE_TIMEOUT);
+		} else {
+			pool_remove(engine, POOL_DOWNLOAD, &download->job);
+			download_end(download, 0, NULL, -ERESTART);
+		}
+	}
+	return err == -ETIME ? -EIO : err;
 }
 
 int symlink_fetch(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	struct remote_call call = {.cancel = &caller->cancel};
+	struct caller bounded =
+	        caller_until(caller, caller_waiting_since(caller, 0) + REMOTE_TIMEOUT);
+	struct remote_call call = {.cancel = &bounded.cancel};
 	struct remote_object object;
 	char key[KEY_SIZE], *target = NULL;
 
 	assert_locked(engine);
-	if (!engine->remote || !node->row.key)
+	if (!engine->remote || !node->row.key || clock_now() >= bounded.cancel.deadline)
 		return -EIO;
+	if (caller->no_remote_wait)
+		return -EINPROGRESS;
 	text_copy(key, sizeof(key), node->row.key);
 	caller_blocks(caller);
 	engine_unlock(engine);

@@ -1,17 +1,22 @@
 /* Getting a range of pages into memory, from disk or from the bucket. */
 #include "cache/data/private.h"
 
+#include "cache/node/commit.h"
 #include "cache/space/space.h"
 
-/* How long a read keeps trying a remote that fails. */
-#define REMOTE_TIMEOUT (20 * SECOND)
 #define RETRY_PAUSE (200 * MILLISECOND)
 
-/* Downloads take at most half of memory, so that a remote that hangs cannot hold all of it. */
+/*
+ * Downloads take at most half of the memory that is not pinned, and a quarter of its files, so that
+ * a remote that hangs cannot hold all of either.
+ */
 static bool may_download(const struct engine *engine, uint64_t bytes)
 {
-	return !engine->downloading ||
-	       engine->downloading + bytes <= engine->memory_budget.limit / 2;
+	uint64_t unpinned =
+	        excess(engine->memory_budget.limit, stored_totals(engine)->memory_pinned_bytes);
+
+	return !engine->downloading || (engine->downloading + bytes <= unpinned / 2 &&
+	                                engine->downloads.count < engine->memory_file_limit / 4);
 }
 
 /* Longer requests cost both ends less CPU, as long as a few still fit in the read-ahead window. */
@@ -55,9 +60,9 @@ static int charge_page(struct engine *engine, struct node *node, uint32_t index,
 uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t first, uint32_t end,
                            bool urgent)
 {
-	uint32_t index = first, run = 0;
-	uint64_t run_bytes = 0;
-	struct page *run_start = NULL, *page;
+	uint32_t index = first;
+	struct download *run = NULL;
+	struct page *page;
 
 	assert_locked(engine);
 	if (node->state & NODE_FROZEN || engine->halting)
@@ -67,27 +72,36 @@ uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t fi
 		uint32_t bytes = charge_for(engine, node, index);
 
 		/* Runs end at multiples of their length, and at any page that needs no download. */
-		if (run && (tier != TIER_REMOTE || index % run_pages(engine, node) == 0)) {
-			page_start_download(engine, run_start, run, urgent);
-			run_bytes = run = 0;
-		}
+		if (tier != TIER_REMOTE || index % run_pages(engine, node) == 0)
+			run = NULL;
 		if (tier == TIER_NONE)
 			continue;
 		if (!memory_has_room(engine, node,
 		                     bytes + (urgent ? 0 : engine->memory_budget.wanted)) ||
-		    (tier == TIER_REMOTE && !may_download(engine, run_bytes + bytes)) ||
+		    (tier == TIER_REMOTE && !may_download(engine, bytes)) ||
 		    charge_page(engine, node, index, &page))
 			break;
 		if (tier == TIER_DISK) {
 			page_start_disk_load(engine, page, urgent);
-			continue;
+		} else if (run) {
+			download_add(run, page);
+		} else if (!(run = download_start(engine, page, urgent))) {
+			page_left_memory(engine, page);
+			break;
 		}
-		run_start = run++ ? run_start : page;
-		run_bytes += bytes;
 	}
-	if (run)
-		page_start_download(engine, run_start, run, urgent);
 	return index;
+}
+
+/* When the caller stops waiting for the download of a page (D7). */
+static int64_t deadline_for(const struct engine *engine, const struct caller *caller,
+                            const struct node *node, uint32_t index)
+{
+	bool would_miss = node->class == CLASS_CACHE && node->handles &&
+	                  caller->cancel.gone != engine->background.cancel.gone;
+
+	return download_waiting_since(engine, caller, page_find(node, index)) +
+	       (would_miss ? MISS_DEADLINE : REMOTE_TIMEOUT);
 }
 
 /* Starts the loads of the whole range, once there is room for them all (D1). Waits. */
@@ -96,6 +110,7 @@ static int start_range(struct engine *engine, const struct caller *caller, struc
 {
 	for (int err = 0; !err;) {
 		uint64_t bytes = 0, remote = 0;
+		int64_t deadline = INT64_MAX;
 		bool wait = node->state & NODE_FROZEN;
 
 		for (uint32_t index = first; index < end && index < pages_in(node->row.size);
@@ -105,7 +120,11 @@ static int start_range(struct engine *engine, const struct caller *caller, struc
 
 			wait |= page && page->flags & PAGE_DROPPING;
 			bytes += tier == TIER_NONE ? 0 : charge_for(engine, node, index);
-			remote += tier == TIER_REMOTE ? charge_for(engine, node, index) : 0;
+			if (tier != TIER_REMOTE)
+				continue;
+			remote += charge_for(engine, node, index);
+			deadline =
+			        clock_earlier(deadline, deadline_for(engine, caller, node, index));
 		}
 		if (engine->halting)
 			err = -ESHUTDOWN;
@@ -113,8 +132,11 @@ static int start_range(struct engine *engine, const struct caller *caller, struc
 			err = node_wait(engine, node, caller);
 		else if (!bytes)
 			return 0;
+		else if (clock_now() >= deadline)
+			err = -ETIME;
 		else if (remote && !may_download(engine, remote))
-			err = engine_wait(engine, &engine->space_changed, caller);
+			err = engine_wait_for_remote(engine, &engine->downloads.any_ended, caller,
+			                             deadline);
 		else if (!memory_has_room(engine, node, bytes))
 			err = memory_await_room(engine, caller, node, bytes);
 		else if (pages_start_loads(engine, node, first, end, true) == first)
@@ -141,7 +163,10 @@ static int await_range(struct engine *engine, const struct caller *caller, struc
 	}
 	for (size_t i = 0; i < COUNT_OF(pages); i++) {
 		while (!err && loading[i] && pages[i]->flags & PAGE_LOADING)
-			err = node_wait(engine, node, caller);
+			err = pages[i]->download
+			              ? download_wait(engine, caller, node,
+			                              deadline_for(engine, caller, node, first + i))
+			              : node_wait(engine, node, caller);
 		if (!err && loading[i])
 			err = pages[i]->error;
 	}
@@ -171,9 +196,9 @@ static int pause_before_retry(struct engine *engine, const struct caller *caller
 	int64_t until = clock_now() + RETRY_PAUSE;
 	int err = 0;
 
-	while (!err && clock_now() < until)
-		err = node_wait(engine, node, caller);
-	return err;
+	while (!err)
+		err = download_wait(engine, caller, node, until);
+	return err == -ETIME ? 0 : err;
 }
 
 /*
@@ -189,25 +214,25 @@ static bool fails_at_once(const struct node *node)
 int pages_load(struct engine *engine, const struct caller *caller, struct node *node,
                uint32_t first, uint32_t end)
 {
-	int64_t failing_since = 0, full_since = 0;
+	int64_t full_since = 0;
 
 	assert_rule(D1, end <= first + 2);
-	while (!is_loaded(node, first, end)) {
-		memory_measure(engine);
-		int err = start_range(engine, caller, node, first, end);
+	if (is_loaded(node, first, end))
+		return 0;
+	const struct caller begun = caller_begun(caller);
 
-		if (!err && (err = await_range(engine, caller, node, first, end)) == -ENOSPC)
-			err = memory_await_eviction(engine, caller, node,
+	do {
+		memory_measure(engine);
+		int err = start_range(engine, &begun, node, first, end);
+
+		if (!err && (err = await_range(engine, &begun, node, first, end)) == -ENOSPC)
+			err = memory_await_eviction(engine, &begun, node,
 			                            charge_for(engine, node, first), &full_since);
-		if (err == -EAGAIN) {
-			failing_since = failing_since ? failing_since : clock_now();
-			if (clock_now() - failing_since > REMOTE_TIMEOUT || fails_at_once(node))
-				return -EIO;
-			err = pause_before_retry(engine, caller, node);
-		}
+		if (err == -EAGAIN)
+			err = fails_at_once(node) ? -EIO : pause_before_retry(engine, &begun, node);
 		if (err && err != -ERESTART)
-			return err;
-	}
+			return err == -ETIME ? -EIO : err;
+	} while (!is_loaded(node, first, end));
 	return 0;
 }
 

@@ -15,8 +15,21 @@ MUST_CHECK int pages_load_verified(struct engine *engine, const struct caller *c
 /* The end of a read-ahead window, moved back so that the next window starts with a whole run. */
 uint32_t read_ahead_end(const struct engine *engine, const struct node *node, uint32_t first,
                         uint32_t window);
-/* Queues the download of a run of `count` pages from this one on. The caller has charged them. */
-void page_start_download(struct engine *engine, struct page *page, uint32_t count, bool urgent);
+
+/* Queues the download of a run that begins with this page, which is charged. NULL without memory.
+ */
+struct download *download_start(struct engine *engine, struct page *page, bool urgent);
+/* Adds the next page to the run, before the lock is released. */
+void download_add(struct download *download, struct page *page);
+/* From when the caller has been waiting in vain for the page, which may be NULL (D7). */
+int64_t download_waiting_since(const struct engine *engine, const struct caller *caller,
+                               const struct page *page);
+/* engine_wait_for_remote() for the end of one of the node's downloads. Waits. */
+int download_wait(struct engine *engine, const struct caller *caller, const struct node *node,
+                  int64_t deadline);
+/* Ends the downloads of a frozen node, however many others are queued before them. Waits. */
+MUST_CHECK int downloads_stop(struct engine *engine, const struct caller *caller,
+                              struct node *node);
 
 /* Sets NODE_FROZEN, once no other thread has it set. Fails only if the caller gives up. Waits. */
 int node_freeze(struct engine *engine, const struct caller *caller, struct node *node);

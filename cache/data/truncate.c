@@ -74,6 +74,7 @@ static int truncate_file(struct engine *engine, const struct caller *caller, str
 		err = node_freeze(engine, caller, node);
 	if (err)
 		return err;
+	err = downloads_stop(engine, caller, node);
 	while (!err && node->content.busy)
 		err = node_wait(engine, node, caller);
 	if (!err && !(only_grow && size <= node->row.size))

@@ -162,6 +162,18 @@ int pages_load_verified(struct engine *engine, const struct caller *caller, stru
 	}
 }
 
+int content_probe(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	assert_locked(engine);
+	for (uint32_t index = 0; index < pages_in(node->content.origin_limit); index++) {
+		const struct page *page = page_find(node, index);
+
+		if (page_source(node, page, index) == TIER_REMOTE)
+			return pages_load(engine, caller, node, index, index + 1);
+	}
+	return 0;
+}
+
 /* Starts the page's save, unless it has one or the disk has its bytes. Waits. */
 static int save_page(struct engine *engine, const struct caller *caller, struct page *page)
 {

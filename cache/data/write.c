@@ -279,8 +279,10 @@ static int store_retrying(struct engine *engine, const struct caller *caller, st
 	int err = store(engine, caller, write);
 
 	/* A client that has its answer can no longer give up. */
-	if (write->answered)
+	if (write->answered) {
 		patient.cancel = (struct cancel){.context = caller->cancel.context};
+		patient.no_remote_wait = false;
+	}
 	while (write->tmpfs_full &&
 	       !(err = memory_await_eviction(engine, &patient, write->node,
 	                                     write->end - write->offset, &full_since)))
@@ -303,7 +305,8 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 
 	if (!err && write.data)
 		engine->counters.written_bytes += write.end - write.offset;
-	if (err && err != -ERESTART && (write.answered || node->class == CLASS_CACHE))
+	if (err && err != -ERESTART && err != -EINPROGRESS &&
+	    (write.answered || node->class == CLASS_CACHE))
 		content_fail_writers(engine, node, err);
 	if (write.answered) {
 		assert_rule(D6, node->content.append_pending);

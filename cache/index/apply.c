@@ -302,6 +302,8 @@ static int fetch(struct engine *engine, const struct caller *caller, struct obse
 
 	free(seen->body);
 	seen->body = NULL;
+	if (caller->no_remote_wait)
+		return caller_postpone(caller);
 	caller_blocks(caller);
 	engine_unlock(engine);
 	int err = seen->kind == KEY_SETTINGS

@@ -76,15 +76,21 @@ void index_destroy(struct engine *engine);
 
 /* Before relying on the tree. The caller holds the node that it passes. */
 
+/* For who can do without the remote's answer: keeps only an error that is about the caller. */
+static inline int unless_remote_failed(int err)
+{
+	return err == -EINTR || err == -EINPROGRESS ? err : 0;
+}
+
 /* Whether the whole bucket has been listed in this run. */
 bool index_is_complete(const struct engine *engine);
-/* Call before reporting a name as absent. Fails only if the caller gives up. Waits. */
+/* Call before reporting a name as absent. Fails only with -EINTR or -EINPROGRESS. Waits. */
 MUST_CHECK int index_ensure_name(struct engine *engine, const struct caller *caller,
                                  struct node *dir, const char *name);
 /* Call before relying on a directory's names, or with `deep`, on all that is under it. Waits. */
 MUST_CHECK int index_ensure_listed(struct engine *engine, const struct caller *caller,
                                    struct node *dir, bool deep);
-/* Call before adding to a directory's stored settings. Fails only with -EINTR. Waits. */
+/* Call before adding to a directory's stored settings. Fails like index_ensure_name(). Waits. */
 MUST_CHECK int index_ensure_settings(struct engine *engine, const struct caller *caller,
                                      struct node *dir);
 /* Brings a file, or a directory and all under it, up to date with the bucket now. Waits. */

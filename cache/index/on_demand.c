@@ -18,10 +18,14 @@ static int await_first_pass(struct engine *engine, const struct caller *caller, 
 {
 	int err = 0;
 
-	while (!err && !*done && !engine->index->last_error && clock_now() < until &&
-	       !remote_failing(engine->remote))
-		err = engine_wait(engine, &engine->remote_changed, caller);
-	return err;
+	while (!err && !*done && !engine->index->last_error && !remote_failing(engine->remote))
+		err = engine_wait_for_remote(engine, &engine->remote_changed, caller, until);
+	return err == -ETIME ? 0 : err;
+}
+
+static struct caller for_one_request(const struct caller *caller)
+{
+	return caller_until(caller, caller_waiting_since(caller, 0) + REQUEST_TIMEOUT);
 }
 
 void index_await_settings(struct engine *engine)
@@ -73,14 +77,14 @@ static int fetch_settings(struct engine *engine, const struct caller *caller, co
 
 int index_ensure_settings(struct engine *engine, const struct caller *caller, struct node *dir)
 {
-	struct caller bounded = caller_until(caller, clock_now() + REQUEST_TIMEOUT);
+	struct caller bounded = for_one_request(caller);
 	char path[KEY_SIZE];
 
 	assert_locked(engine);
 	if (!engine->remote || remote_failing(engine->remote) || node_path(dir, path, sizeof(path)))
 		return 0;
 	/* If the remote cannot say, the last writer wins. */
-	return fetch_settings(engine, &bounded, path) == -EINTR ? -EINTR : 0;
+	return unless_remote_failed(fetch_settings(engine, &bounded, path));
 }
 
 /* Tries each key that the name could have: as a file, a symlink and a directory. Waits. */
@@ -120,14 +124,14 @@ int index_ensure_name(struct engine *engine, const struct caller *caller, struct
 	/* A miss in a `cache` directory is harmless, so it is not worth a request. */
 	if (err || cache || is_listed(engine, dir) || remote_failing(engine->remote))
 		return err;
-	struct caller bounded = caller_until(caller, clock_now() + REQUEST_TIMEOUT);
+	struct caller bounded = for_one_request(caller);
 
 	/* Every create begins with a lookup, so failing here would stop all local work. */
 	err = fetch_name(engine, &bounded, dir, name);
-	if (err && err != -EINTR)
+	if (err && !unless_remote_failed(err))
 		log_warn("the remote does not say whether it has %s, so that is taken to be absent",
 		         name);
-	return err == -EINTR ? err : 0;
+	return unless_remote_failed(err);
 }
 
 /* An empty directory that has settings has no other key, so only this listing shows it. Waits. */
@@ -162,7 +166,7 @@ int index_ensure_listed(struct engine *engine, const struct caller *caller, stru
 		err = list_prefix(engine, caller, listing);
 	if (!err)
 		dir->state |= NODE_LISTED;
-	return err && err != -EINTR && stored_facts(engine)->indexed ? 0 : err;
+	return stored_facts(engine)->indexed ? unless_remote_failed(err) : err;
 }
 
 int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
@@ -172,7 +176,9 @@ int index_refresh(struct engine *engine, const struct caller *caller, struct nod
 
 	assert_locked(engine);
 	if (!is_dir(node)) {
-		int err = key_of(engine, node, path) ? 0 : index_fetch(engine, caller, path);
+		struct caller bounded =
+		        caller_until(caller, caller_waiting_since(caller, 0) + REMOTE_TIMEOUT);
+		int err = key_of(engine, node, path) ? 0 : index_fetch(engine, &bounded, path);
 
 		return err ? problem_set(problem, err, "the remote does not answer: %s",
 		                         strerror(-err))

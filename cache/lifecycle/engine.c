@@ -36,7 +36,7 @@ static const struct engine_hooks hooks = {
         .loans_test_due = loans_test_due,
         .object_lost = index_object_lost,
         .uploads_expedite = uploads_expedite,
-        .uploads_progress = uploads_progress,
+        .uploads_progress_at = uploads_progress_at,
         .load_pinned = warm_pinned_soon,
 };
 

@@ -11,8 +11,8 @@
 
 #include <fcntl.h>
 
-/* A `cache` file that cannot be had is promised to be a miss within 2 s. */
-#define MISS_DEADLINE (1800 * MILLISECOND)
+/* How long fsync=remote waits for an upload that makes no progress. */
+#define REMOTE_FSYNC_TIMEOUT (60 * SECOND)
 #define READER_RELEASE_TIMEOUT (100 * MILLISECOND)
 
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
@@ -40,7 +40,8 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, bool w
  */
 static void await_readers(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	struct caller bounded = caller_until(caller, clock_now() + READER_RELEASE_TIMEOUT);
+	struct caller bounded =
+	        caller_until(caller, caller_waiting_since(caller, 0) + READER_RELEASE_TIMEOUT);
 
 	while (node->content.resident && node->content.resident->loan.routed && node->writers == 1)
 		if (node_wait(engine, node, &bounded))
@@ -48,18 +49,23 @@ static void await_readers(struct engine *engine, const struct caller *caller, st
 }
 
 /*
- * Loads a whole file, and turns a failure into what open() should give: -ESTALE to have the name
- * looked up again, -ENOENT for a miss in a `cache` directory, and otherwise -EIO. Waits.
+ * Loads a small file whole, or else a page, and turns a failure into what open() should give:
+ * -ESTALE to have the name looked up again, -ENOENT for a miss in a `cache` directory, and
+ * otherwise -EIO. Waits.
  */
 static int fetch_for_open(struct handle *handle, const struct caller *caller)
 {
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 	bool cache = node->class == CLASS_CACHE;
-	struct caller bounded = cache ? caller_until(caller, clock_now() + MISS_DEADLINE) : *caller;
-	int err = content_fetch(engine, &bounded, node);
+	struct caller bounded =
+	        cache ? caller_until(caller, caller_waiting_since(caller, 0) + MISS_DEADLINE)
+	              : *caller;
+	int err = node->row.size <= ENGINE_WHOLE_FILE ? content_fetch(engine, &bounded, node)
+	                                              : content_probe(engine, &bounded, node);
 
-	if (!err || err == -EINTR || (err == -ETIMEDOUT && cancel_check(&caller->cancel)))
+	if (!err || err == -EINTR || err == -EINPROGRESS ||
+	    (err == -ETIMEDOUT && cancel_check(&caller->cancel)))
 		return err;
 	if (node->state & NODE_VANISHED && (err == -ESTALE || handle->writable))
 		return -ESTALE;
@@ -108,12 +114,14 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	if (small && handle->served_by > TIER_MEMORY)
 		pages_start_loads(engine, node, 0, read_ahead_limit(engine, handle->served_by),
 		                  true);
-	if (small && handle->readable &&
+	if (small && handle->readable && !caller->no_remote_wait &&
 	    (handle->served_by > TIER_MEMORY || node->state & NODE_PREFETCHED))
 		prefetch_successors(engine, node);
-	if (!err && small && (handle->served_by > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED))
+	/* Only open() can report a miss, so a large `cache` file has to show that it can be had. */
+	if (!err && (small ? handle->served_by > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED
+	                   : handle->served_by == TIER_REMOTE && node->class == CLASS_CACHE))
 		err = fetch_for_open(handle, caller);
-	for (uint32_t i = 0; small && i < node->content.page_count; i++)
+	for (uint32_t i = 0; small && err != -EINPROGRESS && i < node->content.page_count; i++)
 		node->content.pages[i]->flags &= ~PAGE_READ_AHEAD;
 	if (!err && handle->readable && node->row.size)
 		count_read(handle);
@@ -222,29 +230,29 @@ static bool wants_remote_fsync(const struct engine *engine, const struct node *n
 /* For fsync=remote: returns once the bucket has the file's present content and name. Waits. */
 static int await_upload(struct engine *engine, const struct caller *caller, struct node *node)
 {
-	uint64_t revision = node->content.revision, progress = uploads_progress(engine);
-	int64_t progress_at = clock_now();
+	const struct caller begun = caller_begun(caller);
+	uint64_t revision = node->content.revision;
 	int err = 0;
 
 	node->remote_fsyncs++;
 	node_refresh(engine, node);
-	node->delayed_at = node->upload_due = 0;
+	/* A call that is made again must not cut short the pause after a failed upload. */
+	if (!node->retry || node->delayed_at <= begun.began)
+		node->delayed_at = node->upload_due = 0;
 	uploads_expedite(engine, 0);
 	while (!err && is_linked(node) &&
 	       (node->row.flags & ROW_MOVED ||
 	        (!is_synced(node) && node->uploaded_revision < revision))) {
-		if (progress != uploads_progress(engine)) {
-			progress = uploads_progress(engine);
-			progress_at = clock_now();
-		}
-		if (node->state & NODE_UPLOAD_BLOCKED ||
-		    (remote_failing(engine->remote) && clock_now() - progress_at > 60 * SECOND))
-			err = -EIO;
-		else
-			err = engine_wait(engine, &engine->remote_changed, caller);
+		int64_t since = caller_waiting_since(&begun, upload_progress_at(engine, node));
+
+		err = node->state & NODE_UPLOAD_BLOCKED
+		              ? -EIO
+		              : engine_wait_for_remote(engine, &engine->remote_changed, caller,
+		                                       since + REMOTE_FSYNC_TIMEOUT);
 	}
 	node->remote_fsyncs--;
-	return err;
+	node->fsync_will_return = err == -EINPROGRESS;
+	return err == -ETIME ? -EIO : err;
 }
 
 int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino)

@@ -340,8 +340,8 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 		 * The bucket may have entries that are not known here. If it cannot be asked,
 		 * nothing is lost: they bring the directory back at the next listing.
 		 */
-		err = index_ensure_listed(engine, caller, node_hold(node), false) == -EINTR ? -EINTR
-		                                                                            : 0;
+		err = unless_remote_failed(
+		        index_ensure_listed(engine, caller, node_hold(node), false));
 		node_release(node);
 	}
 	if (!err && (node->row.children || node->parent != dir))
@@ -423,5 +423,5 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 	if (!err)
 		err = catalog_each_after(engine->catalog, dir, from, *count, add_entry, &listing);
 	*count = listing.count;
-	return unlock_and_return(engine, !err || err == -EINTR ? err : -EIO);
+	return unlock_and_return(engine, !err || unless_remote_failed(err) ? err : -EIO);
 }

@@ -74,7 +74,7 @@ static int prepare_dir(struct engine *engine, const struct caller *caller, struc
 	size_t length = node_path_length(dir), longest = 0;
 	struct node *target = node_hold(to->dir);
 	/* If the remote cannot be asked, its unknown keys stay under the old name. */
-	int err = index_ensure_listed(engine, caller, node_hold(dir), true) == -EINTR ? -EINTR : 0;
+	int err = unless_remote_failed(index_ensure_listed(engine, caller, node_hold(dir), true));
 
 	if (!err && path_length_at(to) > length &&
 	    key_check_name(engine, target, to->name, S_IFDIR,

@@ -49,7 +49,7 @@ enum queue node_queue(const struct engine *engine, const struct node *node)
 	if (!(row->flags & ROW_MOVED) && !node_is_unsent(engine, node))
 		return when_done;
 	/* An open file waits for its writers, unless it is queued already or is needed sooner. */
-	if (node->writers && !(row->flags & ROW_MOVED) && !node->remote_fsyncs &&
+	if (node->writers && !(row->flags & ROW_MOVED) && !fsync_awaits_upload(node) &&
 	    row->queue != QUEUE_KEEP && row->queue != QUEUE_CACHE)
 		return QUEUE_OPEN;
 	return node->class == CLASS_CACHE && !is_dir(node) ? QUEUE_CACHE : QUEUE_KEEP;

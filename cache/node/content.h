@@ -85,6 +85,8 @@ struct page {
 	struct job job; /* its load or save; or its place in memory_usage.droppable */
 	struct node *node;
 	uint64_t hash;
+	struct download *download; /* that is queued or running for it */
+	int64_t tried_at;          /* when its downloads began, until one succeeds; or 0 */
 	uint32_t index;
 	uint32_t slot;     /* 0 for none */
 	uint32_t saved;    /* bytes of the slot that count; the rest are zeros */
@@ -92,7 +94,6 @@ struct page {
 	uint32_t charge;   /* bytes taken from the memory budget */
 	uint32_t reserved; /* bytes taken from the disk budget, for its next save */
 	uint16_t flags;
-	uint16_t run;           /* pages in the download that this one leads */
 	uint16_t pins, writers; /* requests using it, and of those, copying into it */
 	int16_t error;          /* of its last load */
 };

@@ -94,6 +94,8 @@ struct node {
 	int64_t miss_until;     /* after a failed download, a lookup misses it until then */
 	int64_t uncached_until; /* the kernel may not cache its name before this */
 	int64_t grace_until;    /* until then, the kernel may open it by a name that it has lost */
+	int64_t sent_at;        /* when its upload last got further than it had before */
+	uint64_t sent_most;     /* the most bytes that one attempt at that upload has taken */
 	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
 	uint32_t holds;             /* by children, handles, jobs and callers */
 	uint32_t handles;
@@ -103,6 +105,7 @@ struct node {
 	uint16_t state;         /* enum node_state */
 	uint16_t changes;       /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
+	bool fsync_will_return; /* one got -EINPROGRESS; this lasts for one attempt at the upload */
 };
 
 /* Lists of nodes. Other modules only read them. */
@@ -145,10 +148,15 @@ static inline bool is_mapped_writable(const struct node *node)
 	return node->content.resident && node->content.resident->loan.mapped_writable;
 }
 
+static inline bool fsync_awaits_upload(const struct node *node)
+{
+	return node->remote_fsyncs || node->fsync_will_return;
+}
+
 /* Whether its bytes may be in a state that nobody has closed, or asked to have uploaded. */
 static inline bool is_half_written(const struct node *node)
 {
-	return node->writers && !node->remote_fsyncs &&
+	return node->writers && !fsync_awaits_upload(node) &&
 	       (node->state & NODE_WRITTEN || is_mapped_writable(node));
 }
 

@@ -66,7 +66,8 @@ static int free_superseded(struct engine *engine, const struct caller *caller, u
 		if (!err)
 			err = commit(engine);
 		if (err)
-			return err == -EINTR || err == -ETIMEDOUT ? err : -ENOSPC;
+			return err == -EINTR || err == -ETIMEDOUT || err == -EINPROGRESS ? err
+			                                                                 : -ENOSPC;
 		err = disk_make_room(engine, bytes);
 	}
 	return err;
@@ -89,30 +90,36 @@ static void explain_refusal(struct engine *engine, const struct node *node)
 		         node_display_path(dir).text);
 }
 
+/* A file can be dropped once it is uploaded, but a `cache` file does not wait for that. */
+static bool others_uploading(const struct engine *engine, const struct node *node)
+{
+	uint64_t own_backlog = node->row.since ? node->row.size : 0;
+
+	return stored_totals(engine)->backlog_bytes > own_backlog && node->class != CLASS_CACHE &&
+	       !engine->read_only;
+}
+
 /* Whether something that is under way may still free disk space for the node. */
 static bool room_may_come(const struct engine *engine, const struct node *node, int64_t waited,
                           bool in_write_back)
 {
 	const struct totals *totals = stored_totals(engine);
-	uint64_t own_backlog = node->row.since ? node->row.size : 0;
-	/* A file can be dropped once it is uploaded, but a `cache` file does not wait for that. */
-	bool others_uploading = totals->backlog_bytes > own_backlog && node->class != CLASS_CACHE &&
-	                        !engine->read_only;
 	bool others_writing_back = engine->space->write_backs > in_write_back;
 	bool files_busy =
 	        (engine->space->saves || totals->droppable_bytes) && waited < BUSY_TIMEOUT;
 	bool removed_files_in_grace =
 	        !list_empty(&node_lists(engine)->in_grace) && waited < 2 * GRACE_PERIOD;
 
-	return others_uploading || others_writing_back || files_busy || removed_files_in_grace;
+	return others_uploading(engine, node) || others_writing_back || files_busy ||
+	       removed_files_in_grace;
 }
 
 /* Tries each way to free disk space, for as long as one may still work. Waits. */
 static int await_disk(struct engine *engine, const struct caller *caller, const struct node *node,
                       uint64_t bytes, bool in_write_back)
 {
-	uint64_t progress = engine->hooks->uploads_progress(engine);
-	int64_t began = clock_now(), progress_at = began;
+	uint64_t saved = engine->counters.disk_written_bytes;
+	int64_t began = clock_now(), progress_at = caller_waiting_since(caller, 0);
 
 	assert_locked(engine);
 	engine->counters.space_waits++;
@@ -129,10 +136,16 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 			return 0;
 		if (err != -EAGAIN && err != -ENOSPC)
 			return err;
-		if (progress != engine->hooks->uploads_progress(engine)) {
-			progress = engine->hooks->uploads_progress(engine);
+		bool needs_remote = others_uploading(engine, node);
+
+		/* A file is saved before it is uploaded, which is no use while the remote fails. */
+		if (saved != engine->counters.disk_written_bytes &&
+		    !(needs_remote && engine->remote && remote_failing(engine->remote)))
 			progress_at = clock_now();
-		}
+		saved = engine->counters.disk_written_bytes;
+		progress_at = clock_later(progress_at,
+		                          needs_remote ? engine->hooks->uploads_progress_at(engine)
+		                                       : began);
 		if (err == -ENOSPC ||
 		    !room_may_come(engine, node, clock_now() - began, in_write_back) ||
 		    clock_now() - progress_at > UPLOAD_TIMEOUT) {
@@ -143,6 +156,8 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 			return -ENOSPC;
 		}
 		engine->hooks->uploads_expedite(engine, clock_now() - 100 * MILLISECOND);
+		if (needs_remote && caller->no_remote_wait)
+			return caller_postpone(caller);
 		err = engine_wait(engine, &engine->space_changed, caller);
 		if (err)
 			return err;

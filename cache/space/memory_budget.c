@@ -60,9 +60,22 @@ static int refuse(struct engine *engine, const struct node *node)
 	return -ENOSPC;
 }
 
+/* A wait for memory that only downloads hold is a wait for the remote (L4). */
+static int check_downloads(struct engine *engine, const struct caller *caller,
+                           const struct node *node)
+{
+	if (!engine->space->memory_awaits_downloads || !engine->downloading)
+		return 0;
+	if (clock_now() >=
+	    caller_waiting_since(caller, engine->downloads.flowed_at) + REMOTE_TIMEOUT)
+		return refuse(engine, node);
+	return caller->no_remote_wait ? -EINPROGRESS : 0;
+}
+
 int memory_await_room(struct engine *engine, const struct caller *caller, const struct node *node,
                       uint64_t bytes)
 {
+	const struct caller begun = caller_begun(caller);
 	int64_t began = clock_now();
 	int err = 0;
 
@@ -78,6 +91,8 @@ int memory_await_room(struct engine *engine, const struct caller *caller, const 
 		}
 		timer_wake(engine, TIMER_RECLAIM_MEMORY, stuck ? 5 * MILLISECOND : 0);
 		err = engine_wait(engine, &engine->space_changed, caller);
+		if (!err && !memory_has_room(engine, node, bytes))
+			err = check_downloads(engine, &begun, node);
 		memory_measure(engine);
 	}
 	engine->memory_budget.wanted -= bytes;

@@ -36,7 +36,8 @@ struct space {
 
 	uint64_t memory_ceiling; /* what fitted when the tmpfs last refused an allocation */
 	int64_t memory_ceiling_until;
-	int64_t memory_stuck_since; /* since when no memory could be freed; 0 if some can */
+	bool memory_awaits_downloads; /* nothing can be freed until one of them has ended */
+	int64_t memory_stuck_since;   /* since when no memory could be freed; 0 if some can */
 
 	/* After a failure, eviction starts no save until then. It is 0 once a save works again. */
 	int64_t saves_paused_until;

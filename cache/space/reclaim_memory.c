@@ -403,6 +403,8 @@ int64_t reclaim_memory(struct engine *engine)
 	}
 	drop_saved_pages(engine);
 	memory_collect(engine);
+	engine->space->memory_awaits_downloads = progress(engine) == before && !usage->evicting &&
+	                                         engine->downloading && shortfall(engine, false);
 	/* Those who wait for room give up once eviction has been stuck for a while. */
 	if (progress(engine) != before || room_is_coming(engine) ||
 	    (!usage->evicting && !shortfall(engine, false)))

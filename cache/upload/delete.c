@@ -25,7 +25,7 @@ struct node *deletion_successor(struct engine *engine, const struct node *tombst
 /* Ends the tombstone, unless its key is in doubt: then it stays, to watch for a late write. */
 static void note_deleted(struct engine *engine, struct node *node)
 {
-	uploads_advance(engine, 1);
+	uploads_advance(engine);
 	index_publish(engine, node->row.key, NULL);
 	if (!(node->row.flags & ROW_IN_DOUBT)) {
 		node_set_key(engine, node, NULL, NULL);

@@ -64,6 +64,7 @@ static void finish_attempt(struct engine *engine, struct node *node, int err,
 {
 	assert(node->state & NODE_DISPATCHED);
 	node->state &= ~NODE_DISPATCHED;
+	node->fsync_will_return = false;
 	if (!err) {
 		engine->uploads->failing = false;
 		free(node->retry);
@@ -148,6 +149,10 @@ bool job_start(struct engine *engine, struct node *node, bool large)
 
 	if (!job)
 		return false;
+	if (!node->retry) {
+		node->sent_at = uploads_progress_at(engine);
+		node->sent_most = 0;
+	}
 	job_add(job, node);
 	job->large = large;
 	engine->uploads->large += large;

@@ -27,7 +27,10 @@ struct uploads {
 	unsigned running, large; /* all of them, and those that send a large file */
 	int64_t next_probe_at;   /* while the remote is failing, no job starts before this */
 	bool failing;            /* the latest attempt failed */
-	uint64_t progress;       /* bytes read for uploads, plus writes finished */
+
+	int64_t progress_at;      /* when a write last ended well, or an upload got further */
+	uint64_t copies_accepted; /* the remote's count of them, when it was last looked at */
+	int64_t copied_at;        /* when that count was last seen to grow */
 
 	struct list orphans; /* struct multipart */
 };
@@ -42,8 +45,10 @@ static inline bool readers_need_object(const struct node *node)
 
 /* Has the scan start again from the head of each queue, no later than `time`. */
 void restart_scan_by(struct uploads *uploads, int64_t time);
-/* Adds to uploads_progress(). */
-void uploads_advance(struct engine *engine, uint64_t amount);
+/* Records that a write has ended well. */
+void uploads_advance(struct engine *engine);
+/* Records that the present attempt at the node's upload has taken this many bytes in all. */
+void upload_note_sent(struct engine *engine, struct node *node, uint64_t bytes);
 
 /* Jobs. Each takes one worker of POOL_UPLOAD. */
 

@@ -144,7 +144,7 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	imply_dirs(engine, is_dir(node) ? node : node->parent);
 	engine->counters.uploads++;
 	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
-	uploads_advance(engine, 1);
+	uploads_advance(engine);
 	index_publish(engine, sending->key, &sending->object);
 	return err;
 }

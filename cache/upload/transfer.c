@@ -11,7 +11,8 @@ struct upload {
 	struct engine *engine;
 	struct node *node;
 	const struct version *version;
-	int fd; /* of the disk file, through its link in staging/; -1 if there is none */
+	uint64_t taken; /* by read_page(), under the engine's lock */
+	int fd;         /* of the disk file, through its link in staging/; -1 if there is none */
 };
 
 /*
@@ -86,7 +87,8 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 	void *scratch =
 	        slot.length > length ? aligned_alloc(DISK_BLOCK, footprint(slot.length)) : buffer;
 
-	uploads_advance(engine, length);
+	upload->taken += length;
+	upload_note_sent(engine, upload->node, upload->taken);
 	if (!scratch)
 		err = -ENOMEM;
 	else if (!is_linked(upload->node))

@@ -17,22 +17,57 @@ void uploads_destroy(struct engine *engine)
 	free(engine->uploads);
 }
 
-uint64_t uploads_progress(const struct engine *engine)
+/* A copy inside the remote reads no bytes here, so only its accepted parts show its progress. */
+static int64_t copies_progress_at(struct engine *engine)
 {
+	struct uploads *uploads = engine->uploads;
 	struct remote_stats stats = {0};
 
-	assert_locked(engine);
 	if (engine->remote)
 		remote_stats(engine->remote, &stats);
-	return engine->uploads->progress + engine->counters.disk_written_bytes +
-	       stats.kinds[REMOTE_KIND_put].requests - stats.kinds[REMOTE_KIND_put].failures;
+	uint64_t accepted =
+	        stats.kinds[REMOTE_KIND_copy].requests - stats.kinds[REMOTE_KIND_copy].failures;
+
+	if (accepted != uploads->copies_accepted)
+		uploads->copied_at = clock_now();
+	uploads->copies_accepted = accepted;
+	return uploads->copied_at;
 }
 
-void uploads_advance(struct engine *engine, uint64_t amount)
+int64_t uploads_progress_at(struct engine *engine)
 {
-	/* Resending bytes is no progress. uploads_progress() still counts accepted parts. */
-	if (!engine->uploads->failing)
-		engine->uploads->progress += amount;
+	assert_locked(engine);
+	return clock_later(engine->uploads->progress_at, copies_progress_at(engine));
+}
+
+int64_t upload_progress_at(struct engine *engine, const struct node *node)
+{
+	assert_locked(engine);
+	if (!node->retry && !(node->state & NODE_DISPATCHED))
+		return uploads_progress_at(engine);
+	/* A renamed file is copied, and one that was changed in part is downloaded first. */
+	if (!node->retry && node->row.flags & ROW_MOVED)
+		return clock_later(node->sent_at, copies_progress_at(engine));
+	if (!node->retry && content_needs_object(node))
+		return clock_later(node->sent_at, engine->downloads.flowed_at);
+	return node->sent_at;
+}
+
+void uploads_advance(struct engine *engine)
+{
+	engine->uploads->progress_at = clock_now();
+}
+
+void upload_note_sent(struct engine *engine, struct node *node, uint64_t bytes)
+{
+	/* Sending the same bytes again is no progress. */
+	if (bytes <= node->sent_most)
+		return;
+	node->sent_most = bytes;
+	node->sent_at = clock_now();
+	/* While uploads fail, a new file's first bytes go no further than the socket. */
+	if (!engine->uploads->failing || node->retry)
+		uploads_advance(engine);
 }
 
 const char *upload_obstacle(const struct engine *engine, const struct node *node)

@@ -81,8 +81,10 @@ void uploads_expedite(struct engine *engine, int64_t before);
 
 /* For callers that wait for uploads. */
 
-/* A number that grows while uploads, or writes to the disk tier, make progress. */
-uint64_t uploads_progress(const struct engine *engine);
+/* When any upload, copy or deletion last made progress. */
+int64_t uploads_progress_at(struct engine *engine);
+/* The same for the node's own upload, or until it has its turn, for those before it. */
+int64_t upload_progress_at(struct engine *engine, const struct node *node);
 /* Why the node's upload is not done, for a message. The text is valid until the next wait. */
 const char *upload_obstacle(const struct engine *engine, const struct node *node);
 /* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. */
