@@ -367,6 +367,8 @@ static int run(struct daemon *daemon)
 	log_set_level((enum log_level)options->log_level);
 	if (!err)
 		err = process_prepare(&problem);
+	if (!err && (err = log_start_thread()))
+		problem_set(&problem, err, "cannot start a thread: %s", strerror(-err));
 	if (!err)
 		err = start(daemon, &problem);
 	if (!err) {

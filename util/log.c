@@ -1,10 +1,11 @@
 #include "util/log.h"
 
 #include "util/clock.h"
+#include "util/log_sink.h"
 #include "util/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -17,7 +18,6 @@
 #define QUOTA_WINDOW (60 * SECOND)
 #define QUOTA 10
 #define DEBUG_QUOTA 6000
-#define TO_SYSLOG (-1)
 #define ESCAPED_SIZE (2 * sizeof(struct problem))
 
 static const struct {
@@ -31,17 +31,13 @@ static const struct {
 };
 
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
+static _Atomic uint64_t drops, unreported_drops;
 
 static struct {
 	pthread_mutex_t lock; /* guards these and every log_site; never held across a write */
 	struct problem last_problem;
 	int64_t last_problem_time;
 } history = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static struct {
-	pthread_mutex_t lock; /* guards fd, and keeps lines whole */
-	int fd;
-} sink = {PTHREAD_MUTEX_INITIALIZER, STDERR_FILENO};
 
 /*
  * Returns whether the site may log now. If so, *suppressed counts its lines dropped since the last.
@@ -64,22 +60,7 @@ static bool admit(struct log_site *site, enum log_level level, unsigned *suppres
 	return true;
 }
 
-/* Write errors are ignored, because there is nowhere left to report them. */
-static void write_line(int fd, const char *line)
-{
-	for (size_t left = strlen(line); left;) {
-		ssize_t put = write(fd, line, left);
-
-		if (put < 0 && errno == EINTR)
-			continue;
-		if (put <= 0)
-			return;
-		line += put;
-		left -= (size_t)put;
-	}
-}
-
-static void emit(enum log_level level, const char *message, unsigned suppressed)
+static bool emit(enum log_level level, const char *message, unsigned suppressed)
 {
 	char escaped[ESCAPED_SIZE], line[ESCAPED_SIZE + 128], note[64] = "", stamp[32];
 	int64_t now = clock_wall();
@@ -89,17 +70,32 @@ static void emit(enum log_level level, const char *message, unsigned suppressed)
 	text_escape(escaped, sizeof(escaped), message);
 	if (suppressed)
 		text_format(note, sizeof(note), " (and %u like it, not logged)", suppressed);
+	if (log_sink_is_syslog()) {
+		text_format(line, sizeof(line), "<%d>tierfs[%d]: %s%s\n",
+		            LOG_DAEMON | levels[level].priority, (int)getpid(), escaped, note);
+		return log_sink_put(line);
+	}
 	if (!gmtime_r(&seconds, &parts) || !strftime(stamp, sizeof(stamp), "%FT%T", &parts))
 		stamp[0] = '\0';
 	text_format(line, sizeof(line), "%s.%03dZ %-5s %s%s\n", stamp,
 	            (int)(now % SECOND / MILLISECOND), levels[level].name, escaped, note);
+	return log_sink_put(line);
+}
 
-	pthread_mutex_lock(&sink.lock);
-	if (sink.fd == TO_SYSLOG)
-		syslog(levels[level].priority, "%s%s", escaped, note);
-	else
-		write_line(sink.fd, line);
-	pthread_mutex_unlock(&sink.lock);
+/* The first line that the sink takes after a gap says how long the gap was. */
+static void emit_or_count(enum log_level level, const char *message, unsigned suppressed)
+{
+	uint64_t gap = atomic_exchange(&unreported_drops, 0);
+	char notice[96];
+
+	text_format(notice, sizeof(notice),
+	            "the log was blocked, and %" PRIu64 " lines were dropped", gap);
+	if (gap && !emit(LOG_LEVEL_WARN, notice, 0))
+		unreported_drops += gap;
+	else if (emit(level, message, suppressed))
+		return;
+	unreported_drops++;
+	drops++;
 }
 
 void log_write(struct log_site *site, enum log_level level, const char *format, ...)
@@ -126,7 +122,7 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	pthread_mutex_unlock(&history.lock);
 
 	if (wanted)
-		emit(level, message.text, suppressed);
+		emit_or_count(level, message.text, suppressed);
 	errno = saved_errno;
 }
 
@@ -135,30 +131,9 @@ void log_set_level(enum log_level level)
 	atomic_store_explicit(&threshold, level, memory_order_relaxed);
 }
 
-static void switch_sink(int fd)
+uint64_t log_dropped(void)
 {
-	pthread_mutex_lock(&sink.lock);
-	if (sink.fd != STDERR_FILENO && sink.fd != TO_SYSLOG)
-		close(sink.fd);
-	sink.fd = fd;
-	pthread_mutex_unlock(&sink.lock);
-}
-
-int log_to_file(const char *path)
-{
-	/* The log is private, because it names files that other users may not list. */
-	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600);
-
-	if (fd < 0)
-		return -errno;
-	switch_sink(fd);
-	return 0;
-}
-
-void log_to_syslog(void)
-{
-	openlog("tierfs", LOG_PID, LOG_DAEMON);
-	switch_sink(TO_SYSLOG);
+	return drops;
 }
 
 int64_t log_last_problem(struct problem *out)

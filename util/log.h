@@ -1,4 +1,7 @@
-/* The daemon's log: one line a message, with control characters escaped. */
+/*
+ * The daemon's log: one line a message, with control characters escaped. A line is in the sink when
+ * its call returns, unless the sink is blocked. Then no call waits, and lines may be dropped.
+ */
 #pragma once
 
 #include "util/base.h"
@@ -28,6 +31,13 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 void log_set_level(enum log_level level);
 MUST_CHECK int log_to_file(const char *path);
 void log_to_syslog(void);
+/*
+ * Has a thread do the writing from now on, which a fork does not inherit. Without it, a file on a
+ * frozen drive blocks the caller, and a full pipe loses lines that a queue would have kept.
+ */
+MUST_CHECK int log_start_thread(void);
+/* How many lines a blocked sink has cost. */
+uint64_t log_dropped(void);
 
 /* Copies the latest warning or error. Returns its clock_wall() time, or 0 if there is none. */
 int64_t log_last_problem(struct problem *out);

@@ -69,14 +69,33 @@ int stoppable_start(struct stoppable *thread, const char *name, void *(*run)(voi
 	return err;
 }
 
-void stoppable_stop(struct stoppable *thread)
+static void ask_to_stop(struct stoppable *thread)
 {
 	pthread_mutex_lock(&thread->lock);
 	thread->stopping = true;
 	pthread_cond_broadcast(&thread->changed);
 	pthread_mutex_unlock(&thread->lock);
+}
+
+void stoppable_stop(struct stoppable *thread)
+{
+	ask_to_stop(thread);
 	pthread_join(thread->id, NULL);
 	stoppable_destroy(thread);
+}
+
+bool stoppable_stop_within(struct stoppable *thread, int64_t timeout)
+{
+	int64_t until = clock_wall() + timeout;
+
+	ask_to_stop(thread);
+	if (pthread_timedjoin_np(thread->id, NULL,
+	                         &(struct timespec){until / SECOND, until % SECOND})) {
+		pthread_detach(thread->id);
+		return false;
+	}
+	stoppable_destroy(thread);
+	return true;
 }
 
 static bool is_stopping(void *context)

@@ -38,6 +38,8 @@ MUST_CHECK int stoppable_start(struct stoppable *thread, const char *name,
                                void *(*run)(void *context), void *context);
 /* Sets `stopping`, waits for run() to return, and destroys the lock. */
 void stoppable_stop(struct stoppable *thread);
+/* The same, or else false: run() is stuck, and all that it uses must stay. */
+MUST_CHECK bool stoppable_stop_within(struct stoppable *thread, int64_t timeout);
 /* Cancels a blocking call after `timeout`, or as soon as the thread is asked to stop. */
 struct cancel stoppable_cancel(struct stoppable *thread, int64_t timeout);
 /* Returns false, and early, if the thread is asked to stop. The caller must not hold the lock. */

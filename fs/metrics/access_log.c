@@ -18,6 +18,7 @@
 /* Lines gather for this long, so that a busy mount costs few wake-ups and few writes. */
 #define GATHER_TIME (20 * MILLISECOND)
 #define STALL_TIMEOUT_MS 1000
+#define CLOSE_TIMEOUT (3 * SECOND)
 
 struct batch {
 	size_t used;
@@ -25,7 +26,7 @@ struct batch {
 };
 
 struct access_log {
-	const char *path;
+	char path[PATH_MAX];
 	uint64_t rotate_at;
 	int fd; /* used only by the writer thread */
 	_Atomic bool reopen;
@@ -144,7 +145,7 @@ int access_log_open(const char *path, uint64_t rotate_at, struct access_log **ou
 
 	if (!log)
 		return problem_set(problem, -ENOMEM, "out of memory");
-	log->path = path;
+	text_copy(log->path, sizeof(log->path), path);
 	log->rotate_at = rotate_at;
 	log->filling = log->batches;
 	log->fd = open_file(path);
@@ -165,7 +166,9 @@ int access_log_open(const char *path, uint64_t rotate_at, struct access_log **ou
 
 void access_log_close(struct access_log *log)
 {
-	stoppable_stop(&log->writer);
+	/* A write to a frozen drive cannot be interrupted, so its thread keeps the log. */
+	if (!stoppable_stop_within(&log->writer, CLOSE_TIMEOUT))
+		return;
 	close(log->fd);
 	free(log);
 }

@@ -13,7 +13,7 @@ struct access_log;
 
 MUST_CHECK int access_log_open(const char *path, uint64_t rotate_at, struct access_log **out,
                                struct problem *problem);
-/* Writes the remaining lines, but gives up if the file accepts nothing for a second. */
+/* Writes the remaining lines, but gives up after a few seconds. */
 void access_log_close(struct access_log *log);
 
 /* Any thread may call it. `path` is that of event->ino, or NULL if the file no longer has one. */

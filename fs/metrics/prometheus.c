@@ -1,6 +1,7 @@
 /* The daemon's metrics in Prometheus's text format. No file name may appear in them. */
 #include "cache/admin.h"
 #include "fs/metrics/private.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -133,6 +134,8 @@ void prometheus_print(void *context, FILE *out)
 	print_engine(out, &engine);
 	print_remote(out, &engine.remote);
 	print_requests(out, metrics->latency);
+	print_single(out, "log_dropped_total", "counter", "Lines that the log could not take",
+	             log_dropped());
 	print_single(out, "access_log_dropped_total", "counter",
 	             "Lines that the access log could not take", metrics_dropped_lines(metrics));
 }
