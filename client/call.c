@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Every step is safe to repeat, so a batch is retried on a new connection when one breaks. */
-#define MAX_ATTEMPTS 3
 #define HINT_ITEMS 48
 #define HINT_BYTES (256 * MIB)
 #define MAX_TIMEOUT_MS ((int64_t)1 << 42)
@@ -39,6 +37,8 @@ void call_init(struct call *call, struct tierfs *client, const struct plan *plan
 	call->plan = plan;
 	call->items = items;
 	call->count = count;
+	call->began = clock_now();
+	call->answered = call->sent = call->in_doubt = 0;
 	call->cancel = (struct cancel){.deadline = call_deadline(timeout_ms)};
 	call->problem.text[0] = '\0';
 	call->problem_index = SIZE_MAX;
@@ -76,6 +76,7 @@ void call_complete_item(struct call *call, size_t index, int status, const char 
 
 	if (item->status != ITEM_PENDING)
 		return;
+	call->answered++;
 	item->status = status == ITEM_PENDING ? -EIO : status;
 	if (!status || status == TIERFS_MISS || index > call->problem_index)
 		return;
@@ -201,6 +202,12 @@ static void fail_item(struct call *call, const struct answer *answer)
 	const struct wire_result *result = answer->result;
 	struct problem why;
 
+	/* The server that died may have removed the key, and only its reply was lost. */
+	if (answer->step->op == WIRE_REMOVE && result->status == TIERFS_MISS &&
+	    answer->index < call->in_doubt) {
+		call_complete_item(call, answer->index, 0, NULL);
+		return;
+	}
 	if (answer->bytes)
 		problem_set(&why, 0, "%.*s", (int)result->length, answer->bytes);
 	call_complete_item(call, answer->index, result->status, answer->bytes ? why.text : NULL);
@@ -223,6 +230,9 @@ static int dispatch_results(struct call *call, const struct frame *frame,
 
 		if (!result_is_valid(result))
 			return -EPROTO;
+		/* A server that is stopping cuts its steps short, and the next one does them. */
+		if (result->status == -ESHUTDOWN || result->status == -EINTR)
+			return -ECONNRESET;
 		if (answer.step->op == WIRE_HINT) {
 			answer.item->tier = result->tier;
 			continue;
@@ -248,6 +258,7 @@ static int receive_reply(struct call *call, struct connection *connection,
 
 	if (err)
 		return err;
+	call->heard_at = clock_now();
 	call->copy_count = 0;
 	fork_block();
 	err = connection_receive(connection, frame, &fds, cancel);
@@ -294,6 +305,7 @@ static int run_on_connection(struct call *call, struct connection *connection)
 			call->plan->fill(call, frame);
 			if (frame->request.step_count) {
 				err = connection_send(connection, frame, &cancel);
+				call->sent = err ? call->sent : call->progress.next;
 				sent++;
 				continue;
 			}
@@ -306,26 +318,45 @@ static int run_on_connection(struct call *call, struct connection *connection)
 	return err;
 }
 
-int call_run(struct call *call)
+/* Every step is safe to repeat, so the pending items go to a new connection when one breaks. */
+static int run_through_breaks(struct call *call, struct problem *problem)
 {
-	struct problem problem;
 	size_t first = 0;
 	int err = -ECONNRESET;
 
-	problem.text[0] = '\0';
-	for (int attempt = 0; err == -ECONNRESET && attempt < MAX_ATTEMPTS; attempt++) {
+	for (int breaks = 0; err == -ECONNRESET && breaks < MAX_BREAKS; breaks++) {
 		struct connection *connection;
+		size_t answered = call->answered;
 
 		if (!call_seek(call, &first))
 			return 0;
 		err = pool_get(call->client, call->plan->reserved, &call->cancel, &connection,
-		               &problem);
+		               problem);
 		if (err)
 			break;
-		problem.text[0] = '\0';
+		problem->text[0] = '\0';
 		err = run_on_connection(call, connection);
 		pool_put(call->client, connection, !err);
+		call->in_doubt = max_u64(call->in_doubt, call->sent);
+		if (call->answered > answered)
+			breaks = 0;
 	}
+	return err;
+}
+
+int call_run(struct call *call)
+{
+	struct problem problem;
+	size_t first = 0;
+
+	if (!call_seek(call, &first))
+		return 0;
+	problem.text[0] = '\0';
+	call->heard_at = clock_now();
+	int err = silence_await_end(call->client, call->began, &call->cancel);
+
+	if (!err && (err = run_through_breaks(call, &problem)) == -ETIMEDOUT)
+		silence_begin(call->client, call->heard_at);
 	if (!err || !call_seek(call, &first))
 		return 0;
 	if (err == -ECONNRESET)

@@ -67,6 +67,11 @@ struct call {
 	struct tierfs_item *items;
 	size_t count;
 	struct cancel cancel;
+	int64_t began, heard_at; /* the latter is when the daemon last answered, or the run began */
+	size_t answered;         /* how many items have their status */
+	/* Items before `sent` have gone out, and those before `in_doubt` on a connection that
+	 * broke. */
+	size_t sent, in_doubt;
 	uint64_t generation; /* identifies the connection in use */
 	struct progress progress;
 	struct copy copies[WIRE_MAX_FDS];
@@ -91,7 +96,7 @@ void call_init(struct call *call, struct tierfs *client, const struct plan *plan
                struct tierfs_item *items, size_t count, int64_t timeout_ms);
 /* Fails the invalid items, and makes the others pending. */
 void call_validate(struct call *call);
-/* Runs the pending items, on a new connection if the first breaks. Some may stay pending. */
+/* Runs the pending items, on a new connection whenever one breaks. Some may stay pending. */
 MUST_CHECK int call_run(struct call *call);
 /* Gives `err` to the items that are still pending, and the problem to tierfs_error(). */
 int call_finish(struct call *call, int err);

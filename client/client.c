@@ -56,7 +56,7 @@ static int find_daemon(struct tierfs *client, const char *path, struct problem *
 	int err;
 
 	do
-		err = discover(client, path, &away, problem);
+		err = discover(client, path, &cancel, &away, problem);
 	while (away && pool_wait_to_retry(client, began, &cancel));
 	if (err)
 		return err;

@@ -5,12 +5,22 @@
 #include "client/tierfs.h"
 #include "util/locate.h"
 
+/* A call gives up once the daemon has hung up this often with no item answered in between. */
+#define MAX_BREAKS 10
+
 enum queue_kind { QUEUE_READS, QUEUE_WRITES, QUEUE_ADMIN, QUEUE_COUNT };
 
 struct queue {
 	struct tierfs *client;
 	struct list waiting, running;
 	unsigned workers; /* each ends when it finds nothing waiting */
+};
+
+/* A daemon that has let a call time out, and has answered nothing since. */
+struct silence {
+	int64_t since;     /* 0 while it answers, and then the rest means nothing */
+	int64_t probed_at; /* 0 until a call asks */
+	int probe;         /* a socket, or -1 */
 };
 
 struct tierfs {
@@ -28,19 +38,35 @@ struct tierfs {
 	uint64_t generations;
 	struct connection *reserver; /* the connection whose slots hold the reservations */
 	bool reserver_busy;
+	struct silence silence;
 	struct queue queues[QUEUE_COUNT];
 };
 
 /* discover.c */
 
 /* Sets the client's paths and location. After a failure, *away says whether a retry could help. */
-MUST_CHECK int discover(struct tierfs *client, const char *path, bool *away,
-                        struct problem *problem);
+MUST_CHECK int discover(struct tierfs *client, const char *path, const struct cancel *cancel,
+                        bool *away, struct problem *problem);
 /*
  * Finds the mount's current daemon, and updates all of `location` but its path, or gives -ENOTCONN.
  */
 MUST_CHECK int discover_again(const struct tierfs *client, struct location *location,
-                              struct problem *problem);
+                              const struct cancel *cancel, struct problem *problem);
+
+/* errand.c */
+
+/* Returns run(data), or -ETIMEDOUT. run() gets a copy of the data, as it may outlast the call. */
+MUST_CHECK int errand_run(int (*run)(void *data), void *data, size_t size,
+                          const struct cancel *cancel);
+
+/* silence.c */
+
+/* Records that a call has timed out, having heard nothing from the daemon `since` then. */
+void silence_begin(struct tierfs *client, int64_t since);
+/* The caller holds the client's lock. */
+void silence_end(struct tierfs *client);
+/* Gives -ETIMEDOUT once the silence has lasted as long as a call that `began` then may take. */
+MUST_CHECK int silence_await_end(struct tierfs *client, int64_t began, const struct cancel *cancel);
 
 /* pool.c */
 

@@ -92,16 +92,23 @@ static int accept_hello(struct connection *connection, const struct wire_hello *
 	return 0;
 }
 
+int connection_send_hello(int socket, const char *base, mode_t umask, const struct cancel *cancel)
+{
+	size_t length = strlen(base);
+	struct wire_hello hello = {WIRE_MAGIC, WIRE_VERSION, 0, (uint16_t)umask, (uint16_t)length};
+	int err = send_all(socket, &hello, sizeof(hello), cancel);
+
+	return err ? err : send_all(socket, base, length, cancel);
+}
+
 int connection_handshake(struct connection *connection, char *base, mode_t umask,
                          const struct cancel *cancel, struct problem *problem)
 {
 	size_t length = strlen(base);
-	struct wire_hello hello = {WIRE_MAGIC, WIRE_VERSION, 0, (uint16_t)umask, (uint16_t)length};
+	struct wire_hello hello;
 	struct wire_fds fds = {.count = 0};
-	int err = send_all(connection->socket, &hello, sizeof(hello), cancel);
+	int err = connection_send_hello(connection->socket, base, umask, cancel);
 
-	if (!err)
-		err = send_all(connection->socket, base, length, cancel);
 	if (!err)
 		err = receive_all(connection->socket, &hello, sizeof(hello), &fds, cancel);
 	if (!err)

@@ -30,6 +30,8 @@ struct connection {
 
 /* These fail with -ETIMEDOUT when cancelled, and with -ECONNRESET when the daemon has gone. */
 
+MUST_CHECK int connection_send_hello(int socket, const char *base, mode_t umask,
+                                     const struct cancel *cancel);
 /* Exchanges hellos on a new socket. If `base` names a file, it is cut to its directory. */
 MUST_CHECK int connection_handshake(struct connection *connection, char *base, mode_t umask,
                                     const struct cancel *cancel, struct problem *problem);

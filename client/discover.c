@@ -10,6 +10,15 @@
 #include <string.h>
 #include <sys/stat.h>
 
+/* All that a search reads and writes, since it may outlast its caller and the client. */
+struct search {
+	char given[PATH_MAX]; /* the program's path; after a restart, the client's inner_path */
+	char path[PATH_MAX];  /* absolute */
+	struct location location;
+	bool away;
+	struct problem problem;
+};
+
 static bool listens_on(const struct mntent *mount, const struct stat *socket)
 {
 	struct location location;
@@ -38,15 +47,15 @@ static bool find_mount_of(const struct stat *socket, char mountpoint[PATH_MAX])
 }
 
 /* Connects by a daemon's --socket. The ticket must still be read from the root of its mount. */
-static int locate_by_socket(struct tierfs *client, const char *path, const struct stat *socket,
+static int locate_by_socket(struct search *search, const char *path, const struct stat *socket,
                             struct problem *problem)
 {
-	if (!find_mount_of(socket, client->path))
+	if (!find_mount_of(socket, search->path))
 		return problem_set(problem, -ENOTCONN,
 		                   "no running tierfs that is mounted here listens on %s; "
 		                   "start it, and give a container the mount as well as the socket",
 		                   path);
-	return locate_path(client->path, &client->location, problem);
+	return locate_path(search->path, &search->location, problem);
 }
 
 /* Drops the last component of a path. Returns false if there is none. */
@@ -74,53 +83,88 @@ static bool is_under_live_mount(const char *path)
 	return !err;
 }
 
-static int locate(struct tierfs *client, const char *path, struct problem *problem)
+static int locate(struct search *search, const char *path, struct problem *problem)
 {
 	struct stat file;
-	int err = locate_path(path, &client->location, problem);
+	int err = locate_path(path, &search->location, problem);
 
 	if (err == -EOPNOTSUPP && stat(path, &file) == 0 && S_ISSOCK(file.st_mode))
-		return locate_by_socket(client, path, &file, problem);
-	if (!err && !realpath(path, client->path))
+		return locate_by_socket(search, path, &file, problem);
+	if (!err && !realpath(path, search->path))
 		return problem_set(problem, -errno, "%s: %s", path, strerror(errno));
 	return err;
 }
 
-int discover(struct tierfs *client, const char *path, bool *away, struct problem *problem)
+static int search_first(void *data)
 {
-	int err = locate(client, path, problem);
+	struct search *search = data;
+	int err = locate(search, search->given, &search->problem);
 
 	/* The mount may have appeared just now, so only a second ENOENT is final. */
-	if (err == -ENOENT && is_under_live_mount(path)) {
-		err = locate(client, path, problem);
-		*away = err == -ENOTCONN;
+	if (err == -ENOENT && is_under_live_mount(search->given)) {
+		err = locate(search, search->given, &search->problem);
+		search->away = err == -ENOTCONN;
 	} else {
 		/* A killed daemon leaves a dead mount, and a stopped one leaves a bare folder. */
-		*away = err == -ENOTCONN || err == -EOPNOTSUPP || err == -ENOENT;
+		search->away = err == -ENOTCONN || err == -EOPNOTSUPP || err == -ENOENT;
 	}
-	if (!err)
-		text_copy(client->inner_path, sizeof(client->inner_path), client->location.path);
 	return err;
 }
 
-int discover_again(const struct tierfs *client, struct location *location, struct problem *problem)
+static int search_again(void *data)
 {
-	char path[PATH_MAX], inner_path[PATH_MAX];
-	struct location found;
+	struct search *search = data;
 	int err;
 
-	text_copy(path, sizeof(path), client->path);
-	text_copy(inner_path, sizeof(inner_path), client->inner_path);
 	/* The path may have been removed since the client connected, so try its ancestors too. */
 	do
-		err = locate_path(path, &found, problem);
-	while (err == -ENOENT && go_up(path) && go_up(inner_path));
-	if (err == -ENOTCONN)
+		err = locate_path(search->path, &search->location, &search->problem);
+	while (err == -ENOENT && go_up(search->path) && go_up(search->given));
+	return err || !strcmp(search->location.path, search->given) ? err : -ENOENT;
+}
+
+static int run_search(int (*run)(void *data), struct search *search, const char *path,
+                      const struct cancel *cancel, struct problem *problem)
+{
+	int err = errand_run(run, search, sizeof(*search), cancel);
+
+	if (err == -ETIMEDOUT)
+		return problem_set(problem, err, "%s: the mount did not answer in time", path);
+	return err ? problem_set(problem, err, "%s", search->problem.text) : 0;
+}
+
+int discover(struct tierfs *client, const char *path, const struct cancel *cancel, bool *away,
+             struct problem *problem)
+{
+	struct search search = {.away = false};
+	int err = text_copy(search.given, sizeof(search.given), path)
+	                  ? run_search(search_first, &search, path, cancel, problem)
+	                  : problem_set(problem, -ENAMETOOLONG, "the path is too long");
+
+	*away = search.away;
+	if (err)
 		return err;
-	if (err || strcmp(found.path, inner_path) != 0)
+	client->location = search.location;
+	text_copy(client->path, sizeof(client->path), search.path);
+	text_copy(client->inner_path, sizeof(client->inner_path), search.location.path);
+	return 0;
+}
+
+int discover_again(const struct tierfs *client, struct location *location,
+                   const struct cancel *cancel, struct problem *problem)
+{
+	struct search search = {.away = false};
+
+	text_copy(search.path, sizeof(search.path), client->path);
+	text_copy(search.given, sizeof(search.given), client->inner_path);
+	int err = run_search(search_again, &search, client->path, cancel, problem);
+
+	if (err == -ENOTCONN || err == -ETIMEDOUT)
+		return err;
+	if (err)
 		return problem_set(problem, -ENOTCONN,
 		                   "%s is no longer mounted; run tierfs on it again", client->path);
-	text_copy(found.path, sizeof(found.path), location->path);
-	*location = found;
+	text_copy(search.location.path, sizeof(search.location.path), location->path);
+	*location = search.location;
 	return 0;
 }

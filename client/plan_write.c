@@ -107,8 +107,9 @@ static bool put_item(struct call *call, struct frame *frame, size_t index)
 	if (transfer && transfer->item == index)
 		return publish_created(call, frame, transfer);
 	if (is_commit(call) && item->ticket == TICKET_SPENT)
-		call_complete_item(call, index, -ENOTCONN,
-		                   "the daemon went away during the commit");
+		call_complete_item(
+		        call, index, -ENOTCONN,
+		        "the daemon went away during the commit; reserve and fill it again");
 	if (item->status != ITEM_PENDING)
 		return true;
 	if (has_slot(call, item))

@@ -25,14 +25,14 @@ static int open_at(struct tierfs *client, struct location *location, const struc
 	if (!connection)
 		return problem_set(problem, -ENOMEM, "out of memory");
 
-	int err = locate_connect(location, PROTOCOL_DATA, &connection->socket, problem);
+	int err =
+	        locate_connect_until(location, PROTOCOL_DATA, cancel, &connection->socket, problem);
 
 	if (err) {
 		free(connection);
-		return err == -ECONNREFUSED || err == -ENOENT || err == -EPIPE || err == -EAGAIN ||
-		                       err == -ECONNRESET
-		               ? -ENOTCONN
-		               : err;
+		if (err == -ECONNREFUSED || err == -ENOENT)
+			return -ENOTCONN;
+		return err == -EPIPE ? -ECONNRESET : err;
 	}
 	pthread_mutex_lock(&client->lock);
 	connection->busy = true;
@@ -50,15 +50,15 @@ static int open_at(struct tierfs *client, struct location *location, const struc
 	pthread_mutex_unlock(&client->lock);
 	*out = err ? NULL : connection;
 	if (err == -ECONNRESET)
-		return problem_set(problem, -ENOTCONN,
+		return problem_set(problem, err,
 		                   "the daemon hung up: it is stopping, or its log says why");
 	return err;
 }
 
 /*
- * Tries the last known location before asking the mount, because a request to the mount cannot be
- * given a deadline. After a restart that location may lead nowhere, or to a daemon of another user
- * or with another ticket.
+ * Tries the last known location before asking the mount. After a restart that location may lead
+ * nowhere, or to a daemon of another user or with another ticket. A server that hangs up while its
+ * mount answers has died, and the next one takes over the same socket.
  */
 static int open_once(struct tierfs *client, const struct cancel *cancel, struct connection **out,
                      struct problem *problem)
@@ -69,10 +69,16 @@ static int open_once(struct tierfs *client, const struct cancel *cancel, struct 
 
 	int err = open_at(client, &location, cancel, out, problem);
 
-	if (err != -ENOTCONN && err != -EPERM && err != -EACCES)
+	if (err != -ENOTCONN && err != -ECONNRESET && err != -EPERM && err != -EACCES)
 		return err;
-	err = discover_again(client, &location, problem);
-	return err ? err : open_at(client, &location, cancel, out, problem);
+	for (int breaks = 0; breaks < MAX_BREAKS; breaks++) {
+		err = discover_again(client, &location, cancel, problem);
+		if (!err)
+			err = open_at(client, &location, cancel, out, problem);
+		if (err != -ECONNRESET)
+			return err;
+	}
+	return -ENOTCONN;
 }
 
 bool pool_wait_to_retry(const struct tierfs *client, int64_t began, const struct cancel *cancel)
@@ -179,10 +185,12 @@ void pool_put(struct tierfs *client, struct connection *connection, bool reusabl
 	assert(connection->busy || connection == client->reserver);
 	connection->busy = false;
 	list_remove(&connection->link);
-	if (reusable)
+	if (reusable) {
 		list_prepend(&client->connections, &connection->link);
-	else
+		silence_end(client);
+	} else {
 		close_connection(client, connection);
+	}
 	trim_idle(client, !reusable);
 	pthread_mutex_unlock(&client->lock);
 }
@@ -192,4 +200,5 @@ void pool_close_all(struct tierfs *client)
 	list_each (link, &client->connections)
 		close_connection(client, CONTAINER_OF(link, struct connection, link));
 	client->reserver_busy = false;
+	silence_end(client);
 }

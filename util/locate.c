@@ -3,15 +3,17 @@
 #include "util/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/time.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define CONNECT_SECONDS 10
+#define CONNECT_TIMEOUT (10 * SECOND)
+#define BACKLOG_POLL_MS 10
 /* The kernel reports this uid for a user who has none in the caller's user namespace. */
 #define UNMAPPED_UID 65534
 
@@ -81,15 +83,18 @@ int locate_path(const char *path, struct location *out, struct problem *problem)
 	return 0;
 }
 
-/*
- * The send timeout also limits connect(), which waits while the daemon's backlog is full. 0 removes
- * it.
- */
-static int set_send_timeout(int fd, time_t seconds)
+/* connect() on a full backlog cannot be polled for, so it is tried again and again. */
+static int connect_until(int fd, const struct sockaddr_un *address, socklen_t size,
+                         const struct cancel *cancel)
 {
-	struct timeval limit = {.tv_sec = seconds};
-
-	return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) ? -errno : 0;
+	while (connect(fd, (const struct sockaddr *)address, size)) {
+		if (errno != EAGAIN)
+			return -errno;
+		if (cancel_check(cancel))
+			return -ETIMEDOUT;
+		poll(NULL, 0, BACKLOG_POLL_MS);
+	}
+	return fcntl(fd, F_SETFL, 0) ? -errno : 0;
 }
 
 /*
@@ -107,23 +112,20 @@ static int check_peer(int fd, uid_t daemon_uid, bool abstract)
 	return peer.uid == daemon_uid || (!abstract && peer.uid == UNMAPPED_UID) ? 0 : -EPERM;
 }
 
-static int dial(const char *name, bool abstract, uid_t daemon_uid, const char *greeting, int *out)
+static int dial(const char *name, bool abstract, uid_t daemon_uid, const char *greeting,
+                const struct cancel *cancel, int *out)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	size_t length = strnlen(name, sizeof(address.sun_path) - 1);
 	socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length + 1);
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0)
 		return -errno;
 	memcpy(address.sun_path + (abstract ? 1 : 0), name, length);
 
-	int err = set_send_timeout(fd, CONNECT_SECONDS);
+	int err = connect_until(fd, &address, size, cancel);
 
-	if (!err && TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, size)))
-		err = -errno;
-	if (!err)
-		err = set_send_timeout(fd, 0);
 	if (!err)
 		err = check_peer(fd, daemon_uid, abstract);
 	if (!err && TEMP_FAILURE_RETRY(send(fd, greeting, strlen(greeting), MSG_NOSIGNAL)) < 0)
@@ -138,15 +140,24 @@ static int dial(const char *name, bool abstract, uid_t daemon_uid, const char *g
 int locate_connect(const struct location *location, enum protocol protocol, int *fd,
                    struct problem *problem)
 {
+	const struct cancel cancel = {.deadline = clock_now() + CONNECT_TIMEOUT};
+
+	return locate_connect_until(location, protocol, &cancel, fd, problem);
+}
+
+int locate_connect_until(const struct location *location, enum protocol protocol,
+                         const struct cancel *cancel, int *fd, struct problem *problem)
+{
 	char greeting[1 + sizeof(location->ticket)];
 
 	text_format(greeting, sizeof(greeting), "%c%s", protocol, location->ticket);
 
-	int err = dial(location->abstract_name, true, location->daemon_uid, greeting, fd);
+	int err = dial(location->abstract_name, true, location->daemon_uid, greeting, cancel, fd);
 	bool by_path = (err == -ECONNREFUSED || err == -EPERM) && location->socket_path[0];
 
 	if (by_path)
-		err = dial(location->socket_path, false, location->daemon_uid, greeting, fd);
+		err = dial(location->socket_path, false, location->daemon_uid, greeting, cancel,
+		           fd);
 	if (!err)
 		return 0;
 	if (err == -EPERM)

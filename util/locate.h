@@ -1,6 +1,7 @@
 /* How a client finds the daemon from any path in a mount: it reads a virtual attribute. */
 #pragma once
 
+#include "util/cancel.h"
 #include "util/problem.h"
 
 #include <limits.h>
@@ -39,3 +40,6 @@ MUST_CHECK int locate_path(const char *path, struct location *out, struct proble
 /* Connects a stream socket, checks who answers, and sends the first byte and the ticket. */
 MUST_CHECK int locate_connect(const struct location *location, enum protocol protocol, int *fd,
                               struct problem *problem);
+/* The same, but it gives -ETIMEDOUT if `cancel` fires while the daemon's backlog is full. */
+MUST_CHECK int locate_connect_until(const struct location *location, enum protocol protocol,
+                                    const struct cancel *cancel, int *fd, struct problem *problem);

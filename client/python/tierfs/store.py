@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,13 @@ from tierfs import _staging, _values
 from tierfs._batch import key_list
 from tierfs._buffers import Buffers, is_tensor
 from tierfs.client import Client, Key, each_view
+
+_COMMIT_ATTEMPTS = 3
+
+
+def _copy_from_device(tensor: Any, to: memoryview) -> None:
+    with _staging.borrow(tensor.device) as staging:
+        staging.from_device(tensor, lambda at, host: _values.move(to[at : at + len(host)], host))
 
 
 class Store:
@@ -65,12 +73,18 @@ class Store:
 
     def _put_from_device(self, key: Key, tag: bytes, tensor: Any) -> None:
         size = len(tag) + tensor.numel() * tensor.element_size()
-        with self.client.reserve(key, size) as file, _staging.borrow(tensor.device) as staging:
-            file[: len(tag)] = tag
-            payload = file[len(tag) :]
-            staging.from_device(
-                tensor, lambda at, host: _values.move(payload[at : at + len(host)], host)
-            )
+        for attempts_left in reversed(range(_COMMIT_ATTEMPTS)):
+            filled = False
+            try:
+                with self.client.reserve(key, size) as file:
+                    file[: len(tag)] = tag
+                    _copy_from_device(tensor, file[len(tag) :])
+                    filled = True
+                return
+            except OSError as error:
+                # A server that dies during the commit takes the reserved bytes with it.
+                if error.errno != errno.ENOTCONN or not filled or not attempts_left:
+                    raise
 
     def get_many(self, keys: Iterable[Key], device: Any = None) -> list[Any]:
         """Each value, or None. They are copies, which the caller may change."""
