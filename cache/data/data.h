@@ -56,6 +56,8 @@ struct handle {
 	uint32_t read_ahead_pages; /* the size of the window */
 	uint32_t next_page;        /* the one that a sequential reader would read next */
 
+	int64_t failed_began, failed_at; /* of the latest read that gave -EIO */
+
 	/* Only cache/loan/ writes these. */
 	bool routed; /* it has been through engine_route(), so `route` is valid */
 	enum route route;

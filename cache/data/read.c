@@ -5,6 +5,7 @@
 
 /* Below this, a copy costs less than a mapping. */
 #define MIN_MAPPED_READ (128 * KIB)
+#define KERNEL_RETRY_TIME (100 * MILLISECOND)
 
 /* The bytes are copied to `buffer` if there is one, and otherwise passed to `deliver`. */
 struct destination {
@@ -115,6 +116,28 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	return err;
 }
 
+/*
+ * When a read for the page cache fails, the kernel at once makes another. That one inherits the
+ * first one's start, or the program would wait twice. Waits.
+ */
+static int load_for_read(struct handle *handle, const struct caller *caller, uint32_t first,
+                         uint32_t end)
+{
+	struct caller begun = caller_begun(caller);
+	bool repeats = caller->is_kernel && begun.began >= handle->failed_at &&
+	               begun.began - handle->failed_at < KERNEL_RETRY_TIME;
+
+	if (repeats)
+		begun.began = handle->failed_began;
+	int err = pages_load_verified(handle->engine, &begun, handle->node, first, end);
+
+	if (err == -EIO && !repeats) {
+		handle->failed_began = begun.began;
+		handle->failed_at = clock_now();
+	}
+	return err;
+}
+
 static int read_range(struct handle *handle, const struct caller *caller, uint64_t offset,
                       size_t length, struct destination *to)
 {
@@ -132,7 +155,7 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 
 		for (uint32_t index = first; index < end; index++)
 			read_ahead(handle, index);
-		err = pages_load_verified(engine, caller, node, first, end);
+		err = load_for_read(handle, caller, first, end);
 	}
 	to->length = min_u64(length, excess(node->row.size, offset));
 	if (!err)

@@ -85,6 +85,7 @@ int rig_try_start(struct rig *rig)
 	        .disk_io = given->disk_io,
 	        .remote = rig->remote,
 	        .read_only = given->read_only,
+	        .download_workers = rig->config.download_workers,
 	        .refresh = given->refresh,
 	        .root_class = given->class,
 	        .sets = given->sets,

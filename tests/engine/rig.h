@@ -30,6 +30,7 @@ struct rig_config {
 	bool read_only;
 	enum disk_io disk_io;
 	int64_t refresh;
+	unsigned download_workers;
 };
 
 struct rig {

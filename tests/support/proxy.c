@@ -309,6 +309,19 @@ static bool is_kind(const struct rule *rule, enum fault_kind kind)
 	return rule && rule->fault.kind == kind;
 }
 
+static bool trickle(struct connection *connection, const struct rule *rule)
+{
+	const struct message *reply = &connection->reply;
+	bool sent = send_all(connection->client, reply->head, strlen(reply->head));
+
+	for (size_t at = 0; sent && at < reply->body_size; at += rule->fault.piece) {
+		sit_out(connection->proxy, rule, rule->fault.delay);
+		sent = send_all(connection->client, reply->body + at,
+		                min_u64(rule->fault.piece, reply->body_size - at));
+	}
+	return sent;
+}
+
 static bool send_reply(struct connection *connection, const struct rule *rule)
 {
 	struct message *reply = &connection->reply;
@@ -320,6 +333,8 @@ static bool send_reply(struct connection *connection, const struct rule *rule)
 	pthread_mutex_unlock(&connection->proxy->lock);
 	if (is_kind(rule, FAULT_DROP_REPLY) || is_kind(rule, FAULT_LATE))
 		return false;
+	if (is_kind(rule, FAULT_TRICKLE))
+		return trickle(connection, rule);
 	if (is_kind(rule, FAULT_FLIP))
 		flip(reply);
 	if (!send_all(connection->client, reply->head, strlen(reply->head)) ||

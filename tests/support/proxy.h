@@ -12,6 +12,7 @@ enum fault_kind {
 	FAULT_REPLY,      /* answers with `status`, `headers` and `body` in the server's place */
 	FAULT_CUT,        /* hangs up halfway through the reply's body */
 	FAULT_STALL,      /* stops halfway through the reply's body until removed */
+	FAULT_TRICKLE,    /* sends the reply's body `piece` bytes at a time, one for each `delay` */
 	FAULT_FLIP,       /* inverts a byte in the middle of the reply's body */
 	FAULT_FLIP_REQUEST, /* the same for the request's body */
 };
@@ -29,6 +30,7 @@ struct fault {
 	unsigned skip;       /* matches to let by first */
 	unsigned times;      /* 0: every time */
 	int64_t delay;
+	size_t piece;
 	int status;
 	const char *headers; /* optional; each line ends in \r\n */
 	const char *body;    /* optional */
