@@ -30,7 +30,10 @@
 
 struct engine;
 struct handle;
+struct receipt;
 struct remote;
+struct resumption;
+struct shared_log;
 
 enum disk_io { DISK_IO_AUTO, DISK_IO_URING, DISK_IO_THREADS };
 enum tier { TIER_NONE, TIER_MEMORY, TIER_DISK, TIER_REMOTE };
@@ -52,6 +55,10 @@ struct engine_config {
 	uid_t root_uid; /* of the root directory, when the catalog is new */
 	gid_t root_gid;
 	mode_t root_mode;
+	/* cache/resume.h explains these two. Both are optional, and the journal outlives the
+	 * engine. */
+	struct shared_log *journal;
+	const struct resumption *resumption; /* given exactly if the journal is a killed engine's */
 };
 
 /* On whose behalf a call is made. Zeroed, it is root, who has no deadline of its own. */
@@ -71,6 +78,7 @@ struct caller {
 	struct cancel cancel;
 	/* Optional. Called with cancel.context and the engine locked, before the call waits. */
 	void (*will_block)(void *context);
+	struct receipt *receipt; /* optional: see cache/resume.h */
 };
 
 struct attributes {

@@ -96,13 +96,14 @@ static int unusable(const struct disk *disk, int err, struct problem *problem)
 	                   disk->path, strerror(-err));
 }
 
-static int claim_folder(struct disk *disk, struct problem *problem)
+static int claim_folder(struct disk *disk, int lock, struct problem *problem)
 {
 	int err = io_make_folders(disk->path, 0700);
 
 	if (err)
 		return unusable(disk, err, problem);
-	disk->folder = open(disk->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	disk->folder = lock < 0 ? open(disk->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+	                        : fcntl(lock, F_DUPFD_CLOEXEC, 0);
 	if (disk->folder < 0 || faccessat(disk->folder, ".", W_OK, AT_EACCESS))
 		return unusable(disk, -errno, problem);
 	if (is_network_filesystem(disk->folder))
@@ -114,7 +115,7 @@ static int claim_folder(struct disk *disk, struct problem *problem)
 	return err ? unusable(disk, err, problem) : 0;
 }
 
-int disk_open(const char *path, struct disk **out, struct problem *problem)
+int disk_open(const char *path, int lock, struct disk **out, struct problem *problem)
 {
 	struct disk *disk = calloc(1, sizeof(*disk));
 
@@ -122,7 +123,7 @@ int disk_open(const char *path, struct disk **out, struct problem *problem)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	disk->folder = -1;
 	disk->path = strdup(path);
-	int err = disk->path ? claim_folder(disk, problem)
+	int err = disk->path ? claim_folder(disk, lock, problem)
 	                     : problem_set(problem, -ENOMEM, "out of memory");
 
 	if (err)
@@ -130,6 +131,11 @@ int disk_open(const char *path, struct disk **out, struct problem *problem)
 	else
 		*out = disk;
 	return err;
+}
+
+int disk_lock(const struct disk *disk)
+{
+	return disk->folder;
 }
 
 void disk_close(struct disk *disk)

@@ -22,8 +22,13 @@ struct disk_facts {
 	bool reliable_syncfs; /* disk_sync_all() reports a failure */
 };
 
-/* Creates and locks the folder, and touches nothing in it. */
-MUST_CHECK int disk_open(const char *path, struct disk **out, struct problem *problem);
+/*
+ * Creates and locks the folder, and touches nothing in it. `lock` is negative, or the disk_lock()
+ * of an earlier process, which is then shared.
+ */
+MUST_CHECK int disk_open(const char *path, int lock, struct disk **out, struct problem *problem);
+/* The folder is locked for as long as any process holds a copy of this descriptor. */
+int disk_lock(const struct disk *disk);
 /* Makes the subfolders, empties staging/, and probes. Works on a full disk. */
 MUST_CHECK int disk_prepare(struct disk *disk, struct problem *problem);
 void disk_close(struct disk *disk);

@@ -28,15 +28,21 @@ struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t
 	return file;
 }
 
+struct memory_file *memory_file_existing(struct memory *memory, uint64_t id)
+{
+	struct memory_file *file = memory_file_new(memory, id, 0);
+
+	if (file)
+		file->exists = true;
+	return file;
+}
+
 int memory_file_adopt(struct memory *memory, uint64_t id, struct memory_file **out)
 {
 	if (faccessat(memory->folder, memory_file_name(id).text, F_OK, 0))
 		return -errno;
-	*out = memory_file_new(memory, id, 0);
-	if (!*out)
-		return -ENOMEM;
-	(*out)->exists = true;
-	return 0;
+	*out = memory_file_existing(memory, id);
+	return *out ? 0 : -ENOMEM;
 }
 
 /* Takes the file off the idle list. Returns its descriptor, or -1 if it is not open. */

@@ -62,7 +62,9 @@ bool memory_noticed_removals(struct memory *memory, bool acknowledge);
  * `size` bytes long.
  */
 struct memory_file *memory_file_new(struct memory *memory, uint64_t id, uint64_t size);
-/* Takes over a file that the last run left. -ENOENT if it is gone. */
+/* Takes over a file that the last run left, without a system call. NULL without memory. */
+struct memory_file *memory_file_existing(struct memory *memory, uint64_t id);
+/* The same, after making sure of it. -ENOENT if it is gone. */
 MUST_CHECK int memory_file_adopt(struct memory *memory, uint64_t id, struct memory_file **out);
 /*
  * Frees the struct. With `remove` it unlinks the file, which is safe for those who hold or map it.

@@ -1,4 +1,4 @@
-/* Copying and freeing rows. */
+/* Copying, comparing and freeing rows. */
 #include "cache/catalog/private.h"
 
 bool catalog_copy_bytes(void **to, const void *from, size_t size)
@@ -29,6 +29,30 @@ int row_copy(struct row *to, const struct row *from)
 #undef X
 	whole &= catalog_copy_bytes(&to->xattrs.data, from->xattrs.data, from->xattrs.size);
 	return whole ? 0 : -ENOMEM;
+}
+
+static bool texts_match(const char *a, const char *b)
+{
+	return a && b ? !strcmp(a, b) : a == b;
+}
+
+bool rows_match(const struct row *a, const struct row *b)
+{
+	bool same = a->xattrs.size == b->xattrs.size &&
+	            (!a->xattrs.size || !memcmp(a->xattrs.data, b->xattrs.data, a->xattrs.size));
+
+#define X(type, column) same &= a->column == b->column;
+	ROW_NUMBERS(X)
+#undef X
+#define X(column) same &= texts_match(a->column, b->column);
+	ROW_TEXTS(X)
+#undef X
+	return same;
+}
+
+bool rows_share_object(const struct row *a, const struct row *b)
+{
+	return texts_match(a->key, b->key) && texts_match(a->etag, b->etag);
 }
 
 void row_free(struct row *row)

@@ -101,6 +101,9 @@ void content_forget_local(struct engine *engine, struct node *node);
 
 /* Changing the bytes. */
 
+/* Sets NODE_FROZEN, once no other thread has it set. Fails only if the caller gives up. Waits. */
+int node_freeze(struct engine *engine, const struct caller *caller, struct node *node);
+void node_thaw(struct engine *engine, struct node *node);
 /* Returns once no append is pending (D6). Fails only if the caller gives up. Waits. */
 int content_await_append(struct engine *engine, const struct caller *caller, struct node *node);
 /* Must come before any change of the bytes. It marks the node as written, and keeps D5. Waits. */

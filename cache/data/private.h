@@ -31,9 +31,6 @@ int download_wait(struct engine *engine, const struct caller *caller, const stru
 MUST_CHECK int downloads_stop(struct engine *engine, const struct caller *caller,
                               struct node *node);
 
-/* Sets NODE_FROZEN, once no other thread has it set. Fails only if the caller gives up. Waits. */
-int node_freeze(struct engine *engine, const struct caller *caller, struct node *node);
-void node_thaw(struct engine *engine, struct node *node);
 /* Zeroes a range within one page. -ERESTART if the file has shrunk below `end` meanwhile. Waits. */
 MUST_CHECK int content_write_zeros(struct engine *engine, const struct caller *caller,
                                    struct node *node, uint64_t offset, uint64_t end);

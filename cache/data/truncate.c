@@ -2,6 +2,7 @@
 #include "cache/data/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 #include "cache/space/space.h"
 
 #include <fcntl.h>
@@ -21,6 +22,7 @@ static void cut_to(struct engine *engine, struct node *node, uint64_t size)
 		last->length = (uint32_t)min_u64(last->length, size % ENGINE_PAGE);
 		last->saved = (uint32_t)min_u64(last->saved, size % ENGINE_PAGE);
 		last->flags &= ~PAGE_HASHED;
+		journal_note_page(engine, last);
 	}
 }
 

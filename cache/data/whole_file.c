@@ -1,6 +1,7 @@
 /* Passing every page of a file through memory, to fetch it, verify it, or keep it locally. */
 #include "cache/data/private.h"
 
+#include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/space/space.h"
 
@@ -103,8 +104,7 @@ static bool needs_verifying(const struct node *node)
 static void note_verified(struct engine *engine, struct node *node)
 {
 	node->row.flags &= ~ROW_UNVERIFIED;
-	if (node->content.live_slots)
-		node_changed(engine, node, CHANGED_ROW);
+	node_changed(engine, node, node->content.live_slots ? CHANGED_ROW : CHANGED_STATE);
 }
 
 int content_fetch(struct engine *engine, const struct caller *caller, struct node *node)
@@ -252,6 +252,7 @@ int content_materialize(struct engine *engine, const struct caller *caller, stru
 	if (!err && node->content.origin_limit) {
 		node->content.origin_limit = 0;
 		node->state |= NODE_PAGES_CHANGED;
+		journal_note(engine, node);
 	}
 	return err;
 }

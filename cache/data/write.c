@@ -2,6 +2,7 @@
 #include "cache/data/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 #include "cache/space/space.h"
 
 int node_freeze(struct engine *engine, const struct caller *caller, struct node *node)
@@ -176,6 +177,7 @@ static void end_write(struct engine *engine, const struct write *write, uint64_t
 		struct page *page = write->pages[i];
 
 		page->length = (uint32_t)max_u64(page->length, page_span(page->index, end));
+		journal_note_page(engine, page);
 		if (!--page->writers && page->flags & PAGE_COPYING)
 			node_signal(engine, node);
 		page_unpin(engine, page);
@@ -228,6 +230,7 @@ void content_fail_writers(struct engine *engine, struct node *node, int err)
 	if (node->content.write_error)
 		return;
 	node->content.write_error = err == -EINTR || err == -ETIMEDOUT ? -EIO : err;
+	journal_note(engine, node);
 	log_error("cannot store a write to %s: %s%s", node_display_path(node).text, strerror(-err),
 	          drop ? "; it is dropped" : "");
 	node_invalidate(engine, node);
@@ -308,6 +311,8 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 	if (err && err != -ERESTART && err != -EINPROGRESS &&
 	    (write.answered || node->class == CLASS_CACHE))
 		content_fail_writers(engine, node, err);
+	if ((write.answered || !err) && write.data)
+		journal_sign(engine, caller, node);
 	if (write.answered) {
 		assert_rule(D6, node->content.append_pending);
 		node->content.append_pending = false;

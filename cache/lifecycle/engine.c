@@ -161,13 +161,15 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 		            strerror(-err));
 	if (err) {
 		/* R3: without a crashed run's memory tier, closed files would be rolled back. */
-		bool empty = engine->memory && !memory_facts(engine->memory)->survived;
+		bool empty = engine->memory && !memory_facts(engine->memory)->survived &&
+		             !config->resumption;
 
 		halt(engine);
 		destroy(engine, empty);
 		return err;
 	}
-	index_await_settings(engine);
+	if (!config->resumption)
+		index_await_settings(engine);
 	*out = engine;
 	return unlock_and_return(engine, 0);
 }
@@ -247,5 +249,16 @@ void engine_watch(struct engine *engine, const struct engine_watcher *watcher)
 {
 	engine_lock(engine);
 	engine->watcher = watcher ? *watcher : (struct engine_watcher){0};
+	engine_unlock(engine);
+}
+
+int engine_disk_lock(const struct engine *engine)
+{
+	return disk_lock(engine->disk);
+}
+
+void engine_ping(struct engine *engine)
+{
+	engine_lock(engine);
 	engine_unlock(engine);
 }

@@ -3,18 +3,20 @@
  *
  *   engine_start()   makes the modules           engine.c
  *                    opens the catalog, tiers    startup.c
- *                    restores unsaved files      recover.c
+ *                    restores unsaved files      recover.c, or with a journal, resume.c
  *                    starts the threads          engine.c
  *   engine_stop()    closes handles, saves everything, drains the uploads, stops the threads,
  *                    marks the catalog as clean and removes the memory tier
  *
  * R1  Data is set aside or deleted only on proof of damage. Any other error stops the start.
- * R2  Recovery changes no memory file that another process holds or maps.
+ * R2  Recovery changes no memory file that another process holds or maps. Resuming changes none
+ *     in a way that the last process would not have.
  * R3  A memory tier that outlived a crash is removed only by a stop that has saved everything.
  */
 #pragma once
 
 #include "cache/core/core.h"
+#include "cache/resume.h"
 
 /* Opens the tiers and the catalog, and takes up what the last run left. Waits. */
 MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *config,
@@ -24,3 +26,8 @@ MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *con
  * problem only where the error alone would not explain it. Waits.
  */
 MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);
+
+/* Restores all that the journal has, opens the handles again, and clears the memory tier. Waits. */
+MUST_CHECK int resume_files(struct engine *engine, const struct resumption *resumption);
+/* Removes each memory file but those of `ids`, which it sorts. One that is held is a leftover. */
+MUST_CHECK int sweep_memory_files(struct engine *engine, uint64_t *ids, size_t count);

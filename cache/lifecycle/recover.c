@@ -177,38 +177,18 @@ static int requeue_file(void *context, struct node *node)
 	return 0;
 }
 
-static int compare_ids(const void *a, const void *b)
+static int sweep_unnamed(const struct recovery *recovery)
 {
-	uint64_t first = ((const struct named_file *)a)->id,
-	         second = ((const struct named_file *)b)->id;
+	uint64_t *ids = calloc(recovery->file_count + 1, sizeof(*ids));
 
-	return (first > second) - (first < second);
-}
+	if (!ids)
+		return -ENOMEM;
+	for (size_t i = 0; i < recovery->file_count; i++)
+		ids[i] = recovery->files[i].id;
+	int err = sweep_memory_files(recovery->engine, ids, recovery->file_count);
 
-/* Returns 1 for a memory file that must stay, 0 for one that may go, or an error. */
-static int is_needed(void *context, uint64_t id)
-{
-	const struct recovery *recovery = context;
-	struct engine *engine = recovery->engine;
-	struct memory_file *file;
-
-	if (recovery->file_count &&
-	    bsearch(&(struct named_file){.id = id}, recovery->files, recovery->file_count,
-	            sizeof(*recovery->files), compare_ids))
-		return 1;
-	int err = memory_file_adopt(engine->memory, id, &file);
-
-	if (err)
-		return err;
-	/* Removing a shared file would be safe too, but its pages would stay and go uncounted. */
-	if (!memory_is_shared(file)) {
-		memory_file_free(file, false);
-		return 0;
-	}
-	/* A new catalog numbers its files from 1 again, and must not reuse this one's name. */
-	stored_facts(engine)->next_id = max_u64(stored_facts(engine)->next_id, id + 1);
-	err = leftovers_add(engine, file);
-	return err ? err : 1;
+	free(ids);
+	return err;
 }
 
 /* Writes a restored page, whose bytes are in `buffer`, to a slot instead of to memory. */
@@ -306,11 +286,9 @@ int recover_files(struct engine *engine, struct problem *problem)
 	int err = scan_walk(engine, &engine->background, SCAN_UNSTABLE, QUEUE_NONE,
 	                    &(struct position){0}, recover_file, &recovery);
 
-	if (recovery.file_count)
-		qsort(recovery.files, recovery.file_count, sizeof(*recovery.files), compare_ids);
 	/* Sweeping comes first, to make room for the copies. */
 	if (!err)
-		err = memory_sweep(engine->memory, is_needed, &recovery);
+		err = sweep_unnamed(&recovery);
 	for (size_t i = 0; !err && i < recovery.file_count; i++) {
 		struct node *node = recovery.files[i].node;
 

@@ -4,6 +4,7 @@
 #include "cache/admin/maintenance.h"
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 #include "cache/node/node.h"
 #include "cache/node/setup.h"
 #include "cache/space/space.h"
@@ -32,18 +33,24 @@ static int set_aside(struct engine *engine, const char *dir, const char *const *
 	return 0;
 }
 
-static int open_catalog(struct engine *engine, const char *dir, struct problem *problem)
+/* Under a live mount nothing is set aside, as a new catalog would reuse its inode numbers. */
+static int open_catalog(struct engine *engine, const char *dir, bool resuming,
+                        struct problem *problem)
 {
 	static const char *const no_files[] = {NULL};
 	int err = catalog_open(dir, &engine->catalog, problem);
 
 	if ((err == -ENOSPC || err == -EIO) && disk_drop_ballast(engine->disk))
 		err = catalog_open(dir, &engine->catalog, problem);
-	if (err == -EUCLEAN && !(err = set_aside(engine, dir, catalog_files, problem)))
+	if (err == -EUCLEAN && !resuming && !(err = set_aside(engine, dir, catalog_files, problem)))
 		err = catalog_open(dir, &engine->catalog, problem);
 	if (err)
 		return err;
 	facts_load(engine);
+	if (resuming && !stored_facts(engine)->node_id)
+		return problem_set(problem, -EUCLEAN,
+		                   "the catalog in %s has been removed; unmount, and mount again",
+		                   dir);
 	bool has_data = false;
 
 	err = stored_facts(engine)->node_id ? 0 : disk_has_data(engine->disk, &has_data);
@@ -83,10 +90,11 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
                             char last_memory[PATH_MAX], struct problem *problem)
 {
 	const char *dir = config->disk_dir;
-	int err = disk_open(dir, &engine->disk, problem);
+	int err = disk_open(dir, config->resumption ? config->resumption->disk_lock : -1,
+	                    &engine->disk, problem);
 
 	if (!err)
-		err = open_catalog(engine, dir, problem);
+		err = open_catalog(engine, dir, config->resumption, problem);
 	if (!err &&
 	    (err = catalog_each_note(engine->catalog, SETUP, read_memory_path, last_memory)))
 		problem_set(problem, err,
@@ -116,6 +124,10 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	bool is_new = !stored_facts(engine)->node_id,
 	     crashed = !is_new && !stored_facts(engine)->clean;
 
+	if (!err && config->resumption && (err = journal_load(engine, config->journal)))
+		problem_set(problem, err,
+		            "cannot read the last server's journal: %s; unmount, and mount again",
+		            strerror(-err));
 	if (!err &&
 	    ((err = disk_budget_start(engine, config)) || (err = root_load(engine, config))))
 		problem_set(problem, err,
@@ -135,7 +147,10 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	if (err)
 		return err;
 	maintenance_begin_run(engine, crashed);
-	err = recover_files(engine, &cause);
+	err = config->resumption ? resume_files(engine, config->resumption)
+	                         : recover_files(engine, &cause);
+	if (!err)
+		journal_start(engine, config->journal);
 	if (!err)
 		err = uploads_load_orphans(engine);
 	if (!err)

@@ -67,10 +67,8 @@ void direct_writes_cancel(struct handle *handle)
 	pthread_cond_broadcast(&handle->engine->space_changed);
 }
 
-void direct_writes_end(struct handle *handle)
+void direct_writes_import(struct engine *engine, struct node *node)
 {
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
 	int err = content_import_writes(engine, node);
 
 	/* If the tmpfs has been full meanwhile, a write may have failed and left the file short. */
@@ -79,9 +77,9 @@ void direct_writes_end(struct handle *handle)
 	if (err)
 		content_fail_writers(engine, node, err);
 	node->content.resident->loan.direct--;
+	journal_note(engine, node);
 	engine->loans->direct_estimate = err ? engine->loans->direct_estimate : node->row.size;
 	engine->counters.written_bytes += node->row.size;
-	direct_writes_cancel(handle);
 }
 
 /* Allocates the pages from `offset` on again, and frees those past `size`. Called unlocked. */
@@ -108,29 +106,29 @@ static int reallocate(struct memory_file *file, uint64_t offset, uint64_t size)
 	return err;
 }
 
-bool direct_writes_reallocate(struct engine *engine, struct node *node)
+void direct_writes_reallocate(struct engine *engine, struct node *node)
 {
-	struct resident_file *resident = node->content.resident;
-	uint64_t preallocated = memory_footprint(engine, resident->loan.preallocated),
-	         size = node->row.size;
+	struct loan *loan = &node->content.resident->loan;
+	struct memory_file *file = node->content.resident->file;
+	uint64_t preallocated = memory_footprint(engine, loan->preallocated), size = node->row.size;
 
-	if (node->content.busy)
-		return false;
-	resident->loan.written_directly = false;
+	loan->written_directly = false;
+	journal_note(engine, node);
 	/* Only a `cache` file with no committed version is safe, as a crash then leaves a miss. */
 	if (preallocated == memory_footprint(engine, size) || !is_linked(node) ||
-	    node->content.committed || node->class != CLASS_CACHE || node->state & NODE_FROZEN)
-		return true;
-	node->state |= NODE_FROZEN;
+	    node->content.committed || node->class != CLASS_CACHE || node->state & NODE_FROZEN ||
+	    node_freeze(engine, NULL, node))
+		return;
+	loan->reallocating = true;
 	node->content.busy++;
 	engine_unlock(engine);
-	int err = reallocate(resident->file, preallocated, size);
+	int err = reallocate(file, preallocated, size);
 
 	engine_lock(engine);
-	node->state &= ~NODE_FROZEN;
+	loan->reallocating = false;
+	journal_note(engine, node);
 	if (err)
 		content_fail_writers(engine, node, err);
-	node_signal(engine, node);
+	node_thaw(engine, node);
 	content_release(engine, node);
-	return true;
 }

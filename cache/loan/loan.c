@@ -70,6 +70,16 @@ static int64_t next_drain_time(const struct loans *loans)
 	                           : INT64_MAX;
 }
 
+static void extend(struct engine *engine, struct node *node, uint64_t bytes)
+{
+	struct loan *loan = &node->content.resident->loan;
+
+	if (bytes <= loan->lent)
+		return;
+	loan->lent = bytes;
+	journal_note(engine, node);
+}
+
 void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 {
 	struct loan *loan = &node->content.resident->loan;
@@ -77,7 +87,7 @@ void loan_begin(struct engine *engine, struct node *node, uint64_t bytes)
 
 	engine->loans->charged += charge - loan->charge;
 	loan->charge = charge;
-	loan->lent = max_u64(loan->lent, max_u64(bytes, 1));
+	extend(engine, node, max_u64(bytes, 1));
 	loan->users++;
 	loan->serial++;
 	unlist(engine->loans, loan);
@@ -95,7 +105,7 @@ void loan_user_left(struct engine *engine, struct resident_file *resident)
 	if (--loan->users)
 		return;
 	/* What was appended meanwhile may be mapped too. */
-	loan->lent = max_u64(loan->lent, resident->node->row.size);
+	extend(engine, resident->node, resident->node->row.size);
 	loan->unused_since = loan->test_due = clock_now();
 	loan->cached = !loan->mapped_writable && is_linked(resident->node);
 	loans->cached_count += loan->cached;
@@ -116,12 +126,13 @@ void loan_end(struct engine *engine, struct resident_file *resident, uint32_t se
 	if (err)
 		log_error("cannot take in what was written to %s through a mapping: %s",
 		          node_display_path(node).text, strerror(-err));
-	/* A loan that cannot end yet goes on draining, and is tested again. */
-	bool too_early = node && !err && serial == loan->serial && loan->written_directly &&
-	                 !direct_writes_reallocate(engine, node);
-
-	/* Both of those calls wait, so the loan may have had a new user by now. */
-	if (!too_early && serial == loan->serial) {
+	if (node && !err && serial == loan->serial && loan->written_directly && !node->content.busy)
+		direct_writes_reallocate(engine, node);
+	/*
+	 * Both of those calls wait, so the loan may have had a new user by now. One whose file was
+	 * too busy to be reallocated goes on draining, and is tested again.
+	 */
+	if (serial == loan->serial && !(node && !err && loan->written_directly)) {
 		assert_rule(B2, !loan->users);
 		unlist(engine->loans, loan);
 		engine->loans->charged -= loan->charge;
@@ -130,10 +141,12 @@ void loan_end(struct engine *engine, struct resident_file *resident, uint32_t se
 			loan->mapped_writable = false;
 			node_writer_left(engine, node);
 		}
-		if (node)
+		if (node) {
+			journal_note(engine, node);
 			node_changed(engine, node, CHANGED_USERS);
-		else
+		} else {
 			timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
+		}
 	}
 	if (node)
 		node_release(node);
@@ -290,6 +303,26 @@ bool node_is_lendable(const struct node *node)
 		if (page_source(node, content->pages[i], i) != TIER_MEMORY)
 			return false;
 	return true;
+}
+
+void loan_resume(struct engine *engine, struct node *node, const struct loan *saved)
+{
+	struct loan *loan = &node->content.resident->loan;
+
+	loan_begin(engine, node, saved->lent);
+	node->writers += loan->mapped_writable = saved->mapped_writable;
+	loan->direct = saved->direct;
+	loan->written_directly = saved->written_directly;
+	loan->preallocated = saved->preallocated;
+	if (saved->direct)
+		loan->times_full = memory_times_full(engine->memory);
+}
+
+void loan_resume_end(struct engine *engine, struct node *node, const struct loan *saved)
+{
+	if (saved->direct)
+		direct_writes_import(engine, node);
+	loan_user_left(engine, node->content.resident);
 }
 
 void loans_detach_all(struct engine *engine)

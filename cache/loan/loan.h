@@ -74,6 +74,16 @@ MUST_CHECK int loans_test_writable(struct engine *engine, const struct node *top
 /* Returns once the kernel has no backing id left. Every routed handle must be closed. Waits. */
 void loans_detach_all(struct engine *engine);
 
+/* Taking up the loans of an engine that was killed, in the order of the calls. */
+
+/* Begins the loan that the journal had, with one user that stands for all that it had. */
+void loan_resume(struct engine *engine, struct node *node, const struct loan *saved);
+/* Gives a handle the route that the kernel already uses for it. */
+void handle_reroute(struct handle *handle, enum route route, int backing_id,
+                    const struct passthrough *passthrough);
+/* Takes that one user away again. Waits. */
+void loan_resume_end(struct engine *engine, struct node *node, const struct loan *saved);
+
 /* The module as a whole. */
 
 MUST_CHECK int loans_create(struct engine *engine);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/loan/loan.h"
+#include "cache/node/journal.h"
 
 /* Guarded by the engine's lock. */
 struct loans {
@@ -39,11 +40,10 @@ bool direct_writes_begin(struct handle *handle);
 void direct_writes_preallocate(struct handle *handle);
 /* Gives the handle's allowance back, if it has one. */
 void direct_writes_cancel(struct handle *handle);
-/* Imports what a closing handle has written, and gives its allowance back. Waits. */
-void direct_writes_end(struct handle *handle);
+/* Imports what a direct writer has written, as it leaves. Waits. */
+void direct_writes_import(struct engine *engine, struct node *node);
 /*
- * Once nobody else holds the file, frees the preallocated pages that were not filled, and replaces
- * those that the writer allocated with the daemon's own. Returns false, having done nothing, while
- * another thread is using the memory file. Waits.
+ * Once nobody else holds or is using the file, frees the preallocated pages that were not filled,
+ * and replaces those that the writer allocated with the daemon's own. Waits.
  */
-bool direct_writes_reallocate(struct engine *engine, struct node *node);
+void direct_writes_reallocate(struct engine *engine, struct node *node);

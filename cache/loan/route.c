@@ -4,11 +4,20 @@
 /* A smaller file gains little, and is often one that is held open while it grows, like a log. */
 #define MIN_PASSTHROUGH_SIZE (32 * KIB)
 
-/* The loan becomes one of the node's writers (B6). */
-static void note_writable_mapping(struct node *node)
+/* Counts a passthrough handle among those that can write to the file unseen, if it is one. */
+static void note_writer(struct handle *handle)
 {
-	node->writers += !node->content.resident->loan.mapped_writable;
-	node->content.resident->loan.mapped_writable = true;
+	struct node *node = handle->node;
+	struct loan *loan = &node->content.resident->loan;
+
+	/* A shared writable mapping needs a descriptor that can read too. */
+	if (!handle->writable || !(handle->readable || handle->route == ROUTE_DIRECT))
+		return;
+	/* The loan becomes one of the node's writers (B6). */
+	node->writers += !loan->mapped_writable;
+	loan->mapped_writable = true;
+	loan->direct += handle->route == ROUTE_DIRECT;
+	journal_note(handle->engine, node);
 }
 
 /* Makes the handle a user of the loan, and gives the file to the kernel unless it has it. Waits. */
@@ -109,15 +118,35 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 		return unlock_and_return(engine, 0);
 	}
 	*id = node->content.resident->loan.backing_id;
-	/* A shared writable mapping needs a descriptor that can read too. */
-	if (handle->writable && (handle->readable || handle->route == ROUTE_DIRECT))
-		note_writable_mapping(node);
-	node->content.resident->loan.direct += handle->writable && handle->route == ROUTE_DIRECT;
+	note_writer(handle);
 	engine->counters.passthrough_opens += !handle->writable;
 	engine->counters.read_bytes += handle->writable ? 0 : node->row.size;
 	if (handle->allowance)
 		direct_writes_preallocate(handle);
 	return unlock_and_return(engine, 0);
+}
+
+void handle_reroute(struct handle *handle, enum route route, int backing_id,
+                    const struct passthrough *passthrough)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	handle->routed = true;
+	handle->route = route;
+	if (route == ROUTE_DAEMON) {
+		node->daemon_routes++;
+		return;
+	}
+	struct loan *loan = &node->content.resident->loan;
+
+	assert_rule(B5, !loan->backing_id || loan->backing_id == backing_id);
+	engine->loans->passthrough = *passthrough;
+	engine->loans->attached += !loan->backing_id;
+	loan_begin(engine, node, node->row.size);
+	loan->backing_id = backing_id;
+	loan->routed++;
+	note_writer(handle);
 }
 
 void handle_unroute(struct handle *handle)
@@ -136,7 +165,9 @@ void handle_unroute(struct handle *handle)
 		return;
 	}
 	if (handle->writable && handle->route == ROUTE_DIRECT)
-		direct_writes_end(handle);
+		direct_writes_import(engine, node);
+	if (handle->allowance)
+		direct_writes_cancel(handle);
 	resident->loan.routed--;
 	loan_user_left(engine, resident);
 	/* Such a loan counts as a writer (B6), so it is tested at once, in case nothing maps it. */

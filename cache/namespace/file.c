@@ -4,6 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/space/space.h"
@@ -106,7 +107,11 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 		await_readers(engine, caller, node);
 	if (flags & O_TRUNC) {
 		node->row.mtime = node->row.ctime = clock_wall();
-		return content_truncate(engine, caller, node, 0);
+		node_changed(engine, node, CHANGED_STATE);
+		err = content_truncate(engine, caller, node, 0);
+		if (!err)
+			journal_sign(engine, caller, node);
+		return err;
 	}
 	if (has_direct_writer(node))
 		err = content_import_writes(engine, node);

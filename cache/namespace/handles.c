@@ -59,6 +59,27 @@ int handle_new(struct engine *engine, const struct caller *caller, struct node *
 	return 0;
 }
 
+int handle_resume(struct engine *engine, struct node *node, struct resumed_file *file,
+                  const struct passthrough *passthrough)
+{
+	if (!is_file(node) || (file->route != ROUTE_DAEMON && !node->content.resident))
+		return -EUCLEAN;
+	int err = handle_new(engine, &engine->background, node, file->writable, &file->handle);
+
+	if (err)
+		return err;
+	file->handle->readable = file->readable;
+	handle_reroute(file->handle, file->route, file->backing_id, passthrough);
+	return 0;
+}
+
+void engine_fail_writers(struct handle *handle)
+{
+	engine_lock(handle->engine);
+	content_fail_writers(handle->engine, handle->node, -EIO);
+	engine_unlock(handle->engine);
+}
+
 void handle_close(struct handle *handle)
 {
 	struct engine *engine = handle->engine;

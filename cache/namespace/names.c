@@ -5,6 +5,7 @@
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
 #include "cache/node/grace.h"
+#include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/space/space.h"
@@ -259,6 +260,7 @@ static int make(struct engine *engine, const struct caller *caller, uint64_t par
 	dir_changed(engine, dir);
 	if (is_file(node))
 		node_mark_unsaved(engine, node);
+	journal_sign(engine, caller, node);
 	*out = node;
 	return is_dir(node) ? dir_load_settings(engine, node) : 0;
 }
@@ -350,6 +352,7 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 		return unlock_and_return(engine, err);
 	if (!caller->is_kernel)
 		node_invalidate(engine, dir);
+	journal_sign(engine, caller, node);
 	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
 		name_invalidate(engine, parent, name);
 	return unlock_and_return(engine, err);

@@ -20,6 +20,7 @@
 #pragma once
 
 #include "cache/node/tree.h"
+#include "cache/resume.h"
 
 void node_attributes(const struct node *node, struct attributes *out);
 /* Finds a directory that still has its name, with its class up to date. */
@@ -33,6 +34,9 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
  */
 MUST_CHECK int await_releases(struct engine *engine, const struct caller *caller,
                               const struct node *top);
+/* Opens a handle of the last engine again, in file->handle. */
+MUST_CHECK int handle_resume(struct engine *engine, struct node *node, struct resumed_file *file,
+                             const struct passthrough *passthrough);
 uint64_t handles_count(const struct engine *engine);
 /* Closes every handle. `cache` files that were being written are dropped. Waits. */
 void handles_close_all(struct engine *engine);

@@ -6,6 +6,7 @@
 #include "cache/loan/loan.h"
 #include "cache/node/commit.h"
 #include "cache/node/grace.h"
+#include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
@@ -45,6 +46,9 @@ static int save_first(struct engine *engine, const struct caller *caller, struct
 
 	if (!err)
 		err = write_back(engine, caller, &node, 1);
+	/* The journal would keep the new name through a crash, but not the durable version. */
+	if (!err && is_linked(node))
+		err = commit(engine);
 	node_release(node);
 	return err;
 }
@@ -192,6 +196,7 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 	int err = link_at(engine, node, to->dir, name, hash);
 	int other_err = other ? link_at(engine, other, from->dir, other_name, hash) : 0;
 
+	journal_sign(engine, caller, node);
 	dir_changed(engine, from->dir);
 	dir_changed(engine, to->dir);
 	return err ? err : other_err;

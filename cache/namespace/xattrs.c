@@ -1,6 +1,8 @@
 /* Extended attributes, which are kept in one blob in the node's row. */
 #include "cache/namespace/private.h"
 
+#include "cache/node/journal.h"
+
 #include <endian.h>
 #include <sys/xattr.h>
 
@@ -126,6 +128,7 @@ int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t
 		err = replace_xattr(&node->row.xattrs, name, value, size, flags);
 	if (!err) {
 		attributes_changed(engine, caller, node);
+		journal_sign(engine, caller, node);
 		err = node->class == CLASS_CACHE ? 0 : commit_change(engine, ino);
 	}
 	node_release(node);

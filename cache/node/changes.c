@@ -8,6 +8,8 @@ void node_changed(struct engine *engine, struct node *node, unsigned changes)
 		node->state |= NODE_PAGES_CHANGED;
 	if (changes & (CHANGED_ROW | CHANGED_PAGES))
 		node_mark_dirty(engine, node);
+	else if (changes & CHANGED_STATE)
+		journal_note(engine, node);
 	if (!list_linked(&node->changed_link))
 		list_append(&engine->nodes->changed, &node_hold(node)->changed_link);
 	node->changes |= changes;
@@ -116,5 +118,6 @@ void nodes_apply_changes(struct engine *engine)
 
 	while (!list_empty(changed))
 		node_refresh(engine, CONTAINER_OF(changed->next, struct node, changed_link));
+	journal_flush(engine);
 	engine->changes_pending = false;
 }

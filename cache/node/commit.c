@@ -11,6 +11,7 @@
 
 void node_mark_dirty(struct engine *engine, struct node *node)
 {
+	journal_note(engine, node);
 	if (list_linked(&node->dirty_link))
 		return;
 	list_append(&engine->nodes->dirty, &node->dirty_link);
@@ -34,6 +35,8 @@ static int serialize(struct engine *engine, struct node *node, struct record *re
 	if (err)
 		return err;
 	node->state &= ~NODE_PAGES_CHANGED;
+	/* The row may have a change that was not worth reporting, and J1 needs that too. */
+	journal_note(engine, node);
 	row->unstable =
 	        has_content && (!content->durable || content->committed != content->durable);
 	row->disk_bytes = versions_disk_bytes(node);

@@ -232,6 +232,8 @@ void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint
 void page_set_evicting(struct engine *engine, struct page *page, bool evicting);
 /* Takes the oldest page that is being evicted and needs no save. NULL if there is none. */
 struct page *page_take_droppable(struct engine *engine);
+/* Marks such a page as about to be punched out, or cancels its eviction after all. */
+void page_set_dropping(struct engine *engine, struct page *page, bool dropping);
 void page_make_dirty(struct engine *engine, struct page *page);
 /* Charges, reserves and dirties a page whose bytes someone else puts in the memory file. */
 MUST_CHECK int page_adopt(struct engine *engine, struct node *node, uint32_t index);

@@ -1,6 +1,8 @@
 /* Checking the module's bookkeeping against itself, for the tests. */
 #include "cache/node/private.h"
 
+#include "cache/node/entry.h"
+
 #include <inttypes.h>
 
 #define REQUIRE(condition)                 \
@@ -133,6 +135,46 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	return broken ? broken : check_content(node, sums);
 }
 
+static const char *check_image_pages(const struct node *node, const struct image *image)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < node->content.page_count; i++) {
+		struct entry_page live;
+
+		if (!entry_describe_page(node->content.pages[i], &live))
+			continue;
+		REQUIRE(count < image->page_count);
+		const struct entry_page *saved = &image->pages[count++];
+
+		/* A reservation may be out of date, since a replay works out the least one. */
+		live.reserved = saved->reserved;
+		REQUIRE(!memcmp(&live, saved, sizeof(live)));
+	}
+	REQUIRE(count == image->page_count);
+	return NULL;
+}
+
+/* Finds a change that nobody told the journal of (J1). */
+static const char *check_image(const struct engine *engine, const struct node *node,
+                               const struct image *image)
+{
+	REQUIRE(image || (!node->content.resident && !list_linked(&node->dirty_link)));
+	if (!image)
+		return NULL;
+	const struct entry *saved = image->entry;
+	struct row row = entry_row(saved);
+	struct entry live;
+
+	entry_describe(engine, node, &live);
+	REQUIRE(rows_match(&node->row, &row));
+	REQUIRE(live.origin_limit == saved->origin_limit && live.memory_id == saved->memory_id);
+	REQUIRE(live.lent == saved->lent && live.write_error == saved->write_error);
+	/* These two flags matter only once the bytes change, and that is noted. */
+	REQUIRE(!((live.flags ^ saved->flags) & ~(ENTRY_RESIZING | ENTRY_WRITTEN)));
+	return check_image_pages(node, image);
+}
+
 static const char *check_sums(const struct engine *engine, const struct sums *sums,
                               uint64_t handles, unsigned saves)
 {
@@ -158,18 +200,26 @@ static const char *check_sums(const struct engine *engine, const struct sums *su
 int nodes_check(const struct engine *engine, uint64_t handles, unsigned saves,
                 struct problem *problem)
 {
+	const struct shared_log *log = engine->nodes->journal.log;
+	struct images *images = NULL;
 	struct sums sums = {0};
+	int err = log ? images_read(log, &images) : 0;
 
 	assert_locked(engine);
+	if (err)
+		return problem_set(problem, err, "cannot read the journal: %s", strerror(-err));
 	list_each (link, &engine->nodes->lists.all) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 		const char *broken = check_node(engine, node, &sums);
 
-		if (broken)
-			return problem_set(problem, -EUCLEAN, "inode %" PRIu64 " (%s) breaks %s",
-			                   node->row.ino, node_display_path(node).text, broken);
+		if (!broken && log && !(node->state & NODE_ANONYMOUS))
+			broken = check_image(engine, node, images_find(images, node->row.ino));
+		if (broken && !err)
+			err = problem_set(problem, -EUCLEAN, "inode %" PRIu64 " (%s) breaks %s",
+			                  node->row.ino, node_display_path(node).text, broken);
 	}
-	const char *broken = check_sums(engine, &sums, handles, saves);
+	images_free(images);
+	const char *broken = err ? NULL : check_sums(engine, &sums, handles, saves);
 
-	return broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : 0;
+	return broken ? problem_set(problem, -EUCLEAN, "the engine breaks %s", broken) : err;
 }

@@ -21,6 +21,7 @@ struct loan {
 
 	/* For direct writes. */
 	bool written_directly;
+	bool reallocating;     /* its pages are being replaced, and may be holes for a moment */
 	uint64_t preallocated; /* pages past this offset are charged to the writer's cgroup */
 	uint64_t times_full;   /* memory_times_full() when the writes began */
 };

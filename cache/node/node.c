@@ -1,6 +1,8 @@
 /* The tables of the nodes that are in memory: finding, loading and freeing them. */
 #include "cache/node/private.h"
 
+#include "cache/node/entry.h"
+
 #include <inttypes.h>
 #include <xxhash.h>
 
@@ -77,9 +79,14 @@ static int load_content(struct engine *engine, struct node *node, const struct r
 	if (err)
 		return err;
 	/* Only a crash leaves an unstable row with no node, and recovery picks its version. */
-	if (node->row.unstable || !content->durable)
+	bool stable = !node->row.unstable && content->durable;
+
+	if (stable)
+		content->committed = version_hold(content->durable);
+	if (journal_has_image(engine, node->row.ino))
+		return journal_override_row(engine, node);
+	if (!stable)
 		return 0;
-	content->committed = version_hold(content->durable);
 	content->durable->revision = content->revision;
 	return content_restore(engine, node, content->durable);
 }
@@ -88,8 +95,11 @@ static int read_node(struct engine *engine, uint64_t ino, struct node **out)
 {
 	struct record record;
 	int err = catalog_read(engine->catalog, ino, &record);
+	bool only_journaled = err == -ENOENT && journal_has_image(engine, ino);
 
-	if (err)
+	if (only_journaled)
+		record = (struct record){.row.ino = ino};
+	else if (err)
 		return err == -ENOENT ? -ESTALE : err == -EUCLEAN ? -EIO : err;
 	struct node *node = calloc(1, sizeof(*node));
 
@@ -99,9 +109,9 @@ static int read_node(struct engine *engine, uint64_t ino, struct node **out)
 	}
 	node->row = record.row;
 	node->content.revision = 1;
-	node->state =
-	        NODE_IN_CATALOG | (node->row.parent || ino == ENGINE_ROOT ? 0 : NODE_UNLINKED);
+	node->state = only_journaled ? 0 : NODE_IN_CATALOG;
 	err = node->row.parent && !node->row.name ? -EUCLEAN : load_content(engine, node, &record);
+	node->state |= node->row.parent || ino == ENGINE_ROOT ? 0 : NODE_UNLINKED;
 	free(record.durable.data);
 	free(record.committed.data);
 	if (err)
@@ -295,13 +305,16 @@ int node_new(struct engine *engine, mode_t mode, struct node **out)
 	return 0;
 }
 
-/* Whether the node is unused, and its row has all that is needed to load it again (N1). */
+bool row_says_all(const struct engine *engine, const struct node *node)
+{
+	return !node->content.resident && !(node->state & NODE_PAGES_CHANGED) &&
+	       !node->row.unstable && node_is_committed(engine, node) &&
+	       !list_linked(&node->unsaved_link) && !list_linked(&node->dead_slots_link);
+}
+
 static bool is_idle(const struct engine *engine, const struct node *node)
 {
-	return !node->holds && !node->content.busy && !node->content.resident &&
-	       !(node->state & NODE_PAGES_CHANGED) && !node->row.unstable &&
-	       node_is_committed(engine, node) && !list_linked(&node->unsaved_link) &&
-	       !list_linked(&node->dead_slots_link);
+	return !node->holds && !node->content.busy && row_says_all(engine, node);
 }
 
 void nodes_trim(struct engine *engine)
@@ -327,6 +340,7 @@ void nodes_trim(struct engine *engine)
 		name_table_remove(engine, node);
 		key_table_remove(engine, node);
 		table_remove(&nodes->by_ino, &node->by_ino);
+		journal_forget(engine, node);
 		node_free(node);
 		over--;
 	}
@@ -366,7 +380,8 @@ int nodes_create(struct engine *engine)
 	        &nodes->lists.all,       &nodes->lists.unsaved,   &nodes->lists.in_grace,
 	        &nodes->changed,         &nodes->dirty,           &nodes->free_after_commit,
 	        &nodes->free_after_sync, &nodes->with_dead_slots, &nodes->usage.resident,
-	        &nodes->usage.large,     &nodes->usage.droppable, &nodes->dead};
+	        &nodes->usage.large,     &nodes->usage.droppable, &nodes->dead,
+	        &nodes->journal.pending, &nodes->journal.bases};
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
@@ -385,6 +400,7 @@ void nodes_destroy(struct engine *engine)
 		return;
 	deferred_frees_release(engine, true);
 	resident_files_free(engine);
+	images_free(nodes->journal.images);
 	for (struct list *link; (link = list_shift(&nodes->lists.all));)
 		node_free(CONTAINER_OF(link, struct node, link));
 	for (size_t i = 0; i < nodes->override_count; i++)

@@ -6,6 +6,7 @@
  *   tree.h      names, paths and removal                walk.h      visiting many nodes
  *   keys.h      a node's object in the bucket           settings.h  directory settings
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
+ *   journal.h   keeping nodes for the next process
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
  * row in the catalog when it is first needed, and freed once it is idle and there are too many. A
@@ -21,6 +22,7 @@
  *   3. After CHANGED_USERS, it frees the pages and the memory file that nobody needs any more.
  *   4. Unless only STATE, ROW or PAGES changed, it tells the modules above, through
  *      engine_hooks.node_changed, and wakes the threads in node_wait().
+ *   5. Once all have been through those, it writes what has changed to the journal.
  *
  * Reporting too much is harmless. invariants.c works steps 1 to 3 out again, so a change that
  * nobody reported fails the tests.
@@ -76,6 +78,15 @@ struct retry_state {
 	char why[200];
 };
 
+/* Where a node is in the journal. */
+struct journal_place {
+	struct list pending_link; /* while it has changes that are yet to be written, held */
+	struct list base_link;    /* while it has a base */
+	uint64_t base;            /* that entry's position */
+	uint32_t base_size;
+	uint32_t first, end; /* the indexes of the pages among those changes */
+};
+
 /* Its times are by clock_now(), unlike the row's. */
 struct node {
 	struct row row;
@@ -85,6 +96,7 @@ struct node {
 	struct list changed_link, dirty_link, unsaved_link, dead_slots_link, grace_link;
 	struct settings *settings; /* of a directory that has any, stored or from the options */
 	struct retry_state *retry;
+	struct journal_place journal;
 	struct content content; /* of a regular file */
 
 	uint64_t batch;         /* the latest commit that took its row */

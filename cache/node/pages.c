@@ -130,6 +130,7 @@ void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 	if (!change)
 		return;
 	assert_rule(P4, resident);
+	journal_note_page(engine, page);
 	if (page->flags & PAGE_EVICTING)
 		usage->evicting += change;
 	if (!list_linked(&resident->large_link) && page->node->row.size > budget->limit / 4) {
@@ -170,6 +171,7 @@ void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint
 		slot_put(engine, page->node, page->slot);
 	page->slot = slot;
 	page->saved = saved;
+	journal_note_page(engine, page);
 	page->node->state |= NODE_PAGES_CHANGED;
 }
 
@@ -190,6 +192,14 @@ void page_set_evicting(struct engine *engine, struct page *page, bool evicting)
 		list_append(&usage->droppable, &page->job.link);
 	else
 		list_remove(&page->job.link);
+}
+
+void page_set_dropping(struct engine *engine, struct page *page, bool dropping)
+{
+	if (!dropping)
+		page_set_evicting(engine, page, false);
+	page->flags = (page->flags & ~PAGE_DROPPING) | (dropping ? PAGE_DROPPING : 0);
+	journal_note_page(engine, page);
 }
 
 struct page *page_take_droppable(struct engine *engine)
@@ -221,6 +231,7 @@ void page_make_dirty(struct engine *engine, struct page *page)
 	page_set_evicting(engine, page, false);
 	page->flags |= PAGE_RESIDENT | PAGE_DIRTY | PAGE_REWRITTEN;
 	page->flags &= ~(PAGE_HASHED | PAGE_READ_AHEAD | PAGE_IN_OBJECT);
+	journal_note_page(engine, page);
 	page->node->state |= NODE_PAGES_CHANGED;
 	node_mark_unsaved(engine, page->node);
 }
@@ -250,6 +261,7 @@ void page_left_memory(struct engine *engine, struct page *page)
 	page_set_reserved(engine, page, 0);
 	page->flags &= PAGE_HASHED | PAGE_IN_OBJECT;
 	page->length = 0;
+	journal_note_page(engine, page);
 }
 
 void page_pin(struct engine *engine, struct page *page)
@@ -292,6 +304,7 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index)
 	        !index && resident && !resident->loan.users && !resident->loan.mapped_writable;
 	uint64_t bytes = discard ? resident->bytes : 0;
 
+	journal_note_cut(engine, node, index);
 	while (content->page_count > keep) {
 		struct page *page = content->pages[--content->page_count];
 

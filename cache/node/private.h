@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/node/setup.h"
@@ -11,6 +12,14 @@
 struct override {
 	char *path;
 	struct settings settings;
+};
+
+struct journal {
+	struct shared_log *log; /* NULL until journal_start(), and if there is no journal */
+	struct images *images;  /* from journal_load() until then */
+	struct list pending;    /* nodes */
+	struct list bases;      /* nodes, by the positions of their bases */
+	uint64_t base_bytes;
 };
 
 /* Guarded by the engine's lock. */
@@ -37,6 +46,8 @@ struct nodes {
 	struct list with_dead_slots;                    /* nodes */
 	unsigned freeing_slots;                         /* threads that are giving slots back */
 
+	struct journal journal;
+
 	struct memory_usage usage;
 	struct list dead; /* resident files that have lost their nodes */
 };
@@ -61,12 +72,29 @@ void node_mark_dirty(struct engine *engine, struct node *node);
 /* Notes that some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
 void expiry_note_ttl(struct engine *engine, int64_t ttl);
 
+/* Whether the catalog has all that is needed to load the node again (N1). */
+bool row_says_all(const struct engine *engine, const struct node *node);
+
+/* The journal. */
+
+/* Notes that the pages from `index` on have changed or gone. */
+void journal_note_cut(struct engine *engine, struct node *node, uint32_t index);
+/* Writes and commits what has been noted. */
+void journal_flush(struct engine *engine);
+/* Lets the node's entries be cleaned away. */
+void journal_forget(struct engine *engine, struct node *node);
+bool journal_has_image(const struct engine *engine, uint64_t ino);
+/* Gives a node that is being loaded, and has an image, the row of that. */
+MUST_CHECK int journal_override_row(struct engine *engine, struct node *node);
+
 /* Versions, slots and resident files. */
 
 /* Brings the committed version up to the live content, and the durable one if it needs no sync. */
 MUST_CHECK int content_snapshot(struct engine *engine, struct node *node);
 /* Releases the versions that the catalog no longer points to, or with `all`, every one. */
 void deferred_frees_release(struct engine *engine, bool all);
+/* Whether they have the same size and extents. To match, they also have the same revision. */
+bool versions_share_layout(const struct version *a, const struct version *b);
 bool versions_match(const struct version *a, const struct version *b);
 /* The disk space of the committed and durable versions, with each slot counted once. */
 uint64_t versions_disk_bytes(const struct node *node);

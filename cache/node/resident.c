@@ -19,6 +19,7 @@ int resident_file_attach(struct engine *engine, struct node *node, struct memory
 	list_append(&engine->nodes->usage.resident, &resident->link);
 	engine->nodes->usage.files++;
 	node->content.resident = resident;
+	journal_note(engine, node);
 	return 0;
 }
 
@@ -54,6 +55,7 @@ void resident_file_detach(struct engine *engine, struct node *node, uint64_t byt
 	engine->hooks->resident_file_detached(engine, resident);
 	resident->node = NULL;
 	node->content.resident = NULL;
+	journal_note(engine, node);
 	nodes->usage.dead_files++;
 	node_changed(engine, node, CHANGED_LEFT_MEMORY);
 	/* Unless someone is waiting for room, a short delay lets one run remove many files. */

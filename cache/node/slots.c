@@ -34,6 +34,7 @@ int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_
 	content->slots[at] = (struct slot){.length = length, .references = 1};
 	content->live_slots++;
 	*slot = content->first_free_slot = at + 1;
+	journal_note(engine, node);
 	return 0;
 }
 
@@ -94,6 +95,7 @@ static void remove_store(struct engine *engine, struct node *node)
 		bytes += footprint(content->slots[i].length);
 	content->slot_count = content->first_free_slot = content->dead_slots = 0;
 	node->row.store = 0;
+	journal_note(engine, node);
 	if (is_linked(node))
 		node_changed(engine, node, CHANGED_ROW);
 	engine_unlock(engine);

@@ -77,11 +77,15 @@ bool version_has_slots(const struct version *version)
 	return false;
 }
 
-bool versions_match(const struct version *a, const struct version *b)
+bool versions_share_layout(const struct version *a, const struct version *b)
 {
 	return a->size == b->size && a->origin_limit == b->origin_limit && a->count == b->count &&
-	       a->revision == b->revision &&
 	       !memcmp(a->extents, b->extents, a->count * sizeof(struct extent));
+}
+
+bool versions_match(const struct version *a, const struct version *b)
+{
+	return a->revision == b->revision && versions_share_layout(a, b);
 }
 
 static int compare_index(const void *key, const void *element)

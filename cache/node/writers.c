@@ -12,6 +12,7 @@ void content_changed(struct engine *engine, struct node *node)
 	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
 	row->mtime = row->ctime = clock_wall();
 	node_mark_unsaved(engine, node);
+	journal_note(engine, node);
 	/* Only the first change of a synced file is reported now. The rest wait for its writers. */
 	if (!was_synced)
 		return;
@@ -28,6 +29,8 @@ void node_writer_left(struct engine *engine, struct node *node)
 	assert_locked(engine);
 	if (--node->writers)
 		return;
+	if (node->content.write_error)
+		journal_note(engine, node);
 	node->content.write_error = 0;
 	if (node->state & NODE_WRITTEN) {
 		node->state &= ~NODE_WRITTEN;

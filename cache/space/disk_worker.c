@@ -1,6 +1,8 @@
 /* The disk workers' jobs: loading a page from its slot, and saving a page to a new one. */
 #include "cache/space/private.h"
 
+#include "cache/node/journal.h"
+
 /* How long eviction starts no save after one has failed. */
 #define PAUSE_AFTER_FAILURE (500 * MILLISECOND)
 
@@ -31,6 +33,7 @@ void page_end_load(struct engine *engine, struct page *page, uint32_t length, in
 		page->length = length;
 	}
 	page->error = (int16_t)err;
+	journal_note_page(engine, page);
 	node_signal(engine, node);
 	content_release(engine, node);
 }

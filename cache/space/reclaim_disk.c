@@ -2,6 +2,7 @@
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 #include "cache/policy/policy.h"
 
 /* The most files that are dropped without releasing the lock. */
@@ -54,6 +55,7 @@ static void drop_disk_copy(struct engine *engine, struct node *node)
 		if (!(page->flags & PAGE_SAVING)) {
 			page->flags &= ~PAGE_DIRTY;
 			page_set_reserved(engine, page, 0);
+			journal_note_page(engine, page);
 		}
 	}
 	node_changed(engine, node, CHANGED_PAGES);

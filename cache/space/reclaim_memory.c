@@ -233,8 +233,7 @@ static void drop_page(struct engine *engine, struct page *page)
 	}
 	if (err) {
 		log_warn("cannot free a page of the memory tier: %s", strerror(-err));
-		page_set_evicting(engine, page, false);
-		page->flags &= ~PAGE_DROPPING;
+		page_set_dropping(engine, page, false);
 		return;
 	}
 	engine->counters.memory_evicted_bytes += charge;
@@ -263,7 +262,7 @@ static void drop_saved_pages(struct engine *engine)
 		if (extent && !extent->slot)
 			node_changed(engine, node, CHANGED_PAGES);
 		must_commit |= !node_is_committed(engine, node);
-		page->flags |= PAGE_DROPPING;
+		page_set_dropping(engine, page, true);
 		node->content.busy++;
 		pages[count++] = page;
 	}
@@ -273,8 +272,7 @@ static void drop_saved_pages(struct engine *engine)
 		struct node *node = pages[i]->node;
 
 		if (err) {
-			page_set_evicting(engine, pages[i], false);
-			pages[i]->flags &= ~PAGE_DROPPING;
+			page_set_dropping(engine, pages[i], false);
 			engine->space->saves_paused_until = clock_now() + SECOND;
 		} else {
 			drop_page(engine, pages[i]);

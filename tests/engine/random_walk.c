@@ -28,6 +28,7 @@ static const struct {
         {step_advance_clock, 6},
         {step_await_write_back, 1},
         {step_restart, 3},
+        {step_resume, 4},
         {step_disk_error, 2},
         {step_frozen_drive, 2},
         {step_change_during_write_back, 2},

@@ -67,14 +67,17 @@ static void forget_engine(struct rig *rig)
 {
 	if (rig->remote)
 		remote_close(rig->remote);
+	shared_log_close(rig->journal);
+	rig->journal = NULL;
 	rig->remote = NULL;
 	rig->engine = NULL;
 }
 
-int rig_try_start(struct rig *rig)
+static int start(struct rig *rig, int journal, const struct resumption *resumption)
 {
 	const struct rig_config *given = &rig->config;
 
+	assert_ok(shared_log_open("journal", journal, &rig->journal));
 	if (rig->bucket || given->folder)
 		open_remote(rig);
 	struct engine_config config = {
@@ -90,6 +93,8 @@ int rig_try_start(struct rig *rig)
 	        .root_class = given->class,
 	        .sets = given->sets,
 	        .root_mode = 0755,
+	        .journal = rig->journal,
+	        .resumption = resumption,
 	};
 
 	while (given->sets && given->sets[config.set_count])
@@ -106,6 +111,11 @@ int rig_try_start(struct rig *rig)
 		janitor_add_folder(test_janitor(), rig->memory_dir);
 	rig_check(rig);
 	return 0;
+}
+
+int rig_try_start(struct rig *rig)
+{
+	return start(rig, -1, NULL);
 }
 
 struct rig *rig_start(struct rig *rig)
@@ -138,6 +148,18 @@ void rig_kill(struct rig *rig)
 	engine_abandon(rig->engine);
 	drive_set_offline(rig->drive, false);
 	forget_engine(rig);
+}
+
+void rig_crash_and_resume(struct rig *rig, struct resumption resumption)
+{
+	int journal = dup(shared_log_fd(rig->journal));
+
+	resumption.disk_lock = dup(engine_disk_lock(rig->engine));
+	assert_that(journal >= 0 && resumption.disk_lock >= 0);
+	rig_kill(rig);
+	assert_that(start(rig, journal, &resumption) == 0, "%s", rig->problem.text);
+	assert_sys(close(journal));
+	assert_sys(close(resumption.disk_lock));
 }
 
 void rig_cut_power(struct rig *rig)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/admin.h"
+#include "cache/resume.h"
 #include "tests/engine/drive.h"
 #include "tests/engine/fake_clock.h"
 #include "tests/engine/syscalls.h"
@@ -36,6 +37,7 @@ struct rig_config {
 struct rig {
 	struct rig_config config; /* may be changed between starts */
 	struct engine *engine;    /* NULL while stopped */
+	struct shared_log *journal;
 	struct remote *remote;
 	struct test_bucket *bucket;
 	struct proxy *proxy;
@@ -64,7 +66,10 @@ MUST_CHECK int rig_try_start(struct rig *rig);
 void rig_stop(struct rig *rig);
 /* The engine writes nothing more to its disk folder, as after kill -9. */
 void rig_kill(struct rig *rig);
-/* Also empties the memory tier, and keeps, loses or tears each unsynced change to the disk. */
+/* Kills the engine, and starts another from its journal, with these files open again. */
+void rig_crash_and_resume(struct rig *rig, struct resumption resumption);
+/* Like rig_kill(), but also empties the memory tier, and keeps, loses or tears each unsynced change
+ * to the disk. */
 void rig_cut_power(struct rig *rig);
 void rig_check(struct rig *rig);
 void rig_finish_all(void);

@@ -94,6 +94,7 @@ void step_block(struct walk *walk);
 void step_advance_clock(struct walk *walk);
 void step_await_write_back(struct walk *walk);
 void step_restart(struct walk *walk);
+void step_resume(struct walk *walk);
 void step_disk_error(struct walk *walk);
 void step_frozen_drive(struct walk *walk);
 void step_change_during_write_back(struct walk *walk);

@@ -101,6 +101,32 @@ void step_restart(struct walk *walk)
 		cut_power(walk);
 }
 
+/* The engine is killed with nothing flushed, and the next must carry on as if it had not been. */
+void step_resume(struct walk *walk)
+{
+	struct resumed_file files[OPEN_FILES];
+	size_t count = 0;
+
+	trace(walk, "%s", "kill and resume");
+	walk_heal_remote(walk);
+	for (size_t i = 0; i < OPEN_FILES; i++) {
+		struct handle_facts facts;
+
+		if (!walk->open[i].handle)
+			continue;
+		engine_handle_facts(walk->open[i].handle, &facts);
+		files[count++] =
+		        (struct resumed_file){.ino = facts.ino, .writable = true, .readable = true};
+	}
+	rig_crash_and_resume(walk->rig, (struct resumption){.files = files, .file_count = count});
+	count = 0;
+	for (size_t i = 0; i < OPEN_FILES; i++)
+		if (walk->open[i].handle)
+			assert_that(walk->open[i].handle = files[count++].handle);
+	walk_compare_tree(walk, walk->keep_folder, false);
+	walk_compare_tree(walk, "l", false);
+}
+
 /* A file with unsaved changes, and an fsync() of it. */
 struct save {
 	struct walk *walk;

@@ -1,0 +1,88 @@
+/*
+ * The layout of the journal's entries, in the machine's own byte order. The next release reads
+ * what this one wrote, so a change needs a new version of the server's state (fs/state.h).
+ *
+ * An entry is its header, its pages, its texts and its extended attributes, padded to 8 bytes.
+ */
+#pragma once
+
+#include "cache/node/node.h"
+
+enum entry_flag {
+	ENTRY_VANISHED = 1 << 0,
+	ENTRY_WRITTEN = 1 << 1,
+	ENTRY_RESIZING = 1 << 2, /* its memory file may be longer or shorter than it is */
+	ENTRY_MAPPED_WRITABLE = 1 << 3,
+	ENTRY_WRITTEN_DIRECTLY = 1 << 4,
+	ENTRY_DIRECT_WRITER = 1 << 5,
+	ENTRY_REALLOCATING = 1 << 6,
+};
+
+/* The sizes of the texts count their NULs, and are 0 for none. */
+struct entry {
+	uint64_t size; /* of the whole entry */
+	uint64_t ino;
+	uint64_t next_id, longest_path; /* the facts that cannot be worked out again */
+	uint64_t origin_limit;
+	uint64_t memory_id; /* 0 if the node has no resident file */
+	uint64_t lent, preallocated;
+	uint32_t first, end, page_count; /* the range of indexes, and how many pages it has */
+	uint32_t slot_count;
+	int32_t write_error;
+	uint16_t flags; /* enum entry_flag */
+	uint16_t class;
+#define X(column) uint32_t column##_size;
+	ROW_TEXTS(X)
+#undef X
+	uint64_t xattrs_size;
+	struct {
+#define X(type, column) type column;
+		ROW_NUMBERS(X)
+#undef X
+	} row;
+};
+
+#define ENTRY_PAGE_FLAGS (PAGE_RESIDENT | PAGE_DIRTY | PAGE_LOADING | PAGE_DROPPING | PAGE_HASHED)
+
+struct entry_page {
+	uint32_t index, flags;
+	uint32_t length, charge, reserved;
+	uint32_t slot, saved, slot_length;
+	uint64_t slot_hash, hash;
+};
+
+static_assert(sizeof(struct entry) == 248 && sizeof(struct entry_page) == 48 &&
+                      ENTRY_PAGE_FLAGS == 0x28b,
+              "the journal's layout has changed");
+
+struct image {
+	struct table_link by_ino;
+	struct list link;
+	const struct entry *entry; /* the latest */
+	struct entry_page *pages;  /* sorted by index */
+	uint32_t page_count, page_room;
+};
+
+struct images {
+	char *bytes; /* the log, which the entries point into */
+	struct table by_ino;
+	struct list all;
+};
+
+/* journal.c */
+
+void entry_describe(const struct engine *engine, const struct node *node, struct entry *out);
+/* Returns false for a page that has nothing to tell it from one with no struct. */
+bool entry_describe_page(const struct page *page, struct entry_page *out);
+/* Whether the node has anything that its row, as the catalog has it, does not say. */
+bool is_journaled(const struct engine *engine, const struct node *node);
+
+/* images.c */
+
+/* -EUCLEAN if the log is malformed. */
+MUST_CHECK int images_read(const struct shared_log *log, struct images **out);
+void images_free(struct images *images);
+/* NULL if there is none, or if `images` is NULL. */
+const struct image *images_find(const struct images *images, uint64_t ino);
+/* Gives the entry's row, whose texts point into the entry. */
+struct row entry_row(const struct entry *entry);
