@@ -34,7 +34,8 @@ static int clear_dead_mounts(const char *mountpoint, struct problem *problem)
 			                   mountpoint);
 		if (err != -ENOTCONN)
 			return problem_set(problem, -EBUSY,
-			                   "%s is already a tierfs mount; tierctl unmount ends it",
+			                   "%s is already a tierfs mount; tierctl unmount ends it, "
+			                   "and tierctl restart changes it",
 			                   mountpoint);
 		err = mounts_unmount(mountpoint, true, problem);
 		if (err)
@@ -55,31 +56,27 @@ static int refuse_mountpoint(const char *path, int err, struct problem *problem)
 }
 
 /*
- * Takes a shared lock on the folder under the mount, which lasts until this process exits, and
+ * Takes a shared lock on the folder under the mount, which lasts until the last server exits, and
  * returns whether another daemon holds one. The lock is only a hint: it tells a previous daemon
  * that is still draining from a daemon that serves another mountpoint.
  */
-static bool lock_mountpoint(const char *mountpoint)
+static bool lock_mountpoint(const char *mountpoint, int *fd)
 {
-	int fd = open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	if (fd < 0)
+	*fd = open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (*fd < 0)
 		return false;
 
-	bool held = flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+	bool held = flock(*fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
 
-	if (flock(fd, LOCK_SH | LOCK_NB))
-		close(fd);
+	if (flock(*fd, LOCK_SH | LOCK_NB))
+		log_debug("cannot lock %s: %s", mountpoint, strerror(errno));
 	return held;
 }
 
 static int prepare_mountpoint(const char *typed, struct paths *out, struct problem *problem)
 {
-	int err = mounts_resolve(typed, out->mountpoint);
+	int err = clear_dead_mounts(out->mountpoint, problem);
 
-	if (err)
-		return refuse_mountpoint(typed, err, problem);
-	err = clear_dead_mounts(out->mountpoint, problem);
 	if (err)
 		return err;
 	if (stat(out->mountpoint, &out->root))
@@ -88,7 +85,7 @@ static int prepare_mountpoint(const char *typed, struct paths *out, struct probl
 		return refuse_mountpoint(typed, -ENOTDIR, problem);
 	if (geteuid() != 0 && access(out->mountpoint, W_OK)) /* fusermount3 requires it */
 		return refuse_mountpoint(typed, -errno, problem);
-	out->has_predecessor = lock_mountpoint(out->mountpoint);
+	out->has_predecessor = lock_mountpoint(out->mountpoint, &out->covered);
 	return 0;
 }
 
@@ -165,13 +162,21 @@ static int choose_disk_dir(const char *given, struct paths *out, struct problem 
 	return 0;
 }
 
+int paths_resolve(const struct options *options, struct paths *out, struct problem *problem)
+{
+	int err = mounts_resolve(options->mountpoint, out->mountpoint);
+
+	if (err)
+		return refuse_mountpoint(options->mountpoint, err, problem);
+	err = choose_disk_dir(options->disk_dir, out, problem);
+	return err ? err : check_overlaps(options, out, problem);
+}
+
 int paths_prepare(const struct options *options, struct paths *out, struct problem *problem)
 {
-	int err = prepare_mountpoint(options->mountpoint, out, problem);
+	int err = paths_resolve(options, out, problem);
 
 	if (!err)
-		err = choose_disk_dir(options->disk_dir, out, problem);
-	if (!err)
-		err = check_overlaps(options, out, problem);
+		err = prepare_mountpoint(options->mountpoint, out, problem);
 	return err ? err : mounts_check_device(problem);
 }

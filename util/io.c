@@ -9,7 +9,10 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/file.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 int io_write_at(int fd, const void *data, size_t length, uint64_t offset)
@@ -111,4 +114,13 @@ int io_each_entry(int parent_fd, const char *folder,
 	}
 	closedir(stream);
 	return err;
+}
+
+bool io_folder_is_read_only(int fd)
+{
+	struct statvfs filesystem;
+	int flags = 0;
+
+	return (!ioctl(fd, FS_IOC_GETFLAGS, &flags) && flags & FS_IMMUTABLE_FL) ||
+	       (!fstatvfs(fd, &filesystem) && filesystem.f_flag & ST_RDONLY);
 }

@@ -21,3 +21,6 @@ MUST_CHECK int io_lock(int fd);
 MUST_CHECK int io_each_entry(int parent_fd, const char *folder,
                              int (*visit)(void *context, int folder_fd, const char *name),
                              void *context);
+
+/* Whether the open folder is immutable or read-only, so that not even root can create in it. */
+bool io_folder_is_read_only(int fd);

@@ -28,20 +28,22 @@
  */
 static bool is_caller_killed(struct call *call)
 {
-	int64_t now = clock_now(), unchecked_for = now - call->checked_at;
+	struct request *slot = call->slot;
+	int64_t now = clock_now(), unchecked_for = now - slot->checked_at;
 
 	if (unchecked_for < INTERRUPTED_CHECK_PERIOD)
 		return false;
-	if (!call->interrupted_at && fuse_req_interrupted(call->request))
-		call->interrupted_at = now;
-	if (!call->interrupted_at && unchecked_for < QUIET_CHECK_PERIOD)
+	if (!slot->interrupted_at && fuse_req_interrupted(call->request))
+		slot->interrupted_at = now;
+	if (!slot->interrupted_at && unchecked_for < QUIET_CHECK_PERIOD)
 		return false;
-	call->checked_at = now;
+	slot->checked_at = now;
 
-	enum requester_state state = requester_state(call->caller.thread);
+	enum requester_state state =
+	        call->mount->sees_callers ? requester_state(call->caller.thread) : REQUESTER_HIDDEN;
 
 	if (state == REQUESTER_HIDDEN)
-		return call->interrupted_at && now - call->interrupted_at > HIDDEN_CALLER_TIMEOUT;
+		return slot->interrupted_at && now - slot->interrupted_at > HIDDEN_CALLER_TIMEOUT;
 	return state == REQUESTER_KILLED;
 }
 
@@ -64,7 +66,7 @@ static void note_foreign_caller(struct mount *mount)
 
 static void will_block(void *context)
 {
-	(void)context;
+	((struct call *)context)->slot->running = false;
 	workers_will_block();
 }
 
@@ -73,14 +75,21 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 {
 	const struct fuse_ctx *client = fuse_req_ctx(request);
 	struct mount *mount = fuse_req_userdata(request);
-	int64_t now = clock_now();
+	struct request *slot = request_current();
 
+	if (!slot->began) {
+		slot->began = clock_now();
+		atomic_store_explicit(&slot->checked_at, slot->began, memory_order_relaxed);
+		atomic_store_explicit(&slot->interrupted_at, 0, memory_order_relaxed);
+	}
 	/* Only opens count: the kernel itself sends some other requests, which have no pid. */
-	if (!client->pid && (op == MOUNT_OP_open || op == MOUNT_OP_create))
+	if ((!client->pid || !mount->sees_callers) &&
+	    (op == MOUNT_OP_open || op == MOUNT_OP_create))
 		note_foreign_caller(mount);
 	(void)atomic_load_explicit(&mount->handovers, memory_order_acquire);
 	*call = (struct call){
 	        .request = request,
+	        .slot = slot,
 	        .mount = mount,
 	        .engine = mount->engine,
 	        .caller = {.uid = client->uid,
@@ -88,14 +97,16 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	                   .thread = (uint32_t)client->pid,
 	                   .is_kernel = true,
 	                   .cancel = {.gone = is_cancelled, .context = call},
-	                   .will_block = will_block},
+	                   .will_block = will_block,
+	                   .receipt = &slot->receipt,
+	                   .began = slot->began,
+	                   .no_remote_wait = slot->no_remote_wait},
 	        .event = {.op = op,
 	                  .ino = ino,
 	                  .name = name,
 	                  .uid = client->uid,
 	                  .thread = (uint32_t)client->pid},
-	        .began = now,
-	        .checked_at = now,
+	        .done = slot->receipt.position,
 	};
 }
 
@@ -111,12 +122,19 @@ void call_replied(struct call *call, int sent)
 	assert_may_block();
 	if (sent && sent != -ENOENT)
 		log_debug("the kernel did not take a reply: %s", strerror(-sent));
-	call->event.duration = clock_now() - call->began;
+	call->event.duration = clock_now() - call->slot->began;
 	config->on_request(config->context, &call->event);
 }
 
 void call_end(struct call *call, int err)
 {
+	if (err == -EINPROGRESS && !is_cancelled(call)) {
+		call->slot->deferred = true;
+		fuse_reply_none(call->request);
+		return;
+	}
+	if (err == -EINPROGRESS)
+		err = -EINTR;
 	/* Programs retry after EINTR, and would do so for ever on a mount that is stopping. */
 	if (err == -ESHUTDOWN || (err == -EINTR && call->mount->stopping))
 		err = -ENOTCONN;

@@ -33,7 +33,7 @@ struct init_reply {
 	uint32_t flags2, max_stack_depth, rest[6];
 };
 
-struct backing {
+struct backing_map {
 	int32_t fd;
 	uint32_t flags;
 	uint64_t padding;
@@ -42,7 +42,7 @@ struct backing {
 static_assert(KERNEL_WRITE_HEADER == sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in),
               "the size of a write's headers is part of the kernel's ABI");
 
-#define BACKING_OPEN _IOW(229, 1, struct backing)
+#define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
 /* Points libfuse at a pipe while it answers INIT, so that flags can be added to its reply. */
@@ -72,26 +72,40 @@ static int capture_reply(struct fuse_session *session, const struct fuse_buf *re
 	return err;
 }
 
-int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
-                     struct kernel_features *agreed)
+static int read_init(int device, struct kernel_init *init, size_t *length)
 {
 	struct init_request *request = calloc(1, KERNEL_BUFFER);
-	struct init_reply reply = {0};
-	int device = fuse_session_fd(session);
 
 	if (!request)
 		return -ENOMEM;
-	ssize_t length = read(device, request, KERNEL_BUFFER);
-	int err = length < 0 ? -errno : request->header.opcode == FUSE_INIT ? 0 : -EPROTO;
-	uint32_t offered = request->flags, offered2 = offered & INIT_EXTENDED ? request->flags2 : 0;
+	ssize_t got = read(device, request, KERNEL_BUFFER);
+	int err = got < 0 ? -errno : request->header.opcode == FUSE_INIT ? 0 : -EPROTO;
+
+	*length = min_u64((uint64_t)got, sizeof(init->request));
+	memcpy(init->request, request, sizeof(init->request));
+	free(request);
+	return err;
+}
+
+int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
+                     struct kernel_init *init)
+{
+	struct kernel_features *agreed = &init->agreed;
+	struct init_reply reply = {0};
+	struct init_request request;
+	int device = fuse_session_fd(session);
+	size_t length = init->length;
+	int err = length ? 0 : read_init(device, init, &length);
 
 	if (!err)
-		err = capture_reply(session,
-		                    &(struct fuse_buf){.size = (size_t)length, .mem = request},
-		                    &reply);
-	free(request);
-	if (err)
+		err = capture_reply(
+		        session, &(struct fuse_buf){.size = length, .mem = init->request}, &reply);
+	if (err || init->length)
 		return err;
+	memcpy(&request, init->request, sizeof(request));
+	uint32_t offered = request.flags, offered2 = offered & INIT_EXTENDED ? request.flags2 : 0;
+
+	init->length = (uint32_t)length;
 	agreed->direct_mmap = wanted.direct_mmap && offered2 & INIT2_DIRECT_MMAP;
 	agreed->passthrough =
 	        wanted.passthrough && agreed->direct_mmap && offered2 & INIT2_PASSTHROUGH;
@@ -102,10 +116,10 @@ int kernel_handshake(struct fuse_session *session, struct kernel_features wanted
 	return write(device, &reply, sizeof(reply)) < 0 ? -errno : 0;
 }
 
-int kernel_backing_open(void *context, int fd, int *id)
+int kernel_backing_open(int device, int fd, int *id)
 {
-	struct backing backing = {.fd = fd};
-	int result = ioctl(fuse_session_fd(context), BACKING_OPEN, &backing);
+	struct backing_map map = {.fd = fd};
+	int result = ioctl(device, BACKING_OPEN, &map);
 
 	if (result <= 0)
 		return result ? -errno : -EPROTO;
@@ -113,11 +127,11 @@ int kernel_backing_open(void *context, int fd, int *id)
 	return 0;
 }
 
-void kernel_backing_close(void *context, int id)
+void kernel_backing_close(int device, int id)
 {
 	uint32_t number = (uint32_t)id;
 
-	if (ioctl(fuse_session_fd(context), BACKING_CLOSE, &number))
+	if (ioctl(device, BACKING_CLOSE, &number) && errno != ENOENT)
 		log_debug("cannot take a file back from the kernel: %s", strerror(errno));
 }
 
@@ -174,4 +188,44 @@ uint32_t kernel_requester(const void *request)
 
 	return header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR ? 0
 	                                                                           : header->pid;
+}
+
+enum kernel_request_kind kernel_request_kind(const void *request)
+{
+	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
+
+	if (opcode == FUSE_OPENDIR)
+		return KERNEL_OPENDIR;
+	return opcode == FUSE_RELEASE ? KERNEL_RELEASE : KERNEL_OTHER;
+}
+
+uint64_t kernel_request_handle(const void *request)
+{
+	return *(const uint64_t *)((const struct fuse_in_header *)request + 1);
+}
+
+static int reply_without_data(int device, uint64_t unique, int err)
+{
+	const struct fuse_out_header reply = {.len = sizeof(reply), .error = err, .unique = unique};
+
+	return write(device, &reply, sizeof(reply)) < 0 ? -errno : 0;
+}
+
+/*
+ * The id with its lowest bit set is that of the request's interrupt. A reply to that does nothing,
+ * but is refused if the kernel no longer has the request.
+ */
+bool kernel_awaits_reply(int device, const void *request)
+{
+	const struct fuse_in_header *header = request;
+
+	return header->opcode != FUSE_INTERRUPT &&
+	       !reply_without_data(device, header->unique | 1, 0);
+}
+
+void kernel_reply_error(int device, const void *request, int err)
+{
+	err = reply_without_data(device, ((const struct fuse_in_header *)request)->unique, err);
+	if (err && err != -ENOENT)
+		log_debug("the kernel did not take a reply: %s", strerror(-err));
 }

@@ -20,15 +20,23 @@ struct kernel_features {
 	bool passthrough, direct_mmap;
 };
 
-/* Answers the kernel's INIT request. Call it before any worker runs. */
-MUST_CHECK int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
-                                struct kernel_features *agreed);
+/* The kernel sends INIT once, so this keeps it for the later servers. */
+struct kernel_init {
+	uint32_t length; /* 0 until the kernel has been answered */
+	struct kernel_features agreed;
+	_Alignas(uint64_t) char request[256];
+};
 
 /*
- * These register and unregister a backing file, for struct passthrough. `context` is the session.
+ * Answers the kernel's INIT request, or if that has been done, tells only libfuse of it. Call it
+ * before any worker runs.
  */
-MUST_CHECK int kernel_backing_open(void *context, int fd, int *id);
-void kernel_backing_close(void *context, int id);
+MUST_CHECK int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
+                                struct kernel_init *init);
+
+/* These register and unregister a backing file. */
+MUST_CHECK int kernel_backing_open(int device, int fd, int *id);
+void kernel_backing_close(int device, int id);
 
 struct open_reply {
 	uint64_t handle;
@@ -43,5 +51,15 @@ struct open_reply {
 MUST_CHECK int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
                                  const struct open_reply *open_reply);
 
-/* Returns the id of the thread that waits for a raw request, or 0 if none does. */
+/* These take the bytes of a request. */
+
+enum kernel_request_kind { KERNEL_OTHER, KERNEL_OPENDIR, KERNEL_RELEASE };
+
+enum kernel_request_kind kernel_request_kind(const void *request);
+/* The handle that a write or a release is for. */
+uint64_t kernel_request_handle(const void *request);
+/* Returns the id of the thread that waits for the request, or 0 if none does. */
 uint32_t kernel_requester(const void *request);
+/* Whether the request needs a reply, and has not had one. */
+bool kernel_awaits_reply(int device, const void *request);
+void kernel_reply_error(int device, const void *request, int err);

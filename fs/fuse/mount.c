@@ -5,14 +5,27 @@
 
 #include "cache/admin.h"
 #include "util/log.h"
+#include "util/mounts.h"
 #include "util/text.h"
 
+#include <assert.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+static_assert(sizeof(struct connection) == 272 + 4 + 4 * MAX_BACKING_IDS + 4 &&
+                      offsetof(struct file_entry, handle) == 32 &&
+                      sizeof(struct stream) == 568 + DIR_BATCH * 272,
+              "the layout of the shared memory has changed");
+static_assert(sizeof(struct connection) <= CONNECTION_SIZE &&
+                      sizeof(struct file_entry) <= FILE_ENTRY_SIZE &&
+                      sizeof(struct stream) <= STREAM_SIZE,
+              "each must fit in an element of its array");
 
 /* libfuse reports why a mount failed only through its log, on the calling thread. */
 static _Thread_local char libfuse_message[256];
@@ -72,10 +85,10 @@ static int new_session(struct mount *mount)
 static int probe_passthrough(struct mount *mount)
 {
 	int id = 0, fd = memfd_create("tierfs-probe", MFD_CLOEXEC);
-	int err = fd < 0 ? -errno : kernel_backing_open(mount->session, fd, &id);
+	int err = fd < 0 ? -errno : backing_open(&mount->backing, fd, &id);
 
 	if (!err)
-		kernel_backing_close(mount->session, id);
+		backing_close(&mount->backing, id);
 	if (fd >= 0)
 		close(fd);
 	return err;
@@ -84,6 +97,7 @@ static int probe_passthrough(struct mount *mount)
 static int choose_fast_paths(struct mount *mount, struct problem *problem)
 {
 	struct mount_status *status = &mount->status;
+	struct kernel_features agreed = mount->connection->init.agreed;
 	struct engine_status engine;
 	const char *why = NULL;
 
@@ -92,18 +106,20 @@ static int choose_fast_paths(struct mount *mount, struct problem *problem)
 		why = "--passthrough is off";
 	else if (mount->config.page_cache)
 		why = "--page-cache turns it off";
-	else if (!mount->kernel.passthrough)
+	else if (!agreed.passthrough)
 		why = "the kernel lacks it; it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
 	else if (probe_passthrough(mount))
 		why = "it needs CAP_SYS_ADMIN outside any user namespace; run as root";
 	else if (!engine.leases)
 		why = "it needs file leases; set fs.leases-enable=1";
 	status->passthrough = !why;
-	status->page_cache = !mount->kernel.direct_mmap;
+	status->page_cache = !agreed.direct_mmap;
 	status->direct_writes = mount->config.direct_writes && !why && engine.memory_bounded;
 	text_copy(status->passthrough_why, sizeof(status->passthrough_why), why ? why : "");
-	mount->passthrough = (struct passthrough){kernel_backing_open, kernel_backing_close,
-	                                          mount->session, status->direct_writes};
+	mount->passthrough.direct_writes = status->direct_writes;
+	/* The kernel refuses any other way of opening a file that has passthrough handles. */
+	if (why && mount->connection->backing_ids.latest)
+		return problem_set(problem, -EOPNOTSUPP, "the mount uses passthrough, but %s", why);
 	if (why && mount->config.passthrough == PASSTHROUGH_ON)
 		return problem_set(problem, -EOPNOTSUPP,
 		                   "no passthrough: %s, or use --passthrough auto", why);
@@ -115,6 +131,17 @@ static int choose_fast_paths(struct mount *mount, struct problem *problem)
 	return 0;
 }
 
+static int start_workers(struct mount *mount)
+{
+	const struct workers_config config = {mount->session, &mount->requests,
+	                                      mount->config.on_end, mount->config.context};
+	struct list waiting;
+
+	list_init(&waiting);
+	resume_requests(mount, &waiting);
+	return workers_start(&config, &waiting, &mount->workers);
+}
+
 static int serve(struct mount *mount, struct problem *problem)
 {
 	const struct mount_config *config = &mount->config;
@@ -122,20 +149,21 @@ static int serve(struct mount *mount, struct problem *problem)
 	        .passthrough = config->passthrough != PASSTHROUGH_OFF,
 	        .direct_mmap = !config->page_cache,
 	};
-	int err = kernel_handshake(mount->session, wanted, &mount->kernel);
+	int err = kernel_handshake(mount->session, wanted, &mount->connection->init);
 
 	if (err)
 		return problem_set(
 		        problem, err,
 		        "the kernel's FUSE is not usable: %s; it needs Linux 4.20 or later",
 		        strerror(-err));
+	if (mount->resumption.files && resume_handles(mount))
+		return problem_set(problem, -ENOMEM, "out of memory");
 	err = choose_fast_paths(mount, problem);
 	if (err)
 		return err;
 	err = invalidator_start(mount->session, mount->engine, &mount->invalidator);
 	if (!err)
-		err = workers_start(mount->session, config->on_end, config->context,
-		                    &mount->workers);
+		err = start_workers(mount);
 	/*
 	 * The mount is not tested with a request: a daemon killed while it waits for its own reply
 	 * could never exit.
@@ -143,55 +171,162 @@ static int serve(struct mount *mount, struct problem *problem)
 	return err ? problem_set(problem, err, "the mount does not answer: %s", strerror(-err)) : 0;
 }
 
-int mount_start(const struct mount_config *config, struct engine *engine, struct mount **out,
-                struct problem *problem)
+static void free_mount(struct mount *mount)
+{
+	handle_table_close(&mount->dirs);
+	handle_table_close(&mount->files);
+	requests_close(&mount->requests);
+	shared_array_close(&mount->shared);
+	free(mount->resumption.files);
+	free(mount);
+}
+
+int mount_open(const struct descriptors *inherited, struct mount **out)
 {
 	struct mount *mount = calloc(1, sizeof(*mount));
+	int device = descriptors_find(inherited, "fuse");
 
 	if (!mount)
-		return problem_set(problem, -ENOMEM, "out of memory");
+		return -ENOMEM;
+	int err = shared_array_open(&mount->shared, "tierfs-connection",
+	                            descriptors_find(inherited, "connection"), CONNECTION_SIZE);
+
+	if (!err)
+		err = requests_open(&mount->requests, descriptors_find(inherited, "requests"));
+	if (!err)
+		err = handle_table_open(&mount->files, "tierfs-files",
+		                        descriptors_find(inherited, "files"), FILE_ENTRY_SIZE);
+	if (!err)
+		err = handle_table_open(&mount->dirs, "tierfs-dirs",
+		                        descriptors_find(inherited, "dirs"), STREAM_SIZE);
+	mount->device = err || device < 0 ? -1 : fcntl(device, F_DUPFD_CLOEXEC, 0);
+	if (!err && device >= 0 && mount->device < 0)
+		err = -errno;
+	if (err) {
+		free_mount(mount);
+		return err;
+	}
+	mount->connection = shared_array_at(&mount->shared, 0);
+	mount->backing = (struct backing){mount->device, &mount->connection->backing_ids};
+	mount->passthrough =
+	        (struct passthrough){backing_open, backing_close, &mount->backing, false};
+	*out = mount;
+	return 0;
+}
+
+void mount_keep(const struct mount *mount, struct descriptors *kept)
+{
+	descriptors_add(kept, "fuse", mount->device);
+	descriptors_add(kept, "connection", mount->shared.fd);
+	descriptors_add(kept, "requests", mount->requests.array.fd);
+	descriptors_add(kept, "files", mount->files.array.fd);
+	descriptors_add(kept, "dirs", mount->dirs.array.fd);
+}
+
+static uint64_t own_pid_namespace(void)
+{
+	struct stat namespace;
+
+	return stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
+}
+
+static int mount_afresh(struct mount *mount, struct problem *problem)
+{
+	const char *point = mount->config.mountpoint;
+	struct mount_entry entry;
+
+	if (fuse_session_mount(mount->session, point))
+		return problem_set(problem, -EPERM,
+		                   "cannot mount on %s (%s); use a folder of your own, install "
+		                   "fuse3, and give a container CAP_SYS_ADMIN",
+		                   point,
+		                   libfuse_message[0] ? libfuse_message : "fusermount3 failed");
+	mount->backing.device = mount->device = fuse_session_fd(mount->session);
+	mount->connection->pid_namespace = own_pid_namespace();
+	int err = mounts_find(point, &entry);
+
+	if (err)
+		return problem_set(problem, err, "cannot read the mount table: %s", strerror(-err));
+	mount->config.device = entry.device;
+	return 0;
+}
+
+/* libfuse takes this form of a mountpoint to mean a connection that is mounted already. */
+static int attach(struct mount *mount, struct problem *problem)
+{
+	char path[32];
+
+	text_format(path, sizeof(path), "/dev/fd/%d", mount->device);
+	if (fuse_session_mount(mount->session, path))
+		return problem_set(problem, -EBADF, "cannot take the mount up: %s",
+		                   libfuse_message);
+	return 0;
+}
+
+int mount_start(struct mount *mount, const struct mount_config *config, struct engine *engine,
+                struct problem *problem)
+{
 	mount->config = *config;
 	mount->engine = engine;
-	pthread_mutex_init(&mount->open_dirs_lock, NULL);
-	list_init(&mount->open_dirs);
 	fuse_set_log_func(capture_libfuse_log);
 	int err = new_session(mount);
 
 	if (err)
-		problem_set(problem, err, "the mount options are refused (%s); see -o in tierfs(1)",
-		            libfuse_message);
-	if (!err && fuse_session_mount(mount->session, config->mountpoint))
-		err = problem_set(problem, -EPERM,
-		                  "cannot mount on %s (%s); use a folder of your own, install "
-		                  "fuse3, and give a container CAP_SYS_ADMIN",
-		                  config->mountpoint,
-		                  libfuse_message[0] ? libfuse_message : "fusermount3 failed");
-	if (!err)
-		err = serve(mount, problem);
-	if (err)
-		mount_stop(mount);
-	else
-		*out = mount;
-	return err;
+		return problem_set(problem, err,
+		                   "the mount options are refused (%s); see -o in tierfs(1)",
+		                   libfuse_message);
+	err = mount->resumption.files ? attach(mount, problem) : mount_afresh(mount, problem);
+	mount->sees_callers = mount->connection->pid_namespace == own_pid_namespace();
+	return err ? err : serve(mount, problem);
+}
+
+dev_t mount_device(const struct mount *mount)
+{
+	return mount->config.device;
+}
+
+void mount_pause(struct mount *mount)
+{
+	workers_pause(mount->workers);
+}
+
+/* Once the connection has ended, its device number and its mountpoint may be another mount's. */
+static bool is_still_mounted(const struct mount *mount)
+{
+	struct pollfd connection = {.fd = mount->device};
+	struct mount_entry entry;
+
+	return !mounts_find(mount->config.mountpoint, &entry) &&
+	       entry.device == mount->config.device && !poll(&connection, 1, 0);
+}
+
+static void unmount(struct mount *mount)
+{
+	/* libfuse unmounts only what it has mounted in this process. */
+	bool left_to_us = mount->resumption.files && is_still_mounted(mount);
+	struct problem problem;
+
+	fuse_session_unmount(mount->session);
+	fuse_session_destroy(mount->session);
+	if (left_to_us && mounts_unmount(mount->config.mountpoint, true, &problem))
+		log_warn("%s", problem.text);
 }
 
 void mount_stop(struct mount *mount)
 {
 	mount->stopping = true;
-	engine_await_releases(mount->engine);
+	if (mount->engine)
+		engine_await_releases(mount->engine);
 	if (mount->invalidator)
 		invalidator_stop(mount->invalidator);
 	if (mount->workers)
 		workers_stop(mount->workers);
 	/* The kernel will send no RELEASE for the files that are still open. */
-	engine_close_routed(mount->engine);
-	if (mount->session) {
-		fuse_session_unmount(mount->session);
-		fuse_session_destroy(mount->session);
-	}
-	ops_close_dirs(mount);
-	pthread_mutex_destroy(&mount->open_dirs_lock);
-	free(mount);
+	if (mount->engine)
+		engine_close_routed(mount->engine);
+	if (mount->session)
+		unmount(mount);
+	free_mount(mount);
 }
 
 void mount_status(const struct mount *mount, struct mount_status *out)

@@ -4,10 +4,15 @@
  * This is the only header of the folder that other folders include. Inside it, mount.c mounts and
  * unmounts, workers.c reads requests, ops_*.c carry them out with the help of call.c, and
  * invalidator.c keeps the kernel's caches fresh.
+ *
+ * The mount outlives this process. All that the kernel has been told, or has asked and not been
+ * answered, is in shared memory: requests.c, handles.c and backing.c keep it there, and resume.c
+ * takes it up in the next server.
  */
 #pragma once
 
-#include "cache/engine.h"
+#include "cache/resume.h"
+#include "util/descriptors.h"
 #include "util/locate.h"
 
 struct mount;
@@ -41,6 +46,7 @@ struct mount_event {
 
 struct mount_config {
 	const char *mountpoint;   /* absolute */
+	dev_t device;             /* of a mount that an earlier server made */
 	const char *source;       /* as the mount table shows it */
 	const char *fuse_options; /* empty, or with commas: ro, nosuid, allow_other and the like */
 	enum passthrough_mode passthrough;
@@ -60,10 +66,27 @@ struct mount_status {
 	bool foreign_callers;      /* a file was opened from outside our PID namespace */
 };
 
-/* Returns once the mount answers. After a failure nothing is left mounted. */
-MUST_CHECK int mount_start(const struct mount_config *config, struct engine *engine,
-                           struct mount **out, struct problem *problem);
-/* Unmounts, even if busy, and returns once no request is in the engine. */
+/* How the last server of a mount ended. */
+enum server_end { SERVER_RETIRED, SERVER_DIED, SERVER_HUNG };
+
+/* A start calls these in this order. The second is only for a server that has a predecessor. */
+
+/* Takes up what mount_keep() listed in the last server. The first has an empty set. */
+MUST_CHECK int mount_open(const struct descriptors *inherited, struct mount **out);
+/* Lists the open files for engine_start(), in a struct that lasts as long as the mount. */
+MUST_CHECK int mount_prepare_resumption(struct mount *mount, const struct shared_log *journal,
+                                        enum server_end end, struct resumption **out);
+/* Mounts, unless an earlier server has, and returns once the mount answers. */
+MUST_CHECK int mount_start(struct mount *mount, const struct mount_config *config,
+                           struct engine *engine, struct problem *problem);
+/* Adds the descriptors that the next server needs. They stay the mount's own. */
+void mount_keep(const struct mount *mount, struct descriptors *kept);
+/* The number that the mount table shows for it. */
+dev_t mount_device(const struct mount *mount);
+
+/* Takes no more requests, so that the process can end with few in hand. Nothing undoes it. */
+void mount_pause(struct mount *mount);
+/* Unmounts, even if busy, and returns once no request is in the engine. Frees the mount. */
 void mount_stop(struct mount *mount);
 
 void mount_status(const struct mount *mount, struct mount_status *out);

@@ -5,32 +5,27 @@
  */
 #include "fs/fuse/private.h"
 
+#include "util/text.h"
+
 #include <stdlib.h>
 
-#define BATCH 256
 #define DOTS 2
 
-/* An open directory. It needs no lock, because the kernel sends its requests one at a time. */
-struct stream {
-	struct list link;
-	struct dir_entry *entries;
-	uint64_t first; /* the position of entries[0], not counting the dots */
-	size_t count;
-	bool at_end;
-};
-
-static struct stream *stream_of(const struct fuse_file_info *file)
+static struct batch *batch_of(struct stream *stream)
 {
-	return (struct stream *)(uintptr_t)file->fh;
+	return &stream->batches[stream->current];
 }
 
-static void stream_free(struct mount *mount, struct stream *stream)
+/* Moves to a batch that is yet to be loaded. */
+static void begin_batch(struct stream *stream, uint64_t first, const char *after)
 {
-	pthread_mutex_lock(&mount->open_dirs_lock);
-	list_remove(&stream->link);
-	pthread_mutex_unlock(&mount->open_dirs_lock);
-	free(stream->entries);
-	free(stream);
+	struct batch *next = &stream->batches[!stream->current];
+
+	*next = (struct batch){.first = first};
+	text_copy(next->after, sizeof(next->after), after);
+	order_stores();
+	stream->current = !stream->current;
+	order_stores();
 }
 
 static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
@@ -40,53 +35,49 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 
 	call_begin(&call, request, MOUNT_OP_other, ino, NULL);
 	int err = engine_getattr(call.engine, &call.caller, ino, &attributes);
-	struct stream *stream = err ? NULL : calloc(1, sizeof(*stream));
+	struct stream *stream = err ? NULL : handle_take(&call.mount->dirs);
 
 	if (!stream) {
-		call_end(&call, err ? err : -ENOMEM);
+		call_end(&call, err ? err : -ENFILE);
 		return;
 	}
-	pthread_mutex_lock(&call.mount->open_dirs_lock);
-	list_append(&call.mount->open_dirs, &stream->link);
-	pthread_mutex_unlock(&call.mount->open_dirs_lock);
-	file->fh = (uintptr_t)stream;
+	begin_batch(stream, 0, "");
+	file->fh = call.slot->handle = stream->entry.number;
+	handle_publish(&stream->entry);
 	call_hand_over(&call);
 	int sent = fuse_reply_open(request, file);
 
 	if (sent)
-		stream_free(call.mount, stream);
+		handle_remove(&call.mount->dirs, &stream->entry);
 	call_replied(&call, sent);
 }
 
-static void rewind_stream(struct stream *stream)
+static int load_batch(struct call *call, struct stream *stream)
 {
-	stream->first = stream->count = 0;
-	stream->at_end = false;
+	struct batch *batch = batch_of(stream);
+	size_t count = DIR_BATCH;
+	int err = engine_readdir(call->engine, &call->caller, call->event.ino, batch->after,
+	                         stream->entries, &count);
+
+	batch->count = (uint32_t)count;
+	order_stores();
+	batch->loaded = !err;
+	return err;
 }
 
 /* Loads the batch that holds a position, unless the directory ends before it. */
 static int seek_stream(struct call *call, struct stream *stream, uint64_t position)
 {
-	if (!stream->entries && !(stream->entries = malloc(BATCH * sizeof(*stream->entries))))
-		return -ENOMEM;
-	if (position < stream->first)
-		rewind_stream(stream);
-	while (position >= stream->first + stream->count && !stream->at_end) {
-		size_t count = BATCH;
-		int err =
-		        engine_readdir(call->engine, &call->caller, call->event.ino,
-		                       stream->count ? stream->entries[stream->count - 1].name : "",
-		                       stream->entries, &count);
+	if (position < batch_of(stream)->first)
+		begin_batch(stream, 0, "");
+	for (;;) {
+		const struct batch *batch = batch_of(stream);
+		int err = batch->loaded ? 0 : load_batch(call, stream);
 
-		if (err) {
-			rewind_stream(stream);
+		if (err || batch->count < DIR_BATCH || position < batch->first + batch->count)
 			return err;
-		}
-		stream->first += stream->count;
-		stream->count = count;
-		stream->at_end = count < BATCH;
+		begin_batch(stream, batch->first + DIR_BATCH, stream->entries[DIR_BATCH - 1].name);
 	}
-	return 0;
 }
 
 static int fill(struct call *call, struct stream *stream, uint64_t offset, char *buffer,
@@ -95,13 +86,14 @@ static int fill(struct call *call, struct stream *stream, uint64_t offset, char 
 	static const char *const dot_names[DOTS] = {".", ".."};
 	uint64_t dots[DOTS] = {call->event.ino};
 	int err = seek_stream(call, stream, excess(offset, DOTS));
+	const struct batch *batch = batch_of(stream);
 
 	if (!err && offset < DOTS)
 		err = engine_parent(call->engine, dots[0], &dots[1]);
 	/* A reply never spans two batches, as the kernel may ask again for any part of it. */
-	for (; !err && offset < DOTS + stream->first + stream->count; offset++) {
+	for (; !err && offset < DOTS + batch->first + batch->count; offset++) {
 		const struct dir_entry *entry =
-		        offset < DOTS ? NULL : &stream->entries[offset - DOTS - stream->first];
+		        offset < DOTS ? NULL : &stream->entries[offset - DOTS - batch->first];
 		struct stat stat = {.st_ino = entry ? entry->ino : dots[offset],
 		                    .st_mode = entry ? entry->type : S_IFDIR};
 		size_t size = fuse_add_direntry(call->request, buffer + *used, room - *used,
@@ -123,11 +115,13 @@ static void op_readdir(fuse_req_t request, fuse_ino_t ino, size_t room, off_t of
 	size_t used = 0;
 
 	call_begin(&call, request, MOUNT_OP_readdir, ino, NULL);
-	if (!offset)
-		rewind_stream(stream_of(file));
-	int err = buffer ? fill(&call, stream_of(file), (uint64_t)offset, buffer, room, &used)
-	                 : -ENOMEM;
+	struct stream *stream = handle_find(&call.mount->dirs, file->fh);
+	int err = !stream ? -EBADF : !buffer ? -ENOMEM : 0;
 
+	if (!err && !offset)
+		begin_batch(stream, 0, "");
+	if (!err)
+		err = fill(&call, stream, (uint64_t)offset, buffer, room, &used);
 	call_hand_over(&call);
 	if (err)
 		call_end(&call, err);
@@ -141,7 +135,10 @@ static void op_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_i
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_other, ino, NULL);
-	stream_free(call.mount, stream_of(file));
+	struct stream *stream = handle_find(&call.mount->dirs, file->fh);
+
+	if (stream)
+		handle_remove(&call.mount->dirs, &stream->entry);
 	call_end(&call, 0);
 }
 
@@ -150,10 +147,4 @@ void ops_add_dirs(struct fuse_lowlevel_ops *ops)
 	ops->opendir = op_opendir;
 	ops->readdir = op_readdir;
 	ops->releasedir = op_releasedir;
-}
-
-void ops_close_dirs(struct mount *mount)
-{
-	list_each (link, &mount->open_dirs)
-		stream_free(mount, CONTAINER_OF(link, struct stream, link));
 }

@@ -5,39 +5,66 @@
 
 #include <fcntl.h>
 
-static struct handle *handle_of(const struct fuse_file_info *file)
+struct handle *file_handle(const struct mount *mount, uint64_t number)
 {
-	return (struct handle *)(uintptr_t)file->fh;
+	const struct file_entry *file = handle_find(&mount->files, number);
+
+	return file ? file->handle : NULL;
+}
+
+/* The entry goes first, since the next server would open the file again for it. */
+static void close_file(struct mount *mount, struct file_entry *file)
+{
+	struct handle *handle = file->handle;
+
+	handle_remove(&mount->files, &file->entry);
+	if (handle)
+		engine_close(handle);
 }
 
 static void end_with_handle(struct call *call, struct handle *handle, int flags,
                             const struct fuse_entry_param *entry)
 {
 	struct mount *mount = call->mount;
-	struct open_reply open_reply = {.handle = (uintptr_t)handle};
+	struct file_entry *file = handle_take(&mount->files);
+	struct open_reply open_reply = {0};
 	struct handle_facts facts;
 	enum route route = ROUTE_DAEMON;
+
+	if (!file) {
+		engine_close(handle);
+		call_end(call, -ENFILE);
+		return;
+	}
+	file->handle = handle;
 	int err = engine_route(handle, mount->status.passthrough ? &mount->passthrough : NULL,
 	                       &route, &open_reply.backing_id);
 
 	if (err) {
-		engine_close(handle);
+		close_file(mount, file);
 		call_end(call, err);
 		return;
 	}
 	engine_handle_facts(handle, &facts);
+	file->ino = facts.ino;
+	file->backing_id = open_reply.backing_id;
+	file->route = (uint8_t)route;
+	file->writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
+	file->readable = (flags & O_ACCMODE) != O_WRONLY;
+	open_reply.handle = call->slot->handle = file->entry.number;
+	handle_publish(&file->entry);
 	/*
 	 * The page cache would be a second copy in memory, but before Linux 6.6 a shared mapping
 	 * needs it. It is then dropped at each open: FOPEN_KEEP_CACHE could serve stale bytes,
 	 * because writes through libtierfs do not pass through the kernel.
 	 */
-	open_reply.direct = route != ROUTE_DIRECT && mount->kernel.direct_mmap;
+	open_reply.direct = route != ROUTE_DIRECT && mount->connection->init.agreed.direct_mmap;
 	open_reply.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
 	call_hand_over(call);
 	int sent = kernel_reply_open(call->request, entry, &open_reply);
 
 	if (sent)
-		engine_close(handle);
+		close_file(mount, file);
 	call_replied(call, sent);
 }
 
@@ -47,13 +74,25 @@ static void op_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_open, ino, NULL);
-	int err = engine_open(call.engine, &call.caller, ino, file->flags & (O_ACCMODE | O_TRUNC),
-	                      &handle);
+	int flags = file->flags & (O_ACCMODE | O_TRUNC);
+
+	/* A file that has been truncated already is only opened, and still as by a writer. */
+	if (call.done)
+		flags = flags & O_WRONLY ? O_WRONLY : O_RDWR;
+	int err = engine_open(call.engine, &call.caller, ino, flags, &handle);
 
 	if (err)
 		call_end(&call, err);
 	else
-		end_with_handle(&call, handle, file->flags, NULL);
+		end_with_handle(&call, handle, flags, NULL);
+}
+
+static int open_created(struct call *call, struct attributes *attributes, struct handle **out)
+{
+	uint64_t ino = call->slot->receipt.ino;
+	int err = engine_getattr(call->engine, &call->caller, ino, attributes);
+
+	return err ? err : engine_open(call->engine, &call->caller, ino, O_RDWR, out);
 }
 
 static void op_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
@@ -64,8 +103,9 @@ static void op_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_create, parent, name);
-	int err =
-	        engine_create(call.engine, &call.caller, parent, name, mode, &attributes, &handle);
+	int err = call.done ? open_created(&call, &attributes, &handle)
+	                    : engine_create(call.engine, &call.caller, parent, name, mode,
+	                                    &attributes, &handle);
 
 	if (err) {
 		/*
@@ -95,8 +135,10 @@ static void op_read(fuse_req_t request, fuse_ino_t ino, size_t length, off_t off
 
 	call_begin(&call, request, MOUNT_OP_read, ino, NULL);
 	call.event.offset = (uint64_t)offset;
-	int err = engine_read(handle_of(file), &call.caller, (uint64_t)offset, length,
-	                      reply_with_bytes, &call);
+	struct handle *handle = file_handle(call.mount, file->fh);
+	int err = handle ? engine_read(handle, &call.caller, (uint64_t)offset, length,
+	                               reply_with_bytes, &call)
+	                 : -EIO;
 
 	if (err)
 		call_end(&call, err);
@@ -106,28 +148,45 @@ static void reply_written(void *context)
 {
 	struct call *call = context;
 
+	call->slot->answered = true;
+	order_stores();
 	call_replied(call, fuse_reply_write(call->request, call->event.length));
+}
+
+/* With direct I/O the kernel sends no fsync for O_SYNC or O_DSYNC, so it is done here. */
+static int write_then_reply(struct call *call, struct handle *handle, const char *data, bool sync)
+{
+	const struct mount_event *write = &call->event;
+	int err = call->done
+	                  ? 0
+	                  : engine_write(handle, &call->caller, write->offset, data, write->length);
+
+	if (!err && sync)
+		err = engine_fsync(call->engine, &call->caller, write->ino);
+	if (!err)
+		reply_written(call);
+	return err;
 }
 
 static void op_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_t length,
                      off_t offset, struct fuse_file_info *file)
 {
-	struct handle *handle = handle_of(file);
 	struct call call;
-	int err;
+	int err = -EIO;
 
 	call_begin(&call, request, MOUNT_OP_write, ino, NULL);
 	call.event.offset = (uint64_t)offset;
 	call.event.length = length;
-	/* With direct I/O the kernel sends no fsync for O_SYNC or O_DSYNC, so it is done here. */
-	if (file->flags & O_DSYNC) {
-		err = engine_write(handle, &call.caller, (uint64_t)offset, data, length);
-		if (!err && !(err = engine_fsync(call.engine, &call.caller, ino)))
-			reply_written(&call);
-	} else {
+	struct handle *handle = file_handle(call.mount, file->fh);
+
+	if (handle && (call.done || file->flags & O_DSYNC))
+		err = write_then_reply(&call, handle, data, file->flags & O_DSYNC);
+	else if (handle)
 		err = engine_write_behind(handle, &call.caller, (uint64_t)offset, data, length,
 		                          reply_written, &call);
-	}
+	/* The last server has told the writer that these bytes were stored. */
+	if (err && handle && call.slot->answered)
+		engine_fail_writers(handle);
 	if (err)
 		call_end(&call, err);
 }
@@ -138,8 +197,11 @@ static void op_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t off
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_other, ino, NULL);
-	call_end(&call, engine_fallocate(handle_of(file), &call.caller, mode, (uint64_t)offset,
-	                                 (uint64_t)length));
+	struct handle *handle = file_handle(call.mount, file->fh);
+
+	call_end(&call, handle ? engine_fallocate(handle, &call.caller, mode, (uint64_t)offset,
+	                                          (uint64_t)length)
+	                       : -EIO);
 }
 
 static void op_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
@@ -147,7 +209,9 @@ static void op_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_flush, ino, NULL);
-	call_end(&call, engine_flush(handle_of(file), &call.caller));
+	struct handle *handle = file_handle(call.mount, file->fh);
+
+	call_end(&call, handle ? engine_flush(handle, &call.caller) : -EIO);
 }
 
 static void op_fsync(fuse_req_t request, fuse_ino_t ino, int data_only, struct fuse_file_info *file)
@@ -164,7 +228,10 @@ static void op_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_other, ino, NULL);
-	engine_close(handle_of(file));
+	struct file_entry *entry = handle_find(&call.mount->files, file->fh);
+
+	if (entry)
+		close_file(call.mount, entry);
 	call_end(&call, 0);
 }
 

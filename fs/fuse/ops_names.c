@@ -94,9 +94,12 @@ static void make(fuse_req_t request, enum mount_op op, fuse_ino_t parent, const 
 	struct call call;
 
 	call_begin(&call, request, op, parent, name);
-	end_with_entry(&call,
-	               engine_make(call.engine, &call.caller, parent, name, &what, &attributes),
-	               &attributes);
+	int err = call.done ? engine_getattr(call.engine, &call.caller, call.slot->receipt.ino,
+	                                     &attributes)
+	                    : engine_make(call.engine, &call.caller, parent, name, &what,
+	                                  &attributes);
+
+	end_with_entry(&call, err, &attributes);
 }
 
 static void op_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
@@ -147,7 +150,7 @@ static void op_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_unlink, parent, name);
-	call_end(&call, engine_unlink(call.engine, &call.caller, parent, name));
+	call_end(&call, call.done ? 0 : engine_unlink(call.engine, &call.caller, parent, name));
 }
 
 static void op_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -155,7 +158,7 @@ static void op_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_unlink, parent, name);
-	call_end(&call, engine_rmdir(call.engine, &call.caller, parent, name));
+	call_end(&call, call.done ? 0 : engine_rmdir(call.engine, &call.caller, parent, name));
 }
 
 static void op_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
@@ -164,8 +167,9 @@ static void op_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_rename, new_parent, new_name);
-	call_end(&call, engine_rename(call.engine, &call.caller, parent, name, new_parent, new_name,
-	                              flags));
+	call_end(&call, call.done ? 0
+	                          : engine_rename(call.engine, &call.caller, parent, name,
+	                                          new_parent, new_name, flags));
 }
 
 static void op_statfs(fuse_req_t request, fuse_ino_t ino)
@@ -226,10 +230,12 @@ static void op_setxattr(fuse_req_t request, fuse_ino_t ino, const char *name, co
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_setattr, ino, NULL);
-	call_end(&call,
-	         text_starts_with(name, "user.")
-	                 ? engine_setxattr(call.engine, &call.caller, ino, name, value, size, flags)
-	                 : -EOPNOTSUPP);
+	if (!text_starts_with(name, "user."))
+		call_end(&call, -EOPNOTSUPP);
+	else
+		call_end(&call, call.done ? 0
+		                          : engine_setxattr(call.engine, &call.caller, ino, name,
+		                                            value, size, flags));
 }
 
 static void op_removexattr(fuse_req_t request, fuse_ino_t ino, const char *name)

@@ -1,11 +1,49 @@
 /* What the FUSE operations share. Each turns a request into an engine call, and decides nothing. */
 #pragma once
 
-#include "fs/fuse/kernel.h"
+#include "fs/fuse/backing.h"
+#include "fs/fuse/handles.h"
 #include "fs/fuse/mount.h"
-#include "util/list.h"
+#include "fs/fuse/requests.h"
 
-#include <stdatomic.h>
+/*
+ * These three are in shared memory, where the next release may read them. A change to one needs a
+ * new version of the server's state (fs/state.h).
+ */
+
+struct connection {
+	struct kernel_init init;
+	uint64_t pid_namespace; /* the one in which the kernel gives callers' ids */
+	struct backing_ids backing_ids;
+};
+
+struct file_entry {
+	struct handle_entry entry;
+	uint64_t ino;
+	int32_t backing_id;
+	uint8_t route; /* enum route */
+	bool writable, readable;
+	struct handle *handle; /* valid only in this process; NULL if the file was lost */
+};
+
+#define DIR_BATCH 232
+
+/* An open directory. It needs no lock, because the kernel sends its requests one at a time. */
+struct stream {
+	struct handle_entry entry;
+	uint32_t current; /* which of the two is valid, so that one store changes a whole batch */
+	struct batch {
+		uint64_t first; /* the position of entries[0], not counting the dots */
+		uint32_t count;
+		bool loaded;
+		char after[NAME_MAX + 1]; /* the name before entries[0] */
+	} batches[2];
+	struct dir_entry entries[DIR_BATCH];
+};
+
+#define CONNECTION_SIZE (9 * SHARED_ARRAY_ALIGNMENT)
+#define FILE_ENTRY_SIZE 64
+#define STREAM_SIZE SHARED_ARRAY_ALIGNMENT
 
 struct mount {
 	struct mount_config config;
@@ -14,8 +52,17 @@ struct mount {
 	struct fuse_session *session;
 	struct workers *workers;
 	struct invalidator *invalidator;
-	struct kernel_features kernel;
 	struct passthrough passthrough;
+	struct backing backing;
+	int device;        /* the connection to the kernel, or -1 before the first mount */
+	bool sees_callers; /* this process is in the connection's PID namespace */
+
+	struct shared_array shared; /* holds `connection` */
+	struct connection *connection;
+	struct requests requests;
+	struct handle_table files, dirs;
+	struct resumption resumption; /* has `files` exactly if an earlier server mounted */
+
 	atomic_bool stopping;
 	atomic_bool foreign_callers; /* see struct mount_status */
 	/*
@@ -24,21 +71,18 @@ struct mount {
 	 * acquire in call_begin() on this counter state the same order.
 	 */
 	atomic_uint handovers;
-
-	pthread_mutex_t open_dirs_lock;
-	struct list open_dirs; /* the directory streams that the kernel has not released */
 };
 
-/* One request, from its arrival to its reply. */
+/* One attempt at a request, up to its reply. */
 struct call {
 	fuse_req_t request;
+	struct request *slot;
 	struct mount *mount;
 	struct engine *engine;
 	struct caller caller;
 	struct mount_event event;
-	int64_t began;
-	/* These track the caller's signals. Any thread that works for the request may set them. */
-	_Atomic int64_t checked_at, interrupted_at;
+	bool done; /* an earlier attempt has taken effect, on the file that the slot's receipt names
+	            */
 	atomic_bool killed;
 };
 
@@ -48,12 +92,17 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 void call_hand_over(struct call *call);
 /* Call it after a reply. `sent` is what the fuse_reply_*() function returned. */
 void call_replied(struct call *call, int sent);
-/* Replies with only a status, 0 or -errno, and calls call_replied(). */
+/* Replies with only a status, 0 or -errno, and calls call_replied(). -EINPROGRESS defers. */
 void call_end(struct call *call, int err);
 struct fuse_entry_param entry_of(const struct attributes *attributes);
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_files(struct fuse_lowlevel_ops *ops);
 void ops_add_dirs(struct fuse_lowlevel_ops *ops);
-/* Frees the directory streams that the kernel never released. */
-void ops_close_dirs(struct mount *mount);
+/* NULL if the file was lost with an earlier server. */
+struct handle *file_handle(const struct mount *mount, uint64_t number);
+
+/* Gives the open files the handles that the new engine has made for them. */
+MUST_CHECK int resume_handles(struct mount *mount);
+/* Finishes the last server's answered appends, and lists its requests that still need an answer. */
+void resume_requests(struct mount *mount, struct list *waiting);

@@ -6,6 +6,11 @@
  *
  *    listening -> serving -> listening, or parked if enough others listen
  *    parked -> listening when ensure_listener() wakes it, or exits after PARK_TIMEOUT
+ *
+ * Any number of clients may be waiting for a remote that has stalled, and they must not take every
+ * worker. So once MAX_WAITING are busy, a request that would wait for the remote is deferred: it
+ * stays in its slot with no thread. It is tried again when a worker is free, and every RETRY_PERIOD
+ * in any case, so that it keeps its deadline.
  */
 #include "fs/fuse/workers.h"
 
@@ -18,10 +23,13 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #define MAX_WORKERS 1024
+#define MAX_WAITING 256
+#define MAX_DEFERRED 32768
+#define RETRY_PERIOD (200 * MILLISECOND)
+#define PAUSE_TIMEOUT (50 * MILLISECOND)
 #define STACK_SIZE MIB
 #define SPIN_TIME (150 * MICROSECOND)
 /* The mount counts as having several clients for this long after the requester changes. */
@@ -32,20 +40,21 @@
 #define PARK_TIMEOUT (10 * SECOND)
 
 struct workers {
-	struct fuse_session *session;
-	void (*on_end)(void *context, int err);
-	void *context;
+	struct workers_config config;
 	int device, epoll, stop_event;
+	int retry_event; /* wakes a listener for a deferred request */
 	unsigned processors;
 	pthread_t watchdog;
 
 	atomic_bool stopping, disconnected, watchdog_asleep;
 	atomic_uint listeners, serving, last_requester;
+	atomic_uint deferred_count;     /* changed under the lock */
 	_Atomic uint64_t requests_read; /* in total, so that the watchdog can see progress */
 	_Atomic int64_t concurrent_until;
 
 	pthread_mutex_t lock; /* guards the rest; taken after the engine's */
 	pthread_cond_t unpark, watchdog_wake, exited;
+	struct list deferred; /* requests, by their retry_at */
 	unsigned count, parked;
 	unsigned wakeups; /* parked workers that were told to listen, and have not woken yet */
 	bool has_last_exited;
@@ -54,8 +63,8 @@ struct workers {
 
 struct worker {
 	struct workers *workers;
-	char *mapping, *request; /* `request` is placed to page-align a write's data */
-	unsigned failed_spins;   /* consecutive waits that ended in sleep */
+	struct request *slot;  /* which it reads into; NULL if it could not get one */
+	unsigned failed_spins; /* consecutive waits that ended in sleep */
 };
 
 static _Thread_local struct workers *current_pool;
@@ -92,15 +101,39 @@ void workers_will_block(void)
 		ensure_listener(current_pool);
 }
 
-/* Reads one request without blocking. Returns -EAGAIN if there is none. */
-static int read_request(struct worker *worker, struct fuse_buf *request)
+/* The deferred request whose turn it is, if any. The caller holds the lock. */
+static struct request *next_deferred(const struct workers *workers)
 {
-	ssize_t length = read(worker->workers->device, worker->request, KERNEL_BUFFER);
+	if (list_empty(&workers->deferred))
+		return NULL;
+	struct request *oldest = CONTAINER_OF(workers->deferred.next, struct request, link);
 
-	if (length <= 0)
-		return length ? -errno : -ENODEV;
-	*request = (struct fuse_buf){.size = (size_t)length, .mem = worker->request};
-	return 0;
+	return workers->serving < MAX_WAITING || clock_now() >= oldest->retry_at ? oldest : NULL;
+}
+
+static struct request *take_deferred(struct workers *workers)
+{
+	if (!workers->deferred_count)
+		return NULL;
+	pthread_mutex_lock(&workers->lock);
+	struct request *request = next_deferred(workers);
+
+	if (request) {
+		list_remove(&request->link);
+		workers->deferred_count--;
+	}
+	pthread_mutex_unlock(&workers->lock);
+	return request;
+}
+
+static void defer(struct workers *workers, struct request *request)
+{
+	pthread_mutex_lock(&workers->lock);
+	request->retry_at = clock_now() + RETRY_PERIOD;
+	list_append(&workers->deferred, &request->link);
+	workers->deferred_count++;
+	pthread_cond_signal(&workers->watchdog_wake);
+	pthread_mutex_unlock(&workers->lock);
 }
 
 static bool has_concurrent_clients(const struct workers *workers)
@@ -116,17 +149,24 @@ static bool may_spin(const struct workers *workers)
 	                                                              : workers->serving + 1);
 }
 
-static int await_request(struct worker *worker, struct fuse_buf *request)
+/* New and deferred requests take turns, so that neither kind can starve the other. */
+static int await_request(struct worker *worker, struct request **out)
 {
 	struct workers *workers = worker->workers;
 	/* If polling keeps finding nothing, as on a busy machine, it is tried only now and then. */
 	bool try_spin = worker->failed_spins < 8 || worker->failed_spins % 16 == 0;
 	int64_t spin_until = try_spin ? clock_now() + SPIN_TIME : 0;
 
+	if (workers->requests_read % 2 && !workers->stopping && (*out = take_deferred(workers)))
+		return 0;
 	for (bool waited = false; !workers->stopping; waited = true) {
 		struct epoll_event event;
-		int err = read_request(worker, request);
+		eventfd_t wakes;
+		int err = request_read(worker->slot, workers->device);
 
+		*out = err == -EAGAIN ? take_deferred(workers) : worker->slot;
+		if (err == -EAGAIN && *out)
+			return 0;
 		if (err != -EAGAIN && err != -EINTR && err != -ENOENT) {
 			if (waited)
 				worker->failed_spins = spin_until ? 0 : worker->failed_spins + 1;
@@ -135,15 +175,20 @@ static int await_request(struct worker *worker, struct fuse_buf *request)
 		if (spin_until && may_spin(workers) && clock_now() < spin_until)
 			continue;
 		spin_until = 0;
-		if (epoll_wait(workers->epoll, &event, 1, -1) < 0 && errno != EINTR)
+		int ready = epoll_wait(workers->epoll, &event, 1, -1);
+
+		if (ready < 0 && errno != EINTR)
+			return -errno;
+		if (ready > 0 && event.data.fd == workers->retry_event &&
+		    eventfd_read(workers->retry_event, &wakes) && errno != EAGAIN)
 			return -errno;
 	}
 	return -ESHUTDOWN;
 }
 
-static void note_request(struct workers *workers, const struct fuse_buf *request)
+static void note_request(struct workers *workers, const struct request *request)
 {
-	uint32_t requester = kernel_requester(request->mem);
+	uint32_t requester = kernel_requester(request_bytes(request));
 
 	if (requester && atomic_exchange(&workers->last_requester, requester) != requester)
 		workers->concurrent_until = clock_now() + CONCURRENT_TIME;
@@ -182,42 +227,57 @@ static bool park_if_spare(struct workers *workers)
 	return needed;
 }
 
+static void process(struct worker *worker, struct request *request)
+{
+	struct workers *workers = worker->workers;
+	struct requests *requests = workers->config.requests;
+
+	request->no_remote_wait =
+	        ++workers->serving > MAX_WAITING && workers->deferred_count < MAX_DEFERRED;
+	note_request(workers, request);
+	request_process(request, workers->config.session);
+	workers->serving--;
+	if (request->deferred) {
+		if (request == worker->slot)
+			worker->slot = requests_take(requests);
+		defer(workers, request);
+	} else if (request != worker->slot) {
+		requests_give_back(requests, request);
+	}
+}
+
 static void serve(struct worker *worker)
 {
 	struct workers *workers = worker->workers;
-	struct fuse_buf request = {0};
 	int err;
 
 	do {
+		struct request *request = NULL;
+
 		err = await_request(worker, &request);
 		workers->listeners--;
 		if (err)
 			break;
-		workers->serving++;
-		note_request(workers, &request);
-		fuse_session_process_buf(workers->session, &request);
-		workers->serving--;
-	} while (park_if_spare(workers));
+		process(worker, request);
+	} while (worker->slot && park_if_spare(workers));
 	if (!err || workers->stopping || atomic_exchange(&workers->disconnected, true))
 		return;
-	workers->on_end(workers->context, err == -ENODEV ? 0 : err);
+	workers->config.on_end(workers->config.context, err == -ENODEV ? 0 : err);
 }
 
 static void *run_worker(void *argument)
 {
 	struct workers *workers = current_pool = argument;
-	struct worker worker = {.workers = workers};
-	size_t page = (size_t)getpagesize();
+	struct worker worker = {.workers = workers,
+	                        .slot = requests_take(workers->config.requests)};
 
-	worker.mapping = mmap(NULL, KERNEL_BUFFER + page, PROT_READ | PROT_WRITE,
-	                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (worker.mapping == MAP_FAILED) {
-		workers->listeners--;
-	} else {
-		worker.request = worker.mapping + page - KERNEL_WRITE_HEADER;
+	requests_watch_crashes();
+	if (worker.slot)
 		serve(&worker);
-		munmap(worker.mapping, KERNEL_BUFFER + page);
-	}
+	else
+		workers->listeners--;
+	if (worker.slot)
+		requests_give_back(workers->config.requests, worker.slot);
 	pthread_mutex_lock(&workers->lock);
 	pthread_t previous = workers->last_exited;
 	bool has_previous = workers->has_last_exited;
@@ -232,9 +292,16 @@ static void *run_worker(void *argument)
 	return NULL;
 }
 
+static void signal_event(int event)
+{
+	if (eventfd_write(event, 1))
+		abort(); /* the write fails only if the counter overflows */
+}
+
 /*
  * Adds a listener when a whole tick passes without a request being read, so that one slow request
- * does not delay the others. The watchdog sleeps while the mount is idle.
+ * does not delay the others, and wakes one for the deferred requests. The watchdog sleeps while the
+ * mount is idle.
  */
 static void *run_watchdog(void *argument)
 {
@@ -245,13 +312,15 @@ static void *run_watchdog(void *argument)
 	while (!workers->stopping) {
 		uint64_t requests_read = workers->requests_read;
 
-		workers->watchdog_asleep = idle_ticks >= IDLE_TICKS;
+		workers->watchdog_asleep = idle_ticks >= IDLE_TICKS && !workers->deferred_count;
 		bool asleep = workers->watchdog_asleep && workers->listeners;
 
 		clock_cond_wait(&workers->watchdog_wake, &workers->lock,
 		                asleep ? 0 : clock_now() + WATCHDOG_TICK);
 		workers->watchdog_asleep = false;
 		idle_ticks = asleep || requests_read != workers->requests_read ? 0 : idle_ticks + 1;
+		if (next_deferred(workers))
+			signal_event(workers->retry_event);
 		pthread_mutex_unlock(&workers->lock);
 		if (idle_ticks && !workers->disconnected)
 			ensure_listener(workers);
@@ -267,37 +336,44 @@ static void workers_free(struct workers *workers)
 		close(workers->epoll);
 	if (workers->stop_event >= 0)
 		close(workers->stop_event);
+	if (workers->retry_event >= 0)
+		close(workers->retry_event);
 	pthread_mutex_destroy(&workers->lock);
 	free(workers);
 }
 
 static int open_epoll(struct workers *workers)
 {
-	/* epoll is level-triggered here, as one edge could stand for several waiting requests. */
-	struct epoll_event request = {.events = EPOLLIN}, stop = {.events = EPOLLIN};
-
 	workers->epoll = epoll_create1(EPOLL_CLOEXEC);
 	workers->stop_event = eventfd(0, EFD_CLOEXEC);
-	if (workers->epoll < 0 || workers->stop_event < 0 ||
-	    fcntl(workers->device, F_SETFL, O_NONBLOCK) ||
-	    epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->device, &request) ||
-	    epoll_ctl(workers->epoll, EPOLL_CTL_ADD, workers->stop_event, &stop))
+	workers->retry_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (workers->epoll < 0 || workers->stop_event < 0 || workers->retry_event < 0 ||
+	    fcntl(workers->device, F_SETFL, O_NONBLOCK))
 		return -errno;
+	const int sources[] = {workers->device, workers->stop_event, workers->retry_event};
+
+	for (size_t i = 0; i < COUNT_OF(sources); i++) {
+		/* It is level-triggered, as one edge could stand for several waiting requests. */
+		struct epoll_event event = {.events = EPOLLIN, .data.fd = sources[i]};
+
+		if (epoll_ctl(workers->epoll, EPOLL_CTL_ADD, sources[i], &event))
+			return -errno;
+	}
 	return 0;
 }
 
-int workers_start(struct fuse_session *session, void (*on_end)(void *context, int err),
-                  void *context, struct workers **out)
+int workers_start(const struct workers_config *config, struct list *waiting, struct workers **out)
 {
 	struct workers *workers = calloc(1, sizeof(*workers));
 	cpu_set_t allowed;
 
 	if (!workers)
 		return -ENOMEM;
-	workers->session = session;
-	workers->on_end = on_end;
-	workers->context = context;
-	workers->device = fuse_session_fd(session);
+	workers->config = *config;
+	workers->device = fuse_session_fd(config->session);
+	list_init(&workers->deferred);
+	for (struct list *link; (link = list_shift(waiting)); workers->deferred_count++)
+		list_append(&workers->deferred, link);
 	workers->processors =
 	        sched_getaffinity(0, sizeof(allowed), &allowed) ? 2 : (unsigned)CPU_COUNT(&allowed);
 	pthread_mutex_init(&workers->lock, NULL);
@@ -318,14 +394,30 @@ int workers_start(struct fuse_session *session, void (*on_end)(void *context, in
 	return 0;
 }
 
-void workers_stop(struct workers *workers)
+static void stop_listening(struct workers *workers)
 {
 	pthread_mutex_lock(&workers->lock);
 	workers->stopping = true;
-	if (eventfd_write(workers->stop_event, 1))
-		abort(); /* the write fails only if the counter overflows */
+	signal_event(workers->stop_event);
 	pthread_cond_broadcast(&workers->unpark);
 	pthread_cond_signal(&workers->watchdog_wake);
+	pthread_mutex_unlock(&workers->lock);
+}
+
+void workers_pause(struct workers *workers)
+{
+	int64_t deadline = clock_now() + PAUSE_TIMEOUT;
+
+	stop_listening(workers);
+	while ((workers->listeners || requests_any_running(workers->config.requests)) &&
+	       clock_now() < deadline)
+		nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+}
+
+void workers_stop(struct workers *workers)
+{
+	stop_listening(workers);
+	pthread_mutex_lock(&workers->lock);
 	while (workers->count)
 		clock_cond_wait(&workers->exited, &workers->lock, 0);
 	pthread_mutex_unlock(&workers->lock);

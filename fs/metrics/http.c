@@ -3,6 +3,7 @@
 #include "util/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <microhttpd.h>
 #include <netdb.h>
 #include <stdatomic.h>
@@ -17,6 +18,7 @@
 
 struct http_server {
 	struct MHD_Daemon *server;
+	int socket; /* the server owns it */
 	char address[NI_MAXHOST + NI_MAXSERV + 3];
 	http_page_fn *print_page;
 	void *context;
@@ -120,7 +122,16 @@ static int format_bound_address(int fd, char *out, size_t size)
 	return 0;
 }
 
-static int start_server(struct http_server *http, const struct addrinfo *address)
+static bool is_bound_to(int fd, const struct addrinfo *address)
+{
+	struct sockaddr_storage bound = {0};
+	socklen_t length = sizeof(bound);
+
+	return !getsockname(fd, (struct sockaddr *)&bound, &length) &&
+	       length == address->ai_addrlen && !memcmp(&bound, address->ai_addr, length);
+}
+
+static int start_server(struct http_server *http, const struct addrinfo *address, int inherited)
 {
 	int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), on = 1;
 	int err = 0;
@@ -130,13 +141,15 @@ static int start_server(struct http_server *http, const struct addrinfo *address
 	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
 	    bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, MAX_CONNECTIONS))
 		err = -errno;
+	if (err == -EADDRINUSE && inherited >= 0 && is_bound_to(inherited, address))
+		err = dup3(inherited, fd, O_CLOEXEC) < 0 ? -errno : 0;
 	if (!err)
 		err = format_bound_address(fd, http->address, sizeof(http->address));
 	if (err) {
 		close(fd);
 		return err;
 	}
-	/* The server owns the socket from here on. */
+	http->socket = fd;
 	http->server = MHD_start_daemon(
 	        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle_request, http,
 	        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
@@ -145,7 +158,7 @@ static int start_server(struct http_server *http, const struct addrinfo *address
 	return http->server ? 0 : -ENOMEM;
 }
 
-int http_open(const char *address, http_page_fn *print_page, void *context,
+int http_open(const char *address, int inherited, http_page_fn *print_page, void *context,
               struct http_server **out, struct problem *problem)
 {
 	struct addrinfo *found = NULL;
@@ -158,7 +171,7 @@ int http_open(const char *address, http_page_fn *print_page, void *context,
 
 	if (http)
 		*http = (struct http_server){.print_page = print_page, .context = context};
-	err = http ? start_server(http, found) : -ENOMEM;
+	err = http ? start_server(http, found, inherited) : -ENOMEM;
 	freeaddrinfo(found);
 	if (err) {
 		free(http);
@@ -184,4 +197,9 @@ void http_close(struct http_server *http)
 const char *http_address(const struct http_server *http)
 {
 	return http->address;
+}
+
+int http_socket(const struct http_server *http)
+{
+	return http->socket;
 }

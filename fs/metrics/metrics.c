@@ -4,7 +4,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
-int metrics_open(const struct options *options, struct metrics **out, struct problem *problem)
+int metrics_open(const struct options *options, const struct descriptors *inherited,
+                 struct metrics **out, struct problem *problem)
 {
 	struct metrics *metrics = calloc(1, sizeof(*metrics));
 	int err = 0;
@@ -15,8 +16,8 @@ int metrics_open(const struct options *options, struct metrics **out, struct pro
 	}
 	metrics->options = options;
 	if (options->metrics)
-		err = http_open(options->metrics, prometheus_print, metrics, &metrics->http,
-		                problem);
+		err = http_open(options->metrics, descriptors_find(inherited, "metrics"),
+		                prometheus_print, metrics, &metrics->http, problem);
 	if (!err && options->access_log)
 		err = access_log_open(options->access_log, ACCESS_LOG_ROTATE_AT,
 		                      &metrics->access_log, problem);
@@ -27,6 +28,12 @@ int metrics_open(const struct options *options, struct metrics **out, struct pro
 	}
 	*out = metrics;
 	return 0;
+}
+
+void metrics_keep(const struct metrics *metrics, struct descriptors *kept)
+{
+	if (metrics->http)
+		descriptors_add(kept, "metrics", http_socket(metrics->http));
 }
 
 void metrics_start(struct metrics *metrics, const struct metrics_sources *sources)

@@ -19,15 +19,19 @@ struct metrics;
 /* The parts to report on. They must stay valid until metrics_stop(). */
 struct metrics_sources {
 	const char *mountpoint, *disk_dir;
-	int64_t started;       /* the clock_now() of the daemon's start */
+	int64_t started; /* the clock_now() of the mount */
+	uint64_t restarts;
+	int covered;           /* the folder under the mount, or -1 */
 	struct remote *remote; /* optional */
 	struct engine *engine;
 	struct mount *mount;
 };
 
 /* Opens what --metrics and --access-log ask for. `options` must outlive the result. */
-MUST_CHECK int metrics_open(const struct options *options, struct metrics **out,
-                            struct problem *problem);
+MUST_CHECK int metrics_open(const struct options *options, const struct descriptors *inherited,
+                            struct metrics **out, struct problem *problem);
+/* Adds the descriptors that the next server needs. They stay this one's own. */
+void metrics_keep(const struct metrics *metrics, struct descriptors *kept);
 void metrics_start(struct metrics *metrics, const struct metrics_sources *sources);
 void metrics_stop(struct metrics *metrics);
 /* Call it after metrics_stop(), once no thread can be in metrics_record(). */

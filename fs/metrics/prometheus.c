@@ -134,6 +134,9 @@ void prometheus_print(void *context, FILE *out)
 	print_engine(out, &engine);
 	print_remote(out, &engine.remote);
 	print_requests(out, metrics->latency);
+	print_single(out, "server_restarts_total", "counter",
+	             "Times that the server was replaced under the mount",
+	             metrics->sources.restarts);
 	print_single(out, "log_dropped_total", "counter", "Lines that the log could not take",
 	             log_dropped());
 	print_single(out, "access_log_dropped_total", "counter",

@@ -1,6 +1,7 @@
 /* The daemon's status, as JSON for tierctl and as log lines at the start. */
 #include "cache/admin.h"
 #include "fs/metrics/private.h"
+#include "util/io.h"
 #include "util/log.h"
 #include "util/memory_limit.h"
 #include "util/message.h"
@@ -176,13 +177,19 @@ static json_t *last_error_json(bool privileged)
 static json_t *identity_json(const struct metrics *metrics, const struct engine_status *engine)
 {
 	json_t *object = json_object();
+	bool guarded = io_folder_is_read_only(metrics->sources.covered);
 
 	object = add_field(object, "version", json_string(TIERFS_VERSION));
-	object = add_field(object, "pid", json_integer(getpid()));
+	object = add_field(object, "pid", json_integer(getppid()));
+	object = add_field(object, "server_pid", json_integer(getpid()));
+	object = add_field(object, "server_restarts", message_count(metrics->sources.restarts));
 	object = add_field(object, "uid", message_count(geteuid()));
 	object = add_field(object, "uptime_seconds",
 	                   seconds(clock_now() - metrics->sources.started));
 	object = add_field(object, "mountpoint", message_text(metrics->sources.mountpoint));
+	/* An ordinary user needs the folder writable to mount, so can guard it only between mounts. */
+	if (guarded || (!geteuid() && metrics->sources.covered >= 0))
+		object = add_field(object, "mountpoint_guarded", json_boolean(guarded));
 	object = add_field(object, "memory_dir", message_text(engine->memory_dir));
 	object = add_field(object, "disk_dir", message_text(metrics->sources.disk_dir));
 	object = add_field(
@@ -223,8 +230,8 @@ void metrics_log_status(const struct metrics *metrics)
 	struct snapshot now;
 
 	take_snapshot(metrics, &now);
-	log_info("tierfs %s mounted on %s, pid %d", TIERFS_VERSION, metrics->sources.mountpoint,
-	         getpid());
+	log_info("tierfs %s mounted on %s, pid %d, server pid %d", TIERFS_VERSION,
+	         metrics->sources.mountpoint, getppid(), getpid());
 	log_info("memory: %s in %s", units_size(now.engine.gauges.memory_limit_bytes).text,
 	         now.engine.memory_dir);
 	log_info("disk: %s in %s", units_size(now.engine.gauges.disk_limit_bytes).text,

@@ -42,9 +42,13 @@ struct options {
 	unsigned upload_workers, download_workers;
 	uint64_t part_size, multipart_threshold;
 
-	bool foreground;
+	bool foreground, take_over, linger;
 	const char *config, *socket, *metrics, *log_file, *access_log;
 	unsigned log_level; /* enum log_level */
+
+	/* Arguments that give these very options, with no environment and no configuration file. */
+	struct text_list words;
+	struct text_list changes; /* those of them that `tierctl restart` has given */
 
 	uint64_t machine_memory; /* what a percentage of --memory is a share of */
 	struct text_list owned;  /* the strings that options_free() frees */
@@ -54,6 +58,16 @@ struct options {
 MUST_CHECK int options_parse(struct options *options, char *const *arguments,
                              char *const *environment, uint64_t machine_memory,
                              struct problem *problem);
+/* The flags of `tierctl restart`, which come before every other source. */
+struct option_changes {
+	char *const *flags;
+	const char *folder; /* where their relative paths start */
+};
+
+/* The same, with `changes` unless that is NULL. */
+MUST_CHECK int options_parse_changed(struct options *options, char *const *arguments,
+                                     const struct option_changes *changes, char *const *environment,
+                                     uint64_t machine_memory, struct problem *problem);
 void options_free(struct options *options);
 /* Returns how many uploads and downloads may run at once. */
 unsigned options_transfers(const struct options *options);

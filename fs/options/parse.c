@@ -23,7 +23,15 @@
 #define NAME_SIZE 48
 #define VARIABLE_PREFIX "TIERFS_"
 
-enum source { FROM_PRESET, FROM_FILE, FROM_VARIABLE, FROM_MOUNT_OPTION, FROM_FLAG, SOURCE_COUNT };
+enum source {
+	FROM_PRESET,
+	FROM_FILE,
+	FROM_VARIABLE,
+	FROM_MOUNT_OPTION,
+	FROM_FLAG,
+	FROM_RESTART,
+	SOURCE_COUNT
+};
 
 struct parser {
 	struct options *options;
@@ -31,6 +39,8 @@ struct parser {
 	char *cwd;          /* the working directory, if there is one */
 	const char *folder; /* where the relative paths of the current source start */
 	struct text_list mount_options, operands;
+	enum source flags_from;                 /* the source whose flags are being read */
+	const char *typed[CMDLINE_MAX_OPTIONS]; /* each value that is in force, as it was given */
 	size_t set_counts[SOURCE_COUNT];
 	enum source set_by[CMDLINE_MAX_OPTIONS];
 	unsigned file_lines[CMDLINE_MAX_OPTIONS];
@@ -114,6 +124,10 @@ static int store(struct parser *parser, enum source source, const struct option_
 	else if (*set_by > source)
 		return 0;
 	*set_by = source;
+	parser->typed[spec - option_table] =
+	        options_sprintf(parser->options, "%s", value ? value : "yes");
+	if (!parser->typed[spec - option_table])
+		return out_of_memory(parser);
 	return option_store(parser->options, spec, value, parser->folder, parser->problem);
 }
 
@@ -131,9 +145,12 @@ static int take_flag(void *context, size_t index, const char *value, struct prob
 {
 	struct parser *parser = context;
 
-	(void)problem;
 	if (index < option_count)
-		return store(parser, FROM_FLAG, &option_table[index], value);
+		return store(parser, parser->flags_from, &option_table[index], value);
+	if (parser->flags_from == FROM_RESTART)
+		return problem_set(
+		        problem, -EINVAL,
+		        "a restart takes only options like --name VALUE, and not '%.100s'", value);
 	if (text_list_add(index == CMDLINE_OPERAND ? &parser->operands : &parser->mount_options,
 	                  value))
 		return out_of_memory(parser);
@@ -162,7 +179,7 @@ static int normalise_flags(struct parser *parser, char *const *arguments, struct
 	return err ? out_of_memory(parser) : 0;
 }
 
-static int read_flags(struct parser *parser, char *const *arguments)
+static int read_flags(struct parser *parser, enum source source, char *const *arguments)
 {
 	struct cmdline_option flags[CMDLINE_MAX_OPTIONS];
 	const struct cmdline cmdline = {
@@ -177,6 +194,7 @@ static int read_flags(struct parser *parser, char *const *arguments)
 	struct text_list words = {0};
 	int err = normalise_flags(parser, arguments, &words);
 
+	parser->flags_from = source;
 	for (size_t i = 0; i < option_count; i++)
 		flags[i] = option_as_flag(&option_table[i]);
 	flags[option_count] = (struct cmdline_option){.letter = 'o', .argument = "name=value,..."};
@@ -378,11 +396,14 @@ static int take_source(struct parser *parser, const char *source)
 		                   "'%.200s' is not a SOURCE; write s3://bucket/prefix, "
 		                   "file:///dir or none before the mountpoint",
 		                   source);
+	const struct option_spec *spec = find_option("remote", strlen("remote"), name);
+
+	if (parser->set_by[spec - option_table] == FROM_RESTART)
+		return 0;
 	if (options->remote && strcmp(options->remote, source) != 0)
 		return problem_set(parser->problem, -EINVAL,
 		                   "SOURCE and --remote name different remotes; give one of them");
-	return take(parser, FROM_FLAG, find_option("remote", strlen("remote"), name), source,
-	            "SOURCE");
+	return take(parser, FROM_FLAG, spec, source, "SOURCE");
 }
 
 static int read_operands(struct parser *parser)
@@ -456,10 +477,76 @@ static bool has_argument(char *const *words, const char *brief, const char *full
 	return false;
 }
 
-static int read_sources(struct parser *parser, char *const *arguments, char *const *environment)
+/* Adds `--name=value` to the options' words, and if it came from a restart, to their changes. */
+static int add_flag(struct parser *parser, const char *name, const char *value, bool is_change)
 {
-	int err = read_flags(parser, arguments);
+	struct options *options = parser->options;
+	const char *flag = options_sprintf(options, "--%s=%s", name, value);
+	int err = text_list_add(&options->words, flag);
 
+	return err || !is_change ? err : text_list_add(&options->changes, flag);
+}
+
+static int add_flags(struct parser *parser, const struct option_spec *spec)
+{
+	const struct options *options = parser->options;
+	const struct text_list *sets = &options->sets;
+	enum source source = parser->set_by[spec - option_table];
+	int err = 0;
+
+	if (spec->type == OPTION_TEXT_LIST) {
+		for (size_t i = 0; !err && i < sets->count; i++)
+			err = add_flag(parser, spec->name, sets->items[i],
+			               i >= sets->count - parser->set_counts[FROM_RESTART]);
+		return err;
+	}
+	const char *value = spec->type == OPTION_PATH
+	                            ? *(const char *const *)((const char *)options + spec->offset)
+	                            : parser->typed[spec - option_table];
+
+	if (source == FROM_PRESET)
+		return 0;
+	if (spec->offset != offsetof(struct options, config))
+		return add_flag(parser, spec->name, value, source == FROM_RESTART);
+	/* The words have what the file said, so only the next restart is to read it again. */
+	return source != FROM_RESTART
+	               ? 0
+	               : text_list_add(&parser->options->changes,
+	                               options_sprintf(parser->options, "--config=%s", value));
+}
+
+static int list_words(struct parser *parser)
+{
+	struct options *options = parser->options;
+	const char *source = options->source;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < option_count; i++)
+		err = add_flags(parser, &option_table[i]);
+	for (size_t i = 0; !err && i < options->mount_flags.count; i++)
+		err = text_list_add(
+		        &options->words,
+		        options_sprintf(options, "-o%s", options->mount_flags.items[i]));
+	if (!err)
+		err = text_list_add(&options->words, "--");
+	/* The source names the mount in the mount table. After a restart, it may not be the remote.
+	 */
+	if (!err && source && !options->changes.count)
+		err = text_list_add(&options->words, source);
+	if (!err)
+		err = text_list_add(&options->words, options->mountpoint);
+	return err ? out_of_memory(parser) : 0;
+}
+
+static int read_sources(struct parser *parser, char *const *arguments,
+                        const struct option_changes *changes, char *const *environment)
+{
+	parser->folder = changes ? changes->folder : NULL;
+	int err = changes ? read_flags(parser, FROM_RESTART, changes->flags) : 0;
+
+	parser->folder = parser->cwd;
+	if (!err)
+		err = read_flags(parser, FROM_FLAG, arguments);
 	if (!err)
 		err = read_mount_options(parser);
 	if (!err)
@@ -470,11 +557,21 @@ static int read_sources(struct parser *parser, char *const *arguments, char *con
 		err = read_file(parser);
 	if (!err)
 		err = read_presets(parser);
-	return err ? err : order_sets(parser);
+	if (!err)
+		err = order_sets(parser);
+	return err ? err : list_words(parser);
 }
 
 int options_parse(struct options *options, char *const *arguments, char *const *environment,
                   uint64_t machine_memory, struct problem *problem)
+{
+	return options_parse_changed(options, arguments, NULL, environment, machine_memory,
+	                             problem);
+}
+
+int options_parse_changed(struct options *options, char *const *arguments,
+                          const struct option_changes *changes, char *const *environment,
+                          uint64_t machine_memory, struct problem *problem)
 {
 	struct parser parser = {.options = options, .problem = problem};
 
@@ -485,9 +582,9 @@ int options_parse(struct options *options, char *const *arguments, char *const *
 	};
 	if (options->help || options->version)
 		return 0;
-	parser.folder = parser.cwd = getcwd(NULL, 0);
+	parser.cwd = getcwd(NULL, 0);
 
-	int err = read_sources(&parser, arguments, environment);
+	int err = read_sources(&parser, arguments, changes, environment);
 
 	apply_special_values(options);
 	fit_default_memory(&parser);

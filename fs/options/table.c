@@ -61,6 +61,10 @@ const struct option_spec option_table[] = {
 
         {"Running and watching", "foreground", NULL, STORES(SWITCH, foreground),
          .help = "stay in the foreground; also -f"},
+        {NULL, "take-over", NULL, STORES(SWITCH, take_over),
+         .help = "take the mount from the tierfs that has the same disk folder, if one is running"},
+        {NULL, "linger", NULL, STORES(SWITCH, linger),
+         .help = "after being taken over, wait for a signal before exiting"},
         {NULL, "config", "FILE", STORES(PATH, config), .help = "read name = value lines"},
         {NULL, "socket", "PATH", STORES(PATH, socket),
          .help = "also listen here, for tierctl and libtierfs in other network namespaces"},

@@ -49,6 +49,8 @@ void options_free(struct options *options)
 		free((char *)options->owned.items[i]);
 	free(options->owned.items);
 	free(options->sets.items);
+	free(options->words.items);
+	free(options->changes.items);
 	free(options->mount_flags.items);
 	*options = (struct options){0};
 }

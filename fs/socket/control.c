@@ -114,6 +114,25 @@ static int follow(struct connection *connection, int64_t timeout, struct problem
 	return 0;
 }
 
+/* The keeper answers, as this server will be gone by then. */
+static void restart(struct connection *connection, const struct request *request)
+{
+	const char *words[REQUEST_MAX_ARGUMENTS + 1] = {NULL}, *word = request->arguments;
+	struct problem problem = {""};
+	int err;
+
+	for (size_t i = 0; i < request->argument_count; i++, word += strlen(word) + 1)
+		words[i] = word;
+	if (caller_is_privileged(&connection->peer))
+		err = link_request_restart(connection->control->targets.keeper, words,
+		                           request->folder, connection->fd);
+	else
+		err = problem_set(&problem, -EPERM,
+		                  "only root or the user who mounted it may restart it");
+	if (err)
+		commands_send_result(connection->fd, err, &problem, NULL);
+}
+
 static void serve_tierctl(struct connection *connection, int64_t deadline)
 {
 	struct problem problem = {""};
@@ -125,6 +144,8 @@ static void serve_tierctl(struct connection *connection, int64_t deadline)
 	else if (request.command == COMMAND_follow)
 		commands_send_result(connection->fd, follow(connection, request.timeout, &problem),
 		                     &problem, NULL);
+	else if (request.command == COMMAND_restart)
+		restart(connection, &request);
 	else
 		commands_run(&connection->control->targets, &request, &connection->peer,
 		             connection->fd);
@@ -299,7 +320,8 @@ static void *run_acceptor(void *context)
 	return NULL;
 }
 
-int control_open(const char *path, struct control **out, struct problem *problem)
+int control_open(const char *path, const struct location *last, struct descriptors *inherited,
+                 struct control **out, struct problem *problem)
 {
 	struct control *control = calloc(1, sizeof(*control));
 
@@ -309,7 +331,8 @@ int control_open(const char *path, struct control **out, struct problem *problem
 
 	int err = control->wake_fd < 0 ? problem_set(problem, -errno, "cannot make an eventfd: %s",
 	                                             strerror(errno))
-	                               : listener_open(&control->listener, path, problem);
+	          : last ? listener_resume(&control->listener, last, inherited, problem)
+	                 : listener_open(&control->listener, path, problem);
 
 	if (err) {
 		if (control->wake_fd >= 0)
@@ -322,6 +345,11 @@ int control_open(const char *path, struct control **out, struct problem *problem
 	pthread_mutex_init(&control->lock, NULL);
 	*out = control;
 	return 0;
+}
+
+void control_keep(const struct control *control, struct descriptors *kept)
+{
+	listener_keep(&control->listener, kept);
 }
 
 int control_listen(struct control *control, const char *mountpoint, const char *disk_dir,

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "fs/keeper/link.h"
 #include "fs/metrics/metrics.h"
 
 #define CONTROL_MAX_CONNECTIONS 1024
@@ -27,10 +28,18 @@ struct control_targets {
 	struct engine *engine;
 	struct mount *mount;
 	const struct metrics *metrics;
+	struct link *keeper;
 };
 
-/* `path` is --socket, or NULL. It changes the umask briefly, so call it before threads start. */
-MUST_CHECK int control_open(const char *path, struct control **out, struct problem *problem);
+/*
+ * `path` is --socket, or NULL. With `last`, the sockets are those of the last server instead. It
+ * changes the umask briefly, so call it before any thread makes files.
+ */
+MUST_CHECK int control_open(const char *path, const struct location *last,
+                            struct descriptors *inherited, struct control **out,
+                            struct problem *problem);
+/* Adds the descriptors that the next server needs. They stay this one's own. */
+void control_keep(const struct control *control, struct descriptors *kept);
 /* Call it once the engine has locked the disk folder, where the ticket of --socket is saved. */
 MUST_CHECK int control_listen(struct control *control, const char *mountpoint, const char *disk_dir,
                               struct problem *problem);

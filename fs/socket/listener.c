@@ -124,6 +124,29 @@ int listener_open(struct listener *listener, const char *path, struct problem *p
 	return err;
 }
 
+int listener_resume(struct listener *listener, const struct location *location,
+                    struct descriptors *inherited, struct problem *problem)
+{
+	*listener = (struct listener){.location = *location,
+	                              .path_fd = descriptors_take(inherited, "socket-path")};
+	listener->location.daemon_uid = geteuid();
+	/* The name is free only in another network namespace, where the old socket is of no use. */
+	int err = bind_to(location->abstract_name, true, &listener->abstract_fd);
+
+	if (err == -EADDRINUSE)
+		listener->abstract_fd = descriptors_take(inherited, "socket");
+	else if (err)
+		return problem_set(problem, err, "cannot make the control socket: %s",
+		                   strerror(-err));
+	return 0;
+}
+
+void listener_keep(const struct listener *listener, struct descriptors *kept)
+{
+	descriptors_add(kept, "socket", listener->abstract_fd);
+	descriptors_add(kept, "socket-path", listener->path_fd);
+}
+
 int listener_listen(struct listener *listener, struct problem *problem)
 {
 	if (listen(listener->abstract_fd, SOMAXCONN) ||

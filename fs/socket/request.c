@@ -62,12 +62,32 @@ static bool get_bytes(const json_t *message, const char *name, char *out, size_t
 	return !field || message_get_bytes(field, out, size) == 0;
 }
 
+static bool get_arguments(const json_t *message, struct request *out)
+{
+	const json_t *words = json_object_get(message, "arguments");
+	size_t used = 0;
+
+	out->argument_count = json_array_size(words);
+	if ((words && !json_is_array(words)) || out->argument_count > REQUEST_MAX_ARGUMENTS)
+		return false;
+	for (size_t i = 0; i < out->argument_count; i++) {
+		if (used == sizeof(out->arguments) ||
+		    message_get_bytes(json_array_get(words, i), out->arguments + used,
+		                      sizeof(out->arguments) - used))
+			return false;
+		used += strlen(out->arguments + used) + 1;
+	}
+	return true;
+}
+
 static bool get_fields(const json_t *message, struct request *out)
 {
 	int64_t max_size = -1;
 	bool valid =
 	        get_bytes(message, "path", out->path, sizeof(out->path)) &&
 	        get_bytes(message, "assignments", out->assignments, sizeof(out->assignments)) &&
+	        get_bytes(message, "folder", out->folder, sizeof(out->folder)) &&
+	        get_arguments(message, out) &&
 	        get_number(message, "timeout", MAX_DURATION, &out->timeout) &&
 	        get_number(message, "older_than", MAX_DURATION, &out->gc.older_than) &&
 	        get_number(message, "max_size", INT64_MAX, &max_size) &&

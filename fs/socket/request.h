@@ -7,7 +7,10 @@
 #define REQUEST_COMMANDS(X) \
 	X(status)           \
 	X(sync)             \
-	X(stat) X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(doctor) X(follow)
+	X(stat)             \
+	X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(doctor) X(follow) X(restart)
+
+#define REQUEST_MAX_ARGUMENTS 256
 
 enum command {
 #define X(name) COMMAND_##name,
@@ -24,7 +27,10 @@ struct request {
 	bool pin, no_wait;   /* warm */
 	bool repair;         /* check */
 	struct gc_request gc;
-	char assignments[1024]; /* set; empty if it only reads the settings */
+	char assignments[1024];   /* set; empty if it only reads the settings */
+	char arguments[16 * KIB]; /* restart: each ends in a NUL */
+	size_t argument_count;
+	char folder[PATH_MAX]; /* restart: where relative paths start */
 };
 
 MUST_CHECK int request_parse(const json_t *message, struct request *out, struct problem *problem);

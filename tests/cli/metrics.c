@@ -58,7 +58,7 @@ Test(metrics, are_not_ready_before_the_mount)
 {
 	struct http_server *http;
 
-	assert_ok(http_open("localhost:0", NULL, NULL, &http, NULL));
+	assert_ok(http_open("localhost:0", -1, NULL, NULL, &http, NULL));
 	assert_text(fetch(http_address(http), "/ready"), "not mounted\n503");
 	http_close(http);
 }

@@ -250,7 +250,7 @@ Test(startup, the_daemon_never_calls_its_own_mount)
 {
 	const char *log = scratch_path("access");
 	struct test_mount *mount = mount_tierfs(.options = WORDS("--access-log", log));
-	const char *itself = strf("\"thread\":%d}", mount->daemon->pid);
+	const char *itself = strf("\"thread\":%d}", test_mount_server(mount));
 
 	test_mount_sync(mount);
 	test_mount_stop(mount);
@@ -266,7 +266,7 @@ Test(startup, waits_for_the_socket_and_the_port_of_a_daemon_that_was_just_unmoun
 	struct test_mount *old =
 	        mount_tierfs(.options = WORDS("--socket", scratch_path("kv.sock"), metrics));
 
-	process_signal(old->daemon, SIGSTOP);
+	test_mount_freeze(old);
 	assert_sys(umount2(old->path, MNT_DETACH));
 
 	struct process *next = process_start(&(struct command){
@@ -274,7 +274,7 @@ Test(startup, waits_for_the_socket_and_the_port_of_a_daemon_that_was_just_unmoun
 	                       old->disk_dir, "--socket", scratch_path("kv.sock"), metrics)});
 
 	wait_until(!process_running(next) || strstr(read_text(next->err_path), "waiting for"));
-	process_signal(old->daemon, SIGCONT);
+	test_mount_thaw(old);
 	assert_that(process_running(next), "%s", read_text(next->err_path));
 	succeeds(process_wait(old->daemon));
 	wait_until(is_mounted(old->path));

@@ -154,11 +154,11 @@ Test(frozen, a_daemon_costs_a_client_one_timeout)
 	struct tierfs_item item = {.key = "f0"};
 
 	put_samples(client, "f", 1, 10, 1);
-	freeze(mount);
+	test_mount_freeze(mount);
 	/* If each call took its whole timeout, these would outlast the test. */
 	for (int i = 0; i < 10000; i++)
 		assert_error(tierfs_run(client, TIERFS_EXISTS, &item, 1, 300), ETIMEDOUT);
-	thaw(mount);
+	test_mount_thaw(mount);
 	wait_until(tierfs_run(client, TIERFS_EXISTS, &item, 1, 300) == 0);
 	assert_ok(item.status);
 }
@@ -185,8 +185,8 @@ Test(frozen, the_timeout_covers_finding_the_daemon)
 	struct test_mount *mount = mount_tierfs();
 	struct tierfs *client;
 
-	freeze(mount);
+	test_mount_freeze(mount);
 	assert_error(tierfs_connect(mount->path, &options, &client), ETIMEDOUT);
 	assert_contains(tierfs_error(), "did not answer in time");
-	thaw(mount);
+	test_mount_thaw(mount);
 }

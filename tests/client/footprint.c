@@ -18,7 +18,7 @@
 static uint64_t heap_of(const struct test_mount *mount)
 {
 	const char *status =
-	        succeeds(run_program("cat", strf("/proc/%d/status", mount->daemon->pid)));
+	        succeeds(run_program("cat", strf("/proc/%d/status", test_mount_server(mount))));
 
 	return strtoull(strstr(status, "RssAnon:") + strlen("RssAnon:"), NULL, 10) * KIB;
 }

@@ -80,16 +80,3 @@ void assert_nothing_held(const struct test_mount *mount)
 	wait_until(test_mount_counter(mount, "open_files") == 0);
 	wait_until(test_mount_counter(mount, "memory_lent_bytes") == 0);
 }
-
-void freeze(const struct test_mount *mount)
-{
-	siginfo_t stopped;
-
-	process_signal(mount->daemon, SIGSTOP);
-	assert_sys(waitid(P_PID, (id_t)mount->daemon->pid, &stopped, WSTOPPED));
-}
-
-void thaw(const struct test_mount *mount)
-{
-	process_signal(mount->daemon, SIGCONT);
-}

@@ -30,6 +30,3 @@ int run_item(struct tierfs *client, enum tierfs_op op, struct tierfs_item *item)
 
 /* Waits until no file is open or lent. */
 void assert_nothing_held(const struct test_mount *mount);
-/* Returns once every thread of the daemon has stopped. */
-void freeze(const struct test_mount *mount);
-void thaw(const struct test_mount *mount);

@@ -67,13 +67,13 @@ Test(deadlines, end_all_use_of_the_buffers)
 	put_samples(client, "f", 1, 100, 1);
 	for (size_t i = 0; i < COUNT_OF(items); i++)
 		items[i] = (struct tierfs_item){.key = "f0", .data = trap, .length = MIB};
-	freeze(mount);
+	test_mount_freeze(mount);
 	assert_error(tierfs_run(client, TIERFS_GET, &items[0], 1, 30), ETIMEDOUT);
 	assert_contains(tierfs_error(), "in time");
 	assert_error(tierfs_wait(submit(client, TIERFS_GET, &items[1], 1), 30), ETIMEDOUT);
 	assert_ok(tierfs_submit(client, TIERFS_PUT, &items[2], 1, 30, &expiring));
 	assert_error(tierfs_wait(expiring, TIERFS_FOREVER), ETIMEDOUT);
-	thaw(mount);
+	test_mount_thaw(mount);
 
 	get_samples(client, "f", 1, 100, 1);
 	assert_nothing_held(mount);
@@ -86,9 +86,9 @@ Test(deadlines, keep_a_late_put_from_overtaking_a_newer_one)
 	struct test_mount *mount = mount_tierfs();
 	struct tierfs *client = connect_to(mount->path);
 
-	freeze(mount);
+	test_mount_freeze(mount);
 	assert_error(tierfs_run(client, TIERFS_PUT, sample_items("f", 1, 9, 1), 1, 30), ETIMEDOUT);
-	thaw(mount);
+	test_mount_thaw(mount);
 	test_mount_stop(mount);
 	assert_text(folder_names(test_mount_start(mount)->path), "");
 }
@@ -158,12 +158,12 @@ Test(sharing, a_job_stays_with_the_parent)
 	struct test_mount *mount = mount_tierfs();
 	struct tierfs *client = connect_to(mount->path);
 
-	freeze(mount);
+	test_mount_freeze(mount);
 
 	struct tierfs_job *job = submit(client, TIERFS_PUT, sample_items("f", 1, MIB, 1), 1);
 
 	succeeds(process_wait(process_fork(wait_for_inherited, job, 0)));
-	thaw(mount);
+	test_mount_thaw(mount);
 	assert_ok(tierfs_wait(job, WAIT_MAX_MS));
 	get_samples(client, "f", 1, MIB, 1);
 }
@@ -240,7 +240,7 @@ Test(restarts, are_waited_out_by_a_client_that_reconnects)
 	struct tierfs *client;
 
 	assert_ok(tierfs_connect(mount->path, &options, &client));
-	freeze(mount);
+	test_mount_freeze(mount);
 
 	struct tierfs_job *job = submit(client, TIERFS_PUT, sample_items("f", 9, MIB, 1), 9);
 

@@ -139,9 +139,9 @@ Test(reservations, that_timed_out_are_never_committed_as_zeros)
 
 	struct tierfs_item *item = reserve_samples(client, 1, MIB);
 
-	freeze(mount);
+	test_mount_freeze(mount);
 	assert_error(tierfs_commit(client, item, 1), ETIMEDOUT);
-	thaw(mount);
+	test_mount_thaw(mount);
 	assert_ok(tierfs_commit(client, item, 1));
 	assert_equal(item->status, -EINVAL);
 	tierfs_release(client, item, 1);

@@ -299,11 +299,11 @@ Test(catalog, that_refuses_a_rename_leaves_no_stale_name_in_the_kernel)
 
 	assert_ok(sample_write(in_mount(mount, "old"), 1, 100));
 	test_mount_sync(mount);
-	assert_sys(prlimit(mount->daemon->pid, RLIMIT_FSIZE, NULL, &before));
-	assert_sys(prlimit(mount->daemon->pid, RLIMIT_FSIZE,
+	assert_sys(prlimit(test_mount_server(mount), RLIMIT_FSIZE, NULL, &before));
+	assert_sys(prlimit(test_mount_server(mount), RLIMIT_FSIZE,
 	                   &(struct rlimit){4096, before.rlim_max}, NULL));
 	assert_errno(rename(in_mount(mount, "old"), in_mount(mount, "new")), EIO);
-	assert_sys(prlimit(mount->daemon->pid, RLIMIT_FSIZE, &before, NULL));
+	assert_sys(prlimit(test_mount_server(mount), RLIMIT_FSIZE, &before, NULL));
 	wait_until(!path_exists(in_mount(mount, "old")));
 	assert_ok(sample_verify(in_mount(mount, "new"), 1, 100));
 	test_mount_stop(mount);

@@ -3,6 +3,7 @@
 #include "tests/support/check.h"
 #include "tests/support/janitor.h"
 #include "tests/support/scratch.h"
+#include "util/io.h"
 #include "util/text.h"
 
 #include <fcntl.h>
@@ -207,10 +208,78 @@ void test_mount_stop(struct test_mount *mount)
 	assert_that(!is_mounted(mount->memory_dir));
 }
 
+pid_t test_mount_server(const struct test_mount *mount)
+{
+	char path[64], children[64];
+
+	text_format(path, sizeof(path), "/proc/%d/task/%d/children", mount->daemon->pid,
+	            mount->daemon->pid);
+	return io_read_text(AT_FDCWD, path, children, sizeof(children))
+	               ? 0
+	               : (pid_t)strtol(children, NULL, 10);
+}
+
+/* The letter that ps shows for it, or X once it is gone. */
+static char state_of(pid_t pid)
+{
+	char path[64], stat[1024];
+
+	text_format(path, sizeof(path), "/proc/%d/stat", pid);
+	return io_read_text(AT_FDCWD, path, stat, sizeof(stat)) || !strrchr(stat, ')')
+	               ? 'X'
+	               : strrchr(stat, ')')[2];
+}
+
+static int count_running_thread(void *context, int folder, const char *name)
+{
+	(void)context, (void)folder;
+	return !strchr("TZX", state_of((pid_t)strtol(name, NULL, 10)));
+}
+
+/* Whether no thread of the process runs any more, as it is stopped or dead. */
+static bool is_still(pid_t pid)
+{
+	char path[64];
+
+	text_format(path, sizeof(path), "/proc/%d/task", pid);
+	return io_each_entry(AT_FDCWD, path, count_running_thread, NULL) <= 0;
+}
+
+void test_mount_freeze(const struct test_mount *mount)
+{
+	pid_t server = test_mount_server(mount);
+
+	assert_that(server);
+	process_signal(mount->daemon, SIGSTOP);
+	assert_sys(kill(server, SIGSTOP));
+	wait_until(is_still(server));
+}
+
+void test_mount_thaw(const struct test_mount *mount)
+{
+	pid_t server = test_mount_server(mount);
+
+	assert_that(server);
+	assert_sys(kill(server, SIGCONT));
+	process_signal(mount->daemon, SIGCONT);
+}
+
+void test_mount_crash_server(const struct test_mount *mount, int signal)
+{
+	pid_t server;
+
+	wait_until((server = test_mount_server(mount)));
+	assert_sys(kill(server, signal));
+	wait_until(test_mount_server(mount) != server);
+}
+
 void test_mount_kill(struct test_mount *mount)
 {
+	pid_t server = test_mount_server(mount);
+
 	process_signal(mount->daemon, SIGKILL);
 	assert_equal(process_wait(mount->daemon).status, 128 + SIGKILL);
+	wait_until(!server || (strchr("ZX", state_of(server)) && is_still(server)));
 }
 
 void test_mount_lose_memory(struct test_mount *mount)

@@ -23,7 +23,7 @@ struct test_mount_config {
 struct test_mount {
 	struct test_mount_config config; /* may be changed between starts */
 	const char *path, *disk_dir;
-	struct process *daemon; /* of the latest start */
+	struct process *daemon; /* the keeper of the latest start */
 	const char *memory_dir;
 };
 
@@ -51,7 +51,14 @@ struct test_mount *test_mount_await_listing(struct test_mount *mount);
 const char *test_mount_refused(struct test_mount *mount);
 /* SIGTERM. The daemon must exit with 0 and leave nothing mounted. */
 void test_mount_stop(struct test_mount *mount);
-/* kill -9. The dead mount is left for the next start to clear. */
+/* The keeper's child, or 0 if it has none at this moment. Any thread. */
+pid_t test_mount_server(const struct test_mount *mount);
+/* SIGSTOP, which has taken effect on return, and SIGCONT. The keeper is stopped too. */
+void test_mount_freeze(const struct test_mount *mount);
+void test_mount_thaw(const struct test_mount *mount);
+/* Sends the server a signal that ends it, and returns once it is dead. */
+void test_mount_crash_server(const struct test_mount *mount, int signal);
+/* kill -9 of the keeper. The dead mount is left for the next start to clear. */
 void test_mount_kill(struct test_mount *mount);
 /* kill -9, and the memory tier is lost as well. */
 void test_mount_lose_memory(struct test_mount *mount);

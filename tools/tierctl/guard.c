@@ -15,7 +15,6 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* The source of a cover in the table of mounts. The package's postrm knows it too. */
@@ -34,14 +33,6 @@ static bool is_immutable(int fd)
 	int flags = 0;
 
 	return ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0 && flags & FS_IMMUTABLE_FL;
-}
-
-bool guard_holds(int folder_fd)
-{
-	struct statvfs facts;
-
-	return is_immutable(folder_fd) ||
-	       (fstatvfs(folder_fd, &facts) == 0 && facts.f_flag & ST_RDONLY);
 }
 
 static int stop_at_first(void *context, int folder_fd, const char *name)
@@ -131,7 +122,7 @@ static int put_cover(struct guard_job *job)
 
 static int put_guard(struct guard_job *job)
 {
-	if (guard_holds(job->fd))
+	if (io_folder_is_read_only(job->fd))
 		return 0;
 	/* A slip such as `tierctl guard /etc` must not freeze a folder that is in use. */
 	if (guard_finds_files(job->fd))

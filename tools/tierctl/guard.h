@@ -7,7 +7,5 @@
 
 #include <stdbool.h>
 
-/* Whether the open folder is immutable or read-only, so that not even root can create in it. */
-bool guard_holds(int folder_fd);
 /* Whether the open folder has entries. The immutable flag does not reach into its subfolders. */
 bool guard_finds_files(int folder_fd);

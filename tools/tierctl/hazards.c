@@ -3,6 +3,7 @@
 #include "backends/health.h"
 #include "tools/tierctl/guard.h"
 #include "tools/tierctl/machine.h"
+#include "util/io.h"
 #include "util/memory_limit.h"
 #include "util/message.h"
 #include "util/mounts.h"
@@ -91,7 +92,7 @@ void hazards_check_bare_folder(json_t *checks, const char *folder)
 		health_add(checks, "mountpoint", VERDICT_WARNING,
 		           "the bare folder holds files, which a mount would hide; "
 		           "if it is a mountpoint, move them away and guard it");
-	else if (guard_holds(fd))
+	else if (io_folder_is_read_only(fd))
 		health_add(checks, "mountpoint", VERDICT_OK, "guarded: writes to it fail");
 	else if (of_a_user && !(facts.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)))
 		health_add(checks, "mountpoint", VERDICT_OK, "guarded: only root can write to it");

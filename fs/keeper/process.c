@@ -1,4 +1,4 @@
-#include "fs/process.h"
+#include "fs/keeper/process.h"
 
 #include "util/io.h"
 #include "util/log.h"
@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -145,18 +146,23 @@ int process_fork(struct problem *problem)
 	return 0;
 }
 
-void process_detach(void)
+void process_leave_terminal(void)
 {
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	bool detached = null >= 0 && setsid() >= 0 && chdir("/") == 0;
 
-	assert(parent_fd >= 0);
 	for (int fd = 0; null >= 0 && fd <= STDERR_FILENO; fd++)
 		detached &= dup2(null, fd) == fd;
 	if (!detached)
 		log_warn("cannot let go of the terminal: %s", strerror(errno));
 	if (null >= 0)
 		close(null);
+}
+
+void process_detach(void)
+{
+	assert(parent_fd >= 0);
+	process_leave_terminal();
 	if (write(parent_fd, "", 1) != 1)
 		log_debug("the parent did not wait for the mount");
 	close(parent_fd);
@@ -169,6 +175,18 @@ enum process_event process_wait(void)
 
 	return TEMP_FAILURE_RETRY(sigwaitinfo(&awaited, NULL)) == SIGHUP ? PROCESS_REOPEN_LOGS
 	                                                                 : PROCESS_STOP;
+}
+
+int process_open_signals(int *fd, struct problem *problem)
+{
+	sigset_t signals = awaited_signals();
+
+	sigaddset(&signals, SIGCHLD);
+	*fd = sigprocmask(SIG_BLOCK, &signals, NULL)
+	              ? -1
+	              : signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	return *fd < 0 ? problem_set(problem, -errno, "cannot take signals: %s", strerror(errno))
+	               : 0;
 }
 
 void process_request_stop(void)
@@ -202,4 +220,32 @@ void process_notify(const char *state)
 		log_warn("cannot notify systemd at %s: %s", name, strerror(errno));
 	if (fd >= 0)
 		close(fd);
+}
+
+int process_open_log_file(const struct options *options, struct problem *problem)
+{
+	int err = options->log_file ? log_to_file(options->log_file) : 0;
+
+	if (err)
+		return problem_set(problem, err,
+		                   "cannot write to %s: %s; choose another --log-file",
+		                   options->log_file, strerror(-err));
+	return 0;
+}
+
+void process_choose_log(const struct options *options)
+{
+	struct problem problem;
+
+	if (!options->foreground && !options->log_file)
+		log_to_syslog();
+	else if (process_open_log_file(options, &problem))
+		log_warn("%s", problem.text);
+}
+
+void process_print_failure(const struct problem *problem)
+{
+	char escaped[4 * sizeof(problem->text)];
+
+	fprintf(stderr, "tierfs: %s\n", text_escape(escaped, sizeof(escaped), problem->text));
 }
