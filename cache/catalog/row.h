@@ -58,7 +58,7 @@ enum queue {
 	X(uint32_t, gid)                                                                   \
 	X(uint32_t, children)                                                              \
 	X(uint32_t, subdirs)                                                               \
-	X(uint8_t, flags)     /* enum row_flag */                                          \
+	X(uint32_t, flags)    /* enum row_flag */                                          \
 	X(uint8_t, pin)       /* enum tier */                                              \
 	X(uint8_t, queue)     /* enum queue */                                             \
 	X(uint8_t, droppable) /* it has disk_bytes, and they may be thrown away */         \

@@ -35,7 +35,7 @@ static int uncount_stored_row(struct catalog *catalog, uint64_t ino, struct tota
 		        .size = number_at(statement, 1),
 		        .object_size = number_at(statement, 2),
 		        .disk_bytes = number_at(statement, 3),
-		        .flags = (uint8_t)number_at(statement, 4),
+		        .flags = (uint32_t)number_at(statement, 4),
 		        .pin = (uint8_t)number_at(statement, 5),
 		        .queue = (uint8_t)number_at(statement, 6),
 		        .droppable = (uint8_t)number_at(statement, 7),
