@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -20,12 +21,17 @@ static const struct {
         [SETTING_UPLOAD] = {"upload", {"always", "reused", "never"}, "always, reused or never"},
         [SETTING_FSYNC] = {"fsync", {"disk", "remote"}, "disk or remote"},
         [SETTING_TTL] = {"ttl", {NULL}, NULL},
+        [SETTING_ORDER] = {"order", {"safe", "any"}, "safe or any"},
+        [SETTING_CONSISTENCY] = {"consistency",
+                                 {"eventual", "close-to-open"},
+                                 "eventual or close-to-open"},
 };
 
 static int64_t get(const struct settings *settings, enum setting setting)
 {
-	const int64_t values[SETTING_COUNT] = {settings->class, settings->upload, settings->fsync,
-	                                       settings->ttl};
+	const int64_t values[SETTING_COUNT] = {settings->class, settings->upload,
+	                                       settings->fsync, settings->ttl,
+	                                       settings->order, settings->consistency};
 
 	return values[setting];
 }
@@ -38,6 +44,10 @@ static void put(struct settings *settings, enum setting setting, int64_t value)
 		settings->upload = (enum upload_rule)value;
 	else if (setting == SETTING_FSYNC)
 		settings->fsync = (enum fsync_rule)value;
+	else if (setting == SETTING_ORDER)
+		settings->order = (enum order_rule)value;
+	else if (setting == SETTING_CONSISTENCY)
+		settings->consistency = (enum consistency_rule)value;
 	else
 		settings->ttl = value;
 	settings->given |= 1U << setting;
@@ -55,10 +65,21 @@ static int parse_value(enum setting setting, const char *text, int64_t *value,
 	                   known[setting].choices);
 }
 
+/* SETTING_COUNT if there is none. */
+static enum setting setting_named(const char *name, size_t length)
+{
+	enum setting setting = 0;
+
+	while (setting < SETTING_COUNT && (strlen(known[setting].name) != length ||
+	                                   strncasecmp(name, known[setting].name, length) != 0))
+		setting++;
+	return setting;
+}
+
 static int parse_one(struct settings *settings, char *word, struct problem *problem)
 {
 	char *text = strchr(word, '=');
-	enum setting setting = 0;
+	enum setting setting = setting_named(word, strcspn(word, "="));
 	int64_t value = 0;
 
 	if (!text)
@@ -67,12 +88,10 @@ static int parse_one(struct settings *settings, char *word, struct problem *prob
 		                   "class=cache",
 		                   word);
 	*text++ = '\0';
-	while (setting < SETTING_COUNT && strcasecmp(word, known[setting].name) != 0)
-		setting++;
 	if (setting == SETTING_COUNT)
 		return problem_set(problem, -EINVAL,
 		                   "there is no setting '%s'; use class, ttl, "
-		                   "upload or fsync",
+		                   "upload, fsync, order or consistency",
 		                   word);
 	bool inherit = !strcasecmp(text, "inherit");
 	int err = inherit ? 0 : parse_value(setting, text, &value, problem);
@@ -142,6 +161,49 @@ void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SI
 		text_format(text + used, SETTINGS_TEXT_SIZE - used, "%s%s=%s", used ? " " : "",
 		            known[setting].name, value);
 	}
+}
+
+/* Applies one word of an extension. False if this version does not understand it. */
+static bool parse_extension_word(struct settings *settings, const char *text, size_t length)
+{
+	char word[SETTINGS_TEXT_SIZE];
+
+	text_copy(word, min_u64(length + 1, sizeof(word)), text);
+	return length < sizeof(word) &&
+	       !(SETTINGS_BASIC & 1U << setting_named(word, strcspn(word, "="))) &&
+	       !settings_parse(settings, word, NULL);
+}
+
+void settings_parse_extension(struct settings *settings, const char *text)
+{
+	for (size_t length; *(text += strspn(text, SPACE)); text += length) {
+		length = strcspn(text, SPACE);
+		parse_extension_word(settings, text, length);
+	}
+}
+
+char *settings_format_extension(const struct settings *settings, const char *old)
+{
+	struct settings own = *settings, ignored = {0};
+	char *text = malloc(SETTINGS_TEXT_SIZE + 1 + strlen(old));
+
+	if (!text)
+		return NULL;
+	own.given &= ~SETTINGS_BASIC;
+	settings_format(&own, text);
+	char *end = text + strlen(text);
+
+	for (size_t length; *(old += strspn(old, SPACE)); old += length) {
+		length = strcspn(old, SPACE);
+		if (own.given & 1U << setting_named(old, strcspn(old, "=" SPACE)) ||
+		    parse_extension_word(&ignored, old, length))
+			continue;
+		if (end != text)
+			*end++ = ' ';
+		end = mempcpy(end, old, length);
+	}
+	*end = '\0';
+	return text;
 }
 
 void settings_inherit(struct settings *settings, const struct settings *outer)

@@ -6,8 +6,24 @@
 enum file_class { CLASS_KEEP, CLASS_CACHE, CLASS_LOCAL };
 enum upload_rule { UPLOAD_ALWAYS, UPLOAD_REUSED, UPLOAD_NEVER };
 enum fsync_rule { FSYNC_DISK, FSYNC_REMOTE };
+enum order_rule { ORDER_SAFE, ORDER_ANY };
+enum consistency_rule { CONSISTENCY_EVENTUAL, CONSISTENCY_CLOSE_TO_OPEN };
 
-enum setting { SETTING_CLASS, SETTING_UPLOAD, SETTING_FSYNC, SETTING_TTL, SETTING_COUNT };
+enum setting {
+	SETTING_CLASS,
+	SETTING_UPLOAD,
+	SETTING_FSYNC,
+	SETTING_TTL,
+	SETTING_ORDER,
+	SETTING_CONSISTENCY,
+	SETTING_COUNT
+};
+
+/*
+ * Older releases ignore a stored text that has any name but these, so the set is closed. Every
+ * other setting is stored apart, in the extension, whose readers skip what they do not know.
+ */
+#define SETTINGS_BASIC ((1U << SETTING_ORDER) - 1)
 
 /* Zeroed, it has the defaults and sets nothing. */
 struct settings {
@@ -15,10 +31,14 @@ struct settings {
 	enum file_class class;
 	enum upload_rule upload;
 	enum fsync_rule fsync;
-	int64_t ttl; /* 0: none */
+	int64_t ttl;           /* 0: none */
+	enum order_rule order; /* counts only for `keep` */
+	enum consistency_rule consistency;
 };
 
-#define SETTINGS_TEXT_SIZE 128
+#define SETTINGS_TEXT_SIZE 256
+/* The largest object of settings that is read. */
+#define SETTINGS_OBJECT_MAX (4 * KIB)
 
 /*
  * Applies "name=value ...", separated by white space. The value `inherit` takes a setting out.
@@ -27,6 +47,13 @@ struct settings {
 MUST_CHECK int settings_parse(struct settings *settings, const char *text, struct problem *problem);
 /* The given settings, as settings_parse() reads them. */
 void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SIZE]);
+/* Applies the words of an extension that this version understands. */
+void settings_parse_extension(struct settings *settings, const char *text);
+/*
+ * The extension for the given settings, with the words of `old` that this version does not
+ * understand. The caller frees it. NULL without memory.
+ */
+char *settings_format_extension(const struct settings *settings, const char *old);
 /* Takes from `outer` what it gives and `settings` does not. */
 void settings_inherit(struct settings *settings, const struct settings *outer);
 

@@ -4,7 +4,7 @@
 #include "cache/index/index.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
-#include "cache/node/keys.h"
+#include "cache/node/extension.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/upload/upload.h"
@@ -110,32 +110,67 @@ static int check_may_remove(void *context, struct node *node)
 	return node->row.mode & S_ISVTX && node->row.uid != walk->caller->uid ? -EACCES : 0;
 }
 
+static bool has_room_for_settings(const struct engine *engine, const struct node *dir,
+                                  bool extended)
+{
+	char path[KEY_SIZE], key[KEY_SIZE], other[KEY_SIZE];
+
+	return !engine->remote ||
+	       (!node_path(dir, path, sizeof(path)) && !key_for(path, KEY_SETTINGS, key) &&
+	        (extended ? extension_key(engine, key, other)
+	                  : strlen(key) <= remote_key_room(engine->remote)));
+}
+
+/* Puts the settings into the row. After an error, it is as it was. */
+static int store_texts(struct engine *engine, struct node *dir, struct settings settings,
+                       const char *extension, struct problem *problem)
+{
+	char text[SETTINGS_TEXT_SIZE];
+
+	settings.given &= SETTINGS_BASIC;
+	settings_format(&settings, text);
+	bool any = text[0] || extension[0];
+
+	if (any && !has_room_for_settings(engine, dir, extension[0]))
+		return problem_set(
+		        problem, -ENAMETOOLONG,
+		        "the path is too long to store settings under; set them higher up");
+	/* An extension needs the other object, even if that has nothing to say. */
+	char *copy = any ? strdup(text[0] ? text : "\n") : NULL;
+	int err = any && !copy ? -ENOMEM : 0;
+
+	/* An extension that is emptied is still sent, so that it replaces the old one. */
+	if (!err && (extension[0] || extension_text(dir)))
+		err = extension_store(engine, dir, extension, NULL);
+	if (err) {
+		free(copy);
+		return err;
+	}
+	free(dir->row.text);
+	dir->row.text = copy;
+	return 0;
+}
+
 static int store_settings(struct engine *engine, struct node *dir, const char *assignments,
                           struct problem *problem)
 {
+	const char *old = dir->row.text && extension_text(dir) ? extension_text(dir) : "";
 	struct settings settings = {0};
-	char text[SETTINGS_TEXT_SIZE], path[KEY_SIZE], key[KEY_SIZE];
 
 	/* Stored settings that this version cannot read have been logged, and are replaced. */
 	if (dir->row.text && settings_parse(&settings, dir->row.text, NULL))
 		settings = (struct settings){0};
+	settings_parse_extension(&settings, old);
 	int err = settings_parse(&settings, assignments, problem);
 
 	if (err)
 		return err;
-	settings_format(&settings, text);
-	if (engine->remote && text[0] &&
-	    (node_path(dir, path, sizeof(path)) || key_for(path, KEY_SETTINGS, key) ||
-	     strlen(key) > remote_key_room(engine->remote)))
-		return problem_set(
-		        problem, -ENAMETOOLONG,
-		        "the path is too long to store settings under; set them higher up");
-	char *copy = text[0] ? strdup(text) : NULL;
+	char *extension = settings_format_extension(&settings, old);
 
-	if (text[0] && !copy)
-		return -ENOMEM;
-	free(dir->row.text);
-	dir->row.text = copy;
+	err = extension ? store_texts(engine, dir, settings, extension, problem) : -ENOMEM;
+	free(extension);
+	if (err)
+		return err;
 	dir->row.flags &= ~ROW_SYNCED;
 	dir->content.revision++;
 	key_check_place(engine, dir);

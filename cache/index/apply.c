@@ -2,11 +2,10 @@
 #include "cache/index/private.h"
 
 #include "cache/index/history.h"
-#include "cache/node/keys.h"
+#include "cache/node/extension.h"
 #include "cache/node/settings.h"
 #include "util/text.h"
 
-#define MAX_SETTINGS_SIZE (4 * KIB)
 /* How often index_apply() asks about a key that changes again during each request. */
 #define MAX_FETCHES 8
 
@@ -110,8 +109,10 @@ static int set_dir_text(struct engine *engine, struct node *dir, char *text)
 
 	free(dir->row.text);
 	dir->row.text = text;
-	int err = dir_load_settings(engine, dir);
+	int err = text ? 0 : extension_store(engine, dir, NULL, NULL);
 
+	if (!err)
+		err = dir_load_settings(engine, dir);
 	if (!same)
 		dir_needs_walk(engine, dir);
 	return err;
@@ -307,7 +308,7 @@ static int fetch(struct engine *engine, const struct caller *caller, struct obse
 	caller_blocks(caller);
 	engine_unlock(engine);
 	int err = seen->kind == KEY_SETTINGS
-	                  ? remote_get_bytes(engine->remote, &call, seen->key, MAX_SETTINGS_SIZE,
+	                  ? remote_get_bytes(engine->remote, &call, seen->key, SETTINGS_OBJECT_MAX,
 	                                     &seen->body, object)
 	                  : remote_head(engine->remote, &call, seen->key, object);
 
@@ -343,6 +344,8 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 	int err = 0;
 
 	assert_locked(engine);
+	if (extension_base_key(key, seen.path))
+		return extension_observe(engine, caller, seen.path, object);
 	if (key_parse(key, seen.path, &seen.kind) || !text_is_utf8(key, strlen(key))) {
 		if (key[0] && !text_starts_with(key, RESERVED_NAME "/"))
 			log_warn("the key %s cannot be a path, and is not shown", key);
@@ -360,6 +363,9 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 		err = tries < MAX_FETCHES ? fetch(engine, caller, &seen, &fresh) : -EAGAIN;
 	}
 	free(seen.body);
+	/* Whenever settings have been asked for, so is their extension. */
+	if (!err && seen.kind == KEY_SETTINGS && seen.object == &fresh)
+		err = extension_fetch(engine, caller, key);
 	if (err != -EFBIG)
 		return err;
 	log_warn("%s is too large to be settings, and is ignored", key);

@@ -4,7 +4,7 @@
 #include "cache/feed/feed.h"
 #include "cache/index/history.h"
 #include "cache/node/commit.h"
-#include "cache/node/keys.h"
+#include "cache/node/extension.h"
 #include "util/text.h"
 
 /* Changes may arrive out of order (F1), so one whose key changed within this time is rechecked. */
@@ -58,7 +58,11 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 	                                 (uint64_t)history_reach(index->history));
 	bool suspect = history_changed_since(index->history, key_hash(change->key), since) ||
 	               may_predate_run(engine, change);
+	char settings_key[KEY_SIZE];
 	struct node *holder;
+
+	if (extension_base_key(change->key, settings_key))
+		return extension_observe(engine, &engine->background, settings_key, change->object);
 	int err = index_would_change(engine, change->key, change->object, &holder);
 
 	/*

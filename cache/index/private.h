@@ -29,6 +29,13 @@ MUST_CHECK int index_would_change(struct engine *engine, const char *key,
  */
 MUST_CHECK int index_imply_dir(struct engine *engine, const char *path, struct node **out);
 
+/* Asks the remote for the extension that goes with a key of settings, and applies it. Waits. */
+MUST_CHECK int extension_fetch(struct engine *engine, const struct caller *caller,
+                               const char *settings_key);
+/* The same, if `object`, which was seen at the extension's key, is not the known one. Waits. */
+MUST_CHECK int extension_observe(struct engine *engine, const struct caller *caller,
+                                 const char *settings_key, const struct remote_object *object);
+
 /* Listings. */
 
 /* Runs a pass over the keys with this prefix. Waits. */

@@ -5,6 +5,7 @@
  *   PATH.tierfs-symlink               a symlink; the body is its target
  *   PATH/                             a directory that is, or once was, empty
  *   .tierfs/settings/PATH/.settings   a directory with settings; the body is their text
+ *   .tierfs/settings/PATH/.settings2  the rest of those settings (extension.h)
  *
  * Folders, and some S3 servers, also show a marker for any directory that is empty, even if only in
  * the middle of an upload or a deletion. Such a marker vanishes with the directory's last object.

@@ -1,6 +1,7 @@
 /* The directory settings that are in force for a node, and passing changed ones down the tree. */
 #include "cache/node/private.h"
 
+#include "cache/node/extension.h"
 #include "cache/node/walk.h"
 
 void node_settings(const struct node *node, struct settings *out)
@@ -31,6 +32,8 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 	if (dir->row.text && settings_parse(&stored, dir->row.text, &problem))
 		log_warn("the settings of %s are ignored: %s", node_display_path(dir).text,
 		         problem.text);
+	if (dir->row.text && extension_text(dir))
+		settings_parse_extension(&stored, extension_text(dir));
 	expiry_note_ttl(engine, stored.ttl);
 	/* The first value that a setting inherits stands, so the last override comes first. */
 	if (nodes->override_count && !node_path(dir, path, sizeof(path)))

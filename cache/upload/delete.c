@@ -82,6 +82,8 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		node_changed(engine, node, CHANGED_ROW);
 		results[chosen[i]] = err ? err : outcomes[i];
 		if (!results[chosen[i]])
+			results[chosen[i]] = extension_delete(engine, node->row.key, &call);
+		if (!results[chosen[i]])
 			note_deleted(engine, node);
 		end_sending(engine, node);
 	}

@@ -69,6 +69,13 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 /* Whether the node's object moves with it when it is renamed, rather than being deleted. */
 bool object_follows_name(const struct engine *engine, const struct node *node);
 
+/* Writes the node's extension, if any, for the key that `target` holds and is sending. Waits. */
+MUST_CHECK int extension_send(struct engine *engine, struct node *dir, const struct node *target,
+                              struct remote_call *call);
+/* Deletes the extension that goes with a key, if that is one of settings. Waits. */
+MUST_CHECK int extension_delete(struct engine *engine, const char *settings_key,
+                                struct remote_call *call);
+
 /* Who holds a key. */
 
 /* Between these two the node is held, and nobody else may write its key (U1). */

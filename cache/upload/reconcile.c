@@ -203,6 +203,8 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	/* A listing that overlaps either end of the write may show the old object. */
 	index_mark_changed(engine, sending->key);
 	if (!err)
+		err = extension_send(engine, node, target, &sending->call);
+	if (!err)
 		err = send_request(engine, sending);
 	index_mark_changed(engine, sending->key);
 	if (!was_in_doubt && !sending->call.in_doubt)

@@ -40,7 +40,7 @@ const struct option_spec option_table[] = {
          .help = "the root directory's class: never lost, dropped when space runs out, or never "
                  "uploaded (default: keep)"},
         {NULL, "set", "'DIR name=value ...'", STORES(TEXT_LIST, sets),
-         .help = "create DIR and set its class, ttl, upload or fsync; repeatable"},
+         .help = "create DIR and give it settings, such as a class; repeatable"},
 
         {"Speed", "passthrough", "auto|on|off", STORES(CHOICE, passthrough),
          "let the kernel read the memory tier directly", .preset = "auto"},

@@ -40,7 +40,7 @@ static const struct command {
          TREE_FLAGS | FLAG_BIT(TO), 1, UNLIMITED, NULL},
 
         {"Directories and the bucket", "set", "DIR [name=value]...",
-         "change or print a directory's class, ttl, upload and fsync", command_set, FLAG_BIT(JSON),
+         "change or print a directory's settings, such as its class", command_set, FLAG_BIT(JSON),
          1, UNLIMITED, NULL},
         {NULL, "gc", "DIR... --older-than TIME | --max-size SIZE [--dry-run]",
          "delete the oldest objects of a cache directory from the bucket", command_gc,
