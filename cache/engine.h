@@ -181,6 +181,8 @@ MUST_CHECK int engine_listxattr(struct engine *engine, uint64_t ino, char *out, 
 /* A NULL value removes the attribute. flags: XATTR_CREATE or XATTR_REPLACE. */
 MUST_CHECK int engine_setxattr(struct engine *engine, const struct caller *caller, uint64_t ino,
                                const char *name, const void *value, size_t size, int flags);
+/* The lowest tier that the files there are sure to reach; TIER_NONE if they may be dropped. */
+MUST_CHECK int engine_assured_tier(struct engine *engine, uint64_t ino, enum tier *out);
 void engine_statfs(struct engine *engine, struct statvfs *out);
 
 /* Files. */

@@ -74,6 +74,8 @@ const struct plan plan_pin = {.fill = fill_warm, .on_result = on_result, .op = W
 const struct plan plan_unpin = {.fill = fill_all, .on_result = on_result, .op = WIRE_UNPIN};
 const struct plan plan_evict = {.fill = fill_one, .on_result = on_result, .op = WIRE_EVICT};
 const struct plan plan_sync = {.fill = fill_sync, .on_result = on_result, .op = WIRE_SYNC};
+static const struct plan plan_refresh = {
+        .fill = fill_one, .on_result = on_result, .op = WIRE_REFRESH};
 
 const struct plan *plan_for(enum tierfs_op op)
 {
@@ -85,6 +87,7 @@ const struct plan *plan_for(enum tierfs_op op)
 	        [TIERFS_FLUSH] = &plan_flush,       [TIERFS_WARM] = &plan_warm,
 	        [TIERFS_PIN] = &plan_pin,           [TIERFS_UNPIN] = &plan_unpin,
 	        [TIERFS_EVICT] = &plan_evict,       [TIERFS_SYNC] = &plan_sync,
+	        [TIERFS_REFRESH] = &plan_refresh,
 	};
 
 	return (size_t)op < COUNT_OF(plans) ? plans[op] : NULL;

@@ -62,11 +62,12 @@ enum tierfs_op {
 	TIERFS_FLUSH,    /* fsync(2) */
 
 	/* Upkeep, as by tierctl(1). A key may be a directory; "" is the client's own. */
-	TIERFS_WARM,  /* loads into memory, or to the target */
-	TIERFS_PIN,   /* warms, and keeps it there */
-	TIERFS_UNPIN, /* lets it go again */
-	TIERFS_EVICT, /* drops the copies above the disk, or above the target */
-	TIERFS_SYNC,  /* waits until it is in the lowest tier that its class reaches */
+	TIERFS_WARM,    /* loads into memory, or to the target */
+	TIERFS_PIN,     /* warms, and keeps it there */
+	TIERFS_UNPIN,   /* lets it go again */
+	TIERFS_EVICT,   /* drops the copies above the disk, or above the target */
+	TIERFS_SYNC,    /* waits until it is in the lowest tier that its class reaches */
+	TIERFS_REFRESH, /* takes in what the bucket holds there now */
 };
 
 /* Zeroed but for `size`, it has the defaults. */

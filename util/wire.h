@@ -1,6 +1,7 @@
 /*
  * The protocol between libtierfs and the daemon, over a Unix stream socket and in the machine's own
- * byte order. Any change to it needs a new WIRE_VERSION.
+ * byte order. A daemon answers a step that it does not know with -ENOSYS, so steps can be added.
+ * Any other change needs a new WIRE_VERSION.
  *
  * The client opens with a hello and the path that its keys start from. The daemon answers with a
  * hello of its own and the window, which is sealed shared memory divided into bounce buffers.
@@ -78,6 +79,7 @@ enum wire_op {
 	WIRE_UNPIN,
 	WIRE_EVICT,
 	WIRE_SYNC,
+	WIRE_REFRESH,
 	WIRE_OP_COUNT
 };
 

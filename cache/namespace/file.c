@@ -201,6 +201,23 @@ void engine_handle_facts(struct handle *handle, struct handle_facts *out)
 	engine_unlock(handle->engine);
 }
 
+int engine_assured_tier(struct engine *engine, uint64_t ino, enum tier *out)
+{
+	struct node *node;
+
+	engine_lock(engine);
+	int err = node_get_live(engine, ino, &node);
+
+	if (err)
+		return unlock_and_return(engine, err);
+	node_refresh(engine, node);
+	if (node->class == CLASS_CACHE)
+		*out = TIER_NONE;
+	else
+		*out = node->class == CLASS_KEEP && engine->remote ? TIER_REMOTE : TIER_DISK;
+	return unlock_and_return(engine, 0);
+}
+
 int engine_flush(struct handle *handle, const struct caller *caller)
 {
 	struct engine *engine = handle->engine;

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A virtual attribute, which says where files are sure to be kept: none, disk or remote. */
+#define ASSURED_XATTR "system.tierfs.assured"
+
 static void end_with_entry(struct call *call, int err, const struct attributes *attributes)
 {
 	if (err) {
@@ -192,6 +195,18 @@ static int read_location(const struct call *call, uint64_t ino, char *out, size_
 	return length < 0 ? (int)length : 0;
 }
 
+static int read_assured_tier(const struct call *call, uint64_t ino, char *out, size_t *size)
+{
+	enum tier tier = TIER_NONE;
+	int err = engine_assured_tier(call->engine, ino, &tier);
+	const char *name = tier == TIER_REMOTE ? "remote" : tier == TIER_DISK ? "disk" : "none";
+
+	if (!err && *size && !text_copy(out, *size + 1, name))
+		err = -ERANGE;
+	*size = strlen(name);
+	return err;
+}
+
 /* Serves getxattr, or listxattr if `name` is NULL. */
 static void read_xattrs(fuse_req_t request, fuse_ino_t ino, const char *name, size_t room)
 {
@@ -207,6 +222,8 @@ static void read_xattrs(fuse_req_t request, fuse_ino_t ino, const char *name, si
 		err = engine_listxattr(call.engine, ino, buffer, &size);
 	else if (!strcmp(name, LOCATE_XATTR))
 		err = read_location(&call, ino, buffer, &size);
+	else if (!strcmp(name, ASSURED_XATTR))
+		err = read_assured_tier(&call, ino, buffer, &size);
 	else
 		err = text_starts_with(name, "user.")
 		              ? engine_getxattr(call.engine, ino, name, buffer, &size)

@@ -126,6 +126,10 @@ static int run_admin_step(struct session *session, const struct wire_step *wire,
 
 	if (wire->op == WIRE_SYNC)
 		return engine_sync(engine, caller, ino, report);
+	if (wire->op == WIRE_REFRESH) {
+		session->changed = true;
+		return engine_refresh(engine, caller, ino, report);
+	}
 	if (wire->op == WIRE_UNPIN)
 		return engine_unpin(engine, caller, ino, report);
 	if (wire->op == WIRE_EVICT && (to == TIER_DISK || to == TIER_REMOTE))

@@ -27,7 +27,7 @@ static const struct {
         [WIRE_ALLOCATE] = {serve_allocate, true}, [WIRE_FLUSH] = {serve_flush, false},
         [WIRE_WARM] = {serve_admin, false},       [WIRE_PIN] = {serve_admin, false},
         [WIRE_UNPIN] = {serve_admin, false},      [WIRE_EVICT] = {serve_admin, false},
-        [WIRE_SYNC] = {serve_admin, false},
+        [WIRE_SYNC] = {serve_admin, false},       [WIRE_REFRESH] = {serve_admin, false},
 };
 
 struct connection {

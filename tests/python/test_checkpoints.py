@@ -2,10 +2,17 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
 import tierfs
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* is not uploaded:RuntimeWarning")
+needs_minio = pytest.mark.skipif(
+    os.environ.get("CI") != "true" and not shutil.which("minio"), reason="needs MinIO"
+)
 
 
 @pytest.fixture
@@ -55,9 +62,7 @@ def test_wait_raises_for_a_save_that_failed_or_vanished(checkpoints, folder):
     checkpoints.wait()
 
 
-@pytest.mark.skipif(
-    os.environ.get("CI") != "true" and not shutil.which("minio"), reason="needs MinIO"
-)
+@needs_minio
 def test_wait_raises_until_the_upload_has_succeeded(rig):
     with tierfs.Checkpoints(rig.mount(remote=True).path / "run") as checkpoints:
         with rig.minio.frozen():
@@ -67,6 +72,79 @@ def test_wait_raises_until_the_upload_has_succeeded(rig):
         checkpoints.wait()
     with tierfs.Checkpoints(rig.mount(remote=True).path / "run") as elsewhere:
         assert elsewhere.load("first") == b"state"
+
+
+@needs_minio
+@pytest.mark.filterwarnings("error")
+def test_a_directory_that_is_not_sure_to_be_uploaded_is_warned_of(rig, folder):
+    options = ("--set", "kv class=cache", "--set", "scratch class=local")
+    top = rig.mount(*options, remote=True, prefix="warned").path
+    risks = {top / "kv/run": "dropped", top / "scratch": "not uploaded", folder: "not uploaded"}
+    for path, risk in risks.items():
+        with pytest.warns(RuntimeWarning, match=risk):
+            tierfs.Checkpoints(path).close()
+    tierfs.Checkpoints(top / "run").close()
+
+
+@needs_minio
+def test_another_node_sees_a_checkpoint_once_wait_has_returned(rig):
+    here, there = (rig.mount(remote=True, prefix="seen").path / "run" for _ in "ab")
+    with tierfs.Checkpoints(here) as writer, tierfs.Checkpoints(there) as reader:
+        writer.save("listed", b"1", wait=True)
+        assert reader.list() == ["listed"]
+        for state in (b"new", b"replaced"):
+            writer.save("loaded", state, wait=True)
+            assert reader.load("loaded") == state
+        with rig.minio.down(), pytest.warns(RuntimeWarning, match="may lack"):
+            assert reader.load("loaded") == b"replaced"
+
+
+def test_a_failed_save_leaves_nothing_and_spares_the_old_checkpoint(rig):
+    run = rig.mount(memory=8 << 20, disk=16 << 20).path / "run"
+    with tierfs.Checkpoints(run) as checkpoints:
+        checkpoints.save("old", bytes(10 << 20), wait=True)
+        for name in ("new", "old"):
+            with pytest.raises(OSError, match="No space"):
+                checkpoints.save(name, bytes(10 << 20), wait=True)
+        assert os.listdir(run) == checkpoints.list() == ["old"]
+
+
+class Threads:
+    """Stands in for torch.distributed, with a thread for each of two ranks."""
+
+    def __init__(self):
+        self.local, self.meeting = threading.local(), threading.Barrier(2, timeout=60)
+        self.objects = [None, None]
+        self.is_available = self.is_initialized = lambda: True
+        self.get_rank, self.get_world_size = lambda _: self.local.rank, lambda _: 2
+        self.barrier = lambda _: self.meeting.wait()
+
+    def all_gather_object(self, objects, own, _):
+        self.objects[self.local.rank] = own
+        self.meeting.wait()
+        objects[:] = self.objects
+        self.meeting.wait()
+
+
+@needs_minio
+def test_one_ranks_failure_removes_the_other_ranks_files(rig, monkeypatch):
+    mounts = [rig.mount(memory=8 << 20, disk=16 << 20, remote=True, prefix="ranks") for _ in "ab"]
+    group = Threads()
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+
+    def train(rank):
+        group.local.rank = rank
+        with tierfs.Checkpoints(mounts[rank].path / "run") as checkpoints:
+            for name in ("whole", "mixed"):
+                checkpoints.save(name, b"old", wait=True)
+            for name in ("partial", "mixed"):
+                with pytest.raises(OSError, match="larger than"):
+                    checkpoints.save(name, bytes(17 << 20 if rank else 1), wait=True)
+            mounts[rank].sync()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(train, (0, 1)))
+    assert os.listdir(rig.mount(remote=True, prefix="ranks").path / "run") == ["whole"]
 
 
 def test_a_state_dict_is_a_file_that_torch_loads(checkpoints, folder, torch):
@@ -92,6 +170,7 @@ assert checkpoints.load("good", rank=1 - rank)["rank"] == 1 - rank
 checkpoints.save("x" * 300 if rank else "fine", {})
 with pytest.raises(OSError, match="too long"):
     checkpoints.wait()
+assert not (checkpoints.path / "fine").exists()
 dist.destroy_process_group()
 """
 

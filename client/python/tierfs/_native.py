@@ -28,6 +28,7 @@ class Op(enum.IntEnum):
     UNPIN = 11
     EVICT = 12
     SYNC = 13
+    REFRESH = 14
 
 
 class Options(ctypes.Structure):

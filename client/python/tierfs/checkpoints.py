@@ -10,15 +10,32 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tierfs import _values
 from tierfs._buffers import Buffers
 from tierfs.client import Client, Job
 
 _SHARD = re.compile(r"rank-\d+-of-(\d+)\.pt")
+# How long to wait for a bucket that is only wanted for tidying up, in seconds.
+_TIDY_TIMEOUT = 10
+_RISKS = {
+    b"none": "has class=cache, so checkpoints there may be dropped at any time; "
+    "use a directory of class keep",
+    b"disk": "is not uploaded, so checkpoints there are lost with this machine; "
+    "use a directory of class keep on a mount with a remote",
+}
+
+
+class _Report(NamedTuple):
+    """What one rank tells the others at the barrier."""
+
+    failure: str | None
+    saved: frozenset[str]
+    failed: frozenset[str]
 
 
 def _distributed() -> Any:
@@ -37,11 +54,22 @@ def _natural(name: str) -> list[tuple[int, str]]:
     return [(int(digits or -1), rest) for digits, rest in re.findall(r"([0-9]*)([^0-9]*)", name)]
 
 
+def _risk(path: Path) -> str | None:
+    try:
+        return _RISKS.get(os.getxattr(path, "system.tierfs.assured"))
+    except OSError as error:
+        if error.errno != errno.ENODATA:  # which is what an older daemon says
+            raise
+        return None
+
+
 class Checkpoints:
     """The checkpoints in a directory of class `keep`, which is made if it is missing.
 
     Each is a directory with one file for each rank. Under torch.distributed every rank of `group`
     saves its own state and calls `wait`. Use it from one thread at a time.
+
+    A RuntimeWarning says if the directory's files are not sure to be uploaded.
     """
 
     def __init__(
@@ -52,10 +80,15 @@ class Checkpoints:
         existing = next(above for above in (self.path, *self.path.parents) if above.exists())
         with Client(existing):
             self.path.mkdir(parents=True, exist_ok=True)
+        if risk := _risk(self.path):
+            warnings.warn(f"{self.path} {risk}", RuntimeWarning, stacklevel=2)
         self._client = Client(self.path)
         self._allow_pickle, self._group = allow_pickle, group
         self._saving: builtins.list[tuple[str, Job]] = []
         self._unsynced: set[str] = set()
+        # The checkpoints that this rank has saved, and failed to save, since the last wait.
+        self._saved: set[str] = set()
+        self._failed: set[str] = set()
 
     def close(self) -> None:
         """Lets the saves reach the mount, and raises if one failed. It waits for no upload."""
@@ -92,16 +125,37 @@ class Checkpoints:
         """Takes a copy of `state`, which may change at once, and stores that in the background."""
         key = self._key(name)
         self._await_saves()  # one copy in memory at a time
-        self._saving.append((key, self._client.submit_put([key], [self._snapshot(state)])))
+        try:
+            job = self._client.submit_put([key], [self._snapshot(state)])
+        except Exception:
+            self._failed.add(name)
+            raise
+        self._saving.append((key, job))
         if wait:
             self.wait()
 
     def _finish_saving(self) -> None:
+        """Raises the first failure, once every save has ended."""
         self._await_saves()
-        while self._saving:
-            key, job = self._saving.pop(0)
-            job.wait().check(missing_ok=False)
-            self._unsynced.add(key)
+        saving, self._saving, failures = self._saving, [], []
+        for key, job in saving:
+            name = os.path.dirname(key)
+            try:
+                job.wait().check(missing_ok=False)
+            except OSError as error:
+                failures.append(error)
+                self._failed.add(name)
+                self._remove_if_empty(name)
+            else:
+                self._unsynced.add(key)
+                self._saved.add(name)
+                self._failed.discard(name)
+        if failures:
+            raise failures[0]
+
+    def _remove_if_empty(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / name).rmdir()
 
     def _await_saves(self) -> None:
         """Leaves their failures for `wait` to report."""
@@ -121,24 +175,64 @@ class Checkpoints:
         """Returns once every rank's saves are in the bucket, or on disk if the mount has none.
 
         Raises OSError if a save failed, or an upload has not succeeded in `timeout` seconds. Every
-        rank raises then, so that none is left waiting at the barrier.
+        rank raises then, so that none is left waiting at the barrier. After a failed save, the
+        other ranks' files of that checkpoint are removed.
         """
         group, failure = _distributed(), None
         try:
             self._upload(timeout)
         except OSError as error:
             failure = error
-        reports: builtins.list[str | None] = []
+        own = _Report(
+            str(failure) if failure else None, frozenset(self._saved), frozenset(self._failed)
+        )
+        self._saved, self._failed = set(), set()
+        reports = []
         if group:
-            reports = [None] * group.get_world_size(self._group)
-            group.all_gather_object(reports, str(failure) if failure else None, self._group)
+            reports = [own] * group.get_world_size(self._group)
+            group.all_gather_object(reports, own, self._group)
+            if any(report.failed for report in reports):
+                self._remove_partial(reports)
         if failure:
             raise failure
         for rank, report in enumerate(reports):
-            if report:
-                raise OSError(errno.EIO, f"rank {rank} failed to save: {report}")
+            if report.failure or report.failed:
+                why = report.failure or ", ".join(sorted(report.failed))
+                raise OSError(errno.EIO, f"rank {rank} failed to save: {why}")
         if group:
             group.barrier(self._group)
+
+    def _remove_partial(self, reports: builtins.list[_Report]) -> None:
+        """Removes what only some ranks have saved. Every rank calls this, and none may raise.
+
+        The other ranks' files of an older checkpoint with the same name go too: together with the
+        new ones they would pass for a whole checkpoint.
+        """
+        whole = [report.saved - report.failed for report in reports]
+        names = sorted(set().union(*(r.saved for r in reports)) - frozenset.intersection(*whole))
+        keys = [self._key(name) for name in names]
+        self._client.remove(keys)
+        self._unsynced.difference_update(keys)
+        # Each mount must learn of the others' removals before it sees the directory as empty.
+        with contextlib.suppress(OSError):
+            self._client.sync(names, timeout=_TIDY_TIMEOUT)
+        _distributed().barrier(self._group)
+        self._client.refresh(names, timeout=_TIDY_TIMEOUT)
+        for name in names:
+            self._remove_if_empty(name)
+        _distributed().barrier(self._group)
+
+    def _refresh(self, name: str = "") -> None:
+        """Takes in what other machines have saved, without waiting for the change feed."""
+        results = self._client.refresh([name])
+        if name and results[0].missing:
+            results = self._client.refresh()
+        try:
+            results.check()
+        except OSError as error:
+            # What this machine has must stay usable during an outage.
+            message = f"{self.path} may lack other machines' latest checkpoints: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def load(
         self, name: str, *, rank: int | None = None, ranks: int | None = None, device: Any = None
@@ -146,6 +240,7 @@ class Checkpoints:
         """This rank's state, or that of `rank` among `ranks`. `device` is torch's map_location."""
         self._await_saves()
         key = self._key(name, rank, ranks)
+        self._refresh(name)
         with (self.path / key).open("rb") as file:
             if file.read(len(_values.MAGIC)) != _values.MAGIC:
                 file.seek(0)
@@ -155,12 +250,14 @@ class Checkpoints:
             with contextlib.closing(_values.Decoder(self._allow_pickle, device)) as decoder:
                 return decoder.decode(key, memoryview(file.read()))
 
-    def _shards(self, name: str) -> builtins.list[re.Match[str]]:
+    def _names(self, directory: str) -> builtins.list[str]:
         try:
-            names = os.listdir(self.path / name)
+            return os.listdir(self.path / directory)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return [match for match in map(_SHARD.fullmatch, names) if match]
+
+    def _shards(self, name: str) -> builtins.list[re.Match[str]]:
+        return [match for match in map(_SHARD.fullmatch, self._names(name)) if match]
 
     def _is_complete(self, name: str) -> bool:
         counts = Counter(int(shard[1]) for shard in self._shards(name))
@@ -169,14 +266,17 @@ class Checkpoints:
     def list(self) -> builtins.list[str]:
         """The checkpoints that have every rank's file, by name, with step-9 before step-10."""
         self._await_saves()
-        return sorted(filter(self._is_complete, os.listdir(self.path)), key=_natural)
+        self._refresh()
+        return sorted(filter(self._is_complete, self._names("")), key=_natural)
 
     def delete(self, name: str) -> None:
         """Removes every rank's file, and the directory unless it holds something else."""
         self._await_saves()
-        keys = [f"{name}/{shard[0]}" for shard in self._shards(_checked(name))]
+        self._refresh(_checked(name))
+        keys = [f"{name}/{shard[0]}" for shard in self._shards(name)]
         self._client.remove(keys).check()
         self._unsynced.difference_update(keys)
+        self._saved.discard(name)
         self._saving = [(key, job) for key, job in self._saving if key not in keys]
         try:
             (self.path / name).rmdir()

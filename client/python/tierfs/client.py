@@ -395,6 +395,10 @@ class Client:
         """
         self._upkeep(Op.SYNC, Batch(keys), timeout).check(missing_ok=False)
 
+    def refresh(self, keys: Iterable[Key] = ("",), *, timeout: float | None = None) -> Results:
+        """Takes in what the bucket holds there now. A key that the mount lacks is a miss."""
+        return self._upkeep(Op.REFRESH, Batch(keys), timeout)
+
 
 def each_view(client: Client, keys: Iterable[Key]) -> Iterator[memoryview | None]:
     """The bytes of any number of files, for a reader that copies each and moves on."""
