@@ -202,10 +202,8 @@ int content_copy_to_disk(struct engine *engine, const struct caller *caller, str
 	assert_locked(engine);
 	if (content_disk_bytes(node) >= node->row.size)
 		return 0;
-	int err = disk_could_hold_copy(engine, node) ? 0 : disk_collect(engine);
+	int err = disk_check_copy(engine, node);
 
-	if (!err && !disk_could_hold_copy(engine, node))
-		err = -ENOSPC;
 	if (!err && node->row.size <= ENGINE_WHOLE_FILE)
 		err = content_fetch(engine, caller, node);
 	if (!err)

@@ -208,6 +208,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 	bool promised = node->class != CLASS_CACHE || node->state & NODE_IN_CATALOG;
 
 	node->row.ctime = clock_wall();
+	space_note_delete(engine, node);
 	grace_begin(engine, node, caller);
 	node_remove(engine, node, !caller->is_kernel);
 	dir_changed(engine, dir);

@@ -104,9 +104,20 @@ int disk_await_room_to_change(struct engine *engine, const struct caller *caller
 	return err;
 }
 
-bool disk_could_hold_copy(const struct engine *engine, const struct node *node)
+static bool copy_could_fit(const struct engine *engine, const struct node *node)
 {
 	return missing_bytes(node, node->row.size) <= room_in_time(engine, node);
+}
+
+int disk_check_copy(struct engine *engine, const struct node *node)
+{
+	int err = copy_could_fit(engine, node) ? 0 : disk_collect(engine);
+
+	if (err || copy_could_fit(engine, node))
+		return err;
+	log_warn("no space to load %s onto the disk tier, which can spare %s; raise --disk-size",
+	         node_display_path(node).text, units_size(room_in_time(engine, node)).text);
+	return -ENOSPC;
 }
 
 bool disk_is_half_free(const struct engine *engine, const struct node *node, uint64_t bytes)
@@ -119,6 +130,29 @@ static void release_claim(struct space *space, struct content *content)
 	*(content->claimed_for_readers ? &space->claimed_for_readers
 	                               : &space->claimed_for_uploads) -= content->claim;
 	content->claim = 0;
+	content->claimed_for_readers = false;
+}
+
+/* Claims the file's slots, and `missing` more, if removed files then have half the room at most. */
+static bool claim_for_readers(struct space *space, struct node *node, uint64_t missing,
+                              uint64_t room)
+{
+	uint64_t local = content_disk_bytes(node);
+
+	if (space->claimed_for_readers + local + missing > (room + local) / 2)
+		return false;
+	node->content.claimed_for_readers = true;
+	node->content.claim = local + missing;
+	space->claimed_for_readers += node->content.claim;
+	return true;
+}
+
+void space_note_delete(struct engine *engine, struct node *node)
+{
+	assert_locked(engine);
+	if (node->handles && is_synced(node) && node_may_give_way(node) &&
+	    !claim_for_readers(engine->space, node, 0, room_in_time(engine, node)))
+		node_drop(engine, node);
 }
 
 int disk_claim(struct engine *engine, struct node *node)
@@ -139,16 +173,8 @@ int disk_claim(struct engine *engine, struct node *node)
 	uint64_t room = min_u64(room_in_time(engine, node),
 	                        max_u64(room_now(engine, node), engine->disk_budget.limit / 8));
 
-	content->claimed_for_readers = !is_linked(node);
-	if (content->claimed_for_readers) {
-		uint64_t local = content_disk_bytes(node);
-
-		if (space->claimed_for_readers + local + missing > (room + local) / 2)
-			return -ENOSPC;
-		content->claim = local + missing;
-		space->claimed_for_readers += content->claim;
-		return 0;
-	}
+	if (!is_linked(node))
+		return claim_for_readers(space, node, missing, room) ? 0 : -ENOSPC;
 	if (space->claimed_for_uploads + missing > upload_share(room)) {
 		if (space->claimed_for_uploads)
 			return -EBUSY;

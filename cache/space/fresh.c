@@ -25,7 +25,15 @@ static void take_out(struct fresh *fresh, struct fresh_file *file)
 {
 	fresh->bytes -= file->size;
 	fresh->count--;
+	fresh->any_spared &= fresh->count > 0;
 	memmove(file, file + 1, (size_t)(fresh->files + fresh->count - file) * sizeof(*file));
+}
+
+/* The file may have been admitted again meanwhile, and would then keep its place. */
+static void make_next_victim(struct policy *policy, const struct node *node)
+{
+	policy_remove(policy, node->by_name.hash, node->row.ino);
+	policy_admit(policy, node->by_name.hash, node->row.ino, node->row.size, true);
 }
 
 /* Takes the file off the list, and gives it back to each policy that had chosen it. */
@@ -36,12 +44,10 @@ static void release(struct engine *engine, struct fresh_file *file)
 
 	if ((file->spared_in_memory || file->spared_on_disk) &&
 	    !node_get(engine, file->ino, &node) && is_linked(node)) {
-		uint64_t name = node->by_name.hash;
-
 		if (file->spared_in_memory && node->content.resident)
-			policy_admit(space->memory_policy, name, file->ino, node->row.size, true);
+			make_next_victim(space->memory_policy, node);
 		if (file->spared_on_disk)
-			policy_admit(space->disk_policy, name, file->ino, node->row.size, true);
+			make_next_victim(space->disk_policy, node);
 	}
 	take_out(&space->fresh, file);
 }
@@ -107,6 +113,15 @@ void fresh_add(struct engine *engine, const struct node *node)
 	fresh->bytes += node->row.size;
 }
 
+void fresh_note_read(struct engine *engine, const struct node *node)
+{
+	struct fresh *fresh = &engine->space->fresh;
+	struct fresh_file *file = fresh->any_spared ? find(fresh, node->row.ino) : NULL;
+
+	if (file)
+		file->spared_in_memory = file->spared_on_disk = false;
+}
+
 void fresh_remove(struct engine *engine, const struct node *node)
 {
 	struct fresh_file *file = find(&engine->space->fresh, node->row.ino);
@@ -137,6 +152,7 @@ bool fresh_spare(struct engine *engine, const struct node *node, enum tier tier)
 	        is_synced(node) ? NULL : find(&engine->space->fresh, node->row.ino);
 
 	if (file) {
+		engine->space->fresh.any_spared = true;
 		file->spared_in_memory |= tier == TIER_MEMORY;
 		file->spared_on_disk |= tier == TIER_DISK;
 	}

@@ -24,6 +24,7 @@ struct fresh {
 	struct fresh_file files[256]; /* oldest first */
 	size_t count;
 	uint64_t bytes;
+	bool any_spared; /* since the list was last empty; otherwise a read need not search it */
 	int64_t renames_until; /* until then, clients are taken to rename what they write */
 };
 
@@ -65,12 +66,16 @@ bool disk_is_half_free(const struct engine *engine, const struct node *node, uin
  * synced ones that are in use, least recently used first. Returns whether it found any.
  */
 bool drop_copies_in_use(struct engine *engine, uint64_t bytes, bool synced_too);
+/* Whether the slots that the file shares with its object may go, although it is in use. */
+bool node_may_give_way(const struct node *node);
 /* Ends the node's claim, if what it was for is over. */
 void disk_claim_check(struct engine *engine, struct node *node);
 
 /* Fresh files (S8). */
 
 void fresh_add(struct engine *engine, const struct node *node);
+/* The file has been read, so the policies' earlier choice of it no longer holds. */
+void fresh_note_read(struct engine *engine, const struct node *node);
 void fresh_remove(struct engine *engine, const struct node *node);
 void fresh_note_rename(struct engine *engine, const struct node *node);
 /* Whether the file, which that tier is about to drop, is fresh and has to stay. */

@@ -12,6 +12,8 @@ void space_note_use(struct engine *engine, const struct node *node, uint32_t thr
 	policy_use(engine->space->disk_policy, &use);
 	if (write && node->class == CLASS_CACHE)
 		fresh_add(engine, node);
+	else
+		fresh_note_read(engine, node);
 }
 
 void space_note_miss(struct engine *engine, uint32_t thread)

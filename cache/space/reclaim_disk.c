@@ -118,6 +118,17 @@ static bool takes_disk(const struct content *content)
 	return takes;
 }
 
+/*
+ * A `cache` file that is only in memory frees no disk, but it would be saved in place of a better
+ * one. That counts only while such files are the lesser part, or memory would be emptied in vain.
+ */
+static bool is_worth_dropping(const struct engine *engine, const struct node *node)
+{
+	return takes_disk(&node->content) ||
+	       (!is_synced(node) &&
+	        stored_totals(engine)->droppable_bytes > engine->memory_budget.used);
+}
+
 /* The next file to drop, or NULL if there is none. */
 static struct node *next_victim(struct engine *engine)
 {
@@ -132,7 +143,7 @@ static struct node *next_victim(struct engine *engine)
 		/* A directory above may have changed its class a moment ago. */
 		node_refresh(engine, node);
 		/* A file that cannot go now is offered again when its users leave. */
-		if (node_may_drop(node) && takes_disk(&node->content) &&
+		if (node_may_drop(node) && is_worth_dropping(engine, node) &&
 		    !fresh_spare(engine, node, TIER_DISK))
 			return node;
 	}
@@ -179,8 +190,7 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 	return 0;
 }
 
-/* Whether the file's users could go on from its object, which is staying where it is. */
-static bool may_give_way(const struct node *node)
+bool node_may_give_way(const struct node *node)
 {
 	if (!node->content.live_slots || !node->row.etag || node->row.pin ||
 	    is_mapped_writable(node) ||
@@ -217,7 +227,7 @@ bool drop_copies_in_use(struct engine *engine, uint64_t bytes, bool synced_too)
 
 		if (freed >= bytes)
 			break;
-		uint64_t before = may_give_way(node) ? content_disk_bytes(node) : 0;
+		uint64_t before = node_may_give_way(node) ? content_disk_bytes(node) : 0;
 
 		if (!before)
 			continue;

@@ -84,13 +84,16 @@ MUST_CHECK int disk_force_room(struct engine *engine, uint64_t bytes);
  */
 MUST_CHECK int disk_await_room_to_change(struct engine *engine, const struct caller *caller,
                                          const struct node *node, uint64_t end, uint64_t added);
-/* Whether the whole file would fit, if the other files made way as far as they can. */
-bool disk_could_hold_copy(const struct engine *engine, const struct node *node);
+/* Gives -ENOSPC, and logs why, if the whole file would not fit once others had made way. Waits. */
+MUST_CHECK int disk_check_copy(struct engine *engine, const struct node *node);
 /*
  * Makes the claim, which lasts while the node is NODE_SENDING, or for a removed file while it is
  * open. -EBUSY if other uploads' claims are in the way, and otherwise -ENOSPC. Waits.
  */
 MUST_CHECK int disk_claim(struct engine *engine, struct node *node);
+/* A client is about to remove the file. If it is open, its disk copy gets a claim, or is dropped.
+ */
+void space_note_delete(struct engine *engine, struct node *node);
 
 /* Evicting a given file. */
 

@@ -148,6 +148,20 @@ EngineTest(starvation, a_removed_file_that_is_too_large_keeps_its_object_while_i
 	assert_that(!test_bucket_has(rig->bucket, "f0"));
 }
 
+EngineTest(starvation, removed_files_that_were_read_onto_the_disk_take_half_of_it_at_most)
+{
+	struct rig *rig = with_cold_files("keep", SHARDS, SHARD);
+	struct handle *shards[SHARDS];
+
+	open_shards(rig, O_RDONLY, shards);
+	for (unsigned i = 0; i < SHARDS; i++)
+		assert_ok(rig_unlink(rig, strf("f%u", i)));
+	assert_room_for(rig, 7 * MIB);
+	verify_and_close_shards(shards);
+	rig_sync(rig);
+	assert_that(!*test_bucket_files(rig->bucket));
+}
+
 EngineTest(starvation, replaced_files_that_are_open_take_half_the_disk_at_most)
 {
 	struct rig *rig = with_cold_files("keep", SHARDS, SHARD);
