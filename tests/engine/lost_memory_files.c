@@ -3,7 +3,6 @@
 #include "tests/engine/syscalls.h"
 
 #include <glob.h>
-#include <sys/resource.h>
 
 /* The name of the one memory file, which is its id in hexadecimal. */
 static const char *only_memory_file(const struct rig *rig)
@@ -32,12 +31,8 @@ static int stat_other_file(struct rig *rig)
 
 EngineTest(lost_memory_files, are_looked_for_without_the_lock)
 {
-	struct rlimit descriptors;
-
 	/* With few descriptors, the other files push the first one out of the set that is open. */
-	assert_sys(getrlimit(RLIMIT_NOFILE, &descriptors));
-	descriptors.rlim_cur = 128;
-	assert_sys(setrlimit(RLIMIT_NOFILE, &descriptors));
+	limit_descriptors();
 	struct rig *rig =
 	        start_engine(.memory_parent = "/dev/shm", .sets = WORDS("kv class=cache"));
 

@@ -6,6 +6,7 @@
 #include "util/text.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #define CHUNK MIB
 
@@ -24,6 +25,15 @@ const struct caller *within(int64_t limit)
 
 	caller->cancel.deadline = clock_now() + limit;
 	return caller;
+}
+
+void limit_descriptors(void)
+{
+	struct rlimit descriptors;
+
+	assert_sys(getrlimit(RLIMIT_NOFILE, &descriptors));
+	descriptors.rlim_cur = 128;
+	assert_sys(setrlimit(RLIMIT_NOFILE, &descriptors));
 }
 
 struct rig *rig_create(const struct rig_config *config)

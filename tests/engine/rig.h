@@ -56,6 +56,9 @@ extern const struct caller as_root;
 /* A caller who is root, and gives up once `limit` has passed. */
 const struct caller *within(int64_t limit);
 
+/* Leaves the process so few descriptors that a later engine holds few of its memory files open. */
+void limit_descriptors(void);
+
 /* Returns once the engine has listed its remote. */
 #define start_engine(...) rig_start(rig_create(&(struct rig_config){__VA_ARGS__}))
 struct rig *rig_create(const struct rig_config *config);

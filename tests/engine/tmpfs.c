@@ -3,7 +3,6 @@
 
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/statfs.h>
 
 /* Another program takes all but `left` bytes of what the tmpfs has free. */
@@ -145,12 +144,8 @@ EngineTest(tmpfs, pages_of_a_put_are_allocated_before_the_client_writes)
 /* logind empties /dev/shm of a user's files at their last logout. */
 EngineTest(tmpfs, folder_that_is_removed_is_made_again)
 {
-	struct rlimit descriptors;
-
 	/* With few descriptors, most memory files are not held open. */
-	assert_sys(getrlimit(RLIMIT_NOFILE, &descriptors));
-	descriptors.rlim_cur = 128;
-	assert_sys(setrlimit(RLIMIT_NOFILE, &descriptors));
+	limit_descriptors();
 	struct rig *rig =
 	        start_engine(.memory_parent = "/dev/shm", .sets = WORDS("kv class=cache"));
 
@@ -174,12 +169,9 @@ EngineTest(tmpfs, folder_that_is_removed_is_made_again)
 
 EngineTest(tmpfs, file_that_was_busy_when_the_folder_went_is_loaded_again)
 {
-	struct rlimit descriptors;
 	int loan;
 
-	assert_sys(getrlimit(RLIMIT_NOFILE, &descriptors));
-	descriptors.rlim_cur = 128;
-	assert_sys(setrlimit(RLIMIT_NOFILE, &descriptors));
+	limit_descriptors();
 	struct rig *rig = start_engine(.memory_parent = "/dev/shm");
 
 	rig_put_many(rig, "f", 2, 100);
