@@ -4,6 +4,7 @@
 #include "client/call.h"
 #include "client/ticket.h"
 #include "util/text.h"
+#include "util/thread.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -90,7 +91,7 @@ int tierfs_connect(const char *path, const struct tierfs_options *options, struc
 		client->options.copy_threads = default_copy_threads();
 	client->umask = read_umask();
 	pthread_mutex_init(&client->lock, NULL);
-	clock_cond_init(&client->changed);
+	thread_cond_init(&client->changed);
 	list_init(&client->connections);
 	jobs_init(client);
 

@@ -1,6 +1,8 @@
 /* Keeps clients usable in a forked child, and drops the parent's connections and jobs there. */
 #include "client/client.h"
 
+#include "util/thread.h"
+
 /* Lock order: fork_lock, clients_lock, a client's lock. */
 static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER; /* guards clients */
@@ -35,7 +37,7 @@ static void in_child(void)
 	list_each (link, &clients) {
 		struct tierfs *client = CONTAINER_OF(link, struct tierfs, link);
 
-		clock_cond_init(&client->changed);
+		thread_cond_init(&client->changed);
 		pool_close_all(client);
 		jobs_abandon(client);
 	}

@@ -20,16 +20,6 @@ int64_t clock_wall(void)
 	return read_clock(CLOCK_REALTIME);
 }
 
-void clock_cond_init(pthread_cond_t *cond)
-{
-	pthread_condattr_t attributes;
-
-	pthread_condattr_init(&attributes);
-	pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-	pthread_cond_init(cond, &attributes);
-	pthread_condattr_destroy(&attributes);
-}
-
 void clock_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t deadline)
 {
 	struct timespec until = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};

@@ -21,7 +21,5 @@ static inline int64_t clock_later(int64_t a, int64_t b)
 	return a > b ? a : b;
 }
 
-/* Initialises a condition variable whose deadlines are clock_now() values. */
-void clock_cond_init(pthread_cond_t *cond);
 /* Waits for a signal or the deadline; 0 means no deadline. */
 void clock_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t deadline);

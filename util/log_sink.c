@@ -219,8 +219,8 @@ int log_start_thread(void)
 	if (pthread_atfork(NULL, NULL, forget_thread) || atexit(drain_at_exit))
 		return -ENOMEM;
 	pthread_mutex_lock(&sink.lock);
-	clock_cond_init(&sink.work);
-	clock_cond_init(&sink.progress);
+	thread_cond_init(&sink.work);
+	thread_cond_init(&sink.progress);
 	list_init(&sink.queue);
 	sink.bytes = sink.queued = sink.written = 0;
 	int err = thread_start(&thread, "log", run_writer, NULL);

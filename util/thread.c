@@ -55,11 +55,21 @@ static void stoppable_destroy(struct stoppable *thread)
 	pthread_mutex_destroy(&thread->lock);
 }
 
+void thread_cond_init(pthread_cond_t *cond)
+{
+	pthread_condattr_t attributes;
+
+	pthread_condattr_init(&attributes);
+	pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+	pthread_cond_init(cond, &attributes);
+	pthread_condattr_destroy(&attributes);
+}
+
 int stoppable_start(struct stoppable *thread, const char *name, void *(*run)(void *context),
                     void *context)
 {
 	pthread_mutex_init(&thread->lock, NULL);
-	clock_cond_init(&thread->changed);
+	thread_cond_init(&thread->changed);
 	thread->stopping = false;
 
 	int err = thread_start(&thread->id, name, run, context);

@@ -26,6 +26,9 @@ MUST_CHECK int thread_start_sized(pthread_t *thread, const char *name, size_t st
 void thread_run_parallel(const char *name, size_t count, void *(*run)(void *context),
                          void *context);
 
+/* Initialises a condition variable whose deadlines are clock_now() values. */
+void thread_cond_init(pthread_cond_t *cond);
+
 /* A background thread that can be stopped promptly, even while it sleeps or waits for a reply. */
 struct stoppable {
 	pthread_t id;

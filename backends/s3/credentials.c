@@ -3,6 +3,7 @@
 #include "backends/remote/ops.h"
 #include "backends/s3/providers.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #include <assert.h>
 #include <string.h>
@@ -22,7 +23,7 @@ void credentials_init(struct credentials *credentials, const struct s3_settings 
 {
 	*credentials = (struct credentials){.settings = settings, .pool = pool, .meter = meter};
 	pthread_mutex_init(&credentials->lock, NULL);
-	clock_cond_init(&credentials->searched);
+	thread_cond_init(&credentials->searched);
 }
 
 void credentials_destroy(struct credentials *credentials)

@@ -1,9 +1,11 @@
 #include "backends/s3/semaphore.h"
 
+#include "util/thread.h"
+
 void semaphore_init(struct semaphore *semaphore, unsigned slots)
 {
 	pthread_mutex_init(&semaphore->lock, NULL);
-	clock_cond_init(&semaphore->changed);
+	thread_cond_init(&semaphore->changed);
 	semaphore->free = slots;
 	list_init(&semaphore->waiters);
 }

@@ -1,6 +1,8 @@
 /* Making and freeing the state that every module shares. */
 #include "cache/core/threads.h"
 
+#include "util/thread.h"
+
 /* Each file in memory costs the daemon about 1 KiB, so their number is bounded too. */
 #define BYTES_PER_MEMORY_FILE (64 * KIB)
 #define MIN_MEMORY_FILES 16384
@@ -20,13 +22,13 @@ static void init_lock(struct engine *engine)
 	pthread_mutex_init(&engine->lock, &attributes);
 	pthread_mutexattr_destroy(&attributes);
 	for (size_t i = 0; i < NODE_CONDITIONS; i++) {
-		clock_cond_init(&engine->node_conditions[i]);
-		clock_cond_init(&engine->downloads.ended[i]);
+		thread_cond_init(&engine->node_conditions[i]);
+		thread_cond_init(&engine->downloads.ended[i]);
 	}
-	clock_cond_init(&engine->downloads.any_ended);
-	clock_cond_init(&engine->space_changed);
-	clock_cond_init(&engine->catalog_changed);
-	clock_cond_init(&engine->remote_changed);
+	thread_cond_init(&engine->downloads.any_ended);
+	thread_cond_init(&engine->space_changed);
+	thread_cond_init(&engine->catalog_changed);
+	thread_cond_init(&engine->remote_changed);
 }
 
 int core_create(const struct engine_config *config, const struct engine_hooks *hooks,

@@ -105,7 +105,7 @@ int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigne
 		return -ENOMEM;
 	list_init(&pool->urgent);
 	list_init(&pool->later);
-	clock_cond_init(&pool->work);
+	thread_cond_init(&pool->work);
 	return pool_grow(engine, pool);
 }
 
@@ -181,7 +181,7 @@ int timer_start(struct engine *engine, enum timer_id id, const char *name,
 	struct timer *timer = &engine->threads->timers[id];
 
 	*timer = (struct timer){.engine = engine, .run = run, .due = clock_now()};
-	clock_cond_init(&timer->wake);
+	thread_cond_init(&timer->wake);
 	int err = thread_start(&timer->thread, name, timer_main, timer);
 
 	timer->started = !err;

@@ -377,9 +377,9 @@ int workers_start(const struct workers_config *config, struct list *waiting, str
 	workers->processors =
 	        sched_getaffinity(0, sizeof(allowed), &allowed) ? 2 : (unsigned)CPU_COUNT(&allowed);
 	pthread_mutex_init(&workers->lock, NULL);
-	clock_cond_init(&workers->unpark);
-	clock_cond_init(&workers->watchdog_wake);
-	clock_cond_init(&workers->exited);
+	thread_cond_init(&workers->unpark);
+	thread_cond_init(&workers->watchdog_wake);
+	thread_cond_init(&workers->exited);
 
 	int err = open_epoll(workers);
 

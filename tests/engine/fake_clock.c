@@ -64,16 +64,6 @@ int64_t clock_wall(void)
 	return faked ? clock_now() + wall_offset : now;
 }
 
-void clock_cond_init(pthread_cond_t *cond)
-{
-	pthread_condattr_t attributes;
-
-	pthread_condattr_init(&attributes);
-	pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-	pthread_cond_init(cond, &attributes);
-	pthread_condattr_destroy(&attributes);
-}
-
 void clock_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t deadline)
 {
 	struct timed_wait wait = {.cond = cond};

@@ -6,6 +6,7 @@
 
 #include "tests/support/check.h"
 #include "util/text.h"
+#include "util/thread.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -426,7 +427,7 @@ struct proxy *proxy_start(int server_port)
 	proxy->port = ntohs(address.sin_port);
 	proxy->server_port = server_port;
 	assert_ok(-pthread_mutex_init(&proxy->lock, NULL));
-	clock_cond_init(&proxy->changed);
+	thread_cond_init(&proxy->changed);
 	start_thread(accept_clients, proxy);
 	return proxy;
 }
