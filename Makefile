@@ -128,4 +128,5 @@ help:
 
 include mk/test.mk
 -include $(filter-out mk/test.mk,$(wildcard mk/*.mk))
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/*/*/*.d)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/*/*/*.d \
+	$(BUILD)/obj/*/*/*/*.d)

@@ -34,7 +34,10 @@ layers_engine := support cache backends util
 $(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call test_objects,$$*) \
 		$$(call archives,$$(or $$(layers_$$*),support $(ALL_LAYERS)))
 	@mkdir -p $(@D)
-	$(call say,LINK) $(LINK) -o $@ $(filter %.o %.a,$^) $(TEST_LIBS)
+	$(call say,LINK) $(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(TEST_LIBS)
+
+# These run on the fake clock, which takes the place of util/clock.c.
+$(BUILD)/tests/engine $(BUILD)/tests/feed: $(call test_objects,support/clock)
 
 ifneq ($(findstring thread,$(SANITIZE)),)
 $(TEST_PROGRAMS): $(call test_objects,support/tsan)

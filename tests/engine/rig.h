@@ -4,8 +4,8 @@
 #include "cache/admin.h"
 #include "cache/resume.h"
 #include "tests/engine/drive.h"
-#include "tests/engine/fake_clock.h"
 #include "tests/engine/syscalls.h"
+#include "tests/support/clock/fake_clock.h"
 #include "tests/support/support.h"
 
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #include "backends/open.h"
 #include "cache/feed/entry.h"
 #include "cache/feed/reader.h"
-#include "tests/engine/fake_clock.h"
+#include "tests/support/clock/fake_clock.h"
 #include "tests/support/support.h"
 #include "util/log.h"
 

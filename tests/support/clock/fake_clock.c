@@ -1,4 +1,4 @@
-#include "tests/engine/fake_clock.h"
+#include "tests/support/clock/fake_clock.h"
 
 #include "util/io.h"
 #include "util/list.h"
