@@ -11,6 +11,10 @@
 #define FRESH_PERIOD (2 * SECOND)
 /* Where clients rename their files, a writer who needs a file's room waits this long for that. */
 #define RENAME_TIMEOUT (500 * MILLISECOND)
+/* Clients are taken to rename their files for this long after one has. */
+#define RENAME_HABIT (600 * SECOND)
+/* Each spared file takes the place of a better one, so more stay only to wait for their renames. */
+#define USUAL_COUNT 32
 
 /* The newest is the likeliest, so the search starts there. NULL if the file is not listed. */
 static struct fresh_file *find(struct fresh *fresh, uint64_t ino)
@@ -103,7 +107,7 @@ void fresh_add(struct engine *engine, const struct node *node)
 	if (fresh->count == COUNT_OF(fresh->files))
 		release(engine, next_to_leave(fresh, TIER_NONE));
 	/* A stream of new files must not push out all those that are read again and again. */
-	while (fresh->bytes > engine->memory_budget.limit / 2 &&
+	while ((fresh->count >= USUAL_COUNT || fresh->bytes > engine->memory_budget.limit / 2) &&
 	       fresh_release_for(engine, TIER_NONE))
 		;
 	fresh->files[fresh->count++] = (struct fresh_file){.ino = node->row.ino,
@@ -143,7 +147,7 @@ void fresh_note_rename(struct engine *engine, const struct node *node)
 
 	if (file)
 		file->renamed = true;
-	fresh->renames_until = clock_now() + FRESH_PERIOD;
+	fresh->renames_until = clock_now() + RENAME_HABIT;
 }
 
 bool fresh_spare(struct engine *engine, const struct node *node, enum tier tier)
