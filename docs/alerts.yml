@@ -11,6 +11,15 @@ groups:
           summary: "tierfs on {{ $labels.instance }} does not answer"
           description: Run the same tierfs command again; it recovers the files.
 
+      # An upgrade or a resize counts as one restart.
+      - alert: TierfsServerRestarting
+        expr: increase(tierfs_server_restarts_total[15m]) > 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "The server of {{ $labels.instance }} keeps being replaced"
+          description: The log says why. If it is killed for memory, run tierctl doctor MOUNTPOINT.
+
       - alert: TierfsRemoteFailing
         expr: tierfs_remote_failing == 1
         for: 5m

@@ -15,7 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PING_MILLISECONDS 5000
+/* A keeper replaces a server that has been silent for 10 s. */
+#define PING_MILLISECONDS 15000
 
 /* Returns false for a mount whose path or type does not fit. */
 static bool describe(struct libmnt_fs *mount, struct mount_entry *out)

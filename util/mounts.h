@@ -30,7 +30,10 @@ bool mounts_path_within(const char *path, const char *folder);
 /* Whether this user can open /dev/fuse. */
 MUST_CHECK int mounts_check_device(struct problem *problem);
 
-/* Sends the mount's daemon a request. Returns 0, -ENOTCONN if dead, or -ETIMEDOUT if it hangs. */
+/*
+ * Sends the mount's daemon a request. Returns 0, -ENOTCONN if dead, or -ETIMEDOUT if it hangs for
+ * longer than its keeper would take to replace the server.
+ */
 MUST_CHECK int mounts_ping(const char *point);
 /* Unmounts, through fusermount3 if unprivileged. -EBUSY if it is in use and `lazy` is false. */
 MUST_CHECK int mounts_unmount(const char *point, bool lazy, struct problem *problem);

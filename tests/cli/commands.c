@@ -33,6 +33,8 @@ Test(commands, bad_usage_is_one_line_and_status_2)
 	        {"sync", "--timeout=soon", ".", "'soon' is not a time"},
 	        {"set", ".", "cache", "is not name=value"},
 	        {"stat", NULL, NULL, "no path"},
+	        {"restart", "--json", NULL, "no path"},
+	        {"restart", "--memory=1G", ".", "the path comes before the options"},
 	        {"guard", "a", "b", "too many paths"},
 	};
 

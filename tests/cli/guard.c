@@ -51,6 +51,7 @@ static void check_guard_outlasts_a_mount(const char *folder)
 	assert_sys(stat(folder, &root));
 	assert_equal(root.st_mode & ALLPERMS, 0751);
 	succeeds(run_tierctl("guard", folder));
+	assert_contains(diagnosis(folder, 0), "ok: guarded");
 	assert_that(takes_writes(folder));
 	succeeds(run_tierctl("unmount", folder));
 	assert_equal(process_wait(mount->daemon).status, 0);
@@ -78,7 +79,9 @@ Test(guard, reaches_under_a_running_or_a_dead_mount)
 	struct test_mount *mount = mount_on(folder);
 
 	write_text(in_mount(mount, "file"), "text");
+	assert_contains(diagnosis(folder, 0), strf("run tierctl guard %s", folder));
 	assert_equal(json_number_at(tierctl_json("guard", folder), "ok"), true);
+	assert_contains(diagnosis(folder, 0), "ok: guarded");
 	assert_text(read_text(in_mount(mount, "file")), "text");
 	assert_contains(one_complaint(run_tierctl("guard", in_mount(mount, "file")), 1),
 	                "is not the mountpoint");

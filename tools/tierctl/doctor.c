@@ -6,6 +6,7 @@
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
 #include "util/memory_limit.h"
+#include "util/mounts.h"
 #include "util/state.h"
 #include "util/text.h"
 
@@ -122,6 +123,14 @@ static void examine_as_owner(json_t *checks, const char *path, const json_t *sta
 static void examine_mount(json_t *checks, const char *path)
 {
 	struct session session = {.path = path};
+
+	if (mounts_ping(path) == -ETIMEDOUT) {
+		health_add(checks, "fuse", VERDICT_FAILED,
+		           "%s does not answer, and no keeper has replaced its server; "
+		           "kill -9 its tierfs processes, and mount again",
+		           path);
+		return;
+	}
 
 	int err = session_run(&session, "status", json_object());
 

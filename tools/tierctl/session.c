@@ -6,6 +6,7 @@
 #include "util/text.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,6 +14,8 @@
 #define REPLY_TIMEOUT (10 * SECOND)
 /* How long after an unmount the daemon may take to notice. */
 #define NOTICE_TIMEOUT (5 * SECOND)
+/* The bound keeps a command that crashes its server from doing so for ever. */
+#define MAX_REPEATS 2
 
 /*
  * Finds the mount's root by removing `inside` from the end of the path. If only a subfolder is
@@ -49,6 +52,7 @@ static int take_outcome(struct session *session, const json_t *done)
 {
 	int err = -(int)min_u64(message_get_count(done, "errno"), INT_MAX);
 
+	session->answered = true;
 	json_decref(session->result);
 	session->result = json_incref(json_object_get(done, "result"));
 	return problem_set(&session->problem, err, "%s", message_get_text(done, "error"));
@@ -124,20 +128,47 @@ static int send_request(struct session *session, const char *command, json_t *fi
 	return err ? explain_no_reply(session, err) : 0;
 }
 
-int session_run(struct session *session, const char *command, json_t *fields)
+static int attempt(struct session *session, const char *command, json_t *fields)
 {
 	session->reader.fd = -1;
+	session->reader.used = 0;
 	session->findings = json_array();
+	session->finding_count = 0;
 
 	int err = send_request(session, command, fields);
 	int64_t latest = (int64_t)max_u64((uint64_t)session->deadline, (uint64_t)clock_now()) +
 	                 REPLY_TIMEOUT;
 
+	return err ? err : await_outcome(session, session->deadline ? latest : 0);
+}
+
+int session_run(struct session *session, const char *command, json_t *fields)
+{
+	int err = attempt(session, command, fields);
+
+	for (int left = session->once ? 0 : MAX_REPEATS; left && err == -ECONNRESET; left--) {
+		const struct problem hung_up = session->problem;
+
+		if (session->answered)
+			break;
+		session_close(session);
+		err = attempt(session, command, fields);
+		/* If no server follows, the hang-up says more than the failure to find one. */
+		if (err && session->reader.fd < 0) {
+			err = problem_set(&session->problem, -ECONNRESET, "%s", hung_up.text);
+			break;
+		}
+	}
 	json_decref(fields);
-	if (!err)
-		err = await_outcome(session, session->deadline ? latest : 0);
 	screen_end_progress();
 	return err;
+}
+
+bool session_has_news(const struct session *session)
+{
+	struct pollfd socket = {.fd = session->reader.fd, .events = POLLIN};
+
+	return session->reader.used || poll(&socket, 1, 0) > 0;
 }
 
 int session_await_stopping(struct session *session)

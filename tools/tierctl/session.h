@@ -13,21 +13,28 @@ struct session {
 	const char *path;
 	const char *label; /* optional: the label of a progress bar */
 	int64_t deadline;  /* optional */
+	bool once;         /* optional: the command must not be sent again */
 
 	/* session_run() sets the rest. */
 	json_t *result;   /* may be set after a failure too */
 	json_t *findings; /* [{"path", "what"}], with paths as this process sees them */
 	uint64_t finding_count;
 	struct problem problem;
-	bool reached; /* the daemon was found; `problem` then does not name the path */
+	bool reached;  /* the daemon was found; `problem` then does not name the path */
+	bool answered; /* the outcome is the daemon's own, not a failure to talk to it */
 	int64_t elapsed;
 
 	char root[PATH_MAX]; /* the mount's root, or empty if it is not visible from here */
 	struct message_reader reader;
 };
 
-/* Sends the command and waits for its result. It releases `fields`, the command's arguments. */
+/*
+ * Sends the command and waits for its result. It releases `fields`, the command's arguments.
+ * A connection ends with its server, so a command that gets no result goes to the next server.
+ */
 MUST_CHECK int session_run(struct session *session, const char *command, json_t *fields);
+/* After `follow`, whether the server has spoken or hung up. It does not wait. */
+bool session_has_news(const struct session *session);
 /* After `follow`, waits a few seconds for the daemon to say that it has begun to stop. */
 MUST_CHECK int session_await_stopping(struct session *session);
 /* After session_await_stopping(), waits without a limit and returns how the daemon's stop went. */

@@ -330,6 +330,16 @@ static void print_trouble(const json_t *status)
 		screen_row(STYLE_BOLD, "error", INDENT, "none");
 }
 
+/* An older daemon is a single process, and reports no server. */
+static void print_server(const json_t *status)
+{
+	if (json_object_get(status, "server_pid"))
+		screen_row(STYLE_BOLD, "server", INDENT, "pid %lld, %s",
+		           (long long)message_get_count(status, "server_pid"),
+		           screen_plural(message_get_count(status, "server_restarts"), "restart")
+		                   .text);
+}
+
 static void print_screen(const struct view *view)
 {
 	const json_t *status = view->now;
@@ -338,6 +348,7 @@ static void print_screen(const struct view *view)
 	           message_get_text(status, "mountpoint"), message_get_text(status, "version"),
 	           (long long)message_get_count(status, "pid"),
 	           seconds_text(json_object_get(status, "uptime_seconds")).text);
+	print_server(status);
 	putchar('\n');
 	print_local_tiers(view);
 	print_remote_tier(view);

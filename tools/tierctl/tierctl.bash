@@ -9,6 +9,12 @@ _tierfs_flags() {
 	"$@" --help 2>/dev/null | sed -n 's/^  \(--[a-z-]*\).*/\1/p'
 }
 
+# Usage: _tierfs_choices PROGRAM FLAG
+_tierfs_choices() {
+	[[ $2 =~ ^--[a-z-]+$ ]] && "$1" --help 2>/dev/null |
+		sed -n "s/^  $2 \([a-z]*|[a-z|]*\).*/\1/p" | tr '|' ' '
+}
+
 _tierctl() {
 	local program=${COMP_WORDS[0]} command=${COMP_WORDS[1]}
 	local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
@@ -20,6 +26,12 @@ _tierctl() {
 		_tierfs_offer 'disk remote'
 	elif [[ $previous == --to ]]; then
 		_tierfs_offer 'memory disk'
+	elif [[ $command == restart && $word == -* ]]; then
+		_tierfs_offer "$(_tierfs_flags "${program%tierctl}tierfs" |
+			grep -Evx -e '--(disk-dir|memory-dir|socket|passthrough|page-cache)' \
+				-e '--(foreground|take-over|linger)') --json --help"
+	elif [[ $command == restart ]]; then
+		_tierfs_offer "$(_tierfs_choices "${program%tierctl}tierfs" "$previous")"
 	elif [[ $word == -* ]]; then
 		_tierfs_offer "$(_tierfs_flags "$program" "$command") --help"
 	elif [[ $command == set && $COMP_CWORD -gt 2 && $previous != --json ]]; then
@@ -29,14 +41,13 @@ _tierctl() {
 }
 
 _tierfs() {
-	local program=${COMP_WORDS[0]} previous=${COMP_WORDS[COMP_CWORD - 1]} choices
+	local program=${COMP_WORDS[0]} previous=${COMP_WORDS[COMP_CWORD - 1]}
 
 	COMPREPLY=()
 	if [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
 		_tierfs_offer "$(_tierfs_flags "$program") --help --version"
-	elif [[ $previous =~ ^--[a-z-]+$ ]]; then
-		choices=$("$program" --help | sed -n "s/^  $previous \([a-z]*|[a-z|]*\).*/\1/p")
-		_tierfs_offer "${choices//|/ }"
+	else
+		_tierfs_offer "$(_tierfs_choices "$program" "$previous")"
 	fi
 }
 

@@ -78,3 +78,5 @@ int command_check(const struct arguments *arguments);
 int command_doctor(const struct arguments *arguments);
 int command_guard(const struct arguments *arguments);
 int command_unmount(const struct arguments *arguments);
+/* This one parses its own `words`, which start at the command's name. */
+int command_restart(char **words);

@@ -18,6 +18,7 @@ struct unmount_job {
 	char resolved[PATH_MAX];
 	int resolve_err;
 	struct mount_entry mount;
+	int64_t deadline; /* of the drain */
 	bool drained;
 	bool stopped; /* the daemon has ended */
 	json_t *holders;
@@ -64,7 +65,7 @@ static int64_t drain_deadline(const struct unmount_job *job)
 static bool drain(struct unmount_job *job, struct session *follower)
 {
 	struct session session = {
-	        .path = job->mount.point, .label = "draining", .deadline = drain_deadline(job)};
+	        .path = job->mount.point, .label = "draining", .deadline = job->deadline};
 	int err = session_run(&session, "sync", json_object());
 	bool stopping = err && !session.result && session_await_stopping(follower) == 0;
 
@@ -120,21 +121,47 @@ static int await_daemon(struct unmount_job *job, struct session *follower, bool 
 	           : 0;
 }
 
+/* Asks the server to report its stop. The caller closes the session, whatever this returns. */
+static int follow(struct unmount_job *job, struct session *follower)
+{
+	*follower = (struct session){.path = job->mount.point, .deadline = job->deadline};
+
+	int err = session_run(follower, "follow", json_object());
+
+	if (err)
+		problem_set(&job->problem, err, "%s%s%s", follower->reached ? follower->path : "",
+		            follower->reached ? ": " : "", follower->problem.text);
+	return err;
+}
+
+/* If the server has no successor, the old session stays, to report how it ended. */
+static void follow_next_server(struct unmount_job *job, struct session *follower)
+{
+	struct session next;
+
+	if (follow(job, &next)) {
+		session_close(&next);
+		return;
+	}
+	session_close(follower);
+	*follower = next;
+}
+
 static int unmount_live(struct unmount_job *job)
 {
-	struct session follower = {.path = job->mount.point, .deadline = job->arguments->deadline};
-	int err = session_run(&follower, "follow", json_object());
+	struct session follower;
 
-	if (err) {
-		problem_set(&job->problem, err, "%s%s%s", follower.reached ? follower.path : "",
-		            follower.reached ? ": " : "", follower.problem.text);
-	} else {
-		bool stopping = drain(job, &follower);
+	job->deadline = drain_deadline(job);
 
-		err = stopping ? 0 : detach(job);
-		if (!err)
-			err = await_daemon(job, &follower, stopping);
-	}
+	int err = follow(job, &follower);
+	bool stopping = !err && drain(job, &follower);
+
+	if (!err && !stopping && session_has_news(&follower))
+		follow_next_server(job, &follower);
+	if (!err && !stopping)
+		err = detach(job);
+	if (!err)
+		err = await_daemon(job, &follower, stopping);
 	session_close(&follower);
 	return err;
 }
@@ -172,7 +199,8 @@ static int unmount(struct unmount_job *job)
 
 	if (health == -ETIMEDOUT)
 		err = problem_set(&job->problem, health,
-		                  "the daemon of %s does not answer; kill it, and try again",
+		                  "%s does not answer, and no keeper has replaced its server; "
+		                  "kill -9 its tierfs processes, and try again",
 		                  job->path);
 	else if (!err)
 		err = health == -ENOTCONN ? unmount_dead(job) : unmount_live(job);
