@@ -7,5 +7,5 @@ bench: all
 
 check: check-bench-tables
 
-check-bench-tables:
+check-bench-tables: all
 	@$(FRAMEWORKS_ENV) $(PYTHON) -m pytest --quiet tests/bench

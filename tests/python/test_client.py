@@ -107,7 +107,7 @@ def test_upkeep(client):
 def test_a_job_holds_its_buffers_until_its_deadline(client, mount):
     client.put(["f"], [b"late"]).check()
     room = bytearray(4)
-    with frozen(mount.process):
+    with frozen(mount.server_pid):
         job = client.submit_get(["f"], [room])
         assert not job.done()
         with pytest.raises(BufferError):
@@ -121,7 +121,7 @@ def test_a_job_holds_its_buffers_until_its_deadline(client, mount):
 def test_a_waiting_call_releases_the_gil(client, mount):
     started, answers = threading.Event(), []
     caller = threading.Thread(target=lambda: (started.set(), answers.append(client.get(["f"]))))
-    with frozen(mount.process):
+    with frozen(mount.server_pid):
         caller.start()
         started.wait()
         caller.join(0.05)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rig import MIB, Rig, RigError
 
-from . import against_peers, alone, chart, machine, scale
+from . import against_peers, alone, chart, machine, restarts, scale
 from .load import Plan
 from .tables import Skip, Table, write_block
 
@@ -27,7 +27,10 @@ SECTIONS = {
     "latency": alone.latency,
     "sglang": alone.sglang,
     "scale": scale.scale,
+    "restarts": restarts.restarts,
 }
+#: These make --files files, which takes minutes.
+ON_REQUEST = ("scale", "restarts")
 
 
 def positive(text: str) -> int:
@@ -39,7 +42,7 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
-        description="Sections; all but scale run by default:\n"
+        description=f"Sections; all but {' and '.join(ON_REQUEST)} run by default:\n"
         + "".join(f"  {name:<11}{section.__doc__}\n" for name, section in SECTIONS.items()),
         epilog="The disk under test is that of $TIERFS_SCRATCH, or else of /var/tmp.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -49,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="of each measurement (%(default)s)")
     add("--mib", type=positive, default=128, help="the unit of all amounts of data (%(default)s)")
     add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
-    add("--files", type=positive, default=500_000, help="that scale grows to (%(default)s)")
+    add("--files", type=positive, default=500_000, help="for scale and restarts (%(default)s)")
     add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
     options = parser.parse_args()
     for name in set(options.sections) - set(SECTIONS):
@@ -81,7 +84,7 @@ def main() -> None:
     with Rig() as rig:
         publish(options.docs, "machine", machine.describe(rig))
     failed = []
-    for name in options.sections or [name for name in SECTIONS if name != "scale"]:
+    for name in options.sections or [name for name in SECTIONS if name not in ON_REQUEST]:
         os.sync()  # or this section would pay for the last one's writes
         began = time.monotonic()
         try:

@@ -128,9 +128,9 @@ def remote(rig: Rig, plan: Plan) -> Table:
     return table
 
 
-def cpu_seconds(pid: int) -> float:
+def cpu_seconds(pids: set[int]) -> float:
     # The CPU clock of a whole process, as clock_getcpuclockid(3) names it.
-    return time.clock_gettime(~pid << 3 | 2)
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def idle(rig: Rig, plan: Plan) -> Table:
@@ -140,11 +140,12 @@ def idle(rig: Rig, plan: Plan) -> Table:
     for each in mounts.values():
         Files(MIB, 16).do(each.path, "put,get")
         each.sync()
+    daemons = {name: {each.process.pid, each.server_pid} for name, each in mounts.items()}
     time.sleep(3 * plan.seconds)
     for _ in range(plan.rounds):
-        before = {name: cpu_seconds(each.process.pid) for name, each in mounts.items()}
+        before = {name: cpu_seconds(pids) for name, pids in daemons.items()}
         time.sleep(2 * plan.seconds)
-        for name, each in mounts.items():
-            used = cpu_seconds(each.process.pid) - before[name]
+        for name, pids in daemons.items():
+            used = cpu_seconds(pids) - before[name]
             table.add("CPU ms a second", name, 1000 * used / (2 * plan.seconds))
     return table

@@ -14,8 +14,8 @@ SAMPLE = 10_000
 
 
 def own_memory(mount: Tierfs) -> float:
-    """The daemon's anonymous memory in MiB, which leaves out the memory tier."""
-    status = Path(f"/proc/{mount.process.pid}/status").read_text()
+    """The server's anonymous memory in MiB, which leaves out the memory tier."""
+    status = Path(f"/proc/{mount.server_pid}/status").read_text()
     return int(status.partition("RssAnon:")[2].split()[0]) * KIB / MIB
 
 

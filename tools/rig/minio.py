@@ -53,7 +53,7 @@ class Minio:
 
     def frozen(self) -> AbstractContextManager[None]:
         """An outage in which requests get no answer."""
-        return frozen(self.process)
+        return frozen(self.process.pid)
 
     def request(self, method: str, key: str = "") -> str:
         """Sends a request with an empty body about a key, or about the bucket."""

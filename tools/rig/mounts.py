@@ -38,6 +38,11 @@ class Mount:
     def running(self) -> bool:
         return self.process.poll() is None
 
+    @property
+    def server_pid(self) -> int:
+        """The process that answers requests."""
+        return self.process.pid
+
     def stop(self, how: signal.Signals = signal.SIGTERM, timeout: float = 120) -> int:
         """Ends the daemon and returns its exit status."""
         self.process.send_signal(how)
@@ -63,6 +68,11 @@ class Tierfs(Mount):
 
     def status(self) -> Any:
         return json.loads(self.ctl("status", "--json", self.path))
+
+    @property
+    def server_pid(self) -> int:
+        """`process` is the keeper, and this is its child of the moment."""
+        return int(self.status()["server_pid"])
 
     def figure(self, name: str) -> int:
         """One of the engine's counters or gauges."""

@@ -68,15 +68,23 @@ def spawn(words: list[object], log: Path) -> "subprocess.Popen[bytes]":
         )
 
 
-@contextmanager
-def frozen(process: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """Every thread of the process stands still for the length of the block."""
-    process.send_signal(signal.SIGSTOP)
+def _stands_still(pid: int) -> bool:
     try:
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        threads = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
+    except (FileNotFoundError, ProcessLookupError):  # a thread has just ended
+        return False
+    return all(stat.rpartition(") ")[2].startswith("T") for stat in threads)
+
+
+@contextmanager
+def frozen(pid: int) -> Iterator[None]:
+    """Every thread of the process stands still for the length of the block."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: _stands_still(pid), f"process {pid} to stop")
         yield
     finally:
-        process.send_signal(signal.SIGCONT)
+        os.kill(pid, signal.SIGCONT)
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
