@@ -1,4 +1,14 @@
 # Mounts tierfs on /mnt/tierfs/kv of every node. Set the image and the remote before applying it.
+
+# An upgrade starts a second pod on the node. With system-node-critical, the scheduler would evict
+# engines to make room for it. With this class the new pod waits, and the old one goes on serving.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: tierfs
+value: 1000000000
+preemptionPolicy: Never
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -7,12 +17,16 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: tierfs
+  # The new pod takes the mount from the old one, which is deleted only once the new one is ready.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   template:
     metadata:
       labels:
         app.kubernetes.io/name: tierfs
     spec:
-      priorityClassName: system-node-critical
+      priorityClassName: tierfs
       # The daemon follows each caller's thread and signals, which only this PID namespace shows.
       hostPID: true
       # A stop saves the memory tier to disk, and then uploads for --drain-timeout.
@@ -35,6 +49,8 @@ spec:
       containers:
         - name: tierfs
           image: tierfs:0.1.0
+          # Only node-critical pods get this score from kubelet. Others are the first to be killed.
+          command: [choom, --adjust=-997, --, tierfs, --foreground]
           args:
             - s3://my-bucket/kv
             - /mnt/tierfs/kv
@@ -44,6 +60,10 @@ spec:
             - --disk-dir=/var/lib/tierfs
             - --socket=/mnt/tierfs/kv.sock
             - --metrics=0.0.0.0:9567
+            - --take-over
+            # A pod that has handed its mount over must not exit: kubelet would start it again, and
+            # it would take the mount back.
+            - --linger
           envFrom:
             # AWS_ACCESS_KEY_ID and the like. Not needed with a service account's web identity.
             - secretRef: {name: tierfs, optional: true}
@@ -54,6 +74,7 @@ spec:
             periodSeconds: 5
           resources:
             # The memory tier is charged to this container, which needs an eighth more and 336 MiB.
+            # During an upgrade, the node needs room for this request twice.
             requests: {cpu: "2", memory: 37Gi}
             limits: {memory: 37Gi}
           securityContext:
