@@ -181,7 +181,7 @@ static void download_end(struct download *download, uint64_t limit, const uint64
 
 		engine->downloading -= page->charge;
 		page->download = NULL;
-		page->tried_at = err == -EAGAIN ? page->tried_at : 0;
+		page->tried_at = err && err != -ERESTART ? page->tried_at : 0;
 	}
 	free(download);
 	engine->downloads.count--;

@@ -7,15 +7,15 @@
 #define RETRY_PAUSE (200 * MILLISECOND)
 
 /*
- * Downloads take at most half of the memory that is not pinned, and a quarter of its files, so that
- * a remote that hangs cannot hold all of either.
+ * A remote that hangs must leave room for hits. Loans may take half of the memory, so downloads get
+ * less than half of what is not pinned, and a quarter of the files.
  */
 static bool may_download(const struct engine *engine, uint64_t bytes)
 {
 	uint64_t unpinned =
 	        excess(engine->memory_budget.limit, stored_totals(engine)->memory_pinned_bytes);
 
-	return !engine->downloading || (engine->downloading + bytes <= unpinned / 2 &&
+	return !engine->downloading || (engine->downloading + bytes <= unpinned / 8 * 3 &&
 	                                engine->downloads.count < engine->memory_file_limit / 4);
 }
 

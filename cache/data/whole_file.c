@@ -103,6 +103,8 @@ static bool needs_verifying(const struct node *node)
 
 static void note_verified(struct engine *engine, struct node *node)
 {
+	engine->counters.healed_files += node->content.mismatches > 0;
+	node->content.mismatches = 0;
 	node->row.flags &= ~ROW_UNVERIFIED;
 	node_changed(engine, node, node->content.live_slots ? CHANGED_ROW : CHANGED_STATE);
 }
@@ -110,10 +112,11 @@ static void note_verified(struct engine *engine, struct node *node)
 int content_fetch(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	struct row *row = &node->row;
+	uint8_t *mismatches = &node->content.mismatches;
 
 	assert_locked(engine);
 	/* One mismatch may be damage in transit. An attempt that lacks a hash proves nothing. */
-	for (int attempt = 0, mismatches = 0; attempt < 8 && mismatches < 2; attempt++) {
+	for (int attempt = 0; attempt < 8 && *mismatches < 2; attempt++) {
 		int err = for_each_page(engine, caller, node, row->size <= ENGINE_WHOLE_FILE,
 		                        mark_read);
 
@@ -122,16 +125,16 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 		int matches = matches_checksum(node);
 
 		if (matches > 0) {
-			engine->counters.healed_files += mismatches > 0;
 			note_verified(engine, node);
 			return 0;
 		}
-		mismatches += !matches;
+		*mismatches += !matches;
 		engine->counters.checksum_failures += !matches;
 		err = discard_download(engine, caller, node);
 		if (err)
 			return err;
 	}
+	*mismatches = 0;
 	log_error("the object for %s does not match its checksum%s", node_display_path(node).text,
 	          node->class == CLASS_CACHE ? "; it is dropped" : "");
 	if (node->class != CLASS_CACHE || !is_linked(node))

@@ -151,6 +151,7 @@ struct content {
 	uint32_t busy;                       /* pins, loads, saves, drops and the like (P3) */
 	uint32_t truncations, save_failures; /* counts, to compare before and after a wait */
 	int save_error;                      /* of the latest save that failed */
+	uint8_t mismatches;  /* downloads in a row that failed the object's checksum */
 	bool quick_remote;   /* one of its downloads was so fast that longer requests pay */
 	bool append_pending; /* an append has been answered, and is still being copied */
 	/* Why that copy, or any write to a `cache` file, failed. The last writer clears it. */

@@ -115,17 +115,28 @@ EngineTest(deadlines, are_not_put_off_by_other_files_that_arrive)
 
 EngineTest(deadlines, spare_a_slow_remote_and_those_who_queue_for_it)
 {
-	struct background *readers[4];
-	struct rig *rig = start_cold(COUNT_OF(readers), 2 * MIB, NULL);
-	int64_t began = clock_now();
+	struct test_bucket *bucket = test_bucket_create();
 
+	test_bucket_put_sample(bucket, "f0", 1, 2 * MIB);
+	test_bucket_put_sample(bucket, "f1", 1, 2 * MIB);
+	struct rig *rig = start_engine(.bucket = bucket, .download_workers = 1);
+
+	fake_clock_stop();
+	int64_t began = clock_now();
 	on_downloads(rig, .kind = FAULT_TRICKLE, .piece = 64 * KIB, .delay = SECOND);
-	for (size_t i = 0; i < COUNT_OF(readers); i++)
-		readers[i] = start_reader(rig, strf("f%zu", i), 2 * MIB);
-	for (size_t i = 0; i < COUNT_OF(readers); i++) {
-		advance_until(STEP, background_done(readers[i]));
-		assert_ok(background_result(readers[i]));
+	struct background *first = start_reader(rig, "f0", 2 * MIB);
+	struct background *second = start_reader(rig, "f1", 2 * MIB);
+
+	/* The clock moves only once a piece is waiting for it, so it cannot outrun the server. */
+	for (unsigned seen = 0; !background_done(first) || !background_done(second);) {
+		wait_until(proxy_pieces(rig->proxy) > seen ||
+		           (background_done(first) && background_done(second)));
+		wait_for_idle_threads();
+		seen = proxy_pieces(rig->proxy);
+		fake_clock_advance(SECOND);
 	}
+	assert_ok(background_result(first));
+	assert_ok(background_result(second));
 	assert_that(clock_now() - began > 40 * SECOND);
 	finish(rig);
 }
@@ -286,4 +297,62 @@ EngineTest(deadlines, end_fsync_remote_when_only_puts_fail)
 EngineTest(deadlines, end_fsync_remote_while_other_files_are_uploaded)
 {
 	assert_fsync_gives_up(KEY("ckpt/f"));
+}
+
+EngineTest(deadlines, spare_fsync_remote_behind_uploads_that_are_slow)
+{
+	struct rig *rig =
+	        start_engine(.bucket = test_bucket_create(), .sets = WORDS("ckpt fsync=remote"));
+	int waves[4];
+
+	/* Each wave of files takes all eight upload workers for 20 s. */
+	for (size_t i = 0; i < COUNT_OF(waves); i++) {
+		waves[i] = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT",
+		                        .target = strf("/wave%zu-", i));
+		rig_put_many(rig, strf("wave%zu-", i), 8, 100);
+	}
+	fake_clock_advance(UPLOAD_DELAY_PASSED);
+	wait_until(proxy_hits(rig->proxy, waves[0]) >= 8);
+	assert_ok(rig_put(rig, "ckpt/f", 1, 100));
+	struct background *call = background_start(fsync_checkpoint, rig);
+
+	for (size_t i = 0; i < COUNT_OF(waves); i++) {
+		wait_until(proxy_hits(rig->proxy, waves[i]) >= 8);
+		fake_clock_advance(20 * SECOND);
+		assert_that(!background_done(call));
+		proxy_remove(rig->proxy, waves[i]);
+	}
+	assert_ok(background_result(call));
+	finish(rig);
+}
+
+static int read_from_disk(struct rig *rig)
+{
+	return rig_verify(rig, "on-disk", 1, 4 * MIB);
+}
+
+EngineTest(deadlines, are_not_needed_for_a_hit_while_loans_and_downloads_hold_their_most)
+{
+	struct rig *rig = start_cold(8, 2 * MIB, NULL);
+	int fd;
+
+	fake_clock_resume();
+	assert_ok(rig_put(rig, "on-disk", 1, 4 * MIB));
+	rig_evict(rig, "on-disk", TIER_DISK);
+	assert_ok(rig_put(rig, "lent", 1, 16 * MIB));
+	struct handle *lender = rig_opened(rig, "lent", O_RDONLY);
+
+	assert_ok(engine_lend(lender, 0, &fd));
+	on_downloads(rig, .kind = FAULT_HOLD);
+	for (unsigned i = 0; i < 8; i++)
+		engine_prefetch(rig->engine,
+		                &(struct prefetch){.ino = rig_ino(rig, strf("f%u", i))}, 1);
+	struct background *hit = background_start(read_from_disk, rig);
+
+	/* After 20 s the downloads would be cancelled, which also makes room. */
+	wait_within(15 * SECOND, background_done(hit));
+	assert_ok(background_result(hit));
+	close(fd);
+	engine_close(lender);
+	finish(rig);
 }

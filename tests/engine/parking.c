@@ -96,9 +96,8 @@ EngineTest(parking, fsync_remote_gets_an_open_file_uploaded)
 
 	assert_ok(rig_write_at(handle, 1, 0, 100));
 	assert_error(engine_fsync(rig->engine, &caller, ino), EINPROGRESS);
-	wait_until(counter_of(rig, uploads));
-	assert_ok(engine_fsync(rig->engine, &caller, ino));
-	assert_that(test_bucket_has_sample(rig->bucket, "ckpt/f", 1, 100));
+	wait_until(test_bucket_has_sample(rig->bucket, "ckpt/f", 1, 100));
+	wait_until(engine_fsync(rig->engine, &caller, ino) == 0);
 	assert_ok(rig_close(handle));
 }
 
@@ -149,4 +148,50 @@ EngineTest(parking, names_are_put_off_until_the_bucket_is_listed)
 	assert_equal(counter_of(rig, misses), 0);
 	proxy_remove(rig->proxy, held);
 	wait_until(!engine_lookup(rig->engine, &caller, ENGINE_ROOT, "f", &attributes));
+}
+
+EngineTest(parking, an_object_that_never_matches_its_checksum_is_not_fetched_for_ever)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	struct handle *handle;
+	int err;
+
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_evict(rig, "f", TIER_REMOTE);
+	proxy_inject(rig->proxy, .kind = FAULT_FLIP, .methods = "GET", .target = KEY("f"));
+	struct caller caller = impatient();
+	uint64_t ino = rig_ino(rig, "f");
+
+	wait_until((err = engine_open(rig->engine, &caller, ino, O_RDONLY, &handle)) !=
+	           -EINPROGRESS);
+	assert_error(err, EIO);
+	assert_equal(counter_of(rig, checksum_failures), 2);
+}
+
+EngineTest(parking, a_write_is_put_off_while_only_a_download_can_free_memory)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "f", 1, ENGINE_PAGE);
+	struct rig *rig = start_engine(.bucket = bucket, .memory = 4 * ENGINE_PAGE);
+	char *page = test_alloc(ENGINE_PAGE);
+	int fd, err;
+
+	assert_ok(rig_put(rig, "lent", 1, 2 * ENGINE_PAGE));
+	struct handle *lender = rig_opened(rig, "lent", O_RDONLY);
+	struct handle *writer = rig_opened(rig, "g", O_WRONLY | O_CREAT);
+	int held = hold(rig, "GET", KEY("f"));
+	struct caller caller = impatient();
+
+	assert_ok(engine_lend(lender, 0, &fd));
+	engine_prefetch(rig->engine, &(struct prefetch){.ino = rig_ino(rig, "f")}, 1);
+	assert_error(engine_write(writer, &caller, ENGINE_PAGE / 2, page, ENGINE_PAGE),
+	             EINPROGRESS);
+	proxy_remove(rig->proxy, held);
+	wait_until((err = engine_write(writer, &caller, ENGINE_PAGE / 2, page, ENGINE_PAGE)) !=
+	           -EINPROGRESS);
+	assert_ok(err);
+	close(fd);
+	engine_close(lender);
+	assert_ok(rig_close(writer));
 }

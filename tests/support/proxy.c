@@ -31,6 +31,7 @@ struct proxy {
 	struct rule rules[MAX_FAULTS];
 	int rule_count;
 	struct proxy_request **log;
+	unsigned pieces;
 	size_t log_count, log_room;
 	unsigned in_flight;
 };
@@ -316,7 +317,10 @@ static bool trickle(struct connection *connection, const struct rule *rule)
 	bool sent = send_all(connection->client, reply->head, strlen(reply->head));
 
 	for (size_t at = 0; sent && at < reply->body_size; at += rule->fault.piece) {
-		sit_out(connection->proxy, rule, rule->fault.delay);
+		pthread_mutex_lock(&connection->proxy->lock);
+		connection->proxy->pieces++;
+		await_removal(connection->proxy, rule, rule->fault.delay);
+		pthread_mutex_unlock(&connection->proxy->lock);
 		sent = send_all(connection->client, reply->body + at,
 		                min_u64(rule->fault.piece, reply->body_size - at));
 	}
@@ -452,6 +456,15 @@ int proxy_add(struct proxy *proxy, const struct fault *fault)
 	pthread_mutex_unlock(&proxy->lock);
 	assert_that(number < MAX_FAULTS);
 	return number;
+}
+
+unsigned proxy_pieces(struct proxy *proxy)
+{
+	pthread_mutex_lock(&proxy->lock);
+	unsigned pieces = proxy->pieces;
+
+	pthread_mutex_unlock(&proxy->lock);
+	return pieces;
 }
 
 unsigned proxy_hits(struct proxy *proxy, int fault)

@@ -55,6 +55,8 @@ const char *proxy_endpoint(const struct proxy *proxy);
 int proxy_add(struct proxy *proxy, const struct fault *fault);
 /* How many requests the fault has met. */
 unsigned proxy_hits(struct proxy *proxy, int fault);
+/* How many pieces of FAULT_TRICKLE have been sent, or are waiting for their time. */
+unsigned proxy_pieces(struct proxy *proxy);
 void proxy_remove(struct proxy *proxy, int fault);
 /* Removes every fault. */
 void proxy_heal(struct proxy *proxy);
