@@ -5,6 +5,7 @@
 #include "util/text.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -189,4 +190,102 @@ Test(frozen, the_timeout_covers_finding_the_daemon)
 	assert_error(tierfs_connect(mount->path, &options, &client), ETIMEDOUT);
 	assert_contains(tierfs_error(), "did not answer in time");
 	test_mount_thaw(mount);
+}
+
+#define KILLS 12
+
+struct load {
+	struct tierfs *client;
+	size_t size;
+	struct tierfs_item *puts, *gets, *removals;
+	atomic_bool *over;
+	atomic_uint rounds;
+	struct problem fault;
+	pthread_t thread;
+};
+
+#define LOAD_ITEMS 4
+
+static bool all_succeed(struct load *load, enum tierfs_op op, struct tierfs_item *items)
+{
+	int err = tierfs_run(load->client, op, items, LOAD_ITEMS, WAIT_MAX_MS);
+
+	for (size_t i = 0; !err && i < LOAD_ITEMS; i++)
+		err = items[i].status;
+	return !err ||
+	       !problem_set(&load->fault, err, "op %d gave %d: %s", op, err, tierfs_error());
+}
+
+static void *put_get_and_remove(void *context)
+{
+	struct load *load = context;
+
+	for (; !*load->over && !load->fault.text[0]; load->rounds++) {
+		for (size_t i = 0; i < LOAD_ITEMS; i++)
+			sample_fill(load->rounds + i, 0, load->puts[i].data, load->size);
+		if (!all_succeed(load, TIERFS_PUT, load->puts) ||
+		    !all_succeed(load, TIERFS_GET, load->gets) ||
+		    (load->rounds % 2 && !all_succeed(load, TIERFS_REMOVE, load->removals)))
+			break;
+		for (size_t i = 0; i < LOAD_ITEMS; i++)
+			if (!sample_matches(load->rounds + i, 0, load->gets[i].data, load->size))
+				problem_set(&load->fault, 0, "a wrong byte in %s",
+				            load->gets[i].key);
+	}
+	*load->over = true;
+	return NULL;
+}
+
+static void carry_on_through_kills(const char *class)
+{
+	struct test_mount *mount =
+	        mount_tierfs(.memory = "32M", .options = WORDS("--class", class));
+	struct tierfs *client = connect_to(mount->path);
+	struct load loads[] = {{.size = 100}, {.size = 300 * KIB}, {.size = 5 * MIB}};
+	struct tierfs_item view = {.key = "viewed0"},
+	                   reservation = {.key = "reserved0", .length = MIB};
+	atomic_bool over = false;
+
+	put_samples(client, "viewed", 1, MIB, 1);
+	assert_ok(tierfs_view(client, &view, 1));
+	assert_ok(tierfs_reserve(client, &reservation, 1));
+	sample_fill(2, 0, reservation.data, MIB);
+	for (struct load *load = loads; load < loads + COUNT_OF(loads); load++) {
+		const char *prefix = strf("of%zu/f", load->size);
+
+		load->client = client;
+		load->over = &over;
+		load->puts = blank_items(prefix, LOAD_ITEMS, load->size);
+		load->gets = blank_items(prefix, LOAD_ITEMS, load->size);
+		load->removals = blank_items(prefix, LOAD_ITEMS, 0);
+		assert_ok(pthread_create(&load->thread, NULL, put_get_and_remove, load));
+	}
+	for (unsigned kills = 0; kills < KILLS && !over; kills++) {
+		unsigned rounds = loads[2].rounds;
+
+		/* Two kills out of three follow the last one at once. */
+		wait_until(kills % 3 || loads[2].rounds > rounds || over);
+		assert_sys(kill((pid_t)test_mount_counter(mount, "server_pid"), SIGKILL));
+		wait_until(test_mount_counter(mount, "server_restarts") > kills);
+	}
+	over = true;
+	for (size_t i = 0; i < COUNT_OF(loads); i++)
+		pthread_join(loads[i].thread, NULL);
+	for (size_t i = 0; i < COUNT_OF(loads); i++)
+		assert_text(loads[i].fault.text, "");
+	assert_that(sample_matches(1, 0, view.data, MIB));
+	assert_ok(tierfs_commit(client, &reservation, 1));
+	get_samples(client, "reserved", 1, MIB, 2);
+	tierfs_release(client, &view, 1);
+	tierfs_release(client, &reservation, 1);
+}
+
+Test(breaks, go_unnoticed_when_the_server_is_killed_under_load)
+{
+	carry_on_through_kills("local");
+}
+
+Test(breaks, go_unnoticed_in_a_cache_too)
+{
+	carry_on_through_kills("cache");
 }

@@ -1,6 +1,7 @@
 import ctypes
 import errno
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -186,4 +187,16 @@ def test_a_client_outlasts_restarts_of_a_daemon_with_a_socket(rig, by_socket):
             assert client.exists([key])[0].error == errno.ENOTCONN
             mount.start()
             assert client.get([key]) == [b"before"]
+    rig.discard(mount)
+
+
+def test_a_client_does_not_notice_that_its_server_is_killed(rig):
+    mount = rig.mount()
+    keys, values = ["small", "large"], [b"s", b"L" * MIB]
+    with tierfs.Client(mount.path, timeout=30) as client:
+        for _ in range(3):
+            job = client.submit_put(keys, values)
+            os.kill(mount.status()["server_pid"], signal.SIGKILL)
+            job.wait().check(missing_ok=False)
+            assert client.get(keys) == values
     rig.discard(mount)
