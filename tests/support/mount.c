@@ -108,7 +108,7 @@ struct test_mount *test_mount_create(const struct test_mount_config *config)
 static void launch(struct test_mount *mount)
 {
 	const struct test_mount_config *config = &mount->config;
-	const char *words[MAX_WORDS] = {built_program("tierfs"),
+	const char *words[MAX_WORDS] = {config->program ? config->program : built_program("tierfs"),
 	                                mount->path,
 	                                "-f",
 	                                "--disk-dir",

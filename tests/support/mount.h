@@ -14,6 +14,7 @@ struct test_mount_config {
 	const char *memory, *disk_size; /* default 64M and 256M */
 	struct test_bucket *bucket;     /* optional */
 	struct proxy *proxy;            /* optional: the way to that bucket */
+	const char *program;            /* default: the built tierfs */
 	const char *disk_dir;           /* default: a new folder */
 	const char *const *options;     /* optional: WORDS("--class", "cache") */
 	const char *const *environment; /* optional, as in a command */
