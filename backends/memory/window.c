@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
@@ -25,15 +24,12 @@ static size_t mapped_length(const struct memory_window *window)
 	return round_up(window->end, HUGE_PAGE) - window->start;
 }
 
-static bool has_holes(int fd)
-{
-	struct stat found;
-
-	return fstat(fd, &found) || found.st_blocks * 512 < found.st_size;
-}
-
-/* Reading a hole through a mapping allocates a page, and raises SIGBUS if the tmpfs is full. */
-static int fill_holes(const struct memory_window *window, uint64_t offset)
+/*
+ * Takes the page faults of a range in advance. Reading a hole through a mapping allocates a page,
+ * and raises SIGBUS if the tmpfs is full. And if the kernel meets a fault while it copies a reply
+ * from a process that is being killed, it fails that request with EIO.
+ */
+static int populate(const struct memory_window *window, uint64_t offset)
 {
 	uint64_t from = offset - offset % (uint64_t)getpagesize(), length = window->end - from;
 	/*
@@ -62,11 +58,8 @@ int memory_window_open(struct memory_window *window, struct memory_file *file, u
 	window->mapping = mmap(NULL, mapped_length(window), PROT_READ | (writable ? PROT_WRITE : 0),
 	                       MAP_SHARED, fd, (off_t)window->start);
 	err = window->mapping == MAP_FAILED ? -errno : 0;
-	/* Check first: populating a range without holes adds a quarter to the cost of reading. */
-	bool fill = !err && !writable && has_holes(fd);
-
 	memory_release(file);
-	if (fill && (err = fill_holes(window, offset)))
+	if (!err && !writable && (err = populate(window, offset)))
 		memory_window_close(window);
 	return err;
 }

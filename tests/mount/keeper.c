@@ -1,8 +1,6 @@
 /* What outlives a server: open files, mappings, locks, directories, the memory tier and waits. */
 #include "tests/mount/helpers.h"
 
-#include "util/cancel.h"
-
 #include <dirent.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -190,7 +188,7 @@ static pid_t find_waiting_worker(pid_t server)
 			continue;
 		long before = strtol(strstr(status, label) + strlen(label), NULL, 10);
 
-		let_pass(4 * CANCEL_POLL);
+		let_pass(SECOND);
 		if ((status = read_text(path)) &&
 		    strtol(strstr(status, label) + strlen(label), NULL, 10) > before + 2)
 			return (pid_t)thread;

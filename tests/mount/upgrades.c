@@ -84,7 +84,11 @@ Test(restart, goes_back_to_the_old_settings_if_it_fails_late)
 
 static ino_t program_of(const struct test_mount *mount)
 {
-	return stat_of(strf("/proc/%d/exe", (int)test_mount_counter(mount, "server_pid"))).st_ino;
+	struct stat program;
+
+	assert_sys(
+	        stat(strf("/proc/%d/exe", (int)test_mount_counter(mount, "server_pid")), &program));
+	return program.st_ino;
 }
 
 static ino_t install(const char *program, const char *path)
