@@ -11,6 +11,10 @@
 #define FRESH_PERIOD (2 * SECOND)
 /* Where clients rename their files, a writer who needs a file's room waits this long for that. */
 #define RENAME_TIMEOUT (500 * MILLISECOND)
+/* Clients are taken to rename their files for this long after one has. */
+#define RENAME_HABIT (600 * SECOND)
+/* Each spared file takes the place of a better one, so more stay only to wait for their renames. */
+#define USUAL_COUNT 32
 
 /* The newest is the likeliest, so the search starts there. NULL if the file is not listed. */
 static struct fresh_file *find(struct fresh *fresh, uint64_t ino)
@@ -25,7 +29,15 @@ static void take_out(struct fresh *fresh, struct fresh_file *file)
 {
 	fresh->bytes -= file->size;
 	fresh->count--;
+	fresh->any_spared &= fresh->count > 0;
 	memmove(file, file + 1, (size_t)(fresh->files + fresh->count - file) * sizeof(*file));
+}
+
+/* The file may have been admitted again meanwhile, and would then keep its place. */
+static void make_next_victim(struct policy *policy, const struct node *node)
+{
+	policy_remove(policy, node->by_name.hash, node->row.ino);
+	policy_admit(policy, node->by_name.hash, node->row.ino, node->row.size, true);
 }
 
 /* Takes the file off the list, and gives it back to each policy that had chosen it. */
@@ -36,12 +48,10 @@ static void release(struct engine *engine, struct fresh_file *file)
 
 	if ((file->spared_in_memory || file->spared_on_disk) &&
 	    !node_get(engine, file->ino, &node) && is_linked(node)) {
-		uint64_t name = node->by_name.hash;
-
 		if (file->spared_in_memory && node->content.resident)
-			policy_admit(space->memory_policy, name, file->ino, node->row.size, true);
+			make_next_victim(space->memory_policy, node);
 		if (file->spared_on_disk)
-			policy_admit(space->disk_policy, name, file->ino, node->row.size, true);
+			make_next_victim(space->disk_policy, node);
 	}
 	take_out(&space->fresh, file);
 }
@@ -97,7 +107,7 @@ void fresh_add(struct engine *engine, const struct node *node)
 	if (fresh->count == COUNT_OF(fresh->files))
 		release(engine, next_to_leave(fresh, TIER_NONE));
 	/* A stream of new files must not push out all those that are read again and again. */
-	while (fresh->bytes > engine->memory_budget.limit / 2 &&
+	while ((fresh->count >= USUAL_COUNT || fresh->bytes > engine->memory_budget.limit / 2) &&
 	       fresh_release_for(engine, TIER_NONE))
 		;
 	fresh->files[fresh->count++] = (struct fresh_file){.ino = node->row.ino,
@@ -105,6 +115,15 @@ void fresh_add(struct engine *engine, const struct node *node)
 	                                                   .written_at = clock_now(),
 	                                                   .renamed = renamed};
 	fresh->bytes += node->row.size;
+}
+
+void fresh_note_read(struct engine *engine, const struct node *node)
+{
+	struct fresh *fresh = &engine->space->fresh;
+	struct fresh_file *file = fresh->any_spared ? find(fresh, node->row.ino) : NULL;
+
+	if (file)
+		file->spared_in_memory = file->spared_on_disk = false;
 }
 
 void fresh_remove(struct engine *engine, const struct node *node)
@@ -128,7 +147,7 @@ void fresh_note_rename(struct engine *engine, const struct node *node)
 
 	if (file)
 		file->renamed = true;
-	fresh->renames_until = clock_now() + FRESH_PERIOD;
+	fresh->renames_until = clock_now() + RENAME_HABIT;
 }
 
 bool fresh_spare(struct engine *engine, const struct node *node, enum tier tier)
@@ -137,6 +156,7 @@ bool fresh_spare(struct engine *engine, const struct node *node, enum tier tier)
 	        is_synced(node) ? NULL : find(&engine->space->fresh, node->row.ino);
 
 	if (file) {
+		engine->space->fresh.any_spared = true;
 		file->spared_in_memory |= tier == TIER_MEMORY;
 		file->spared_on_disk |= tier == TIER_DISK;
 	}

@@ -4,8 +4,8 @@
 #include "cache/admin.h"
 #include "cache/resume.h"
 #include "tests/engine/drive.h"
-#include "tests/engine/fake_clock.h"
 #include "tests/engine/syscalls.h"
+#include "tests/support/clock/fake_clock.h"
 #include "tests/support/support.h"
 
 #include <fcntl.h>
@@ -55,6 +55,9 @@ struct rig {
 extern const struct caller as_root;
 /* A caller who is root, and gives up once `limit` has passed. */
 const struct caller *within(int64_t limit);
+
+/* Leaves the process so few descriptors that a later engine holds few of its memory files open. */
+void limit_descriptors(void);
 
 /* Returns once the engine has listed its remote. */
 #define start_engine(...) rig_start(rig_create(&(struct rig_config){__VA_ARGS__}))
