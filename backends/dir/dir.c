@@ -147,14 +147,25 @@ static int open_file(int parent_fd, const char *name, int *fd, struct remote_obj
 
 	if (err)
 		return err;
-	*fd = openat(parent_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	*fd = openat(parent_fd, name, DIR_FILE_FLAGS);
 	if (*fd < 0 || fstat(*fd, &status))
 		return -errno;
 	if (!S_ISREG(status.st_mode))
 		return -ENOENT;
 	dir_describe(&status, out);
-	dir_load_tags(*fd, out);
-	return 0;
+	return dir_load_tags(*fd, out);
+}
+
+static int head_marker(int fd, struct remote_object *out)
+{
+	int err = dir_describe_marker(fd, out);
+
+	if (err)
+		return err;
+	err = find_file(fd, DIR_MARKER);
+	/* An empty directory counts as a marker that has no tags. */
+	out->has_all_tags = err == -ENOENT;
+	return err == -ENOENT ? 0 : err ? err : dir_load_tags_at(fd, DIR_MARKER, out);
 }
 
 int dir_open_object(struct dir *dir, struct remote_call *call, const char *key, const char *etag,
@@ -165,8 +176,7 @@ int dir_open_object(struct dir *dir, struct remote_call *call, const char *key, 
 
 	*fd = -1;
 	if (!err) {
-		err = *leaf ? open_file(parent_fd, leaf, fd, out)
-		            : dir_describe_marker(parent_fd, out);
+		err = *leaf ? open_file(parent_fd, leaf, fd, out) : head_marker(parent_fd, out);
 		close(parent_fd);
 	}
 	if (is_absence(err))

@@ -242,6 +242,9 @@ static int take_entry(const struct walk *walk, int parent_fd, const struct diren
 		return add(walk, FOUND_UNREADABLE, NULL);
 	}
 	dir_describe(&status, &object);
+	/* New attributes leave the version as it is, and show only in the ctime. */
+	if (S_ISREG(status.st_mode) && status.st_ctim.tv_sec > status.st_mtim.tv_sec)
+		(void)dir_load_tags_at(parent_fd, name, &object);
 	return S_ISREG(status.st_mode) ? add(walk, FOUND_OBJECT, &object) : 0;
 }
 

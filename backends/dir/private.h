@@ -5,6 +5,9 @@
 
 #include <sys/stat.h>
 
+/* For opening an object, which somebody may have swapped for a symlink or a special file. */
+#define DIR_FILE_FLAGS (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+
 struct dir {
 	struct remote remote;
 	char root[PATH_MAX];
@@ -46,10 +49,13 @@ void dir_describe(const struct stat *status, struct remote_object *out);
 /* Describes an open directory's marker, or gives -ENOENT. An empty directory counts as one. */
 MUST_CHECK int dir_describe_marker(int fd, struct remote_object *out);
 /*
- * Both are best effort. Stored tags are valid only while the file's size and mtime are unchanged.
+ * The checksum and the writer are stored as best they can be, and are valid only while the file's
+ * size and mtime are unchanged. Attributes decide permissions, so their errors count.
  */
-void dir_load_tags(int fd, struct remote_object *object);
+MUST_CHECK int dir_load_tags(int fd, struct remote_object *object);
+int dir_load_tags_at(int parent_fd, const char *name, struct remote_object *object);
 void dir_store_tags(int fd, const struct remote_object *object);
+MUST_CHECK int dir_store_attributes(int fd, const struct remote_object *object);
 
 /* Turns a plain -errno into one of remote.h, and sets the problem. */
 int dir_fail(const struct dir *dir, struct remote_call *call, int err, const char *verb,
@@ -62,7 +68,7 @@ MUST_CHECK int dir_put(struct remote *remote, struct remote_call *call, const ch
                        const struct remote_source *source, const struct remote_journal *journal,
                        struct remote_object *out);
 MUST_CHECK int dir_copy(struct remote *remote, struct remote_call *call, const char *from,
-                        const struct remote_object *version, const char *to,
+                        const struct remote_object *version, bool retagged, const char *to,
                         const struct remote_journal *journal, struct remote_object *out);
 MUST_CHECK int dir_list(struct remote *remote, struct remote_call *call,
                         struct remote_listing *listing);

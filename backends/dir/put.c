@@ -123,7 +123,7 @@ static int stamp(struct tmp_file *file)
 	dir_describe(&status, &file->object);
 	file->object.tags = tags;
 	dir_store_tags(file->fd, &file->object);
-	return 0;
+	return dir_store_attributes(file->fd, &file->object);
 }
 
 static int move_into_place(const struct tmp_file *file)
@@ -269,8 +269,17 @@ static int fill_from_file(struct tmp_file *file, uint64_t offset, void *buffer, 
 	                           &original->object);
 }
 
+/* Returns a plain -errno. */
+static int retag_in_place(int fd, const struct remote_object *version, struct remote_object *out)
+{
+	int err = dir_store_attributes(fd, version);
+
+	*out = *version;
+	return !err && fsync(fd) ? -errno : err;
+}
+
 int dir_copy(struct remote *remote, struct remote_call *call, const char *from,
-             const struct remote_object *version, const char *to,
+             const struct remote_object *version, bool retagged, const char *to,
              const struct remote_journal *journal, struct remote_object *out)
 {
 	struct original original = {.key = from};
@@ -285,7 +294,12 @@ int dir_copy(struct remote *remote, struct remote_call *call, const char *from,
 	int err = dir_open_object(file.dir, call, from, version->etag, &original.fd,
 	                          &original.object);
 
-	if (!err)
+	bool in_place = !err && retagged && strcmp(from, to) == 0;
+
+	if (in_place)
+		err = fail(&file, retag_in_place(original.fd, version, out));
+	/* Another user's file may be replaceable although it is not writable. */
+	if (in_place ? err == -EACCES : !err)
 		err = store(&file, journal, out);
 	if (original.fd >= 0)
 		close(original.fd);

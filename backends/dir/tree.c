@@ -1,6 +1,7 @@
 /* The layout of the folder: directories for keys, markers, etags and tags. */
 #include "backends/dir/private.h"
 #include "util/io.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #include <fcntl.h>
@@ -14,6 +15,10 @@
 /* This attribute holds format version 1, size, mtime, checksum and writer, in hexadecimal. */
 #define TAGS_XATTR "user.tierfs.tags"
 #define TAGS_SIZE 80
+/* This one starts in the same way, and goes on as remote_attributes_format() does. */
+#define ATTRIBUTES_XATTR "user.tierfs.attributes"
+#define ATTRIBUTES_SIZE (TAGS_SIZE + 4 * REMOTE_ATTRIBUTE_SIZE)
+#define LEAD_WORDS 3
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 /*
@@ -229,7 +234,40 @@ void dir_store_tags(int fd, const struct remote_object *object)
 		(void)fsetxattr(fd, TAGS_XATTR, text, strlen(text), 0);
 }
 
-void dir_load_tags(int fd, struct remote_object *object)
+int dir_store_attributes(int fd, const struct remote_object *object)
+{
+	char text[ATTRIBUTES_SIZE];
+
+	if (!object->tags.attributes.given)
+		return 0;
+	remote_attributes_format(&object->tags.attributes, text + write_tags_lead(object, text));
+	if (fsetxattr(fd, ATTRIBUTES_XATTR, text, strlen(text), 0) == 0)
+		return 0;
+	if (errno != ENOTSUP)
+		return -errno;
+	log_warn("the remote's filesystem has no user attributes, so modes, owners and mtimes do "
+	         "not reach other nodes");
+	return 0;
+}
+
+/* A file that another tool has changed in place keeps its mode and owner, but not its mtime. */
+static int load_attributes(int fd, struct remote_object *object)
+{
+	char text[ATTRIBUTES_SIZE] = "", lead[TAGS_SIZE], *rest = text;
+
+	if (fgetxattr(fd, ATTRIBUTES_XATTR, text, sizeof(text) - 1) < 0)
+		return errno == ENODATA || errno == ENOTSUP || errno == ERANGE ? 0 : -errno;
+	write_tags_lead(object, lead);
+	bool unchanged = text_starts_with(text, lead);
+
+	for (int i = 0; i < LEAD_WORDS; i++)
+		strsep(&rest, " ");
+	remote_attributes_parse(&object->tags.attributes, rest ? rest : "");
+	object->tags.attributes.given &= unchanged ? REMOTE_ALL_ATTRIBUTES : ~REMOTE_MTIME;
+	return 0;
+}
+
+static void load_checksum_and_writer(int fd, struct remote_object *object)
 {
 	char text[TAGS_SIZE] = "", expected[TAGS_SIZE], *end;
 	size_t lead = write_tags_lead(object, expected);
@@ -242,4 +280,25 @@ void dir_load_tags(int fd, struct remote_object *object)
 	tags.writer = strtoull(end, &end, 16);
 	if (!*end)
 		object->tags = tags;
+}
+
+int dir_load_tags(int fd, struct remote_object *object)
+{
+	load_checksum_and_writer(fd, object);
+	int err = load_attributes(fd, object);
+
+	object->has_all_tags = !err;
+	return err;
+}
+
+int dir_load_tags_at(int parent_fd, const char *name, struct remote_object *object)
+{
+	int fd = openat(parent_fd, name, DIR_FILE_FLAGS);
+
+	if (fd < 0)
+		return -errno;
+	int err = dir_load_tags(fd, object);
+
+	close(fd);
+	return err;
 }

@@ -51,9 +51,12 @@ struct remote_ops {
 	int (*put)(struct remote *remote, struct remote_call *call, const char *key,
 	           const struct remote_source *source, const struct remote_journal *journal,
 	           struct remote_object *out);
-	/* `version` is what a head of `from` has just returned, and the keys differ. */
+	/*
+	 * `version` is what a head of `from` has just returned. If it is `retagged`, it has the
+	 * tags that the copy is to have, and only then may the keys be the same.
+	 */
 	int (*copy)(struct remote *remote, struct remote_call *call, const char *from,
-	            const struct remote_object *version, const char *to,
+	            const struct remote_object *version, bool retagged, const char *to,
 	            const struct remote_journal *journal, struct remote_object *out);
 	/* At most REMOTE_REMOVE_MAX keys. Fills in the results that are REMOVE_PENDING. */
 	void (*remove)(struct remote *remote, struct remote_call *call, const char *const *keys,

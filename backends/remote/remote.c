@@ -403,6 +403,25 @@ int remote_copy(struct remote *remote, struct remote_call *call, const char *fro
                 uint64_t size, const char *to, const struct remote_journal *journal,
                 struct remote_object *out)
 {
+	return remote_copy_retagged(remote, call, from, etag, size, to, NULL, journal, out);
+}
+
+/* Returns whether that has changed any attribute. */
+static bool retag(struct remote_tags *tags, const struct remote_retagging *retagging)
+{
+	unsigned fields = remote_attributes_differ(&retagging->attributes, &tags->attributes) &
+	                  (retagging->changed | ~tags->attributes.given);
+
+	remote_attributes_take(&tags->attributes, &retagging->attributes, fields);
+	tags->writer = fields ? retagging->writer : tags->writer;
+	return fields;
+}
+
+int remote_copy_retagged(struct remote *remote, struct remote_call *call, const char *from,
+                         const char *etag, uint64_t size, const char *to,
+                         const struct remote_retagging *retagging,
+                         const struct remote_journal *journal, struct remote_object *out)
+{
 	struct remote_object version, copy;
 	int err = begin_write(remote, call, to, REMOTE_CHECK_RECENT);
 
@@ -416,9 +435,15 @@ int remote_copy(struct remote *remote, struct remote_call *call, const char *fro
 		err = remote_stale(call, from);
 	if (err)
 		return confirm_answer(remote, call, finish(remote, call, err));
+	bool retagged = retagging && retag(&version.tags, retagging);
+	const struct remote_source marker = {.tags = version.tags};
+
 	copy = version;
-	if (strcmp(from, to) != 0)
-		err = remote->ops->copy(remote, call, from, &version, to, journal, &copy);
+	/* A marker that a listing or a head shows may not be an object that can be copied. */
+	if (retagged && text_ends_with(to, "/"))
+		err = remote->ops->put(remote, call, to, &marker, NULL, &copy);
+	else if (retagged || strcmp(from, to) != 0)
+		err = remote->ops->copy(remote, call, from, &version, retagged, to, journal, &copy);
 	if (!err && out)
 		*out = copy;
 	return confirm_write(remote, call, finish(remote, call, err));

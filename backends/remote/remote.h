@@ -49,17 +49,43 @@ struct remote_call {
 	bool in_doubt;
 };
 
+enum {
+	REMOTE_MODE = 1 << 0,
+	REMOTE_UID = 1 << 1,
+	REMOTE_GID = 1 << 2,
+	REMOTE_MTIME = 1 << 3,
+	REMOTE_OWNER = REMOTE_UID | REMOTE_GID,
+	REMOTE_ALL_ATTRIBUTES = REMOTE_MODE | REMOTE_OWNER | REMOTE_MTIME,
+};
+
+/* A file's attributes, as its object states them. Whoever may write the bucket chooses them. */
+struct remote_attributes {
+	unsigned given; /* which of the fields it states */
+	uint32_t mode;  /* with the type, unless the writer left that out */
+	uint32_t uid, gid;
+	int64_t mtime; /* clock_wall() units */
+};
+
 /* What tierfs stores beside an object's bytes. Zero means that the object does not say. */
 struct remote_tags {
 	uint64_t checksum;
 	uint64_t writer; /* the node that uploaded it */
+	struct remote_attributes attributes;
 };
 
 struct remote_object {
 	uint64_t size;               /* of the whole object */
 	int64_t mtime;               /* clock_wall() units, by the remote's clock */
 	char etag[REMOTE_ETAG_SIZE]; /* opaque, unquoted; equal in every call for one version */
-	struct remote_tags tags;     /* zero in listings */
+	struct remote_tags tags;     /* as a rule, zero in listings */
+	bool has_all_tags;           /* so an attribute that is not given is not in the object */
+};
+
+/* How a copy's tags differ from its source's. */
+struct remote_retagging {
+	uint64_t writer;
+	struct remote_attributes attributes; /* these fill in what the source does not state */
+	unsigned changed;                    /* and these of them replace what it does */
 };
 
 struct remote_sink {
@@ -179,6 +205,15 @@ MUST_CHECK int remote_put(struct remote *remote, struct remote_call *call, const
 MUST_CHECK int remote_copy(struct remote *remote, struct remote_call *call, const char *from,
                            const char *etag, uint64_t size, const char *to,
                            const struct remote_journal *journal, struct remote_object *out);
+/*
+ * remote_copy(), with other tags unless `retagging` is NULL. `to` may be `from`: the object then
+ * keeps its ETag wherever the remote allows that.
+ */
+MUST_CHECK int remote_copy_retagged(struct remote *remote, struct remote_call *call,
+                                    const char *from, const char *etag, uint64_t size,
+                                    const char *to, const struct remote_retagging *retagging,
+                                    const struct remote_journal *journal,
+                                    struct remote_object *out);
 /* Fills in a result for each key, and returns the first failure. An absent key is a success. */
 MUST_CHECK int remote_remove(struct remote *remote, struct remote_call *call,
                              const char *const *keys, size_t count, int *results);
@@ -199,6 +234,25 @@ MUST_CHECK int remote_put_bytes(struct remote *remote, struct remote_call *call,
  */
 MUST_CHECK int remote_get_bytes(struct remote *remote, struct remote_call *call, const char *key,
                                 size_t limit, char **data, struct remote_object *out);
+
+/* Attributes as text, in the form of s3fs's metadata. `field` is one of the four. */
+
+#define REMOTE_ATTRIBUTE_SIZE 24
+
+void remote_attribute_format(const struct remote_attributes *attributes, unsigned field,
+                             char out[REMOTE_ATTRIBUTE_SIZE]);
+/* Reads rclone's form too. A malformed mode counts as a private one, and other fields as absent. */
+void remote_attribute_parse(struct remote_attributes *attributes, unsigned field, const char *text);
+/* All four in one line, with `-` for those that are not given. */
+void remote_attributes_format(const struct remote_attributes *attributes,
+                              char out[4 * REMOTE_ATTRIBUTE_SIZE]);
+void remote_attributes_parse(struct remote_attributes *attributes, const char *text);
+/* Copies those of the fields that `from` gives. */
+void remote_attributes_take(struct remote_attributes *to, const struct remote_attributes *from,
+                            unsigned fields);
+/* Returns the fields that `stated` gives, and `known` lacks or has otherwise. */
+unsigned remote_attributes_differ(const struct remote_attributes *stated,
+                                  const struct remote_attributes *known);
 
 /* The kinds of request, as S3 bills them. Every attempt counts as a request. */
 #define REMOTE_KINDS(X) X(get) X(head) X(list) X(put) X(post) X(copy) X(delete)

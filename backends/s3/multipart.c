@@ -61,6 +61,7 @@ static int create(struct upload *upload)
 	buffer_add_parameter(&request.query, "uploads", "");
 	s3_add_header(&request, S3_META_UPLOAD, mark);
 	s3_add_tags(&request, &upload->plan->tags, &tags);
+	s3_add_foreign_headers(&request, upload->plan->foreign);
 	return s3_perform(upload->s3, upload->call, &request);
 }
 

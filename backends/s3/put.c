@@ -8,6 +8,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A body up to this size takes no upload slot, so the change feed never queues behind files. */
@@ -188,24 +189,56 @@ static int copy_part(void *context, struct remote_call *call, const struct s3_pa
 	return err;
 }
 
+/*
+ * Chooses the size of a copy's parts, or 0 for one request. An ETag depends on the parts, and ends
+ * in their number. A copy in place tries for the same ones, or readers would see a new version.
+ */
+static uint64_t copy_part_size(const struct s3 *s3, const struct remote_object *version,
+                               bool in_place)
+{
+	/* No bytes pass through here, so larger parts cost nothing and save requests. */
+	const uint64_t large = max_u64(s3->part_size, min_u64(s3->multipart_threshold, GIB));
+	const uint64_t usual[] = {s3->part_size, large}, size = version->size;
+	const char *dash = strrchr(version->etag, '-');
+	uint64_t parts = dash ? strtoull(dash + 1, NULL, 10) : 0;
+
+	for (size_t i = 0; in_place && parts && i < COUNT_OF(usual); i++) {
+		uint64_t part = s3_part_size(size, usual[i]);
+
+		if (round_up(size, part) / part == parts)
+			return usual[i];
+	}
+	return (in_place ? size > S3_PART_MAX : needs_parts(s3, size, large)) ? large : 0;
+}
+
 int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
-            const struct remote_object *version, const char *to,
+            const struct remote_object *version, bool retagged, const char *to,
             const struct remote_journal *journal, struct remote_object *out)
 {
 	struct s3 *s3 = s3_of(remote);
 	struct copying copying = {.s3 = s3};
-	/* No bytes pass through here, so larger parts cost nothing and save requests. */
-	uint64_t part_size = max_u64(s3->part_size, min_u64(s3->multipart_threshold, GIB));
+	uint64_t part_size = copy_part_size(s3, version, strcmp(from, to) == 0);
+	struct foreign_headers foreign = {0};
+	struct s3_tag_texts tags;
 	const struct s3_multipart plan = {.key = to,
 	                                  .size = version->size,
 	                                  .min_part_size = part_size,
 	                                  .tags = version->tags,
+	                                  .foreign = &foreign,
 	                                  .journal = journal,
 	                                  .send = copy_part,
 	                                  .context = &copying};
 	struct s3_request request = {.policy = S3_WRITE, .method = "PUT", .key = to};
-	int err;
+	/* Metadata can only be replaced as a whole. */
+	int err = retagged ? s3_foreign_headers(s3, call, from, &foreign) : 0;
 
+	if (err)
+		return err;
+	if (retagged) {
+		s3_add_header(&request, "x-amz-metadata-directive", "REPLACE");
+		s3_add_tags(&request, &version->tags, &tags);
+		s3_add_foreign_headers(&request, &foreign);
+	}
 	buffer_format(&copying.source, "/%s/", s3->settings.bucket);
 	buffer_add_path(&copying.source, s3->settings.prefix);
 	buffer_add_path(&copying.source, from);
@@ -213,7 +246,7 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 	*out = *version;
 	if (copying.source.failed)
 		err = -ENOMEM;
-	else if (needs_parts(s3, version->size, part_size))
+	else if (part_size)
 		err = s3_multipart(s3, call, &plan, out);
 	else
 		err = perform_copy(&copying, call, &request, out);

@@ -10,7 +10,7 @@
 #include <strings.h>
 #include <time.h>
 
-#define HEADER_LINE_MAX 512
+#define HEADER_LINE_MAX 2560
 #define PAGE_ENTRIES_MAX 20000
 /* Times are limited to half the range of int64_t nanoseconds, so that sums and differences fit. */
 #define SECONDS_MAX (INT64_MAX / 2 / SECOND)
@@ -104,8 +104,61 @@ static bool read_range(struct reply_head *head, const char *text)
 	       head->last < head->total;
 }
 
+/* Returns whether the header is one of the attributes. */
+static bool read_attribute(struct remote_attributes *attributes, const char *name,
+                           const char *value)
+{
+	static const char *const names[] = S3_META_ATTRIBUTES;
+
+	for (unsigned i = 0; i < COUNT_OF(names); i++) {
+		if (strcmp(name, names[i]) == 0) {
+			remote_attribute_parse(attributes, 1U << i, value);
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool is_foreign(const char *name)
+{
+	static const char *const standard[] = {"cache-control",    "content-disposition",
+	                                       "content-encoding", "content-language",
+	                                       "content-type",     "expires"};
+
+	for (size_t i = 0; i < COUNT_OF(standard); i++)
+		if (strcmp(name, standard[i]) == 0)
+			return true;
+	return text_starts_with(name, "x-amz-meta-") &&
+	       !text_starts_with(name, "x-amz-meta-tierfs-");
+}
+
+/* Whether the text can be signed and sent back in a header as it is. */
+static bool is_plain(const char *text)
+{
+	for (const char *at = text; *at; at++)
+		if (*at < ' ' || *at > '~')
+			return false;
+	return text[0] && !strstr(text, "  ");
+}
+
+static void keep_foreign(struct foreign_headers *kept, const char *name, const char *value)
+{
+	size_t name_size = strlen(name) + 1, value_size = strlen(value) + 1;
+
+	if (!is_foreign(name) || !is_plain(name) || !is_plain(value) ||
+	    kept->count == S3_FOREIGN_HEADERS_MAX ||
+	    name_size + value_size > sizeof(kept->texts) - kept->used)
+		return;
+	memcpy(mempcpy(kept->texts + kept->used, name, name_size), value, value_size);
+	kept->used += name_size + value_size;
+	kept->count++;
+}
+
 static void read_header(struct reply_head *head, const char *name, const char *value)
 {
+	if (read_attribute(&head->tags.attributes, name, value))
+		return;
+	keep_foreign(&head->foreign, name, value);
 	if (strcasecmp(name, "content-length") == 0)
 		head->has_length = is_number(value, 10, &head->length);
 	else if (strcasecmp(name, "content-range") == 0)
@@ -152,6 +205,8 @@ void reply_head_line(struct reply_head *head, const char *line, size_t length)
 
 	if (value) {
 		*value++ = '\0';
+		for (char *at = text; *at; at++)
+			*at = (char)tolower((unsigned char)*at);
 		read_header(head, text, value + strspn(value, " \t"));
 	}
 }
@@ -167,7 +222,8 @@ int reply_object(const struct reply_head *head, struct remote_object *out)
 		return -EBADMSG;
 	*out = (struct remote_object){.size = partial ? head->total : head->length,
 	                              .mtime = head->modified,
-	                              .tags = head->tags};
+	                              .tags = head->tags,
+	                              .has_all_tags = true};
 	text_copy(out->etag, sizeof(out->etag), head->etag);
 	return 0;
 }

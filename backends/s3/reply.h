@@ -11,6 +11,19 @@
 #define S3_META_CHECKSUM "x-amz-meta-tierfs-xxh3"
 #define S3_META_WRITER "x-amz-meta-tierfs-writer"
 #define S3_META_UPLOAD "x-amz-meta-tierfs-upload"
+/* The attributes, in the order of their bits in remote.h. These are s3fs's names. */
+#define S3_META_ATTRIBUTES                                                                \
+	{                                                                                 \
+		"x-amz-meta-mode", "x-amz-meta-uid", "x-amz-meta-gid", "x-amz-meta-mtime" \
+	}
+
+#define S3_FOREIGN_HEADERS_MAX 24
+
+/* What other tools have stored with an object, as far as it fits: a name, a value, and so on. */
+struct foreign_headers {
+	size_t count, used;
+	char texts[2560];
+};
 
 /* A reply's headers. What is absent or malformed stays zero. */
 struct reply_head {
@@ -25,6 +38,7 @@ struct reply_head {
 	char error_code[S3_CODE_SIZE]; /* some servers say here why a HEAD failed */
 	struct remote_tags tags;
 	uint64_t upload_mark;
+	struct foreign_headers foreign;
 };
 
 /* Parses one header line, which need not be terminated. A status line resets the head. */

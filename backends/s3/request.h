@@ -3,7 +3,7 @@
 
 #include "backends/s3/s3.h"
 
-#define S3_OWN_HEADERS_MAX 6
+#define S3_OWN_HEADERS_MAX 48
 
 /* The policy selects a request's timeouts, according to what giving up would cost. */
 enum s3_policy {

@@ -279,6 +279,18 @@ int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct rem
 	return err ? err : reply_object(&head, out);
 }
 
+int s3_foreign_headers(struct s3 *s3, struct remote_call *call, const char *key,
+                       struct foreign_headers *out)
+{
+	struct reply_head head = {0};
+	bool unexplained;
+	int err = head_once(s3, call, key, &head, &unexplained);
+
+	*out = head.foreign;
+	/* The next attempt begins with s3_head(), which can tell what such an error means. */
+	return err && unexplained ? -EAGAIN : err;
+}
+
 static int head_op(struct remote *remote, struct remote_call *call, const char *key,
                    struct remote_object *out)
 {

@@ -48,13 +48,16 @@ static inline struct s3 *s3_of(struct remote *remote)
 /* `upload_mark` is optional, and tells which multipart upload made the object. */
 MUST_CHECK int s3_head(struct s3 *s3, struct remote_call *call, const char *key,
                        struct remote_object *out, uint64_t *upload_mark);
+/* Asks for what other tools have stored with an object. */
+MUST_CHECK int s3_foreign_headers(struct s3 *s3, struct remote_call *call, const char *key,
+                                  struct foreign_headers *out);
 MUST_CHECK int s3_get(struct remote *remote, struct remote_call *call,
                       const struct remote_range *range, struct remote_object *out);
 MUST_CHECK int s3_put(struct remote *remote, struct remote_call *call, const char *key,
                       const struct remote_source *source, const struct remote_journal *journal,
                       struct remote_object *out);
 MUST_CHECK int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
-                       const struct remote_object *version, const char *to,
+                       const struct remote_object *version, bool retagged, const char *to,
                        const struct remote_journal *journal, struct remote_object *out);
 void s3_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
                size_t count, int *results);

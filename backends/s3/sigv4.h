@@ -3,7 +3,7 @@
 
 #include "backends/s3/buffer.h"
 
-#define SIGV4_HEADERS_MAX 16
+#define SIGV4_HEADERS_MAX 56
 #define SIGV4_HASH_SIZE 65
 #define SIGV4_DATE_SIZE 17
 #define SIGV4_UNSIGNED "UNSIGNED-PAYLOAD"

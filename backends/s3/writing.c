@@ -5,8 +5,11 @@
 
 #include <inttypes.h>
 #include <openssl/evp.h>
+#include <string.h>
 
 #define DIGEST_STEP (32 * KIB)
+
+static const char *const attribute_names[] = S3_META_ATTRIBUTES;
 
 void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
                  struct s3_tag_texts *texts)
@@ -17,6 +20,22 @@ void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
 		s3_add_header(request, S3_META_CHECKSUM, texts->checksum);
 	if (tags->writer)
 		s3_add_header(request, S3_META_WRITER, texts->writer);
+	for (unsigned i = 0; i < COUNT_OF(attribute_names); i++) {
+		if (!(tags->attributes.given & 1U << i))
+			continue;
+		remote_attribute_format(&tags->attributes, 1U << i, texts->attributes[i]);
+		s3_add_header(request, attribute_names[i], texts->attributes[i]);
+	}
+}
+
+void s3_add_foreign_headers(struct s3_request *request, const struct foreign_headers *headers)
+{
+	for (size_t at = 0; headers && at < headers->used;) {
+		const char *name = headers->texts + at, *value = name + strlen(name) + 1;
+
+		s3_add_header(request, name, value);
+		at += strlen(name) + strlen(value) + 2;
+	}
 }
 
 int s3_body_md5(const struct http_body *body, const struct cancel *cancel, char out[S3_MD5_SIZE])

@@ -73,10 +73,14 @@ static json_t *change_to_json(const struct feed_change *change)
 
 	if (!object)
 		return json_pack("{ss sb}", "key", change->key, "deleted", 1);
-	return json_pack("{ss sI sI ss ss ss}", "key", change->key, "size",
+	char attributes[4 * REMOTE_ATTRIBUTE_SIZE];
+
+	remote_attributes_format(&object->tags.attributes, attributes);
+	return json_pack("{ss sI sI ss ss ss ss*}", "key", change->key, "size",
 	                 (json_int_t)object->size, "mtime", (json_int_t)object->mtime, "etag",
 	                 object->etag, "checksum", hex_of(object->tags.checksum).text, "writer",
-	                 hex_of(object->tags.writer).text);
+	                 hex_of(object->tags.writer).text, "attributes",
+	                 object->has_all_tags ? attributes : NULL);
 }
 
 int feed_line_encode(const struct feed_change *change, char line[FEED_LINE_MAX], size_t *length)
@@ -123,6 +127,7 @@ static int check_header(const char *text, size_t size)
 static bool object_from_json(json_t *json, struct remote_object *object)
 {
 	const char *etag, *checksum, *writer;
+	const char *attributes = json_string_value(json_object_get(json, "attributes"));
 	json_int_t size, mtime;
 
 	if (json_unpack(json, "{sI sI ss ss ss}", "size", &size, "mtime", &mtime, "etag", &etag,
@@ -130,6 +135,9 @@ static bool object_from_json(json_t *json, struct remote_object *object)
 		return false;
 	object->size = size;
 	object->mtime = mtime;
+	object->has_all_tags = attributes;
+	if (attributes)
+		remote_attributes_parse(&object->tags.attributes, attributes);
 	return text_copy(object->etag, sizeof(object->etag), etag) &&
 	       parse_hex(checksum, '\0', &object->tags.checksum) &&
 	       parse_hex(writer, '\0', &object->tags.writer);

@@ -146,7 +146,7 @@ int upload_version(struct engine *engine, struct node *node, const struct versio
 	_Static_assert(REMOTE_CHUNK == ENGINE_PAGE, "a chunk is read as one page");
 	struct upload upload = {.engine = engine, .node = node, .version = version, .fd = -1};
 	struct remote_source source = {
-	        version->size, {0, stored_facts(engine)->node_id}, read_page, &upload};
+	        version->size, {.writer = stored_facts(engine)->node_id}, read_page, &upload};
 	struct journal journal = {.engine = engine};
 	struct remote_journal callbacks = journal_callbacks(&journal);
 	struct disk_name name = disk_name_of(node);

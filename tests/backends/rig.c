@@ -98,7 +98,8 @@ static int read_sample(void *context, uint64_t offset, void *buffer, size_t leng
 
 struct remote_source sample_source(const uint64_t *seed, uint64_t size)
 {
-	return (struct remote_source){size, {~*seed, 0x77}, read_sample, (void *)seed};
+	return (struct remote_source){
+	        size, {.checksum = ~*seed, .writer = 0x77}, read_sample, (void *)seed};
 }
 
 struct remote_object put_sample(struct rig *rig, const char *key, uint64_t seed, uint64_t size)
