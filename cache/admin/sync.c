@@ -234,6 +234,10 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 		return 0;
 	int uploaded = await_uploads(&sync);
 
+	if (!uploaded && (uploaded = renames_await(engine, caller, top)))
+		problem_set(&report->problem, uploaded,
+		            "a renamed directory does not show on other mounts yet: %s",
+		            strerror(-uploaded));
 	if ((!uploaded || uploaded == -EIO) && !err && !engine->read_only)
 		index_flush_feed(engine, caller);
 	if (!uploaded && err)

@@ -10,6 +10,8 @@
 /* Threads stop in this order, timers first, since each may still need those after it. */
 enum timer_id {
 	TIMER_INDEX,
+	TIMER_ARRIVALS,
+	TIMER_RENAMES,
 	TIMER_MAINTENANCE,
 	TIMER_DISPATCH,
 	TIMER_WRITE_BACK,

@@ -17,15 +17,13 @@ struct observation {
 	char *body; /* the text of settings, once fetched; apply_dir() takes it over */
 };
 
-/* Whether the node has no local change that an observation could undo (X1). */
-static bool follows_bucket(const struct node *node)
+bool follows_bucket(const struct node *node)
 {
 	return is_linked(node) && is_synced(node) && !node->writers &&
 	       !(node->state & NODE_SENDING) && !(node->row.flags & (ROW_MOVED | ROW_IN_DOUBT));
 }
 
-/* Removes a node without deleting anything in the bucket. */
-static void remove_locally(struct engine *engine, struct node *node)
+void remove_locally(struct engine *engine, struct node *node)
 {
 	node_set_key(engine, node, NULL, NULL);
 	node_remove(engine, node, true);
@@ -264,7 +262,10 @@ static int apply(struct engine *engine, struct observation *seen, struct node *h
 	else
 		passes_note_key(engine, seen->key);
 	engine->counters.remote_changes += holder || engine->index->complete;
-	if (!seen->object)
+	/* A rename that is not done has replaced the holder's object, and its own stays hidden. */
+	if (seen->object && arrivals_hide(engine, seen->key))
+		err = holder && !is_dir(holder) ? apply_absence(engine, holder) : 0;
+	else if (!seen->object)
 		err = holder ? apply_absence(engine, holder) : 0;
 	else if (seen->kind == KEY_MARKER || seen->kind == KEY_SETTINGS)
 		err = apply_dir(engine, seen);
@@ -280,7 +281,7 @@ int index_would_change(struct engine *engine, const char *key, const struct remo
 
 	if (err) {
 		*holder = NULL;
-		return err == -ENOENT ? object != NULL : err;
+		return err == -ENOENT ? object && !arrivals_hide(engine, key) : err;
 	}
 	if (object && (*holder)->row.etag && !strcmp((*holder)->row.etag, object->etag))
 		return 0;
@@ -323,7 +324,9 @@ static int fetch(struct engine *engine, const struct caller *caller, struct obse
 	engine_unlock(engine);
 	err = remote_confirm(engine->remote, &call);
 	engine_lock(engine);
-	return err;
+	return err || !seen->object
+	               ? err
+	               : arrivals_screen(engine, caller, seen->key, arrivals_ticket(engine));
 }
 
 /* Whether the observation can be applied as it is (X2). Only fetch() gives the text of settings. */

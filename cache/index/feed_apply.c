@@ -3,6 +3,7 @@
 
 #include "cache/feed/feed.h"
 #include "cache/index/history.h"
+#include "cache/index/rename_record.h"
 #include "cache/node/commit.h"
 #include "cache/node/extension.h"
 #include "util/text.h"
@@ -89,14 +90,30 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 	return 0;
 }
 
+/* Learns of the renames that the change may be part of, and then applies it (X6). Waits. */
+static int take_change(struct engine *engine, const struct feed_change *change, uint64_t ticket)
+{
+	if (text_starts_with(change->key, RENAMES_PREFIX))
+		return arrivals_check(engine, &engine->background, ticket);
+	/* The end of an open rename comes by the feed too, so a hidden key is not worth a check. */
+	int err = change->object && !arrivals_hide(engine, change->key)
+	                  ? arrivals_screen(engine, &engine->background, change->key, ticket)
+	                  : 0;
+
+	return err ? err : apply_change(engine, change);
+}
+
 /* This and relist() are the feed's callbacks, which it calls without the engine's lock. */
 static void deliver(void *context, const struct feed_change *changes, size_t count)
 {
 	struct engine *engine = context;
+	uint64_t ticket = 0;
 
 	for (size_t i = 0; i < count && !engine->halting; i++) {
 		engine_lock(engine);
-		relist_on_error(engine, engine->halting ? 0 : apply_change(engine, &changes[i]));
+		ticket = ticket ? ticket : arrivals_ticket(engine);
+		relist_on_error(engine,
+		                engine->halting ? 0 : take_change(engine, &changes[i], ticket));
 		engine_unlock(engine);
 	}
 }

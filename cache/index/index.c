@@ -14,7 +14,7 @@ int index_create(struct engine *engine)
 	engine->index = index;
 	list_init(&index->passes);
 	index->complete = index->settings_known = !engine->remote;
-	return history_create(&index->history);
+	return arrivals_create(engine) ? -ENOMEM : history_create(&index->history);
 }
 
 void index_destroy(struct engine *engine)
@@ -22,6 +22,7 @@ void index_destroy(struct engine *engine)
 	if (!engine->index)
 		return;
 	identity_free(engine);
+	arrivals_destroy(engine);
 	free(engine->index->history);
 	free(engine->index);
 }
@@ -29,7 +30,7 @@ void index_destroy(struct engine *engine)
 bool index_is_complete(const struct engine *engine)
 {
 	assert_locked(engine);
-	return engine->index->complete;
+	return engine->index->complete && !arrivals_are_due(engine);
 }
 
 void index_mark_changed(struct engine *engine, const char *key)

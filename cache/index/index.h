@@ -43,12 +43,16 @@
  *       directory, and did not show the key, and nobody has changed the key since the pass began.
  *   X5  Nothing is removed or replaced on the word of a remote that has not shown itself to be the
  *       one that the catalog describes. identity.c has the states of that check.
+ *   X6  A directory that another mount renames shows under its new name whole or not at all. So
+ *       whoever brings an observation calls arrivals_screen() first.
  *
  * Read apply.c first, then listing.c. Every function here is called with the engine's lock held.
  */
 #pragma once
 
 #include "cache/node/tree.h"
+
+struct rename_record;
 
 /* The shortest time between two passes, unless --refresh gives one. */
 #define DEFAULT_REFRESH (60 * SECOND)
@@ -67,6 +71,8 @@ MUST_CHECK int identity_record(struct engine *engine);
 MUST_CHECK int index_start_feed(struct engine *engine);
 /* The body of TIMER_INDEX: lists the whole bucket. Returns when to run next. Waits. */
 int64_t index_run(struct engine *engine);
+/* The body of TIMER_ARRIVALS: takes in other mounts' renames. Returns when to run next. Waits. */
+int64_t index_run_arrivals(struct engine *engine);
 /* Gives the stored settings and the identity object a moment to arrive after the start. Waits. */
 void index_await_settings(struct engine *engine);
 /* Does nothing if the feed is not running. Waits. */
@@ -82,7 +88,7 @@ static inline int unless_remote_failed(int err)
 	return err == -EINTR || err == -EINPROGRESS ? err : 0;
 }
 
-/* Whether the whole bucket has been listed in this run. */
+/* Whether the whole bucket has been listed in this run, and no renamed directory awaits that. */
 bool index_is_complete(const struct engine *engine);
 /* Call before reporting a name as absent. Fails only with -EINTR or -EINPROGRESS. Waits. */
 MUST_CHECK int index_ensure_name(struct engine *engine, const struct caller *caller,
@@ -96,6 +102,17 @@ MUST_CHECK int index_ensure_settings(struct engine *engine, const struct caller 
 /* Brings a file, or a directory and all under it, up to date with the bucket now. Waits. */
 MUST_CHECK int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
                              struct problem *problem);
+
+/* Renames of directories. */
+
+/*
+ * Takes in the keys under a prefix that is about to be moved, as far as the remote tells in time.
+ * Those that it had at *listed_at, a clock_wall() value, are then known. Waits.
+ */
+MUST_CHECK int index_list_for_rename(struct engine *engine, const struct caller *caller,
+                                     const char *prefix, int64_t *listed_at);
+/* Deletes the open records of other mounts' earlier renames to the same name. Waits. */
+MUST_CHECK int index_supersede_renames(struct engine *engine, const struct rename_record *record);
 
 /* Applying observations. */
 

@@ -25,6 +25,7 @@ struct pass {
 	uint64_t *seen; /* the filter; NULL for list_prefix(), which has no sweep */
 	uint64_t mask, seed;
 	int64_t page_asked_at; /* the `seen_at` of the keys on the current page */
+	uint64_t ticket;       /* for arrivals_screen(); 0 until that page has arrived */
 	bool met_unreadable;
 
 	/* The sweep's current batch. */
@@ -120,11 +121,15 @@ static int apply_listed_key(void *context, const char *key, const struct remote_
 	engine_lock(engine);
 	if (pass->seen)
 		bloom(pass, key, true);
-	if (index_is_stale_marker(engine, key, pass->page_asked_at))
-		return unlock_and_return(engine, 0);
+	if (!pass->ticket)
+		pass->ticket = arrivals_ticket(engine);
+	err = arrivals_screen(engine, pass->caller, key, pass->ticket);
+	if (err || index_is_stale_marker(engine, key, pass->page_asked_at))
+		return unlock_and_return(engine, err);
 	if (object)
 		err = index_apply(engine, pass->caller, key, object, pass->page_asked_at);
-	else if (!key_parse(key, path, &kind) && node_with_key(engine, key, &holder))
+	else if (!key_parse(key, path, &kind) && !arrivals_hide(engine, key) &&
+	         node_with_key(engine, key, &holder))
 		err = index_imply_dir(engine, path, &dir);
 	return unlock_and_return(engine, err == -EEXIST ? 0 : unless_denied(key, err));
 }
@@ -154,6 +159,7 @@ static int list_pages(struct pass *pass, struct remote_listing *listing, struct 
 	caller_blocks(pass->caller);
 	do {
 		pass->page_asked_at = clock_now();
+		pass->ticket = 0;
 		engine_unlock(engine);
 		err = remote_list(engine->remote, &call, listing);
 		engine_lock(engine);
@@ -276,7 +282,14 @@ int64_t index_run(struct engine *engine)
 
 	index->settings_known |= !err;
 	pthread_cond_broadcast(&engine->remote_changed);
-	if (!unless_denied(SETTINGS_PREFIX, err))
+	err = unless_denied(SETTINGS_PREFIX, err);
+	/* The feed may have lost word of a rename. A new disk folder has nothing that it could
+	 * move. */
+	if (!err && stored_facts(engine)->indexed &&
+	    (err = arrivals_check(engine, &engine->background, arrivals_ticket(engine))))
+		problem_set(&problem, err, "cannot read the records of renames: %s",
+		            strerror(-err));
+	if (!err)
 		err = run_pass(engine, &engine->background, "", &problem);
 	index->last_error = err;
 	index->complete |= !err;

@@ -11,6 +11,7 @@
 #define HEAD_START SECOND
 /* A caller that can do without the remote's answer waits this long for it. */
 #define REQUEST_TIMEOUT (5 * SECOND)
+#define FEED_DELAY (5 * SECOND)
 
 /* Waits until `done` is set, unless the pass or the remote fails, or the time `until` comes. */
 static int await_first_pass(struct engine *engine, const struct caller *caller, const bool *done,
@@ -121,6 +122,8 @@ int index_ensure_name(struct engine *engine, const struct caller *caller, struct
 	                                             (cache ? HEAD_START : HEAD_START / 4));
 
 	assert_locked(engine);
+	if (!err && !cache)
+		err = arrivals_await(engine, caller, dir);
 	/* A miss in a `cache` directory is harmless, so it is not worth a request. */
 	if (err || cache || is_listed(engine, dir) || remote_failing(engine->remote))
 		return err;
@@ -155,6 +158,8 @@ int index_ensure_listed(struct engine *engine, const struct caller *caller, stru
 	                                     engine->started_at + HEAD_START);
 
 	assert_locked(engine);
+	if (!err)
+		err = arrivals_await(engine, caller, dir);
 	if (err || engine->index->complete || (!deep && is_listed(engine, dir)) ||
 	    dir->class == CLASS_LOCAL || path_under(dir, "", prefix))
 		return err;
@@ -165,14 +170,27 @@ int index_ensure_listed(struct engine *engine, const struct caller *caller, stru
 	if (!err)
 		err = list_prefix(engine, caller, listing);
 	if (!err)
+		err = arrivals_await(engine, caller, dir);
+	if (!err)
 		dir->state |= NODE_LISTED;
 	return stored_facts(engine)->indexed ? unless_remote_failed(err) : err;
+}
+
+int refresh_prefix(struct engine *engine, const struct caller *caller, const char *prefix,
+                   struct problem *problem)
+{
+	char settings[KEY_SIZE];
+	int err = settings_prefix(engine, prefix, settings)
+	                  ? run_pass(engine, caller, settings, problem)
+	                  : 0;
+
+	return unless_denied(settings, err) ? err : run_pass(engine, caller, prefix, problem);
 }
 
 int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
                   struct problem *problem)
 {
-	char path[KEY_SIZE], prefix[KEY_SIZE];
+	char path[KEY_SIZE];
 
 	assert_locked(engine);
 	if (!is_dir(node)) {
@@ -184,10 +202,20 @@ int index_refresh(struct engine *engine, const struct caller *caller, struct nod
 		                         strerror(-err))
 		           : 0;
 	}
-	if (path_under(node, "", path))
-		return 0;
-	int err = settings_prefix(engine, path, prefix) ? run_pass(engine, caller, prefix, problem)
-	                                                : 0;
+	return path_under(node, "", path) ? 0 : refresh_prefix(engine, caller, path, problem);
+}
 
-	return unless_denied(prefix, err) ? err : run_pass(engine, caller, path, problem);
+int index_list_for_rename(struct engine *engine, const struct caller *caller, const char *prefix,
+                          int64_t *listed_at)
+{
+	struct caller bounded = for_one_request(caller);
+	int64_t began = clock_wall();
+	int err =
+	        remote_failing(engine->remote) || cancel_check(&bounded.cancel)
+	                ? -EAGAIN
+	                : list_prefix(engine, &bounded, (struct remote_listing){.prefix = prefix});
+
+	/* Without the listing, this mount knows what the feed has had the time to bring. */
+	*listed_at = err ? began - FEED_DELAY : began;
+	return unless_remote_failed(err);
 }

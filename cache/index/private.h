@@ -7,6 +7,7 @@
 struct index {
 	struct feed *feed; /* NULL while it is not running */
 	struct history *history;
+	struct arrivals *arrivals;
 	struct identity *identity;     /* NULL until identity_check() */
 	struct list passes;            /* those under way */
 	unsigned rechecks;             /* jobs that ask the remote about a change from the feed */
@@ -16,6 +17,10 @@ struct index {
 
 /* Observations. */
 
+/* Whether the node has no local change that an observation could undo (X1). */
+bool follows_bucket(const struct node *node);
+/* Removes a node without deleting anything in the bucket. */
+void remove_locally(struct engine *engine, struct node *node);
 /*
  * Returns 1 if this object, or its absence, differs from what is known and X1 lets it be applied;
  * otherwise 0 or an error. `holder` becomes NULL if the key has none. If the key is in doubt, a
@@ -41,6 +46,9 @@ MUST_CHECK int extension_observe(struct engine *engine, const struct caller *cal
 /* Runs a pass over the keys with this prefix. Waits. */
 MUST_CHECK int run_pass(struct engine *engine, const struct caller *caller, const char *prefix,
                         struct problem *problem);
+/* Runs a pass over the settings of a directory and those below it, and one over its keys. Waits. */
+MUST_CHECK int refresh_prefix(struct engine *engine, const struct caller *caller,
+                              const char *prefix, struct problem *problem);
 /* Applies what a listing shows, without a sweep. With max_keys, it reads only one page. Waits. */
 MUST_CHECK int list_prefix(struct engine *engine, const struct caller *caller,
                            struct remote_listing listing);
@@ -48,6 +56,32 @@ MUST_CHECK int list_prefix(struct engine *engine, const struct caller *caller,
 void passes_note_key(struct engine *engine, const char *key);
 /* Turns -EACCES into a warning, so that one unreadable key does not keep the rest from showing. */
 MUST_CHECK int unless_denied(const char *key, int err);
+
+/* Other mounts' renames (X6). */
+
+MUST_CHECK int arrivals_create(struct engine *engine);
+void arrivals_destroy(struct engine *engine);
+/* Take a ticket once an answer has arrived. Any check that begins later satisfies it. */
+uint64_t arrivals_ticket(const struct engine *engine);
+/* Lists the records of renames, unless that has been done for the ticket. Waits. */
+MUST_CHECK int arrivals_check(struct engine *engine, const struct caller *caller, uint64_t ticket);
+/* The same, but only if a rename could be the reason why the key has an object. Waits. */
+MUST_CHECK int arrivals_screen(struct engine *engine, const struct caller *caller, const char *key,
+                               uint64_t ticket);
+/* Whether the key is under the new name of a rename that is not done. */
+bool arrivals_hide(const struct engine *engine, const char *key);
+/* Whether some renamed directory is whole in the bucket, and has yet to be listed. */
+bool arrivals_are_due(const struct engine *engine);
+/* Returns once the directory, which the caller holds, is not in such a one. Waits. */
+MUST_CHECK int arrivals_await(struct engine *engine, const struct caller *caller,
+                              const struct node *dir);
+/* Moves what the renaming mount has missed to the new name. Waits. */
+MUST_CHECK int follow_rename(struct engine *engine, const struct rename_record *record);
+/* One of the record's times, by this machine's clock. */
+int64_t rename_time_here(const struct engine *engine, const struct rename_record *record,
+                         int64_t time);
+/* NULL if no directory has that path. */
+struct node *dir_with_prefix(struct engine *engine, const char *prefix);
 
 /* The remote's identity. */
 

@@ -102,13 +102,16 @@ static int start_threads(struct engine *engine)
 		enum timer_id id;
 		const char *name;
 		int64_t (*run)(struct engine *engine);
+		bool needs_remote;
 	} timers[] = {
-	        {TIMER_INDEX, "index", index_run},
-	        {TIMER_RECLAIM_MEMORY, "reclaim-memory", reclaim_memory},
-	        {TIMER_RECLAIM_DISK, "reclaim-disk", reclaim_disk},
-	        {TIMER_WRITE_BACK, "write-back", write_back_run},
-	        {TIMER_DISPATCH, "dispatch", dispatch_run},
-	        {TIMER_MAINTENANCE, "maintenance", maintenance_run},
+	        {TIMER_INDEX, "index", index_run, true},
+	        {TIMER_ARRIVALS, "arrivals", index_run_arrivals, true},
+	        {TIMER_RENAMES, "renames", renames_run, true},
+	        {TIMER_RECLAIM_MEMORY, "reclaim-memory", reclaim_memory, false},
+	        {TIMER_RECLAIM_DISK, "reclaim-disk", reclaim_disk, false},
+	        {TIMER_WRITE_BACK, "write-back", write_back_run, false},
+	        {TIMER_DISPATCH, "dispatch", dispatch_run, false},
+	        {TIMER_MAINTENANCE, "maintenance", maintenance_run, false},
 	};
 	int err = pool_start(engine, POOL_DISK, "disk", DISK_WORKERS);
 
@@ -120,7 +123,7 @@ static int start_threads(struct engine *engine)
 	if (!err && engine->remote)
 		err = index_start_feed(engine);
 	for (size_t i = 0; !err && i < COUNT_OF(timers); i++)
-		if (engine->remote || timers[i].id != TIMER_INDEX)
+		if (engine->remote || !timers[i].needs_remote)
 			err = timer_start(engine, timers[i].id, timers[i].name, timers[i].run);
 	return err;
 }

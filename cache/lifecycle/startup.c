@@ -154,6 +154,8 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	if (!err)
 		err = uploads_load_orphans(engine);
 	if (!err)
+		err = uploads_load_renames(engine);
+	if (!err)
 		err = record_start(engine);
 	if (cause.text[0])
 		return problem_set(problem, err, "%s", cause.text);

@@ -11,6 +11,7 @@
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
+#include "cache/upload/upload.h"
 
 #include <stdio.h>
 
@@ -130,11 +131,24 @@ static int check(struct engine *engine, struct place *from, struct place *to, un
 
 #define NOTHING_TO_DO 1
 
-enum step { CHECK_CATALOG, LIST_SOURCE, LIST_TARGET, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
+enum step { CHECK_CATALOG, LIST_SOURCE, LIST_TARGET, RECORD, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
+
+/* Waits. */
+static int prepare_record(struct engine *engine, const struct caller *caller, struct node *dir,
+                          const struct place *to, struct rename **record)
+{
+	struct node *target = node_hold(to->dir);
+	int err = rename_prepare(engine, caller, node_hold(dir), target, to->name, record);
+
+	node_release(dir);
+	node_release(target);
+	return err;
+}
 
 /* Takes one of the steps that may wait. NOTHING_TO_DO means that it did not wait. */
 static int prepare(struct engine *engine, const struct caller *caller, enum step step,
-                   const struct place *from, const struct place *to, unsigned flags)
+                   const struct place *from, const struct place *to, unsigned flags,
+                   struct rename **record)
 {
 	bool exchange = flags & RENAME_EXCHANGE;
 
@@ -144,6 +158,9 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 		return prepare_dir(engine, caller, from->node, to);
 	if (step == LIST_TARGET && to->node && is_dir(to->node))
 		return prepare_dir(engine, caller, to->node, exchange ? from : to);
+	/* Recording an exchange would hide both names, so that a crash could leave neither. */
+	if (step == RECORD && is_dir(from->node) && !exchange)
+		return prepare_record(engine, caller, from->node, to, record);
 	if (step == SAVE_SOURCE && must_save_first(from->node, to->node))
 		return save_first(engine, caller, from->node);
 	if (step == SAVE_TARGET && exchange && must_save_first(to->node, from->node))
@@ -156,6 +173,7 @@ static int link_at(struct engine *engine, struct node *node, struct node *dir, c
 {
 	node_link(engine, node, dir, name);
 	node->row.ctime = clock_wall();
+	node->row.flags |= is_dir(node) ? ROW_RENAMED : 0;
 	node->state &= ~NODE_UPLOAD_BLOCKED;
 	space_note_rename(engine, node, old_hash);
 	key_check_place(engine, node);
@@ -170,7 +188,7 @@ static int link_at(struct engine *engine, struct node *node, struct node *dir, c
 
 /* Makes the change, without a wait, so that nobody sees a name missing or doubled. */
 static int apply(struct engine *engine, const struct caller *caller, const struct place *from,
-                 const struct place *to, unsigned flags, bool *promised)
+                 const struct place *to, unsigned flags, struct rename *record, bool *promised)
 {
 	struct node *node = from->node, *other = flags & RENAME_EXCHANGE ? to->node : NULL;
 	char *name = strdup(to->name), *other_name = other ? strdup(from->name) : NULL;
@@ -182,6 +200,7 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 		free(other_name);
 		return -ENOMEM;
 	}
+	rename_begin(engine, record, node, to->dir, to->name);
 	*promised = node->class != CLASS_CACHE || is_dir(node) || other;
 	if (is_dir(node) || (other && is_dir(other)))
 		stored_facts(engine)->longest_path +=
@@ -207,6 +226,7 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 {
 	struct place from = {.parent = parent, .name = name},
 	             to = {.parent = new_parent, .name = new_name};
+	struct rename *record = NULL;
 	bool promised = false;
 
 	if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
@@ -216,14 +236,15 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 
 	/* Anything may change during a wait, so both ends are looked up again after each step. */
 	for (enum step step = 0; !err && from.node != to.node && step < STEP_COUNT; step++) {
-		err = prepare(engine, caller, step, &from, &to, flags);
+		err = prepare(engine, caller, step, &from, &to, flags, &record);
 		if (err == NOTHING_TO_DO)
 			err = 0;
 		else if (!err)
 			err = check(engine, &from, &to, flags);
 	}
 	if (!err && from.node != to.node)
-		err = apply(engine, caller, &from, &to, flags, &promised);
+		err = apply(engine, caller, &from, &to, flags, record, &promised);
+	rename_end(engine, record);
 	if (promised && commit_change(engine, new_parent)) {
 		name_invalidate(engine, parent, name);
 		name_invalidate(engine, new_parent, new_name);

@@ -107,6 +107,7 @@ struct node {
 	int64_t uncached_until; /* the kernel may not cache its name before this */
 	int64_t grace_until;    /* until then, the kernel may open it by a name that it has lost */
 	int64_t sent_at;        /* when its upload last got further than it had before */
+	int64_t uploaded_at;    /* when its last upload in this run ended, by clock_wall() */
 	uint64_t sent_most;     /* the most bytes that one attempt at that upload has taken */
 	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
 	uint32_t holds;             /* by children, handles, jobs and callers */

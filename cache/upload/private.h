@@ -33,6 +33,10 @@ struct uploads {
 	int64_t copied_at;        /* when that count was last seen to grow */
 
 	struct list orphans; /* struct multipart */
+
+	struct list renames; /* those of directories that are not yet whole in the bucket */
+	unsigned rename_count;
+	int64_t last_rename; /* the time in the latest one's id */
 };
 
 /* Whether an open file would lose data if its object went (U2). */
@@ -75,6 +79,14 @@ MUST_CHECK int extension_send(struct engine *engine, struct node *dir, const str
 /* Deletes the extension that goes with a key, if that is one of settings. Waits. */
 MUST_CHECK int extension_delete(struct engine *engine, const char *settings_key,
                                 struct remote_call *call);
+
+/* Renames of directories (U6). */
+
+/* Whether the node's key must not be written yet, or the tombstone's not deleted. */
+bool renames_hold_write(struct engine *engine, const struct node *node);
+bool renames_hold_deletion(struct engine *engine, const struct node *tombstone);
+/* Frees the list. The catalog keeps the renames for the next run. */
+void renames_free(struct uploads *uploads);
 
 /* Who holds a key. */
 

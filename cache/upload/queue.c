@@ -87,6 +87,9 @@ static int64_t not_before(struct engine *engine, const struct node *node, bool l
 		return now + 100 * MILLISECOND;
 	if (is_linked(node) && is_half_written(node) && !is_synced(node))
 		return now + SECOND;
+	if (is_deletion(node) ? renames_hold_deletion(engine, node)
+	                      : renames_hold_write(engine, node))
+		return now + SECOND;
 	if (is_deletion(node) && deletion_successor(engine, node))
 		return now + SECOND;
 	return awaits_marker(engine, node) ? now + 50 * MILLISECOND : 0;
@@ -192,6 +195,8 @@ void uploads_node_changed(struct engine *engine, struct node *node, unsigned cha
 	if (changes & (CHANGED_QUEUE | CHANGED_WRITERS) && node->row.since)
 		timer_wake(engine, TIMER_DISPATCH,
 		           node->row.queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
+	if (changes & CHANGED_QUEUE && engine->uploads->rename_count)
+		timer_wake(engine, TIMER_RENAMES, 0);
 	/* A listing or the feed suggests that a key in doubt has changed, so check it now. */
 	if (changes & CHANGED_OBJECT_SEEN) {
 		node->upload_due = 0;

@@ -138,6 +138,7 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	if (is_dir(node))
 		node->row.flags &= ~ROW_UNVERIFIED;
 	node->uploaded_revision = sending->revision;
+	node->uploaded_at = clock_wall();
 	key_check_place(engine, node);
 	if (node->row.since && is_linked(node))
 		note_caught_up(engine, node, sending->taken_at);
@@ -239,7 +240,7 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 	 * From here to the commit in send_write(), the lock is released only on the way to an
 	 * error.
 	 */
-	if (!err && !is_linked(node))
+	if (!err && (!is_linked(node) || renames_hold_write(engine, node)))
 		err = -ERESTART;
 	if (!err && (err = key_of(engine, node, sending.key)))
 		err = problem_set(problem, -EINVAL, "its path cannot be a key (%s); rename it",

@@ -7,13 +7,16 @@ int uploads_create(struct engine *engine)
 	if (!engine->uploads)
 		return -ENOMEM;
 	list_init(&engine->uploads->orphans);
+	list_init(&engine->uploads->renames);
 	return 0;
 }
 
 void uploads_destroy(struct engine *engine)
 {
-	if (engine->uploads)
-		orphans_free(engine->uploads);
+	if (!engine->uploads)
+		return;
+	orphans_free(engine->uploads);
+	renames_free(engine->uploads);
 	free(engine->uploads);
 }
 

@@ -53,6 +53,8 @@
  *   U4  An upload sends one durable version. Its slots never change (V1), so writers need not wait.
  *   U5  No key is written that would give the bucket both `a` and `a/b`, since stores disagree
  *       about what that means.
+ *   U6  When a `keep` directory is renamed, no key under the new name is written before the
+ *       rename's record, and none under the old name is deleted before the record is done.
  *
  * Read queue.c (what goes next), job.c (one attempt, and retries) and reconcile.c first. Every
  * function here is called with the engine's lock held.
@@ -89,6 +91,34 @@ int64_t upload_progress_at(struct engine *engine, const struct node *node);
 const char *upload_obstacle(const struct engine *engine, const struct node *node);
 /* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. */
 struct node *deletion_successor(struct engine *engine, const struct node *tombstone);
+
+/* Renames of directories (U6). */
+
+struct rename;
+
+/*
+ * Call before moving a directory, with both directories held. Leaves *out alone if no record is
+ * needed. Whatever it returns, rename_end() must follow. Waits.
+ */
+MUST_CHECK int rename_prepare(struct engine *engine, const struct caller *caller, struct node *dir,
+                              const struct node *new_parent, const char *new_name,
+                              struct rename **out);
+/* Call just before the move, with no wait from here to rename_end(). Both take NULL. */
+void rename_begin(struct engine *engine, struct rename *rename, const struct node *dir,
+                  const struct node *new_parent, const char *new_name);
+/* Waits, but only if the move was not made. */
+void rename_end(struct engine *engine, struct rename *rename);
+/*
+ * Returns once other mounts can see the renames made so far of the node, of directories above it
+ * and of those under it. The old keys may still exist. -EIO if the uploads make no progress for a
+ * minute, or one is blocked. The caller holds the node. Waits.
+ */
+MUST_CHECK int renames_await(struct engine *engine, const struct caller *caller,
+                             const struct node *node);
+/* The body of TIMER_RENAMES. Returns when to run next. Waits. */
+int64_t renames_run(struct engine *engine);
+/* Reads the unfinished renames of earlier runs from the catalog. Waits. */
+MUST_CHECK int uploads_load_renames(struct engine *engine);
 
 /* Keys in doubt. */
 

@@ -35,6 +35,8 @@ EngineTest(index, before_the_first_listing_keep_asks_and_readdir_waits)
 	int feed = proxy_inject(rig->proxy, .kind = FAULT_REPLY, .target = "%2Ffeed", .status = 200,
 	                        .body = EMPTY_PAGE);
 
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .target = "%2Frenames", .status = 200,
+	             .body = EMPTY_PAGE);
 	proxy_inject(rig->proxy, .kind = FAULT_HOLD, .target = LISTING, .except = "max-keys=1&");
 	assert_ok(rig_try_start(rig));
 	wait_until(proxy_hits(rig->proxy, feed));

@@ -1,0 +1,132 @@
+/*
+ * Following another mount's rename of a directory: what was written here before it, and had not
+ * reached the bucket in time to be moved by that mount, moves to the new name.
+ */
+#include "cache/index/private.h"
+
+#include "cache/index/rename_record.h"
+#include "cache/node/walk.h"
+#include "cache/space/space.h"
+#include "util/text.h"
+
+/* The remote's clock is known only to the second, so it corrects only a larger difference. */
+#define SKEW_TOLERANCE (2 * SECOND)
+
+struct follower {
+	struct engine *engine;
+	const struct rename_record *record;
+	int64_t time, listed_at; /* the record's, by this machine's clock */
+};
+
+int64_t rename_time_here(const struct engine *engine, const struct rename_record *record,
+                         int64_t time)
+{
+	int64_t difference = record->skew - (remote_clock(engine->remote) - clock_wall());
+
+	return llabs(difference) > SKEW_TOLERANCE ? time + difference : time;
+}
+
+struct node *dir_with_prefix(struct engine *engine, const char *prefix)
+{
+	struct node *dir = key_nearest_node(engine, prefix);
+
+	return dir && is_dir(dir) && node_path_length(dir) + 1 == strlen(prefix) ? dir : NULL;
+}
+
+/* Whether the node may have got its path after the rename, as a new use of the old name. */
+static bool came_later(const struct follower *follower, const struct node *node)
+{
+	for (const struct node *dir = node; dir; dir = dir->parent)
+		if (dir->row.flags & ROW_RENAMED && dir->row.ctime > follower->time)
+			return true;
+	/* Reads leave atime alone, so it tells when a file that is still open was made. */
+	return (node->writers && !node->row.key ? node->row.atime : node->row.ctime) >
+	       follower->time;
+}
+
+static bool was_missed(const struct follower *follower, const struct node *node)
+{
+	return !came_later(follower, node) &&
+	       (node_is_unsent(follower->engine, node) || node->row.flags & ROW_MOVED ||
+	        (node->row.key && node->uploaded_at > follower->listed_at));
+}
+
+/* Removes the directories of the old name that have nothing left in them. */
+static void remove_emptied(const struct follower *follower, struct node *dir)
+{
+	struct engine *engine = follower->engine;
+
+	while (node_path_length(dir) + 1 >= strlen(follower->record->from) && !dir->row.children &&
+	       !dir->row.text && !came_later(follower, dir)) {
+		struct node *parent = dir->parent;
+
+		node_remove(engine, dir, true);
+		node_invalidate(engine, parent);
+		dir = parent;
+	}
+}
+
+/* Gives a file the name in `dir`, unless what has that name is a directory or has changes. */
+static int move_file(struct engine *engine, struct node *node, struct node *dir)
+{
+	uint64_t hash = node->by_name.hash;
+	struct node *old;
+	int err = node_child_if_any(engine, dir, node->row.name, &old);
+
+	if (err || dir->class != node->class ||
+	    key_check_name(engine, dir, node->row.name, node->row.mode, 0))
+		return err;
+	if (old && (is_dir(old) || !follows_bucket(old) ||
+	            (is_synced(node) && old->row.etag && node->row.etag &&
+	             !strcmp(old->row.etag, node->row.etag))))
+		return 0;
+	char *name = strdup(node->row.name);
+
+	if (!name)
+		return -ENOMEM;
+	/* Its object is not deleted, so it is still there if this file's upload never succeeds. */
+	if (old)
+		remove_locally(engine, old);
+	name_invalidate(engine, node->row.parent, name);
+	node_unlink(engine, node);
+	node_link(engine, node, dir, name);
+	space_note_rename(engine, node, hash);
+	key_check_place(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
+	return 0;
+}
+
+static int follow(void *context, struct node *node)
+{
+	const struct follower *follower = context;
+	const struct rename_record *record = follower->record;
+	struct engine *engine = follower->engine;
+	struct node *source = is_dir(node) ? node : node->parent, *target;
+	char old[KEY_SIZE], new[KEY_SIZE];
+
+	if (node->row.children || node->class != CLASS_KEEP || !is_linked(node) ||
+	    !was_missed(follower, node) || !dir_prefix(source, old) ||
+	    !text_starts_with(old, record->from) ||
+	    !text_format(new, sizeof(new), "%s%s", record->to, old + strlen(record->from)) ||
+	    strlen(new) > remote_key_room(engine->remote))
+		return 0;
+	bool existed = dir_with_prefix(engine, new);
+	int err = index_imply_dir(engine, new, &target);
+
+	if (!err && !is_dir(node))
+		err = move_file(engine, node, target);
+	if (!err && !existed)
+		dir_changed(engine, target);
+	if (!err)
+		remove_emptied(follower, source);
+	return err == -EEXIST ? 0 : err;
+}
+
+int follow_rename(struct engine *engine, const struct rename_record *record)
+{
+	struct follower follower = {engine, record, rename_time_here(engine, record, record->time),
+	                            rename_time_here(engine, record, record->listed_at)};
+	struct node *dir = dir_with_prefix(engine, record->from);
+
+	return dir ? tree_walk(engine, &engine->background, dir, follow, &follower) : 0;
+}

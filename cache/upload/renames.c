@@ -1,0 +1,515 @@
+/*
+ * Making the rename of a `keep` directory one step for other mounts (U6), by the records that
+ * index/rename_record.h describes. A note in the catalog carries a rename through a crash.
+ *
+ *   rename_prepare()          rename_begin()        its record is written
+ *   ----------------> PREPARED ------------> BEGUN ----------------------> OPEN
+ *                                                                           | all is at its new key
+ *               `.done` is written         what the new name had is deleted v
+ *      freed <--------------------- WHOLE <------------------------------- COPIED
+ */
+#include "cache/upload/private.h"
+
+#include "cache/index/index.h"
+#include "cache/index/rename_record.h"
+#include "cache/node/commit.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* The kind of the notes. Each is named by the record's id, and holds "INO BARRIER RECORD". */
+#define NOTES "rename"
+#define MAX_RENAMES 1024
+/* A file that was closed before the rename may count as open for this long, until its release. */
+#define RELEASE_DELAY SECOND
+/* A rename stops waiting for an earlier one once no upload has made progress for this long. */
+#define STUCK_AFTER (30 * SECOND)
+#define POLL (250 * MILLISECOND)
+#define AWAIT_TIMEOUT (60 * SECOND)
+
+enum phase { PREPARED, BEGUN, OPEN, COPIED, WHOLE };
+
+struct rename {
+	struct list link; /* in uploads.renames, oldest first */
+	struct job job;
+	struct rename_record record;
+	uint64_t dir;
+	uint64_t awaited; /* the node that the last walk found to be furthest from its turn */
+	int64_t barrier;  /* the time of the rename, by engine_time() */
+	int64_t due;      /* of its next walk, or next attempt at a write that has failed */
+	int64_t written_at;
+	enum phase phase;
+	bool writing;
+	bool noted; /* the note says all that the struct does */
+};
+
+static struct rename *rename_of(struct list *link)
+{
+	return CONTAINER_OF(link, struct rename, link);
+}
+
+/* Waits. */
+static int write_note(struct engine *engine, struct rename *rename)
+{
+	char *record = rename_record_encode(&rename->record), *note;
+
+	if (!record || asprintf(&note, "%" PRIu64 " %" PRId64 " %s", rename->dir,
+	                        rename->phase == PREPARED ? 0 : rename->barrier, record) < 0) {
+		free(record);
+		return -ENOMEM;
+	}
+	int err = commit_note(engine, NOTES, rename->record.id, note);
+
+	free(record);
+	free(note);
+	return err;
+}
+
+/* Waits. */
+static void rename_free(struct engine *engine, struct rename *rename)
+{
+	/* If the note stays, the next run writes the records again, which does no harm. */
+	if (commit_note(engine, NOTES, rename->record.id, NULL))
+		log_debug("the note of a rename stays in the catalog");
+	list_remove(&rename->link);
+	engine->uploads->rename_count--;
+	free(rename);
+	uploads_expedite(engine, 0);
+	timer_wake(engine, TIMER_RENAMES, 0);
+	pthread_cond_broadcast(&engine->remote_changed);
+}
+
+static bool set_paths(struct rename *rename, const struct node *dir, const struct node *new_parent,
+                      const char *new_name)
+{
+	struct rename_record *record = &rename->record;
+	char parent[KEY_SIZE];
+
+	return dir_prefix(dir, record->from) && dir_prefix(new_parent, parent) &&
+	       text_format(record->to, sizeof(record->to), "%s%s/", parent, new_name) &&
+	       text_is_utf8(record->from, strlen(record->from)) &&
+	       text_is_utf8(record->to, strlen(record->to));
+}
+
+int rename_prepare(struct engine *engine, const struct caller *caller, struct node *dir,
+                   const struct node *new_parent, const char *new_name, struct rename **out)
+{
+	struct uploads *uploads = engine->uploads;
+
+	assert_locked(engine);
+	if (!engine->remote || dir->class != CLASS_KEEP)
+		return 0;
+	if (uploads->rename_count >= MAX_RENAMES) {
+		log_warn("too many renames await the remote, so other mounts may see a part of %s",
+		         new_name);
+		return 0;
+	}
+	struct rename *rename = calloc(1, sizeof(*rename));
+
+	if (!rename)
+		return -ENOMEM;
+	struct rename_record *record = &rename->record;
+
+	rename->dir = dir->row.ino;
+	if (!set_paths(rename, dir, new_parent, new_name)) {
+		free(rename);
+		return 0;
+	}
+	int err = index_list_for_rename(engine, caller, record->from, &record->listed_at);
+
+	if (err) {
+		free(rename);
+		return err;
+	}
+	record->time = clock_wall();
+	record->skew = remote_clock(engine->remote) - record->time;
+	uploads->last_rename = clock_later(record->time, uploads->last_rename + 1);
+	rename_id_make(uploads->last_rename, stored_facts(engine)->node_id, record->id);
+	uploads->rename_count++;
+	list_append(&uploads->renames, &rename->link);
+	*out = rename;
+	return write_note(engine, rename);
+}
+
+void rename_begin(struct engine *engine, struct rename *rename, const struct node *dir,
+                  const struct node *new_parent, const char *new_name)
+{
+	if (!rename || rename->dir != dir->row.ino || !set_paths(rename, dir, new_parent, new_name))
+		return;
+	rename->phase = BEGUN;
+	list_remove(&rename->link);
+	list_append(&engine->uploads->renames, &rename->link);
+}
+
+void rename_end(struct engine *engine, struct rename *rename)
+{
+	if (!rename)
+		return;
+	if (rename->phase == PREPARED) {
+		rename_free(engine, rename);
+		return;
+	}
+	/* Only now has the directory joined its queue, which dates all the copies. */
+	nodes_apply_changes(engine);
+	rename->record.time = clock_wall();
+	rename->barrier = engine_time(engine);
+	timer_wake(engine, TIMER_RENAMES, 0);
+}
+
+/* NULL once it has been removed. */
+static struct node *dir_of(struct engine *engine, const struct rename *rename)
+{
+	struct node *dir;
+
+	return !node_get(engine, rename->dir, &dir) && is_linked(dir) ? dir : NULL;
+}
+
+static bool dir_is_at(struct engine *engine, const struct rename *rename, const char *prefix)
+{
+	const struct node *dir = dir_of(engine, rename);
+	char now[KEY_SIZE];
+
+	return dir && dir_prefix(dir, now) && !strcmp(now, prefix);
+}
+
+static int load_note(void *context, const char *id, const char *note)
+{
+	struct engine *engine = context;
+	struct rename *rename = calloc(1, sizeof(*rename));
+	char *rest;
+
+	if (!rename)
+		return -ENOMEM;
+	rename->dir = strtoull(note, &rest, 10);
+	rename->barrier = strtoll(rest, &rest, 10);
+	if (strlen(id) != RENAME_ID_SIZE - 1 || rename_record_decode(id, rest, &rename->record)) {
+		log_warn("the catalog's note of the rename %s is damaged, and is ignored", id);
+		free(rename);
+		return 0;
+	}
+	rename->noted = rename->barrier;
+	rename->phase = BEGUN;
+	list_append(&engine->uploads->renames, &rename->link);
+	engine->uploads->rename_count++;
+	return 0;
+}
+
+int uploads_load_renames(struct engine *engine)
+{
+	assert_locked(engine);
+	int err = catalog_each_note(engine->catalog, NOTES, load_note, engine);
+
+	list_each (link, &engine->uploads->renames) {
+		struct rename *rename = rename_of(link);
+
+		/* The crash may have come between the note and the rename itself. */
+		if (!rename->noted &&
+		    (!dir_of(engine, rename) || dir_is_at(engine, rename, rename->record.from)))
+			rename_free(engine, rename);
+		else if (!rename->noted)
+			rename->barrier = engine_time(engine);
+	}
+	return err;
+}
+
+void renames_free(struct uploads *uploads)
+{
+	for (struct list *link; (link = list_shift(&uploads->renames));)
+		free(rename_of(link));
+}
+
+bool renames_hold_write(struct engine *engine, const struct node *node)
+{
+	char key[KEY_SIZE];
+
+	if (!engine->uploads->rename_count || key_of(engine, node, key))
+		return false;
+	list_each (link, &engine->uploads->renames)
+		if (rename_of(link)->phase == BEGUN &&
+		    key_is_under(key, rename_of(link)->record.to))
+			return true;
+	return false;
+}
+
+/* Whether a node of another kind needs the key to go before it can be written (U5). */
+static bool is_in_the_way(struct engine *engine, const char *key)
+{
+	const struct node *node = key_nearest_node(engine, key);
+
+	return node && is_dir(node) == (node_path_length(node) == strlen(key));
+}
+
+bool renames_hold_deletion(struct engine *engine, const struct node *tombstone)
+{
+	const char *key = tombstone->row.key;
+	bool held = false;
+
+	if (!key)
+		return false;
+	list_each (link, &engine->uploads->renames) {
+		const struct rename *rename = rename_of(link);
+
+		/* No other mount sees such a key, and that rename waits for it to go. */
+		if (rename->phase >= OPEN && key_is_under(key, rename->record.to))
+			return false;
+		held |= rename->phase != PREPARED && key_is_under(key, rename->record.from);
+	}
+	return held && !is_in_the_way(engine, key);
+}
+
+/* Whether the node has a change from before the rename that the bucket is yet to see. */
+static bool is_awaited(const struct engine *engine, const struct rename *rename,
+                       const struct node *node)
+{
+	const struct row *row = &node->row;
+
+	if (row->queue == QUEUE_NONE || row->queue == QUEUE_DOUBT || row->queue == QUEUE_CACHE)
+		return false;
+	if (row->queue == QUEUE_OPEN || is_half_written(node))
+		return engine_time(engine) - rename->barrier < RELEASE_DELAY &&
+		       row->ctime <= rename->record.time;
+	return row->since <= rename->barrier || row->ctime <= rename->record.time;
+}
+
+struct search {
+	struct engine *engine;
+	struct rename *rename;
+	struct position last;
+};
+
+static int note_awaited(void *context, struct node *node)
+{
+	struct search *search = context;
+	struct position *last = &search->last;
+
+	key_check_place(search->engine, node);
+	node_refresh(search->engine, node);
+	if (is_awaited(search->engine, search->rename, node) &&
+	    (!last->ino || node->row.since > last->time ||
+	     (node->row.since == last->time && node->row.ino > last->ino)))
+		*last = (struct position){node->row.since, node->row.ino};
+	return 0;
+}
+
+/* 1 if all that the directory held is at its new key, 0 if not, or an error. Waits. */
+static int is_copied(struct engine *engine, struct rename *rename)
+{
+	struct search search = {engine, rename, {0}};
+	struct node *node, *dir;
+
+	if (rename->awaited && !node_get(engine, rename->awaited, &node) && is_linked(node) &&
+	    is_awaited(engine, rename, node) && (dir = dir_of(engine, rename)) &&
+	    node_is_under(node, dir))
+		return 0;
+	int err = walk_changed_dirs(engine, &engine->background);
+
+	if (!err && (dir = dir_of(engine, rename)))
+		err = tree_walk(engine, &engine->background, dir, note_awaited, &search);
+	rename->awaited = search.last.ino;
+	return err ? err : !rename->awaited;
+}
+
+static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
+{
+	(void)ino, (void)mode;
+	text_copy(next, KEY_SIZE, key);
+	return 0;
+}
+
+/* 1 if the new name has no key that is yet to go, 0 if it has, or an error. Waits. */
+static int is_cleared(struct engine *engine, struct rename *rename)
+{
+	const char *prefix = rename->record.to;
+	/* If the directory has moved on, all that was copied here has to go. */
+	int64_t barrier = dir_is_at(engine, rename, prefix) ? rename->barrier : INT64_MAX;
+	char key[KEY_SIZE], next[KEY_SIZE];
+	int err = commit(engine);
+
+	text_copy(next, sizeof(next), prefix);
+	for (unsigned i = 1; !err && text_starts_with(next, prefix); i++) {
+		struct node *holder;
+
+		text_copy(key, sizeof(key), next);
+		next[0] = '\0';
+		if (!node_with_key(engine, key, &holder) && holder->row.queue == QUEUE_KEEP &&
+		    holder->row.since <= barrier && !holder->handles &&
+		    (!is_linked(holder) || holder->row.flags & ROW_MOVED))
+			return 0;
+		if (i % 128 == 0)
+			engine_yield(engine);
+		err = catalog_each_after(engine->catalog, 0, key, 1, copy_key, next);
+	}
+	return err ? err : 1;
+}
+
+/* Waits. */
+static int put_record(struct engine *engine, struct rename *rename, bool done)
+{
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	struct remote_tags tags = {.writer = stored_facts(engine)->node_id};
+	char key[KEY_SIZE], *text = rename_record_encode(&rename->record);
+	struct remote_object object;
+
+	if (!text)
+		return -ENOMEM;
+	rename_key_of(rename->record.id, done, key);
+	engine_unlock(engine);
+	int err = remote_put_bytes(engine->remote, &call, key, text, strlen(text), &tags, &object);
+
+	engine_lock(engine);
+	free(text);
+	if (!err && (done || rename->phase == BEGUN)) {
+		index_publish(engine, key, &object);
+		uploads_advance(engine);
+	}
+	if (err && !engine->halting)
+		log_warn("cannot record the rename of %s to %s yet: %s", rename->record.from,
+		         rename->record.to, call.problem.text);
+	return err;
+}
+
+/* Waits. */
+static void run_write(struct worker *worker, struct job *job)
+{
+	struct engine *engine = worker->engine;
+	struct rename *rename = CONTAINER_OF(job, struct rename, job);
+	bool done = rename->phase == WHOLE;
+	int err = engine->halting ? -ESHUTDOWN : 0;
+
+	/* After a power loss, some run must still know that it has a record to finish. */
+	if (!err && !rename->noted && !(err = write_note(engine, rename)))
+		err = commit_durably(engine);
+	rename->noted |= !err;
+	if (!err && done)
+		err = index_supersede_renames(engine, &rename->record);
+	if (!err)
+		err = put_record(engine, rename, done);
+	rename->due = err ? clock_now() + SECOND : 0;
+	if (!err) {
+		rename->written_at = clock_now();
+		rename->phase = rename->phase == BEGUN ? OPEN : rename->phase;
+		uploads_expedite(engine, 0);
+	}
+	if (!err && done) {
+		rename_free(engine, rename);
+		return;
+	}
+	rename->writing = false;
+	timer_wake(engine, TIMER_RENAMES, 0);
+}
+
+/*
+ * After `mv a old; mv b a`, hiding `a` has to wait until `old` has its keys. Otherwise a crash
+ * could leave neither name whole.
+ */
+static bool awaits_earlier(struct engine *engine, const struct rename *rename)
+{
+	int64_t since =
+	        clock_later(uploads_progress_at(engine),
+	                    clock_later(rename->barrier - engine->wall_offset, engine->started_at));
+
+	if (clock_now() - since > STUCK_AFTER && !remote_failing(engine->remote))
+		return false;
+	for (struct list *link = engine->uploads->renames.next; link != &rename->link;
+	     link = link->next) {
+		const struct rename *earlier = rename_of(link);
+
+		if ((earlier->phase == BEGUN || earlier->phase == OPEN) &&
+		    prefixes_overlap(earlier->record.from, rename->record.to) &&
+		    dir_is_at(engine, earlier, earlier->record.to))
+			return true;
+	}
+	return false;
+}
+
+/* Moves the rename on as far as it can go. Only its job frees it, so it outlasts this. Waits. */
+static void advance(struct engine *engine, struct rename *rename)
+{
+	int64_t began = clock_now();
+
+	if (rename->phase == OPEN && is_copied(engine, rename) > 0)
+		rename->phase = COPIED;
+	if (rename->phase == COPIED && is_cleared(engine, rename) > 0)
+		rename->phase = WHOLE;
+	/* Walking a large directory again and again must take at most a fifth of the time. */
+	rename->due = clock_now() + 4 * (clock_now() - began);
+	if (rename->phase == BEGUN
+	            ? awaits_earlier(engine, rename)
+	            : rename->phase != WHOLE && clock_now() - rename->written_at < RENAME_HEARTBEAT)
+		return;
+	rename->writing = true;
+	rename->job.run = run_write;
+	/* The upload workers may all be busy for minutes, and the downloads' are many. */
+	pool_add(engine, POOL_DOWNLOAD, &rename->job, false);
+}
+
+int64_t renames_run(struct engine *engine)
+{
+	struct list *renames = &engine->uploads->renames;
+	int64_t next = clock_now() + POLL;
+
+	if (engine->read_only)
+		return 0;
+	for (struct list *link = renames->next; link != renames; link = link->next) {
+		struct rename *rename = rename_of(link);
+
+		if (!rename->barrier || rename->writing)
+			continue;
+		if (clock_now() >= rename->due)
+			advance(engine, rename);
+		else
+			next = clock_earlier(next, rename->due);
+	}
+	return list_empty(renames) ? 0 : next;
+}
+
+/* Finds a rename from before `before` that concerns the node, or something under it. */
+static struct rename *find_rename(struct engine *engine, const struct node *node, int64_t before)
+{
+	char prefix[KEY_SIZE];
+
+	if (!dir_prefix(node, prefix))
+		return NULL;
+	list_each (link, &engine->uploads->renames) {
+		struct rename *rename = rename_of(link);
+
+		if (rename->phase != PREPARED && rename->barrier <= before &&
+		    (prefixes_overlap(prefix, rename->record.to) ||
+		     text_starts_with(rename->record.from, prefix)))
+			return rename;
+	}
+	return NULL;
+}
+
+/* Whether the rename waits for a file that trying again will not bring into the bucket. */
+static bool is_blocked(struct engine *engine, const struct rename *rename)
+{
+	struct node *node;
+
+	return engine->read_only ||
+	       (rename->phase == OPEN && !node_get(engine, rename->awaited, &node) &&
+	        (node->state & (NODE_UPLOAD_BLOCKED | NODE_DISPATCHED)) == NODE_UPLOAD_BLOCKED);
+}
+
+int renames_await(struct engine *engine, const struct caller *caller, const struct node *node)
+{
+	const struct caller begun = caller_begun(caller);
+	int64_t before = engine_time(engine);
+	int err = 0;
+
+	assert_locked(engine);
+	if (find_rename(engine, node, before))
+		uploads_expedite(engine, begun.began);
+	for (const struct rename *rename; !err && (rename = find_rename(engine, node, before));) {
+		int64_t since = caller_waiting_since(&begun, uploads_progress_at(engine));
+
+		err = is_blocked(engine, rename)
+		              ? -EIO
+		              : engine_wait_for_remote(engine, &engine->remote_changed, caller,
+		                                       since + AWAIT_TIMEOUT);
+	}
+	return err == -ETIME ? -EIO : err;
+}

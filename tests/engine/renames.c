@@ -1,0 +1,113 @@
+/* A directory's rename, as other nodes see it. */
+#include "tests/engine/rig.h"
+
+#define SHARDS 4
+#define ALL "f0 f1 f2 f3"
+
+/* Two nodes that both know the directory `tmp`. */
+static struct rig *start_pair(struct rig **other)
+{
+	struct rig *a = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(a, "tmp"));
+	rig_put_many(a, "tmp/f", SHARDS, 100);
+	rig_sync(a);
+	*other = start_engine(.bucket = a->bucket);
+	return a;
+}
+
+static int refuse_writes(struct rig *rig, const char *target)
+{
+	return proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "PUT", .target = target,
+	                    .status = 400, .body = S3_ERROR("InvalidRequest"));
+}
+
+static void rename_halfway(struct rig *a)
+{
+	proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = KEY("step/f2"));
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	wait_until(test_bucket_has(a->bucket, "step/f0") && test_bucket_has(a->bucket, "step/f3"));
+}
+
+EngineTest(renames, a_directory_shows_whole_or_not_at_all_even_if_its_node_dies)
+{
+	struct rig *warm, *a = start_pair(&warm);
+
+	rename_halfway(a);
+	rig_kill(a);
+	struct rig *cold = start_engine(.bucket = a->bucket);
+
+	rig_refresh(warm);
+	assert_text(rig_names(warm, ""), "tmp");
+	assert_text(rig_names(cold, ""), "tmp");
+	rig_verify_many(cold, "tmp/f", SHARDS, 100);
+	proxy_heal(a->proxy);
+	rig_sync(rig_start(a));
+	wait_until(rig_has(warm, "step") && rig_has(cold, "step"));
+	assert_text(rig_names(warm, "step"), ALL);
+	rig_verify_many(cold, "step/f", SHARDS, 100);
+	wait_until(!rig_has(warm, "tmp"));
+}
+
+EngineTest(renames, a_name_that_a_dead_node_left_unfinished_can_be_used_again)
+{
+	struct rig *b, *a = start_pair(&b);
+
+	rename_halfway(a);
+	rig_kill(a);
+	rig_refresh(b);
+	assert_ok(rig_rename(b, "tmp", "step", 0));
+	rig_sync(b);
+	rig_verify_many(start_engine(.bucket = a->bucket), "step/f", SHARDS, 100);
+}
+
+EngineTest(renames, files_of_another_node_move_with_their_directory)
+{
+	struct rig *b, *a = start_pair(&b);
+	int refusal = refuse_writes(b, KEY("tmp/"));
+
+	assert_ok(rig_mkdir(b, "tmp/sub"));
+	assert_ok(rig_put(b, "tmp/sub/unsent", 7, 100));
+	assert_ok(rig_put(b, "tmp/f1", 8, 100));
+	test_bucket_put_sample(a->bucket, "tmp/unheard", 9, 100);
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	assert_ok(rig_put(b, "tmp/later", 10, 100));
+	rig_sync(a);
+	wait_until(rig_has(b, "step/sub/unsent") && !rig_has(b, "tmp/f1"));
+	proxy_remove(b->proxy, refusal);
+	rig_sync(b);
+	assert_text(test_bucket_files(a->bucket),
+	            "step/f0 step/f1 step/f2 step/f3 step/sub/unsent step/unheard tmp/later");
+	assert_that(test_bucket_has_sample(a->bucket, "step/f1", 8, 100));
+}
+
+EngineTest(renames, a_file_that_lands_under_the_old_name_afterwards_moves_too)
+{
+	struct rig *b, *a = start_pair(&b);
+	int hold = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = ".done");
+
+	assert_ok(rig_put(b, "tmp/late", 7, 100));
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	rig_sync(b);
+	proxy_remove(a->proxy, hold);
+	wait_until(
+	        !strcmp(test_bucket_files(a->bucket), "step/f0 step/f1 step/f2 step/f3 step/late"));
+}
+
+EngineTest(renames, directories_can_trade_names_before_the_bucket_has_caught_up)
+{
+	struct rig *b, *a = start_pair(&b);
+
+	assert_ok(rig_mkdir(a, "new"));
+	assert_ok(rig_mkdir(a, "new/f0"));
+	assert_ok(rig_put(a, "new/f0/x", 7, 100));
+	rig_sync(a);
+	assert_ok(rig_rename(a, "tmp", "aside", 0));
+	assert_ok(rig_rename(a, "new", "tmp", 0));
+	assert_ok(rig_rename(a, "aside", "new", 0));
+	rig_sync(a);
+	assert_text(test_bucket_files(a->bucket), "new/f0 new/f1 new/f2 new/f3 tmp/f0/x");
+	rig_refresh(b);
+	assert_text(rig_names(b, "new"), ALL);
+	assert_ok(rig_verify(b, "tmp/f0/x", 7, 100));
+}
