@@ -20,7 +20,7 @@
 
 static_assert(sizeof(struct connection) == 272 + 4 + 4 * MAX_BACKING_IDS + 4 &&
                       offsetof(struct file_entry, handle) == 32 &&
-                      sizeof(struct stream) == 568 + DIR_BATCH * 272,
+                      sizeof(struct stream) == 48 + STREAM_PARTS * 8 + 60 * KIB,
               "the layout of the shared memory has changed");
 static_assert(sizeof(struct connection) <= CONNECTION_SIZE &&
                       sizeof(struct file_entry) <= FILE_ENTRY_SIZE &&

@@ -1,32 +1,17 @@
 /*
- * Reading directories. A stream resumes after the last name that it returned, so an entry that is
- * not renamed or removed meanwhile appears exactly once. Entries carry no attributes (there is no
- * READDIRPLUS), because the engine needs to see each stat to steer prefetching.
+ * Reading directories. A stream resumes after the name that an offset stands for, so an entry that
+ * is not renamed or removed meanwhile appears exactly once. Entries carry no attributes (there is
+ * no READDIRPLUS), because the engine needs to see each stat to steer prefetching.
  */
-#include "fs/fuse/private.h"
+#include "fs/fuse/cookies.h"
 
 #include "util/text.h"
 
 #include <stdlib.h>
 
 #define DOTS 2
-
-static struct batch *batch_of(struct stream *stream)
-{
-	return &stream->batches[stream->current];
-}
-
-/* Moves to a batch that is yet to be loaded. */
-static void begin_batch(struct stream *stream, uint64_t first, const char *after)
-{
-	struct batch *next = &stream->batches[!stream->current];
-
-	*next = (struct batch){.first = first};
-	text_copy(next->after, sizeof(next->after), after);
-	order_stores();
-	stream->current = !stream->current;
-	order_stores();
-}
+#define DIR_BATCH 232
+#define SMALLEST_ENTRY 32
 
 static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
@@ -41,7 +26,7 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 		call_end(&call, err ? err : -ENFILE);
 		return;
 	}
-	begin_batch(stream, 0, "");
+	stream_init(stream);
 	file->fh = call.slot->handle = stream->entry.number;
 	handle_publish(&stream->entry);
 	call_hand_over(&call);
@@ -52,57 +37,73 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	call_replied(&call, sent);
 }
 
-static int load_batch(struct call *call, struct stream *stream)
-{
-	struct batch *batch = batch_of(stream);
-	size_t count = DIR_BATCH;
-	int err = engine_readdir(call->engine, &call->caller, call->event.ino, batch->after,
-	                         stream->entries, &count);
+/* The reply to one request. */
+struct page {
+	struct call *call;
+	char *buffer;
+	size_t room, used;
+};
 
-	batch->count = (uint32_t)count;
-	order_stores();
-	batch->loaded = !err;
-	return err;
+static bool has_room(const struct page *page, const char *name)
+{
+	return fuse_add_direntry(page->call->request, NULL, 0, name, NULL, 0) <=
+	       page->room - page->used;
 }
 
-/* Loads the batch that holds a position, unless the directory ends before it. */
-static int seek_stream(struct call *call, struct stream *stream, uint64_t position)
+static void add_entry(struct page *page, const char *name, uint64_t ino, mode_t type,
+                      uint64_t next_offset)
 {
-	if (position < batch_of(stream)->first)
-		begin_batch(stream, 0, "");
-	for (;;) {
-		const struct batch *batch = batch_of(stream);
-		int err = batch->loaded ? 0 : load_batch(call, stream);
+	page->used += fuse_add_direntry(
+	        page->call->request, page->buffer + page->used, page->room - page->used, name,
+	        &(struct stat){.st_ino = ino, .st_mode = type}, (off_t)next_offset);
+}
 
-		if (err || batch->count < DIR_BATCH || position < batch->first + batch->count)
+/*
+ * Finds the name for a cookie that the log lacks, by counting from the start. That is right for a
+ * directory that has not changed, even if the cookie is another stream's.
+ */
+static int count_names(struct call *call, uint64_t cookie, struct dir_entry *entries,
+                       char name[NAME_MAX + 1])
+{
+	for (size_t count = DIR_BATCH; cookie && count; cookie -= count) {
+		count = min_u64(cookie, DIR_BATCH);
+		int err = engine_readdir(call->engine, &call->caller, call->event.ino, name,
+		                         entries, &count);
+
+		if (err)
 			return err;
-		begin_batch(stream, batch->first + DIR_BATCH, stream->entries[DIR_BATCH - 1].name);
+		if (count)
+			text_copy(name, NAME_MAX + 1, entries[count - 1].name);
 	}
+	return 0;
 }
 
-static int fill(struct call *call, struct stream *stream, uint64_t offset, char *buffer,
-                size_t room, size_t *used)
+static int fill(struct page *page, struct stream *stream, uint64_t offset,
+                struct dir_entry *entries)
 {
 	static const char *const dot_names[DOTS] = {".", ".."};
+	struct call *call = page->call;
+	struct cursor cursor = cursor_at(&call->mount->dirs, stream, excess(offset, DOTS));
+	size_t count = min_u64(page->room / SMALLEST_ENTRY, DIR_BATCH);
 	uint64_t dots[DOTS] = {call->event.ino};
-	int err = seek_stream(call, stream, excess(offset, DOTS));
-	const struct batch *batch = batch_of(stream);
+	char after[NAME_MAX + 1] = "";
+	int err = cursor.name ? 0 : count_names(call, cursor.cookie, entries, after);
 
+	if (!err)
+		err = engine_readdir(call->engine, &call->caller, dots[0],
+		                     cursor.name ? cursor.name : after, entries, &count);
 	if (!err && offset < DOTS)
 		err = engine_parent(call->engine, dots[0], &dots[1]);
-	/* A reply never spans two batches, as the kernel may ask again for any part of it. */
-	for (; !err && offset < DOTS + batch->first + batch->count; offset++) {
-		const struct dir_entry *entry =
-		        offset < DOTS ? NULL : &stream->entries[offset - DOTS - batch->first];
-		struct stat stat = {.st_ino = entry ? entry->ino : dots[offset],
-		                    .st_mode = entry ? entry->type : S_IFDIR};
-		size_t size = fuse_add_direntry(call->request, buffer + *used, room - *used,
-		                                entry ? entry->name : dot_names[offset], &stat,
-		                                (off_t)offset + 1);
-
-		if (size > room - *used)
-			break;
-		*used += size;
+	for (; !err && offset < DOTS; offset++) {
+		if (!has_room(page, dot_names[offset]))
+			return 0;
+		add_entry(page, dot_names[offset], dots[offset], S_IFDIR, offset + 1);
+	}
+	for (size_t i = 0; !err && i < count && has_room(page, entries[i].name); i++) {
+		err = cursor_advance(&cursor, entries[i].name);
+		if (!err)
+			add_entry(page, entries[i].name, entries[i].ino, entries[i].type,
+			          DOTS + cursor.cookie);
 	}
 	return err;
 }
@@ -110,24 +111,23 @@ static int fill(struct call *call, struct stream *stream, uint64_t offset, char 
 static void op_readdir(fuse_req_t request, fuse_ino_t ino, size_t room, off_t offset,
                        struct fuse_file_info *file)
 {
-	char *buffer = malloc(room);
 	struct call call;
-	size_t used = 0;
+	struct page page = {&call, malloc(room), room, 0};
+	struct dir_entry *entries = malloc(DIR_BATCH * sizeof(*entries));
 
 	call_begin(&call, request, MOUNT_OP_readdir, ino, NULL);
 	struct stream *stream = handle_find(&call.mount->dirs, file->fh);
-	int err = !stream ? -EBADF : !buffer ? -ENOMEM : 0;
+	int err = !stream ? -EBADF : !page.buffer || !entries ? -ENOMEM : 0;
 
-	if (!err && !offset)
-		begin_batch(stream, 0, "");
 	if (!err)
-		err = fill(&call, stream, (uint64_t)offset, buffer, room, &used);
+		err = fill(&page, stream, (uint64_t)offset, entries);
 	call_hand_over(&call);
 	if (err)
 		call_end(&call, err);
 	else
-		call_replied(&call, fuse_reply_buf(request, buffer, used));
-	free(buffer);
+		call_replied(&call, fuse_reply_buf(request, page.buffer, page.used));
+	free(page.buffer);
+	free(entries);
 }
 
 static void op_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
@@ -138,7 +138,7 @@ static void op_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_i
 	struct stream *stream = handle_find(&call.mount->dirs, file->fh);
 
 	if (stream)
-		handle_remove(&call.mount->dirs, &stream->entry);
+		stream_free(&call.mount->dirs, stream);
 	call_end(&call, 0);
 }
 

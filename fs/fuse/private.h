@@ -26,19 +26,21 @@ struct file_entry {
 	struct handle *handle; /* valid only in this process; NULL if the file was lost */
 };
 
-#define DIR_BATCH 232
+#define STREAM_PARTS 255
 
-/* An open directory. It needs no lock, because the kernel sends its requests one at a time. */
+/*
+ * An open directory, or a later part of its log of names (cookies.h). It needs no lock, because the
+ * kernel sends its requests one at a time.
+ */
 struct stream {
 	struct handle_entry entry;
-	uint32_t current; /* which of the two is valid, so that one store changes a whole batch */
-	struct batch {
-		uint64_t first; /* the position of entries[0], not counting the dots */
-		uint32_t count;
-		bool loaded;
-		char after[NAME_MAX + 1]; /* the name before entries[0] */
-	} batches[2];
-	struct dir_entry entries[DIR_BATCH];
+	uint64_t first;  /* the cookie of the first of `names` */
+	uint64_t extent; /* their count, above their size, so that one store adds a name */
+	/* These three are only in the directory's own entry. */
+	uint64_t part_count;
+	uint64_t newest_first; /* `first` of the newest part, which a crash may have left unmade */
+	uint64_t parts[STREAM_PARTS]; /* a ring of the numbers of their entries */
+	char names[60 * KIB];
 };
 
 #define CONNECTION_SIZE (9 * SHARED_ARRAY_ALIGNMENT)

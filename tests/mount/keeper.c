@@ -7,6 +7,8 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 
+#define NAMES_TO_SEEK 600
+
 #define SIZE (3 * MIB)
 
 static void crash(const struct test_mount *mount)
@@ -70,6 +72,35 @@ Test(keeper, open_cache_files_outlive_a_crash)
 {
 	check_open_files_outlive_a_crash(
 	        mount_tierfs(.memory = "24M", .options = WORDS("--class", "cache")));
+}
+
+Test(keeper, seekdir_finds_its_place_although_entries_have_changed)
+{
+	struct test_mount *mount = mount_tierfs(.options = WORDS("--class", "cache"));
+	long places[NAMES_TO_SEEK];
+
+	/* Long names, so that the stream's log has several parts. */
+	for (unsigned i = 0; i < NAMES_TO_SEEK; i++)
+		write_text(in_mount(mount, "%0250u", i), "");
+	DIR *dir = opendir(mount->path);
+
+	assert_that(dir && readdir(dir) && readdir(dir));
+	for (unsigned i = 0; i < NAMES_TO_SEEK; i++) {
+		places[i] = telldir(dir);
+		assert_that(readdir(dir));
+	}
+	for (unsigned i = 0; i < NAMES_TO_SEEK; i += 2)
+		assert_sys(unlink(in_mount(mount, "%0250u", i)));
+	test_mount_crash_server(mount, SIGKILL);
+	for (int i = NAMES_TO_SEEK - 1; i >= 0; i -= 7) {
+		seekdir(dir, places[i]);
+		const struct dirent *entry = readdir(dir);
+
+		assert_that(entry);
+		assert_text(entry->d_name, strf("%0250d", i | 1));
+	}
+	assert_sys(closedir(dir));
+	test_mount_stop(mount);
 }
 
 Test(keeper, a_directory_that_is_being_emptied_lists_each_name_once)
