@@ -106,6 +106,12 @@ struct engine_watcher {
 	void (*attributes_changed)(void *context, uint64_t ino);
 	void (*name_gone)(void *context, uint64_t parent, const char *name);
 	void *context;
+	/* Optional, and called likewise: whether a program has the directory open. */
+	bool (*is_open)(void *context, uint64_t dir);
+	/* Optional: whether a program has a lock on the file. Called unlocked, even after the
+	 * watch. */
+	bool (*is_locked)(dev_t device, uint64_t ino);
+	dev_t device;
 };
 
 /* NULL ends the watch. */

@@ -25,6 +25,7 @@ enum row_flag {
 	ROW_IN_DOUBT = 1 << 6, /* a write to `key` was sent and not answered, and may yet land */
 	ROW_MAY_VANISH = 1 << 7, /* and one such write was a deletion */
 	ROW_RENAMED = 1 << 11,   /* a directory that has been renamed on this mount */
+	ROW_COVERS = 1 << 12,    /* the bucket has shown something of another kind under its name */
 };
 
 #define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH)

@@ -2,6 +2,7 @@
 #include "cache/index/private.h"
 
 #include "cache/index/history.h"
+#include "cache/node/departed.h"
 #include "cache/node/extension.h"
 #include "cache/node/settings.h"
 #include "util/text.h"
@@ -33,12 +34,20 @@ void remove_locally(struct engine *engine, struct node *node)
 static void prune_implied_dirs(struct engine *engine, struct node *dir)
 {
 	for (struct node *parent; dir && (parent = dir->parent); dir = parent) {
-		if (dir->row.children || dir->row.key || !(dir->row.flags & ROW_IMPLIED) ||
-		    (dir->settings && dir->settings->given))
+		if (dir->row.children || dir->row.key ||
+		    !(dir->row.flags &
+		      (dir->class == CLASS_CACHE ? ROW_IMPLIED | ROW_COVERS : ROW_IMPLIED)) ||
+		    (dir->settings && dir->settings->given) || defer_if_open(engine, dir))
 			break;
-		node_remove(engine, dir, true);
-		node_invalidate(engine, parent);
+		note_name_free(engine, dir);
+		dir_depart(engine, dir);
 	}
+}
+
+int index_prune(struct engine *engine, struct node *dir)
+{
+	prune_implied_dirs(engine, dir);
+	return fetch_uncovered(engine, &engine->background);
 }
 
 static void mark_implied(struct engine *engine, struct node *dir)
@@ -61,15 +70,21 @@ static int make_dirs(struct engine *engine, const char *path, struct node **out)
 		int err = node_child_if_any(engine, dir, name, &child);
 
 		/* Where another tool has left both `a` and `a/b`, the directory is shown. */
-		if (child && !is_dir(child)) {
+		bool covers = child && !is_dir(child);
+
+		if (covers) {
 			if (!follows_bucket(child))
 				return -EEXIST;
+			name_invalidate(engine, dir->row.ino, name);
 			remove_locally(engine, child);
 			child = NULL;
 		}
-		if (!err && !child &&
-		    !(err = node_make_default(engine, dir, name, S_IFDIR, &child))) {
-			child->row.flags |= ROW_IMPLIED;
+		if (!err && !child) {
+			child = departed_from(engine, dir, name);
+			err = child ? dir_return(engine, child)
+			            : node_make_default(engine, dir, name, S_IFDIR, &child);
+			if (!err)
+				child->row.flags |= ROW_IMPLIED | (covers ? ROW_COVERS : 0);
 		}
 		if (err)
 			return err;
@@ -177,7 +192,7 @@ static int apply_file(struct engine *engine, struct observation *seen, struct no
 		return err;
 	mark_implied(engine, dir);
 	err = node_child_if_any(engine, dir, name, &node);
-	if (err || node)
+	if (err || (node && !node_gives_way(engine, node, seen->object)))
 		return err ? err : claim_hidden_object(engine, node, seen);
 	err = node_make_default(engine, dir, name, seen->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
 	                        &node);
@@ -185,6 +200,7 @@ static int apply_file(struct engine *engine, struct observation *seen, struct no
 		return err;
 	struct row *row = &node->row;
 
+	row->flags |= before.flags & ROW_COVERS;
 	row->size = seen->object->size;
 	row->atime = row->mtime = seen->object->mtime;
 	node->content.origin_limit = is_file(node) ? row->size : 0;
@@ -245,6 +261,7 @@ static int apply_absence(struct engine *engine, struct node *holder)
 		holder->row.flags |= ROW_IMPLIED;
 		err = set_dir_text(engine, holder, NULL);
 	} else {
+		note_name_free(engine, holder);
 		remove_locally(engine, holder);
 	}
 	prune_implied_dirs(engine, dir);
@@ -344,6 +361,7 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 	struct observation seen = {.key = key, .object = object};
 	struct remote_object fresh;
 	struct node *holder = NULL;
+	bool unlocked = false;
 	int err = 0;
 
 	assert_locked(engine);
@@ -354,18 +372,29 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 			log_warn("the key %s cannot be a path, and is not shown", key);
 		return 0;
 	}
-	for (int tries = 0; !err; tries++) {
+	for (int tries = 0; !err;) {
 		err = seen_at ? index_would_change(engine, key, seen.object, &holder) : 1;
 		if (err <= 0)
 			break;
+		if (seen_at && !unlocked && seen.object && holder &&
+		    may_be_locked(engine, holder)) {
+			err = 0;
+			if (defer_if_locked(engine, holder))
+				break;
+			unlocked = true;
+			continue;
+		}
 		if (is_usable(engine, &seen, seen_at)) {
 			err = apply(engine, &seen, holder);
 			break;
 		}
 		seen_at = clock_now();
-		err = tries < MAX_FETCHES ? fetch(engine, caller, &seen, &fresh) : -EAGAIN;
+		unlocked = false;
+		err = tries++ < MAX_FETCHES ? fetch(engine, caller, &seen, &fresh) : -EAGAIN;
 	}
 	free(seen.body);
+	if (!err)
+		err = fetch_uncovered(engine, caller);
 	/* Whenever settings have been asked for, so is their extension. */
 	if (!err && seen.kind == KEY_SETTINGS && seen.object == &fresh)
 		err = extension_fetch(engine, caller, key);
@@ -414,8 +443,10 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 		else
 			log_warn("%s is gone: its object was deleted or replaced",
 			         node_display_path(node).text);
+		note_name_free(engine, node);
 		remove_locally(engine, node);
-		prune_implied_dirs(engine, dir);
+		if (index_prune(engine, dir))
+			log_debug("the next listing will show what has the name of %s", key);
 		return;
 	}
 	/*

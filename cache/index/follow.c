@@ -5,6 +5,7 @@
 #include "cache/index/private.h"
 
 #include "cache/index/rename_record.h"
+#include "cache/node/departed.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "util/text.h"
@@ -60,8 +61,7 @@ static void remove_emptied(const struct follower *follower, struct node *dir)
 	       !dir->row.text && !came_later(follower, dir)) {
 		struct node *parent = dir->parent;
 
-		node_remove(engine, dir, true);
-		node_invalidate(engine, parent);
+		dir_depart(engine, dir);
 		dir = parent;
 	}
 }

@@ -13,6 +13,8 @@ int index_create(struct engine *engine)
 		return -ENOMEM;
 	engine->index = index;
 	list_init(&index->passes);
+	list_init(&index->deferrals);
+	list_init(&index->uncovered);
 	index->complete = index->settings_known = !engine->remote;
 	return arrivals_create(engine) ? -ENOMEM : history_create(&index->history);
 }
@@ -23,6 +25,8 @@ void index_destroy(struct engine *engine)
 		return;
 	identity_free(engine);
 	arrivals_destroy(engine);
+	deferrals_free(engine);
+	uncovered_free(engine);
 	free(engine->index->history);
 	free(engine->index);
 }

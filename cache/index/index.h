@@ -45,6 +45,7 @@
  *       one that the catalog describes. identity.c has the states of that check.
  *   X6  A directory that another mount renames shows under its new name whole or not at all. So
  *       whoever brings an observation calls arrivals_screen() first.
+ *   X7  A file keeps its version while it is locked, and a directory its name while it is open.
  *
  * Read apply.c first, then listing.c. Every function here is called with the engine's lock held.
  */
@@ -73,6 +74,8 @@ MUST_CHECK int index_start_feed(struct engine *engine);
 int64_t index_run(struct engine *engine);
 /* The body of TIMER_ARRIVALS: takes in other mounts' renames. Returns when to run next. Waits. */
 int64_t index_run_arrivals(struct engine *engine);
+/* The body of TIMER_IN_USE: applies the changes that X7 has put off. Waits. */
+int64_t index_run_deferrals(struct engine *engine);
 /* Gives the stored settings and the identity object a moment to arrive after the start. Waits. */
 void index_await_settings(struct engine *engine);
 /* Does nothing if the feed is not running. Waits. */

@@ -10,6 +10,8 @@ struct index {
 	struct arrivals *arrivals;
 	struct identity *identity;     /* NULL until identity_check() */
 	struct list passes;            /* those under way */
+	struct list deferrals;         /* see in_use.c */
+	struct list uncovered;         /* see kinds.c */
 	unsigned rechecks;             /* jobs that ask the remote about a change from the feed */
 	bool settings_known, complete; /* see the diagram in index.h */
 	int last_error;                /* of the latest index_run() */
@@ -40,6 +42,30 @@ MUST_CHECK int extension_fetch(struct engine *engine, const struct caller *calle
 /* The same, if `object`, which was seen at the extension's key, is not the known one. Waits. */
 MUST_CHECK int extension_observe(struct engine *engine, const struct caller *caller,
                                  const char *settings_key, const struct remote_object *object);
+
+/* Removes the directory, and then each parent, while it is empty and only implied. Waits. */
+MUST_CHECK int index_prune(struct engine *engine, struct node *dir);
+
+/* Names that change their kind. */
+
+/*
+ * The bucket has shown an object at the path of a node of another kind. Removes the node and
+ * returns true if the object is to have the name now.
+ */
+bool node_gives_way(struct engine *engine, struct node *node, const struct remote_object *object);
+/* Call before removing a node whose key is gone, as another kind may have waited for its name. */
+void note_name_free(struct engine *engine, const struct node *node);
+/* Asks the remote about those names. Waits. */
+MUST_CHECK int fetch_uncovered(struct engine *engine, const struct caller *caller);
+void uncovered_free(struct engine *engine);
+
+/* Nodes that are in use (X7). If one of the defer functions is true, the change is made later. */
+
+bool defer_if_open(struct engine *engine, const struct node *dir);
+bool may_be_locked(const struct engine *engine, const struct node *node);
+/* Only for a node that may be locked. Waits. */
+bool defer_if_locked(struct engine *engine, struct node *node);
+void deferrals_free(struct engine *engine);
 
 /* Listings. */
 

@@ -106,6 +106,7 @@ static int start_threads(struct engine *engine)
 	} timers[] = {
 	        {TIMER_INDEX, "index", index_run, true},
 	        {TIMER_ARRIVALS, "arrivals", index_run_arrivals, true},
+	        {TIMER_IN_USE, "in-use", index_run_deferrals, true},
 	        {TIMER_RENAMES, "renames", renames_run, true},
 	        {TIMER_RECLAIM_MEMORY, "reclaim-memory", reclaim_memory, false},
 	        {TIMER_RECLAIM_DISK, "reclaim-disk", reclaim_disk, false},

@@ -4,6 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
+#include "cache/node/departed.h"
 #include "cache/node/grace.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
@@ -44,6 +45,15 @@ bool node_is_hidden(const struct engine *engine, const struct node *node)
 	return node->class == CLASS_CACHE && node->content.origin_limit && !node->writers &&
 	       (remote_failing(engine->remote) || clock_now() < node->miss_until) &&
 	       content_source(node) == TIER_REMOTE;
+}
+
+void dir_reuse(struct engine *engine, uint64_t ino)
+{
+	struct node *dir;
+
+	if (!node_get(engine, ino, &dir) && dir->departure && !engine->read_only &&
+	    dir_return(engine, dir))
+		log_debug("a directory that another mount removed cannot have its name again");
 }
 
 int dir_get(struct engine *engine, uint64_t ino, struct node **out)
@@ -235,6 +245,8 @@ static int make(struct engine *engine, const struct caller *caller, uint64_t par
                 const char *name, const struct new_node *what, struct node **out)
 {
 	struct node *dir, *old = NULL, *node = NULL;
+
+	dir_reuse(engine, parent);
 	int err = get_changeable_dir(engine, parent, &dir);
 
 	if (!err)
@@ -310,6 +322,7 @@ int engine_create_unnamed(struct engine *engine, const struct caller *caller, ui
 	struct node *dir, *node;
 
 	engine_lock(engine);
+	dir_reuse(engine, parent);
 	int err = get_changeable_dir(engine, parent, &dir);
 
 	if (!err)

@@ -12,6 +12,9 @@ void handle_close(struct handle *handle);
 /* Counts a read or a write of the file for eviction, prefetching and expiry. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
 
+/* Before adding a name: brings the directory back if it has departed, so that dir_get() finds it.
+ */
+void dir_reuse(struct engine *engine, uint64_t ino);
 /* Before a change: -EROFS on a read-only mount, or why the catalog takes no changes. Waits. */
 MUST_CHECK int check_changeable(struct engine *engine, const struct node *node);
 /*

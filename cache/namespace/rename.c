@@ -60,7 +60,9 @@ static int note_path_length(void *context, struct node *node)
 
 	if (node->class == CLASS_LOCAL)
 		return TREE_SKIP;
-	*longest = max_u64(*longest, node_path_length(node) + is_dir(node));
+	size_t suffix = S_ISLNK(node->row.mode) ? strlen(SYMLINK_SUFFIX) : is_dir(node);
+
+	*longest = max_u64(*longest, node_path_length(node) + suffix);
 	return 0;
 }
 
@@ -82,8 +84,9 @@ static int prepare_dir(struct engine *engine, const struct caller *caller, struc
 	int err = unless_remote_failed(index_ensure_listed(engine, caller, node_hold(dir), true));
 
 	if (!err && path_length_at(to) > length &&
-	    key_check_name(engine, target, to->name, S_IFDIR,
-	                   excess(stored_facts(engine)->longest_path + 1, length))) {
+	    key_check_name(
+	            engine, target, to->name, S_IFDIR,
+	            excess(stored_facts(engine)->longest_path + strlen(SYMLINK_SUFFIX), length))) {
 		err = tree_walk(engine, caller, dir, note_path_length, &longest);
 		if (!err)
 			err = key_check_name(engine, target, to->name, S_IFDIR,
@@ -111,6 +114,8 @@ static int check(struct engine *engine, struct place *from, struct place *to, un
 {
 	int err = resolve_place(engine, from);
 
+	if (!err && from->node)
+		dir_reuse(engine, to->parent);
 	if (!err)
 		err = resolve_place(engine, to);
 	if (err || !from->node || (flags & RENAME_EXCHANGE && !to->node))
@@ -255,6 +260,7 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 
 static int check_publish(struct engine *engine, const struct node *node, struct place *to)
 {
+	dir_reuse(engine, to->parent);
 	int err = resolve_place(engine, to);
 
 	if (!err)

@@ -1,6 +1,7 @@
 /* Beginning and ending the grace periods of removed files. */
 #include "cache/node/private.h"
 
+#include "cache/node/departed.h"
 #include "cache/node/grace.h"
 
 void grace_note_put(struct node *node, bool replaces)
@@ -65,5 +66,7 @@ void engine_forget(struct engine *engine, uint64_t ino)
 	/* The kernel also forgets a file that the library replaced, while it may yet open it. */
 	if (node && list_linked(&node->grace_link) && !(node->state & NODE_VANISHED))
 		grace_end(engine, node);
+	if (node)
+		departure_end(engine, node);
 	engine_unlock(engine);
 }

@@ -14,7 +14,6 @@
 
 #include "util/text.h"
 
-#define SYMLINK_SUFFIX ".tierfs-symlink"
 #define SETTINGS_NAME ".settings"
 
 static enum key_kind kind_of(mode_t mode, bool has_settings)
@@ -132,6 +131,9 @@ int key_check_name(const struct engine *engine, const struct node *dir, const ch
 		return -EILSEQ;
 	if ((!dir->parent && !strcmp(name, RESERVED_NAME)) || text_ends_with(name, SYMLINK_SUFFIX))
 		return -EINVAL;
+	/* Folders, and servers that store objects in them, limit each part of a key. */
+	if (S_ISLNK(mode) && length + strlen(SYMLINK_SUFFIX) > NAME_MAX)
+		return -ENAMETOOLONG;
 	/* The longest key is the path, and then a suffix, a slash or the path of a descendant. */
 	length += node_path_length(dir) + (dir->parent != NULL);
 	length += S_ISLNK(mode) ? strlen(SYMLINK_SUFFIX) : max_u64(below, S_ISDIR(mode));

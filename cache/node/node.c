@@ -64,6 +64,7 @@ static void node_free(struct node *node)
 	free(content->slots);
 	free(node->settings);
 	free(node->retry);
+	free(node->departure);
 	row_free(&node->row);
 	free(node);
 }
@@ -221,7 +222,7 @@ int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 {
 	int err = node_get(engine, ino, out);
 
-	if (err || is_linked(*out) || (*out)->handles)
+	if (err || is_linked(*out) || (*out)->handles || (*out)->departure)
 		return err == -EUCLEAN ? -EIO : err;
 	/* The kernel keeps fifos and directories open with no handle, even once it removes them. */
 	return is_file(*out) || ((*out)->state & NODE_VANISHED) ? -ESTALE : 0;
@@ -381,13 +382,14 @@ int nodes_create(struct engine *engine)
 	        &nodes->changed,         &nodes->dirty,           &nodes->free_after_commit,
 	        &nodes->free_after_sync, &nodes->with_dead_slots, &nodes->usage.resident,
 	        &nodes->usage.large,     &nodes->usage.droppable, &nodes->dead,
-	        &nodes->journal.pending, &nodes->journal.bases};
+	        &nodes->journal.pending, &nodes->journal.bases,   &nodes->departures};
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
 	nodes->commits.open_batch = 1;
 	nodes->walk_due = true;
-	if (table_init(&nodes->by_ino) || table_init(&nodes->by_name) || table_init(&nodes->by_key))
+	if (table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
+	    table_init(&nodes->by_key) || table_init(&nodes->by_old_place))
 		return -ENOMEM;
 	return 0;
 }
@@ -409,6 +411,7 @@ void nodes_destroy(struct engine *engine)
 	table_free(&nodes->by_ino);
 	table_free(&nodes->by_name);
 	table_free(&nodes->by_key);
+	table_free(&nodes->by_old_place);
 	free(nodes);
 }
 

@@ -6,7 +6,7 @@
  *   tree.h      names, paths and removal                walk.h      visiting many nodes
  *   keys.h      a node's object in the bucket           settings.h  directory settings
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
- *   journal.h   keeping nodes for the next process
+ *   journal.h   keeping nodes for the next process      departed.h  directories that may return
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
  * row in the catalog when it is first needed, and freed once it is idle and there are too many. A
@@ -96,6 +96,7 @@ struct node {
 	struct list changed_link, dirty_link, unsaved_link, dead_slots_link, grace_link;
 	struct settings *settings; /* of a directory that has any, stored or from the options */
 	struct retry_state *retry;
+	struct departure *departure; /* see departed.h */
 	struct journal_place journal;
 	struct content content; /* of a regular file */
 

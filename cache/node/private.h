@@ -49,7 +49,9 @@ struct nodes {
 	struct journal journal;
 
 	struct memory_usage usage;
-	struct list dead; /* resident files that have lost their nodes */
+	struct list departures;    /* oldest first */
+	struct table by_old_place; /* the same */
+	struct list dead;          /* resident files that have lost their nodes */
 };
 
 /* The tables. */

@@ -17,13 +17,22 @@ static size_t used_of(const struct stream *part)
 static void part_init(struct stream *part, uint64_t first)
 {
 	part->first = first;
-	part->extent = 0;
+	part->extent = part->ino = 0;
 }
 
-void stream_init(struct stream *stream)
+void stream_init(struct stream *stream, uint64_t ino)
 {
 	part_init(stream, 1);
 	stream->part_count = 0;
+	stream->ino = ino;
+}
+
+bool streams_include(struct handle_table *table, uint64_t ino)
+{
+	for (size_t i = 0; i < table->array.count; i++)
+		if (((struct stream *)shared_array_at(&table->array, i))->ino == ino)
+			return true;
+	return false;
 }
 
 /* The stream itself is part 0, which is never forgotten. NULL for a part that is. */
@@ -43,6 +52,7 @@ void stream_free(struct handle_table *table, struct stream *stream)
 		if (part)
 			handle_remove(table, &part->entry);
 	}
+	stream->ino = 0;
 	handle_remove(table, &stream->entry);
 }
 

@@ -19,7 +19,9 @@ struct cursor {
 	const struct stream *part; /* the one that has the name */
 };
 
-void stream_init(struct stream *stream);
+void stream_init(struct stream *stream, uint64_t ino);
+/* Whether the directory has a stream. Any thread may ask. */
+bool streams_include(struct handle_table *table, uint64_t ino);
 void stream_free(struct handle_table *table, struct stream *stream);
 
 struct cursor cursor_at(struct handle_table *table, struct stream *stream, uint64_t cookie);

@@ -1,5 +1,7 @@
 #include "fs/fuse/invalidator.h"
 
+#include "fs/fuse/cookies.h"
+#include "fs/fuse/locks.h"
 #include "util/blocking.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -10,7 +12,7 @@
 
 /* When a queue is full, further changes are left to expire by the kernel's own timeouts. */
 #define MAX_INODES 65536
-#define MAX_NAMES 256
+#define MAX_NAMES 16384
 #define BATCH 256
 
 struct stale_name {
@@ -21,6 +23,7 @@ struct stale_name {
 struct invalidator {
 	struct fuse_session *session;
 	struct engine *engine;
+	struct handle_table *dirs;
 
 	/* Held from taking inodes off the queue until they are sent. Taken before thread.lock. */
 	pthread_mutex_t flush_lock;
@@ -59,6 +62,11 @@ static void name_gone(void *context, uint64_t parent, const char *name)
 	}
 	pthread_cond_signal(&invalidator->thread.changed);
 	pthread_mutex_unlock(&invalidator->thread.lock);
+}
+
+static bool is_open(void *context, uint64_t dir)
+{
+	return streams_include(((struct invalidator *)context)->dirs, dir);
 }
 
 /* -ENOENT is normal: the kernel has never cached the name or inode, or has forgotten it. */
@@ -120,14 +128,15 @@ static void *run_invalidator(void *argument)
 	return NULL;
 }
 
-int invalidator_start(struct fuse_session *session, struct engine *engine, struct invalidator **out)
+int invalidator_start(struct mount *mount, struct invalidator **out)
 {
 	struct invalidator *invalidator = calloc(1, sizeof(*invalidator));
 
 	if (!invalidator)
 		return -ENOMEM;
-	invalidator->session = session;
-	invalidator->engine = engine;
+	invalidator->session = mount->session;
+	invalidator->engine = mount->engine;
+	invalidator->dirs = &mount->dirs;
 	pthread_mutex_init(&invalidator->flush_lock, NULL);
 	int err = stoppable_start(&invalidator->thread, "invalidate", run_invalidator, invalidator);
 
@@ -135,7 +144,9 @@ int invalidator_start(struct fuse_session *session, struct engine *engine, struc
 		free(invalidator);
 		return err;
 	}
-	engine_watch(engine, &(struct engine_watcher){attributes_changed, name_gone, invalidator});
+	engine_watch(mount->engine,
+	             &(struct engine_watcher){attributes_changed, name_gone, invalidator, is_open,
+	                                      file_is_locked, mount->config.device});
 	*out = invalidator;
 	return 0;
 }

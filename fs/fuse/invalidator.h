@@ -8,9 +8,10 @@
 #include "fs/fuse/kernel.h"
 
 struct invalidator;
+struct mount;
 
-MUST_CHECK int invalidator_start(struct fuse_session *session, struct engine *engine,
-                                 struct invalidator **out);
+/* Becomes the engine's watcher. */
+MUST_CHECK int invalidator_start(struct mount *mount, struct invalidator **out);
 /* Call it while the workers still run, because an invalidation may be waiting for a request. */
 void invalidator_stop(struct invalidator *invalidator);
 /* Invalidates the queued attributes now, on the calling thread. Names stay queued. */

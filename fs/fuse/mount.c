@@ -20,7 +20,7 @@
 
 static_assert(sizeof(struct connection) == 272 + 4 + 4 * MAX_BACKING_IDS + 4 &&
                       offsetof(struct file_entry, handle) == 32 &&
-                      sizeof(struct stream) == 48 + STREAM_PARTS * 8 + 60 * KIB,
+                      sizeof(struct stream) == 56 + STREAM_PARTS * 8 + 60 * KIB,
               "the layout of the shared memory has changed");
 static_assert(sizeof(struct connection) <= CONNECTION_SIZE &&
                       sizeof(struct file_entry) <= FILE_ENTRY_SIZE &&
@@ -161,7 +161,7 @@ static int serve(struct mount *mount, struct problem *problem)
 	err = choose_fast_paths(mount, problem);
 	if (err)
 		return err;
-	err = invalidator_start(mount->session, mount->engine, &mount->invalidator);
+	err = invalidator_start(mount, &mount->invalidator);
 	if (!err)
 		err = start_workers(mount);
 	/*

@@ -26,14 +26,14 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 		call_end(&call, err ? err : -ENFILE);
 		return;
 	}
-	stream_init(stream);
+	stream_init(stream, ino);
 	file->fh = call.slot->handle = stream->entry.number;
 	handle_publish(&stream->entry);
 	call_hand_over(&call);
 	int sent = fuse_reply_open(request, file);
 
 	if (sent)
-		handle_remove(&call.mount->dirs, &stream->entry);
+		stream_free(&call.mount->dirs, stream);
 	call_replied(&call, sent);
 }
 

@@ -34,8 +34,9 @@ struct file_entry {
  */
 struct stream {
 	struct handle_entry entry;
-	uint64_t first;  /* the cookie of the first of `names` */
-	uint64_t extent; /* their count, above their size, so that one store adds a name */
+	uint64_t first;       /* the cookie of the first of `names` */
+	uint64_t extent;      /* their count, above their size, so that one store adds a name */
+	_Atomic uint64_t ino; /* of the directory; 0 in a later part, and in a free entry */
 	/* These three are only in the directory's own entry. */
 	uint64_t part_count;
 	uint64_t newest_first; /* `first` of the newest part, which a crash may have left unmade */

@@ -7,6 +7,7 @@
  */
 #include "fs/fuse/private.h"
 
+#include "fs/fuse/cookies.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -52,7 +53,10 @@ static void review_request(struct mount *mount, struct request *request,
 		return;
 	}
 	/* The kernel never learnt of the handle that the last attempt made. */
-	forget_handle(kind == KERNEL_OPENDIR ? &mount->dirs : &mount->files, request->handle);
+	if (kind != KERNEL_OPENDIR)
+		forget_handle(&mount->files, request->handle);
+	else if (handle_find(&mount->dirs, request->handle))
+		stream_free(&mount->dirs, handle_find(&mount->dirs, request->handle));
 	if (kind == KERNEL_RELEASE)
 		forget_handle(&mount->files, kernel_request_handle(bytes));
 }
