@@ -29,51 +29,36 @@ struct sync {
 	bool waited;
 };
 
-/* A key that is yet to be deleted or moved belongs to the tree in which it lies now. */
-static bool is_in_tree(const struct sync *sync, const struct node *node)
-{
-	size_t length = strlen(sync->path);
-	char path[KEY_SIZE];
-	enum key_kind kind;
-
-	if (!sync->top->parent || node_is_under(node, sync->top))
-		return true;
-	return node->row.key && !key_parse(node->row.key, path, &kind) &&
-	       !strncmp(path, sync->path, length) && (!path[length] || path[length] == '/');
-}
-
 /* Whether the node has a change, made before the sync began, that the bucket has yet to see. */
 static bool is_awaited(const struct sync *sync, const struct node *node)
 {
 	const struct row *row = &node->row;
 	/* A date in the future comes from an earlier run whose clock was ahead. */
-	bool early = row->since <= sync->barrier || row->since > engine_time(sync->engine);
+	bool early = row->since <= sync->barrier || row->since > engine_time(sync->engine) ||
+	             (row->flags & ROW_FSYNCED && node->log.fsynced_at <= sync->expedited_at);
 
 	return (row->queue == QUEUE_KEEP || row->queue == QUEUE_CACHE) && early &&
-	       is_in_tree(sync, node);
+	       upload_is_in_tree(node, sync->top, sync->path);
 }
 
 static bool cannot_succeed(const struct sync *sync, struct node *node)
 {
-	const struct node *successor =
-	        is_linked(node) ? NULL : deletion_successor(sync->engine, node);
-	const struct node *sender = successor ? successor : node;
-	int64_t closed_at =
-	        sender->delayed_at > sync->expedited_at ? sender->delayed_at : sync->expedited_at;
+	struct node *successor = is_linked(node) ? NULL : deletion_successor(sync->engine, node);
+	const struct node *own = successor ? successor : node;
+	const struct node *sender = upload_awaited(sync->engine, successor ? successor : node);
+	int64_t closed_at = clock_later(own->delayed_at, sync->expedited_at);
 
 	/*
 	 * Without a deadline, a file that stays open is given up on: its writer may be the very
 	 * program that waits for the sync.
 	 */
-	if (!sync->caller->cancel.deadline && is_half_written(sender) &&
-	    !(sender->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_TIMEOUT)
+	if (!sync->caller->cancel.deadline && !log_can_send(own) &&
+	    !(own->state & NODE_DISPATCHED) && clock_now() - closed_at > WRITER_TIMEOUT)
 		return true;
 	/*
 	 * The cause of an earlier failure may be mended, so only one since the sync began counts.
 	 */
-	return sync->engine->read_only ||
-	       ((sender->state & (NODE_UPLOAD_BLOCKED | NODE_DISPATCHED)) == NODE_UPLOAD_BLOCKED &&
-	        sender->delayed_at > sync->expedited_at);
+	return sync->engine->read_only || upload_is_stuck(sender, sync->expedited_at);
 }
 
 static void show_progress(struct sync *sync)
@@ -133,12 +118,11 @@ static int report_node(void *context, struct node *node)
 {
 	struct sync *sync = context;
 	struct report *report = sync->report;
-	char why[256];
+	char why[PATH_MAX + 256];
 
 	if (!is_awaited(sync, node))
 		return 0;
-	const struct node *successor =
-	        is_linked(node) ? NULL : deletion_successor(sync->engine, node);
+	struct node *successor = is_linked(node) ? NULL : deletion_successor(sync->engine, node);
 
 	if (successor && is_awaited(sync, successor))
 		return 0;
@@ -146,9 +130,17 @@ static int report_node(void *context, struct node *node)
 	    !may_see(sync->caller, node))
 		return 0;
 	struct display_path path = node_display_path(node);
+	struct node *sender = successor ? successor : node;
+	const struct node *awaited = upload_awaited(sync->engine, sender);
+	const char *verb = is_linked(node) ? "uploaded" : "deleted";
 
-	text_format(why, sizeof(why), "not %s: %s", is_linked(node) ? "uploaded" : "deleted",
-	            upload_obstacle(sync->engine, successor ? successor : node));
+	if (awaited == sender)
+		text_format(why, sizeof(why), "not %s: %s", verb,
+		            upload_obstacle(sync->engine, sender));
+	else
+		text_format(why, sizeof(why), "not %s: under order=safe, %s goes first", verb,
+		            may_see(sync->caller, awaited) ? node_display_path(awaited).text
+		                                           : "another file");
 	engine_unlock(sync->engine);
 	report->finding(report->context, path.text, why);
 	engine_lock(sync->engine);
@@ -225,6 +217,9 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 		text_copy(sync.path, sizeof(sync.path), RESERVED_NAME);
 	sync.expedited_at = clock_now();
 	uploads_expedite(engine, sync.expedited_at);
+	/* After the expediting, no upload in flight leaves fsynced bytes behind in QUEUE_OPEN. */
+	if (!err && engine->remote)
+		err = uploads_queue_fsynced(engine, caller, top);
 	if (!err)
 		err = save_locally(engine, caller, top);
 	if (err && (err != -ETIMEDOUT || !engine->remote))

@@ -24,6 +24,9 @@ enum row_flag {
 	ROW_WALK = 1 << 5,     /* a directory whose descendants have a new path or new settings */
 	ROW_IN_DOUBT = 1 << 6, /* a write to `key` was sent and not answered, and may yet land */
 	ROW_MAY_VANISH = 1 << 7, /* and one such write was a deletion */
+	ROW_ORDERED = 1 << 8,    /* a tombstone that waits for its turn under order=safe */
+	ROW_FSYNCED = 1 << 9,    /* fsynced while open, and further than the bucket has it */
+	ROW_REWRITTEN = 1 << 10, /* an open file that no longer begins with its complete version */
 	ROW_RENAMED = 1 << 11,   /* a directory that has been renamed on this mount */
 	ROW_COVERS = 1 << 12,    /* the bucket has shown something of another kind under its name */
 };
@@ -48,7 +51,7 @@ enum queue {
 	X(int64_t, atime)                                                                  \
 	X(int64_t, mtime)                                                                  \
 	X(int64_t, ctime)                                                                  \
-	X(int64_t, used)  /* when it was last opened, roughly */                           \
+	X(int64_t, used)  /* when it was last opened, roughly; see order.h */              \
 	X(int64_t, since) /* the time of the oldest change that the bucket has not seen */ \
 	X(uint64_t, object_size)                                                           \
 	X(int64_t, object_mtime)                                                           \

@@ -79,6 +79,7 @@ struct engine_hooks {
 	/* A writer needs the disk space that uploads will free, and watches them make progress. */
 	void (*uploads_expedite)(struct engine *engine, int64_t before);
 	int64_t (*uploads_progress_at)(struct engine *engine);
+	bool (*uploads_drop_spares)(struct engine *engine);
 	/* Some pinned file may not be in its tier, and should be loaded within `delay`. */
 	void (*load_pinned)(struct engine *engine, int64_t delay);
 };

@@ -36,7 +36,7 @@ static int resize(struct engine *engine, struct node *node, uint64_t size)
 	if (shrinks)
 		cut_to(engine, node, size);
 	node->row.size = size;
-	content_changed(engine, node);
+	content_changed_from(engine, node, size);
 	node_changed(engine, node, CHANGED_ROW);
 	if (!content->resident)
 		return 0;

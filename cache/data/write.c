@@ -28,6 +28,7 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	bool has_versions = content->committed || content->durable || content->withdrawing;
 
 	assert_locked(engine);
+	node->flushed_at = 0;
 	if (node->class != CLASS_CACHE || !has_versions) {
 		node->state |= NODE_WRITTEN;
 		return 0;
@@ -158,7 +159,7 @@ static int begin_write(struct engine *engine, struct write *write)
 		if (!is_linked(node))
 			page_set_slot(engine, page, 0, 0);
 	}
-	content_changed(engine, node);
+	content_changed_from(engine, node, write->offset);
 	return 0;
 }
 
@@ -169,7 +170,7 @@ static void end_write(struct engine *engine, const struct write *write, uint64_t
 	int64_t mtime = node->row.mtime, ctime = node->row.ctime;
 
 	node->row.size = max_u64(node->row.size, end);
-	content_changed(engine, node);
+	content_changed_from(engine, node, write->offset);
 	/* The write is dated when it began, as its client may have closed the file by now. */
 	node->row.mtime = mtime;
 	node->row.ctime = ctime;

@@ -37,6 +37,7 @@ static const struct engine_hooks hooks = {
         .object_lost = index_object_lost,
         .uploads_expedite = uploads_expedite,
         .uploads_progress_at = uploads_progress_at,
+        .uploads_drop_spares = uploads_drop_spares,
         .load_pinned = warm_pinned_soon,
 };
 
@@ -216,6 +217,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	if (err)
 		err = write_back_all(engine);
 	halt(engine);
+	uploads_drop_spares(engine);
 	int collected = disk_collect(engine);
 
 	/*

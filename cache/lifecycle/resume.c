@@ -21,6 +21,9 @@ static void take_hold(struct engine *engine, const struct replayed *replayed)
 		return;
 	node->handles++;
 	node->writers++;
+	/* The journal does not say where the complete version ended, so it takes in the appends. */
+	if (!(node->row.flags & ROW_REWRITTEN))
+		content_note_complete(engine, node);
 	if (replayed->loan.lent)
 		loan_resume(engine, node, &replayed->loan);
 	if (replayed->lost)

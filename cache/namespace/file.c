@@ -103,8 +103,10 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	bool small = node->row.size <= ENGINE_WHOLE_FILE;
 	int err = 0;
 
-	if (handle->writable)
+	if (handle->writable) {
 		await_readers(engine, caller, node);
+		upload_offer(engine, caller, node);
+	}
 	if (flags & O_TRUNC) {
 		node->row.mtime = node->row.ctime = clock_wall();
 		node_changed(engine, node, CHANGED_STATE);
@@ -233,6 +235,7 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 
 	if (err || !handle->writable || node->class == CLASS_CACHE || !is_linked(node))
 		return unlock_and_return(engine, err);
+	upload_note_flush(engine, node);
 	if (node->state & NODE_PAGES_CHANGED)
 		node_changed(engine, node, CHANGED_ROW);
 	if (!node_is_committed(engine, node))
@@ -245,8 +248,8 @@ static bool wants_remote_fsync(const struct engine *engine, const struct node *n
 	struct settings settings;
 
 	node_settings(node, &settings);
-	return settings.fsync == FSYNC_REMOTE && node->class == CLASS_KEEP && is_file(node) &&
-	       node_is_uploaded(engine, node);
+	return settings.fsync == FSYNC_REMOTE && node->class == CLASS_KEEP && engine->remote &&
+	       (is_dir(node) || (is_file(node) && node_is_uploaded(engine, node)));
 }
 
 /* For fsync=remote: returns once the bucket has the file's present content and name. Waits. */
@@ -277,6 +280,20 @@ static int await_upload(struct engine *engine, const struct caller *caller, stru
 	return err == -ETIME ? -EIO : err;
 }
 
+/* Waits. */
+static int save_for_fsync(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	upload_note_fsync(engine, node);
+	int err = write_back(engine, caller, &node, 1);
+
+	/* What has been written through a mapping is known only now. */
+	if (!err && is_mapped_writable(node))
+		upload_note_fsync(engine, node);
+	if (!err)
+		upload_offer(engine, caller, node);
+	return err;
+}
+
 int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino)
 {
 	struct node *node;
@@ -291,12 +308,13 @@ int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t in
 	if (!err)
 		err = node->content.write_error;
 	if (!err && is_file(node))
-		err = write_back(engine, caller, &node, 1);
+		err = save_for_fsync(engine, caller, node);
 	node_refresh(engine, node);
 	if (!err)
 		err = commit_durably(engine);
 	if (!err && !engine->read_only && wants_remote_fsync(engine, node))
-		err = await_upload(engine, caller, node);
+		err = is_dir(node) ? uploads_await_names(engine, caller, node)
+		                   : await_upload(engine, caller, node);
 	node_release(node);
 	return unlock_and_return(engine, err);
 }

@@ -4,9 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/loan/loan.h"
 #include "cache/node/commit.h"
-
-/* How long the release of a file that has been closed may take to arrive. */
-#define RELEASE_TIMEOUT SECOND
+#include "cache/node/keys.h"
 
 /* Guarded by the engine's lock. */
 struct handles {
@@ -54,6 +52,8 @@ int handle_new(struct engine *engine, const struct caller *caller, struct node *
 	list_append(&engine->handles->open, &handle->link);
 	engine->handles->count++;
 	node->handles++;
+	if (writable && !node->writers)
+		content_note_complete(engine, node);
 	node->writers += writable;
 	*out = handle;
 	return 0;

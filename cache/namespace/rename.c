@@ -210,7 +210,9 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 	if (is_dir(node) || (other && is_dir(other)))
 		stored_facts(engine)->longest_path +=
 		        other ? max_u64(here, there) - min_u64(here, there) : excess(there, here);
+	upload_note_rename(engine, node, other ? NULL : to->node);
 	if (other) {
+		upload_note_rename(engine, other, NULL);
 		space_forget(engine, other);
 		node_unlink(engine, other);
 	} else if (to->node) {
@@ -292,6 +294,7 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 
 	if (!copy)
 		return unlock_and_return(engine, err ? err : -ENOMEM);
+	upload_note_rename(engine, node, to.node);
 	bool promised =
 	        (to.node && node_delete(engine, caller, to.node)) || node->class != CLASS_CACHE;
 

@@ -37,6 +37,16 @@ static void update_class(struct engine *engine, struct node *node)
 	node_mark_dirty(engine, node);
 }
 
+/* The time of the change for which a node joins a queue of uploads. */
+static int64_t change_time(const struct engine *engine, const struct node *node)
+{
+	if (!is_linked(node))
+		return engine_time(engine);
+	if (node->turn.inherited)
+		return node->turn.inherited;
+	return node_is_closing(engine, node) ? node->flushed_at : engine_time(engine);
+}
+
 /* Moves the node to the upload queue that its state calls for. Returns whether it moved. */
 static bool update_queue(struct engine *engine, struct node *node)
 {
@@ -51,8 +61,10 @@ static bool update_queue(struct engine *engine, struct node *node)
 	/* A change that is still pending keeps its age when it moves to another queue. */
 	if (queue == QUEUE_NONE || queue == QUEUE_OPEN)
 		row->since = 0;
-	else if (!was_pending || queue == QUEUE_DOUBT)
+	else if (queue == QUEUE_DOUBT)
 		row->since = engine_time(engine);
+	else if (!was_pending)
+		row->since = change_time(engine, node);
 	row->queue = (uint8_t)queue;
 	node_mark_dirty(engine, node);
 	if (was_pending)

@@ -29,6 +29,27 @@ bool node_is_unsent(const struct engine *engine, const struct node *node)
 	return !trusted && node_is_uploaded(engine, node);
 }
 
+bool node_is_ordered(const struct node *node)
+{
+	struct settings settings;
+
+	if (node->class != CLASS_KEEP)
+		return false;
+	node_settings(node, &settings);
+	return settings.order == ORDER_SAFE;
+}
+
+bool node_is_pending(const struct node *node)
+{
+	return node->row.queue == QUEUE_KEEP && is_linked(node) && !is_dir(node) &&
+	       node->class == CLASS_KEEP;
+}
+
+bool node_is_closing(const struct engine *engine, const struct node *node)
+{
+	return node->flushed_at && engine_time(engine) - node->flushed_at < RELEASE_TIMEOUT;
+}
+
 bool node_is_droppable(const struct node *node)
 {
 	return is_file(node) && is_linked(node) && !node->row.pin &&

@@ -135,11 +135,22 @@ struct resident_file {
 	struct loan loan;
 };
 
+/*
+ * A `keep` file's complete version is what it held when it was last closed or fsynced. For as long
+ * as writers only append, that is still the start of the file, and can be uploaded meanwhile.
+ */
+struct complete {
+	uint64_t size, revision;
+	uint64_t closed_revision, fsynced_revision; /* content.revision at the latest of each */
+	uint32_t rewrites; /* counts the changes that were not appends to a complete version */
+};
+
 struct content {
 	struct page **pages; /* sorted by index */
 	uint32_t page_count, page_room;
 	uint64_t origin_limit; /* below this offset, the object supplies what is not local (P1) */
 	uint64_t revision;     /* grows with every change of the bytes */
+	struct complete complete;
 	struct resident_file *resident;
 	struct version *committed, *durable; /* either may be NULL, and they may be the same */
 
@@ -252,6 +263,10 @@ void content_release(struct engine *engine, struct node *node);
 void content_cut(struct engine *engine, struct node *node, uint32_t index);
 /* Notes that the file's bytes have changed, so that it needs a write-back and an upload. */
 void content_changed(struct engine *engine, struct node *node);
+/* The same, when the bytes before `offset` are as they were. */
+void content_changed_from(struct engine *engine, struct node *node, uint64_t offset);
+/* Makes the present content the complete version. */
+void content_note_complete(struct engine *engine, struct node *node);
 /* Finds, and makes dirty, the pages that were written while it was mapped writable. Waits. */
 MUST_CHECK int content_import_writes(struct engine *engine, struct node *node);
 /* Ends what node->writers++ began. When the last writer leaves, the changes are reported. */
@@ -301,6 +316,8 @@ bool disk_has_garbage(const struct engine *engine);
  */
 MUST_CHECK int version_take(struct node *node, uint64_t size, bool memory, struct version **out);
 struct version *version_hold(struct version *version);
+/* The first `size` bytes of a durable version, which the caller is to put. NULL without memory. */
+struct version *version_prefix(struct node *node, struct version *version, uint64_t size);
 /* Releases a version, which may be NULL. */
 void version_put(struct engine *engine, struct node *node, struct version *version);
 bool version_has_slots(const struct version *version);

@@ -58,13 +58,13 @@ static int find_direct_size(struct engine *engine, struct node *node, uint64_t *
 	return err;
 }
 
-static void note_write(struct engine *engine, struct node *node, bool grew)
+static void note_write(struct engine *engine, struct node *node, uint64_t offset, bool grew)
 {
 	int64_t mtime = node->row.mtime;
 	bool known_change = node->state & NODE_WRITTEN && !grew;
 
 	node->state |= NODE_WRITTEN;
-	content_changed(engine, node);
+	content_changed_from(engine, node, offset);
 	/* A page that was dirty already may be unchanged, and must not undo a utimes(). */
 	if (known_change)
 		node->row.mtime = mtime;
@@ -85,7 +85,7 @@ static int import_page(struct engine *engine, struct node *node, uint32_t index,
 		node->row.size = end;
 	int err = page_adopt(engine, node, index);
 
-	note_write(engine, node, grew);
+	note_write(engine, node, page_offset(index), grew);
 	return err;
 }
 
@@ -111,8 +111,10 @@ static int import_pages(struct engine *engine, struct node *node, uint64_t size)
 	free(buffer);
 	/* The file may end in a hole. */
 	if (!err && is_mapped_writable(node) && size > node->row.size) {
+		uint64_t old_size = node->row.size;
+
 		node->row.size = size;
-		note_write(engine, node, true);
+		note_write(engine, node, old_size, true);
 	}
 	return err;
 }

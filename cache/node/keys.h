@@ -13,6 +13,8 @@
 #define KEY_SIZE (REMOTE_KEY_MAX + 1)
 /* An upload waits this long after a change, which is enough for a temporary name to be renamed. */
 #define UPLOAD_DELAY SECOND
+/* How long the release of a file that has been closed may take to arrive. */
+#define RELEASE_TIMEOUT SECOND
 
 enum key_kind { KEY_FILE, KEY_SYMLINK, KEY_MARKER, KEY_SETTINGS };
 
@@ -53,6 +55,12 @@ void key_check_place(struct engine *engine, struct node *node);
 bool node_is_uploaded(const struct engine *engine, const struct node *node);
 /* Whether it belongs in the bucket, and has yet to be sent. */
 bool node_is_unsent(const struct engine *engine, const struct node *node);
+/* Whether it is a `keep` node under order=safe. */
+bool node_is_ordered(const struct node *node);
+/* Whether it is a `keep` file or symlink in the queue, which others may have to wait for. */
+bool node_is_pending(const struct node *node);
+/* Whether close() has just returned for the file, so that its release may be on the way. */
+bool node_is_closing(const struct engine *engine, const struct node *node);
 /* Queues a new upload because the bucket holds the wrong version. Every page must be local. */
 void node_upload_again(struct engine *engine, struct node *node);
 /* Puts the node's upload off by `delay`, or with 0, by UPLOAD_DELAY. */

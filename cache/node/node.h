@@ -74,8 +74,26 @@ enum change {
 /* Why a node's upload has not succeeded yet. cache/upload/ allocates it at the first failure. */
 struct retry_state {
 	unsigned failures;
+	int error;             /* of the latest */
 	int64_t blocked_since; /* since when another node has had the key that this one needs */
 	char why[200];
+};
+
+/* What upload/ notes about a node to keep the order of uploads. Times are by engine_time(). */
+struct turn {
+	int64_t admitted;  /* a version that was complete by then has had its turn */
+	int64_t renamed;   /* when it last got a new name in this run, or 0 */
+	uint64_t held_by;  /* the node that it was last found to wait for, or 0 */
+	int64_t inherited; /* the `since` of an unsent file that it has replaced, or 0 */
+	int64_t abandoned; /* its `since`, if it has just been removed while unsent; otherwise 0 */
+};
+
+/* What upload/ notes about a file that goes on changing. Times are by clock_now(). */
+struct log_state {
+	struct frozen *spare;   /* a complete version that is kept for its upload, or NULL */
+	int64_t fsynced_at;     /* of the first fsync that the bucket has not seen */
+	int64_t appended_at;    /* of its latest upload, if that only added to the object; or 0 */
+	uint32_t rewrites_sent; /* complete.rewrites, as of its latest upload */
 };
 
 /* Where a node is in the journal. */
@@ -97,14 +115,17 @@ struct node {
 	struct settings *settings; /* of a directory that has any, stored or from the options */
 	struct retry_state *retry;
 	struct departure *departure; /* see departed.h */
+	struct turn turn;
+	struct log_state log;
 	struct journal_place journal;
 	struct content content; /* of a regular file */
 
-	uint64_t batch;         /* the latest commit that took its row */
-	int64_t unsaved_since;  /* when it joined node_lists.unsaved */
-	int64_t delayed_at;     /* when its upload was last put off */
-	int64_t upload_due;     /* and until when */
-	int64_t miss_until;     /* after a failed download, a lookup misses it until then */
+	uint64_t batch;        /* the latest commit that took its row */
+	int64_t unsaved_since; /* when it joined node_lists.unsaved */
+	int64_t delayed_at;    /* when its upload was last put off */
+	int64_t upload_due;    /* and until when */
+	int64_t flushed_at; /* of the first close() since its last write, by engine_time(); or 0 */
+	int64_t miss_until; /* after a failed download, a lookup misses it until then */
 	int64_t uncached_until; /* the kernel may not cache its name before this */
 	int64_t grace_until;    /* until then, the kernel may open it by a name that it has lost */
 	int64_t sent_at;        /* when its upload last got further than it had before */
@@ -172,6 +193,13 @@ static inline bool is_half_written(const struct node *node)
 {
 	return node->writers && !fsync_awaits_upload(node) &&
 	       (node->state & NODE_WRITTEN || is_mapped_writable(node));
+}
+
+/* Whether the file has writers, who have changed its complete version. */
+static inline bool lacks_complete_version(const struct node *node)
+{
+	return is_half_written(node) &&
+	       (node->class != CLASS_KEEP || node->row.flags & ROW_REWRITTEN);
 }
 
 /* Whether the kernel may be growing the file, so that row.size needs content_import_writes(). */

@@ -52,6 +52,8 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 {
 	if (dir->row.children) {
 		dir->row.flags |= ROW_WALK;
+		/* For the order of uploads, all that is under it counts as closed just now. */
+		dir->row.used = engine_time(engine);
 		/* This tells a walk that is under way that it has to go round again. */
 		dir->content.revision++;
 		engine->nodes->walk_due = true;
@@ -98,6 +100,8 @@ static int walk_dir(void *context, struct node *dir)
 		return 0;
 	walk->found = true;
 	walk->since = dir->row.since;
+	dir->row.used = clock_later(dir->row.used, dir->row.since);
+	node_changed(walk->engine, dir, CHANGED_ROW);
 	int err = tree_walk(walk->engine, walk->caller, dir, update_descendant, walk);
 
 	if (!err && revision == dir->content.revision) {

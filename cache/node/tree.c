@@ -49,6 +49,11 @@ void node_remove(struct engine *engine, struct node *node, bool invalidate)
 		node_invalidate(engine, node);
 		node->state |= NODE_VANISHED;
 	}
+	node->turn.abandoned = node_is_pending(node) ? node->row.since : 0;
+	if (engine->remote && node_is_ordered(node)) {
+		node->row.flags |= ROW_ORDERED;
+		node->row.used = engine_time(engine);
+	}
 	node_unlink(engine, node);
 	node->row.pin = TIER_NONE;
 	node->row.flags &= ~(ROW_WALK | ROW_MOVED);

@@ -59,6 +59,28 @@ struct version *version_hold(struct version *version)
 	return version;
 }
 
+struct version *version_prefix(struct node *node, struct version *version, uint64_t size)
+{
+	if (size >= version->size)
+		return version_hold(version);
+	struct version *prefix = version_new(version->count);
+
+	if (!prefix)
+		return NULL;
+	prefix->size = size;
+	prefix->origin_limit = min_u64(version->origin_limit, size);
+	prefix->slots_synced = version->slots_synced;
+	for (uint32_t i = 0; i < version->count && version->extents[i].index < pages_in(size);
+	     i++) {
+		struct extent extent = version->extents[i];
+
+		extent.length = (uint32_t)min_u64(extent.length, page_span(extent.index, size));
+		node->content.slots[extent.slot - 1].references++;
+		prefix->extents[prefix->count++] = extent;
+	}
+	return prefix;
+}
+
 void version_put(struct engine *engine, struct node *node, struct version *version)
 {
 	if (!version || --version->references)

@@ -3,6 +3,12 @@
 
 void content_changed(struct engine *engine, struct node *node)
 {
+	content_changed_from(engine, node, 0);
+}
+
+void content_changed_from(struct engine *engine, struct node *node, uint64_t offset)
+{
+	struct complete *complete = &node->content.complete;
 	struct row *row = &node->row;
 	bool was_synced = is_synced(node);
 
@@ -10,6 +16,13 @@ void content_changed(struct engine *engine, struct node *node)
 	node->content.revision++;
 	node->state = (node->state & ~NODE_UPLOAD_BLOCKED) | NODE_PAGES_CHANGED;
 	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);
+	if (node->class != CLASS_KEEP)
+		complete->size = 0;
+	/* An empty version is no use to anybody once the file is being filled. */
+	if (offset < complete->size || !complete->size) {
+		complete->rewrites++;
+		row->flags |= node->class == CLASS_KEEP ? ROW_REWRITTEN : 0;
+	}
 	row->mtime = row->ctime = clock_wall();
 	node_mark_unsaved(engine, node);
 	journal_note(engine, node);
@@ -24,6 +37,16 @@ void content_changed(struct engine *engine, struct node *node)
 	node_changed(engine, node, CHANGED_STATE);
 }
 
+void content_note_complete(struct engine *engine, struct node *node)
+{
+	node->content.complete.size = node->row.size;
+	node->content.complete.revision = node->content.revision;
+	if (node->row.flags & ROW_REWRITTEN) {
+		node->row.flags &= ~ROW_REWRITTEN;
+		node_changed(engine, node, CHANGED_ROW);
+	}
+}
+
 void node_writer_left(struct engine *engine, struct node *node)
 {
 	assert_locked(engine);
@@ -34,6 +57,9 @@ void node_writer_left(struct engine *engine, struct node *node)
 	node->content.write_error = 0;
 	if (node->state & NODE_WRITTEN) {
 		node->state &= ~NODE_WRITTEN;
+		content_note_complete(engine, node);
+		node->content.complete.closed_revision = node->content.revision;
+		node->row.used = engine_time(engine);
 		/* A `cache` file has no version while it is being written, and gets one now. */
 		node_changed(engine, node,
 		             node->class == CLASS_CACHE ? CHANGED_PAGES : CHANGED_ROW);

@@ -127,6 +127,8 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 	for (;;) {
 		int err = disk_force_room(engine, bytes);
 
+		if (err == -ENOSPC && engine->hooks->uploads_drop_spares(engine))
+			err = disk_force_room(engine, bytes);
 		if (err == -ENOSPC && !in_write_back)
 			err = free_superseded(engine, caller, bytes);
 		/* The commit brings the totals up to date. -EAGAIN means that waiting may help. */

@@ -10,8 +10,8 @@
 #include "cache/data/data.h"
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
-#include "cache/node/keys.h"
 #include "cache/space/space.h"
+#include "cache/upload/order.h"
 #include "util/text.h"
 
 /* Nodes that have waited this long for each other's keys, as after a swap, are in a cycle. */
@@ -124,6 +124,8 @@ int release_key(struct engine *engine, struct node *node, struct problem *proble
 	if (err)
 		return err;
 	node_swap_keys(engine, node, tombstone);
+	if (!is_linked(node))
+		order_pass_to_tombstone(engine, node, tombstone);
 	/* No other key implies an empty directory, so it needs a new marker. */
 	if (is_dir(node) && !node->row.children)
 		node->row.flags &= ~ROW_IMPLIED;
@@ -142,6 +144,9 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 	for (int hops = 0; hops < MAX_CHAIN && holder != node; hops++) {
 		const struct retry_state *retry = holder->retry;
 
+		/* One that waits for a larger file may be waiting for this very one (O3). */
+		if (holder->turn.held_by && holder->row.size < node->row.size)
+			return true;
 		if (holder->state & NODE_SENDING || !retry || !retry->blocked_since ||
 		    clock_now() - retry->blocked_since <= CYCLE_AFTER)
 			return false;
@@ -205,6 +210,9 @@ static int clear_key(struct engine *engine, struct node *node, const char *key,
 	err = displace_holder(engine, node, holder, problem);
 	if (err)
 		return err;
+	/* This deletion cannot wait for the upload that waits for it (O3). */
+	holder->row.flags &= ~ROW_ORDERED;
+	node_changed(engine, holder, CHANGED_ROW);
 	holder->upload_due = 0;
 	uploads_expedite(engine, 0);
 	return problem_set(problem, -EBUSY, "%s has to be deleted first", holder->row.key);

@@ -1,7 +1,7 @@
 /* Upload jobs: giving nodes to the workers, and backing off when an attempt fails. */
 #include "cache/upload/private.h"
 
-#include "cache/node/keys.h"
+#include "cache/upload/order.h"
 #include "util/text.h"
 
 #define BUSY_RETRY (50 * MILLISECOND)
@@ -27,6 +27,7 @@ static void note_failure(struct engine *engine, struct node *node, int err, cons
 	struct retry_state spare = {0}, *retry = node->retry ? node->retry : &spare;
 
 	text_copy(retry->why, sizeof(retry->why), why[0] ? why : strerror(-err));
+	retry->error = err;
 	if (err == -EBUSY) {
 		retry->blocked_since = retry->blocked_since ? retry->blocked_since : clock_now();
 		node_delay_upload(node, BUSY_RETRY);
@@ -34,7 +35,7 @@ static void note_failure(struct engine *engine, struct node *node, int err, cons
 	}
 	engine->counters.upload_failures++;
 	engine->uploads->failing = true;
-	if (err == -EINVAL || err == -EIO)
+	if (err == -EINVAL || err == -EIO || stays_local(err))
 		node->state |= NODE_UPLOAD_BLOCKED;
 	bool blocked = node->state & NODE_UPLOAD_BLOCKED;
 
@@ -77,6 +78,8 @@ static void finish_attempt(struct engine *engine, struct node *node, int err,
 	node_refresh(engine, node);
 	if (node->row.since)
 		restart_scan_by(engine->uploads, node->upload_due ? node->upload_due : clock_now());
+	if (order_holds_any(engine))
+		restart_scan_by(engine->uploads, clock_now());
 	node_release(node);
 }
 

@@ -4,6 +4,8 @@
  *   -ERESTART      the state has changed, so the node is looked at again; this is no failure
  *   -EBUSY         another node has to give up a key first, so the attempt is repeated soon
  *   -EINVAL, -EIO  trying again will not help, so the node becomes NODE_UPLOAD_BLOCKED
+ *   -EFBIG, -EILSEQ  the same, because no bucket could hold such a file or such a name
+ *   -ENOSPC, -EDQUOT  there is no room on the disk, or in the remote
  */
 #pragma once
 
@@ -23,6 +25,11 @@ struct uploads {
 	bool checks_go_first; /* the latest job was not a check of a key in doubt */
 	struct upload_job *deletions; /* the batch that the scan is filling, or NULL */
 
+	bool walk_failing; /* so the order of uploads cannot wait for it */
+	struct order *order;
+	struct list spares;     /* struct frozen */
+	int64_t open_files_due; /* when some file in QUEUE_OPEN may be due; 0 if none will be */
+
 	/* The jobs. */
 	unsigned running, large; /* all of them, and those that send a large file */
 	int64_t next_probe_at;   /* while the remote is failing, no job starts before this */
@@ -39,6 +46,22 @@ struct uploads {
 	int64_t last_rename; /* the time in the latest one's id */
 };
 
+/* A complete version of a node, for an upload (U4). Its times are by engine_time(). */
+struct frozen {
+	struct list link; /* in uploads.spares, if it is a spare */
+	struct node *node;
+	struct version *version; /* of a regular file that is not copied */
+	uint64_t revision;
+	uint32_t rewrites;
+	int64_t taken_at, closed_at;
+	bool is_void; /* a spare that must not be sent */
+};
+
+static inline bool stays_local(int err)
+{
+	return err == -EFBIG || err == -EILSEQ;
+}
+
 /* Whether an open file would lose data if its object went (U2). */
 static inline bool readers_need_object(const struct node *node)
 {
@@ -49,10 +72,33 @@ static inline bool readers_need_object(const struct node *node)
 
 /* Has the scan start again from the head of each queue, no later than `time`. */
 void restart_scan_by(struct uploads *uploads, int64_t time);
+/* Whether somebody waits for a change that the node had by then. */
+bool upload_is_expedited(const struct engine *engine, const struct node *node);
 /* Records that a write has ended well. */
 void uploads_advance(struct engine *engine);
 /* Records that the present attempt at the node's upload has taken this many bytes in all. */
 void upload_note_sent(struct engine *engine, struct node *node, uint64_t bytes);
+
+/* Files that go on changing. */
+
+/* Queues the open files that are due, and frees the spares that are of no use. Waits. */
+void logs_run(struct engine *engine);
+/* Whether the file has been put off by its own changes for long enough. */
+bool log_is_overdue(const struct engine *engine, const struct node *node);
+/* When a file that is only ever appended to may go up again; 0 for any other. */
+int64_t log_paced_until(const struct node *node);
+/* Saves the node's complete version, and holds it. -ERESTART if it has none for now. Waits. */
+MUST_CHECK int log_freeze(struct engine *engine, const struct caller *caller, struct node *node,
+                          struct frozen *out);
+/* The node's spare version, if it has one that may be sent. */
+const struct frozen *log_spare(const struct node *node);
+/* Makes a copy of `frozen` its node's spare, if there is memory. */
+void log_keep_spare(struct engine *engine, const struct frozen *frozen);
+void log_drop_spare(struct engine *engine, struct node *node);
+/* A file of this size, which was pending from `since` on, has been removed. */
+void logs_note_abandoned(struct engine *engine, int64_t since, uint64_t size);
+/* Works out what is left to send after a write. With `appended`, its object has grown. */
+void log_note_sent(struct engine *engine, const struct frozen *sent, bool appended);
 
 /* Jobs. Each takes one worker of POOL_UPLOAD. */
 
@@ -85,6 +131,8 @@ MUST_CHECK int extension_delete(struct engine *engine, const char *settings_key,
 /* Whether the node's key must not be written yet, or the tombstone's not deleted. */
 bool renames_hold_write(struct engine *engine, const struct node *node);
 bool renames_hold_deletion(struct engine *engine, const struct node *tombstone);
+/* Whether no other mount sees the key, and a rename is not done until it has gone. */
+bool renames_hide_key(const struct engine *engine, const char *key);
 /* Frees the list. The catalog keeps the renames for the next run. */
 void renames_free(struct uploads *uploads);
 

@@ -5,12 +5,12 @@
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
+#include "cache/upload/order.h"
 
 /* Files of this size get only a quarter of the workers, so that small ones keep moving. */
 #define LARGE_FILE (64 * MIB)
-/* A file that keeps changing is due this long after its first change that is not uploaded. */
-#define MAX_DELAY (10 * SECOND)
-/* Even then, its writer gets this long after a close to rename a temporary name. */
+/* Even when a file is overdue, its writer gets this long after a close to rename a temporary name.
+ */
 #define TIME_TO_RENAME (100 * MILLISECOND)
 /* Returned by dispatch_node() to end the scan, which later resumes at the same node. */
 #define WORKERS_FULL 1
@@ -35,24 +35,34 @@ void uploads_expedite(struct engine *engine, int64_t before)
 	timer_wake(engine, TIMER_DISPATCH, 0);
 }
 
-/*
- * Whether the node goes now although its delay has not ended. Each close begins a new delay, which
- * must neither go on for ever nor keep a sync waiting.
- */
-static bool is_overdue(const struct engine *engine, const struct node *node, int64_t now)
+bool upload_is_expedited(const struct engine *engine, const struct node *node)
 {
 	int64_t expedited_before = engine->uploads->expedited_before;
-	int64_t since = node->row.since - engine->wall_offset;
+
+	return expedited_before && node->row.since - engine->wall_offset <= expedited_before;
+}
+
+/*
+ * Returns 0 if the node is due, and otherwise when it may be. Each close begins a new delay, which
+ * must neither go on for ever nor keep a sync waiting.
+ */
+static int64_t delayed_until(const struct engine *engine, const struct node *node, int64_t now)
+{
+	int64_t due = clock_later(node->upload_due, log_paced_until(node));
 
 	if (node->row.queue == QUEUE_DOUBT)
-		return false;
-	if (node->delayed_at <= expedited_before)
-		return true;
+		return now < node->upload_due ? node->upload_due : 0;
+	if (now >= due || node->delayed_at <= engine->uploads->expedited_before)
+		return 0;
 	/* Expediting earns a failing node one attempt, above. After that, its back-off holds. */
 	if (node->retry)
-		return false;
-	return (expedited_before && since <= expedited_before) ||
-	       (now - since > MAX_DELAY && now - node->delayed_at > TIME_TO_RENAME);
+		return due;
+	bool has_its_name = now - node->delayed_at > TIME_TO_RENAME || node->turn.inherited ||
+	                    is_half_written(node) || log_spare(node);
+
+	return upload_is_expedited(engine, node) || (log_is_overdue(engine, node) && has_its_name)
+	               ? 0
+	               : due;
 }
 
 /* Whether the node is a tombstone whose key has yet to be deleted. */
@@ -78,14 +88,14 @@ static bool awaits_marker(struct engine *engine, const struct node *node)
 /* Returns 0 if the node may be dispatched now, and otherwise when to look at it again. */
 static int64_t not_before(struct engine *engine, const struct node *node, bool large)
 {
-	int64_t now = clock_now();
+	int64_t now = clock_now(), delayed = delayed_until(engine, node, now);
 
-	if (now < node->upload_due && !is_overdue(engine, node, now))
-		return node->upload_due;
+	if (delayed)
+		return delayed;
 	if (node->state & NODE_SENDING ||
 	    (large && engine->uploads->large >= max_u64(engine->upload_workers / 4, 1)))
 		return now + 100 * MILLISECOND;
-	if (is_linked(node) && is_half_written(node) && !is_synced(node))
+	if (is_linked(node) && !log_can_send(node) && !is_synced(node))
 		return now + SECOND;
 	if (is_deletion(node) ? renames_hold_deletion(engine, node)
 	                      : renames_hold_write(engine, node))
@@ -95,25 +105,42 @@ static int64_t not_before(struct engine *engine, const struct node *node, bool l
 	return awaits_marker(engine, node) ? now + 50 * MILLISECOND : 0;
 }
 
+static bool is_large(const struct node *node)
+{
+	return is_linked(node) && node->row.size >= LARGE_FILE && node->row.queue != QUEUE_DOUBT;
+}
+
+/* Whether the node may be dispatched now, but for its order. If not, the scan returns to it. */
+static bool is_ready(struct engine *engine, const struct node *node)
+{
+	/* The scan reads the last commit, and the node may have left its queue since (N1). */
+	if (!node->row.since || node->row.queue == QUEUE_WALK || node->state & NODE_DISPATCHED)
+		return false;
+	int64_t later = not_before(engine, node, is_large(node));
+
+	if (later)
+		restart_scan_by(engine->uploads, later);
+	return !later;
+}
+
+/* Waits. */
 static int dispatch_node(void *context, struct node *node)
 {
 	struct engine *engine = context;
-	bool large =
-	        is_linked(node) && node->row.size >= LARGE_FILE && node->row.queue != QUEUE_DOUBT;
 
-	/* The scan reads the last commit, and the node may have left its queue since (N1). */
-	if (!node->row.since || node->row.queue == QUEUE_WALK || node->state & NODE_DISPATCHED)
+	if (!is_ready(engine, node))
 		return 0;
-	int64_t later = not_before(engine, node, large);
-
-	if (later) {
-		restart_scan_by(engine->uploads, later);
+	if (!order_admits(engine, node)) {
+		restart_scan_by(engine->uploads, clock_now() + SECOND);
 		return 0;
 	}
+	/* The node may have changed while its order was looked at. */
+	if (!is_ready(engine, node))
+		return 0;
 	/* A removed file that is still open gets its own job, to download it first (U2). */
 	bool started = is_deletion(node) && !readers_need_object(node)
 	                       ? job_add_deletion(engine, node)
-	                       : job_start(engine, node, large);
+	                       : job_start(engine, node, is_large(node));
 
 	return started ? 0 : WORKERS_FULL;
 }
@@ -128,6 +155,7 @@ static void restart_scan(struct engine *engine)
 	bool expedited = uploads->expedited;
 
 	memset(uploads->cursors, 0, sizeof(uploads->cursors));
+	order_forget(engine);
 	uploads->restart_due = 0;
 	uploads->expedited = false;
 	/* If commits fail, the scan goes on with the last good one, since uploads free the disk. */
@@ -161,10 +189,14 @@ int64_t dispatch_run(struct engine *engine)
 	struct uploads *uploads = engine->uploads;
 
 	assert_locked(engine);
-	if (walk_changed_dirs_if_due(engine))
+	uploads->walk_failing = walk_changed_dirs_if_due(engine) != 0;
+	if (uploads->walk_failing)
 		timer_wake(engine, TIMER_DISPATCH, SECOND);
 	if (!engine->remote || engine->read_only)
 		return 0;
+	if (order_start(engine))
+		return clock_now() + SECOND;
+	logs_run(engine);
 	bool restart = uploads->restart_due && clock_now() >= uploads->restart_due &&
 	               clock_now() >= uploads->restart_allowed;
 
@@ -184,14 +216,17 @@ int64_t dispatch_run(struct engine *engine)
 		restart_scan_by(uploads, now + SECOND);
 	if (err)
 		return now + 100 * MILLISECOND;
-	return uploads->restart_due ? (int64_t)max_u64((uint64_t)uploads->restart_due,
-	                                               (uint64_t)uploads->restart_allowed)
-	                            : 0;
+	if (!uploads->restart_due)
+		return uploads->open_files_due;
+	return clock_later(uploads->restart_due, uploads->restart_allowed);
 }
 
 void uploads_node_changed(struct engine *engine, struct node *node, unsigned changes)
 {
 	assert_locked(engine);
+	order_node_changed(engine, node);
+	if (node->log.spare)
+		timer_wake(engine, TIMER_DISPATCH, UPLOAD_DELAY);
 	if (changes & (CHANGED_QUEUE | CHANGED_WRITERS) && node->row.since)
 		timer_wake(engine, TIMER_DISPATCH,
 		           node->row.queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);

@@ -3,8 +3,8 @@
 
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
-#include "cache/node/keys.h"
 #include "cache/space/space.h"
+#include "cache/upload/order.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -16,13 +16,47 @@ struct sending {
 	struct node *node;
 	struct node *target; /* holds `key` meanwhile: the node itself, or a tombstone */
 	char key[KEY_SIZE];
-	bool copy;               /* the node's object is up to date, and only has to move */
-	struct version *version; /* of a regular file that is not copied */
-	uint64_t revision;       /* of the content that is sent */
-	int64_t taken_at;        /* when that content was chosen, by engine_time() */
+	bool copy;            /* the node's object is up to date, and only has to move */
+	struct frozen frozen; /* what is sent */
 	struct remote_call call;
 	struct remote_object object;
 };
+
+/* Whether the dispatcher has found that a version which was complete by then may go (O1). */
+static bool is_admitted(const struct engine *engine, const struct node *node, int64_t closed_at)
+{
+	return is_dir(node) || !node_is_ordered(node) ||
+	       order_turn(engine, node, closed_at) <= node->turn.admitted;
+}
+
+/* Takes the complete version if it has had its turn, or else a spare one that has. Waits. */
+static int choose_version(struct engine *engine, struct node *node, struct frozen *out)
+{
+	const struct frozen *spare = log_spare(node);
+
+	if (spare && is_admitted(engine, node, spare->closed_at) &&
+	    (is_half_written(node) ||
+	     !is_admitted(engine, node, order_present_turn(engine, node)))) {
+		*out = *spare;
+		version_hold(out->version);
+		return 0;
+	}
+	int err = log_freeze(engine, &engine->background, node, out);
+
+	if (err == -ERESTART && (spare = log_spare(node))) {
+		*out = *spare;
+		version_hold(out->version);
+		return 0;
+	}
+	/* An older version must not follow this one into the bucket. */
+	if (!err)
+		log_drop_spare(engine, node);
+	/* Otherwise a file that changes all the time would never have the version that had a turn.
+	 */
+	if (!err && !is_admitted(engine, node, out->closed_at))
+		log_keep_spare(engine, out);
+	return err;
+}
 
 /* Makes the node independent of its object (U2), and holds the version to send (U4). Waits. */
 static int freeze_version(struct engine *engine, struct sending *sending, struct problem *problem)
@@ -33,30 +67,21 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 
 	if (err)
 		return err;
-	sending->revision = node->content.revision;
-	sending->taken_at = engine_time(engine);
-	if (!is_file(node))
-		return 0;
-	if (is_half_written(node))
-		return -ERESTART;
-	err = write_back(engine, &engine->background, &node, 1);
-	if (err)
+	err = choose_version(engine, node, &sending->frozen);
+	if (err && err != -ERESTART)
 		return problem_set(problem, err == -EIO ? -EAGAIN : err,
 		                   "it cannot be staged on disk: %s", strerror(-err));
-	struct version *version = node->content.durable;
+	const struct version *version = sending->frozen.version;
 
-	/* A version that is already out of date is worth sending only if an fsync waits for it. */
-	if (!version || version->origin_limit ||
-	    (version->revision != sending->revision && !node->remote_fsyncs))
-		return -ERESTART;
+	if (!version)
+		return err;
 	for (uint32_t i = 0; i < version->count; i++)
 		filled += page_span(version->extents[i].index, version->size);
 	if (version->size - filled > MAX_HOLES)
-		return problem_set(problem, -EINVAL,
+		return problem_set(problem, -EFBIG,
 		                   "it has %s of holes, so it stays local; give its "
 		                   "directory class=local",
 		                   units_size(version->size - filled).text);
-	sending->version = version_hold(version);
 	return 0;
 }
 
@@ -68,9 +93,9 @@ static int send_request(struct engine *engine, struct sending *sending)
 
 	if (sending->copy)
 		return upload_copy(engine, node, sending->key, &sending->call, &sending->object);
-	if (sending->version)
-		return upload_version(engine, node, sending->version, sending->key, &sending->call,
-		                      &sending->object);
+	if (sending->frozen.version)
+		return upload_version(engine, node, sending->frozen.version, sending->key,
+		                      &sending->call, &sending->object);
 	/* A symlink's body is its target, and a directory's is its settings or nothing. */
 	char *body = strdup(node->row.text ? node->row.text : "");
 
@@ -100,30 +125,17 @@ static void imply_dirs(struct engine *engine, struct node *dir)
 	}
 }
 
-/*
- * For a node that changed during its upload: the bucket now has all that was closed by `taken_at`.
- * If the only later changes are those of a writer that is still open, no sync has to wait for them.
- */
-static void note_caught_up(const struct engine *engine, struct node *node, int64_t taken_at)
-{
-	bool closed_since = node->delayed_at + engine->wall_offset > taken_at;
-
-	node->row.since = taken_at;
-	if (is_half_written(node) && !closed_since && !(node->row.flags & ROW_MOVED)) {
-		node->row.queue = QUEUE_OPEN;
-		node->row.since = 0;
-	}
-}
-
 /* After a successful write: gives the node its new key and object, and the tombstone the old. */
 static int finish_write(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
+	bool grew = node->row.etag && sending->object.size > node->row.object_size;
 
 	if (sending->target != node) {
 		int64_t since = sending->target->row.since;
 
 		node_swap_keys(engine, node, sending->target);
+		order_pass_to_tombstone(engine, node, sending->target);
 		/* If the node was removed meanwhile, it is now the tombstone of the new key. */
 		if (!is_linked(node))
 			queue_tombstone(engine, node, since);
@@ -131,17 +143,16 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	}
 	int err = node_set_object(engine, node, &sending->object);
 
-	if (!err && node->content.revision == sending->revision) {
+	if (!err && node->content.revision == sending->frozen.revision) {
 		node->row.flags |= ROW_SYNCED;
 		node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
 	}
 	if (is_dir(node))
 		node->row.flags &= ~ROW_UNVERIFIED;
-	node->uploaded_revision = sending->revision;
+	node->uploaded_revision = sending->frozen.revision;
 	node->uploaded_at = clock_wall();
 	key_check_place(engine, node);
-	if (node->row.since && is_linked(node))
-		note_caught_up(engine, node, sending->taken_at);
+	log_note_sent(engine, &sending->frozen, grew && node->class == CLASS_KEEP);
 	imply_dirs(engine, is_dir(node) ? node : node->parent);
 	engine->counters.uploads++;
 	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
@@ -205,8 +216,8 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	index_mark_changed(engine, sending->key);
 	if (!err)
 		err = extension_send(engine, node, target, &sending->call);
-	if (!err)
-		err = send_request(engine, sending);
+	bool remote_full = !err && (err = send_request(engine, sending)) == -ENOSPC;
+
 	index_mark_changed(engine, sending->key);
 	if (!was_in_doubt && !sending->call.in_doubt)
 		target->row.flags &= ~ROW_IN_DOUBT;
@@ -219,7 +230,7 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 		*problem = sending->call.problem;
 	if (target != node)
 		end_sending(engine, target);
-	return err;
+	return remote_full ? -EDQUOT : err;
 }
 
 /* Uploads the node to the key where it belongs, or copies its object there. Waits. */
@@ -228,8 +239,11 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 	struct sending sending = {
 	        .node = node,
 	        .copy = is_synced(node) && !is_dir(node),
-	        .revision = node->content.revision,
-	        .taken_at = engine_time(engine),
+	        .frozen = {.node = node,
+	                   .revision = node->content.revision,
+	                   .rewrites = node->content.complete.rewrites,
+	                   .taken_at = engine_time(engine),
+	                   .closed_at = order_closed_at(engine, node)},
 	        .call.cancel = &engine->background.cancel,
 	        /* A `cache` file may be lost, so it is not worth a fresh check of the remote. */
 	        .call.check = node->class == CLASS_CACHE ? REMOTE_CHECK_RECENT : REMOTE_CHECK_ANEW,
@@ -240,16 +254,17 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 	 * From here to the commit in send_write(), the lock is released only on the way to an
 	 * error.
 	 */
-	if (!err && (!is_linked(node) || renames_hold_write(engine, node)))
+	if (!err && (!is_linked(node) || renames_hold_write(engine, node) ||
+	             !is_admitted(engine, node, sending.frozen.closed_at)))
 		err = -ERESTART;
 	if (!err && (err = key_of(engine, node, sending.key)))
-		err = problem_set(problem, -EINVAL, "its path cannot be a key (%s); rename it",
+		err = problem_set(problem, -EILSEQ, "its path cannot be a key (%s); rename it",
 		                  strerror(-err));
 	if (!err)
 		err = claim_key(engine, node, sending.key, &sending.target, problem);
 	if (!err)
 		err = send_write(engine, &sending, problem);
-	version_put(engine, node, sending.version);
+	version_put(engine, node, sending.frozen.version);
 	return err;
 }
 

@@ -242,19 +242,24 @@ static bool is_in_the_way(struct engine *engine, const char *key)
 	return node && is_dir(node) == (node_path_length(node) == strlen(key));
 }
 
+bool renames_hide_key(const struct engine *engine, const char *key)
+{
+	list_each (link, &engine->uploads->renames)
+		if (rename_of(link)->phase >= OPEN && key_is_under(key, rename_of(link)->record.to))
+			return true;
+	return false;
+}
+
 bool renames_hold_deletion(struct engine *engine, const struct node *tombstone)
 {
 	const char *key = tombstone->row.key;
 	bool held = false;
 
-	if (!key)
+	if (!key || renames_hide_key(engine, key))
 		return false;
 	list_each (link, &engine->uploads->renames) {
 		const struct rename *rename = rename_of(link);
 
-		/* No other mount sees such a key, and that rename waits for it to go. */
-		if (rename->phase >= OPEN && key_is_under(key, rename->record.to))
-			return false;
 		held |= rename->phase != PREPARED && key_is_under(key, rename->record.from);
 	}
 	return held && !is_in_the_way(engine, key);

@@ -1,6 +1,8 @@
 /* The module's state, and what it tells callers who wait for an upload. */
 #include "cache/upload/private.h"
 
+#include "cache/upload/order.h"
+
 int uploads_create(struct engine *engine)
 {
 	engine->uploads = calloc(1, sizeof(*engine->uploads));
@@ -8,13 +10,18 @@ int uploads_create(struct engine *engine)
 		return -ENOMEM;
 	list_init(&engine->uploads->orphans);
 	list_init(&engine->uploads->renames);
-	return 0;
+	list_init(&engine->uploads->spares);
+	/* The last run may have left files open that it had fsynced. */
+	engine->uploads->open_files_due = clock_now();
+	return order_create(engine);
 }
 
 void uploads_destroy(struct engine *engine)
 {
 	if (!engine->uploads)
 		return;
+	uploads_drop_spares(engine);
+	order_destroy(engine);
 	orphans_free(engine->uploads);
 	renames_free(engine->uploads);
 	free(engine->uploads);
@@ -46,7 +53,7 @@ int64_t uploads_progress_at(struct engine *engine)
 int64_t upload_progress_at(struct engine *engine, const struct node *node)
 {
 	assert_locked(engine);
-	if (!node->retry && !(node->state & NODE_DISPATCHED))
+	if ((!node->retry || node->turn.held_by) && !(node->state & NODE_DISPATCHED))
 		return uploads_progress_at(engine);
 	/* A renamed file is copied, and one that was changed in part is downloaded first. */
 	if (!node->retry && node->row.flags & ROW_MOVED)
@@ -73,12 +80,18 @@ void upload_note_sent(struct engine *engine, struct node *node, uint64_t bytes)
 		uploads_advance(engine);
 }
 
+bool upload_is_stuck(const struct node *node, int64_t since)
+{
+	return (node->state & (NODE_UPLOAD_BLOCKED | NODE_DISPATCHED)) == NODE_UPLOAD_BLOCKED &&
+	       node->delayed_at > since;
+}
+
 const char *upload_obstacle(const struct engine *engine, const struct node *node)
 {
 	assert_locked(engine);
 	if (engine->read_only)
 		return "the mount is read-only";
-	if (is_half_written(node) && !(node->state & NODE_SENDING))
+	if (!log_can_send(node) && !(node->state & NODE_SENDING))
 		return "it is open for writing again";
 	if (node->retry)
 		return node->retry->why;

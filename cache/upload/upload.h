@@ -41,8 +41,10 @@
  *
  * The two NODE_ states are flags in memory: the row stays in its queue, so an attempt that a crash
  * cuts short is made again. Each check of a key in doubt sets them too. Deletions and directories
- * go in QUEUE_KEEP, which is served before QUEUE_CACHE. QUEUE_WALK belongs to node/: it has the
- * directories whose descendants must be classified again, and the dispatcher only runs that walk.
+ * go in QUEUE_KEEP, which is served before QUEUE_CACHE. A file in QUEUE_OPEN that has been fsynced
+ * joins it when logs.c says so, and order.h says who waits for whom in it. QUEUE_WALK belongs to
+ * node/: it has the directories whose descendants must be classified again, and the dispatcher only
+ * runs that walk.
  *
  * Rules:
  *   U1  A key has at most one holder, and at most one write in flight. The holder is in the catalog
@@ -81,7 +83,35 @@ void uploads_node_changed(struct engine *engine, struct node *node, unsigned cha
  */
 void uploads_expedite(struct engine *engine, int64_t before);
 
+/* What clients do to a file. */
+
+/* One of its writable descriptors is being closed. */
+void upload_note_flush(struct engine *engine, struct node *node);
+/* Its present content is being fsynced. */
+void upload_note_fsync(struct engine *engine, struct node *node);
+/* It is about to get a new name, which `replaced` has unless that is NULL. */
+void upload_note_rename(struct engine *engine, struct node *node, const struct node *replaced);
+/* It may be about to change. If its upload is due, this sets a version aside for that. Waits. */
+void upload_offer(struct engine *engine, const struct caller *caller, struct node *node);
+/* Gives up every such version, and the disk room that it takes. Returns whether there was any. */
+bool uploads_drop_spares(struct engine *engine);
+
 /* For callers that wait for uploads. */
+
+/* Queues the files under `top` that have been fsynced and are still open. Waits. */
+MUST_CHECK int uploads_queue_fsynced(struct engine *engine, const struct caller *caller,
+                                     const struct node *top);
+/* Returns once the bucket has the renames, deletions and new names under the directory. Waits. */
+MUST_CHECK int uploads_await_names(struct engine *engine, const struct caller *caller,
+                                   const struct node *dir);
+/* A key that is yet to be deleted or moved belongs to the tree in which it lies now. */
+bool upload_is_in_tree(const struct node *node, const struct node *top, const char *top_path);
+/* The node that this one is waiting for under order=safe, directly or not; or else itself. */
+struct node *upload_awaited(struct engine *engine, struct node *node);
+/* Whether the node has a version to send, as opposed to waiting for its writers. */
+bool log_can_send(const struct node *node);
+/* Whether an attempt since this clock_now() value has shown that trying again will not help. */
+bool upload_is_stuck(const struct node *node, int64_t since);
 
 /* When any upload, copy or deletion last made progress. */
 int64_t uploads_progress_at(struct engine *engine);

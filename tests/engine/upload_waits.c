@@ -47,7 +47,7 @@ EngineTest(upload_waits, sync_gives_up_on_a_writer_that_never_closes)
 	assert_ok(rig_put(rig, "log", 1, 100));
 	struct handle *writer = rig_opened(rig, "log", O_WRONLY);
 
-	assert_ok(rig_write_at(writer, 1, 100, 100));
+	assert_ok(rig_write_at(writer, 2, 50, 100));
 	proxy_remove(rig->proxy, outage);
 	struct background *sync = background_start(sync_without_limit, rig);
 

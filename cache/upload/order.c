@@ -1,0 +1,479 @@
+#include "cache/upload/order.h"
+
+#include "cache/node/commit.h"
+#include "cache/node/settings.h"
+#include "cache/node/walk.h"
+#include "cache/upload/private.h"
+
+/* Files are grouped by the number of bits in their size. */
+#define SIZE_CLASSES 48
+/* Beyond this many directories, the rest share one tally. */
+#define MAX_TALLIES 4096
+#define MAX_SPANS 32
+/* A node that has waited this long cuts short the delays of those that it waits for. */
+#define HURRY_AFTER (60 * SECOND)
+/* A file that cannot be sent until it is closed holds others while it changes, up to a limit. */
+#define WRITER_IDLE (30 * SECOND)
+#define WRITER_LIMIT (600 * SECOND)
+/* A lack of room counts as lasting after this many attempts. */
+#define ROOM_ATTEMPTS 4
+#define MAX_CHAIN SIZE_CLASSES
+#define SURVEYED 1
+
+/* The pending files of one class: the earliest `since`, and the largest of them. */
+struct group {
+	int64_t since;
+	uint64_t size, ino; /* 0 if there is none */
+};
+
+/* The pending files in and below one directory. */
+struct tally {
+	struct table_link by_ino;
+	struct list link;
+	struct group groups[SIZE_CLASSES];
+};
+
+/* A time for which abandoned files were pending. A deletion's turn within it moves to its end. */
+struct span {
+	int64_t from, to;
+};
+
+struct order {
+	int64_t started;              /* 0 until order_start() has succeeded */
+	struct span spans[MAX_SPANS]; /* in order, and apart */
+	size_t span_count;
+	int64_t flushed_at; /* the latest of any node */
+
+	/* The survey. */
+	bool listening, begun, complete;
+	bool walk_pending; /* the queue lacks the files of a directory that has been renamed */
+	bool holding;
+	struct position position;
+	struct group oldest;
+	struct table by_ino;
+	struct list tallies;
+	struct tally shared;
+};
+
+int order_create(struct engine *engine)
+{
+	struct order *order = engine->uploads->order = calloc(1, sizeof(*order));
+
+	if (!order)
+		return -ENOMEM;
+	list_init(&order->tallies);
+	return table_init(&order->by_ino);
+}
+
+void order_forget(struct engine *engine)
+{
+	struct order *order = engine->uploads->order;
+
+	for (struct list *link; (link = list_shift(&order->tallies));) {
+		struct tally *tally = CONTAINER_OF(link, struct tally, link);
+
+		table_remove(&order->by_ino, &tally->by_ino);
+		free(tally);
+	}
+	order->listening = order->begun = order->complete = false;
+	order->walk_pending = order->holding = false;
+	order->position = (struct position){0};
+	order->oldest = (struct group){0};
+	order->shared = (struct tally){0};
+}
+
+void order_destroy(struct engine *engine)
+{
+	struct order *order = engine->uploads->order;
+
+	if (!order)
+		return;
+	order_forget(engine);
+	table_free(&order->by_ino);
+	free(order);
+}
+
+/* Joins the two neighbours that make the shortest span, which lengthens waits the least. */
+static void join_closest_spans(struct order *order)
+{
+	struct span *spans = order->spans;
+	size_t best = 0;
+
+	for (size_t i = 1; i + 1 < order->span_count; i++)
+		if (spans[i + 1].to - spans[i].from < spans[best + 1].to - spans[best].from)
+			best = i;
+	spans[best + 1].from = spans[best].from;
+	memmove(&spans[best], &spans[best + 1], (--order->span_count - best) * sizeof(*spans));
+}
+
+static void add_span(struct order *order, struct span span)
+{
+	while (order->span_count && order->spans[order->span_count - 1].to >= span.from)
+		span.from = clock_earlier(span.from, order->spans[--order->span_count].from);
+	if (order->span_count == MAX_SPANS)
+		join_closest_spans(order);
+	order->spans[order->span_count++] = span;
+}
+
+/* Forgets the spans that end before any pending file begins. */
+static void drop_spans(struct order *order, int64_t before)
+{
+	size_t dropped = 0;
+
+	while (dropped < order->span_count && order->spans[dropped].to < before)
+		dropped++;
+	order->span_count -= dropped;
+	memmove(order->spans, order->spans + dropped, order->span_count * sizeof(struct span));
+}
+
+static int redate(void *context, struct node *node)
+{
+	struct engine *engine = context;
+
+	node->row.since = clock_earlier(node->row.since, engine_time(engine));
+	node_changed(engine, node, CHANGED_ROW);
+	return 0;
+}
+
+int order_start(struct engine *engine)
+{
+	struct order *order = engine->uploads->order;
+
+	if (order->started)
+		return 0;
+	/* An earlier run whose clock was ahead has left dates that would come after every turn. */
+	int err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_KEEP,
+	                    &(struct position){engine_time(engine) + 1, 0}, redate, engine);
+
+	if (!err) {
+		order->started = engine_time(engine);
+		add_span(order, (struct span){0, order->started});
+	}
+	return err;
+}
+
+/* A date in the future comes from an earlier run, and so counts as the start (O4). */
+static int64_t later_turn(const struct engine *engine, int64_t turn, int64_t time)
+{
+	return time > turn && time <= engine_time(engine) ? time : turn;
+}
+
+int64_t order_turn(const struct engine *engine, const struct node *node, int64_t closed_at)
+{
+	int64_t turn = later_turn(engine, engine->uploads->order->started, closed_at);
+
+	turn = later_turn(engine, turn, node->turn.renamed);
+	for (const struct node *dir = node->parent; dir; dir = dir->parent) {
+		turn = later_turn(engine, turn, dir->row.used);
+		turn = later_turn(engine, turn, dir->row.flags & ROW_WALK ? dir->row.since : 0);
+	}
+	return turn;
+}
+
+int64_t order_present_turn(const struct engine *engine, const struct node *node)
+{
+	return order_turn(engine, node, order_closed_at(engine, node));
+}
+
+int64_t order_closed_at(const struct engine *engine, const struct node *node)
+{
+	return later_turn(engine, node->row.since, node->row.used);
+}
+
+static int64_t deletion_turn(const struct engine *engine, const struct node *tombstone)
+{
+	const struct order *order = engine->uploads->order;
+	int64_t turn = later_turn(engine, order->started, tombstone->row.used);
+
+	for (size_t i = 0; i < order->span_count; i++)
+		if (order->spans[i].from <= turn && turn <= order->spans[i].to)
+			return order->spans[i].to;
+	return turn;
+}
+
+/* The size of what the node is to send. */
+static uint64_t closed_size(const struct engine *engine, const struct node *node)
+{
+	return is_half_written(node) && !node_is_closing(engine, node) ? node->content.complete.size
+	                                                               : node->row.size;
+}
+
+static bool keeps_failing_with(const struct node *node, int err)
+{
+	return node->retry && node->retry->error == err && node->retry->failures >= ROOM_ATTEMPTS;
+}
+
+/*
+ * Whether others wait for a pending file. They do if the remote refuses it or its data is damaged,
+ * since the bucket would mislead without it. They do not if it stays local, if it waits for a
+ * writer who may never leave, or for disk room that only their own uploads would free.
+ */
+static bool holds_others(const struct engine *engine, const struct node *node)
+{
+	if ((node->state & NODE_UPLOAD_BLOCKED && node->retry && stays_local(node->retry->error)) ||
+	    keeps_failing_with(node, -ENOSPC))
+		return false;
+	if (is_synced(node) || log_can_send(node) || node_is_closing(engine, node))
+		return true;
+	return closed_size(engine, node) && clock_wall() - node->row.ctime < WRITER_IDLE &&
+	       engine_time(engine) - node->row.used < WRITER_LIMIT;
+}
+
+static struct tally *find_tally(struct order *order, const struct node *dir)
+{
+	struct table_link *link = table_find(&order->by_ino, table_hash_number(dir->row.ino), NULL);
+
+	return link ? CONTAINER_OF(link, struct tally, by_ino) : NULL;
+}
+
+static struct tally *make_tally(struct order *order, const struct node *dir)
+{
+	struct tally *tally = find_tally(order, dir);
+
+	if (tally)
+		return tally;
+	tally = order->by_ino.count < MAX_TALLIES ? malloc(sizeof(*tally)) : NULL;
+	if (!tally)
+		return &order->shared;
+	/* Its directory may have used the shared one while memory was short. */
+	*tally = order->shared;
+	table_add(&order->by_ino, &tally->by_ino, table_hash_number(dir->row.ino));
+	list_append(&order->tallies, &tally->link);
+	return tally;
+}
+
+static size_t size_class(uint64_t size)
+{
+	return size ? min_u64(64 - (uint64_t)__builtin_clzll(size), SIZE_CLASSES - 1) : 0;
+}
+
+/* Adds the node to the survey, if others may have to wait for it. Doing so twice is harmless. */
+static int survey_node(void *context, struct node *node)
+{
+	struct engine *engine = context;
+	struct order *order = engine->uploads->order;
+	bool closing = node->row.queue == QUEUE_OPEN && node->class == CLASS_KEEP &&
+	               node_is_closing(engine, node);
+
+	order->walk_pending |= node->row.queue == QUEUE_WALK && !engine->uploads->walk_failing;
+	if (!(closing || node_is_pending(node)) || !holds_others(engine, node))
+		return 0;
+	struct group own = {closing ? node->flushed_at : node->row.since, closed_size(engine, node),
+	                    node->row.ino};
+
+	/* Only deletions can make room in a remote that is full. */
+	if ((!order->oldest.ino || own.since < order->oldest.since) &&
+	    !keeps_failing_with(node, -EDQUOT))
+		order->oldest = own;
+	for (const struct node *dir = node->parent; dir && own.size; dir = dir->parent) {
+		struct group *group = &make_tally(order, dir)->groups[size_class(own.size)];
+		int64_t since = group->ino ? clock_earlier(group->since, own.since) : own.since;
+
+		if (own.size > group->size)
+			*group = own;
+		group->since = since;
+	}
+	return 0;
+}
+
+void order_node_changed(struct engine *engine, struct node *node)
+{
+	struct order *order = engine->uploads->order;
+
+	if (node->turn.abandoned) {
+		add_span(order,
+		         (struct span){clock_earlier(node->turn.abandoned, engine_time(engine)),
+		                       engine_time(engine)});
+		logs_note_abandoned(engine, node->turn.abandoned, node->row.size);
+		node->turn.abandoned = 0;
+	}
+	if (order->listening && node->row.queue != QUEUE_CACHE)
+		survey_node(engine, node);
+}
+
+/* What one node wants to know. */
+struct question {
+	struct engine *engine;
+	struct node *dir; /* held; NULL for a deletion */
+	uint64_t size;
+	int64_t turn;
+};
+
+/* The inode number of a file that has to go first, as far as the survey has got; or 0. */
+static uint64_t answer(const struct question *question)
+{
+	struct order *order = question->engine->uploads->order;
+
+	if (!question->dir)
+		return order->oldest.since <= question->turn ? order->oldest.ino : 0;
+	const struct tally *tally = find_tally(order, question->dir);
+
+	for (size_t i = SIZE_CLASSES; i-- > size_class(2 * question->size);) {
+		const struct group *group = &(tally ? tally : &order->shared)->groups[i];
+
+		if (group->size > 2 * question->size && group->since <= question->turn)
+			return group->ino;
+	}
+	return 0;
+}
+
+static int survey_for(void *context, struct node *node)
+{
+	const struct question *question = context;
+
+	if (question->engine->uploads->order->position.time > question->turn || answer(question))
+		return SURVEYED;
+	return survey_node(question->engine, node);
+}
+
+/* From here on, every pending file is in the catalog's queue, or has been heard of. Waits. */
+static int begin_survey(struct engine *engine)
+{
+	struct order *order = engine->uploads->order;
+
+	order->listening = true;
+	int err = commit(engine);
+
+	if (!err)
+		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_WALK,
+		                &(struct position){0}, survey_node, engine);
+	if (!err && engine_time(engine) - order->flushed_at < RELEASE_TIMEOUT)
+		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_OPEN,
+		                &(struct position){0}, survey_node, engine);
+	order->begun = !err;
+	return err;
+}
+
+/* Whether nothing has to go before the node, if this is its turn. Waits. */
+static bool has_turn(struct engine *engine, struct node *node, int64_t turn)
+{
+	struct order *order = engine->uploads->order;
+	struct question question = {engine, node->parent ? node_hold(node->parent) : NULL,
+	                            closed_size(engine, node), turn};
+	int err = order->begun ? 0 : begin_survey(engine);
+
+	if (!err && !order->complete && order->position.time <= turn && !answer(&question)) {
+		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_KEEP,
+		                &order->position, survey_for, &question);
+		order->complete = !err;
+	}
+	nodes_apply_changes(engine);
+	node->turn.held_by = answer(&question);
+	if (question.dir)
+		node_release(question.dir);
+	return err >= 0 && !order->walk_pending && !node->turn.held_by;
+}
+
+/* Whether a deletion need wait no longer, as once its directory has been given order=any. */
+static bool is_released(struct engine *engine, const struct node *tombstone)
+{
+	struct settings settings;
+
+	if (!tombstone->row.key || renames_hide_key(engine, tombstone->row.key))
+		return true;
+	node_settings(key_nearest_node(engine, tombstone->row.key), &settings);
+	return settings.order == ORDER_ANY;
+}
+
+/* Waits. */
+static bool admits_deletion(struct engine *engine, struct node *tombstone, int64_t turn)
+{
+	if (!has_turn(engine, tombstone, turn))
+		return is_released(engine, tombstone);
+	/* A file may have been abandoned while the survey was being read. */
+	if (deletion_turn(engine, tombstone) != turn)
+		return false;
+	drop_spans(engine->uploads->order, turn);
+	return true;
+}
+
+/* Waits. */
+static bool admits_upload(struct engine *engine, struct node *node, int64_t turn)
+{
+	if (!has_turn(engine, node, turn)) {
+		const struct frozen *spare = log_spare(node);
+
+		if (!spare)
+			return false;
+		turn = order_turn(engine, node, spare->closed_at);
+		if (!has_turn(engine, node, turn))
+			return false;
+	}
+	node->turn.admitted = turn;
+	return true;
+}
+
+bool order_admits(struct engine *engine, struct node *node)
+{
+	struct uploads *uploads = engine->uploads;
+	bool linked = is_linked(node);
+
+	node->turn.held_by = 0;
+	if (node->row.queue != QUEUE_KEEP ||
+	    (linked ? is_dir(node) || !node_is_ordered(node) : !(node->row.flags & ROW_ORDERED)))
+		return true;
+	int64_t turn = linked ? order_present_turn(engine, node) : deletion_turn(engine, node);
+	bool admitted =
+	        linked ? admits_upload(engine, node, turn) : admits_deletion(engine, node, turn);
+
+	if (admitted && linked == is_linked(node)) {
+		node->turn.held_by = 0;
+		return true;
+	}
+	uploads->order->holding = true;
+	if ((fsync_awaits_upload(node) || engine_time(engine) - turn > HURRY_AFTER) &&
+	    turn - engine->wall_offset > uploads->expedited_before)
+		uploads_expedite(engine, turn - engine->wall_offset);
+	return false;
+}
+
+bool order_holds_any(const struct engine *engine)
+{
+	return engine->uploads->order->holding;
+}
+
+void order_pass_to_tombstone(struct engine *engine, const struct node *node, struct node *tombstone)
+{
+	bool linked = is_linked(node);
+
+	tombstone->row.flags &= ~ROW_ORDERED;
+	if (!tombstone->row.key ||
+	    !(linked ? node_is_ordered(node) : node->row.flags & ROW_ORDERED))
+		return;
+	tombstone->row.flags |= ROW_ORDERED;
+	tombstone->row.used = linked ? order_present_turn(engine, node) : node->row.used;
+	node_changed(engine, tombstone, CHANGED_ROW);
+}
+
+struct node *upload_awaited(struct engine *engine, struct node *node)
+{
+	struct node *next;
+
+	for (int hops = 0; hops < MAX_CHAIN && node->turn.held_by; hops++, node = next)
+		if (node_get(engine, node->turn.held_by, &next) || !node_is_pending(next) ||
+		    !holds_others(engine, next))
+			break;
+	return node;
+}
+
+void upload_note_flush(struct engine *engine, struct node *node)
+{
+	if (node->class != CLASS_KEEP || !(node->state & NODE_WRITTEN) || node->flushed_at)
+		return;
+	node->row.used = node->flushed_at = engine->uploads->order->flushed_at =
+	        engine_time(engine);
+	node_changed(engine, node, CHANGED_ROW | CHANGED_USERS);
+}
+
+void upload_note_rename(struct engine *engine, struct node *node, const struct node *replaced)
+{
+	if (node->class != CLASS_KEEP)
+		return;
+	node->row.used = node->turn.renamed = engine_time(engine);
+	/* A name that is given to one new file after another must not be put off for ever. */
+	if (!replaced || !node_is_pending(replaced) || replaced->state & NODE_DISPATCHED)
+		return;
+	node->turn.inherited = replaced->row.since;
+	if (node_is_pending(node))
+		node->row.since = clock_earlier(node->row.since, replaced->row.since);
+}
