@@ -147,6 +147,11 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 		/* One that waits for a larger file may be waiting for this very one (O3). */
 		if (holder->turn.held_by && holder->row.size < node->row.size)
 			return true;
+		/* So may the rename that moves it, if that does not begin soon. */
+		if (node->retry && node->retry->blocked_since &&
+		    clock_now() - node->retry->blocked_since > CYCLE_AFTER &&
+		    renames_hold_write(engine, holder))
+			return true;
 		if (holder->state & NODE_SENDING || !retry || !retry->blocked_since ||
 		    clock_now() - retry->blocked_since <= CYCLE_AFTER)
 			return false;
