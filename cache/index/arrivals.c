@@ -212,8 +212,10 @@ static int check_records(struct engine *engine, const struct caller *caller)
 	while (!err && listing.token);
 	engine_lock(engine);
 	free(listing.token);
+	bool listed = !err;
+
 	err = unless_denied(RENAMES_PREFIX, err);
-	for (struct list *link = arrivals->all.next; !err && link != &arrivals->all;
+	for (struct list *link = arrivals->all.next; listed && !err && link != &arrivals->all;
 	     link = link->next) {
 		struct arrival *arrival = CONTAINER_OF(link, struct arrival, link);
 
@@ -303,7 +305,10 @@ int arrivals_await(struct engine *engine, const struct caller *caller, const str
 	assert_locked(engine);
 	while (!err && arrivals_are_due(engine) && dir_prefix(dir, prefix) &&
 	       is_under_arrival(engine, prefix, ARRIVAL_DUE))
-		err = engine_wait_for_remote(engine, &engine->remote_changed, caller, deadline);
+		err = remote_failing(engine->remote)
+		              ? -EIO
+		              : engine_wait_for_remote(engine, &engine->remote_changed, caller,
+		                                       deadline);
 	return err == -ETIME ? -EIO : err;
 }
 

@@ -156,6 +156,9 @@ void index_stop_feed(struct engine *engine)
 void index_publish(struct engine *engine, const char *key, const struct remote_object *object)
 {
 	assert_locked(engine);
+	/* The rename that hides the key from others may have been abandoned. */
+	if (object && arrivals_hide(engine, key))
+		timer_wake(engine, TIMER_ARRIVALS, 0);
 	if (engine->index->feed)
 		feed_note(engine->index->feed, &(struct feed_change){key, object});
 }

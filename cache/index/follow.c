@@ -6,12 +6,15 @@
 
 #include "cache/index/rename_record.h"
 #include "cache/node/departed.h"
+#include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "util/text.h"
 
 /* The remote's clock is known only to the second, so it corrects only a larger difference. */
 #define SKEW_TOLERANCE (2 * SECOND)
+/* By this much the clocks may still differ, so a file that seems this much later may be earlier. */
+#define CLOCK_ERROR (500 * MILLISECOND)
 
 struct follower {
 	struct engine *engine;
@@ -34,15 +37,24 @@ struct node *dir_with_prefix(struct engine *engine, const char *prefix)
 	return dir && is_dir(dir) && node_path_length(dir) + 1 == strlen(prefix) ? dir : NULL;
 }
 
-/* Whether the node may have got its path after the rename, as a new use of the old name. */
+/* Reads leave atime alone, so it tells when a file that is still open was made. */
+static int64_t written_at(const struct node *node)
+{
+	return node->writers && !node->row.key ? node->row.atime : node->row.ctime;
+}
+
+/* Whether the node has got its path after the rename, as a new use of the old name. */
 static bool came_later(const struct follower *follower, const struct node *node)
 {
+	struct settings settings;
+
 	for (const struct node *dir = node; dir; dir = dir->parent)
 		if (dir->row.flags & ROW_RENAMED && dir->row.ctime > follower->time)
 			return true;
-	/* Reads leave atime alone, so it tells when a file that is still open was made. */
-	return (node->writers && !node->row.key ? node->row.atime : node->row.ctime) >
-	       follower->time;
+	/* With close-to-open, what was closed in time was in the bucket for the rename to find. */
+	node_settings(node, &settings);
+	return written_at(node) >
+	       follower->time + (settings.consistency == CONSISTENCY_EVENTUAL ? CLOCK_ERROR : 0);
 }
 
 static bool was_missed(const struct follower *follower, const struct node *node)
@@ -58,7 +70,8 @@ static void remove_emptied(const struct follower *follower, struct node *dir)
 	struct engine *engine = follower->engine;
 
 	while (node_path_length(dir) + 1 >= strlen(follower->record->from) && !dir->row.children &&
-	       !dir->row.text && !came_later(follower, dir)) {
+	       !dir->row.text &&
+	       (dir->row.key ? was_missed(follower, dir) : !came_later(follower, dir))) {
 		struct node *parent = dir->parent;
 
 		dir_depart(engine, dir);
@@ -66,9 +79,11 @@ static void remove_emptied(const struct follower *follower, struct node *dir)
 	}
 }
 
-/* Gives a file the name in `dir`, unless what has that name is a directory or has changes. */
-static int move_file(struct engine *engine, struct node *node, struct node *dir)
+/* Gives a file its name in `dir`. It replaces only an unchanged file, and only if surely earlier.
+ */
+static int move_file(const struct follower *follower, struct node *node, struct node *dir)
 {
+	struct engine *engine = follower->engine;
 	uint64_t hash = node->by_name.hash;
 	struct node *old;
 	int err = node_child_if_any(engine, dir, node->row.name, &old);
@@ -76,7 +91,7 @@ static int move_file(struct engine *engine, struct node *node, struct node *dir)
 	if (err || dir->class != node->class ||
 	    key_check_name(engine, dir, node->row.name, node->row.mode, 0))
 		return err;
-	if (old && (is_dir(old) || !follows_bucket(old) ||
+	if (old && (is_dir(old) || !follows_bucket(old) || written_at(node) > follower->time ||
 	            (is_synced(node) && old->row.etag && node->row.etag &&
 	             !strcmp(old->row.etag, node->row.etag))))
 		return 0;
@@ -114,7 +129,7 @@ static int follow(void *context, struct node *node)
 	int err = index_imply_dir(engine, new, &target);
 
 	if (!err && !is_dir(node))
-		err = move_file(engine, node, target);
+		err = move_file(follower, node, target);
 	if (!err && !existed)
 		dir_changed(engine, target);
 	if (!err)

@@ -123,7 +123,7 @@ int index_ensure_name(struct engine *engine, const struct caller *caller, struct
 
 	assert_locked(engine);
 	if (!err && !cache)
-		err = arrivals_await(engine, caller, dir);
+		err = unless_remote_failed(arrivals_await(engine, caller, dir));
 	/* A miss in a `cache` directory is harmless, so it is not worth a request. */
 	if (err || cache || is_listed(engine, dir) || remote_failing(engine->remote))
 		return err;

@@ -277,6 +277,9 @@ static int await_upload(struct engine *engine, const struct caller *caller, stru
 	}
 	node->remote_fsyncs--;
 	node->fsync_will_return = err == -EINPROGRESS;
+	/* Other mounts see nothing in a renamed directory until that is whole. */
+	if (!err)
+		err = renames_await(engine, &begun, node);
 	return err == -ETIME ? -EIO : err;
 }
 

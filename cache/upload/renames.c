@@ -41,6 +41,7 @@ struct rename {
 	int64_t barrier;  /* the time of the rename, by engine_time() */
 	int64_t due;      /* of its next walk, or next attempt at a write that has failed */
 	int64_t written_at;
+	uint64_t largest; /* the size of a file in it; UINT64_MAX before the first walk */
 	enum phase phase;
 	bool writing;
 	bool noted; /* the note says all that the struct does */
@@ -114,6 +115,7 @@ int rename_prepare(struct engine *engine, const struct caller *caller, struct no
 	struct rename_record *record = &rename->record;
 
 	rename->dir = dir->row.ino;
+	rename->largest = UINT64_MAX;
 	if (!set_paths(rename, dir, new_parent, new_name)) {
 		free(rename);
 		return 0;
@@ -190,6 +192,7 @@ static int load_note(void *context, const char *id, const char *note)
 		free(rename);
 		return 0;
 	}
+	rename->largest = UINT64_MAX;
 	rename->noted = rename->barrier;
 	rename->phase = BEGUN;
 	list_append(&engine->uploads->renames, &rename->link);
@@ -221,24 +224,55 @@ void renames_free(struct uploads *uploads)
 		free(rename_of(link));
 }
 
+static bool uploads_are_stuck(struct engine *engine, const struct rename *rename)
+{
+	int64_t since =
+	        clock_later(uploads_progress_at(engine),
+	                    clock_later(rename->barrier - engine->wall_offset, engine->started_at));
+
+	return clock_now() - since > STUCK_AFTER && !remote_failing(engine->remote);
+}
+
+/*
+ * With order=safe, a marker or a deletion that comes after the rename waits for the files in it.
+ * They show only once the record is done, so the wait lasts until then. It does not while the
+ * rename waits for deletions itself, or for a file that fails, since that could be for ever.
+ */
+static bool goes_after(struct engine *engine, const struct rename *rename, const struct node *node,
+                       const struct node *dir)
+{
+	struct node *awaited;
+
+	return rename->phase != PREPARED && rename->phase != COPIED &&
+	       node->row.ctime >= rename->record.time && dir && node_is_ordered(dir) &&
+	       (node_get(engine, rename->awaited, &awaited) || !awaited->retry) &&
+	       !uploads_are_stuck(engine, rename);
+}
+
 bool renames_hold_write(struct engine *engine, const struct node *node)
 {
-	char key[KEY_SIZE];
+	char key[KEY_SIZE], above[KEY_SIZE];
 
 	if (!engine->uploads->rename_count || key_of(engine, node, key))
 		return false;
-	list_each (link, &engine->uploads->renames)
-		if (rename_of(link)->phase == BEGUN &&
-		    key_is_under(key, rename_of(link)->record.to))
+	bool may_be_marker = !is_dir(node) && dir_prefix(node->parent, above);
+
+	list_each (link, &engine->uploads->renames) {
+		const struct rename *rename = rename_of(link);
+
+		if (key_is_under(key, rename->record.to)
+		            ? rename->phase == BEGUN
+		            : may_be_marker && node->row.size * 2 < rename->largest &&
+		                      text_starts_with(rename->record.to, above) &&
+		                      goes_after(engine, rename, node, node->parent))
 			return true;
+	}
 	return false;
 }
 
 /* Whether a node of another kind needs the key to go before it can be written (U5). */
-static bool is_in_the_way(struct engine *engine, const char *key)
+static bool is_in_the_way(const char *key, const struct node *node)
 {
-	const struct node *node = key_nearest_node(engine, key);
-
 	return node && is_dir(node) == (node_path_length(node) == strlen(key));
 }
 
@@ -255,14 +289,18 @@ bool renames_hold_deletion(struct engine *engine, const struct node *tombstone)
 	const char *key = tombstone->row.key;
 	bool held = false;
 
-	if (!key || renames_hide_key(engine, key))
+	if (!key || !engine->uploads->rename_count || renames_hide_key(engine, key))
 		return false;
+	const struct node *nearest = key_nearest_node(engine, key);
+
 	list_each (link, &engine->uploads->renames) {
 		const struct rename *rename = rename_of(link);
 
-		held |= rename->phase != PREPARED && key_is_under(key, rename->record.from);
+		held = held ||
+		       (rename->phase != PREPARED && key_is_under(key, rename->record.from)) ||
+		       goes_after(engine, rename, tombstone, nearest);
 	}
-	return held && !is_in_the_way(engine, key);
+	return held && !is_in_the_way(key, nearest);
 }
 
 /* Whether the node has a change from before the rename that the bucket is yet to see. */
@@ -272,6 +310,8 @@ static bool is_awaited(const struct engine *engine, const struct rename *rename,
 	const struct row *row = &node->row;
 
 	if (row->queue == QUEUE_NONE || row->queue == QUEUE_DOUBT || row->queue == QUEUE_CACHE)
+		return false;
+	if (node->state & NODE_UPLOAD_BLOCKED && node->retry && stays_local(node->retry->error))
 		return false;
 	if (row->queue == QUEUE_OPEN || is_half_written(node))
 		return engine_time(engine) - rename->barrier < RELEASE_DELAY &&
@@ -283,6 +323,7 @@ struct search {
 	struct engine *engine;
 	struct rename *rename;
 	struct position last;
+	uint64_t largest;
 };
 
 static int note_awaited(void *context, struct node *node)
@@ -290,6 +331,7 @@ static int note_awaited(void *context, struct node *node)
 	struct search *search = context;
 	struct position *last = &search->last;
 
+	search->largest = max_u64(search->largest, node->row.size);
 	key_check_place(search->engine, node);
 	node_refresh(search->engine, node);
 	if (is_awaited(search->engine, search->rename, node) &&
@@ -302,7 +344,7 @@ static int note_awaited(void *context, struct node *node)
 /* 1 if all that the directory held is at its new key, 0 if not, or an error. Waits. */
 static int is_copied(struct engine *engine, struct rename *rename)
 {
-	struct search search = {engine, rename, {0}};
+	struct search search = {.engine = engine, .rename = rename};
 	struct node *node, *dir;
 
 	if (rename->awaited && !node_get(engine, rename->awaited, &node) && is_linked(node) &&
@@ -314,6 +356,7 @@ static int is_copied(struct engine *engine, struct rename *rename)
 	if (!err && (dir = dir_of(engine, rename)))
 		err = tree_walk(engine, &engine->background, dir, note_awaited, &search);
 	rename->awaited = search.last.ino;
+	rename->largest = search.largest;
 	return err ? err : !rename->awaited;
 }
 
@@ -412,11 +455,7 @@ static void run_write(struct worker *worker, struct job *job)
  */
 static bool awaits_earlier(struct engine *engine, const struct rename *rename)
 {
-	int64_t since =
-	        clock_later(uploads_progress_at(engine),
-	                    clock_later(rename->barrier - engine->wall_offset, engine->started_at));
-
-	if (clock_now() - since > STUCK_AFTER && !remote_failing(engine->remote))
+	if (uploads_are_stuck(engine, rename))
 		return false;
 	for (struct list *link = engine->uploads->renames.next; link != &rename->link;
 	     link = link->next) {
@@ -435,10 +474,8 @@ static void advance(struct engine *engine, struct rename *rename)
 {
 	int64_t began = clock_now();
 
-	if (rename->phase == OPEN && is_copied(engine, rename) > 0)
-		rename->phase = COPIED;
-	if (rename->phase == COPIED && is_cleared(engine, rename) > 0)
-		rename->phase = WHOLE;
+	if (rename->phase == COPIED || (rename->phase == OPEN && is_copied(engine, rename) > 0))
+		rename->phase = is_cleared(engine, rename) > 0 ? WHOLE : COPIED;
 	/* Walking a large directory again and again must take at most a fifth of the time. */
 	rename->due = clock_now() + 4 * (clock_now() - began);
 	if (rename->phase == BEGUN

@@ -71,6 +71,7 @@ EngineTest(renames, files_of_another_node_move_with_their_directory)
 	assert_ok(rig_put(b, "tmp/f1", 8, 100));
 	test_bucket_put_sample(a->bucket, "tmp/unheard", 9, 100);
 	assert_ok(rig_rename(a, "tmp", "step", 0));
+	fake_clock_advance(SECOND);
 	assert_ok(rig_put(b, "tmp/later", 10, 100));
 	rig_sync(a);
 	wait_until(rig_has(b, "step/sub/unsent") && !rig_has(b, "tmp/f1"));
@@ -110,4 +111,58 @@ EngineTest(renames, directories_can_trade_names_before_the_bucket_has_caught_up)
 	rig_refresh(b);
 	assert_text(rig_names(b, "new"), ALL);
 	assert_ok(rig_verify(b, "tmp/f0/x", 7, 100));
+}
+
+EngineTest(renames, a_marker_and_a_deletion_wait_until_the_new_name_shows)
+{
+	struct rig *a = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(a, "old", 1, 100));
+	assert_ok(rig_mkdir(a, "tmp"));
+	rig_sync(a);
+	int hold = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = ".done");
+
+	rig_put_many(a, "tmp/f", SHARDS, 100);
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	assert_ok(rig_put(a, "latest", 2, 4));
+	assert_ok(rig_unlink(a, "old"));
+	assert_ok(rig_put(a, "witness", 3, 100));
+	wait_until(proxy_hits(a->proxy, hold) && test_bucket_has(a->bucket, "witness"));
+	assert_that(engine_sync(a->engine, within(SECOND / 2), ENGINE_ROOT, &(struct report){0}));
+	assert_text(test_bucket_files(a->bucket), "old step/f0 step/f1 step/f2 step/f3 witness");
+	proxy_remove(a->proxy, hold);
+	rig_sync(a);
+	assert_text(test_bucket_files(a->bucket), "latest step/f0 step/f1 step/f2 step/f3 witness");
+}
+
+static const char *plant_record(const char *folder, const char *name, const char *text)
+{
+	const char *path = strf("%s/.tierfs/renames/%s", folder, name);
+
+	succeeds(run_program("mkdir", "-p", strf("%s/.tierfs/renames", folder)));
+	write_text(path, text);
+	succeeds(run_program("touch", "-d", "2 hours ago", path));
+	return path;
+}
+
+EngineTest(renames, old_records_go_and_an_abandoned_one_gives_way_to_a_writer)
+{
+	const char *folder = scratch_path("remote");
+	const char *text =
+	        "{\"from\":\"tmp/\",\"to\":\"step/\",\"time\":1,\"listed_at\":1,\"skew\":0}";
+	const char *abandoned = plant_record(folder, "0000000000000001-0000000000000001", text);
+	const char *done = plant_record(folder, "0000000000000002-0000000000000001.done", text);
+
+	plant_record(folder, "0000000000000003-0000000000000001", "{\"to\":\"\"}");
+	assert_sys(mkdir(strf("%s/step", folder), 0755));
+	write_text(strf("%s/step/part", folder), "x");
+	struct rig *rig = start_engine(.folder = folder);
+
+	wait_until(!path_exists(done));
+	assert_text(rig_names(rig, ""), "");
+	assert_ok(rig_mkdir(rig, "step"));
+	assert_ok(rig_put(rig, "step/mine", 7, 100));
+	rig_sync(rig);
+	wait_until(!path_exists(abandoned));
+	assert_ok(rig_verify(start_engine(.folder = folder), "step/mine", 7, 100));
 }
