@@ -71,19 +71,24 @@ struct caller {
 	bool is_kernel;  /* then the watcher is not told of the caller's changes */
 	/*
 	 * A call that would wait for the remote, or for room that only the remote can free, gives
-	 * -EINPROGRESS instead. Making it again with the same `began` is then always right.
+	 * -EINPROGRESS instead. Making it again with the same `began` is then right, unless its
+	 * receipt is signed: engine_await_name() finishes such a change of a name.
 	 */
 	bool no_remote_wait;
 	int64_t began; /* by clock_now(); the engine's deadlines count from it. 0 means now. */
 	struct cancel cancel;
 	/* Optional. Called with cancel.context and the engine locked, before the call waits. */
 	void (*will_block)(void *context);
+	/* Optional, and called likewise but unlocked: whether `thread` is surely another process's.
+	 */
+	bool (*is_other_process)(void *context, uint32_t thread);
 	struct receipt *receipt; /* optional: see cache/resume.h */
 };
 
 struct attributes {
 	struct stat stat;
-	bool cold;          /* its stats steer prefetching, so they should not be cached */
+	bool cold;   /* its stats steer prefetching, so they should not be cached */
+	bool shared; /* other nodes change it unannounced, so nothing about it may be cached */
 	bool uncached_name; /* from a lookup: the kernel must ask again at each use of the name */
 };
 
@@ -148,6 +153,12 @@ MUST_CHECK int engine_rmdir(struct engine *engine, const struct caller *caller, 
 MUST_CHECK int engine_rename(struct engine *engine, const struct caller *caller, uint64_t parent,
                              const char *name, uint64_t new_parent, const char *new_name,
                              unsigned flags);
+/*
+ * In a close-to-open directory, returns once the bucket has what the name has here, and no longer
+ * what it had. The calls above end with this. After -EIO the change holds here, and is still sent.
+ */
+MUST_CHECK int engine_await_name(struct engine *engine, const struct caller *caller,
+                                 uint64_t parent, const char *name);
 /* The kernel has dropped the inode, so if the file has been removed, nobody will open it. */
 void engine_forget(struct engine *engine, uint64_t ino);
 MUST_CHECK int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t ino,
@@ -247,7 +258,8 @@ MUST_CHECK int engine_write_behind(struct handle *handle, const struct caller *c
 /* mode: as for fallocate(2), with KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. */
 MUST_CHECK int engine_fallocate(struct handle *handle, const struct caller *caller, int mode,
                                 uint64_t offset, uint64_t length);
-/* What close() promises: the file now survives the daemon's death. */
+/* What close() promises: the file survives the daemon's death, and with close-to-open is uploaded.
+ */
 MUST_CHECK int engine_flush(struct handle *handle, const struct caller *caller);
 /* What fsync() promises, for a file or a directory: it now survives a power loss. */
 MUST_CHECK int engine_fsync(struct engine *engine, const struct caller *caller, uint64_t ino);

@@ -52,6 +52,8 @@ struct handle {
 	uint32_t thread;     /* the client's, which opened it */
 	enum tier served_by; /* the slowest tier that held a part of the file then */
 	bool writable, readable;
+	bool any_close_counts; /* another thread has written through it, or its opener has closed it
+	                        */
 
 	uint32_t read_ahead_pages; /* the size of the window */
 	uint32_t next_page;        /* the one that a sequential reader would read next */

@@ -358,6 +358,7 @@ int engine_write_behind(struct handle *handle, const struct caller *caller, uint
 		return 0;
 	}
 	engine_lock(engine);
+	handle->any_close_counts |= caller->thread != handle->thread;
 	return unlock_and_return(engine, write_locked(engine, caller, write));
 }
 

@@ -30,8 +30,7 @@ void remove_locally(struct engine *engine, struct node *node)
 	node_remove(engine, node, true);
 }
 
-/* Removes the directory, and then each parent, while it is empty and only implied. */
-static void prune_implied_dirs(struct engine *engine, struct node *dir)
+void prune_implied_dirs(struct engine *engine, struct node *dir)
 {
 	for (struct node *parent; dir && (parent = dir->parent); dir = parent) {
 		if (dir->row.children || dir->row.key ||

@@ -106,6 +106,12 @@ MUST_CHECK int index_ensure_settings(struct engine *engine, const struct caller 
 MUST_CHECK int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
                              struct problem *problem);
 
+/* These two ask the bucket whatever is known, and fail if it does not answer. Both wait. */
+MUST_CHECK int index_revalidate_name(struct engine *engine, const struct caller *caller,
+                                     struct node *dir, const char *name);
+MUST_CHECK int index_revalidate_dir(struct engine *engine, const struct caller *caller,
+                                    struct node *dir, bool deep);
+
 /* Renames of directories. */
 
 /*

@@ -1,8 +1,11 @@
 /* Listing the bucket: applying the keys that a listing shows, and the absence of the rest (X4). */
 #include "cache/index/private.h"
 
+#include "cache/index/history.h"
+#include "cache/index/rename_record.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
+#include "cache/node/walk.h"
 #include "util/text.h"
 
 #define SWEEP_BATCH 256
@@ -27,6 +30,8 @@ struct pass {
 	int64_t page_asked_at; /* the `seen_at` of the keys on the current page */
 	uint64_t ticket;       /* for arrivals_screen(); 0 until that page has arrived */
 	bool met_unreadable;
+	bool exact, shallow; /* see run_exact_pass() */
+	bool reached_end;
 
 	/* The sweep's current batch. */
 	char after[KEY_SIZE]; /* the last key that it has visited */
@@ -52,8 +57,15 @@ static bool bloom(struct pass *pass, const char *key, bool add)
 
 void passes_note_key(struct engine *engine, const char *key)
 {
-	list_each (link, &engine->index->passes)
-		bloom(CONTAINER_OF(link, struct pass, link), key, true);
+	list_each (link, &engine->index->passes) {
+		struct pass *pass = CONTAINER_OF(link, struct pass, link);
+
+		/* By X2, the sweep of an exact pass then asks the remote about the key. */
+		if (!pass->exact)
+			bloom(pass, key, true);
+		else if (text_starts_with(key, pass->prefix) && !bloom(pass, key, false))
+			history_note(engine->index->history, key_hash(key), clock_now());
+	}
 }
 
 /* The same for everything under a directory, which is entered as `DIR//`: no path has that form. */
@@ -89,6 +101,16 @@ static bool is_missing(struct pass *pass, const char *key)
 		if (bloom_subtree(pass, key, (size_t)(slash - key), false))
 			return false;
 	return !bloom(pass, key, false);
+}
+
+/* Whether the key is under a common prefix that a shallow listing showed, which `out` gets. */
+static bool is_behind_prefix(struct pass *pass, const char *key, char out[KEY_SIZE])
+{
+	const char *slash = pass->shallow ? strchr(key + strlen(pass->prefix), '/') : NULL;
+
+	if (slash)
+		text_copy_part(out, KEY_SIZE, key, (size_t)(slash - key) + 1);
+	return slash && bloom(pass, out, false);
 }
 
 /* Keys under RESERVED_NAME count only for a pass that asks for them. */
@@ -172,6 +194,7 @@ static int list_pages(struct pass *pass, struct remote_listing *listing, struct 
 		nodes_trim(engine);
 		bounded = for_next_page(caller, clock_now());
 	} while (!err && listing->token && !listing->max_keys);
+	pass->reached_end = !listing->token;
 	free(listing->token);
 	return err;
 }
@@ -188,10 +211,18 @@ static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *k
 {
 	struct pass *pass = context;
 	int order = strncmp(key, pass->prefix, strlen(pass->prefix));
+	char shown[KEY_SIZE];
 
 	(void)ino, (void)mode;
 	if (order > 0)
 		return 1;
+	/* The next batch begins after every key with that prefix, as no key has the byte 0xff. */
+	if (!order && is_behind_prefix(pass, key, shown)) {
+		if (!text_format(pass->after, sizeof(pass->after), "%s\xff", shown))
+			text_copy(pass->after, sizeof(pass->after), key);
+		pass->visited = SWEEP_BATCH;
+		return 1;
+	}
 	pass->visited++;
 	text_copy(pass->after, sizeof(pass->after), key);
 	if (order < 0 || !is_in_scope(pass, key) || !is_missing(pass, key))
@@ -246,13 +277,31 @@ static int sweep(struct pass *pass, int64_t began)
 	return err;
 }
 
-int run_pass(struct engine *engine, const struct caller *caller, const char *prefix,
-             struct problem *problem)
+/* A shallow listing makes directories that have no key here, which the sweep cannot remove. */
+static int prune_unseen(void *context, struct node *node)
+{
+	struct pass *pass = context;
+	char prefix[KEY_SIZE], shown[KEY_SIZE];
+
+	if (!is_dir(node) || node->class != CLASS_KEEP || !dir_prefix(node, prefix) ||
+	    !text_starts_with(prefix, pass->prefix) || is_behind_prefix(pass, prefix, shown))
+		return TREE_SKIP;
+	if (is_missing(pass, prefix))
+		prune_implied_dirs(pass->engine, node);
+	return 0;
+}
+
+/* Waits. */
+static int run(struct engine *engine, const struct caller *caller, struct remote_listing listing,
+               bool exact, struct problem *problem)
 {
 	int64_t began = clock_now();
-	struct pass pass = {
-	        .engine = engine, .caller = caller, .prefix = prefix, .seed = (uint64_t)began};
-	struct remote_listing listing = {0};
+	struct pass pass = {.engine = engine,
+	                    .caller = caller,
+	                    .prefix = listing.prefix,
+	                    .seed = (uint64_t)began,
+	                    .exact = exact,
+	                    .shallow = listing.shallow};
 	uint64_t bits = MIN_BLOOM_BITS;
 
 	while (bits < BLOOM_BITS_PER_KEY * stored_totals(engine)->objects && bits < MAX_BLOOM_BITS)
@@ -264,11 +313,27 @@ int run_pass(struct engine *engine, const struct caller *caller, const char *pre
 	list_append(&engine->index->passes, &pass.link);
 	int err = list_pages(&pass, &listing, problem);
 
-	if (!err && (err = sweep(&pass, began)))
+	if (!err && pass.reached_end && (err = sweep(&pass, began)))
 		problem_set(problem, err, "cannot take in deletions: %s", strerror(-err));
+	struct node *top = exact && pass.reached_end ? dir_with_prefix(engine, pass.prefix) : NULL;
+
+	if (!err && top)
+		err = tree_walk(engine, caller, top, prune_unseen, &pass);
 	list_remove(&pass.link);
 	free(pass.seen);
 	return err;
+}
+
+int run_pass(struct engine *engine, const struct caller *caller, const char *prefix,
+             struct problem *problem)
+{
+	return run(engine, caller, (struct remote_listing){.prefix = prefix}, false, problem);
+}
+
+int run_exact_pass(struct engine *engine, const struct caller *caller,
+                   struct remote_listing listing)
+{
+	return run(engine, caller, listing, true, NULL);
 }
 
 int64_t index_run(struct engine *engine)

@@ -21,6 +21,8 @@ struct index {
 
 /* Whether the node has no local change that an observation could undo (X1). */
 bool follows_bucket(const struct node *node);
+/* Removes the directory, and then each parent, while it is empty and only implied. */
+void prune_implied_dirs(struct engine *engine, struct node *dir);
 /* Removes a node without deleting anything in the bucket. */
 void remove_locally(struct engine *engine, struct node *node);
 /*
@@ -72,6 +74,13 @@ void deferrals_free(struct engine *engine);
 /* Runs a pass over the keys with this prefix. Waits. */
 MUST_CHECK int run_pass(struct engine *engine, const struct caller *caller, const char *prefix,
                         struct problem *problem);
+/*
+ * A pass for a caller who relies on its result. It asks about a key that changes meanwhile, which
+ * run_pass() leaves to the feed. It may be shallow, and with max_keys it sweeps only if one page
+ * has shown all. Waits.
+ */
+MUST_CHECK int run_exact_pass(struct engine *engine, const struct caller *caller,
+                              struct remote_listing listing);
 /* Runs a pass over the settings of a directory and those below it, and one over its keys. Waits. */
 MUST_CHECK int refresh_prefix(struct engine *engine, const struct caller *caller,
                               const char *prefix, struct problem *problem);

@@ -2,6 +2,7 @@
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
+#include "cache/node/settings.h"
 
 static struct timespec to_timespec(int64_t time)
 {
@@ -42,6 +43,8 @@ void node_attributes(const struct node *node, struct attributes *out)
 	        .st_ctim = to_timespec(row->ctime),
 	};
 	out->uncached_name = false;
+	out->shared = node_is_close_to_open(node) ||
+	              (is_dir(node) && node->parent && node_is_close_to_open(node->parent));
 	out->cold = is_file(node) && node->class == CLASS_CACHE && !node->writers &&
 	            row->size <= ENGINE_WHOLE_FILE && content_source(node) > TIER_MEMORY;
 }

@@ -12,8 +12,6 @@
 
 #include <fcntl.h>
 
-/* How long fsync=remote waits for an upload that makes no progress. */
-#define REMOTE_FSYNC_TIMEOUT (60 * SECOND)
 #define READER_RELEASE_TIMEOUT (100 * MILLISECOND)
 
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
@@ -164,8 +162,10 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	struct node *node;
 
 	engine_lock(engine);
-	int err = node_get_live(engine, ino, &node);
+	int err = revalidate_cached_node(engine, caller, ino);
 
+	if (!err)
+		err = node_get_live(engine, ino, &node);
 	if (err)
 		return unlock_and_return(engine, err);
 	if (!is_file(node))
@@ -240,7 +240,7 @@ int engine_flush(struct handle *handle, const struct caller *caller)
 		node_changed(engine, node, CHANGED_ROW);
 	if (!node_is_committed(engine, node))
 		err = commit(engine);
-	return unlock_and_return(engine, err);
+	return unlock_and_return(engine, err ? err : await_close(handle, caller));
 }
 
 static bool wants_remote_fsync(const struct engine *engine, const struct node *node)
@@ -248,12 +248,12 @@ static bool wants_remote_fsync(const struct engine *engine, const struct node *n
 	struct settings settings;
 
 	node_settings(node, &settings);
-	return settings.fsync == FSYNC_REMOTE && node->class == CLASS_KEEP && engine->remote &&
+	return (settings.fsync == FSYNC_REMOTE || node_is_close_to_open(node)) &&
+	       node->class == CLASS_KEEP && engine->remote &&
 	       (is_dir(node) || (is_file(node) && node_is_uploaded(engine, node)));
 }
 
-/* For fsync=remote: returns once the bucket has the file's present content and name. Waits. */
-static int await_upload(struct engine *engine, const struct caller *caller, struct node *node)
+int await_upload(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	const struct caller begun = caller_begun(caller);
 	uint64_t revision = node->content.revision;

@@ -76,8 +76,11 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 {
 	if (strlen(name) > NAME_MAX)
 		return -ENAMETOOLONG;
-	int err = node_child(engine, dir, name, out);
+	int err = revalidate_name(engine, caller, node_hold(dir), name);
 
+	node_release(dir);
+	if (!err)
+		err = node_child(engine, dir, name, out);
 	if (err == -ENOENT && !index_is_complete(engine)) {
 		err = index_ensure_name(engine, caller, node_hold(dir), name);
 		node_release(dir);
@@ -126,6 +129,8 @@ int engine_lookup(struct engine *engine, const struct caller *caller, uint64_t p
 
 	err = describe(engine, caller, node, out);
 	out->uncached_name = uncached;
+	if (!err && caller->is_kernel)
+		note_name_given(node);
 	return unlock_and_return(engine, err);
 }
 
@@ -135,8 +140,10 @@ int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t 
 	struct node *node;
 
 	engine_lock(engine);
-	int err = node_get_live(engine, ino, &node);
+	int err = revalidate_cached_node(engine, caller, ino);
 
+	if (!err)
+		err = node_get_live(engine, ino, &node);
 	if (!err && !node->handles && node_is_hidden(engine, node))
 		err = -ESTALE;
 	return unlock_and_return(engine, err ? err : describe(engine, caller, node, out));
@@ -294,8 +301,10 @@ int engine_make(struct engine *engine, const struct caller *caller, uint64_t par
 		return unlock_and_return(engine, err);
 	node_refresh(engine, node);
 	node_attributes(node, out);
-	return unlock_and_return(engine,
-	                         node->class == CLASS_CACHE ? 0 : commit_change(engine, parent));
+	note_name_given(node);
+	if (node->class != CLASS_CACHE && !(err = commit_change(engine, parent)))
+		err = await_name(engine, caller, parent, name);
+	return unlock_and_return(engine, err);
 }
 
 int engine_create(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -313,6 +322,7 @@ int engine_create(struct engine *engine, const struct caller *caller, uint64_t p
 		return unlock_and_return(engine, err);
 	node->state |= NODE_WRITTEN;
 	node_attributes(node, attributes);
+	note_name_given(node);
 	return unlock_and_return(engine, 0);
 }
 
@@ -343,15 +353,21 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	struct node *dir, *node;
 
 	engine_lock(engine);
-	int err = get_changeable_dir(engine, parent, &dir);
+	int err = revalidate_cached_name(engine, caller, parent, name);
 
+	if (!err)
+		err = get_changeable_dir(engine, parent, &dir);
 	if (!err)
 		err = node_child(engine, dir, name, &node);
 	if (!err && is_dir(node) != directory)
 		err = directory ? -ENOTDIR : -EISDIR;
 	if (err)
 		return unlock_and_return(engine, err);
-	if (directory && !node->row.children) {
+	if (directory) {
+		err = revalidate_dir(engine, caller, node_hold(node), false);
+		node_release(node);
+	}
+	if (!err && directory && !node->row.children) {
 		/*
 		 * The bucket may have entries that are not known here. If it cannot be asked,
 		 * nothing is lost: they bring the directory back at the next listing.
@@ -369,7 +385,7 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	journal_sign(engine, caller, node);
 	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
 		name_invalidate(engine, parent, name);
-	return unlock_and_return(engine, err);
+	return unlock_and_return(engine, err ? err : await_name(engine, caller, parent, name));
 }
 
 int engine_unlink(struct engine *engine, const struct caller *caller, uint64_t parent,
@@ -390,8 +406,10 @@ int engine_readlink(struct engine *engine, const struct caller *caller, uint64_t
 	struct node *node;
 
 	engine_lock(engine);
-	int err = node_get_live(engine, ino, &node);
+	int err = revalidate_cached_node(engine, caller, ino);
 
+	if (!err)
+		err = node_get_live(engine, ino, &node);
 	if (!err && !S_ISLNK(node->row.mode))
 		err = -EINVAL;
 	if (!err && !node->row.text) {
@@ -432,7 +450,11 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 
 	if (err)
 		return unlock_and_return(engine, err);
-	err = index_ensure_listed(engine, caller, node_hold(node), false);
+	node_hold(node);
+	if (!from[0])
+		err = revalidate_dir(engine, caller, node, false);
+	if (!err)
+		err = index_ensure_listed(engine, caller, node, false);
 	/* The entries come from the catalog, which is behind only if the directory has changed. */
 	if (!err && !node_is_committed(engine, node))
 		err = commit(engine);

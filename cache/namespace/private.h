@@ -2,7 +2,11 @@
 #pragma once
 
 #include "cache/data/data.h"
+#include "cache/namespace/close_to_open.h"
 #include "cache/namespace/namespace.h"
+
+/* How long a caller waits for an upload that makes no progress. */
+#define REMOTE_FSYNC_TIMEOUT (60 * SECOND)
 
 /* The handle is readable unless the caller says otherwise. */
 MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, struct node *node,
@@ -15,6 +19,10 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, bool w
 /* Before adding a name: brings the directory back if it has departed, so that dir_get() finds it.
  */
 void dir_reuse(struct engine *engine, uint64_t ino);
+
+/* Returns once the bucket has the held file's present content and name. Waits. */
+MUST_CHECK int await_upload(struct engine *engine, const struct caller *caller, struct node *node);
+
 /* Before a change: -EROFS on a read-only mount, or why the catalog takes no changes. Waits. */
 MUST_CHECK int check_changeable(struct engine *engine, const struct node *node);
 /*

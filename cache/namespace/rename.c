@@ -80,9 +80,11 @@ static int prepare_dir(struct engine *engine, const struct caller *caller, struc
 {
 	size_t length = node_path_length(dir), longest = 0;
 	struct node *target = node_hold(to->dir);
-	/* If the remote cannot be asked, its unknown keys stay under the old name. */
-	int err = unless_remote_failed(index_ensure_listed(engine, caller, node_hold(dir), true));
+	int err = revalidate_dir(engine, caller, node_hold(dir), true);
 
+	/* If the remote cannot be asked, its unknown keys stay under the old name. */
+	if (!err)
+		err = unless_remote_failed(index_ensure_listed(engine, caller, dir, true));
 	if (!err && path_length_at(to) > length &&
 	    key_check_name(
 	            engine, target, to->name, S_IFDIR,
@@ -239,8 +241,10 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 	if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
 		return -EINVAL;
 	engine_lock(engine);
-	int err = check(engine, &from, &to, flags);
+	int err = revalidate_cached_name(engine, caller, parent, name);
 
+	if (!err)
+		err = check(engine, &from, &to, flags);
 	/* Anything may change during a wait, so both ends are looked up again after each step. */
 	for (enum step step = 0; !err && from.node != to.node && step < STEP_COUNT; step++) {
 		err = prepare(engine, caller, step, &from, &to, flags, &record);
@@ -257,6 +261,8 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 		name_invalidate(engine, new_parent, new_name);
 		err = -EIO;
 	}
+	if (!err && promised && !(err = await_name(engine, caller, new_parent, new_name)))
+		err = await_name(engine, caller, parent, name);
 	return unlock_and_return(engine, err);
 }
 
@@ -308,5 +314,7 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	node_used(engine, node, handle->thread, true);
 	handle->writable = false;
 	node_writer_left(engine, node);
-	return unlock_and_return(engine, promised ? commit_change(engine, to.parent) : 0);
+	if (promised && !(err = commit_change(engine, to.parent)))
+		err = await_name(engine, caller, to.parent, name);
+	return unlock_and_return(engine, err);
 }

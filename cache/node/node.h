@@ -130,6 +130,7 @@ struct node {
 	int64_t grace_until;    /* until then, the kernel may open it by a name that it has lost */
 	int64_t sent_at;        /* when its upload last got further than it had before */
 	int64_t uploaded_at;    /* when its last upload in this run ended, by clock_wall() */
+	int64_t sent_at_close;  /* when a close last ended its wait for the upload */
 	uint64_t sent_most;     /* the most bytes that one attempt at that upload has taken */
 	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
 	uint32_t holds;             /* by children, handles, jobs and callers */
@@ -140,6 +141,7 @@ struct node {
 	uint16_t state;         /* enum node_state */
 	uint16_t changes;       /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
+	bool name_never_cached; /* the kernel was told so when it last got the name */
 	bool fsync_will_return; /* one got -EINPROGRESS; this lasts for one attempt at the upload */
 };
 

@@ -12,6 +12,16 @@ void node_settings(const struct node *node, struct settings *out)
 			settings_inherit(out, node->settings);
 }
 
+bool node_is_close_to_open(const struct node *node)
+{
+	struct settings settings;
+
+	if (node->class != CLASS_KEEP)
+		return false;
+	node_settings(node, &settings);
+	return settings.consistency == CONSISTENCY_CLOSE_TO_OPEN;
+}
+
 void expiry_note_ttl(struct engine *engine, int64_t ttl)
 {
 	struct facts *facts = &engine->nodes->facts;
@@ -78,6 +88,9 @@ static int update_descendant(void *context, struct node *node)
 
 	key_check_place(engine, node);
 	node_refresh(engine, node);
+	/* The kernel must ask about such a node at each use, whatever it was told before. */
+	if (node_is_close_to_open(node))
+		node_invalidate(engine, node);
 	/* A file that was written as `cache` and now has to last may have unsynced slots. */
 	if (is_file(node) && was_droppable && !node_is_droppable(node) && !node->row.pin)
 		node_mark_unsaved(engine, node);

@@ -11,6 +11,8 @@
 #include "cache/node/node.h"
 
 void node_settings(const struct node *node, struct settings *out);
+/* Whether consistency=close-to-open is in force, which it is only for `keep`. */
+bool node_is_close_to_open(const struct node *node);
 /* Works dir->settings out again, after the directory's text or path has changed. */
 MUST_CHECK int dir_load_settings(struct engine *engine, struct node *dir);
 /* Whether --class or --set was given. */

@@ -70,6 +70,13 @@ static void will_block(void *context)
 	workers_will_block();
 }
 
+static bool is_other_process(void *context, uint32_t thread)
+{
+	const struct call *call = context;
+
+	return call->mount->sees_callers && requesters_differ(call->caller.thread, thread);
+}
+
 void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
                 const char *name)
 {
@@ -98,6 +105,7 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	                   .is_kernel = true,
 	                   .cancel = {.gone = is_cancelled, .context = call},
 	                   .will_block = will_block,
+	                   .is_other_process = is_other_process,
 	                   .receipt = &slot->receipt,
 	                   .began = slot->began,
 	                   .no_remote_wait = slot->no_remote_wait},
@@ -147,7 +155,7 @@ struct fuse_entry_param entry_of(const struct attributes *attributes)
 	return (struct fuse_entry_param){
 	        .ino = attributes->stat.st_ino,
 	        .attr = attributes->stat,
-	        .attr_timeout = attributes->cold ? 0 : ATTRIBUTE_TIMEOUT,
-	        .entry_timeout = ENTRY_TIMEOUT,
+	        .attr_timeout = attributes->cold || attributes->shared ? 0 : ATTRIBUTE_TIMEOUT,
+	        .entry_timeout = attributes->shared ? 0 : ENTRY_TIMEOUT,
 	};
 }

@@ -90,6 +90,12 @@ static void op_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *values, 
 	        &attributes);
 }
 
+/* What is left of a change that an earlier attempt has made to this name. */
+static int finish(const struct call *call, fuse_ino_t parent, const char *name)
+{
+	return engine_await_name(call->engine, &call->caller, parent, name);
+}
+
 static void make(fuse_req_t request, enum mount_op op, fuse_ino_t parent, const char *name,
                  struct new_node what)
 {
@@ -97,11 +103,13 @@ static void make(fuse_req_t request, enum mount_op op, fuse_ino_t parent, const 
 	struct call call;
 
 	call_begin(&call, request, op, parent, name);
-	int err = call.done ? engine_getattr(call.engine, &call.caller, call.slot->receipt.ino,
-	                                     &attributes)
+	int err = call.done ? finish(&call, parent, name)
 	                    : engine_make(call.engine, &call.caller, parent, name, &what,
 	                                  &attributes);
 
+	if (!err && call.done)
+		err = engine_getattr(call.engine, &call.caller, call.slot->receipt.ino,
+		                     &attributes);
 	end_with_entry(&call, err, &attributes);
 }
 
@@ -153,7 +161,8 @@ static void op_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_unlink, parent, name);
-	call_end(&call, call.done ? 0 : engine_unlink(call.engine, &call.caller, parent, name));
+	call_end(&call, call.done ? finish(&call, parent, name)
+	                          : engine_unlink(call.engine, &call.caller, parent, name));
 }
 
 static void op_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -161,7 +170,8 @@ static void op_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_unlink, parent, name);
-	call_end(&call, call.done ? 0 : engine_rmdir(call.engine, &call.caller, parent, name));
+	call_end(&call, call.done ? finish(&call, parent, name)
+	                          : engine_rmdir(call.engine, &call.caller, parent, name));
 }
 
 static void op_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
@@ -170,9 +180,11 @@ static void op_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_rename, new_parent, new_name);
-	call_end(&call, call.done ? 0
-	                          : engine_rename(call.engine, &call.caller, parent, name,
-	                                          new_parent, new_name, flags));
+	int err = call.done ? finish(&call, new_parent, new_name)
+	                    : engine_rename(call.engine, &call.caller, parent, name, new_parent,
+	                                    new_name, flags);
+
+	call_end(&call, !err && call.done ? finish(&call, parent, name) : err);
 }
 
 static void op_statfs(fuse_req_t request, fuse_ino_t ino)

@@ -17,7 +17,8 @@
 struct thread_status {
 	uint64_t pending;  /* signals sent to the thread or to its process */
 	uint64_t harmless; /* signals that it blocks, ignores or handles */
-	bool nested;       /* its PID namespace lies inside the one that /proc shows */
+	uint64_t process;
+	bool nested; /* its PID namespace lies inside the one that /proc shows */
 };
 
 static pthread_once_t proc_checked = PTHREAD_ONCE_INIT;
@@ -32,6 +33,8 @@ static void read_line(const char *line, struct thread_status *status)
 	else if (text_starts_with(line, "SigBlk:") || text_starts_with(line, "SigIgn:") ||
 	         text_starts_with(line, "SigCgt:"))
 		status->harmless |= strtoull(value, NULL, 16);
+	else if (text_starts_with(line, "Tgid:"))
+		status->process = strtoull(value, NULL, 10);
 	else if (text_starts_with(line, "NSpid:"))
 		status->nested = strrchr(line, '\t') != value;
 }
@@ -61,6 +64,23 @@ static void check_proc(void)
 	proc_is_ours = read_status("/proc/self/status", &own) && !own.nested;
 }
 
+static bool read_thread(uint32_t thread, struct thread_status *out)
+{
+	char path[32];
+
+	pthread_once(&proc_checked, check_proc);
+	text_format(path, sizeof(path), "/proc/%u/status", thread);
+	return thread && proc_is_ours && read_status(path, out);
+}
+
+bool requesters_differ(uint32_t thread, uint32_t other)
+{
+	struct thread_status first, second;
+
+	return read_thread(thread, &first) && read_thread(other, &second) &&
+	       first.process != second.process;
+}
+
 /*
  * It is not enough to look for SIGKILL. The kernel turns a fatal signal into a SIGKILL for every
  * thread, but not one that dumps core, and not while a handled signal is waiting to be delivered.
@@ -68,11 +88,8 @@ static void check_proc(void)
 enum requester_state requester_state(uint32_t thread)
 {
 	struct thread_status status;
-	char path[32];
 
-	pthread_once(&proc_checked, check_proc);
-	text_format(path, sizeof(path), "/proc/%u/status", thread);
-	if (!thread || !proc_is_ours || !read_status(path, &status))
+	if (!read_thread(thread, &status))
 		return REQUESTER_HIDDEN;
 	return status.pending & ~status.harmless & ~NOT_FATAL ? REQUESTER_KILLED : REQUESTER_LIVE;
 }

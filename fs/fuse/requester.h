@@ -1,4 +1,4 @@
-/* Finds out from /proc whether the thread that waits for a FUSE request is being killed. */
+/* Finds out from /proc about the thread that waits for a FUSE request. */
 #pragma once
 
 #include "util/base.h"
@@ -11,3 +11,5 @@ enum requester_state {
 
 /* `thread` is the request's pid field, which is 0 for a thread outside our PID namespace. */
 enum requester_state requester_state(uint32_t thread);
+/* Whether /proc shows both threads, in different processes. */
+bool requesters_differ(uint32_t thread, uint32_t other);

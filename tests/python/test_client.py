@@ -1,6 +1,7 @@
 import ctypes
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -200,3 +201,20 @@ def test_a_client_does_not_notice_that_its_server_is_killed(rig):
             job.wait().check(missing_ok=False)
             assert client.get(keys) == values
     rig.discard(mount)
+
+
+@pytest.mark.skipif(
+    os.environ.get("CI") != "true" and not shutil.which("minio"), reason="needs MinIO"
+)
+def test_with_close_to_open_another_mount_sees_each_change_at_once(rig):
+    options = ("--set", "run consistency=close-to-open")
+    paths = [rig.mount(*options, remote=True, prefix="barrier").path / "run" for _ in "ab"]
+    with tierfs.Client(paths[0]) as a, tierfs.Client(paths[1]) as b:
+        assert b.get(["d/f"]) == [None]
+        for value in (b"small", bytes(3 << 20)):
+            a.put(["d/f"], [value]).check()
+            assert b.get(["d/f"]) == [value]
+        b.write("d/f", [0], [b"x"]).check()
+        assert a.get(["d/f"])[0][:2] == b"x\0"
+        b.remove(["d/f"]).check()
+        assert a.exists(["d/f"])[0].missing

@@ -1,0 +1,119 @@
+/* consistency=close-to-open with a remote that fails. tests/mount has the ordinary course. */
+#include "tests/engine/rig.h"
+
+#define SHARED WORDS("run consistency=close-to-open", "run/kv class=cache")
+
+static struct rig *start_shared(void)
+{
+	return start_engine(.bucket = test_bucket_create(), .sets = SHARED);
+}
+
+static int stat_file(struct rig *rig)
+{
+	return rig_stat(rig, "run/f", &(struct stat){0});
+}
+
+static int close_handle(void *handle)
+{
+	return rig_close(handle);
+}
+
+static int unlink_file(struct rig *rig)
+{
+	return rig_unlink(rig, "run/f");
+}
+
+static int result_in_time(struct background *call)
+{
+	advance_until(SECOND, background_done(call));
+	return background_result(call);
+}
+
+EngineTest(close_to_open, a_lookup_outlasts_a_short_outage_and_fails_in_a_long_one)
+{
+	struct rig *rig = start_shared();
+
+	test_bucket_put_text(rig->bucket, "run/f", "x");
+	int outage = proxy_inject(rig->proxy, .kind = FAULT_DROP, .target = KEY("run/f"));
+	struct background *stat = background_start(stat_file, rig);
+
+	wait_until(proxy_hits(rig->proxy, outage) > 8);
+	proxy_remove(rig->proxy, outage);
+	assert_ok(background_result(stat));
+	proxy_inject(rig->proxy, .kind = FAULT_DROP, .target = KEY("run/f"));
+	assert_error(result_in_time(background_start(stat_file, rig)), EIO);
+	proxy_heal(rig->proxy);
+}
+
+EngineTest(close_to_open, a_change_that_fails_at_its_deadline_is_still_sent)
+{
+	struct rig *rig = start_shared();
+	struct handle *writer = rig_opened(rig, "run/f", O_WRONLY | O_CREAT);
+
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = WRITE_METHODS, .status = 403,
+	             .body = S3_ERROR("AccessDenied"));
+	assert_error(result_in_time(background_start_with(close_handle, writer)), EIO);
+	proxy_heal(rig->proxy);
+	advance_until(SECOND, test_bucket_has(rig->bucket, "run/f"));
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = WRITE_METHODS, .status = 403,
+	             .body = S3_ERROR("AccessDenied"));
+	assert_error(result_in_time(background_start(unlink_file, rig)), EIO);
+	proxy_heal(rig->proxy);
+	advance_until(SECOND, !test_bucket_has(rig->bucket, "run/f"));
+}
+
+EngineTest(close_to_open, a_caller_that_will_not_wait_takes_its_wait_up_later)
+{
+	struct rig *rig = start_shared();
+	struct caller impatient = {.no_remote_wait = true, .began = clock_now()};
+	uint64_t dir = rig_ino(rig, "run");
+	int err;
+
+	assert_ok(rig_put(rig, "run/f", 1, 100));
+	assert_error(engine_lookup(rig->engine, &impatient, dir, "f", &(struct attributes){0}),
+	             EINPROGRESS);
+	assert_error(engine_unlink(rig->engine, &impatient, dir, "f"), EINPROGRESS);
+	wait_until((err = engine_await_name(rig->engine, &impatient, dir, "f")) != -EINPROGRESS);
+	assert_ok(err);
+	assert_that(!test_bucket_has(rig->bucket, "run/f"));
+}
+
+EngineTest(close_to_open, a_key_in_doubt_follows_the_bucket_too)
+{
+	struct rig *rig = start_shared();
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .methods = "PUT", .target = KEY("run/f"),
+	             .times = 1);
+	assert_ok(rig_put(rig, "run/f", 1, 100));
+	test_bucket_put_sample(rig->bucket, "run/f", 2, 100);
+	assert_ok(rig_verify(rig, "run/f", 2, 100));
+}
+
+EngineTest(close_to_open, a_file_whose_release_is_late_follows_the_bucket)
+{
+	struct rig *rig = start_shared();
+	struct handle *writer = rig_opened(rig, "run/f", O_WRONLY | O_CREAT);
+
+	assert_ok(engine_flush(writer, &as_root));
+	fake_clock_stop();
+	test_bucket_delete(rig->bucket, "run/f");
+	struct background *stat = background_start(stat_file, rig);
+
+	engine_close(writer);
+	assert_error(background_result(stat), ENOENT);
+}
+
+EngineTest(close_to_open, a_cache_directory_below_neither_asks_nor_waits)
+{
+	struct rig *rig = start_shared();
+	uint64_t dir = rig_ino(rig, "run/kv");
+	struct caller impatient = {.no_remote_wait = true};
+	struct attributes attributes;
+	struct handle *writer;
+
+	assert_error(engine_lookup(rig->engine, &impatient, dir, "f", &attributes), ENOENT);
+	assert_ok(engine_create(rig->engine, &impatient, dir, "f", 0644, &attributes, &writer));
+	assert_that(!attributes.shared);
+	assert_ok(engine_flush(writer, &impatient));
+	engine_close(writer);
+}
