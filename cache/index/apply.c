@@ -183,6 +183,9 @@ static int apply_file(struct engine *engine, struct observation *seen, struct no
 		return 0;
 	if (slash)
 		*slash = '\0';
+	/* The kernel retries after one ESTALE, which the new version may need for itself. */
+	if (old && old->class != CLASS_CACHE)
+		name_invalidate(engine, old->row.parent, old->row.name);
 	if (old)
 		remove_locally(engine, old);
 	int err = make_dirs(engine, slash ? seen->path : "", &dir);

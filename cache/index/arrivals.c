@@ -226,6 +226,7 @@ static int check_records(struct engine *engine, const struct caller *caller)
 			set_state(engine, arrival, ARRIVAL_DUE);
 	}
 	arrivals->checks_running--;
+	pthread_cond_broadcast(&engine->remote_changed);
 	if (err)
 		return err;
 	arrivals->last_check = max_u64(arrivals->last_check, number);
@@ -356,10 +357,17 @@ static int take_over(struct engine *engine, struct arrival *arrival)
 	return err;
 }
 
-int index_supersede_renames(struct engine *engine, const struct rename_record *record)
+int index_supersede_renames(struct engine *engine, const struct rename_record *record,
+                            uint64_t ticket)
 {
-	int err = check_records(engine, &engine->background);
+	const struct arrivals *arrivals = engine->index->arrivals;
+	int err = 0;
 
+	/* Many renames may end together, and one check serves them all. */
+	while (!err && arrivals->checks_running && arrivals->last_check < ticket)
+		err = engine_wait(engine, &engine->remote_changed, &engine->background);
+	if (!err)
+		err = arrivals_check(engine, &engine->background, ticket);
 	for (struct arrival *older; !err && (older = find_superseded(engine, record));)
 		err = take_over(engine, older);
 	return err;

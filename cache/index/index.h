@@ -120,8 +120,11 @@ MUST_CHECK int index_revalidate_dir(struct engine *engine, const struct caller *
  */
 MUST_CHECK int index_list_for_rename(struct engine *engine, const struct caller *caller,
                                      const char *prefix, int64_t *listed_at);
-/* Deletes the open records of other mounts' earlier renames to the same name. Waits. */
-MUST_CHECK int index_supersede_renames(struct engine *engine, const struct rename_record *record);
+/* A ticket is satisfied by any listing of the records of renames that begins later. */
+uint64_t arrivals_ticket(const struct engine *engine);
+/* Deletes other mounts' open records from before the ticket that have the same new name. Waits. */
+MUST_CHECK int index_supersede_renames(struct engine *engine, const struct rename_record *record,
+                                       uint64_t ticket);
 
 /* Applying observations. */
 

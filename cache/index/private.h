@@ -96,8 +96,6 @@ MUST_CHECK int unless_denied(const char *key, int err);
 
 MUST_CHECK int arrivals_create(struct engine *engine);
 void arrivals_destroy(struct engine *engine);
-/* Take a ticket once an answer has arrived. Any check that begins later satisfies it. */
-uint64_t arrivals_ticket(const struct engine *engine);
 /* Lists the records of renames, unless that has been done for the ticket. Waits. */
 MUST_CHECK int arrivals_check(struct engine *engine, const struct caller *caller, uint64_t ticket);
 /* The same, but only if a rename could be the reason why the key has an object. Waits. */

@@ -42,6 +42,7 @@ struct rename {
 	int64_t due;      /* of its next walk, or next attempt at a write that has failed */
 	int64_t written_at;
 	uint64_t largest; /* the size of a file in it; UINT64_MAX before the first walk */
+	uint64_t ticket;  /* taken once the record is written */
 	enum phase phase;
 	bool writing;
 	bool noted; /* the note says all that the struct does */
@@ -432,13 +433,16 @@ static void run_write(struct worker *worker, struct job *job)
 		err = commit_durably(engine);
 	rename->noted |= !err;
 	if (!err && done)
-		err = index_supersede_renames(engine, &rename->record);
+		err = index_supersede_renames(engine, &rename->record, rename->ticket);
 	if (!err)
 		err = put_record(engine, rename, done);
 	rename->due = err ? clock_now() + SECOND : 0;
 	if (!err) {
 		rename->written_at = clock_now();
-		rename->phase = rename->phase == BEGUN ? OPEN : rename->phase;
+		if (rename->phase == BEGUN) {
+			rename->phase = OPEN;
+			rename->ticket = arrivals_ticket(engine);
+		}
 		uploads_expedite(engine, 0);
 	}
 	if (!err && done) {

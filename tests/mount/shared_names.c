@@ -1,6 +1,7 @@
 /* Names that another mount changes or removes while programs here use them. */
 #include "tests/mount/helpers.h"
 
+#include <limits.h>
 #include <sys/file.h>
 
 /* Well under the time for which the kernel would keep a name by itself. */
@@ -119,4 +120,30 @@ Test(shared_names, a_directory_in_use_outlasts_its_removal_elsewhere)
 	assert_sys(close(again));
 	test_mount_stop(a);
 	test_mount_stop(b);
+}
+
+static bool kernel_has_dropped_name(int fd)
+{
+	char target[PATH_MAX] = "";
+
+	assert_sys(readlink(strf("/proc/self/fd/%d", fd), target, sizeof(target) - 1));
+	return strstr(target, "(deleted)");
+}
+
+Test(shared_names, a_file_that_was_replaced_and_then_removed_is_absent)
+{
+	struct test_mount *mount = mount_bucket(0);
+	const char *path = in_mount(mount, "f");
+
+	write_text(path, "first");
+	test_mount_sync(mount);
+	int fd = opened(path, O_PATH);
+
+	test_bucket_put_text(mount->config.bucket, "f", "second");
+	tierctl("refresh", mount->path);
+	wait_until(kernel_has_dropped_name(fd));
+	assert_sys(close(fd));
+	test_bucket_delete(mount->config.bucket, "f");
+	assert_errno(open(path, O_RDONLY | O_CLOEXEC), ENOENT);
+	test_mount_stop(mount);
 }
