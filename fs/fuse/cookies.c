@@ -17,7 +17,8 @@ static size_t used_of(const struct stream *part)
 static void part_init(struct stream *part, uint64_t first)
 {
 	part->first = first;
-	part->extent = part->ino = 0;
+	part->extent = 0;
+	part->ino = 0;
 }
 
 void stream_init(struct stream *stream, uint64_t ino)
