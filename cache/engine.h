@@ -38,6 +38,14 @@ struct shared_log;
 enum disk_io { DISK_IO_AUTO, DISK_IO_URING, DISK_IO_THREADS };
 enum tier { TIER_NONE, TIER_MEMORY, TIER_DISK, TIER_REMOTE };
 
+/* For objects that state no owner or mode. What is not set comes from their directory. */
+struct default_attributes {
+	bool has_uid, has_gid, has_umask;
+	uid_t uid;
+	gid_t gid;
+	mode_t umask;
+};
+
 struct engine_config {
 	const char *disk_dir;   /* absolute; created if missing */
 	const char *memory_dir; /* NULL: a private tmpfs in disk_dir, or else /dev/shm */
@@ -55,6 +63,7 @@ struct engine_config {
 	uid_t root_uid; /* of the root directory, when the catalog is new */
 	gid_t root_gid;
 	mode_t root_mode;
+	struct default_attributes defaults;
 	/* cache/resume.h explains these two. Both are optional, and the journal outlives the
 	 * engine. */
 	struct shared_log *journal;
@@ -87,8 +96,9 @@ struct caller {
 
 struct attributes {
 	struct stat stat;
-	bool cold;   /* its stats steer prefetching, so they should not be cached */
-	bool shared; /* other nodes change it unannounced, so nothing about it may be cached */
+	bool cold;        /* its stats steer prefetching, so they should not be cached */
+	bool shared;      /* other nodes change it unannounced, so nothing about it may be cached */
+	bool provisional; /* the bucket could not be asked, so it passes for private; not cached */
 	bool uncached_name; /* from a lookup: the kernel must ask again at each use of the name */
 };
 

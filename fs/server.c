@@ -218,6 +218,8 @@ static int start_engine(struct server *server, struct problem *problem)
 	        .root_uid = root->st_uid,
 	        .root_gid = root->st_gid,
 	        .root_mode = root->st_mode & ALLPERMS,
+	        .defaults = {options->uid.given, options->gid.given, options->umask.given,
+	                     options->uid.value, options->gid.value, options->umask.value},
 	        .journal = server->journal,
 	        .resumption = server->resumption,
 	};

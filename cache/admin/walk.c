@@ -2,6 +2,7 @@
 #include "cache/admin/private.h"
 
 #include "cache/index/index.h"
+#include "cache/namespace/namespace.h"
 #include "cache/node/walk.h"
 
 #include <inttypes.h>
@@ -11,8 +12,10 @@
 
 bool caller_may(const struct caller *caller, const struct node *node, enum access access)
 {
-	struct stat stat = {
-	        .st_mode = node->row.mode, .st_uid = node->row.uid, .st_gid = node->row.gid};
+	struct attributes attributes;
+
+	node_attributes(node, &attributes);
+	const struct stat stat = attributes.stat;
 
 	if (access == ACCESS_CHANGE)
 		return caller->uid == stat.st_uid || engine_permits(caller, &stat, W_OK);
@@ -30,6 +33,12 @@ bool caller_may_remove(const struct caller *caller, const struct node *node)
 		return false;
 	return !(dir->row.mode & S_ISVTX) || !caller->uid || caller->uid == dir->row.uid ||
 	       caller->uid == node->row.uid;
+}
+
+/* Root may do anything, so its commands are spared the requests. Waits. */
+static int learn_rights(const struct admin_walk *walk, struct node *node)
+{
+	return walk->caller->uid ? index_ensure_attributes(walk->engine, walk->caller, node) : 0;
 }
 
 int admin_walk_need_remote(const struct admin_walk *walk)
@@ -55,6 +64,9 @@ int admin_walk_begin(struct admin_walk *walk, struct engine *engine, const struc
 	if (err)
 		return err;
 	walk->top = node_hold(top);
+	err = learn_rights(walk, top);
+	if (err)
+		return err;
 	return caller_may(caller, top, is_dir(top) ? ACCESS_READ : access) ? 0 : -EACCES;
 }
 
@@ -125,10 +137,13 @@ static int visit_permitted(void *context, struct node *node)
 
 	if (!is_dir(node) && !is_file(node))
 		return 0;
+	int err = learn_rights(walk, node);
+
+	if (err || !is_linked(node))
+		return err ? err : TREE_SKIP;
 	if (caller_may(walk->caller, node, is_dir(node) ? ACCESS_READ : walk->access))
 		return is_dir(node) ? 0 : walk->visit(walk, node);
-	int err = walk->quiet ? 0 : admin_walk_fail(walk, node, -EACCES, NULL);
-
+	err = walk->quiet ? 0 : admin_walk_fail(walk, node, -EACCES, NULL);
 	return err ? err : TREE_SKIP;
 }
 

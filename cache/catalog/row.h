@@ -29,6 +29,13 @@ enum row_flag {
 	ROW_REWRITTEN = 1 << 10, /* an open file that no longer begins with its complete version */
 	ROW_RENAMED = 1 << 11,   /* a directory that has been renamed on this mount */
 	ROW_COVERS = 1 << 12,    /* the bucket has shown something of another kind under its name */
+
+	/* cache/node/attributes.h explains these five. */
+	ROW_ATTRIBUTES_CHECKED = 1 << 17,
+	ROW_ATTRIBUTES_ASSUMED = 1 << 18,
+	ROW_MODE_UNSENT = 1 << 19,
+	ROW_OWNER_UNSENT = 1 << 20,
+	ROW_MTIME_UNSENT = 1 << 21,
 };
 
 #define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH)

@@ -44,6 +44,7 @@ int core_create(const struct engine_config *config, const struct engine_hooks *h
 	engine->hooks = hooks;
 	engine->remote = config->remote;
 	engine->read_only = config->read_only;
+	engine->defaults = config->defaults;
 	engine->refresh = config->refresh;
 	engine->upload_workers = config->upload_workers ? config->upload_workers : 8;
 	engine->download_workers = config->download_workers ? config->download_workers : 32;

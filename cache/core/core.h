@@ -94,6 +94,7 @@ struct engine {
 	struct caller background; /* gives up once `halting` is set */
 	char io_uring_why[160];
 	bool io_uring, read_only;
+	struct default_attributes defaults;
 	unsigned upload_workers, download_workers;
 	uint64_t memory_file_limit; /* how many files the memory tier may hold */
 	int64_t refresh;            /* between two listings; 0 for the default */

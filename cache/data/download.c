@@ -2,6 +2,7 @@
 #include "cache/data/private.h"
 
 #include "backends/memory/window.h"
+#include "cache/node/attributes.h"
 #include "cache/node/keys.h"
 #include "cache/space/space.h"
 #include "util/text.h"
@@ -159,6 +160,11 @@ static int classify_error(const struct transfer *transfer, int err)
 		    (strcmp(row->key, transfer->key) != 0 ||
 		     strcmp(row->etag, transfer->etag) != 0))
 			return -ERESTART;
+		/* New attributes may have given it another ETag, which the upload is about to
+		 * learn. */
+		if (err == -ESTALE && node->state & NODE_SENDING && is_synced(node) &&
+		    attributes_await_write(engine, node) && !(row->flags & ROW_MOVED))
+			return -EAGAIN;
 		engine->hooks->object_lost(engine, node, err);
 		return -ESTALE;
 	}

@@ -2,6 +2,7 @@
 #include "cache/index/private.h"
 
 #include "cache/index/history.h"
+#include "cache/node/attributes.h"
 #include "cache/node/departed.h"
 #include "cache/node/extension.h"
 #include "cache/node/settings.h"
@@ -149,6 +150,8 @@ static int apply_dir(struct engine *engine, struct observation *seen)
 		err = set_dir_text(engine, dir, seen->body);
 		seen->body = NULL;
 	}
+	if (!err && dir->parent)
+		attributes_note_new_object(engine, dir, seen->object);
 	return err;
 }
 
@@ -208,9 +211,7 @@ static int apply_file(struct engine *engine, struct observation *seen, struct no
 	node->content.origin_limit = is_file(node) ? row->size : 0;
 	node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
 	if (old) {
-		row->mode = before.mode;
-		row->uid = before.uid;
-		row->gid = before.gid;
+		attributes_succeed(node, &before);
 		row->pin = before.pin;
 		if (row->pin)
 			engine->hooks->load_pinned(engine, SECOND);
@@ -220,6 +221,8 @@ static int apply_file(struct engine *engine, struct observation *seen, struct no
 		remove_locally(engine, node);
 	else
 		row->flags |= ROW_SYNCED;
+	if (!err)
+		attributes_note_new_object(engine, node, seen->object);
 	return err;
 }
 
@@ -261,6 +264,7 @@ static int apply_absence(struct engine *engine, struct node *holder)
 	if (is_dir(holder)) {
 		node_set_key(engine, holder, NULL, NULL);
 		holder->row.flags |= ROW_IMPLIED;
+		attributes_mark_sent(holder, REMOTE_MTIME);
 		err = set_dir_text(engine, holder, NULL);
 	} else {
 		note_name_free(engine, holder);
@@ -376,6 +380,8 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 	}
 	for (int tries = 0; !err;) {
 		err = seen_at ? index_would_change(engine, key, seen.object, &holder) : 1;
+		if (!err)
+			attributes_note_same_object(engine, holder, seen.object, seen_at);
 		if (err <= 0)
 			break;
 		if (seen_at && !unlocked && seen.object && holder &&

@@ -66,6 +66,8 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 		return extension_observe(engine, &engine->background, settings_key, change->object);
 	int err = index_would_change(engine, change->key, change->object, &holder);
 
+	if (!err)
+		attributes_note_same_object(engine, holder, change->object, 0);
 	/*
 	 * Replacing a known object, or dropping a `keep` file's local copy, is always worth a
 	 * request.

@@ -15,6 +15,7 @@ int index_create(struct engine *engine)
 	list_init(&index->passes);
 	list_init(&index->deferrals);
 	list_init(&index->uncovered);
+	list_init(&index->questions);
 	index->complete = index->settings_known = !engine->remote;
 	return arrivals_create(engine) ? -ENOMEM : history_create(&index->history);
 }

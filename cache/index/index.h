@@ -102,6 +102,15 @@ MUST_CHECK int index_ensure_listed(struct engine *engine, const struct caller *c
 /* Call before adding to a directory's stored settings. Fails like index_ensure_name(). Waits. */
 MUST_CHECK int index_ensure_settings(struct engine *engine, const struct caller *caller,
                                      struct node *dir);
+/*
+ * Call before showing a node's attributes or deciding by them. If the remote cannot say, they may
+ * stay provisional. The node may turn out to be gone. Fails like index_ensure_name(). Waits.
+ */
+MUST_CHECK int index_ensure_attributes(struct engine *engine, const struct caller *caller,
+                                       struct node *node);
+/* Call before the node's object, which may be all that has its attributes, is given up. Waits. */
+MUST_CHECK int index_learn_attributes(struct engine *engine, struct node *node,
+                                      struct problem *problem);
 /* Brings a file, or a directory and all under it, up to date with the bucket now. Waits. */
 MUST_CHECK int index_refresh(struct engine *engine, const struct caller *caller, struct node *node,
                              struct problem *problem);

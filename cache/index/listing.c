@@ -153,6 +153,8 @@ static int apply_listed_key(void *context, const char *key, const struct remote_
 	else if (!key_parse(key, path, &kind) && !arrivals_hide(engine, key) &&
 	         node_with_key(engine, key, &holder))
 		err = index_imply_dir(engine, path, &dir);
+	if (pass->seen && !pass->prefix[0] && !engine->index->complete)
+		text_copy(engine->index->listed_to, sizeof(engine->index->listed_to), key);
 	return unlock_and_return(engine, err == -EEXIST ? 0 : unless_denied(key, err));
 }
 

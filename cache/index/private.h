@@ -3,6 +3,17 @@
 
 #include "cache/index/index.h"
 
+/* How many directories may be gone through at once, each with its own window. */
+#define STAT_RUNS 16
+
+/* Callers who have had to wait for the attributes of one directory's entries, in order. */
+struct stat_run {
+	uint64_t dir;
+	size_t window;              /* how many entries are asked about in advance */
+	char last[NAME_MAX + 1];    /* the latest entry that was waited for */
+	char horizon[NAME_MAX + 1]; /* a wait for a name up to this one continues the run */
+};
+
 /* Guarded by the engine's lock. */
 struct index {
 	struct feed *feed; /* NULL while it is not running */
@@ -15,6 +26,11 @@ struct index {
 	unsigned rechecks;             /* jobs that ask the remote about a change from the feed */
 	bool settings_known, complete; /* see the diagram in index.h */
 	int last_error;                /* of the latest index_run() */
+
+	struct list questions; /* jobs that ask for attributes */
+	size_t question_count;
+	struct stat_run stat_runs[STAT_RUNS];
+	char listed_to[REMOTE_KEY_MAX + 1]; /* the latest key of the first pass over all keys */
 };
 
 /* Observations. */
@@ -68,6 +84,16 @@ bool may_be_locked(const struct engine *engine, const struct node *node);
 /* Only for a node that may be locked. Waits. */
 bool defer_if_locked(struct engine *engine, struct node *node);
 void deferrals_free(struct engine *engine);
+
+/* Takes the attributes of an object that the node has just claimed, or notes that it lacks them. */
+void attributes_note_new_object(struct engine *engine, struct node *node,
+                                const struct remote_object *object);
+/*
+ * Looks for new attributes in an observation, if it is of the node's own version. Either may be
+ * NULL. With a `seen_at` of 0 it is only a reason to ask.
+ */
+void attributes_note_same_object(struct engine *engine, struct node *node,
+                                 const struct remote_object *object, int64_t seen_at);
 
 /* Listings. */
 

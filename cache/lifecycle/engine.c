@@ -122,6 +122,9 @@ static int start_threads(struct engine *engine)
 		err = pool_start(engine, POOL_DOWNLOAD, "download", engine->download_workers);
 	if (!err)
 		err = pool_start(engine, POOL_UPLOAD, "upload", engine->upload_workers + 1);
+	/* These requests have a pool of their own, so that no stat waits behind downloads. */
+	if (!err && engine->remote)
+		err = pool_start(engine, POOL_ATTRIBUTES, "attributes", engine->download_workers);
 	if (!err && engine->remote)
 		err = index_start_feed(engine);
 	for (size_t i = 0; !err && i < COUNT_OF(timers); i++)

@@ -2,7 +2,11 @@
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
+#include "cache/index/index.h"
+#include "cache/node/attributes.h"
 #include "cache/node/settings.h"
+
+#include <unistd.h>
 
 static struct timespec to_timespec(int64_t time)
 {
@@ -42,6 +46,14 @@ void node_attributes(const struct node *node, struct attributes *out)
 	        .st_mtim = to_timespec(row->mtime),
 	        .st_ctim = to_timespec(row->ctime),
 	};
+	out->provisional = attributes_are_provisional(node);
+	/* T1. The daemon's user can reach the bucket in any case. */
+	if (out->provisional) {
+		out->stat.st_uid = geteuid();
+		out->stat.st_gid = getegid();
+		if (!S_ISLNK(row->mode))
+			out->stat.st_mode = is_dir(node) ? S_IFDIR | 0700 : S_IFREG | 0600;
+	}
 	out->uncached_name = false;
 	out->shared = node_is_close_to_open(node) ||
 	              (is_dir(node) && node->parent && node_is_close_to_open(node->parent));
@@ -88,6 +100,27 @@ void attributes_changed(struct engine *engine, const struct caller *caller, stru
 		node_invalidate(engine, node);
 }
 
+static void change_access(struct engine *engine, struct node *node, const struct stat *values,
+                          unsigned changes)
+{
+	struct row *row = &node->row;
+	const struct row before = *row;
+
+	if (changes & CHANGE_MODE)
+		row->mode = (row->mode & S_IFMT) | (values->st_mode & 07777);
+	if (changes & CHANGE_UID)
+		row->uid = values->st_uid;
+	if (changes & CHANGE_GID)
+		row->gid = values->st_gid;
+	attributes_mark_unsent(node,
+	                       (changes & CHANGE_MODE ? REMOTE_MODE : 0) |
+	                               (changes & (CHANGE_UID | CHANGE_GID) ? REMOTE_OWNER : 0));
+	/* Other mounts take subdirectories that have no marker to be like this one. */
+	if (engine->remote && node->class == CLASS_CACHE && row->subdirs &&
+	    (row->mode & ~before.mode || row->uid != before.uid || row->gid != before.gid))
+		dir_needs_walk(engine, node);
+}
+
 int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t ino,
                    const struct stat *values, unsigned changes, struct attributes *out)
 {
@@ -103,6 +136,12 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 	err = content_await_append(engine, caller, node);
 	if (!err)
 		err = check_changeable(engine, node);
+	/* A user and a group are sent together, so neither may be a guess. */
+	if (!err && changes & (CHANGE_UID | CHANGE_GID))
+		err = index_ensure_attributes(engine, caller, node);
+	if (!err && attributes_are_provisional(node) &&
+	    !(changes & CHANGE_UID) != !(changes & CHANGE_GID))
+		err = -EIO;
 	/* The kernel believes the size in the reply, so direct writes are counted first. */
 	if (!err && has_direct_writer(node))
 		err = content_import_writes(engine, node);
@@ -111,12 +150,9 @@ int engine_setattr(struct engine *engine, const struct caller *caller, uint64_t 
 		              ? -EINVAL
 		              : truncate_as_writer(engine, caller, node, (uint64_t)values->st_size);
 	if (!err) {
-		if (changes & CHANGE_MODE)
-			row->mode = (row->mode & S_IFMT) | (values->st_mode & 07777);
-		if (changes & CHANGE_UID)
-			row->uid = values->st_uid;
-		if (changes & CHANGE_GID)
-			row->gid = values->st_gid;
+		change_access(engine, node, values, changes);
+		if (changes & (CHANGE_MTIME | CHANGE_SIZE))
+			attributes_mark_unsent(node, REMOTE_MTIME);
 		if (changes & CHANGE_ATIME)
 			row->atime = from_timespec(values->st_atim);
 		if (changes & CHANGE_MTIME)

@@ -3,6 +3,7 @@
 
 #include "cache/data/data.h"
 #include "cache/index/index.h"
+#include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
@@ -107,6 +108,7 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	}
 	if (flags & O_TRUNC) {
 		node->row.mtime = node->row.ctime = clock_wall();
+		attributes_mark_unsent(node, REMOTE_MTIME);
 		node_changed(engine, node, CHANGED_STATE);
 		err = content_truncate(engine, caller, node, 0);
 		if (!err)

@@ -3,6 +3,7 @@
 
 #include "cache/data/data.h"
 #include "cache/index/index.h"
+#include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/departed.h"
 #include "cache/node/grace.h"
@@ -70,6 +71,26 @@ int dir_get(struct engine *engine, uint64_t ino, struct node **out)
 	return 0;
 }
 
+/* Waits. */
+static int learn_attributes(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	int err = index_ensure_attributes(engine, caller, node_hold(node));
+
+	node_release(node);
+	return err;
+}
+
+/* The same for an entry. If it turns out to be replaced, *node becomes its successor. Waits. */
+static int learn_entry(struct engine *engine, const struct caller *caller, struct node *dir,
+                       const char *name, struct node **node)
+{
+	int err = index_ensure_attributes(engine, caller, node_hold(*node));
+	bool gone = !is_linked(*node);
+
+	node_release(*node);
+	return !err && gone ? node_child(engine, dir, name, node) : err;
+}
+
 /* Finds a name, asking the bucket if it has yet to be listed, and counts a miss. Waits. */
 static int find(struct engine *engine, const struct caller *caller, struct node *dir,
                 const char *name, struct node **out)
@@ -86,6 +107,10 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 		node_release(dir);
 		if (!err)
 			err = node_child(engine, dir, name, out);
+	}
+	if (!err) {
+		err = learn_entry(engine, caller, node_hold(dir), name, out);
+		node_release(dir);
 	}
 	if (!err && node_is_hidden(engine, *out))
 		err = -ENOENT;
@@ -144,6 +169,10 @@ int engine_getattr(struct engine *engine, const struct caller *caller, uint64_t 
 
 	if (!err)
 		err = node_get_live(engine, ino, &node);
+	if (!err)
+		err = learn_attributes(engine, caller, node);
+	if (!err && !is_linked(node))
+		err = node_get_live(engine, ino, &node);
 	if (!err && !node->handles && node_is_hidden(engine, node))
 		err = -ESTALE;
 	return unlock_and_return(engine, err ? err : describe(engine, caller, node, out));
@@ -174,6 +203,8 @@ int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t 
 	nodes_trim(engine);
 	int err = node_get_live(engine, start, &node);
 
+	if (!err)
+		err = learn_attributes(engine, caller, node);
 	for (path += strspn(path, "/"); !err && *path; path += strspn(path, "/")) {
 		size_t length = strcspn(path, "/");
 		char name[NAME_MAX + 1];
@@ -216,6 +247,7 @@ static void node_set_owner(struct node *node, const struct caller *caller, const
 	node->row.gid = inherits ? dir->row.gid : caller->gid;
 	if (inherits && is_dir(node))
 		node->row.mode |= S_ISGID;
+	attributes_begin(node, dir);
 }
 
 bool node_delete(struct engine *engine, const struct caller *caller, struct node *node)

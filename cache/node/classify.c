@@ -1,6 +1,8 @@
 /* What a node's state says about its upload, and about dropping its local copies. */
 #include "cache/node/private.h"
 
+#include "cache/node/attributes.h"
+
 bool node_is_uploaded(const struct engine *engine, const struct node *node)
 {
 	struct settings settings;
@@ -67,7 +69,8 @@ enum queue node_queue(const struct engine *engine, const struct node *node)
 		                                                              : when_done;
 	if (row->flags & ROW_WALK)
 		return QUEUE_WALK;
-	if (!(row->flags & ROW_MOVED) && !node_is_unsent(engine, node))
+	if (!(row->flags & ROW_MOVED) && !node_is_unsent(engine, node) &&
+	    !attributes_await_write(engine, node))
 		return when_done;
 	/* An open file waits for its writers, unless it is queued already or is needed sooner. */
 	if (node->writers && !(row->flags & ROW_MOVED) && !fsync_awaits_upload(node) &&

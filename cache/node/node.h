@@ -7,6 +7,7 @@
  *   keys.h      a node's object in the bucket           settings.h  directory settings
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
  *   journal.h   keeping nodes for the next process      departed.h  directories that may return
+ *   attributes.h  modes, owners and mtimes
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
  * row in the catalog when it is first needed, and freed once it is idle and there are too many. A

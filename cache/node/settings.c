@@ -1,6 +1,7 @@
 /* The directory settings that are in force for a node, and passing changed ones down the tree. */
 #include "cache/node/private.h"
 
+#include "cache/node/attributes.h"
 #include "cache/node/extension.h"
 #include "cache/node/walk.h"
 
@@ -87,6 +88,7 @@ static int update_descendant(void *context, struct node *node)
 	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
 
 	key_check_place(engine, node);
+	dir_mark_if_restricted(engine, node);
 	node_refresh(engine, node);
 	/* The kernel must ask about such a node at each use, whatever it was told before. */
 	if (node_is_close_to_open(node))

@@ -1,6 +1,7 @@
 /* Linking and removing nodes, their paths, and telling the kernel when its cache is out of date. */
 #include "cache/node/private.h"
 
+#include "cache/node/attributes.h"
 #include "util/text.h"
 
 void node_link(struct engine *engine, struct node *node, struct node *dir, char *name)
@@ -72,18 +73,16 @@ void node_remove(struct engine *engine, struct node *node, bool invalidate)
 int node_make_default(struct engine *engine, struct node *dir, const char *name, mode_t type,
                       struct node **out)
 {
-	mode_t permissions = S_ISLNK(type) ? 0777 : dir->row.mode & (S_ISDIR(type) ? 07777 : 0664);
 	char *copy = strdup(name);
-	int err = copy ? node_new(engine, type | permissions, out) : -ENOMEM;
+	int err = copy ? node_new(engine, type, out) : -ENOMEM;
 
 	if (err) {
 		free(copy);
 		return err;
 	}
-	(*out)->row.uid = dir->row.uid;
-	(*out)->row.gid = dir->row.gid;
 	(*out)->class = dir->class;
 	node_link(engine, *out, dir, copy);
+	attributes_assume(engine, *out);
 	if (!S_ISDIR(type))
 		return 0;
 	/* A new subdirectory changes the link count of its parent. */
@@ -94,6 +93,13 @@ int node_make_default(struct engine *engine, struct node *dir, const char *name,
 void dir_changed(struct engine *engine, struct node *dir)
 {
 	dir->row.mtime = dir->row.ctime = clock_wall();
+	/* A new mtime alone makes no marker, and a burst of changes is one write. */
+	if (dir->class == CLASS_KEEP && dir->parent && (dir->row.key || attributes_unsent(dir))) {
+		attributes_mark_unsent(dir, REMOTE_MTIME);
+		if (attributes_unsent(dir) == REMOTE_MTIME && !dir->retry &&
+		    !(dir->row.flags & ROW_MOVED))
+			node_delay_upload(dir, 0);
+	}
 	/* A directory that a client has emptied stays, with no keys under it to imply it. */
 	if (!dir->row.children)
 		dir->row.flags &= ~ROW_IMPLIED;

@@ -19,7 +19,7 @@ void node_unlink(struct engine *engine, struct node *node);
  * `invalidate`, the kernel did not ask for the removal, and is told of it.
  */
 void node_remove(struct engine *engine, struct node *node, bool invalidate);
-/* Makes a node under a name that is free, with the directory's owner, permissions and class. */
+/* Makes a node under a name that is free, with assumed attributes and the directory's class. */
 MUST_CHECK int node_make_default(struct engine *engine, struct node *dir, const char *name,
                                  mode_t type, struct node **out);
 /* Updates the directory's times after a client has added or removed an entry. */

@@ -9,6 +9,7 @@
 
 #include "cache/data/data.h"
 #include "cache/index/index.h"
+#include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/space/space.h"
 #include "cache/upload/order.h"
@@ -77,8 +78,10 @@ static int fetch_target(struct engine *engine, struct node *node)
 
 int detach_from_object(struct engine *engine, struct node *node, struct problem *problem)
 {
-	int err = 0;
+	int err = index_learn_attributes(engine, node, problem);
 
+	if (err)
+		return err;
 	if (!is_file(node))
 		return fetch_target(engine, node);
 	if (!depends_on_object(node) && !has_unsynced_download(node))
@@ -129,6 +132,8 @@ int release_key(struct engine *engine, struct node *node, struct problem *proble
 	/* No other key implies an empty directory, so it needs a new marker. */
 	if (is_dir(node) && !node->row.children)
 		node->row.flags &= ~ROW_IMPLIED;
+	if (is_dir(node) && !(node->row.flags & ROW_ATTRIBUTES_ASSUMED))
+		attributes_mark_unsent(node, REMOTE_ALL_ATTRIBUTES);
 	queue_tombstone(engine, tombstone, node->row.since);
 	return 0;
 }

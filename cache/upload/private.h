@@ -136,6 +136,21 @@ bool renames_hide_key(const struct engine *engine, const char *key);
 /* Frees the list. The catalog keeps the renames for the next run. */
 void renames_free(struct uploads *uploads);
 
+/* Attributes. */
+
+/* What a write of the node that begins now says beside its bytes. */
+struct remote_retagging retagging_for(struct engine *engine, const struct node *node);
+/* After that write has made `object`. */
+void note_attributes_sent(struct engine *engine, struct node *node,
+                          const struct remote_retagging *sent, struct remote_object *object);
+/* After the remote has refused to copy in place. -ERESTART, or a failure. Waits. */
+MUST_CHECK int upload_instead_of_retagging(struct engine *engine, struct node *node,
+                                           struct problem *problem);
+/* After a copy in place has found the object gone or replaced. -ERESTART, or a failure. Waits. */
+MUST_CHECK int follow_replaced_object(struct engine *engine, struct node *node);
+/* Whether other mounts would see the node before they see what keeps people away from it. */
+bool awaits_restricted_dir(const struct engine *engine, const struct node *node);
+
 /* Who holds a key. */
 
 /* Between these two the node is held, and nobody else may write its key (U1). */
@@ -163,10 +178,12 @@ MUST_CHECK int claim_key(struct engine *engine, struct node *node, const char *k
 /* Uploads a version of the node that is wholly on disk. -EIO if it is damaged. Waits. */
 MUST_CHECK int upload_version(struct engine *engine, struct node *node,
                               const struct version *version, const char *key,
-                              struct remote_call *call, struct remote_object *out);
+                              const struct remote_tags *tags, struct remote_call *call,
+                              struct remote_object *out);
 /* Copies the node's object to `key`, inside the remote. Waits. */
 MUST_CHECK int upload_copy(struct engine *engine, const struct node *node, const char *key,
-                           struct remote_call *call, struct remote_object *out);
+                           const struct remote_retagging *retagging, struct remote_call *call,
+                           struct remote_object *out);
 
 /* Records the multipart uploads of one request in the catalog. Initialise it with the engine. */
 struct journal {

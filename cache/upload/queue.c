@@ -102,7 +102,9 @@ static int64_t not_before(struct engine *engine, const struct node *node, bool l
 		return now + SECOND;
 	if (is_deletion(node) && deletion_successor(engine, node))
 		return now + SECOND;
-	return awaits_marker(engine, node) ? now + 50 * MILLISECOND : 0;
+	return awaits_marker(engine, node) || awaits_restricted_dir(engine, node)
+	               ? now + 50 * MILLISECOND
+	               : 0;
 }
 
 static bool is_large(const struct node *node)

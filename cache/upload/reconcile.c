@@ -2,6 +2,7 @@
 #include "cache/upload/private.h"
 
 #include "cache/index/index.h"
+#include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/space/space.h"
 #include "cache/upload/order.h"
@@ -10,14 +11,17 @@
 
 /* An object cannot be sparse, so a file with more holes than this is not uploaded. */
 #define MAX_HOLES GIB
+/* From a copy in place, whose source is gone or replaced. */
+#define OBJECT_REPLACED (-EIDRM)
 
 /* One write of a node to a key. */
 struct sending {
 	struct node *node;
 	struct node *target; /* holds `key` meanwhile: the node itself, or a tombstone */
 	char key[KEY_SIZE];
-	bool copy;            /* the node's object is up to date, and only has to move */
+	bool copy; /* the node's object is up to date, and only has to move or be retagged */
 	struct frozen frozen; /* what is sent */
+	struct remote_retagging retagging;
 	struct remote_call call;
 	struct remote_object object;
 };
@@ -89,12 +93,16 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 static int send_request(struct engine *engine, struct sending *sending)
 {
 	struct node *node = sending->node;
-	struct remote_tags tags = {.writer = stored_facts(engine)->node_id};
+
+	sending->retagging = retagging_for(engine, node);
+	const struct remote_tags tags = {.writer = sending->retagging.writer,
+	                                 .attributes = sending->retagging.attributes};
 
 	if (sending->copy)
-		return upload_copy(engine, node, sending->key, &sending->call, &sending->object);
+		return upload_copy(engine, node, sending->key, &sending->retagging, &sending->call,
+		                   &sending->object);
 	if (sending->frozen.version)
-		return upload_version(engine, node, sending->frozen.version, sending->key,
+		return upload_version(engine, node, sending->frozen.version, sending->key, &tags,
 		                      &sending->call, &sending->object);
 	/* A symlink's body is its target, and a directory's is its settings or nothing. */
 	char *body = strdup(node->row.text ? node->row.text : "");
@@ -118,6 +126,7 @@ static int send_request(struct engine *engine, struct sending *sending)
 static void imply_dirs(struct engine *engine, struct node *dir)
 {
 	for (; dir; dir = dir->parent) {
+		dir_mark_if_restricted(engine, dir);
 		if ((dir->class != CLASS_CACHE) == !!(dir->row.flags & ROW_IMPLIED))
 			continue;
 		dir->row.flags ^= ROW_IMPLIED;
@@ -149,6 +158,7 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	}
 	if (is_dir(node))
 		node->row.flags &= ~ROW_UNVERIFIED;
+	note_attributes_sent(engine, node, &sending->retagging, &sending->object);
 	node->uploaded_revision = sending->frozen.revision;
 	node->uploaded_at = clock_wall();
 	key_check_place(engine, node);
@@ -191,6 +201,14 @@ static int recover_from_copy(struct engine *engine, struct node *node, int err,
 	return -ERESTART;
 }
 
+/* The same for a copy in place, which was to change only attributes. Waits. */
+static int recover_in_place(struct engine *engine, struct node *node, int err,
+                            struct problem *problem)
+{
+	return err == -EOPNOTSUPP ? upload_instead_of_retagging(engine, node, problem)
+	                          : OBJECT_REPLACED;
+}
+
 /* Commits the claim on the key, sends the write, and records its outcome. Waits. */
 static int send_write(struct engine *engine, struct sending *sending, struct problem *problem)
 {
@@ -214,7 +232,7 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 
 	/* A listing that overlaps either end of the write may show the old object. */
 	index_mark_changed(engine, sending->key);
-	if (!err)
+	if (!err && !sending->copy)
 		err = extension_send(engine, node, target, &sending->call);
 	bool remote_full = !err && (err = send_request(engine, sending)) == -ENOSPC;
 
@@ -225,7 +243,8 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	if (!err)
 		err = target->row.key ? finish_write(engine, sending) : -ERESTART;
 	else if (sending->copy && (err == -ENOENT || err == -ESTALE || err == -EOPNOTSUPP))
-		err = recover_from_copy(engine, node, err, problem);
+		err = target == node ? recover_in_place(engine, node, err, problem)
+		                     : recover_from_copy(engine, node, err, problem);
 	else
 		*problem = sending->call.problem;
 	if (target != node)
@@ -238,7 +257,8 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 {
 	struct sending sending = {
 	        .node = node,
-	        .copy = is_synced(node) && !is_dir(node),
+	        .copy = is_synced(node) && (!is_dir(node) || !(node->row.flags & ROW_MOVED ||
+	                                                       node_is_unsent(engine, node))),
 	        .frozen = {.node = node,
 	                   .revision = node->content.revision,
 	                   .rewrites = node->content.complete.rewrites,
@@ -270,7 +290,14 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 
 bool object_follows_name(const struct engine *engine, const struct node *node)
 {
-	return node_is_uploaded(engine, node) || (is_synced(node) && !is_dir(node));
+	if (node_is_uploaded(engine, node) || attributes_await_write(engine, node))
+		return true;
+	/* A marker that states no attributes is not needed where other keys imply its directory. */
+	if (is_dir(node))
+		return node->row.key && attributes_travel(node) &&
+		       (node->row.flags & (ROW_ATTRIBUTES_CHECKED | ROW_ATTRIBUTES_ASSUMED)) !=
+		               (ROW_ATTRIBUTES_CHECKED | ROW_ATTRIBUTES_ASSUMED);
+	return is_synced(node);
 }
 
 int reconcile(struct engine *engine, struct node *node, struct problem *problem)
@@ -284,10 +311,11 @@ int reconcile(struct engine *engine, struct node *node, struct problem *problem)
 
 	begin_sending(node);
 	/* A node that has left the bucket, or was removed while open, only gives up its key. */
-	if (node_is_unsent(engine, node) || (moved && object_follows_name(engine, node)))
+	if (node_is_unsent(engine, node) || attributes_await_write(engine, node) ||
+	    (moved && object_follows_name(engine, node)))
 		err = write_object(engine, node, problem);
 	else if (moved || (!is_linked(node) && node->handles))
 		err = release_key(engine, node, problem);
 	end_sending(engine, node);
-	return err;
+	return err == OBJECT_REPLACED ? follow_replaced_object(engine, node) : err;
 }

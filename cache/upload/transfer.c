@@ -140,13 +140,13 @@ static int compute_checksum(struct upload *upload, uint64_t *checksum)
 }
 
 int upload_version(struct engine *engine, struct node *node, const struct version *version,
-                   const char *key, struct remote_call *call, struct remote_object *out)
+                   const char *key, const struct remote_tags *tags, struct remote_call *call,
+                   struct remote_object *out)
 {
 	/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined apart */
 	_Static_assert(REMOTE_CHUNK == ENGINE_PAGE, "a chunk is read as one page");
 	struct upload upload = {.engine = engine, .node = node, .version = version, .fd = -1};
-	struct remote_source source = {
-	        version->size, {.writer = stored_facts(engine)->node_id}, read_page, &upload};
+	struct remote_source source = {version->size, *tags, read_page, &upload};
 	struct journal journal = {.engine = engine};
 	struct remote_journal callbacks = journal_callbacks(&journal);
 	struct disk_name name = disk_name_of(node);
@@ -171,7 +171,8 @@ int upload_version(struct engine *engine, struct node *node, const struct versio
 }
 
 int upload_copy(struct engine *engine, const struct node *node, const char *key,
-                struct remote_call *call, struct remote_object *out)
+                const struct remote_retagging *retagging, struct remote_call *call,
+                struct remote_object *out)
 {
 	struct journal journal = {.engine = engine};
 	struct remote_journal callbacks = journal_callbacks(&journal);
@@ -183,7 +184,8 @@ int upload_copy(struct engine *engine, const struct node *node, const char *key,
 	text_copy(from, sizeof(from), node->row.key);
 	text_copy(etag, sizeof(etag), node->row.etag);
 	engine_unlock(engine);
-	int err = remote_copy(engine->remote, call, from, etag, size, key, &callbacks, out);
+	int err = remote_copy_retagged(engine->remote, call, from, etag, size, key,
+	                               retagging->changed ? retagging : NULL, &callbacks, out);
 
 	engine_lock(engine);
 	journal_abandon(&journal);

@@ -155,7 +155,9 @@ struct fuse_entry_param entry_of(const struct attributes *attributes)
 	return (struct fuse_entry_param){
 	        .ino = attributes->stat.st_ino,
 	        .attr = attributes->stat,
-	        .attr_timeout = attributes->cold || attributes->shared ? 0 : ATTRIBUTE_TIMEOUT,
+	        .attr_timeout = attributes->cold || attributes->shared || attributes->provisional
+	                                ? 0
+	                                : ATTRIBUTE_TIMEOUT,
 	        .entry_timeout = attributes->shared ? 0 : ENTRY_TIMEOUT,
 	};
 }

@@ -13,6 +13,11 @@ struct disk_limit {
 	double percent;
 };
 
+struct optional_number {
+	bool given;
+	unsigned value;
+};
+
 struct text_list {
 	const char **items; /* ends with NULL, or is NULL while the list is empty */
 	size_t count;
@@ -32,6 +37,7 @@ struct options {
 	const char *remote, *endpoint, *region, *profile;
 	bool anonymous, read_only;
 	int64_t refresh, drain_timeout;
+	struct optional_number uid, gid, umask;
 
 	const char *root_class;
 	struct text_list sets;

@@ -35,6 +35,12 @@ const struct option_spec option_table[] = {
          .min = 100 * MILLISECOND},
         {NULL, "drain-timeout", "TIME", STORES(TIME, drain_timeout),
          "how long a stop goes on uploading", .preset = "20s"},
+        {NULL, "uid", "N", STORES(ID, uid),
+         "owner of objects that state none (default: their directory's)", .max = UINT32_MAX - 1},
+        {NULL, "gid", "N", STORES(ID, gid), "their group (default: their directory's)",
+         .max = UINT32_MAX - 1},
+        {NULL, "umask", "OCTAL", STORES(MASK, umask),
+         "permissions that they lack (default: those that their directory lacks)", .max = 0777},
 
         {"Classes", "class", "keep|cache|local", STORES(CHOICE_TEXT, root_class),
          .help = "the root directory's class: never lost, dropped when space runs out, or never "

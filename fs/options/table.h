@@ -11,6 +11,8 @@ enum option_type {
 	OPTION_CHOICE,      /* stores the position among the words of `argument` */
 	OPTION_CHOICE_TEXT, /* stores the word */
 	OPTION_COUNT,
+	OPTION_ID,   /* this and the next store a struct optional_number */
+	OPTION_MASK, /* in octal */
 	OPTION_SIZE,
 	OPTION_MEMORY_SIZE,
 	OPTION_DISK_SIZE,

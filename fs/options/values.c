@@ -154,6 +154,25 @@ static int store_count(const struct option_spec *spec, unsigned *field, const ch
 	return 0;
 }
 
+static int store_mask(const struct option_spec *spec, struct optional_number *field,
+                      const char *value, struct problem *problem)
+{
+	unsigned long mask = strtoul(value, NULL, 8);
+
+	if (value[strspn(value, "01234567")] || mask > spec->max)
+		return problem_set(problem, -EINVAL, "'%.64s' is not an octal mask such as 022",
+		                   value);
+	*field = (struct optional_number){true, (unsigned)mask};
+	return 0;
+}
+
+static int store_id(const struct option_spec *spec, struct optional_number *field,
+                    const char *value, struct problem *problem)
+{
+	field->given = true;
+	return store_count(spec, &field->value, value, problem);
+}
+
 static int store_size(const struct option_spec *spec, uint64_t *field, const char *value,
                       uint64_t whole, struct problem *problem)
 {
@@ -218,6 +237,10 @@ int option_store(struct options *options, const struct option_spec *spec, const 
 		return store_choice(options, spec, field, value, problem);
 	case OPTION_COUNT:
 		return store_count(spec, field, value, problem);
+	case OPTION_ID:
+		return store_id(spec, field, value, problem);
+	case OPTION_MASK:
+		return store_mask(spec, field, value, problem);
 	case OPTION_SIZE:
 		return store_size(spec, field, value, 0, problem);
 	case OPTION_MEMORY_SIZE:

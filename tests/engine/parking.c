@@ -49,10 +49,12 @@ EngineTest(parking, an_open_fails_as_a_waiting_one_would_once_its_time_is_up)
 	test_bucket_put_sample(bucket, "kv/f", 1, 100);
 	test_bucket_put_sample(bucket, "f", 1, 100);
 	struct rig *rig = start_engine(.bucket = bucket, .sets = WORDS("kv class=cache"));
-	uint64_t block = rig_ino(rig, "kv/f"), file = rig_ino(rig, "f");
+	uint64_t file = rig_ino(rig, "f");
 	struct handle *handle;
 
 	hold(rig, "GET", "/f");
+	uint64_t block = rig_ino(rig, "kv/f"); /* which starts its prefetch */
+
 	fake_clock_stop();
 	struct caller caller = impatient();
 

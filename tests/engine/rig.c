@@ -103,6 +103,7 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	        .root_class = given->class,
 	        .sets = given->sets,
 	        .root_mode = 0755,
+	        .defaults = given->defaults,
 	        .journal = rig->journal,
 	        .resumption = resumption,
 	};

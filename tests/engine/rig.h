@@ -32,6 +32,7 @@ struct rig_config {
 	enum disk_io disk_io;
 	int64_t refresh;
 	unsigned download_workers;
+	struct default_attributes defaults;
 };
 
 struct rig {
