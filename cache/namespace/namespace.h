@@ -16,6 +16,7 @@
  * H1  A handle holds its node, and counts in the node's `handles` and, if writable, `writers`.
  * H2  A call that returns 0 has committed its change, if that is promised.
  * H3  A rename or a put does not replace a durable file before the new one is durable too.
+ * H4  With close-to-open, a close or a change of a name that returns 0 is in the bucket too.
  */
 #pragma once
 

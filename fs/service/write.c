@@ -256,10 +256,16 @@ int serve_remove(struct session *session, const struct step *step)
 	struct attributes file;
 	struct stat parent;
 	const char *name;
-	int err = session_find(session, step->key, &file);
+	int err = session_find_parent(session, step->key, false, &parent, &name);
 
-	if (!err)
-		err = session_find_parent(session, step->key, false, &parent, &name);
+	if (err)
+		return err;
+	err = session_find(session, step->key, &file);
+	/* A client takes this miss for success if it repeats a removal that a crash cut short. */
+	if (err == -ENOENT) {
+		err = engine_await_name(session->engine, &session->caller, parent.st_ino, name);
+		return err ? err : -ENOENT;
+	}
 	if (!err)
 		err = session_may_remove(session, &parent, &file.stat);
 	if (!err)

@@ -117,3 +117,23 @@ EngineTest(close_to_open, a_cache_directory_below_neither_asks_nor_waits)
 	assert_ok(engine_flush(writer, &impatient));
 	engine_close(writer);
 }
+
+EngineTest(close_to_open, holds_from_the_root_of_a_shared_folder)
+{
+	const char *folder = scratch_folder("remote");
+	const char *const *sets = WORDS(". consistency=close-to-open");
+	struct rig *a = start_engine(.folder = folder, .sets = sets);
+	struct rig *b = start_engine(.folder = folder, .sets = sets);
+
+	assert_ok(rig_mkdir(a, "tmp"));
+	assert_ok(rig_mkdir(b, "tmp/empty"));
+	assert_ok(rig_put(b, "tmp/f", 1, 100));
+	assert_ok(rig_put(b, "tmp0", 2, 100));
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	assert_text(rig_names(b, ""), "step tmp0");
+	assert_text(rig_names(b, "step"), "empty f");
+	assert_that(rig_has(a, "tmp0"));
+	assert_ok(rig_unlink(a, "tmp0"));
+	assert_text(rig_names(b, ""), "step");
+	assert_ok(rig_verify(b, "step/f", 1, 100));
+}
