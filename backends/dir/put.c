@@ -16,6 +16,13 @@
 /* Sync this often, so that no single fsync looks like an outage or delays a cancellation. */
 #define SYNC_EVERY (64 * MIB)
 
+/* An object that is being copied from. */
+struct original {
+	const char *key;
+	int fd;
+	struct remote_object object;
+};
+
 struct tmp_file {
 	struct dir *dir;
 	struct remote_call *call;
@@ -23,12 +30,14 @@ struct tmp_file {
 	struct remote_object object; /* only the size and tags until the file is written */
 	/* Writes one chunk, with a buffer for it. Fails as remote.h says. */
 	int (*fill)(struct tmp_file *file, uint64_t offset, void *buffer, size_t length);
-	const void *origin;
+	const struct remote_source *source; /* unless all is copied */
+	const struct original *original;    /* unless nothing is */
+	const struct remote_journal *journal;
 
 	char tmp_name[sizeof(DIR_TMP_PREFIX) + 32];
 	const char *leaf;
 	int parent_fd, fd;
-	uint64_t written;
+	uint64_t written, copied; /* the first includes the second */
 };
 
 static int fail(const struct tmp_file *file, int err)
@@ -151,7 +160,10 @@ static int publish(struct tmp_file *file)
 		err = -errno;
 	if (err)
 		return fail(file, err);
-	err = remote_cancelled(file->call->cancel, &file->call->problem);
+	if (file->source && file->original && file->journal && file->journal->completing)
+		err = file->journal->completing(file->journal->context, file->object.mark);
+	if (!err)
+		err = remote_cancelled(file->call->cancel, &file->call->problem);
 	if (err)
 		return err;
 	err = move_into_place(file);
@@ -196,6 +208,7 @@ static int store(struct tmp_file *file, const struct remote_journal *journal,
 		        "%s has a name that a file:// remote keeps for itself; rename it",
 		        file->key);
 	name_tmp_file(file);
+	file->journal = journal;
 	int err = journal ? journal->began(journal->context, file->key, file->tmp_name) : 0;
 
 	if (err)
@@ -208,45 +221,10 @@ static int store(struct tmp_file *file, const struct remote_journal *journal,
 	return err;
 }
 
-static int fill_from_source(struct tmp_file *file, uint64_t offset, void *buffer, size_t length)
-{
-	const struct remote_source *source = file->origin;
-	struct remote_meter *meter = &file->dir->remote.meter;
-
-	meter_wait_end(meter);
-	int err = source->read(source->context, offset, buffer, length);
-
-	meter_wait_begin(meter);
-	return err ? err : fail(file, io_write_at(file->fd, buffer, length, offset));
-}
-
-int dir_put(struct remote *remote, struct remote_call *call, const char *key,
-            const struct remote_source *source, const struct remote_journal *journal,
-            struct remote_object *out)
-{
-	struct tmp_file file = {.dir = dir_of(remote),
-	                        .call = call,
-	                        .key = key,
-	                        .object = {.size = source->size, .tags = source->tags},
-	                        .fill = fill_from_source,
-	                        .origin = source};
-
-	dir_begin(file.dir);
-	int err = store(&file, journal, out);
-
-	return dir_end(file.dir, REMOTE_KIND_put, err, file.written);
-}
-
-struct original {
-	const char *key;
-	int fd;
-	struct remote_object object;
-};
-
 /* Lets the file server copy what it can, and copies the rest through the buffer. */
 static int fill_from_file(struct tmp_file *file, uint64_t offset, void *buffer, size_t length)
 {
-	const struct original *original = file->origin;
+	const struct original *original = file->original;
 	off_t from = (off_t)offset, to = from;
 	ssize_t copied = copy_file_range(original->fd, &from, file->fd, &to, length, 0);
 
@@ -269,6 +247,50 @@ static int fill_from_file(struct tmp_file *file, uint64_t offset, void *buffer, 
 	                           &original->object);
 }
 
+static int fill_from_source(struct tmp_file *file, uint64_t offset, void *buffer, size_t length)
+{
+	const struct remote_source *source = file->source;
+	struct remote_meter *meter = &file->dir->remote.meter;
+
+	if (source->base && source->base->shared[offset / REMOTE_CHUNK]) {
+		source->base->copied(source->context, length);
+		file->copied += length;
+		return fill_from_file(file, offset, buffer, length);
+	}
+	meter_wait_end(meter);
+	int err = source->read(source->context, offset, buffer, length);
+
+	meter_wait_begin(meter);
+	return err ? err : fail(file, io_write_at(file->fd, buffer, length, offset));
+}
+
+int dir_put(struct remote *remote, struct remote_call *call, const char *key,
+            const struct remote_source *source, const struct remote_journal *journal,
+            struct remote_object *out)
+{
+	struct tmp_file file = {.dir = dir_of(remote),
+	                        .call = call,
+	                        .key = key,
+	                        .object = {.size = source->size, .tags = source->tags},
+	                        .fill = fill_from_source,
+	                        .source = source};
+	struct original original = {.fd = -1};
+	int err = 0;
+
+	dir_begin(file.dir);
+	if (source->base) {
+		original.key = source->base->key;
+		file.original = &original;
+		err = dir_open_object(file.dir, call, original.key, source->base->etag,
+		                      &original.fd, &original.object);
+	}
+	if (!err)
+		err = store(&file, journal, out);
+	if (original.fd >= 0)
+		close(original.fd);
+	return dir_end(file.dir, REMOTE_KIND_put, err, excess(file.written, file.copied));
+}
+
 /* Returns a plain -errno. */
 static int retag_in_place(int fd, const struct remote_object *version, struct remote_object *out)
 {
@@ -288,7 +310,7 @@ int dir_copy(struct remote *remote, struct remote_call *call, const char *from,
 	                        .key = to,
 	                        .object = *version,
 	                        .fill = fill_from_file,
-	                        .origin = &original};
+	                        .original = &original};
 
 	dir_begin(file.dir);
 	int err = dir_open_object(file.dir, call, from, version->etag, &original.fd,

@@ -188,6 +188,8 @@ void dir_describe(const struct stat *status, struct remote_object *out)
 	*out = (struct remote_object){.size = (uint64_t)status->st_size, .mtime = (int64_t)time};
 	text_format(out->etag, sizeof(out->etag), "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
 	            (uint64_t)status->st_ino, out->size, time);
+	/* Like the etag, this is known before the file gets its name, and needs no attribute. */
+	out->mark = (time ^ (uint64_t)status->st_ino << 32) | UINT64_C(1) << 63;
 }
 
 static int is_entry(void *context, int folder_fd, const char *name)

@@ -65,6 +65,9 @@ struct remote_ops {
 	            struct remote_listing *listing);
 	int (*abort)(struct remote *remote, struct remote_call *call, const char *key,
 	             const char *upload_id);
+	/* Optional, for a kind whose uploads get their ids from the remote. */
+	int (*abort_strays)(struct remote *remote, struct remote_call *call,
+	                    const struct remote_strays *strays);
 };
 
 #define REMOVE_PENDING 1

@@ -281,6 +281,13 @@ static int relay_read(void *context, uint64_t offset, void *buffer, size_t lengt
 	return relayed(relay, relay->source->read(relay->source->context, offset, buffer, length));
 }
 
+static void relay_copied(void *context, uint64_t length)
+{
+	const struct remote_source *source = ((struct relay *)context)->source;
+
+	source->base->copied(source->context, length);
+}
+
 /* Wraps a listing's callbacks, so that the caller sees no key until the guard has agreed. */
 struct page_relay {
 	struct relay relay;
@@ -386,7 +393,8 @@ int remote_put(struct remote *remote, struct remote_call *call, const char *key,
                struct remote_object *out)
 {
 	struct relay relay = {.source = source};
-	struct remote_source wrapped = {source->size, source->tags, relay_read, &relay};
+	struct remote_source wrapped = {source->size, source->tags, relay_read, &relay, NULL};
+	struct remote_base base;
 	struct remote_object unused;
 	int err = begin_write(remote, call, key, REMOTE_CHECK_RECENT);
 
@@ -395,7 +403,14 @@ int remote_put(struct remote *remote, struct remote_call *call, const char *key,
 	if (source->size && text_ends_with(key, "/"))
 		return problem_set(&call->problem, -EINVAL,
 		                   "the directory marker %s cannot hold data", key);
-	err = remote->ops->put(remote, call, key, &wrapped, journal, out ? out : &unused);
+	if (source->base) {
+		base = *source->base;
+		base.copied = relay_copied;
+		wrapped.base = &base;
+		err = check_key(remote, call, base.key);
+	}
+	if (!err)
+		err = remote->ops->put(remote, call, key, &wrapped, journal, out ? out : &unused);
 	return confirm_write(remote, call, finish_relayed(remote, call, &relay, err));
 }
 
@@ -514,5 +529,16 @@ int remote_abort(struct remote *remote, struct remote_call *call, const char *ke
 	if (err || !upload_id[0])
 		return err;
 	err = finish(remote, call, remote->ops->abort(remote, call, key, upload_id));
+	return confirm_answer(remote, call, err);
+}
+
+int remote_abort_strays(struct remote *remote, struct remote_call *call,
+                        const struct remote_strays *strays)
+{
+	int err = begin_write(remote, call, strays->key, REMOTE_CHECK_RECENT);
+
+	if (err || !remote->ops->abort_strays)
+		return err;
+	err = finish(remote, call, remote->ops->abort_strays(remote, call, strays));
 	return confirm_answer(remote, call, err);
 }

@@ -77,6 +77,7 @@ struct remote_object {
 	uint64_t size;               /* of the whole object */
 	int64_t mtime;               /* clock_wall() units, by the remote's clock */
 	char etag[REMOTE_ETAG_SIZE]; /* opaque, unquoted; equal in every call for one version */
+	uint64_t mark;               /* see remote_journal.completing; may be zero */
 	struct remote_tags tags;     /* as a rule, zero in listings */
 	bool has_all_tags;           /* so an attribute that is not given is not in the object */
 };
@@ -97,6 +98,14 @@ struct remote_sink {
 	void *context;
 };
 
+/* An existing object, from which the remote may copy chunks rather than have them sent. */
+struct remote_base {
+	const char *key, *etag;
+	const bool *shared; /* for each chunk of the source: the base has it at the same offset */
+	/* Reports a range that was copied. Gets the source's context, on any thread. */
+	void (*copied)(void *context, uint64_t length);
+};
+
 struct remote_source {
 	uint64_t size;
 	struct remote_tags tags;
@@ -107,6 +116,7 @@ struct remote_source {
 	 */
 	int (*read)(void *context, uint64_t offset, void *buffer, size_t length);
 	void *context;
+	const struct remote_base *base; /* optional; read() must still deliver any chunk */
 };
 
 /* Optional. Lets the caller record unfinished uploads, to remote_abort() them after a crash. */
@@ -117,6 +127,26 @@ struct remote_journal {
 	 * or if a part may still land after the abort.
 	 */
 	void (*ended)(void *context, const char *upload_id);
+	void *context;
+	/*
+	 * Optional, as a pair. Between the two, the key may have an upload whose id nobody knows,
+	 * for remote_abort_strays(). If a request for an id got no answer, created() is not called.
+	 */
+	int (*creating)(void *context, const char *key);
+	void (*created)(void *context);
+	/*
+	 * Optional. A put with a base calls it just before the object is replaced, with the mark
+	 * that a head of the new object will show. An error stops the put.
+	 */
+	int (*completing)(void *context, uint64_t mark);
+};
+
+/* The uploads of a key that were created, but whose ids never arrived. They have no parts. */
+struct remote_strays {
+	const char *key;
+	int64_t since; /* by remote_clock() */
+	/* Whether an upload may be one that the caller is still using. */
+	bool (*in_use)(void *context, const char *upload_id);
 	void *context;
 };
 
@@ -197,7 +227,10 @@ MUST_CHECK int remote_head(struct remote *remote, struct remote_call *call, cons
 MUST_CHECK int remote_get(struct remote *remote, struct remote_call *call, const char *key,
                           const char *etag, uint64_t offset, uint64_t length,
                           const struct remote_sink *sink, struct remote_object *out);
-/* Stores a whole object or nothing. A key that ends in a slash marks a directory. */
+/*
+ * Stores a whole object or nothing. A key that ends in a slash marks a directory. -ENOENT and
+ * -ESTALE are about the source's base.
+ */
 MUST_CHECK int remote_put(struct remote *remote, struct remote_call *call, const char *key,
                           const struct remote_source *source, const struct remote_journal *journal,
                           struct remote_object *out);
@@ -223,6 +256,8 @@ MUST_CHECK int remote_list(struct remote *remote, struct remote_call *call,
 /* Aborts an unfinished upload. One that is already gone is a success. */
 MUST_CHECK int remote_abort(struct remote *remote, struct remote_call *call, const char *key,
                             const char *upload_id);
+MUST_CHECK int remote_abort_strays(struct remote *remote, struct remote_call *call,
+                                   const struct remote_strays *strays);
 
 /* remote_put() of bytes in memory. */
 MUST_CHECK int remote_put_bytes(struct remote *remote, struct remote_call *call, const char *key,

@@ -130,6 +130,10 @@ static const char *keys_advice(const struct keys *keys)
 
 static const char *needed_permission(const struct s3_request *request)
 {
+	if (request->permission)
+		return request->permission;
+	if (request->kind == REMOTE_KIND_copy)
+		return "s3:GetObject, s3:PutObject, s3:GetObjectTagging and s3:PutObjectTagging";
 	if (request->kind == REMOTE_KIND_list)
 		return "s3:ListBucket";
 	if (request->kind == REMOTE_KIND_delete)

@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/random.h>
 
-#define UPLOAD_ID_SIZE 1024
 /* A cancelled call still spends this long on aborting its upload. */
 #define ABORT_GRACE (500 * MILLISECOND)
 
@@ -18,10 +17,11 @@ struct upload {
 	struct s3 *s3;
 	const struct s3_multipart *plan;
 	struct remote_call *call;
-	char id[UPLOAD_ID_SIZE];
-	uint64_t mark; /* a random tag in the object's metadata, which identifies this upload */
-	uint64_t part_size;
+	char id[S3_UPLOAD_ID_SIZE];
+	uint64_t mark;     /* a random tag in the object's metadata, which identifies this upload */
+	uint64_t *offsets; /* of each part, and of the end */
 	unsigned part_count;
+	bool stray_upload; /* the remote may have created one whose id never arrived */
 	char (*etags)[REMOTE_ETAG_SIZE]; /* each is written by the one thread that sends the part */
 	atomic_uint next_part;
 	atomic_bool stray_part; /* a part got no answer, and may land after an abort */
@@ -57,12 +57,16 @@ static int create(struct upload *upload)
 
 	if (getrandom(&upload->mark, sizeof(upload->mark), GRND_NONBLOCK) != sizeof(upload->mark))
 		upload->mark = (uint64_t)clock_wall();
+	upload->mark |= 1;
 	text_format(mark, sizeof(mark), "%016" PRIx64, upload->mark);
 	buffer_add_parameter(&request.query, "uploads", "");
 	s3_add_header(&request, S3_META_UPLOAD, mark);
 	s3_add_tags(&request, &upload->plan->tags, &tags);
 	s3_add_foreign_headers(&request, upload->plan->foreign);
-	return s3_perform(upload->s3, upload->call, &request);
+	int err = s3_perform(upload->s3, upload->call, &request);
+
+	upload->stray_upload = request.unanswered || request.may_have_landed;
+	return err;
 }
 
 /* A lost upload and an absent key both give -ENOENT, and callers must not confuse them. */
@@ -84,9 +88,8 @@ static int send_part(struct upload *upload, struct remote_call *call, unsigned i
 {
 	const struct s3_multipart *plan = upload->plan;
 	struct s3_request request = {.policy = S3_STEP, .method = "PUT", .key = plan->key};
-	uint64_t offset = index * upload->part_size;
-	const struct s3_part part = {&request, offset,
-	                             min_u64(upload->part_size, plan->size - offset),
+	uint64_t offset = upload->offsets[index];
+	const struct s3_part part = {&request, offset, upload->offsets[index + 1] - offset,
 	                             upload->etags[index]};
 	const struct cancel turn = {call->cancel ? call->cancel->deadline : 0, should_stop, upload};
 	int err = semaphore_acquire(&upload->s3->parts, &turn);
@@ -138,10 +141,9 @@ static int accept_completion(struct s3_request *request, const struct http_trans
  */
 static int find_completed(struct upload *upload, struct remote_object *out)
 {
-	uint64_t mark = 0;
-	int err = s3_head(upload->s3, upload->call, upload->plan->key, out, &mark);
+	int err = s3_head(upload->s3, upload->call, upload->plan->key, out);
 
-	if (!err && mark == upload->mark)
+	if (!err && out->mark == upload->mark)
 		return 0;
 	upload->call->in_doubt = true;
 	return !err || err == -ENOENT ? upload_lost(upload, upload->call) : err;
@@ -199,21 +201,45 @@ static bool abort_upload(const struct upload *upload)
 	return s3_abort(&upload->s3->remote, &call, upload->plan->key, upload->id) == 0;
 }
 
-static int run(struct upload *upload, struct remote_object *out)
+static int unrecorded(const struct upload *upload, int err)
+{
+	return problem_set(&upload->call->problem, err, "cannot record the upload of %s: %s",
+	                   upload->plan->key, strerror(-err));
+}
+
+/* Creates the upload, so that at every moment the journal has what it takes to abort it. */
+static int begin(struct upload *upload)
 {
 	const struct remote_journal *journal = upload->plan->journal;
-	int err = create(upload);
+	bool announces = journal && journal->creating;
+	int err = announces ? journal->creating(journal->context, upload->plan->key) : 0;
 
 	if (err)
-		return err == -ENOENT ? upload_lost(upload, upload->call) : err;
-	err = journal ? journal->began(journal->context, upload->plan->key, upload->id) : 0;
-	if (err) {
-		abort_upload(upload);
-		return problem_set(&upload->call->problem, err,
-		                   "cannot record the upload of %s: %s", upload->plan->key,
-		                   strerror(-err));
+		return unrecorded(upload, err);
+	err = create(upload);
+	if (err == -ENOENT || err == -ESTALE) {
+		err = upload_lost(upload, upload->call);
+	} else if (!err && journal &&
+	           (err = journal->began(journal->context, upload->plan->key, upload->id))) {
+		upload->stray_upload |= !abort_upload(upload);
+		unrecorded(upload, err);
 	}
+	if (announces && !upload->stray_upload)
+		journal->created(journal->context);
+	return err;
+}
+
+static int run(struct upload *upload, struct remote_object *out)
+{
+	const struct s3_multipart *plan = upload->plan;
+	const struct remote_journal *journal = plan->journal;
+	int err = begin(upload);
+
+	if (err)
+		return err;
 	err = send_all_parts(upload);
+	if (!err && plan->completing)
+		err = plan->completing(plan->context, upload->call, upload->mark);
 	if (!err)
 		err = complete(upload, out);
 	if ((!err || (abort_upload(upload) && !upload->stray_part)) && journal)
@@ -229,11 +255,18 @@ int s3_multipart(struct s3 *s3, struct remote_call *call, const struct s3_multip
 	if (plan->size > 5 * GIB * S3_PARTS_MAX)
 		return problem_set(&call->problem, -EINVAL, "%s is larger than any object can be",
 		                   plan->key);
-	upload.part_size = s3_part_size(plan->size, plan->min_part_size);
-	upload.part_count = (unsigned)(round_up(plan->size, upload.part_size) / upload.part_size);
-	upload.etags = calloc(upload.part_count, sizeof(upload.etags[0]));
-	int err = upload.etags ? run(&upload, out) : -ENOMEM;
+	uint64_t usual = s3_part_size(plan->size, plan->min_part_size);
+	size_t most = round_up(plan->size, usual) / usual;
 
+	upload.etags = calloc(most, sizeof(upload.etags[0]));
+	upload.offsets = calloc(most + 1, sizeof(upload.offsets[0]));
+	for (uint64_t at = 0; upload.offsets && at < plan->size;) {
+		at += plan->part_length ? plan->part_length(plan->context, at, usual) : usual;
+		upload.offsets[++upload.part_count] = min_u64(at, plan->size);
+	}
+	int err = upload.etags && upload.offsets ? run(&upload, out) : -ENOMEM;
+
+	free(upload.offsets);
 	free(upload.etags);
 	return err;
 }

@@ -18,6 +18,10 @@ struct s3_multipart {
 	const struct remote_journal *journal;
 	/* Sends or copies one part. It runs on several threads at once. */
 	int (*send)(void *context, struct remote_call *call, const struct s3_part *part);
+	/* Optional. The length of the part at an offset: `usual` or more, or all that is left. */
+	uint64_t (*part_length)(void *context, uint64_t offset, uint64_t usual);
+	/* Optional. Runs between the last part and the completion, which an error prevents. */
+	int (*completing)(void *context, struct remote_call *call, uint64_t mark);
 	void *context;
 };
 

@@ -13,6 +13,8 @@
 
 /* A body up to this size takes no upload slot, so the change feed never queues behind files. */
 #define SMALL_BODY (256 * KIB)
+/* The size of the parts that a put copies from its base. */
+#define COPIED_PART (128 * MIB)
 #define NO_CHUNK UINT64_MAX
 
 /* A range of a source, starting at a chunk boundary, with the one chunk that is in memory. */
@@ -115,6 +117,10 @@ static bool needs_parts(const struct s3 *s3, uint64_t size, uint64_t min_part_si
 	       (size >= s3->multipart_threshold && size > s3_part_size(size, min_part_size));
 }
 
+static int put_on_base(struct s3 *s3, struct remote_call *call, const char *key,
+                       const struct remote_source *source, const struct remote_journal *journal,
+                       struct remote_object *out);
+
 int s3_put(struct remote *remote, struct remote_call *call, const char *key,
            const struct remote_source *source, const struct remote_journal *journal,
            struct remote_object *out)
@@ -123,6 +129,8 @@ int s3_put(struct remote *remote, struct remote_call *call, const char *key,
 	struct sending sending = {s3, source};
 	int err;
 
+	if (source->base)
+		return put_on_base(s3, call, key, source, journal, out);
 	if (needs_parts(s3, source->size, s3->part_size)) {
 		const struct s3_multipart plan = {.key = key,
 		                                  .size = source->size,
@@ -154,6 +162,18 @@ struct copying {
 	struct buffer source;
 	char etag[REMOTE_ETAG_SIZE + 2];
 };
+
+/* Free copying->source whatever the result. */
+static int name_source(struct copying *copying, const char *key, const char *etag)
+{
+	const struct s3_settings *settings = &copying->s3->settings;
+
+	buffer_format(&copying->source, "/%s/", settings->bucket);
+	buffer_add_path(&copying->source, settings->prefix);
+	buffer_add_path(&copying->source, key);
+	text_format(copying->etag, sizeof(copying->etag), "\"%s\"", etag);
+	return copying->source.failed ? -ENOMEM : 0;
+}
 
 /* Accepts any root element, because servers differ. Error documents were ruled out before. */
 static int accept_copied(struct s3_request *request, const struct http_transfer *reply)
@@ -239,12 +259,8 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 		s3_add_tags(&request, &version->tags, &tags);
 		s3_add_foreign_headers(&request, &foreign);
 	}
-	buffer_format(&copying.source, "/%s/", s3->settings.bucket);
-	buffer_add_path(&copying.source, s3->settings.prefix);
-	buffer_add_path(&copying.source, from);
-	text_format(copying.etag, sizeof(copying.etag), "\"%s\"", version->etag);
 	*out = *version;
-	if (copying.source.failed)
+	if (name_source(&copying, from, version->etag))
 		err = -ENOMEM;
 	else if (part_size)
 		err = s3_multipart(s3, call, &plan, out);
@@ -252,4 +268,91 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 		err = perform_copy(&copying, call, &request, out);
 	buffer_free(&copying.source);
 	return err == -ESTALE ? remote_stale(call, from) : err;
+}
+
+/* A put whose parts are copied from its base where they can be, and otherwise sent. */
+struct patching {
+	struct sending sending;
+	struct copying copying;
+	const struct remote_journal *journal;
+	bool copies; /* false once the server has refused to */
+};
+
+/* How many of the bytes from `offset` on, up to `most`, the base has too. */
+static uint64_t shared_length(const struct patching *patching, uint64_t offset, uint64_t most)
+{
+	const struct remote_source *source = patching->sending.source;
+	uint64_t length = 0;
+
+	most = min_u64(most, source->size - offset);
+	while (patching->copies && length < most &&
+	       source->base->shared[(offset + length) / REMOTE_CHUNK])
+		length += REMOTE_CHUNK;
+	return min_u64(length, most);
+}
+
+/* A run of shared chunks is copied to its very end, so that none of it has to be downloaded. */
+static uint64_t patch_part_length(void *context, uint64_t offset, uint64_t usual)
+{
+	uint64_t most = min_u64(COPIED_PART + usual, 4 * GIB);
+	uint64_t shared = shared_length(context, offset, most);
+
+	return max_u64(usual, shared < most ? shared : COPIED_PART);
+}
+
+static int patch_part(void *context, struct remote_call *call, const struct s3_part *part)
+{
+	struct patching *patching = context;
+	const struct remote_source *source = patching->sending.source;
+
+	if (shared_length(patching, part->offset, part->length) < part->length)
+		return send_part(&patching->sending, call, part);
+	int err = copy_part(&patching->copying, call, part);
+
+	if (!err)
+		source->base->copied(source->context, part->length);
+	return err;
+}
+
+/* Looks at the base again, since a server that ignores conditions may have copied another. */
+static int patch_completing(void *context, struct remote_call *call, uint64_t mark)
+{
+	const struct patching *patching = context;
+	const struct remote_base *base = patching->sending.source->base;
+	const struct remote_journal *journal = patching->journal;
+	struct remote_object now;
+	int err = patching->copies ? s3_head(patching->sending.s3, call, base->key, &now) : 0;
+
+	if (!err && patching->copies && strcmp(now.etag, base->etag) != 0)
+		err = -ESTALE;
+	return err || !journal || !journal->completing
+	               ? err
+	               : journal->completing(journal->context, mark);
+}
+
+static int put_on_base(struct s3 *s3, struct remote_call *call, const char *key,
+                       const struct remote_source *source, const struct remote_journal *journal,
+                       struct remote_object *out)
+{
+	struct patching patching = {{s3, source}, {.s3 = s3}, journal, true};
+	const struct s3_multipart plan = {.key = key,
+	                                  .size = source->size,
+	                                  .min_part_size = s3->part_size,
+	                                  .tags = source->tags,
+	                                  .journal = journal,
+	                                  .send = patch_part,
+	                                  .part_length = patch_part_length,
+	                                  .completing = patch_completing,
+	                                  .context = &patching};
+	int err = name_source(&patching.copying, source->base->key, source->base->etag);
+
+	if (!err)
+		err = s3_multipart(s3, call, &plan, out);
+	/* Some servers cannot copy a part, and some want all parts to be of one size. */
+	if ((err == -EOPNOTSUPP || err == -EINVAL) && !call->in_doubt) {
+		patching.copies = false;
+		err = s3_multipart(s3, call, &plan, out);
+	}
+	buffer_free(&patching.copying.source);
+	return err == -ESTALE ? remote_stale(call, source->base->key) : refused_if_unsupported(err);
 }

@@ -222,6 +222,7 @@ int reply_object(const struct reply_head *head, struct remote_object *out)
 		return -EBADMSG;
 	*out = (struct remote_object){.size = partial ? head->total : head->length,
 	                              .mtime = head->modified,
+	                              .mark = head->upload_mark,
 	                              .tags = head->tags,
 	                              .has_all_tags = true};
 	text_copy(out->etag, sizeof(out->etag), head->etag);

@@ -249,12 +249,12 @@ static int pause_before_retry(const struct s3_request *request, unsigned failure
 static int attempt_with_retries(struct s3_request *request)
 {
 	struct fixes tried = {0};
-	bool may_have_landed = false;
 
 	for (unsigned failures = 0;; meter_count_retry(&request->s3->remote.meter)) {
 		int err = attempt(request);
 
-		may_have_landed |= err && (request->status == 500 || request->status / 100 == 2);
+		request->may_have_landed |=
+		        err && (request->status == 500 || request->status / 100 == 2);
 		if (try_fix(request, err, &tried))
 			continue;
 		if (err == -EAGAIN && ++failures < ATTEMPTS_MAX && request->stalls < STALLS_MAX) {
@@ -265,7 +265,7 @@ static int attempt_with_retries(struct s3_request *request)
 			err = cancelled;
 		}
 		/* S3 may do the work and still report an internal error. */
-		if (err && may_have_landed && request->policy == S3_WRITE)
+		if (err && request->may_have_landed && request->policy == S3_WRITE)
 			request->call->in_doubt = true;
 		return err;
 	}

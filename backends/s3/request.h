@@ -17,8 +17,9 @@ struct s3_request {
 	enum remote_kind kind;
 	enum s3_policy policy;
 	const char *method;
-	const char *key;     /* NULL for the bucket */
-	struct buffer query; /* freed by s3_perform() */
+	const char *key;        /* NULL for the bucket */
+	const char *permission; /* for a refusal's message, unless the kind implies it */
+	struct buffer query;    /* freed by s3_perform() */
 	struct header headers[S3_OWN_HEADERS_MAX];
 	size_t header_count;
 	const struct http_body *body;
@@ -36,7 +37,8 @@ struct s3_request {
 	int64_t signed_at;
 	unsigned stalls;
 	bool expect_continue;
-	bool unanswered; /* some attempt was sent whole and never answered */
+	bool unanswered;      /* some attempt was sent whole and never answered */
+	bool may_have_landed; /* some attempt failed in a way that does not rule out its effect */
 	/* These describe the last reply. */
 	int status;
 	bool has_request_id, is_xml;

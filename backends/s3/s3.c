@@ -253,8 +253,7 @@ static int confirm_absence(struct s3 *s3, struct remote_call *call, const char *
 	              : -ENOENT;
 }
 
-int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct remote_object *out,
-            uint64_t *upload_mark)
+int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct remote_object *out)
 {
 	struct reply_head head = {0};
 	bool unexplained;
@@ -274,8 +273,6 @@ int s3_head(struct s3 *s3, struct remote_call *call, const char *key, struct rem
 		err = confirm_absence(s3, call, key);
 	if (err == -ENOENT)
 		meter_good_reply(&s3->remote.meter);
-	if (upload_mark)
-		*upload_mark = head.upload_mark;
 	return err ? err : reply_object(&head, out);
 }
 
@@ -294,7 +291,7 @@ int s3_foreign_headers(struct s3 *s3, struct remote_call *call, const char *key,
 static int head_op(struct remote *remote, struct remote_call *call, const char *key,
                    struct remote_object *out)
 {
-	return s3_head(s3_of(remote), call, key, out, NULL);
+	return s3_head(s3_of(remote), call, key, out);
 }
 
 const struct remote_ops s3_ops = {
@@ -313,4 +310,5 @@ const struct remote_ops s3_ops = {
         .remove = s3_remove,
         .list = s3_list,
         .abort = s3_abort,
+        .abort_strays = s3_abort_strays,
 };

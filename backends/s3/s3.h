@@ -3,7 +3,8 @@
  *   http, sigv4, xml, reply             the protocol
  *   profiles, settings, credentials     the server's address, and the keys
  *   request, errors, writing            one request: its retries, and what a reply means
- *   get, put, multipart, remove, s3     the calls of remote.h
+ *   get, put, multipart, strays,        the calls of remote.h
+ *   remove, s3
  */
 #pragma once
 
@@ -14,6 +15,7 @@
 #define S3_PART_MIN (5 * MIB)
 #define S3_PART_MAX ((uint64_t)5000000000) /* also the most for one PUT or copy */
 #define S3_PARTS_MAX 10000
+#define S3_UPLOAD_ID_SIZE 1024
 
 extern const struct remote_ops s3_ops;
 
@@ -45,9 +47,8 @@ static inline struct s3 *s3_of(struct remote *remote)
 	return CONTAINER_OF(remote, struct s3, remote);
 }
 
-/* `upload_mark` is optional, and tells which multipart upload made the object. */
 MUST_CHECK int s3_head(struct s3 *s3, struct remote_call *call, const char *key,
-                       struct remote_object *out, uint64_t *upload_mark);
+                       struct remote_object *out);
 /* Asks for what other tools have stored with an object. */
 MUST_CHECK int s3_foreign_headers(struct s3 *s3, struct remote_call *call, const char *key,
                                   struct foreign_headers *out);
@@ -63,3 +64,5 @@ void s3_remove(struct remote *remote, struct remote_call *call, const char *cons
                size_t count, int *results);
 MUST_CHECK int s3_abort(struct remote *remote, struct remote_call *call, const char *key,
                         const char *upload_id);
+MUST_CHECK int s3_abort_strays(struct remote *remote, struct remote_call *call,
+                               const struct remote_strays *strays);

@@ -125,7 +125,9 @@ static void expire(struct engine *engine)
 
 int64_t maintenance_run(struct engine *engine)
 {
-	int err = engine->remote && !engine->read_only ? uploads_abort_orphans(engine) : 0;
+	int err = engine->remote && !engine->read_only
+	                  ? uploads_abort_orphans(engine, &engine->background)
+	                  : 0;
 
 	warm_in_background(engine);
 	if (engine->maintenance->sweep_due && sweep_disk(engine))

@@ -62,7 +62,7 @@ enum queue {
 	X(int64_t, since) /* the time of the oldest change that the bucket has not seen */ \
 	X(uint64_t, object_size)                                                           \
 	X(int64_t, object_mtime)                                                           \
-	X(uint64_t, checksum)   /* of the object; 0 if unknown */                          \
+	X(uint64_t, checksum)   /* the object's, or 0; but see U7 */                       \
 	X(uint64_t, store)      /* the id in its disk file's name; 0 if it has none */     \
 	X(uint64_t, disk_bytes) /* of both versions together */                            \
 	X(uint32_t, mode)                                                                  \

@@ -142,6 +142,12 @@ static int transfer_run(struct transfer *transfer, struct remote *remote)
 	return err;
 }
 
+static bool has_other_object(const struct row *row, const struct transfer *transfer)
+{
+	return row->key && row->etag &&
+	       (strcmp(row->key, transfer->key) != 0 || strcmp(row->etag, transfer->etag) != 0);
+}
+
 /*
  * Turns the remote's error into the pages' error. -ERESTART has a reader try again at once, and
  * -EAGAIN after a pause. Waits.
@@ -156,9 +162,7 @@ static int classify_error(const struct transfer *transfer, int err)
 		return engine->halting ? -ESHUTDOWN : -ERESTART;
 	if (err == -ENOENT || err == -ESTALE) {
 		/* A rename may have moved the object meanwhile. */
-		if (row->key && row->etag &&
-		    (strcmp(row->key, transfer->key) != 0 ||
-		     strcmp(row->etag, transfer->etag) != 0))
+		if (has_other_object(row, transfer))
 			return -ERESTART;
 		/* New attributes may have given it another ETag, which the upload is about to
 		 * learn. */
@@ -166,7 +170,10 @@ static int classify_error(const struct transfer *transfer, int err)
 		    attributes_await_write(engine, node) && !(row->flags & ROW_MOVED))
 			return -EAGAIN;
 		engine->hooks->object_lost(engine, node, err);
-		return -ESTALE;
+		/* What replaced it may be a patch of this file, which has the same pages. */
+		if (has_other_object(row, transfer))
+			return -ERESTART;
+		return row->etag && patch_may_have_landed(node) ? -EAGAIN : -ESTALE;
 	}
 	if (err == -ENOMEM || err == -ENOSPC)
 		return err;

@@ -422,6 +422,9 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 	char key[KEY_SIZE];
 
 	assert_locked(engine);
+	if (err == -ESTALE && patch_may_have_landed(node) &&
+	    index_adopt_patch(engine, node, NULL) != -ESTALE)
+		return;
 	if (!node->row.key)
 		return;
 	text_copy(key, sizeof(key), node->row.key);

@@ -20,6 +20,7 @@
 #include <inttypes.h>
 
 #define DISK_WORKERS 12
+#define LAST_ABORTS SECOND
 
 /* The modules that react to a change of a node, in the order in which they must. */
 static void notify_modules(struct engine *engine, struct node *node, unsigned changes)
@@ -204,6 +205,16 @@ static void finish_uploads(struct engine *engine, int64_t time)
 		         units_size(stored_totals(engine)->backlog_bytes).text);
 }
 
+/* There may never be a next start, so the uploads that the stop has cut short get one more try. */
+static void abort_orphans(struct engine *engine)
+{
+	const struct caller caller = {.cancel.deadline = clock_now() + LAST_ABORTS};
+
+	if (engine->remote && !engine->read_only && !remote_failing(engine->remote) &&
+	    uploads_abort_orphans(engine, &caller))
+		log_info("the next start looks for unfinished uploads");
+}
+
 int engine_stop(struct engine *engine, int64_t drain)
 {
 	engine_lock(engine);
@@ -221,6 +232,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 		err = write_back_all(engine);
 	halt(engine);
 	uploads_drop_spares(engine);
+	abort_orphans(engine);
 	int collected = disk_collect(engine);
 
 	/*

@@ -75,12 +75,27 @@ void key_check_place(struct engine *engine, struct node *node)
 	node_changed(engine, node, CHANGED_ROW);
 }
 
+bool node_is_patched(const struct node *node)
+{
+	return node->row.etag && node->content.origin_limit > ENGINE_WHOLE_FILE &&
+	       content_needs_object(node);
+}
+
+bool patch_may_have_landed(const struct node *node)
+{
+	const struct row *row = &node->row;
+
+	return row->key && row->flags & ROW_IN_DOUBT && row->checksum && !is_synced(node) &&
+	       node->content.origin_limit;
+}
+
 void node_upload_again(struct engine *engine, struct node *node)
 {
 	node->row.flags &= ~ROW_SYNCED;
 	/* It joins its queue afresh, with a new time and a new delay. */
 	node->row.queue = QUEUE_NONE;
-	node->content.origin_limit = 0;
+	/* The bad object must not be copied from. */
+	node->content.origin_limit = node->row.checksum = 0;
 	if (is_file(node) && is_linked(node)) {
 		node_changed(engine, node, CHANGED_PAGES);
 		node_mark_unsaved(engine, node);

@@ -83,6 +83,9 @@ int disk_await_room_to_change(struct engine *engine, const struct caller *caller
 	for (bool collected = false; !err; collected = true) {
 		uint64_t limit = min_u64(node->content.origin_limit, end);
 
+		/* The upload of a large file copies the rest, or passes it through memory. */
+		if (limit > ENGINE_WHOLE_FILE && node->row.etag)
+			return 0;
 		/* This spares most writes a pass over the pages. */
 		if (!limit || limit + added <= upload_share(room_now(engine, node)) ||
 		    !node_is_uploaded(engine, node))

@@ -176,7 +176,10 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 /* Whether the holder will copy its object to its own key unaided, which spares a download. */
 static bool will_move_away(struct engine *engine, const struct node *node, struct node *holder)
 {
-	return is_linked(holder) && is_synced(holder) && !is_dir(holder) &&
+	bool patches = node_is_patched(holder) && node_is_uploaded(engine, holder) &&
+	               !is_half_written(holder);
+
+	return is_linked(holder) && (is_synced(holder) || patches) && !is_dir(holder) &&
 	       !(holder->state & NODE_UPLOAD_BLOCKED) && !is_in_cycle(engine, node, holder);
 }
 

@@ -6,9 +6,6 @@
 #include "cache/node/keys.h"
 #include "util/text.h"
 
-/* A write that has not landed after this long is assumed never to land. */
-#define DOUBT_LASTS (120 * SECOND)
-
 static void end_doubt(struct engine *engine, struct node *node)
 {
 	if (is_linked(node))

@@ -69,7 +69,7 @@ int log_freeze(struct engine *engine, const struct caller *caller, struct node *
 	bool intact = complete->rewrites == out->rewrites && !(node->row.flags & ROW_REWRITTEN);
 
 	/* A version that has been written over is worth sending only if an fsync waits for it. */
-	if (!durable || durable->origin_limit ||
+	if (!durable || (intact && durable->origin_limit > size) ||
 	    !(durable->revision == out->revision || (intact && durable->size >= size) ||
 	      node->remote_fsyncs))
 		return -ERESTART;
@@ -153,8 +153,8 @@ void upload_offer(struct engine *engine, const struct caller *caller, struct nod
 
 	assert_locked(engine);
 	if (!node_is_pending(node) || is_synced(node) || log_spare(node) ||
-	    node->content.origin_limit || node->state & NODE_DISPATCHED || engine->read_only ||
-	    remote_failing(engine->remote) ||
+	    (node->content.origin_limit && !node_is_patched(node)) ||
+	    node->state & NODE_DISPATCHED || engine->read_only || remote_failing(engine->remote) ||
 	    !(log_is_overdue(engine, node) || upload_is_expedited(engine, node)))
 		return;
 	/* An upload that has begun meanwhile may be of a later version. */

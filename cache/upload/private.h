@@ -13,6 +13,8 @@
 
 /* QUEUE_KEEP, QUEUE_CACHE and QUEUE_DOUBT. */
 #define DISPATCHED_QUEUES 3
+/* A request that has not landed after this long is assumed never to land. */
+#define DOUBT_LASTS (120 * SECOND)
 
 /* Guarded by the engine's lock. */
 struct uploads {
@@ -39,7 +41,7 @@ struct uploads {
 	uint64_t copies_accepted; /* the remote's count of them, when it was last looked at */
 	int64_t copied_at;        /* when that count was last seen to grow */
 
-	struct list orphans; /* struct multipart */
+	struct list multiparts; /* struct multipart */
 
 	struct list renames; /* those of directories that are not yet whole in the bucket */
 	unsigned rename_count;
@@ -173,13 +175,22 @@ MUST_CHECK int release_key(struct engine *engine, struct node *node, struct prob
 MUST_CHECK int claim_key(struct engine *engine, struct node *node, const char *key,
                          struct node **target, struct problem *problem);
 
+/*
+ * Finds out whether the node's last patch has landed, and sees to it that it cannot land later.
+ * Waits.
+ */
+MUST_CHECK int settle_patch(struct engine *engine, struct node *node, struct problem *problem);
+
 /* Requests that may take several parts. */
 
-/* Uploads a version of the node that is wholly on disk. -EIO if it is damaged. Waits. */
+/*
+ * Uploads a version of the node. -EIO if it is damaged, and -ENOENT or -ESTALE if it needs an
+ * object that is gone. Waits.
+ */
 MUST_CHECK int upload_version(struct engine *engine, struct node *node,
                               const struct version *version, const char *key,
                               const struct remote_tags *tags, struct remote_call *call,
-                              struct remote_object *out);
+                              struct remote_object *out, uint64_t *copied);
 /* Copies the node's object to `key`, inside the remote. Waits. */
 MUST_CHECK int upload_copy(struct engine *engine, const struct node *node, const char *key,
                            const struct remote_retagging *retagging, struct remote_call *call,
@@ -188,12 +199,15 @@ MUST_CHECK int upload_copy(struct engine *engine, const struct node *node, const
 /* Records the multipart uploads of one request in the catalog. Initialise it with the engine. */
 struct journal {
 	struct engine *engine;
-	struct multipart *unfinished;
+	struct multipart *creating, *unfinished;
+	struct node *patched; /* optional: the node whose object the request replaces (U7) */
 };
 
 /* The callbacks to give to the remote, which calls them without the lock. */
 struct remote_journal journal_callbacks(struct journal *journal);
 /* After the request: a multipart upload that it left unfinished becomes an orphan. */
 void journal_abandon(struct journal *journal);
-/* Frees the list of orphans. The catalog keeps them for the next run. */
-void orphans_free(struct uploads *uploads);
+/* Aborts the orphans of a key, so that no completion of theirs can land later. Waits. */
+MUST_CHECK int orphans_fence(struct engine *engine, const char *key, struct problem *problem);
+/* Frees the records. The catalog keeps them for the next run. */
+void multiparts_free(struct uploads *uploads);

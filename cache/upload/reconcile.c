@@ -11,6 +11,7 @@
 
 /* An object cannot be sparse, so a file with more holes than this is not uploaded. */
 #define MAX_HOLES GIB
+#define PATCH_AFTER_FAILURES 4
 /* From a copy in place, whose source is gone or replaced. */
 #define OBJECT_REPLACED (-EIDRM)
 
@@ -24,6 +25,7 @@ struct sending {
 	struct remote_retagging retagging;
 	struct remote_call call;
 	struct remote_object object;
+	uint64_t copied; /* of its bytes, by a patch */
 };
 
 /* Whether the dispatcher has found that a version which was complete by then may go (O1). */
@@ -62,13 +64,20 @@ static int choose_version(struct engine *engine, struct node *node, struct froze
 	return err;
 }
 
-/* Makes the node independent of its object (U2), and holds the version to send (U4). Waits. */
+/* Holds the version to send (U4), which needs no object unless it is a patch (U2). Waits. */
 static int freeze_version(struct engine *engine, struct sending *sending, struct problem *problem)
 {
 	struct node *node = sending->node;
 	uint64_t filled = 0;
-	int err = detach_from_object(engine, node, problem);
+	int err = settle_patch(engine, node, problem);
 
+	if (!err)
+		err = node_is_patched(node) ? index_learn_attributes(engine, node, problem)
+		                            : detach_from_object(engine, node, problem);
+	/* A patch has no checksum, so for a small file it is the last resort. */
+	if (err == -ENOSPC && node->row.etag && node->content.origin_limit && node->retry &&
+	    node->retry->failures >= PATCH_AFTER_FAILURES)
+		err = 0;
 	if (err)
 		return err;
 	err = choose_version(engine, node, &sending->frozen);
@@ -77,10 +86,17 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 		                   "it cannot be staged on disk: %s", strerror(-err));
 	const struct version *version = sending->frozen.version;
 
-	if (!version)
+	if (!version || err)
 		return err;
+	/* A spare version may have outlived the object that it needs. */
+	if (version->origin_limit && !node->row.etag) {
+		log_drop_spare(engine, node);
+		return -ERESTART;
+	}
+	filled = version->origin_limit;
 	for (uint32_t i = 0; i < version->count; i++)
-		filled += page_span(version->extents[i].index, version->size);
+		filled += page_span(version->extents[i].index, version->size) -
+		          page_span(version->extents[i].index, version->origin_limit);
 	if (version->size - filled > MAX_HOLES)
 		return problem_set(problem, -EFBIG,
 		                   "it has %s of holes, so it stays local; give its "
@@ -103,7 +119,7 @@ static int send_request(struct engine *engine, struct sending *sending)
 		                   &sending->object);
 	if (sending->frozen.version)
 		return upload_version(engine, node, sending->frozen.version, sending->key, &tags,
-		                      &sending->call, &sending->object);
+		                      &sending->call, &sending->object, &sending->copied);
 	/* A symlink's body is its target, and a directory's is its settings or nothing. */
 	char *body = strdup(node->row.text ? node->row.text : "");
 
@@ -155,6 +171,9 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	if (!err && node->content.revision == sending->frozen.revision) {
 		node->row.flags |= ROW_SYNCED;
 		node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
+		/* The next patch can then copy what this one has sent. */
+		if (sending->frozen.version && node->content.origin_limit)
+			node->content.origin_limit = node->row.size;
 	}
 	if (is_dir(node))
 		node->row.flags &= ~ROW_UNVERIFIED;
@@ -165,7 +184,8 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	log_note_sent(engine, &sending->frozen, grew && node->class == CLASS_KEEP);
 	imply_dirs(engine, is_dir(node) ? node : node->parent);
 	engine->counters.uploads++;
-	engine->counters.uploaded_bytes += sending->copy ? 0 : sending->object.size;
+	engine->counters.uploaded_bytes +=
+	        sending->copy ? 0 : sending->object.size - sending->copied;
 	uploads_advance(engine);
 	index_publish(engine, sending->key, &sending->object);
 	return err;
@@ -209,6 +229,14 @@ static int recover_in_place(struct engine *engine, struct node *node, int err,
 	                          : OBJECT_REPLACED;
 }
 
+/* The next attempt sends the file if all of it is here, and otherwise reports the loss. Waits. */
+static int recover_from_patch(struct engine *engine, struct node *node, int err,
+                              struct problem *problem)
+{
+	index_object_lost(engine, node, err);
+	return node->row.etag ? problem_set(problem, -EAGAIN, "its object has changed") : -ERESTART;
+}
+
 /* Commits the claim on the key, sends the write, and records its outcome. Waits. */
 static int send_write(struct engine *engine, struct sending *sending, struct problem *problem)
 {
@@ -245,6 +273,8 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	else if (sending->copy && (err == -ENOENT || err == -ESTALE || err == -EOPNOTSUPP))
 		err = target == node ? recover_in_place(engine, node, err, problem)
 		                     : recover_from_copy(engine, node, err, problem);
+	else if (sending->frozen.version && (err == -ENOENT || err == -ESTALE))
+		err = recover_from_patch(engine, node, err, problem);
 	else
 		*problem = sending->call.problem;
 	if (target != node)

@@ -1,6 +1,10 @@
-/* Sending a file's bytes to the remote, with each page checked against its hash on the way. */
+/*
+ * Sending a file's bytes to the remote, with each page checked against its hash on the way. The
+ * pages that a large file shares with its object are copied inside the remote instead.
+ */
 #include "cache/upload/private.h"
 
+#include "cache/index/index.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "cache/space/space.h"
@@ -13,6 +17,10 @@ struct upload {
 	const struct version *version;
 	uint64_t taken; /* by read_page(), under the engine's lock */
 	int fd;         /* of the disk file, through its link in staging/; -1 if there is none */
+	/* For a patch. */
+	const struct remote_call *call;
+	char base_key[KEY_SIZE], base_etag[REMOTE_ETAG_SIZE];
+	uint64_t copied; /* under the engine's lock */
 };
 
 /*
@@ -70,14 +78,42 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
 	return page_heal(engine, page) ? -ERESTART : -EIO;
 }
 
+struct fetched_page {
+	uint64_t offset;
+	char *buffer;
+};
+
+static int receive(void *context, uint64_t offset, const void *data, size_t length)
+{
+	const struct fetched_page *page = context;
+
+	memcpy(page->buffer + (offset - page->offset), data, length);
+	return 0;
+}
+
+/* Fetches a page of the base that is in a part which cannot be copied. Waits. */
+static int read_from_base(struct upload *upload, struct fetched_page page, size_t length)
+{
+	struct remote_call call = {.cancel = upload->call->cancel, .check = upload->call->check};
+	const struct remote_sink sink = {receive, &page};
+
+	engine_unlock(upload->engine);
+	int err = remote_get(upload->engine->remote, &call, upload->base_key, upload->base_etag,
+	                     page.offset, length, &sink, NULL);
+
+	engine_lock(upload->engine);
+	upload->engine->counters.downloaded_bytes += err ? 0 : length;
+	return err;
+}
+
 /* The remote's source callback. It is called without the lock, from several threads at once. */
 static int read_page(void *context, uint64_t offset, void *buffer, size_t length)
 {
 	struct upload *upload = context;
 	struct engine *engine = upload->engine;
-	const struct extent *extent =
-	        version_find(upload->version, (uint32_t)(offset / ENGINE_PAGE));
-	size_t filled = extent ? extent->length : 0;
+	uint32_t index = (uint32_t)(offset / ENGINE_PAGE);
+	const struct extent *extent = version_find(upload->version, index);
+	size_t filled = extent ? extent->length : page_span(index, upload->version->origin_limit);
 	int err = 0;
 
 	engine_lock(engine);
@@ -95,6 +131,8 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 		err = -ERESTART;
 	else if (extent && !read_from_memory(upload, extent, slot, scratch))
 		err = read_from_disk(upload, extent, slot, scratch);
+	else if (!extent && filled)
+		err = read_from_base(upload, (struct fetched_page){offset, buffer}, filled);
 	engine_unlock(engine);
 	if (scratch && scratch != buffer) {
 		memcpy(buffer, scratch, filled);
@@ -105,13 +143,13 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 }
 
 /*
- * Computes the object's checksum from the slots' hashes. Only a page that its slot does not match
- * exactly, such as a hole, is read. Waits.
+ * Computes the checksum of the first `size` bytes from the slots' hashes. Only a page that its slot
+ * does not match exactly, such as a hole, is read. Waits.
  */
-static int compute_checksum(struct upload *upload, uint64_t *checksum)
+static int compute_checksum(struct upload *upload, uint64_t size, uint64_t *checksum)
 {
 	const struct version *version = upload->version;
-	uint32_t count = pages_in(version->size);
+	uint32_t count = pages_in(size);
 	uint64_t *hashes = malloc((count + 1) * sizeof(*hashes));
 	void *buffer = NULL;
 	int err = hashes ? 0 : -ENOMEM;
@@ -120,7 +158,7 @@ static int compute_checksum(struct upload *upload, uint64_t *checksum)
 		const struct extent *extent = version_find(version, index);
 		const struct slot *slot =
 		        extent ? &upload->node->content.slots[extent->slot - 1] : NULL;
-		uint32_t span = page_span(index, version->size);
+		uint32_t span = page_span(index, size), whole = page_span(index, version->size);
 
 		if (slot && slot->length == span && extent->length == span) {
 			hashes[index] = slot->hash;
@@ -128,7 +166,7 @@ static int compute_checksum(struct upload *upload, uint64_t *checksum)
 		}
 		engine_unlock(upload->engine);
 		buffer = buffer ? buffer : aligned_alloc(DISK_BLOCK, ENGINE_PAGE);
-		err = buffer ? read_page(upload, page_offset(index), buffer, span) : -ENOMEM;
+		err = buffer ? read_page(upload, page_offset(index), buffer, whole) : -ENOMEM;
 		hashes[index] = err ? 0 : page_hash(buffer, span);
 		engine_lock(upload->engine);
 	}
@@ -139,35 +177,137 @@ static int compute_checksum(struct upload *upload, uint64_t *checksum)
 	return err;
 }
 
+static void note_copied(void *context, uint64_t length)
+{
+	struct upload *upload = context;
+
+	engine_lock(upload->engine);
+	upload->copied += length;
+	upload->taken += length;
+	upload_note_sent(upload->engine, upload->node, upload->taken);
+	engine_unlock(upload->engine);
+}
+
+/* Whether the object has the version's page, of which it may have a copy here too. */
+static bool is_in_object(const struct upload *upload, uint32_t index)
+{
+	const struct version *version = upload->version;
+	const struct extent *extent = version_find(version, index);
+	const struct page *page = page_find(upload->node, index);
+	uint64_t end = page_offset(index) + page_span(index, version->size);
+
+	if (!extent)
+		return end <= version->origin_limit;
+	return end <= min_u64(version->origin_limit, upload->node->content.origin_limit) && page &&
+	       page->slot == extent->slot && page->flags & PAGE_IN_OBJECT &&
+	       !is_mapped_writable(upload->node);
+}
+
+/*
+ * Finds the pages that can be copied from the object. *out stays NULL if it is not to be a base. A
+ * file that is all here is patched if the object's checksum shows that it has only grown. Waits.
+ */
+static int find_shared_pages(struct upload *upload, bool **out)
+{
+	const struct version *version = upload->version;
+	const struct row *row = &upload->node->row;
+	uint64_t size = row->object_size, expected = row->checksum, checksum = 0;
+
+	if (!row->etag)
+		return version->origin_limit ? -ERESTART : 0;
+	text_copy(upload->base_key, sizeof(upload->base_key), row->key);
+	text_copy(upload->base_etag, sizeof(upload->base_etag), row->etag);
+	if (!version->origin_limit) {
+		if (size <= ENGINE_WHOLE_FILE || size >= version->size || !expected)
+			return 0;
+		int err = compute_checksum(upload, size, &checksum);
+
+		if (err || checksum != expected)
+			return err;
+	}
+	*out = calloc(pages_in(version->size), sizeof(**out));
+	for (uint32_t index = 0; *out && index < pages_in(version->size); index++)
+		(*out)[index] = version->origin_limit ? is_in_object(upload, index)
+		                                      : page_offset(index + 1) <= size;
+	return *out ? 0 : -ENOMEM;
+}
+
+/* Puts the source, and again without its base if that has gone and is not needed. Waits. */
+static int put(struct upload *upload, const char *key, struct remote_source *source,
+               struct remote_call *call, struct remote_object *out)
+{
+	struct engine *engine = upload->engine;
+	bool needs_base = upload->version->origin_limit;
+	struct journal journal = {
+	        .engine = engine,
+	        .patched = needs_base && !strcmp(key, upload->base_key) ? upload->node : NULL};
+	struct remote_journal callbacks = journal_callbacks(&journal);
+
+	engine_unlock(engine);
+	int err = remote_put(engine->remote, call, key, source, &callbacks, out);
+
+	if (source->base && !needs_base && !call->in_doubt &&
+	    (err == -ENOENT || err == -ESTALE || err == -EACCES)) {
+		source->base = NULL;
+		upload->copied = 0;
+		err = remote_put(engine->remote, call, key, source, &callbacks, out);
+	}
+	engine_lock(engine);
+	journal_abandon(&journal);
+	return err;
+}
+
 int upload_version(struct engine *engine, struct node *node, const struct version *version,
                    const char *key, const struct remote_tags *tags, struct remote_call *call,
-                   struct remote_object *out)
+                   struct remote_object *out, uint64_t *copied)
 {
 	/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined apart */
 	_Static_assert(REMOTE_CHUNK == ENGINE_PAGE, "a chunk is read as one page");
-	struct upload upload = {.engine = engine, .node = node, .version = version, .fd = -1};
-	struct remote_source source = {version->size, *tags, read_page, &upload};
-	struct journal journal = {.engine = engine};
-	struct remote_journal callbacks = journal_callbacks(&journal);
+	struct upload upload = {
+	        .engine = engine, .node = node, .version = version, .fd = -1, .call = call};
+	struct remote_source source = {
+	        .size = version->size, .tags = *tags, .read = read_page, .context = &upload};
 	struct disk_name name = disk_name_of(node);
+	bool *shared = NULL;
 
-	assert_rule(U4, !version->origin_limit);
 	engine_unlock(engine);
 	int err = version->count ? disk_stage(engine->disk, name, &upload.fd) : 0;
 
 	engine_lock(engine);
 	/* A missing disk file (-EIO) matters only if a page is not in memory either. */
 	if (!err || err == -EIO)
-		err = compute_checksum(&upload, &source.tags.checksum);
-	engine_unlock(engine);
+		err = find_shared_pages(&upload, &shared);
+	/* The hashes of pages that are only in the object are not known. */
+	if (!err && !version->origin_limit)
+		err = compute_checksum(&upload, version->size, &source.tags.checksum);
+	const struct remote_base base = {upload.base_key, upload.base_etag, shared, note_copied};
+
+	source.base = shared ? &base : NULL;
 	if (!err)
-		err = remote_put(engine->remote, call, key, &source, &callbacks, out);
-	if (upload.fd >= 0)
+		err = put(&upload, key, &source, call, out);
+	free(shared);
+	if (upload.fd >= 0) {
+		engine_unlock(engine);
 		disk_unstage(engine->disk, name, upload.fd);
-	engine_lock(engine);
-	journal_abandon(&journal);
+		engine_lock(engine);
+	}
 	out->tags = source.tags;
+	*copied = min_u64(upload.copied, version->size);
 	return err == -EIO ? problem_set(&call->problem, err, "its only copy is damaged") : err;
+}
+
+int settle_patch(struct engine *engine, struct node *node, struct problem *problem)
+{
+	char key[KEY_SIZE];
+
+	if (!patch_may_have_landed(node))
+		return 0;
+	text_copy(key, sizeof(key), node->row.key);
+	int err = orphans_fence(engine, key, problem);
+
+	if (!err && patch_may_have_landed(node))
+		err = index_adopt_patch(engine, node, problem);
+	return err == -ESTALE ? 0 : err;
 }
 
 int upload_copy(struct engine *engine, const struct node *node, const char *key,

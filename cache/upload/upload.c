@@ -1,6 +1,7 @@
 /* The module's state, and what it tells callers who wait for an upload. */
 #include "cache/upload/private.h"
 
+#include "cache/node/keys.h"
 #include "cache/upload/order.h"
 
 int uploads_create(struct engine *engine)
@@ -8,7 +9,7 @@ int uploads_create(struct engine *engine)
 	engine->uploads = calloc(1, sizeof(*engine->uploads));
 	if (!engine->uploads)
 		return -ENOMEM;
-	list_init(&engine->uploads->orphans);
+	list_init(&engine->uploads->multiparts);
 	list_init(&engine->uploads->renames);
 	list_init(&engine->uploads->spares);
 	/* The last run may have left files open that it had fsynced. */
@@ -22,7 +23,7 @@ void uploads_destroy(struct engine *engine)
 		return;
 	uploads_drop_spares(engine);
 	order_destroy(engine);
-	orphans_free(engine->uploads);
+	multiparts_free(engine->uploads);
 	renames_free(engine->uploads);
 	free(engine->uploads);
 }
@@ -55,10 +56,10 @@ int64_t upload_progress_at(struct engine *engine, const struct node *node)
 	assert_locked(engine);
 	if ((!node->retry || node->turn.held_by) && !(node->state & NODE_DISPATCHED))
 		return uploads_progress_at(engine);
-	/* A renamed file is copied, and one that was changed in part is downloaded first. */
+	/* A renamed file is copied, and a small one that was changed is downloaded first. */
 	if (!node->retry && node->row.flags & ROW_MOVED)
 		return clock_later(node->sent_at, copies_progress_at(engine));
-	if (!node->retry && content_needs_object(node))
+	if (!node->retry && content_needs_object(node) && !node_is_patched(node))
 		return clock_later(node->sent_at, engine->downloads.flowed_at);
 	return node->sent_at;
 }

@@ -12,6 +12,7 @@
  *   tombstone  an unlinked node that holds a key until the object there is deleted or replaced
  *   in doubt   said of a key when a write to it was sent and never answered. That write may still
  *              land, even on top of a later one.
+ *   patch      an upload that copies the unchanged pages from the node's object, inside the bucket
  *   expedite   to make uploads that are delayed due at once, because somebody waits for them
  *
  * The states of a node's upload. node_queue(), in node/, picks the queue after every change.
@@ -49,7 +50,8 @@
  * Rules:
  *   U1  A key has at most one holder, and at most one write in flight. The holder is in the catalog
  *       before the write is sent.
- *   U2  An object is not replaced or deleted while some content has pages only there.
+ *   U2  An object is not replaced or deleted while some content has pages only there, except by
+ *       a patch of that content, which has the same bytes in those pages.
  *   U3  A key is committed as in doubt before a write to it is sent, so that after a crash the next
  *       run watches it. The write clears its own mark only if every request was answered.
  *   U4  An upload sends one durable version. Its slots never change (V1), so writers need not wait.
@@ -57,6 +59,8 @@
  *       about what that means.
  *   U6  When a `keep` directory is renamed, no key under the new name is written before the
  *       rename's record, and none under the old name is deleted before the record is done.
+ *   U7  Before a patch replaces its own base, row.checksum durably holds the new object's mark.
+ *       Whoever finds that mark at the key adopts the object. One patch at most can still land.
  *
  * Read queue.c (what goes next), job.c (one attempt, and retries) and reconcile.c first. Every
  * function here is called with the engine's lock held.
@@ -162,5 +166,5 @@ MUST_CHECK int reconcile_doubt(struct engine *engine, struct node *node, struct 
 
 /* Reads the orphans of earlier runs from the catalog. */
 MUST_CHECK int uploads_load_orphans(struct engine *engine);
-/* Aborts the orphans. After a failure, the rest are kept for the next call. Waits. */
-MUST_CHECK int uploads_abort_orphans(struct engine *engine);
+/* Aborts the orphans. Fails if some are left for the next call. One thread at a time. Waits. */
+MUST_CHECK int uploads_abort_orphans(struct engine *engine, const struct caller *caller);

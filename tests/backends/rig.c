@@ -98,8 +98,10 @@ static int read_sample(void *context, uint64_t offset, void *buffer, size_t leng
 
 struct remote_source sample_source(const uint64_t *seed, uint64_t size)
 {
-	return (struct remote_source){
-	        size, {.checksum = ~*seed, .writer = 0x77}, read_sample, (void *)seed};
+	return (struct remote_source){.size = size,
+	                              .tags = {.checksum = ~*seed, .writer = 0x77},
+	                              .read = read_sample,
+	                              .context = (void *)seed};
 }
 
 struct remote_object put_sample(struct rig *rig, const char *key, uint64_t seed, uint64_t size)
@@ -258,7 +260,8 @@ struct journal *journal_new(void)
 {
 	struct journal *journal = test_alloc(sizeof(*journal));
 
-	journal->hooks = (struct remote_journal){note_began, note_ended, journal};
+	journal->hooks = (struct remote_journal){
+	        .began = note_began, .ended = note_ended, .context = journal};
 	return journal;
 }
 

@@ -86,6 +86,18 @@ EngineTest(starvation, changed_files_that_do_not_fit_together_take_turns)
 		assert_that(test_bucket_has_sample(rig->bucket, strf("f%u", i), i, 11 * MIB + 10));
 }
 
+EngineTest(starvation, a_changed_file_whose_room_has_gone_is_uploaded_all_the_same)
+{
+	struct rig *rig = with_cold_files("keep", 1, 11 * MIB);
+	struct handle *file = rig_opened(rig, "f0", O_WRONLY);
+
+	assert_ok(rig_write_at(file, 0, 11 * MIB, 10));
+	assert_ok(rig_put(rig, "scratch/other", 99, 10 * MIB));
+	assert_ok(rig_close(file));
+	advance_until(SECOND / 2, test_bucket_has_sample(rig->bucket, "f0", 0, 11 * MIB + 10));
+	assert_ok(rig_verify(rig, "f0", 0, 11 * MIB + 10));
+}
+
 EngineTest(starvation, a_changed_file_gives_up_the_pages_that_its_object_has_too)
 {
 	struct rig *rig = with_cold_files("keep", 1, 13 * MIB);

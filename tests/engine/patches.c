@@ -1,0 +1,246 @@
+/* Changes to large objects, which are copied inside the remote, and uploads that are cut short. */
+#include "tests/engine/rig.h"
+
+#define SIZE (ENGINE_WHOLE_FILE + 3 * MIB + 123)
+#define COMPLETION .methods = "POST", .target = "uploadId="
+#define CREATION .methods = "POST", .target = "?uploads"
+
+/* The disk tier has room for a quarter of the file. */
+static struct rig *with_huge_object(void)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "f", 1, SIZE);
+	return start_engine(.bucket = bucket, .memory = 16 * MIB, .disk = 16 * MIB,
+	                    .refresh = 3600 * SECOND);
+}
+
+static void write_at(struct rig *rig, uint64_t seed, uint64_t offset, uint64_t length)
+{
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+
+	assert_ok(rig_write_at(file, seed, offset, length));
+	assert_ok(rig_close(file));
+}
+
+static int read_at(struct rig *rig, const char *path, uint64_t seed, uint64_t offset,
+                   uint64_t length)
+{
+	struct handle *file = rig_opened(rig, path, O_RDONLY);
+	int err = rig_verify_at(file, seed, offset, length);
+
+	engine_close(file);
+	return err;
+}
+
+static int hit_once(struct rig *rig, struct fault fault)
+{
+	fault.times = 1;
+	int number = proxy_add(rig->proxy, &fault);
+
+	advance_until(SECOND / 4, proxy_hits(rig->proxy, number));
+	return number;
+}
+
+static uint64_t bytes_put(struct rig *rig)
+{
+	struct remote_stats stats;
+
+	remote_stats(rig->remote, &stats);
+	return stats.kinds[REMOTE_KIND_put].bytes_sent;
+}
+
+EngineTest(patches, an_append_needs_neither_a_download_nor_room)
+{
+	struct rig *rig = with_huge_object();
+
+	write_at(rig, 1, SIZE, 3 * MIB);
+	rig_sync(rig);
+	write_at(rig, 1, SIZE + 3 * MIB, 10);
+	assert_ok(rig_rename(rig, "f", "g", 0));
+	assert_ok(rig_put(rig, "f", 2, 10));
+	rig_sync(rig);
+	assert_that(proxy_reply_bytes(rig->proxy, "GET", KEY("f")) <= ENGINE_PAGE);
+	assert_that(bytes_put(rig) < 5 * MIB);
+	assert_that(test_bucket_has_sample(rig->bucket, "g", 1, SIZE + 3 * MIB + 10));
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 2, 10));
+	assert_ok(read_at(rig, "g", 1, 0, MIB));
+}
+
+EngineTest(patches, a_log_that_stays_open_is_patched_as_far_as_it_was_fsynced)
+{
+	struct rig *rig = with_huge_object();
+	struct handle *file = rig_opened(rig, "f", O_RDWR);
+
+	for (uint64_t end = SIZE; end < SIZE + 40; end += 20) {
+		assert_ok(rig_write_at(file, 1, end, 10));
+		rig_fsync(rig, "f");
+		assert_ok(rig_write_at(file, 1, end + 10, 10));
+		rig_sync(rig);
+		assert_that(test_bucket_has_sample(rig->bucket, "f", 1, end + 10));
+	}
+	assert_ok(rig_verify_at(file, 1, SIZE - 4 * MIB, 4 * MIB + 40));
+	assert_ok(rig_close(file));
+}
+
+EngineTest(patches, a_file_that_is_all_here_is_copied_only_if_it_has_merely_grown)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("share"), .disk = 256 * MIB);
+
+	assert_ok(rig_put(rig, "f", 1, SIZE));
+	rig_sync(rig);
+	write_at(rig, 1, SIZE, 10);
+	rig_sync(rig);
+	assert_that(bytes_put(rig) < SIZE + 3 * MIB);
+	write_at(rig, 2, 0, 10);
+	write_at(rig, 1, SIZE + 10, 10);
+	rig_sync(rig);
+	rig_evict(rig, "f", TIER_REMOTE);
+	assert_ok(read_at(rig, "f", 2, 0, 10));
+	assert_ok(read_at(rig, "f", 1, 10, SIZE + 10));
+}
+
+static void change_all_over(struct rig *rig)
+{
+	write_at(rig, 2, 3 * MIB, 10);
+	assert_ok(rig_truncate(rig, "f", SIZE - 2 * MIB));
+	assert_ok(rig_truncate(rig, "f", SIZE));
+	rig_evict(rig, "f", TIER_REMOTE);
+	struct handle *file = rig_opened(rig, "f", O_RDONLY);
+
+	assert_ok(rig_verify_at(file, 1, 0, 3 * MIB));
+	assert_ok(rig_verify_at(file, 2, 3 * MIB, 10));
+	assert_ok(rig_verify_at(file, 1, 3 * MIB + 10, SIZE - 5 * MIB - 10));
+	assert_that(reads_as_zeros(file, SIZE - 2 * MIB, MIB));
+	engine_close(file);
+}
+
+EngineTest(patches, other_changes_are_patched_in_a_folder_too)
+{
+	const char *folder = scratch_folder("share");
+
+	assert_ok(sample_write(scratch_path("share/f"), 1, SIZE));
+	change_all_over(start_engine(.folder = folder, .memory = 16 * MIB, .disk = 16 * MIB));
+}
+
+EngineTest(patches, a_server_that_cannot_copy_gets_the_pages_passed_through)
+{
+	struct rig *rig = with_huge_object();
+
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .header = "x-amz-copy-source", .status = 501,
+	             .body = S3_ERROR("NotImplemented"));
+	change_all_over(rig);
+}
+
+/* Appends, and has the completion land without the engine hearing of it or of anything else. */
+static void append_unanswered(struct rig *rig, uint64_t offset)
+{
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, COMPLETION, .times = 1);
+
+	write_at(rig, 1, offset, 10);
+	advance_until(SECOND / 4, proxy_hits(rig->proxy, hold));
+	proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = WRITE_METHODS);
+	rig_cut_power(rig);
+	proxy_remove(rig->proxy, hold);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	rig_start(rig);
+}
+
+EngineTest(patches, one_that_landed_during_a_power_loss_is_recognised)
+{
+	struct rig *rig = with_huge_object();
+
+	append_unanswered(rig, SIZE);
+	assert_ok(read_at(rig, "f", 1, 0, MIB));
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+
+	/* This time the next upload is the first to find out. */
+	append_unanswered(rig, SIZE + 10);
+	write_at(rig, 1, SIZE + 20, 10);
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, SIZE + 30));
+}
+
+EngineTest(patches, a_reader_need_not_wait_for_the_answer_to_the_completion)
+{
+	struct rig *rig = with_huge_object();
+
+	write_at(rig, 1, SIZE, 10);
+	int stall = hit_once(rig, (struct fault){.kind = FAULT_STALL, COMPLETION});
+
+	wait_until(test_bucket_has_sample(rig->bucket, "f", 1, SIZE + 10));
+	assert_ok(read_at(rig, "f", 1, 0, MIB));
+	proxy_remove(rig->proxy, stall);
+	rig_sync(rig);
+	assert_ok(read_at(rig, "f", 1, SIZE - 4 * MIB, 4 * MIB + 10));
+}
+
+EngineTest(patches, a_late_completion_cannot_undo_a_later_one)
+{
+	struct rig *rig = with_huge_object();
+
+	write_at(rig, 1, SIZE, 10);
+	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, COMPLETION});
+	int drop = proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = "DELETE");
+
+	rig_kill(rig);
+	write_at(rig_start(rig), 1, SIZE + 10, 10);
+	advance_until(SECOND / 4, counter_of(rig, upload_failures));
+	proxy_remove(rig->proxy, drop);
+	rig_sync(rig);
+	proxy_remove(rig->proxy, hold);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, SIZE + 20));
+}
+
+EngineTest(patches, an_object_that_others_have_replaced_is_never_mixed_in)
+{
+	struct rig *rig = with_huge_object();
+
+	write_at(rig, 1, SIZE, 10);
+	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, .header = "x-amz-copy-source"});
+
+	test_bucket_put_sample(rig->bucket, "f", 2, SIZE);
+	proxy_remove(rig->proxy, hold);
+	advance_until(SECOND / 4, counter_of(rig, upload_failures));
+	assert_error(read_at(rig, "f", 1, 0, 10), EIO);
+	assert_ok(read_at(rig, "f", 1, SIZE, 10));
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 2, SIZE));
+	assert_equal(test_bucket_unfinished_uploads(rig->bucket), 0);
+	assert_ok(rig_unlink(rig, "f"));
+}
+
+EngineTest(strays, an_upload_that_is_created_after_a_power_loss_is_aborted)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(rig, "f", 1, MULTIPART_THRESHOLD));
+	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, CREATION});
+
+	rig_cut_power(rig);
+	rig_sync(rig_start(rig));
+	proxy_remove(rig->proxy, hold);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	advance_until(SECOND, test_bucket_unfinished_uploads(rig->bucket) == 0);
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, MULTIPART_THRESHOLD));
+}
+
+EngineTest(strays, one_whose_id_was_lost_is_aborted_but_another_nodes_is_not)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	struct rig *other = start_engine(.bucket = rig->bucket);
+
+	assert_ok(rig_put(other, "f", 2, MULTIPART_THRESHOLD));
+	int hold = hit_once(other, (struct fault){.kind = FAULT_HOLD, COMPLETION});
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, CREATION, .times = 1);
+	assert_ok(rig_put(rig, "f", 1, MULTIPART_THRESHOLD));
+	rig_sync(rig);
+	rig_stop(rig);
+	assert_equal(test_bucket_unfinished_uploads(rig->bucket), 1);
+	proxy_remove(other->proxy, hold);
+	rig_sync(other);
+	assert_equal(counter_of(other, upload_failures), 0);
+}
