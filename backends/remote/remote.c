@@ -177,7 +177,10 @@ static int ask_guard(const struct remote *remote, struct remote_call *call, enum
 
 	if (!guard->confirm || call->check == REMOTE_CHECK_NONE)
 		return 0;
-	return guard->confirm(guard->context, call, clock_now() - age, before_write);
+	int err = guard->confirm(guard->context, call, clock_now() - age, before_write);
+
+	call->locked_out |= err == -EACCES;
+	return err;
 }
 
 int remote_confirm(struct remote *remote, struct remote_call *call)
@@ -224,7 +227,7 @@ static int check_key(const struct remote *remote, struct remote_call *call, cons
 static int begin_read(const struct remote *remote, struct remote_call *call, const char *key)
 {
 	assert_may_block();
-	call->in_doubt = false;
+	call->in_doubt = call->locked_out = false;
 	call->problem.text[0] = '\0';
 	int err = key ? check_key(remote, call, key) : 0;
 
@@ -248,7 +251,7 @@ static int finish(struct remote *remote, struct remote_call *call, int err)
 		call->problem.text[0] = '\0';
 	else if (!call->problem.text[0])
 		problem_set(&call->problem, err, "%s", strerror(-err));
-	if (is_outage(err))
+	if (err == -EACCES ? call->locked_out : is_outage(err))
 		meter_failed_call(&remote->meter, call->problem.text);
 	return err;
 }
@@ -341,7 +344,9 @@ int remote_probe(struct remote *remote, struct remote_call *call)
 
 	if (err)
 		return err;
-	return confirm_answer(remote, call, finish(remote, call, remote->ops->probe(remote, call)));
+	err = remote->ops->probe(remote, call);
+	call->locked_out = err == -EACCES;
+	return confirm_answer(remote, call, finish(remote, call, err));
 }
 
 int remote_head(struct remote *remote, struct remote_call *call, const char *key,
@@ -514,6 +519,7 @@ int remote_list(struct remote *remote, struct remote_call *call, struct remote_l
 		return 0; /* no key starts like that */
 	err = remote->ops->list(remote, call, &wrapped);
 	listing->token = wrapped.token;
+	call->locked_out |= err == -EACCES;
 	if (page.refusal)
 		return page.refusal;
 	err = finish_relayed(remote, call, &page.relay, err);

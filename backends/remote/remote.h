@@ -24,8 +24,9 @@
 struct remote;
 
 struct remote_config {
-	const char *url;                         /* s3://bucket/prefix or file:///dir */
-	const char *endpoint, *region, *profile; /* NULL: as the AWS CLI would choose */
+	const char *url;                               /* s3://bucket/prefix or file:///dir */
+	const char *endpoint, *region, *profile;       /* NULL: as the AWS CLI would choose */
+	const char *sse, *sse_kms_key, *storage_class; /* NULL: as the bucket would choose */
 	bool anonymous;
 	bool read_only;          /* every write fails with -EROFS */
 	unsigned upload_workers; /* the limit on large request bodies in flight, over all calls */
@@ -47,6 +48,8 @@ struct remote_call {
 	 * Set, even on success, if a write was sent and never answered, so that it may still land.
 	 */
 	bool in_doubt;
+	/* Set if -EACCES is about the credentials or a listing, and not just about this object. */
+	bool locked_out;
 };
 
 enum {
@@ -311,10 +314,10 @@ struct remote_stats {
 void remote_stats(struct remote *remote, struct remote_stats *out);
 
 /*
- * The circuit breaker. It is true from the third call in a row that ended in -EAGAIN, -EACCES or
- * -ENXIO, or once requests have been waiting for 3 s with no byte from or to any of them. The next
- * good reply resets it. It stops no call: callers decide what not to try. It is cheap, and never
- * blocks.
+ * The circuit breaker. It is true from the third call in a row that ended in -EAGAIN or -ENXIO
+ * or was locked out, or once requests have been waiting for 3 s with no byte from or to any of
+ * them. The next good reply resets it. It stops no call: callers decide what not to try. It is
+ * cheap, and never blocks.
  */
 bool remote_failing(struct remote *remote);
 /* The current time by the remote's clock, as well as it is known. */

@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <curl/curl.h>
 #include <errno.h>
+#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -66,11 +67,40 @@ int endpoint_parse(const char *url, const char *origin, struct endpoint *out,
 	return 0;
 }
 
-void endpoint_of_aws(const char *service, const char *region, struct endpoint *out)
+void endpoint_of_s3(const char *region, struct aws_variant variant, struct endpoint *out)
 {
 	*out = (struct endpoint){.secure = true};
-	text_format(out->name, sizeof(out->name), "%s.%s.amazonaws.com%s", service, region,
+	text_format(out->name, sizeof(out->name), "s3%s%s.%s.amazonaws.com%s",
+	            variant.fips ? "-fips" : "", variant.dualstack ? ".dualstack" : "", region,
 	            text_starts_with(region, "cn-") ? ".cn" : "");
+}
+
+void endpoint_of_sts(const char *region, struct aws_variant variant, struct endpoint *out)
+{
+	bool china = text_starts_with(region, "cn-");
+	/* GovCloud's ordinary endpoint is its FIPS one. */
+	bool fips = variant.fips && (variant.dualstack || !text_starts_with(region, "us-gov-"));
+	const char *plain = china ? "amazonaws.com.cn" : "amazonaws.com";
+	const char *dual = china ? "api.amazonwebservices.com.cn" : "api.aws";
+
+	*out = (struct endpoint){.secure = true};
+	text_format(out->name, sizeof(out->name), "sts%s.%s.%s", fips ? "-fips" : "", region,
+	            variant.dualstack ? dual : plain);
+}
+
+bool endpoint_is_aws_s3(const struct endpoint *endpoint)
+{
+	static const char pattern[] =
+	        "(^|\\.)s3(-fips|-accelerate)?(\\.dualstack)?([.-][a-z]{2}(-[a-z]+)+-[0-9]+)?"
+	        "(\\.vpce)?\\.amazonaws\\.com(\\.cn)?$";
+	regex_t hosts;
+
+	if (!endpoint->secure || regcomp(&hosts, pattern, REG_EXTENDED | REG_NOSUB))
+		return false;
+	bool matches = regexec(&hosts, endpoint->name, 0, NULL, 0) == 0;
+
+	regfree(&hosts);
+	return matches;
 }
 
 const char *endpoint_scheme(const struct endpoint *endpoint)

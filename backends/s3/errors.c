@@ -119,6 +119,14 @@ static bool has_code(const struct s3_request *request, const char *code)
 	return strcmp(request->error.code, code) == 0;
 }
 
+bool s3_denies_only_request(const struct s3_request *request)
+{
+	/* The reply to a HEAD has no code. If its credentials are bad, other requests will say so.
+	 */
+	return request->status == 403 &&
+	       (!request->error.code[0] || strstr(request->error.code, "AccessDenied"));
+}
+
 static const char *keys_advice(const struct keys *keys)
 {
 	if (strcmp(keys->source, "environment") == 0)
@@ -166,10 +174,12 @@ static void explain_denial(const struct s3_request *request, const char *answer)
 		            keys->source, cause, request->error.code, keys_advice(keys));
 	else
 		problem_set(problem, 0,
-		            "access to %s is denied with these credentials (%s): %s; "
-		            "%s, and that they are allowed %s",
-		            url, keys->source, answer, keys_advice(keys),
-		            needed_permission(request));
+		            "access to %s%s%s is denied with these credentials (%s): %s; "
+		            "%s, and that they are allowed %s%s",
+		            url, request->key ? "/" : "", request->key ? request->key : "",
+		            keys->source, answer, keys_advice(keys), needed_permission(request),
+		            request->stores && !request->s3->settings.sse[0] ? ", and need no --sse"
+		                                                             : "");
 }
 
 static bool quotes_secret(const char *text, const struct keys *keys)

@@ -63,6 +63,9 @@ static int create(struct upload *upload)
 	s3_add_header(&request, S3_META_UPLOAD, mark);
 	s3_add_tags(&request, &upload->plan->tags, &tags);
 	s3_add_foreign_headers(&request, upload->plan->foreign);
+	s3_add_storage(upload->s3, &request);
+	if (upload->plan->tagging && upload->plan->tagging->length)
+		s3_add_header(&request, "x-amz-tagging", upload->plan->tagging->data);
 	int err = s3_perform(upload->s3, upload->call, &request);
 
 	upload->stray_upload = request.unanswered || request.may_have_landed;

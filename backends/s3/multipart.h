@@ -15,6 +15,7 @@ struct s3_multipart {
 	uint64_t size, min_part_size;
 	struct remote_tags tags;
 	const struct foreign_headers *foreign; /* optional */
+	const struct buffer *tagging;          /* optional: S3's own tags, as a query */
 	const struct remote_journal *journal;
 	/* Sends or copies one part. It runs on several threads at once. */
 	int (*send)(void *context, struct remote_call *call, const struct s3_part *part);

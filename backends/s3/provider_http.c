@@ -128,7 +128,7 @@ static int ask_sts(const struct key_search *search, const struct role *role, str
 	struct http_transfer transfer = {.method = "POST", .stall_timeout = SERVICE_TIMEOUT};
 
 	if (!role->endpoint.value)
-		endpoint_of_aws("sts", search->settings->region, &server);
+		endpoint_of_sts(search->settings->region, search->settings->sts_variant, &server);
 	else if (endpoint_parse(role->endpoint.value, role->endpoint.origin, &server,
 	                        search->problem))
 		return -EACCES;
@@ -310,7 +310,8 @@ int keys_from_instance(const struct key_search *search, struct keys *out)
 	struct endpoint server;
 
 	/* An instance's role is for AWS, and its token should not go to anybody else's server. */
-	if (search->settings->custom || is_true(variable("AWS_EC2_METADATA_DISABLED")))
+	if ((search->settings->custom && !endpoint_is_aws_s3(&search->settings->endpoint)) ||
+	    is_true(variable("AWS_EC2_METADATA_DISABLED")))
 		return -ENOENT;
 	if (endpoint_parse(url ? url : "http://169.254.169.254", origin, &server, search->problem))
 		return -EACCES;

@@ -72,6 +72,11 @@ int keys_from_json(const struct key_search *search, const char *source, const st
 	return err;
 }
 
+static const char *either(const char *first, const char *second)
+{
+	return first ? first : second;
+}
+
 static int keys_from_environment(const struct key_search *search, struct keys *out)
 {
 	static const struct {
@@ -80,10 +85,11 @@ static int keys_from_environment(const struct key_search *search, struct keys *o
 	        {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"},
 	        {"S3_ACCESS_KEY_ID", "S3_SECRET_ACCESS_KEY_ID"}, /* what InternLM jobs set */
 	};
+	const char *token = either(variable("AWS_SESSION_TOKEN"), variable("AWS_SECURITY_TOKEN"));
 
 	for (size_t i = 0; i < COUNT_OF(pairs); i++) {
 		struct key_texts texts = {variable(pairs[i].access), variable(pairs[i].secret),
-		                          i == 0 ? variable("AWS_SESSION_TOKEN") : NULL, NULL};
+		                          i == 0 ? token : NULL, NULL};
 
 		if (texts.access && texts.secret)
 			return keys_fill(search, "environment", &texts, out);
@@ -103,7 +109,8 @@ static int keys_from_file(const struct key_search *search, const struct profiles
 	const struct key_texts texts = {
 	        profiles_get_from(profiles, file, profile, "aws_access_key_id"),
 	        profiles_get_from(profiles, file, profile, "aws_secret_access_key"),
-	        profiles_get_from(profiles, file, profile, "aws_session_token"),
+	        either(profiles_get_from(profiles, file, profile, "aws_session_token"),
+	               profiles_get_from(profiles, file, profile, "aws_security_token")),
 	        NULL,
 	};
 
@@ -114,27 +121,6 @@ static int keys_from_file(const struct key_search *search, const struct profiles
 		                   profile, search->settings->paths.files[file],
 		                   texts.access ? "aws_secret_access_key" : "aws_access_key_id");
 	return keys_fill(search, "profile", &texts, out);
-}
-
-/* Finds the profile's own keys, ignoring any role that it assumes with them. */
-static int keys_in_profile(const struct key_search *search, const struct profiles *profiles,
-                           const char *profile, struct keys *out)
-{
-	const char *command = profiles_get(profiles, profile, "credential_process");
-	int err = keys_from_file(search, profiles, PROFILE_CREDENTIALS, profile, out);
-
-	if (err == -ENOENT && command)
-		err = keys_from_process(search, command, out);
-	if (err == -ENOENT)
-		err = keys_from_file(search, profiles, PROFILE_CONFIG, profile, out);
-	if (err == -ENOENT && (profiles_get(profiles, profile, "sso_session") ||
-	                       profiles_get(profiles, profile, "sso_start_url")))
-		err = problem_set(search->problem, -EACCES,
-		                  "profile '%s' uses SSO, which tierfs cannot; "
-		                  "use another that has credential_process = aws configure "
-		                  "export-credentials --profile %s",
-		                  profile, profile);
-	return err;
 }
 
 static struct choice sts_endpoint(const struct key_search *search, const struct profiles *profiles)
@@ -153,6 +139,66 @@ static struct role role_of(const struct key_search *search, const struct profile
 	        .duration = profiles_get(profiles, profile, "duration_seconds"),
 	        .endpoint = sts_endpoint(search, profiles),
 	};
+}
+
+/* With `variables`, each of those beats the profile's setting of the same meaning. */
+static int keys_from_token_file(const struct key_search *search, const struct profiles *profiles,
+                                const char *profile, bool variables, struct keys *out)
+{
+	const char *token_file = profiles_get(profiles, profile, "web_identity_token_file");
+	struct role role = role_of(search, profiles, profile);
+
+	if (variables) {
+		token_file = either(variable("AWS_WEB_IDENTITY_TOKEN_FILE"), token_file);
+		role.arn = either(variable("AWS_ROLE_ARN"), role.arn);
+		role.session_name = either(variable("AWS_ROLE_SESSION_NAME"), role.session_name);
+	}
+	if (!token_file)
+		return -ENOENT;
+	if (!role.arn)
+		return problem_set(search->problem, -EACCES,
+		                   "the web identity in %s has no role; "
+		                   "set AWS_ROLE_ARN, or the profile's role_arn",
+		                   token_file);
+	return keys_from_web_identity(search, &role, token_file, out);
+}
+
+static int refuse_sign_in(const struct key_search *search, const char *profile, const char *how)
+{
+	return problem_set(search->problem, -EACCES,
+	                   "profile '%s' uses %s, which tierfs cannot; "
+	                   "use another that has credential_process = aws configure "
+	                   "export-credentials --profile %s",
+	                   profile, how, profile);
+}
+
+/*
+ * Finds the profile's own keys, in botocore's order. A sign-in that only the AWS CLI can do ends
+ * the search, unless the profile has a credential_process to stand in for it.
+ */
+static int keys_in_profile(const struct key_search *search, const struct profiles *profiles,
+                           const char *profile, bool variables, struct keys *out)
+{
+	const char *command = profiles_get(profiles, profile, "credential_process");
+	int err = keys_from_token_file(search, profiles, profile, variables, out);
+
+	if (err != -ENOENT)
+		return err;
+	if (profiles_get(profiles, profile, "sso_account_id") ||
+	    profiles_get(profiles, profile, "sso_role_name"))
+		return command ? keys_from_process(search, command, out)
+		               : refuse_sign_in(search, profile, "SSO");
+	err = keys_from_file(search, profiles, PROFILE_CREDENTIALS, profile, out);
+	if (err == -ENOENT && command)
+		err = keys_from_process(search, command, out);
+	if (err == -ENOENT && profiles_get(profiles, profile, "login_session"))
+		err = refuse_sign_in(search, profile, "aws login");
+	if (err == -ENOENT)
+		err = keys_from_file(search, profiles, PROFILE_CONFIG, profile, out);
+	if (err == -ENOENT && (profiles_get(profiles, profile, "sso_session") ||
+	                       profiles_get(profiles, profile, "sso_start_url")))
+		err = refuse_sign_in(search, profile, "SSO");
+	return err;
 }
 
 static int keys_from_named_source(const struct key_search *search, const char *source,
@@ -178,10 +224,10 @@ static int find_first_keys(const struct key_search *search, const struct profile
 		const char *token_file = profiles_get(profiles, profile, "web_identity_token_file");
 		const char *source = profiles_get(profiles, profile, "credential_source");
 
-		if (!role.arn || (*count && profiles_get(profiles, profile, "aws_access_key_id")))
-			return keys_in_profile(search, profiles, profile, out);
-		if (token_file)
-			return keys_from_web_identity(search, &role, token_file, out);
+		if (!role.arn || token_file ||
+		    (*count && profiles_get(profiles, profile, "aws_access_key_id")))
+			return keys_in_profile(search, profiles, profile,
+			                       !*count && !search->settings->profile_option, out);
 		roles[(*count)++] = role;
 		profile = profiles_get(profiles, profile, "source_profile");
 		if (!profile)
@@ -211,23 +257,6 @@ static int keys_from_profile(const struct key_search *search, const struct profi
 	return err;
 }
 
-static int keys_from_token_variable(const struct key_search *search,
-                                    const struct profiles *profiles, struct keys *out)
-{
-	const char *token_file = variable("AWS_WEB_IDENTITY_TOKEN_FILE");
-	const struct role role = {.arn = variable("AWS_ROLE_ARN"),
-	                          .session_name = variable("AWS_ROLE_SESSION_NAME"),
-	                          .endpoint = sts_endpoint(search, profiles)};
-
-	if (!token_file)
-		return -ENOENT;
-	if (!role.arn)
-		return problem_set(search->problem, -EACCES,
-		                   "AWS_WEB_IDENTITY_TOKEN_FILE is set but AWS_ROLE_ARN is not; "
-		                   "set both, or neither");
-	return keys_from_web_identity(search, &role, token_file, out);
-}
-
 int keys_find(const struct key_search *search, struct keys *out)
 {
 	const struct s3_settings *settings = search->settings;
@@ -245,8 +274,6 @@ int keys_find(const struct key_search *search, struct keys *out)
 	err = profiles_load(&settings->paths, &profiles, search->problem) ? -EACCES : -ENOENT;
 	if (err == -ENOENT)
 		err = keys_from_profile(search, &profiles, out);
-	if (err == -ENOENT)
-		err = keys_from_token_variable(search, &profiles, out);
 	profiles_free(&profiles);
 	if (err == -ENOENT)
 		err = keys_from_container(search, out);

@@ -4,6 +4,7 @@
  */
 #include "backends/s3/multipart.h"
 #include "backends/s3/writing.h"
+#include "backends/s3/xml.h"
 #include "util/text.h"
 
 #include <assert.h>
@@ -148,6 +149,7 @@ int s3_put(struct remote *remote, struct remote_call *call, const char *key,
 
 		*out = (struct remote_object){.size = source->size, .tags = source->tags};
 		s3_add_tags(&request, &source->tags, &tags);
+		s3_add_storage(s3, &request);
 		err = send_in_slot(&sending, call, &whole, out);
 	}
 	/*
@@ -231,6 +233,57 @@ static uint64_t copy_part_size(const struct s3 *s3, const struct remote_object *
 	return (in_place ? size > S3_PART_MAX : needs_parts(s3, size, large)) ? large : 0;
 }
 
+struct tagging_reader {
+	struct buffer *query;
+	struct buffer name, value;
+};
+
+static int read_tag(void *context, const char *path, const char *text)
+{
+	struct tagging_reader *reader = context;
+
+	if (text_ends_with(path, "/Tag/Key")) {
+		buffer_add_path(&reader->name, text);
+	} else if (text_ends_with(path, "/Tag/Value")) {
+		buffer_add_text(&reader->value, text);
+	} else if (text_ends_with(path, "/Tag")) {
+		buffer_add_parameter(reader->query, buffer_text(&reader->name),
+		                     buffer_text(&reader->value));
+		buffer_clear(&reader->name);
+		buffer_clear(&reader->value);
+	}
+	return reader->name.failed || reader->value.failed || reader->query->failed ? -ENOMEM : 0;
+}
+
+static int accept_tagging(struct s3_request *request, const struct http_transfer *reply)
+{
+	struct tagging_reader reader = {.query = request->context};
+
+	buffer_clear(reader.query);
+	int err =
+	        xml_read(reply->content.data, reply->content.length, "Tagging", read_tag, &reader);
+
+	buffer_free(&reader.name);
+	buffer_free(&reader.value);
+	return err;
+}
+
+/* Gets an object's S3 tags, in the form of x-amz-tagging. */
+static int read_tagging(struct s3 *s3, struct remote_call *call, const char *key,
+                        struct buffer *out)
+{
+	struct s3_request request = {.kind = REMOTE_KIND_get,
+	                             .policy = S3_READ,
+	                             .method = "GET",
+	                             .key = key,
+	                             .permission = "s3:GetObjectTagging",
+	                             .accept = accept_tagging,
+	                             .context = out};
+
+	buffer_add_parameter(&request.query, "tagging", "");
+	return s3_perform(s3, call, &request);
+}
+
 int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
             const struct remote_object *version, bool retagged, const char *to,
             const struct remote_journal *journal, struct remote_object *out)
@@ -239,33 +292,37 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 	struct copying copying = {.s3 = s3};
 	uint64_t part_size = copy_part_size(s3, version, strcmp(from, to) == 0);
 	struct foreign_headers foreign = {0};
+	struct buffer tagging = {0};
 	struct s3_tag_texts tags;
 	const struct s3_multipart plan = {.key = to,
 	                                  .size = version->size,
 	                                  .min_part_size = part_size,
 	                                  .tags = version->tags,
 	                                  .foreign = &foreign,
+	                                  .tagging = &tagging,
 	                                  .journal = journal,
 	                                  .send = copy_part,
 	                                  .context = &copying};
 	struct s3_request request = {.policy = S3_WRITE, .method = "PUT", .key = to};
-	/* Metadata can only be replaced as a whole. */
-	int err = retagged ? s3_foreign_headers(s3, call, from, &foreign) : 0;
+	/* Metadata can only be replaced as a whole, and a copy in parts starts with none. */
+	int err = retagged || part_size ? s3_foreign_headers(s3, call, from, &foreign) : 0;
 
 	if (err)
 		return err;
+	s3_add_storage(s3, &request);
 	if (retagged) {
 		s3_add_header(&request, "x-amz-metadata-directive", "REPLACE");
 		s3_add_tags(&request, &version->tags, &tags);
 		s3_add_foreign_headers(&request, &foreign);
 	}
 	*out = *version;
-	if (name_source(&copying, from, version->etag))
-		err = -ENOMEM;
-	else if (part_size)
-		err = s3_multipart(s3, call, &plan, out);
-	else
-		err = perform_copy(&copying, call, &request, out);
+	err = name_source(&copying, from, version->etag);
+	if (!err && part_size && foreign.has_tagging)
+		err = read_tagging(s3, call, from, &tagging);
+	if (!err)
+		err = part_size ? s3_multipart(s3, call, &plan, out)
+		                : perform_copy(&copying, call, &request, out);
+	buffer_free(&tagging);
 	buffer_free(&copying.source);
 	return err == -ESTALE ? remote_stale(call, from) : err;
 }

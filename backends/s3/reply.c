@@ -171,6 +171,8 @@ static void read_header(struct reply_head *head, const char *name, const char *v
 		head->etag[0] = '\0';
 	else if (strcasecmp(name, "x-amz-bucket-region") == 0 && is_region_name(value))
 		text_copy(head->region, sizeof(head->region), value);
+	else if (strcasecmp(name, "x-amz-tagging-count") == 0)
+		head->foreign.has_tagging = strcmp(value, "0") != 0;
 	else if (strcasecmp(name, "x-amz-request-id") == 0)
 		head->has_request_id = true;
 	else if (strcasecmp(name, "content-type") == 0)

@@ -23,6 +23,7 @@
 struct foreign_headers {
 	size_t count, used;
 	char texts[2560];
+	bool has_tagging; /* S3's own tags, which take another request */
 };
 
 /* A reply's headers. What is absent or malformed stays zero. */

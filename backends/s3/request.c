@@ -284,6 +284,7 @@ int s3_perform(struct s3 *s3, struct remote_call *call, struct s3_request *reque
 		pthread_mutex_unlock(&s3->lock);
 		meter_good_reply(&s3->remote.meter);
 	}
+	call->locked_out = err == -EACCES && !s3_denies_only_request(request);
 	buffer_free(&request->query);
 	explicit_bzero(request->keys.secret, sizeof(request->keys.secret));
 	return err;

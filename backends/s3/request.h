@@ -22,6 +22,7 @@ struct s3_request {
 	struct buffer query;    /* freed by s3_perform() */
 	struct header headers[S3_OWN_HEADERS_MAX];
 	size_t header_count;
+	bool stores; /* it makes an object, and says how that is to be stored */
 	const struct http_body *body;
 	/* Optional. Parses a 2xx reply that holds no error. -EBADMSG causes a retry. */
 	int (*accept)(struct s3_request *request, const struct http_transfer *reply);
@@ -59,6 +60,8 @@ void s3_count(const struct s3_request *request, const struct http_transfer *tran
 
 /* Turns a finished transfer into 0 or -errno. Fills in status, error and the call's problem. */
 MUST_CHECK int s3_interpret(struct s3_request *request, const struct http_transfer *transfer);
+/* Whether a policy or a KMS key has refused the request, as opposed to its credentials failing. */
+bool s3_denies_only_request(const struct s3_request *request);
 /* Maps an S3 error code and an HTTP status to -errno. */
 int s3_errno_for(const char *code, int status);
 

@@ -153,6 +153,83 @@ static int load_endpoint(const struct remote_config *config, const struct profil
 	return url.value ? endpoint_parse(url.value, url.origin, &out->endpoint, problem) : 0;
 }
 
+static bool is_switched_on(const struct profiles *profiles, const char *profile, const char *name,
+                           const char *setting)
+{
+	return is_true(variable(name) ? variable(name) : profiles_get(profiles, profile, setting));
+}
+
+static int load_variant(const struct profiles *profiles, struct s3_settings *out,
+                        struct problem *problem)
+{
+	const char *s3_only = profiles_get(profiles, out->profile, "s3.use_dualstack_endpoint");
+
+	out->variant = out->sts_variant = (struct aws_variant){
+	        .fips = is_switched_on(profiles, out->profile, "AWS_USE_FIPS_ENDPOINT",
+	                               "use_fips_endpoint"),
+	        .dualstack = is_switched_on(profiles, out->profile, "AWS_USE_DUALSTACK_ENDPOINT",
+	                                    "use_dualstack_endpoint")};
+	if (s3_only)
+		out->variant.dualstack = is_true(s3_only);
+	if (out->variant.fips && !out->custom && text_starts_with(out->region, "cn-"))
+		return problem_set(problem, -EINVAL,
+		                   "%s has no FIPS endpoint; unset AWS_USE_FIPS_ENDPOINT and the "
+		                   "profile's use_fips_endpoint",
+		                   out->region);
+	return 0;
+}
+
+/* Copies a value that goes into a header. False unless it is printable, with no space in it. */
+static bool copy_word(char *out, size_t size, const char *text)
+{
+	if (!text_copy_trimmed(out, size, text ? text : ""))
+		return false;
+	while (isgraph((unsigned char)*out))
+		out++;
+	return !*out;
+}
+
+static int load_encryption(const struct remote_config *config, struct s3_settings *out,
+                           struct problem *problem)
+{
+	static const char *const kinds[] = {"AES256", "aws:kms", "aws:kms:dsse"};
+
+	if (!copy_word(out->sse_kms_key, sizeof(out->sse_kms_key), config->sse_kms_key))
+		return problem_set(problem, -EINVAL,
+		                   "--sse-kms-key takes a key's id, alias or ARN");
+	bool has_key = out->sse_kms_key[0];
+	const char *kind = config->sse && config->sse[0] ? config->sse : has_key ? "aws:kms" : NULL;
+
+	for (size_t i = 0; kind && i < COUNT_OF(kinds); i++)
+		if (strcasecmp(kind, kinds[i]) == 0)
+			text_copy(out->sse, sizeof(out->sse), kinds[i]);
+	if (kind && !out->sse[0])
+		return problem_set(problem, -EINVAL,
+		                   "--sse is '%s'; use AES256, aws:kms or aws:kms:dsse", kind);
+	if (has_key && !text_starts_with(out->sse, "aws:kms"))
+		return problem_set(problem, -EINVAL,
+		                   "--sse AES256 uses no KMS key; drop it, or --sse-kms-key");
+	return 0;
+}
+
+/* Servers have classes of their own, so any name passes that is not known to be unreadable. */
+static int load_storage_class(const struct remote_config *config, struct s3_settings *out,
+                              struct problem *problem)
+{
+	char *name = out->storage_class;
+
+	if (!copy_word(name, sizeof(out->storage_class), config->storage_class))
+		return problem_set(problem, -EINVAL,
+		                   "--storage-class takes a name such as INTELLIGENT_TIERING");
+	for (char *at = name; *at; at++)
+		*at = (char)toupper((unsigned char)*at);
+	if (strcmp(name, "GLACIER") == 0 || strcmp(name, "DEEP_ARCHIVE") == 0)
+		return problem_set(problem, -EINVAL,
+		                   "objects of --storage-class %s cannot be read; use GLACIER_IR",
+		                   name);
+	return 0;
+}
+
 static int load_ca_bundle(const struct profiles *profiles, struct s3_settings *out,
                           struct problem *problem)
 {
@@ -194,6 +271,12 @@ int s3_settings_load(const char *location, const struct remote_config *config,
 		err = load_endpoint(config, &profiles, out, problem);
 	if (!err)
 		err = load_ca_bundle(&profiles, out, problem);
+	if (!err)
+		err = load_variant(&profiles, out, problem);
+	if (!err)
+		err = load_encryption(config, out, problem);
+	if (!err)
+		err = load_storage_class(config, out, problem);
 	profiles_free(&profiles);
 	return err;
 }
@@ -228,7 +311,7 @@ void s3_settings_address(const struct s3_settings *settings, const char *region,
 	struct endpoint server = settings->endpoint;
 
 	if (!settings->custom)
-		endpoint_of_aws("s3", region, &server);
+		endpoint_of_s3(region, settings->variant, &server);
 	*out = server;
 	*bucket_in_name = wants_bucket_in_name(settings);
 	if (*bucket_in_name)

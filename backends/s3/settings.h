@@ -16,8 +16,12 @@ struct s3_settings {
 	bool region_chosen;
 	bool custom; /* if not, the endpoint is AWS's and follows the region */
 	struct endpoint endpoint;
+	struct aws_variant variant, sts_variant;
 	enum addressing addressing;
 	char ca_bundle[PATH_MAX];
+
+	/* How objects are stored. Each is empty for the bucket's default. */
+	char sse[16], sse_kms_key[2049], storage_class[64];
 
 	bool anonymous;
 	char profile[128];

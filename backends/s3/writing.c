@@ -38,12 +38,49 @@ void s3_add_foreign_headers(struct s3_request *request, const struct foreign_hea
 	}
 }
 
+void s3_add_storage(const struct s3 *s3, struct s3_request *request)
+{
+	const struct s3_settings *settings = &s3->settings;
+
+	request->stores = true;
+	if (settings->sse[0])
+		s3_add_header(request, "x-amz-server-side-encryption", settings->sse);
+	if (settings->sse_kms_key[0])
+		s3_add_header(request, "x-amz-server-side-encryption-aws-kms-key-id",
+		              settings->sse_kms_key);
+	/* Colder classes bill a least size and age, and the feed's objects are small and brief. */
+	if (settings->storage_class[0] && !text_starts_with(request->key, ".tierfs/"))
+		s3_add_header(request, "x-amz-storage-class", settings->storage_class);
+}
+
+static const EVP_MD *md5_method;
+
+/*
+ * A machine in FIPS mode withholds MD5, which here only detects damage. A library context of its
+ * own is free of the machine's configuration.
+ */
+static void find_md5(void)
+{
+#if OPENSSL_VERSION_MAJOR >= 3
+	static OSSL_LIB_CTX *context;
+
+	md5_method = EVP_MD_fetch(NULL, "MD5", "-fips");
+	if (!md5_method && (context = OSSL_LIB_CTX_new()))
+		md5_method = EVP_MD_fetch(context, "MD5", NULL);
+#endif
+	if (!md5_method)
+		md5_method = EVP_md5();
+}
+
 int s3_body_md5(const struct http_body *body, const struct cancel *cancel, char out[S3_MD5_SIZE])
 {
 	unsigned char piece[DIGEST_STEP], digest[EVP_MAX_MD_SIZE];
 	EVP_MD_CTX *md5 = EVP_MD_CTX_new();
 	unsigned length = 0;
-	int err = md5 && EVP_DigestInit_ex(md5, EVP_md5(), NULL) ? 0 : -ENOMEM;
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_md5);
+	int err = md5 && EVP_DigestInit_ex(md5, md5_method, NULL) ? 0 : -ENOMEM;
 
 	for (uint64_t at = 0; !err && at < body->size;) {
 		ssize_t got = body->read(body->context, at, piece,

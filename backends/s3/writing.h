@@ -15,6 +15,8 @@ void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
                  struct s3_tag_texts *texts);
 /* `headers` is optional, and has to outlive the request. */
 void s3_add_foreign_headers(struct s3_request *request, const struct foreign_headers *headers);
+/* Adds the encryption and the storage class to a request that makes an object. */
+void s3_add_storage(const struct s3 *s3, struct s3_request *request);
 /* Computes the value of Content-MD5, which reads the whole body once. */
 MUST_CHECK int s3_body_md5(const struct http_body *body, const struct cancel *cancel,
                            char out[S3_MD5_SIZE]);

@@ -179,7 +179,7 @@ static int classify_error(const struct transfer *transfer, int err)
 		return err;
 	log_warn("cannot download %s: %s", node_display_path(node).text,
 	         transfer->call.problem.text);
-	return err == -EINVAL ? -EIO : -EAGAIN;
+	return err == -EINVAL || (err == -EACCES && !transfer->call.locked_out) ? -EIO : -EAGAIN;
 }
 
 /* Ends the load of each page of the run, and frees the download. `hashes` is optional. Waits. */

@@ -35,6 +35,7 @@ struct options {
 	struct disk_limit disk_size;
 
 	const char *remote, *endpoint, *region, *profile;
+	const char *sse, *sse_kms_key, *storage_class;
 	bool anonymous, read_only;
 	int64_t refresh, drain_timeout;
 	struct optional_number uid, gid, umask;

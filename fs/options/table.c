@@ -28,6 +28,12 @@ const struct option_spec option_table[] = {
         {NULL, "profile", "NAME", STORES(TEXT, profile), .help = "a profile in AWS's own files"},
         {NULL, "anonymous", NULL, STORES(SWITCH, anonymous),
          .help = "send no credentials, for a public bucket"},
+        {NULL, "sse", "KIND", STORES(TEXT, sse),
+         .help = "ask for server-side encryption: AES256, aws:kms or aws:kms:dsse"},
+        {NULL, "sse-kms-key", "KEY", STORES(TEXT, sse_kms_key),
+         .help = "the id or ARN of the KMS key to encrypt with"},
+        {NULL, "storage-class", "NAME", STORES(TEXT, storage_class),
+         .help = "the storage class of files' objects, such as INTELLIGENT_TIERING"},
         {NULL, "read-only", NULL, STORES(SWITCH, read_only), .help = "never change the bucket"},
         {NULL, "refresh", "TIME", STORES(TIME, refresh),
          "how soon other tools' changes to the bucket appear (default: 60s, longer for a huge "

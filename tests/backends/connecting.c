@@ -77,6 +77,10 @@ Test(connecting, a_bad_configuration_names_its_fix)
 	        {{.url = "s3://b", .endpoint = "http://host:port"}, "--endpoint"},
 	        {{.url = "s3://b", .region = "x.example/"}, "--region"},
 	        {{.url = "s3://b", .profile = "nobody"}, "--profile"},
+	        {{.url = "s3://b", .sse = "yes"}, "aws:kms"},
+	        {{.url = "s3://b", .sse = "AES256", .sse_kms_key = "k"}, "--sse-kms-key"},
+	        {{.url = "s3://b", .sse_kms_key = "a\nb"}, "--sse-kms-key"},
+	        {{.url = "s3://b", .storage_class = "glacier"}, "GLACIER_IR"},
 	        {{.url = "s3://b", .part_size = MIB}, "--part-size"},
 	};
 
@@ -96,6 +100,13 @@ Test(connecting, addresses_on_aws)
 	            "https://b.s3.eu-west-1.amazonaws.com");
 	assert_text(address_of((struct remote_config){"s3://b.c", .region = "cn-north-1"}),
 	            "https://s3.cn-north-1.amazonaws.com.cn");
+	set_variable("AWS_USE_FIPS_ENDPOINT", "true");
+	assert_text(address_of((struct remote_config){"s3://b", .region = "us-east-2"}),
+	            "https://b.s3-fips.us-east-2.amazonaws.com");
+	set_variable("AWS_CONFIG_FILE", scratch_path("config"));
+	write_text(scratch_path("config"), "[default]\nuse_dualstack_endpoint = true\n");
+	assert_text(address_of((struct remote_config){"s3://b", .region = "us-east-2"}),
+	            "https://b.s3-fips.dualstack.us-east-2.amazonaws.com");
 }
 
 Test(connecting, the_endpoint_and_the_region_follow_the_order_of_the_aws_cli)

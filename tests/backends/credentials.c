@@ -123,16 +123,6 @@ Test(credentials, each_source_beats_those_after_it)
 	serve("/agent?id=1", "authorization: word\r\n", keys_json("CONTAINER", 3600 * SECOND));
 	assert_text(found(), "CONTAINER from container");
 
-	set_variable("AWS_WEB_IDENTITY_TOKEN_FILE", scratch_path("pass"));
-	set_variable("AWS_ROLE_ARN", "arn:aws:iam::1:role/r");
-	serve("/sts/", NULL,
-	      "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>"
-	      "<AccessKeyId>WEB</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
-	      "<SessionToken>t</SessionToken><Expiration>2070-01-01T00:00:00Z</Expiration>"
-	      "</Credentials></AssumeRoleWithWebIdentityResult></"
-	      "AssumeRoleWithWebIdentityResponse>");
-	assert_text(found(), "WEB from web identity");
-
 	write_text(scratch_path("config"), "[default]\n" PAIR("CONFIG"));
 	assert_text(found(), "CONFIG from profile");
 	write_text(scratch_path("config"),
@@ -144,6 +134,16 @@ Test(credentials, each_source_beats_those_after_it)
 	assert_text(found(), "FILE from profile");
 	set_variable("AWS_PROFILE", "named");
 	assert_text(found(), "NAMED from profile");
+
+	set_variable("AWS_WEB_IDENTITY_TOKEN_FILE", scratch_path("pass"));
+	set_variable("AWS_ROLE_ARN", "arn:aws:iam::1:role/r");
+	serve("/sts/", NULL,
+	      "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>"
+	      "<AccessKeyId>WEB</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
+	      "<SessionToken>t</SessionToken><Expiration>2070-01-01T00:00:00Z</Expiration>"
+	      "</Credentials></AssumeRoleWithWebIdentityResult></"
+	      "AssumeRoleWithWebIdentityResponse>");
+	assert_text(found(), "WEB from web identity");
 
 	set_variable("S3_ACCESS_KEY_ID", "INTERN");
 	set_variable("S3_SECRET_ACCESS_KEY_ID", "secret");
@@ -163,6 +163,26 @@ Test(credentials, the_instance_is_never_asked_with_a_custom_endpoint)
 	set_variable("AWS_ENDPOINT_URL", proxy_endpoint(mock));
 	assert_contains(refusal(), "no credentials were found");
 	assert_equal(proxy_count(mock, NULL, NULL), 0);
+}
+
+/* A finder only reads these names, and asks nobody but the mock. */
+Test(credentials, the_instances_role_is_for_the_hosts_of_s3_itself)
+{
+	const char *const own[] = {"https://s3-fips.dualstack.us-gov-west-1.amazonaws.com",
+	                           "https://bucket.vpce-1a-2b.s3.eu-west-1.vpce.amazonaws.com"};
+	const char *const others[] = {"http://s3.eu-west-1.amazonaws.com",
+	                              "https://s3-1.eu-west-1.elb.amazonaws.com",
+	                              "https://s3.amazonaws.com.example"};
+
+	start_with_nothing();
+	offer_instance_role();
+	for (size_t i = 0; i < COUNT_OF(others); i++)
+		assert_error(try_find(finder_new((struct remote_config){.endpoint = others[i]})),
+		             EACCES);
+	assert_equal(proxy_count(mock, NULL, NULL), 0);
+	for (size_t i = 0; i < COUNT_OF(own); i++)
+		assert_text(find(finder_new((struct remote_config){.endpoint = own[i]})),
+		            "INSTANCE from instance metadata");
 }
 
 Test(credentials, a_containers_token_goes_only_to_its_agent)
@@ -206,6 +226,9 @@ Test(credentials, a_source_that_is_broken_ends_the_search_and_says_why)
 	const char *cases[][2] = {
 	        {"aws_access_key_id = KEY", "lacks aws_secret_access_key"},
 	        {"sso_session = work", "export-credentials"},
+	        {"sso_account_id = 1\n" PAIR("KEY"), "uses SSO"},
+	        {"login_session = arn:aws:iam::1:user/u\n" PAIR("KEY"), "uses aws login"},
+	        {"web_identity_token_file = /token", "role_arn"},
 	        {"role_arn = a\nsource_profile = default", "source_profile"},
 	        {"role_arn = a\nweb_identity_token_file = /nonexistent/token",
 	         "/nonexistent/token"},

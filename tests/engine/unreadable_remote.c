@@ -111,3 +111,22 @@ EngineTest(unreadable_remote, settings_stay_as_they_were_and_the_listing_goes_on
 	assert_that(rig_has(rig, "new"));
 	assert_contains(read_text(scratch_path("engine.log")), key);
 }
+
+EngineTest(unreadable_remote, a_forbidden_object_costs_only_itself)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "secret", 1, KIB);
+	test_bucket_put_sample(bucket, "kv/block", 2, KIB);
+	struct rig *rig = start_engine(.bucket = bucket, .sets = WORDS("kv class=cache"));
+
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .target = KEY("secret"), .status = 403,
+	             .body = S3_ERROR("AccessDenied"));
+	fake_clock_stop();
+	for (int i = 0; i < 3; i++)
+		assert_that(rig_verify(rig, "secret", 1, KIB));
+	assert_that(!remote_failing(rig->remote));
+	assert_ok(rig_verify(rig, "kv/block", 2, KIB));
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "kv secret");
+}

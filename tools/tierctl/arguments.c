@@ -32,6 +32,8 @@ static const struct cmdline_option flag_table[FLAG_COUNT] = {
         [FLAG_REGION] = {"region", "NAME", .help = "as for tierfs"},
         [FLAG_PROFILE] = {"profile", "NAME", .help = "as for tierfs"},
         [FLAG_ANONYMOUS] = {"anonymous", NULL, .help = "as for tierfs"},
+        [FLAG_SSE] = {"sse", "KIND", .help = "as for tierfs"},
+        [FLAG_SSE_KMS_KEY] = {"sse-kms-key", "KEY", .help = "as for tierfs"},
         [FLAG_READ_ONLY] = {"read-only", NULL, .help = "write no test object to the bucket"},
 };
 

@@ -25,6 +25,8 @@ static void examine_remote(json_t *checks, const struct arguments *arguments)
 	        .endpoint = arguments->flags[FLAG_ENDPOINT].text,
 	        .region = arguments->flags[FLAG_REGION].text,
 	        .profile = arguments->flags[FLAG_PROFILE].text,
+	        .sse = arguments->flags[FLAG_SSE].text,
+	        .sse_kms_key = arguments->flags[FLAG_SSE_KMS_KEY].text,
 	        .anonymous = has_flag(arguments, FLAG_ANONYMOUS),
 	        .read_only = has_flag(arguments, FLAG_READ_ONLY),
 	        .upload_workers = 1,

@@ -11,7 +11,7 @@
 #define TREE_FLAGS (FLAG_BIT(JSON) | FLAG_BIT(TIMEOUT))
 #define REMOTE_FLAGS                                                                    \
 	(FLAG_BIT(REMOTE) | FLAG_BIT(ENDPOINT) | FLAG_BIT(REGION) | FLAG_BIT(PROFILE) | \
-	 FLAG_BIT(ANONYMOUS) | FLAG_BIT(READ_ONLY))
+	 FLAG_BIT(ANONYMOUS) | FLAG_BIT(SSE) | FLAG_BIT(SSE_KMS_KEY) | FLAG_BIT(READ_ONLY))
 
 static const struct command {
 	const char *topic; /* a heading in --help, set on the first command under it */
