@@ -269,7 +269,8 @@ int await_upload(struct engine *engine, const struct caller *caller, struct node
 	uploads_expedite(engine, 0);
 	while (!err && is_linked(node) &&
 	       (node->row.flags & ROW_MOVED ||
-	        (!is_synced(node) && node->uploaded_revision < revision))) {
+	        (is_synced(node) ? attributes_are_awaited(engine, node)
+	                         : node->uploaded_revision < revision))) {
 		int64_t since = caller_waiting_since(&begun, upload_progress_at(engine, node));
 
 		err = node->state & NODE_UPLOAD_BLOCKED

@@ -5,6 +5,7 @@
 #include "cache/namespace/private.h"
 
 #include "cache/index/rename_record.h"
+#include "cache/node/attributes.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/upload/upload.h"
@@ -81,6 +82,12 @@ static int pause_for_node(const struct wait *wait, const struct node *node)
 	                                      REMOTE_FSYNC_TIMEOUT);
 }
 
+static bool lacks_only_mtime(const struct engine *engine, const struct node *node)
+{
+	return is_dir(node) && !(node->row.flags & ROW_MOVED) && !node_is_unsent(engine, node) &&
+	       node->row.etag && !attributes_are_awaited(engine, node);
+}
+
 /* Returns once the node is at its key. A file under the name that is being written is left. Waits.
  */
 static int await_node(void *context, struct node *node)
@@ -100,7 +107,8 @@ static int await_node(void *context, struct node *node)
 	}
 	if (is_file(node))
 		err = await_upload(wait->engine, &wait->caller, node);
-	while (!err && !is_file(node) && is_linked(node) && node->row.queue == QUEUE_KEEP)
+	while (!err && !is_file(node) && is_linked(node) && node->row.queue == QUEUE_KEEP &&
+	       !lacks_only_mtime(wait->engine, node))
 		err = pause_for_node(wait, node);
 	wait->caller.began = clock_now();
 	return err;

@@ -107,6 +107,12 @@ bool attributes_await_write(const struct engine *engine, const struct node *node
 	       attributes_travel(node);
 }
 
+bool attributes_are_awaited(const struct engine *engine, const struct node *node)
+{
+	return attributes_await_write(engine, node) &&
+	       (!is_dir(node) || attributes_unsent(node) & ACCESS_FIELDS);
+}
+
 struct remote_attributes attributes_to_state(const struct node *node)
 {
 	struct remote_attributes stated = attributes_of(&node->row);

@@ -38,6 +38,8 @@ void attributes_mark_sent(struct node *node, unsigned fields);
 unsigned attributes_unsent(const struct node *node);
 /* Whether the node needs a write for the sake of its attributes. */
 bool attributes_await_write(const struct engine *engine, const struct node *node);
+/* The same, but for a directory's mtime, which others may go on changing while a caller waits. */
+bool attributes_are_awaited(const struct engine *engine, const struct node *node);
 /* What a write of the node is to state. Nothing is given if its attributes do not travel. */
 struct remote_attributes attributes_to_state(const struct node *node);
 

@@ -154,6 +154,24 @@ EngineTest(attributes, an_unsent_mode_passes_to_a_version_that_replaced_the_obje
 	assert_text(shown(another_node(rig), "f"), "600 0:0");
 }
 
+EngineTest(attributes, fsync_remote_waits_for_them)
+{
+	struct rig *rig =
+	        start_engine(.bucket = test_bucket_create(), .sets = WORDS(". fsync=remote"));
+	struct remote_call call = {0};
+	struct remote_object object;
+
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_sync(rig);
+	struct handle *writer = rig_opened(rig, "f", O_WRONLY);
+
+	change(rig, "f", CHANGE_MODE, 0600);
+	rig_fsync(rig, "f");
+	assert_ok(remote_head(rig->remote, &call, "f", &object));
+	assert_equal(object.tags.attributes.mode, S_IFREG | 0600);
+	assert_ok(rig_close(writer));
+}
+
 EngineTest(attributes, a_remote_that_cannot_copy_gets_the_bytes_again)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
