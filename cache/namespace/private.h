@@ -20,7 +20,7 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, bool w
  */
 void dir_reuse(struct engine *engine, uint64_t ino);
 
-/* Returns once the bucket has the held file's present content and name. Waits. */
+/* Returns once the bucket has the held file's content, attributes and name. Waits. */
 MUST_CHECK int await_upload(struct engine *engine, const struct caller *caller, struct node *node);
 
 /* Before a change: -EROFS on a read-only mount, or why the catalog takes no changes. Waits. */

@@ -101,6 +101,24 @@ Test(close_to_open, a_duplicates_close_sends_the_file_but_a_childs_does_not)
 	test_mount_stop(mount);
 }
 
+Test(close_to_open, a_close_covers_a_mode_that_was_set_after_the_last_upload)
+{
+	struct test_bucket *bucket = test_bucket_create();
+	struct test_mount *a = deaf_mount(bucket, SHARED), *b = deaf_mount(bucket, SHARED);
+	int fd = open(in_mount(a, "run/f"), O_CREAT | O_WRONLY | O_CLOEXEC, 0600);
+
+	assert_equal(write(fd, "a", 1), 1);
+	assert_sys(fsync(fd));
+	assert_equal(stat_of(in_mount(b, "run/f")).st_mode, S_IFREG | 0600);
+	proxy_inject(a->config.proxy, .kind = FAULT_DELAY, .methods = "PUT",
+	             .delay = 100 * MILLISECOND);
+	assert_sys(fchmod(fd, 0755));
+	assert_sys(close(fd));
+	assert_equal(stat_of(in_mount(b, "run/f")).st_mode, S_IFREG | 0755);
+	test_mount_stop(a);
+	test_mount_stop(b);
+}
+
 static void *rename_and_look(void *context)
 {
 	struct test_mount *mount = context;
