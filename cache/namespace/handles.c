@@ -3,6 +3,7 @@
 
 #include "cache/data/data.h"
 #include "cache/loan/loan.h"
+#include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 
@@ -31,6 +32,25 @@ void handles_destroy(struct engine *engine)
 uint64_t handles_count(const struct engine *engine)
 {
 	return engine->handles->count;
+}
+
+void dir_mark_if_only_open(struct engine *engine, struct node *dir)
+{
+	uint32_t unsent = 0;
+
+	if (dir->class != CLASS_KEEP || !dir->parent || dir->row.key || !dir->row.children ||
+	    dir->row.children > engine->handles->count)
+		return;
+	/* A file with two writers counts twice, which at worst costs a needless marker. */
+	list_each (link, &engine->handles->open) {
+		const struct handle *handle = CONTAINER_OF(link, struct handle, link);
+
+		unsent += handle->writable && handle->node->parent == dir && !handle->node->row.key;
+	}
+	if (unsent < dir->row.children)
+		return;
+	attributes_mark_unsent(dir, REMOTE_MTIME);
+	node_changed(engine, dir, CHANGED_ROW);
 }
 
 int handle_new(struct engine *engine, const struct caller *caller, struct node *node, bool writable,

@@ -261,6 +261,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 	grace_begin(engine, node, caller);
 	node_remove(engine, node, !caller->is_kernel);
 	dir_changed(engine, dir);
+	dir_mark_if_only_open(engine, dir);
 	return promised;
 }
 

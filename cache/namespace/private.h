@@ -13,6 +13,8 @@ MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, st
                           bool writable, struct handle **out);
 /* Frees the handle. Waits. */
 void handle_close(struct handle *handle);
+/* After removing a name: has a marker sent if only open files are left, which imply nothing yet. */
+void dir_mark_if_only_open(struct engine *engine, struct node *dir);
 /* Counts a read or a write of the file for eviction, prefetching and expiry. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
 

@@ -226,6 +226,7 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 
 	journal_sign(engine, caller, node);
 	dir_changed(engine, from->dir);
+	dir_mark_if_only_open(engine, from->dir);
 	dir_changed(engine, to->dir);
 	return err ? err : other_err;
 }

@@ -162,3 +162,24 @@ EngineTest(directories, give_way_to_a_file_only_once_their_last_object_is_gone)
 	rig_sync(rig);
 	assert_text(test_bucket_files(rig->bucket), "d");
 }
+
+EngineTest(directories, that_hold_only_open_files_show_elsewhere)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_text(bucket, "emptied/f", "x");
+	test_bucket_put_text(bucket, "left/f", "x");
+	struct rig *rig = start_engine(.bucket = bucket);
+
+	assert_ok(rig_mkdir(rig, "new"));
+	struct handle *logs[] = {rig_opened(rig, "new/log", O_WRONLY | O_CREAT),
+	                         rig_opened(rig, "emptied/log", O_WRONLY | O_CREAT),
+	                         rig_opened(rig, "left/log", O_WRONLY | O_CREAT)};
+
+	assert_ok(rig_unlink(rig, "emptied/f"));
+	assert_ok(rig_rename(rig, "left/f", "f", 0));
+	rig_sync(rig);
+	assert_text(rig_names(start_engine(.bucket = bucket), ""), "emptied f left new");
+	for (size_t i = 0; i < COUNT_OF(logs); i++)
+		assert_ok(rig_close(logs[i]));
+}
