@@ -64,6 +64,8 @@ int dir_fail(const struct dir *dir, struct remote_call *call, int err, const cha
 		meaning = -EINVAL;
 	} else if (err == -ENOMEM) {
 		meaning = err;
+	} else if (err == -ENOSPC || err == -EDQUOT) {
+		call->full = true;
 	}
 	return problem_set(&call->problem, meaning, "cannot %s %s/%s: %s%s", verb, dir->root, key,
 	                   strerror(-err), advice);

@@ -50,6 +50,7 @@ struct remote_call {
 	bool in_doubt;
 	/* Set if -EACCES is about the credentials or a listing, and not just about this object. */
 	bool locked_out;
+	bool full; /* set if the remote has answered that it has no room */
 };
 
 enum {

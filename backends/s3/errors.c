@@ -260,6 +260,9 @@ int s3_interpret(struct s3_request *request, const struct http_transfer *transfe
 		if (request->status == 404 && !request->error.code[0] &&
 		    request->kind == REMOTE_KIND_head)
 			err = -ENOENT;
+		/* S3 has no code for this. Those of MinIO and of Ceph end alike. */
+		if (request->status == 507 || text_ends_with(request->error.code, "QuotaExceeded"))
+			request->call->full = true;
 		explain_reply(request, transfer, err);
 		return err;
 	}

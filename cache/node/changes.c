@@ -30,6 +30,9 @@ static void update_class(struct engine *engine, struct node *node)
 	if (!is_file(node))
 		return;
 	node->state |= NODE_PAGES_CHANGED;
+	/* Only a `keep` file's writers have kept track of its complete version. */
+	if (node->state & NODE_WRITTEN)
+		node->row.flags |= ROW_REWRITTEN;
 	if (node->class == CLASS_CACHE)
 		node_mark_saved(engine, node);
 	else if (was_cache && !is_synced(node))

@@ -262,8 +262,8 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	index_mark_changed(engine, sending->key);
 	if (!err && !sending->copy)
 		err = extension_send(engine, node, target, &sending->call);
-	bool remote_full = !err && (err = send_request(engine, sending)) == -ENOSPC;
-
+	if (!err)
+		err = send_request(engine, sending);
 	index_mark_changed(engine, sending->key);
 	if (!was_in_doubt && !sending->call.in_doubt)
 		target->row.flags &= ~ROW_IN_DOUBT;
@@ -279,7 +279,7 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 		*problem = sending->call.problem;
 	if (target != node)
 		end_sending(engine, target);
-	return remote_full ? -EDQUOT : err;
+	return err && sending->call.full ? -EDQUOT : err;
 }
 
 /* Uploads the node to the key where it belongs, or copies its object there. Waits. */

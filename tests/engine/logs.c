@@ -148,3 +148,36 @@ EngineTest(logs, appends_with_pauses_do_not_cost_an_upload_each)
 	advance_until(SECOND, !sample_verify(LOG, 1, 15));
 	fake_clock_resume();
 }
+
+EngineTest(logs, a_half_written_file_that_becomes_keep_waits_for_its_writer)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"), .class = "cache",
+	                               .sets = WORDS("d ttl=none"));
+
+	fake_clock_stop();
+	assert_ok(rig_put(rig, "d/log", 1, 100));
+	struct handle *writer = rig_opened(rig, "d/log", O_WRONLY);
+
+	assert_ok(rig_write_at(writer, 2, 0, 50));
+	rig_set(rig, "d", "class=keep");
+	fake_clock_run_for(5 * SECOND);
+	assert_that(!path_exists(scratch_path("remote/d/log")));
+	assert_ok(rig_close(writer));
+	fake_clock_resume();
+}
+
+EngineTest(logs, a_version_that_is_set_aside_gives_way_to_a_writer)
+{
+	struct rig *rig =
+	        start_engine(.bucket = test_bucket_create(), .memory = 8 * MIB, .disk = 16 * MIB);
+	int refused = proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "PUT",
+	                           .target = KEY("log"), .status = 400,
+	                           .body = S3_ERROR("InvalidRequest"));
+
+	assert_ok(rig_put(rig, "log", 1, 10 * MIB - 1));
+	assert_error(sync_without_limit(rig), EIO);
+	assert_ok(rig_put(rig, "log", 2, 10 * MIB - 1));
+	proxy_remove(rig->proxy, refused);
+	rig_sync(rig);
+	assert_that(test_bucket_has_sample(rig->bucket, "log", 2, 10 * MIB - 1));
+}

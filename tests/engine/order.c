@@ -202,6 +202,34 @@ EngineTest(order, a_disk_that_is_full_of_waiting_files_drains)
 	rig_sync(rig);
 }
 
+EngineTest(order, deletions_go_first_if_the_remote_is_full)
+{
+	struct rig *rig = with_checkpoint();
+	int full = refuse(rig, "/shard", 403, S3_ERROR("QuotaExceeded"));
+
+	save(rig, "new");
+	assert_ok(rig_unlink(rig, "old/data"));
+	advance_until(SECOND, !test_bucket_has(rig->bucket, "old/data"));
+	assert_that(!test_bucket_has(rig->bucket, "new/marker"));
+	proxy_remove(rig->proxy, full);
+}
+
+EngineTest(order, nothing_waits_for_a_file_that_needs_the_room_of_those_who_wait)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "cold", 1, 11 * MIB);
+	struct rig *rig = start_engine(.bucket = bucket, .memory = 8 * MIB, .disk = 16 * MIB);
+	struct handle *writer = rig_opened(rig, "cold", O_WRONLY);
+
+	fake_clock_stop();
+	assert_ok(rig_write_at(writer, 2, 0, 10));
+	assert_ok(rig_close(writer));
+	rig_put_many(rig, "small", 7, MIB);
+	advance_until(SECOND, counter_of(rig, uploads) == 8);
+	fake_clock_resume();
+}
+
 EngineTest(order, an_fsync_of_a_directory_covers_its_renames_and_deletions)
 {
 	struct rig *rig = with_checkpoint();

@@ -24,6 +24,7 @@ SECTIONS = {
     "library": alone.library,
     "calls": alone.calls,
     "sustained": alone.sustained,
+    "order": alone.order,
     "latency": alone.latency,
     "sglang": alone.sglang,
     "scale": scale.scale,

@@ -97,6 +97,42 @@ def sustained(rig: Rig, plan: Plan) -> Table:
     return table
 
 
+def order(rig: Rig, plan: Plan) -> Table:
+    """Writes until all is in the bucket, with order=safe beside order=any."""
+    table = Table("MB/s to MinIO", {"safe to any": ratio("safe", "any")})
+    small = 10_000 * plan.total // (128 * MIB)
+    # Files of one size never wait for each other, so the second row has sizes that must.
+    mixed = [Files(KIB << turn % 5, small // 50, first=turn * small) for turn in range(50)]
+    loads = {
+        f"{small:,} files of 4 KiB": [Files(4 * KIB, small)],
+        f"{small:,} files of 1 to 16 KiB": mixed,
+        f"8 shards of {plan.total // MIB} MiB, and a marker": [
+            Files(plan.total, 8),
+            Files(KIB, 1, first=8),
+        ],
+    }
+    for turn in range(plan.rounds):
+        for row, (label, sets) in enumerate(loads.items()):
+            for rule in ("safe", "any") if turn % 2 else ("any", "safe"):
+                options = ("--set", f"out order={rule}")
+                prefix = f"{turn}-{row}-{rule}"
+                mount = rig.mount(
+                    *options, memory=16 * plan.total, disk=32 * plan.total, remote=True, prefix=prefix
+                )
+                mount.sync()
+                began = time.monotonic()
+                for files in sets:
+                    files.do(mount.path / "out", "put")
+                mount.sync(600)
+                seconds = time.monotonic() - began
+                table.add(label, rule, sum(files.total for files in sets) / seconds / 1e6)
+                # The bucket would otherwise fill the disk under test.
+                shutil.rmtree(mount.path / "out")
+                mount.sync(600)
+                rig.discard(mount)
+    return table
+
+
 def latency(rig: Rig, plan: Plan) -> Table:
     """A memory hit when idle, and while a writer keeps spills and uploads going."""
     with shm() as baseline:
