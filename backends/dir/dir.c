@@ -353,11 +353,12 @@ static bool are_siblings(const char *a, const char *b)
 }
 
 static void dir_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
-                       size_t count, int *results)
+                       const char *const *etags, size_t count, int *results)
 {
 	struct dir *dir = dir_of(remote);
 	int first = 0;
 
+	(void)etags;
 	dir_begin(dir);
 	for (size_t at = 0, end; at < count; at = end) {
 		end = at + 1;

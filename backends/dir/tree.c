@@ -19,6 +19,8 @@
 #define ATTRIBUTES_XATTR "user.tierfs.attributes"
 #define ATTRIBUTES_SIZE (TAGS_SIZE + 4 * REMOTE_ATTRIBUTE_SIZE)
 #define LEAD_WORDS 3
+/* This one says `keep`, or is absent. */
+#define CLASS_XATTR "user.tierfs.class"
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 /*
@@ -232,6 +234,8 @@ void dir_store_tags(int fd, const struct remote_object *object)
 
 	text_format(text + lead, sizeof(text) - lead, "%" PRIx64 " %" PRIx64, object->tags.checksum,
 	            object->tags.writer);
+	if (object->tags.keep)
+		(void)fsetxattr(fd, CLASS_XATTR, "keep", strlen("keep"), 0);
 	if (object->tags.checksum || object->tags.writer)
 		(void)fsetxattr(fd, TAGS_XATTR, text, strlen(text), 0);
 }
@@ -280,6 +284,7 @@ static void load_checksum_and_writer(int fd, struct remote_object *object)
 	struct remote_tags tags = {.checksum = strtoull(text + lead, &end, 16)};
 
 	tags.writer = strtoull(end, &end, 16);
+	tags.keep = fgetxattr(fd, CLASS_XATTR, NULL, 0) > 0;
 	if (!*end)
 		object->tags = tags;
 }

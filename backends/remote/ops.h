@@ -60,7 +60,7 @@ struct remote_ops {
 	            const struct remote_journal *journal, struct remote_object *out);
 	/* At most REMOTE_REMOVE_MAX keys. Fills in the results that are REMOVE_PENDING. */
 	void (*remove)(struct remote *remote, struct remote_call *call, const char *const *keys,
-	               size_t count, int *results);
+	               const char *const *etags, size_t count, int *results);
 	int (*list)(struct remote *remote, struct remote_call *call,
 	            struct remote_listing *listing);
 	int (*abort)(struct remote *remote, struct remote_call *call, const char *key,

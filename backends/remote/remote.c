@@ -472,6 +472,12 @@ int remote_copy_retagged(struct remote *remote, struct remote_call *call, const 
 int remote_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
                   size_t count, int *results)
 {
+	return remote_remove_versions(remote, call, keys, NULL, count, results);
+}
+
+int remote_remove_versions(struct remote *remote, struct remote_call *call, const char *const *keys,
+                           const char *const *etags, size_t count, int *results)
+{
 	/* A deletion in the wrong remote cannot be undone, so it needs a fresh check. */
 	int err = begin_write(remote, call, NULL, REMOTE_CHECK_ANEW);
 	bool any = false;
@@ -485,8 +491,8 @@ int remote_remove(struct remote *remote, struct remote_call *call, const char *c
 	if (!any)
 		return count ? results[0] : err;
 	for (size_t at = 0; at < count; at += REMOTE_REMOVE_MAX)
-		remote->ops->remove(remote, call, keys + at, min_u64(count - at, REMOTE_REMOVE_MAX),
-		                    results + at);
+		remote->ops->remove(remote, call, keys + at, etags ? etags + at : NULL,
+		                    min_u64(count - at, REMOTE_REMOVE_MAX), results + at);
 	bool removed = false;
 
 	for (size_t i = 0; i < count; i++) {

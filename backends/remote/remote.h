@@ -74,6 +74,7 @@ struct remote_attributes {
 struct remote_tags {
 	uint64_t checksum;
 	uint64_t writer; /* the node that uploaded it */
+	bool keep;       /* that node had it in class `keep` */
 	struct remote_attributes attributes;
 };
 
@@ -254,6 +255,13 @@ MUST_CHECK int remote_copy_retagged(struct remote *remote, struct remote_call *c
 /* Fills in a result for each key, and returns the first failure. An absent key is a success. */
 MUST_CHECK int remote_remove(struct remote *remote, struct remote_call *call,
                              const char *const *keys, size_t count, int *results);
+/*
+ * The same, but asks the remote to leave an object whose ETag is not the given one, with -ESTALE.
+ * Many servers ignore that, and so do folders. A NULL ETag, or array, makes no condition.
+ */
+MUST_CHECK int remote_remove_versions(struct remote *remote, struct remote_call *call,
+                                      const char *const *keys, const char *const *etags,
+                                      size_t count, int *results);
 /* Lists one page. */
 MUST_CHECK int remote_list(struct remote *remote, struct remote_call *call,
                            struct remote_listing *listing);

@@ -9,6 +9,7 @@ struct removal {
 	struct s3 *s3;
 	struct remote_call *call;
 	const char *const *keys;
+	const char *const *etags; /* optional, and so is each */
 	size_t count;
 	int *results;
 	bool batched[REMOTE_REMOVE_MAX];
@@ -47,7 +48,7 @@ static void note_undeleted(void *context, const char *key, const char *code)
 	for (size_t i = 0; i < removal->count && text_starts_with(key, prefix); i++) {
 		if (!removal->batched[i] || strcmp(removal->keys[i], key + strlen(prefix)) != 0)
 			continue;
-		removal->outcomes[i] = err == -EACCES ? err : REMOVE_PENDING;
+		removal->outcomes[i] = err == -EACCES || err == -ESTALE ? err : REMOVE_PENDING;
 		known = true;
 	}
 	removal->unknown_key |= !known;
@@ -80,7 +81,13 @@ static size_t write_batch(struct removal *removal, struct buffer *xml)
 		buffer_add_text(xml, "<Object><Key>");
 		buffer_add_xml(xml, prefix);
 		buffer_add_xml(xml, key);
-		buffer_add_text(xml, "</Key></Object>");
+		buffer_add_text(xml, "</Key>");
+		if (removal->etags && removal->etags[i]) {
+			buffer_add_text(xml, "<ETag>\"");
+			buffer_add_xml(xml, removal->etags[i]);
+			buffer_add_text(xml, "\"</ETag>");
+		}
+		buffer_add_text(xml, "</Object>");
 		count++;
 	}
 	buffer_add_text(xml, "</Delete>");
@@ -120,7 +127,19 @@ static void take_outcomes(struct removal *removal)
 	}
 }
 
-/* Fails only if single requests would fare no better. */
+/* If the error may be a refusal of the conditions, the removal goes on without them. */
+static bool refuses_conditions(struct removal *removal, int err)
+{
+	if (!removal->etags || (err != -EOPNOTSUPP && err != -EINVAL))
+		return false;
+	removal->etags = NULL;
+	pthread_mutex_lock(&removal->s3->lock);
+	removal->s3->no_conditional_delete |= err == -EOPNOTSUPP;
+	pthread_mutex_unlock(&removal->s3->lock);
+	return true;
+}
+
+/* Fails only if single requests would fare no better, or with -ERESTART. */
 static int remove_batch(struct removal *removal)
 {
 	struct s3 *s3 = removal->s3;
@@ -134,6 +153,8 @@ static int remove_batch(struct removal *removal)
 	int err = worth_it ? send_batch(removal, &xml) : 0;
 
 	buffer_free(&xml);
+	if (refuses_conditions(removal, err))
+		return -ERESTART;
 	if (worth_it && !err)
 		take_outcomes(removal);
 	if (err == -EOPNOTSUPP) {
@@ -151,20 +172,28 @@ static int accept_deleted(struct s3_request *request, const struct http_transfer
 	return reply->content.length ? -EBADMSG : 0;
 }
 
-static int remove_one(const struct removal *removal, const char *key)
+static int remove_one(struct removal *removal, size_t index)
 {
+	char etag[REMOTE_ETAG_SIZE + 2];
 	struct s3_request request = {.kind = REMOTE_KIND_delete,
 	                             .policy = S3_WRITE,
 	                             .method = "DELETE",
-	                             .key = key,
+	                             .key = removal->keys[index],
 	                             .accept = accept_deleted};
+
+	if (removal->etags && removal->etags[index]) {
+		text_format(etag, sizeof(etag), "\"%s\"", removal->etags[index]);
+		s3_add_header(&request, "if-match", etag);
+	}
 	int err = s3_perform(removal->s3, removal->call, &request);
 
+	if (refuses_conditions(removal, err))
+		return -ERESTART;
 	return err == -ENOENT ? 0 : refused_if_unsupported(err);
 }
 
 void s3_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
-               size_t count, int *results)
+               const char *const *etags, size_t count, int *results)
 {
 	struct removal removal = {.s3 = s3_of(remote),
 	                          .call = call,
@@ -173,13 +202,21 @@ void s3_remove(struct remote *remote, struct remote_call *call, const char *cons
 	                          .results = results};
 
 	assert(count <= REMOTE_REMOVE_MAX);
+	pthread_mutex_lock(&removal.s3->lock);
+	removal.etags = removal.s3->no_conditional_delete ? NULL : etags;
+	pthread_mutex_unlock(&removal.s3->lock);
 	int fatal = remove_batch(&removal);
 
+	if (fatal == -ERESTART)
+		fatal = remove_batch(&removal);
 	for (size_t i = 0; i < count; i++) {
 		if (results[i] != REMOVE_PENDING)
 			continue;
-		results[i] = fatal ? fatal : remove_one(&removal, keys[i]);
-		if (results[i] != -EINVAL && results[i] != -EACCES && !fatal)
+		results[i] = fatal ? fatal : remove_one(&removal, i);
+		if (results[i] == -ERESTART)
+			results[i] = remove_one(&removal, i);
+		if (results[i] != -EINVAL && results[i] != -EACCES && results[i] != -ESTALE &&
+		    !fatal)
 			fatal = results[i];
 	}
 }

@@ -181,6 +181,8 @@ static void read_header(struct reply_head *head, const char *name, const char *v
 		text_copy(head->error_code, sizeof(head->error_code), value);
 	else if (strcasecmp(name, S3_META_CHECKSUM) == 0)
 		is_number(value, 16, &head->tags.checksum);
+	else if (strcasecmp(name, S3_META_CLASS) == 0)
+		head->tags.keep = strcmp(value, "keep") == 0;
 	else if (strcasecmp(name, S3_META_WRITER) == 0)
 		is_number(value, 16, &head->tags.writer);
 	else if (strcasecmp(name, S3_META_UPLOAD) == 0)

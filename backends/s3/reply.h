@@ -9,6 +9,7 @@
 
 /* User metadata, each a number in hexadecimal. Part of the bucket's format. */
 #define S3_META_CHECKSUM "x-amz-meta-tierfs-xxh3"
+#define S3_META_CLASS "x-amz-meta-tierfs-class"
 #define S3_META_WRITER "x-amz-meta-tierfs-writer"
 #define S3_META_UPLOAD "x-amz-meta-tierfs-upload"
 /* The attributes, in the order of their bits in remote.h. These are s3fs's names. */

@@ -38,7 +38,7 @@ struct s3 {
 	int64_t bucket_seen_at;  /* the last proof that the bucket exists */
 	int64_t average_latency; /* of a GET's first byte; 0 until one is known */
 	unsigned hedge_debt;
-	bool no_batch_delete;
+	bool no_batch_delete, no_conditional_delete;
 	bool gives_request_ids; /* a 404 without one then comes from a proxy */
 };
 
@@ -61,7 +61,7 @@ MUST_CHECK int s3_copy(struct remote *remote, struct remote_call *call, const ch
                        const struct remote_object *version, bool retagged, const char *to,
                        const struct remote_journal *journal, struct remote_object *out);
 void s3_remove(struct remote *remote, struct remote_call *call, const char *const *keys,
-               size_t count, int *results);
+               const char *const *etags, size_t count, int *results);
 MUST_CHECK int s3_abort(struct remote *remote, struct remote_call *call, const char *key,
                         const char *upload_id);
 MUST_CHECK int s3_abort_strays(struct remote *remote, struct remote_call *call,

@@ -16,6 +16,8 @@ void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
 {
 	text_format(texts->checksum, sizeof(texts->checksum), "%016" PRIx64, tags->checksum);
 	text_format(texts->writer, sizeof(texts->writer), "%016" PRIx64, tags->writer);
+	if (tags->keep)
+		s3_add_header(request, S3_META_CLASS, "keep");
 	if (tags->checksum)
 		s3_add_header(request, S3_META_CHECKSUM, texts->checksum);
 	if (tags->writer)

@@ -3,12 +3,14 @@
 
 #include "cache/index/index.h"
 #include "cache/namespace/namespace.h"
+#include "cache/node/commit.h"
 
 /*
  * Finds the date before which objects must go, in bounded memory: each pass sorts the objects'
  * bytes into bins by date, and the next pass divides the bin in which that date lies.
  */
 #define AGE_BINS 4096
+#define MAX_ROUNDS 8
 
 struct collection {
 	struct admin_walk walk;
@@ -16,15 +18,18 @@ struct collection {
 	int64_t from, width; /* the date at which the first bin starts, and each bin's span */
 	uint64_t bins[AGE_BINS];
 	int64_t oldest, newest;
-	int64_t cut;     /* every older object is deleted */
-	uint64_t at_cut; /* and so many bytes of those with exactly that date */
+	int64_t cut;        /* every older object is deleted */
+	uint64_t at_cut;    /* and so many bytes of those with exactly that date */
+	uint64_t first_ino; /* of those made since this round's deletions began */
+	uint64_t spared;
 };
 
 static bool is_collectable(struct admin_walk *walk, struct node *node)
 {
 	node_refresh(walk->engine, node);
 	return node->class == CLASS_CACHE && is_synced(node) && node->parent && !node->row.pin &&
-	       !node->writers && caller_may_remove(walk->caller, node);
+	       !(node->row.flags & ROW_KEEP_OBJECT) && !node->writers &&
+	       caller_may_remove(walk->caller, node);
 }
 
 static int measure_object(struct admin_walk *walk, struct node *node)
@@ -85,10 +90,56 @@ static int collect_object(struct admin_walk *walk, struct node *node)
 		return 0;
 	if (time == collection->cut)
 		collection->at_cut = excess(collection->at_cut, size);
-	if (!collection->request->dry_run)
+	if (!collection->request->dry_run) {
 		node_delete(walk->engine, walk->caller, node);
+		node->row.flags |= ROW_DISCARDED;
+		node_changed(walk->engine, node, CHANGED_ROW);
+	}
 	admin_walk_advance(walk, size);
 	return 0;
+}
+
+static int count_kept(struct admin_walk *walk, struct node *node)
+{
+	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
+
+	if (node->row.flags & ROW_KEEP_OBJECT && node->row.ino >= collection->first_ino) {
+		collection->spared++;
+		walk->report->tally.files = excess(walk->report->tally.files, 1);
+		walk->report->tally.bytes = excess(walk->report->tally.bytes, node->row.size);
+	}
+	return 0;
+}
+
+/*
+ * Deletes what is due. An object that proves to have been written as `keep` comes back under a new
+ * inode (U8), and is taken out of the tally. Waits.
+ */
+static int collect_once(struct collection *collection, int64_t cut)
+{
+	struct admin_walk *walk = &collection->walk;
+	const struct gc_request *request = collection->request;
+	struct report *report = walk->report,
+	              deleted = {.finding = report->finding, .context = report->context};
+
+	collection->cut = cut;
+	collection->at_cut = collection->spared = 0;
+	report->tally.total_files = report->tally.total_bytes = 0;
+	int err = admin_walk_files(walk, measure_object);
+
+	if (!err && report->tally.total_bytes > request->max_size)
+		err = find_cut(collection, report->tally.total_bytes - request->max_size);
+	report->tally.total_files += report->tally.files;
+	report->tally.total_bytes += report->tally.bytes;
+	collection->first_ino = stored_facts(walk->engine)->next_id;
+	if (!err)
+		err = admin_walk_files(walk, collect_object);
+	if (err || request->dry_run)
+		return err;
+	err = sync_tree(walk->engine, walk->caller, walk->top, &deleted);
+	if (err)
+		report->problem = deleted.problem;
+	return err ? err : admin_walk_files(walk, count_kept);
 }
 
 static int collect(struct collection *collection)
@@ -96,8 +147,7 @@ static int collect(struct collection *collection)
 	struct admin_walk *walk = &collection->walk;
 	struct engine *engine = walk->engine;
 	const struct gc_request *request = collection->request;
-	struct report *report = walk->report,
-	              deleted = {.finding = report->finding, .context = report->context};
+	struct report *report = walk->report;
 	int err = admin_walk_need_remote(walk);
 
 	if (err)
@@ -112,19 +162,13 @@ static int collect(struct collection *collection)
 	if (engine->read_only && !request->dry_run)
 		return problem_set(&report->problem, -EROFS,
 		                   "the mount is read-only; run gc on another");
-	collection->cut = request->older_than < 0
-	                          ? INT64_MIN
-	                          : remote_clock(engine->remote) - request->older_than;
+	int64_t cut = request->older_than < 0 ? INT64_MIN
+	                                      : remote_clock(engine->remote) - request->older_than;
+
 	err = index_refresh(engine, walk->caller, walk->top, &report->problem);
-	if (!err)
-		err = admin_walk_files(walk, measure_object);
-	if (!err && report->tally.total_bytes > request->max_size)
-		err = find_cut(collection, report->tally.total_bytes - request->max_size);
-	if (!err)
-		err = admin_walk_files(walk, collect_object);
-	if (!err && !request->dry_run &&
-	    (err = sync_tree(engine, walk->caller, walk->top, &deleted)))
-		report->problem = deleted.problem;
+	/* What was spared has made no room, so other objects may have to go in its place. */
+	for (int round = 0; !err && round < MAX_ROUNDS && (!round || collection->spared); round++)
+		err = collect_once(collection, cut);
 	return err;
 }
 

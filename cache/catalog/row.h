@@ -36,9 +36,15 @@ enum row_flag {
 	ROW_MODE_UNSENT = 1 << 19,
 	ROW_OWNER_UNSENT = 1 << 20,
 	ROW_MTIME_UNSENT = 1 << 21,
+
+	ROW_MAY_BE_COPY = 1 << 22, /* or a copy, which does not name this node as its writer */
+	ROW_KEEP_OBJECT = 1 << 23, /* the object is known to have been written as `keep` */
+	ROW_DISCARDED = 1 << 24,   /* it was removed as a `cache` file, and not by a client */
 };
 
-#define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH)
+#define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH | ROW_MAY_BE_COPY)
+/* These describe the object at `key`, and pass from node to node with it. */
+#define ROW_OF_OBJECT (ROW_DOUBTS | ROW_KEEP_OBJECT | ROW_DISCARDED)
 
 /* The upload queue that a node is in. Each queue is ordered by `since`. */
 enum queue {

@@ -274,7 +274,7 @@ static void run_download(struct worker *worker, struct job *job)
 		err = request(download, &transfer);
 	if (!err && transfer.hash && is_synced(node)) {
 		row->checksum = transfer.object.tags.checksum;
-		row->flags |= ROW_UNVERIFIED;
+		row->flags |= ROW_UNVERIFIED | (transfer.object.tags.keep ? ROW_KEEP_OBJECT : 0);
 	}
 	engine->counters.downloaded_bytes += err ? 0 : transfer.length;
 	download_end(download, limit, !err && transfer.hash ? transfer.hashes : NULL, err);

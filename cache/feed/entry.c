@@ -89,6 +89,12 @@ int feed_line_encode(const struct feed_change *change, char line[FEED_LINE_MAX],
 		return -EINVAL;
 
 	json_t *json = change_to_json(change);
+
+	if (change->object && change->object->tags.keep &&
+	    json_object_set_new(json, "keep", json_true())) {
+		json_decref(json);
+		return -ENOMEM;
+	}
 	size_t used = json ? json_dumpb(json, line, FEED_LINE_MAX, JSON_COMPACT) : 0;
 
 	json_decref(json);
@@ -133,6 +139,7 @@ static bool object_from_json(json_t *json, struct remote_object *object)
 	if (json_unpack(json, "{sI sI ss ss ss}", "size", &size, "mtime", &mtime, "etag", &etag,
 	                "checksum", &checksum, "writer", &writer))
 		return false;
+	object->tags.keep = json_is_true(json_object_get(json, "keep"));
 	object->size = size;
 	object->mtime = mtime;
 	object->has_all_tags = attributes;

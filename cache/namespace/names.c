@@ -260,6 +260,8 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 	space_note_delete(engine, node);
 	grace_begin(engine, node, caller);
 	node_remove(engine, node, !caller->is_kernel);
+	node->row.flags &= ~ROW_DISCARDED;
+	node_changed(engine, node, CHANGED_ROW);
 	dir_changed(engine, dir);
 	dir_mark_if_only_open(engine, dir);
 	return promised;

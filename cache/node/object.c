@@ -22,7 +22,7 @@ void node_set_key(struct engine *engine, struct node *node, char *key, char *eta
 	row->etag = etag;
 	row->object_size = row->checksum = 0;
 	row->object_mtime = 0;
-	row->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_DOUBTS);
+	row->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_OF_OBJECT);
 	object_replaced(engine, node);
 }
 
@@ -34,6 +34,8 @@ int node_set_object(struct engine *engine, struct node *node, const struct remot
 	node->row.object_size = object->size;
 	node->row.object_mtime = object->mtime;
 	node->row.checksum = object->tags.checksum;
+	node->row.flags &= ~(ROW_MAY_BE_COPY | ROW_KEEP_OBJECT | ROW_DISCARDED);
+	node->row.flags |= object->tags.keep ? ROW_KEEP_OBJECT : 0;
 	node_changed(engine, node, CHANGED_ROW);
 	return node->row.etag ? 0 : -ENOMEM;
 }
@@ -45,9 +47,9 @@ static void copy_object_fields(struct row *to, const struct row *from)
 	to->object_size = from->object_size;
 	to->object_mtime = from->object_mtime;
 	to->checksum = from->checksum;
-	to->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_DOUBTS);
+	to->flags &= ~(ROW_SYNCED | ROW_MOVED | ROW_OF_OBJECT);
 	/* A write that may yet land concerns the key, so the doubt moves with it. */
-	to->flags |= from->flags & ROW_DOUBTS;
+	to->flags |= from->flags & ROW_OF_OBJECT;
 }
 
 void node_swap_keys(struct engine *engine, struct node *a, struct node *b)

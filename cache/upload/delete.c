@@ -4,6 +4,7 @@
 #include "cache/index/index.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
+#include "util/text.h"
 
 struct node *deletion_successor(struct engine *engine, const struct node *tombstone)
 {
@@ -40,51 +41,107 @@ static void note_deleted(struct engine *engine, struct node *node)
 	node_changed(engine, node, CHANGED_ROW);
 }
 
+/* Ends the tombstone without a deletion, and shows what its key holds. Waits. */
+static void spare(struct engine *engine, struct node *tombstone)
+{
+	char key[KEY_SIZE];
+
+	text_copy(key, sizeof(key), tombstone->row.key);
+	log_debug("%s is not deleted, since another node has written it or relies on it", key);
+	node_set_key(engine, tombstone, NULL, NULL);
+	uploads_advance(engine);
+	if (index_fetch(engine, &engine->background, key))
+		timer_wake(engine, TIMER_INDEX, 5 * SECOND);
+}
+
+/* Sends the deletions whose verdict says so. Returns whether they may yet land. Waits. */
+static bool send_deletions(struct engine *engine, struct deletion *deletions, size_t count,
+                           struct problem *problem)
+{
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	const char *keys[REMOTE_REMOVE_MAX], *etags[REMOTE_REMOVE_MAX];
+	int outcomes[REMOTE_REMOVE_MAX];
+	size_t sent = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (deletions[i].verdict != VERDICT_DELETE)
+			continue;
+		keys[sent] = deletions[i].tombstone->row.key;
+		etags[sent++] = deletions[i].found.etag[0] ? deletions[i].found.etag : NULL;
+	}
+	if (!sent)
+		return false;
+	engine_unlock(engine);
+	if (remote_remove_versions(engine->remote, &call, keys, etags, sent, outcomes))
+		*problem = call.problem;
+	engine_lock(engine);
+	for (size_t i = count; i--;)
+		if (deletions[i].verdict == VERDICT_DELETE)
+			*deletions[i].result = outcomes[--sent];
+	return call.in_doubt;
+}
+
+/* Waits. */
+static void finish_deletion(struct engine *engine, const struct deletion *deletion, bool in_doubt,
+                            struct problem *problem)
+{
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	struct node *node = deletion->tombstone;
+	int *result = deletion->result;
+
+	index_mark_changed(engine, node->row.key);
+	index_note_deletion(engine, node->row.key);
+	if (!in_doubt || deletion->verdict != VERDICT_DELETE)
+		node->row.flags = (node->row.flags & ~ROW_DOUBTS) | deletion->earlier_doubts;
+	node_changed(engine, node, CHANGED_ROW);
+	if (!*result && deletion->verdict != VERDICT_SPARE &&
+	    (*result = extension_delete(engine, node->row.key, &call)))
+		*problem = call.problem;
+	if (!*result && deletion->verdict == VERDICT_SPARE)
+		spare(engine, node);
+	else if (!*result)
+		note_deleted(engine, node);
+	end_sending(engine, node);
+}
+
 void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
                          struct problem *problem)
 {
-	struct remote_call call = {.cancel = &engine->background.cancel};
-	const char *keys[REMOTE_REMOVE_MAX];
-	int outcomes[REMOTE_REMOVE_MAX];
-	size_t chosen[REMOTE_REMOVE_MAX], taken = 0;
-	uint8_t earlier_doubts[REMOTE_REMOVE_MAX];
+	struct deletion *deletions = calloc(count, sizeof(*deletions));
+	size_t taken = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		results[i] = -ERESTART;
-		if (!nodes[i]->row.key || nodes[i]->state & NODE_SENDING ||
-		    deletion_successor(engine, nodes[i]))
+		struct node *node = nodes[i];
+
+		results[i] = deletions ? -ERESTART : -ENOMEM;
+		if (!deletions || !node->row.key || node->state & NODE_SENDING ||
+		    deletion_successor(engine, node))
 			continue;
-		begin_sending(nodes[i]);
-		keys[taken] = nodes[i]->row.key;
-		index_mark_changed(engine, keys[taken]);
+		if (deletion_awaits_contents(engine, node)) {
+			results[i] = -EBUSY;
+			continue;
+		}
+		begin_sending(node);
+		index_mark_changed(engine, node->row.key);
+		deletions[taken++] =
+		        (struct deletion){.tombstone = node,
+		                          .result = &results[i],
+		                          .earlier_doubts = node->row.flags & ROW_DOUBTS};
 		/* After a crash, the next run must know that this deletion may still land (U3). */
-		earlier_doubts[taken] = nodes[i]->row.flags & ROW_DOUBTS;
-		nodes[i]->row.flags |= ROW_DOUBTS;
-		node_changed(engine, nodes[i], CHANGED_ROW);
-		chosen[taken++] = i;
+		node->row.flags |= ROW_IN_DOUBT | ROW_MAY_VANISH;
+		node_changed(engine, node, CHANGED_ROW);
 	}
 	/* After a power loss, the catalog must not point to an object that is gone. */
 	int err = taken ? commit_durably(engine) : 0;
 
-	if (!err && taken) {
-		engine_unlock(engine);
-		if (remote_remove(engine->remote, &call, keys, taken, outcomes))
-			*problem = call.problem;
-		engine_lock(engine);
-	}
-	for (size_t i = 0; i < taken; i++) {
-		struct node *node = nodes[chosen[i]];
+	if (!err && taken)
+		deletions_vet(engine, deletions, taken, problem);
+	bool in_doubt = send_deletions(engine, deletions, taken, problem);
 
-		index_mark_changed(engine, node->row.key);
-		index_note_deletion(engine, node->row.key);
-		if (!call.in_doubt)
-			node->row.flags = (node->row.flags & ~ROW_DOUBTS) | earlier_doubts[i];
-		node_changed(engine, node, CHANGED_ROW);
-		results[chosen[i]] = err ? err : outcomes[i];
-		if (!results[chosen[i]])
-			results[chosen[i]] = extension_delete(engine, node->row.key, &call);
-		if (!results[chosen[i]])
-			note_deleted(engine, node);
-		end_sending(engine, node);
+	for (size_t i = 0; i < taken; i++) {
+		if (err)
+			*deletions[i].result = err;
+		finish_deletion(engine, &deletions[i], in_doubt, problem);
 	}
+	free(deletions);
 }

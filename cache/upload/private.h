@@ -153,6 +153,27 @@ MUST_CHECK int follow_replaced_object(struct engine *engine, struct node *node);
 /* Whether other mounts would see the node before they see what keeps people away from it. */
 bool awaits_restricted_dir(const struct engine *engine, const struct node *node);
 
+/* Looking before deleting (U8). */
+
+enum verdict { VERDICT_NONE, VERDICT_DELETE, VERDICT_GONE, VERDICT_SPARE };
+
+struct deletion {
+	struct node *tombstone; /* it is being sent, so its key stays as it is */
+	int *result;
+	uint32_t earlier_doubts; /* its ROW_DOUBTS before this attempt */
+	enum verdict verdict;
+	struct remote_object found; /* with an empty ETag unless one was seen */
+};
+
+/* Whether the tombstone has a directory's settings, which must outlast the keys under it. */
+bool deletion_awaits_contents(struct engine *engine, const struct node *tombstone);
+/*
+ * Sorts the deletions, and gives verdicts for as long as the first ones stay fresh. A deletion that
+ * gets none has -ERESTART, or an error, as its result. Waits.
+ */
+void deletions_vet(struct engine *engine, struct deletion *deletions, size_t count,
+                   struct problem *problem);
+
 /* Who holds a key. */
 
 /* Between these two the node is held, and nobody else may write its key (U1). */

@@ -241,7 +241,8 @@ static int recover_from_patch(struct engine *engine, struct node *node, int err,
 static int send_write(struct engine *engine, struct sending *sending, struct problem *problem)
 {
 	struct node *node = sending->node, *target = sending->target;
-	bool was_in_doubt = target->row.flags & ROW_IN_DOUBT;
+	uint32_t doubts =
+	        (ROW_IN_DOUBT | (sending->copy ? ROW_MAY_BE_COPY : 0)) & ~target->row.flags;
 
 	assert_rule(U1, target->row.key && node->state & NODE_SENDING);
 	assert_rule(U2, target == node || (!is_linked(target) && !readers_need_object(target)));
@@ -252,7 +253,7 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 		queue_tombstone(engine, target, node->row.since);
 	}
 	/* After a crash, the next run must know that this write may still land (U3). */
-	target->row.flags |= ROW_IN_DOUBT;
+	target->row.flags |= doubts;
 	node_changed(engine, target, CHANGED_ROW);
 	/* After a power loss, the catalog must not point to an object that has been replaced. */
 	int err = target->row.etag && node->class != CLASS_CACHE ? commit_durably(engine)
@@ -265,8 +266,8 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	if (!err)
 		err = send_request(engine, sending);
 	index_mark_changed(engine, sending->key);
-	if (!was_in_doubt && !sending->call.in_doubt)
-		target->row.flags &= ~ROW_IN_DOUBT;
+	if (!sending->call.in_doubt)
+		target->row.flags &= ~doubts;
 	node_changed(engine, target, CHANGED_ROW);
 	if (!err)
 		err = target->row.key ? finish_write(engine, sending) : -ERESTART;

@@ -270,6 +270,7 @@ int upload_version(struct engine *engine, struct node *node, const struct versio
 	struct disk_name name = disk_name_of(node);
 	bool *shared = NULL;
 
+	source.tags.keep = node->class == CLASS_KEEP;
 	engine_unlock(engine);
 	int err = version->count ? disk_stage(engine->disk, name, &upload.fd) : 0;
 

@@ -61,6 +61,8 @@
  *       rename's record, and none under the old name is deleted before the record is done.
  *   U7  Before a patch replaces its own base, row.checksum durably holds the new object's mark.
  *       Whoever finds that mark at the key adopts the object. One patch at most can still land.
+ *   U8  A deletion applies to the version that this node saw, or may have written. The key is
+ *       looked at first, because many servers ignore a condition. vet.c has the cases.
  *
  * Read queue.c (what goes next), job.c (one attempt, and retries) and reconcile.c first. Every
  * function here is called with the engine's lock held.
