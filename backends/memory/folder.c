@@ -193,6 +193,25 @@ static int choose(const struct memory_config *config, struct memory_facts *facts
 	                      facts->path, problem);
 }
 
+bool memory_survives(const struct memory_config *config, bool is_copy)
+{
+	char own[PATH_MAX];
+
+	if (text_format(own, sizeof(own), "%s/memory", config->disk_dir) && is_own_tmpfs(own) &&
+	    may_have_marker(own))
+		return true;
+	if (is_copy || !config->previous ||
+	    !text_ends_with(config->previous, name_of(config->owner).text) ||
+	    !may_have_marker(config->previous))
+		return false;
+	int fd = open(config->previous, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	bool in_use = fd >= 0 && io_lock(fd) == -EWOULDBLOCK;
+
+	if (fd >= 0)
+		close(fd);
+	return !in_use;
+}
+
 static int open_private(const char *path, int *fd, struct stat *folder, struct problem *problem)
 {
 	int err = 0;

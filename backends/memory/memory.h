@@ -31,6 +31,11 @@ struct memory_facts {
 	char huge_pages_why[160];
 };
 
+/*
+ * Whether a crashed run has left files for this owner. A folder outside the disk folder does not
+ * count if it is in use, or with `is_copy`, since it then belongs to the original.
+ */
+bool memory_survives(const struct memory_config *config, bool is_copy);
 MUST_CHECK int memory_open(const struct memory_config *config, struct memory **out,
                            struct problem *problem);
 /* With `discard`, removes the files and the folder too. Every memory_file is freed by then. */

@@ -79,6 +79,8 @@ int engine_refresh(struct engine *engine, const struct caller *caller, uint64_t 
 
 	if (!err && engine->remote)
 		err = index_refresh(engine, caller, walk.top, &report->problem);
+	if (!err && engine->remote && is_dir(walk.top))
+		err = removals_read(engine, caller);
 	if (!err && engine->remote)
 		err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_DOUBT, &(struct position){0},
 		                ask_about_doubt, &walk);
@@ -200,6 +202,8 @@ int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
 		err = is_linked(walk.top)
 		              ? store_settings(engine, walk.top, assignments, &report->problem)
 		              : -ENOENT;
+	if (!err && strcasestr(assignments, "class="))
+		err = tree_walk(engine, caller, walk.top, node_release_class, engine);
 	if (!err)
 		err = walk_changed_dirs(engine, caller);
 	return admin_walk_end(&walk, err ? err : commit_durably(engine));

@@ -40,8 +40,12 @@ enum row_flag {
 	ROW_MAY_BE_COPY = 1 << 22, /* or a copy, which does not name this node as its writer */
 	ROW_KEEP_OBJECT = 1 << 23, /* the object is known to have been written as `keep` */
 	ROW_DISCARDED = 1 << 24,   /* it was removed as a `cache` file, and not by a client */
+	/* It stays in its class although the bucket's settings have changed (node/settings.h). */
+	ROW_HELD_KEEP = 1 << 25,
+	ROW_HELD_LOCAL = 1 << 28,
 };
 
+#define ROW_HELD (ROW_HELD_KEEP | ROW_HELD_LOCAL)
 #define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH | ROW_MAY_BE_COPY)
 /* These describe the object at `key`, and pass from node to node with it. */
 #define ROW_OF_OBJECT (ROW_DOUBTS | ROW_KEEP_OBJECT | ROW_DISCARDED)

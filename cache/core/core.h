@@ -99,6 +99,7 @@ struct engine {
 	uint64_t memory_file_limit; /* how many files the memory tier may hold */
 	int64_t refresh;            /* between two listings; 0 for the default */
 	int64_t started_at;         /* by clock_now() */
+	uint64_t former_node_id;    /* the one before the last reboot, or 0 */
 	int64_t wall_offset;        /* from clock_now() to the date, as of the start */
 
 	atomic_bool halting; /* the engine's threads are to end */

@@ -16,7 +16,8 @@ struct observation {
 	const struct remote_object *object; /* NULL: there is none */
 	char path[KEY_SIZE];
 	enum key_kind kind;
-	char *body; /* the text of settings, once fetched; apply_dir() takes it over */
+	char *body;           /* the text of settings, once fetched; apply_dir() takes it over */
+	bool weighed, needed; /* of absent settings: whether files here still rely on them */
 };
 
 bool follows_bucket(const struct node *node)
@@ -119,13 +120,16 @@ static int claim_object(struct engine *engine, struct node *node, const struct o
 static int set_dir_text(struct engine *engine, struct node *dir, char *text)
 {
 	bool same = text && dir->row.text ? !strcmp(text, dir->row.text) : text == dir->row.text;
+	struct settings before;
 
+	node_settings(dir, &before);
 	free(dir->row.text);
 	dir->row.text = text;
 	int err = text ? 0 : extension_store(engine, dir, NULL, NULL);
 
 	if (!err)
 		err = dir_load_settings(engine, dir);
+	dir_hold_class(engine, dir, before.class);
 	if (!same)
 		dir_needs_walk(engine, dir);
 	return err;
@@ -247,6 +251,12 @@ static bool is_restored(const struct engine *engine, const struct node *node)
 	       !(node->state & NODE_SENDING) && can_restore(engine, node);
 }
 
+static void restore(struct engine *engine, struct node *holder)
+{
+	node_set_key(engine, holder, NULL, NULL);
+	node_upload_again(engine, holder);
+}
+
 /*
  * The holder's object is gone. A directory only loses its settings, and stays while it has entries.
  */
@@ -257,8 +267,7 @@ static int apply_absence(struct engine *engine, struct node *holder)
 
 	/* A remote that the user has accepted never had the object, so it has not deleted it. */
 	if (is_restored(engine, holder)) {
-		node_set_key(engine, holder, NULL, NULL);
-		node_upload_again(engine, holder);
+		restore(engine, holder);
 		return 0;
 	}
 	if (is_dir(holder)) {
@@ -276,7 +285,7 @@ static int apply_absence(struct engine *engine, struct node *holder)
 
 static int apply(struct engine *engine, struct observation *seen, struct node *holder)
 {
-	int err;
+	int err = 0;
 
 	assert_rule(X1, !holder || follows_bucket(holder) || is_restored(engine, holder));
 	/* New keys are left out of the history, which the first pass would otherwise overflow. */
@@ -288,6 +297,8 @@ static int apply(struct engine *engine, struct observation *seen, struct node *h
 	/* A rename that is not done has replaced the holder's object, and its own stays hidden. */
 	if (seen->object && arrivals_hide(engine, seen->key))
 		err = holder && !is_dir(holder) ? apply_absence(engine, holder) : 0;
+	else if (!seen->object && holder && seen->needed)
+		restore(engine, holder);
 	else if (!seen->object)
 		err = holder ? apply_absence(engine, holder) : 0;
 	else if (seen->kind == KEY_MARKER || seen->kind == KEY_SETTINGS)
@@ -390,6 +401,14 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 			if (defer_if_locked(engine, holder))
 				break;
 			unlocked = true;
+			continue;
+		}
+		if (seen_at && seen.kind == KEY_SETTINGS && !seen.object && holder &&
+		    !seen.weighed) {
+			err = settings_are_needed(engine, caller, holder);
+			seen.weighed = true;
+			seen.needed = err > 0;
+			err = err > 0 ? 0 : err;
 			continue;
 		}
 		if (is_usable(engine, &seen, seen_at)) {

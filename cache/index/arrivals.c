@@ -150,7 +150,7 @@ static int note_record(void *context, const char *key, const struct remote_objec
 		                        clock_now() - engine->started_at + DATE_TOLERANCE;
 	/* A new disk folder has no file that could follow an earlier rename. */
 	if (arrival->state == ARRIVAL_UNREAD &&
-	    (rename_id_node(id) == stored_facts(engine)->node_id ||
+	    (is_own_node_id(engine, rename_id_node(id)) ||
 	     (arrival->predates_run && !stored_facts(engine)->indexed)))
 		set_state(engine, arrival, ARRIVAL_SETTLED);
 	return unlock_and_return(engine, 0);

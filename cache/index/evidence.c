@@ -148,7 +148,7 @@ static bool is_tierfs_upload(struct comparison *comparison, const char *key)
 	if (comparison->heads++ >= MAX_HEADS || remote_head(engine->remote, &call, key, &object))
 		return false;
 	engine_lock(engine);
-	bool own = object.tags.writer == stored_facts(engine)->node_id;
+	bool own = is_own_node_id(engine, object.tags.writer);
 
 	engine_unlock(engine);
 	return own || (object.tags.writer && !comparison->own_uploads_only);

@@ -62,6 +62,8 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 	char settings_key[KEY_SIZE];
 	struct node *holder;
 
+	if (text_starts_with(change->key, REMOVALS_PREFIX))
+		return change->object ? removal_apply(engine, &engine->background, change->key) : 0;
 	if (extension_base_key(change->key, settings_key))
 		return extension_observe(engine, &engine->background, settings_key, change->object);
 	int err = index_would_change(engine, change->key, change->object, &holder);

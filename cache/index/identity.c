@@ -251,7 +251,9 @@ static int compare(struct identity *identity, struct remote_call *call, struct p
 			return err;
 		if (!is_same_remote(identity, probe, &evidence) && !identity->object.name)
 			probe->has_name =
-			        !head_object(engine, call, stored_facts(engine)->node_id, &own);
+			        !head_object(engine, call, stored_facts(engine)->node_id, &own) ||
+			        (engine->former_node_id &&
+			         !head_object(engine, call, engine->former_node_id, &own));
 		if (!is_same_remote(identity, probe, &evidence)) {
 			identity->next_comparison = clock_now() + 10 * (clock_now() - began);
 			return refuse(identity, call);

@@ -137,6 +137,8 @@ MUST_CHECK int index_supersede_renames(struct engine *engine, const struct renam
 
 /* Applying observations. */
 
+/* Lists the records of removals, applies the recent ones, and deletes the oldest. Waits. */
+MUST_CHECK int removals_read(struct engine *engine, const struct caller *caller);
 /*
  * Applies the observation that the key had this object, or with NULL none, at some moment after
  * `seen_at`, a clock_now() value. -EAGAIN if the key keeps changing. Waits.
@@ -160,6 +162,11 @@ bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_
 
 /* Reporting this mount's own writes. */
 
+/* Call before an rmdir. Queues a tombstone whose key is a record of it, if one is needed. */
+MUST_CHECK int removal_record(struct engine *engine, const struct node *dir);
+/* Writes the key of such a tombstone, which is being sent, and ends it. Waits. */
+MUST_CHECK int removal_send(struct engine *engine, struct node *tombstone,
+                            struct remote_call *call);
 /* Makes every observation of the key from before now stale (X2). */
 void index_mark_changed(struct engine *engine, const char *key);
 /* Call after deleting a key: the directories above it may have shown markers meanwhile. */

@@ -349,6 +349,9 @@ int64_t index_run(struct engine *engine)
 
 	index->settings_known |= !err;
 	pthread_cond_broadcast(&engine->remote_changed);
+	if (!err && (err = removals_read(engine, &engine->background)))
+		problem_set(&problem, err, "cannot read the records of removals: %s",
+		            strerror(-err));
 	err = unless_denied(SETTINGS_PREFIX, err);
 	/* The feed may have lost word of a rename. A new disk folder has nothing that it could
 	 * move. */

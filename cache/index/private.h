@@ -25,6 +25,7 @@ struct index {
 	struct list uncovered;         /* see kinds.c */
 	unsigned rechecks;             /* jobs that ask the remote about a change from the feed */
 	bool settings_known, complete; /* see the diagram in index.h */
+	int64_t removals_read_at;      /* by the remote's clock, with the index complete; or 0 */
 	int last_error;                /* of the latest index_run() */
 
 	struct list questions; /* jobs that ask for attributes */
@@ -94,6 +95,14 @@ void attributes_note_new_object(struct engine *engine, struct node *node,
  */
 void attributes_note_same_object(struct engine *engine, struct node *node,
                                  const struct remote_object *object, int64_t seen_at);
+
+/* Removed directories. */
+
+/* Applies one record of a removal. Waits. */
+MUST_CHECK int removal_apply(struct engine *engine, const struct caller *caller, const char *key);
+/* 1 if the directory's settings, which are gone from the bucket, must go back; or 0. Waits. */
+MUST_CHECK int settings_are_needed(struct engine *engine, const struct caller *caller,
+                                   struct node *dir);
 
 /* Listings. */
 

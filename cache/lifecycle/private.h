@@ -31,3 +31,11 @@ MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);
 MUST_CHECK int resume_files(struct engine *engine, const struct resumption *resumption);
 /* Removes each memory file but those of `ids`, which it sorts. One that is held is a leftover. */
 MUST_CHECK int sweep_memory_files(struct engine *engine, uint64_t *ids, size_t count);
+
+#define NODE_NOTE_SIZE (PATH_MAX + 80)
+
+/* Renews the node id if the disk folder may be a clone, and makes the note to record. */
+MUST_CHECK int node_id_choose(struct engine *engine, const struct memory_config *memory,
+                              bool resuming, char note[NODE_NOTE_SIZE]);
+/* Call once the id has been committed. Waits. */
+MUST_CHECK int node_id_record(struct engine *engine, const char *note);

@@ -73,10 +73,12 @@ static int read_memory_path(void *path, const char *name, const char *value)
  * Commits the start. On a full disk the mount goes on without that, so that files can be read and
  * deleted. Waits.
  */
-static int record_start(struct engine *engine)
+static int record_start(struct engine *engine, const char *node_note)
 {
 	int err = commit_recovery(engine);
 
+	if (!err)
+		err = node_id_record(engine, node_note);
 	if (!err)
 		err = identity_record(engine);
 	if (!err)
@@ -118,7 +120,7 @@ static void point_to_set_aside(struct engine *engine, const char *dir)
 int open_tiers(struct engine *engine, const struct engine_config *config, struct problem *problem)
 {
 	struct problem cause = {""};
-	char last_memory[PATH_MAX] = "";
+	char last_memory[PATH_MAX] = "", node_note[NODE_NOTE_SIZE];
 	const char *dir = config->disk_dir;
 	int err = open_disk_folder(engine, config, last_memory, problem);
 	bool is_new = !stored_facts(engine)->node_id,
@@ -133,7 +135,7 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 		problem_set(problem, err,
 		            "cannot read the disk folder %s: %s; choose another with --disk-dir",
 		            dir, strerror(-err));
-	const struct memory_config memory = {
+	struct memory_config memory = {
 	        .disk_dir = dir,
 	        .memory_dir = config->memory_dir,
 	        .previous = last_memory[0] ? last_memory : NULL,
@@ -142,6 +144,10 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	        .size = config->memory,
 	};
 
+	if (!err && (err = node_id_choose(engine, &memory, config->resumption, node_note)))
+		problem_set(problem, err, "cannot choose a node id for %s: %s; start again", dir,
+		            strerror(-err));
+	memory.owner = stored_facts(engine)->node_id;
 	if (!err)
 		err = memory_open(&memory, &engine->memory, problem);
 	if (err)
@@ -156,7 +162,7 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	if (!err)
 		err = uploads_load_renames(engine);
 	if (!err)
-		err = record_start(engine);
+		err = record_start(engine, node_note);
 	if (cause.text[0])
 		return problem_set(problem, err, "%s", cause.text);
 	if (err)

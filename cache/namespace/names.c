@@ -413,6 +413,8 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	}
 	if (!err && (node->row.children || node->parent != dir))
 		err = node->row.children ? -ENOTEMPTY : -ENOENT;
+	if (!err && directory)
+		err = removal_record(engine, node);
 	if (err)
 		return unlock_and_return(engine, err);
 	if (!caller->is_kernel)

@@ -106,7 +106,7 @@ static int check_move(const struct engine *engine, const struct node *node, cons
 
 	if (node_is_under(to->dir, node))
 		return -EINVAL;
-	if (node->class != to->dir->class && !own_class)
+	if (node->parent->class != to->dir->class && !own_class)
 		return -EXDEV;
 	return key_check_name(engine, to->dir, to->name, node->row.mode, 0);
 }

@@ -220,7 +220,7 @@ static bool was_left_out(struct engine *engine, const struct node *node,
 {
 	const struct node *dir = node->parent;
 
-	return !tags->attributes.given && tags->writer == stored_facts(engine)->node_id && dir &&
+	return !tags->attributes.given && is_own_node_id(engine, tags->writer) && dir &&
 	       !is_assumed(node) && !engine->read_only &&
 	       (is_dir(node)
 	                ? dir_is_restricted(node)

@@ -20,8 +20,15 @@ void node_changed(struct engine *engine, struct node *node, unsigned changes)
 static void update_class(struct engine *engine, struct node *node)
 {
 	struct settings settings;
+	uint32_t held = node_settings(node, &settings);
 
-	node_settings(node, &settings);
+	if (is_synced(node) && !node->writers)
+		held = 0;
+	if (!is_dir(node) && is_linked(node) && held != (node->row.flags & ROW_HELD)) {
+		node->row.flags = (node->row.flags & ~ROW_HELD) | held;
+		node_mark_dirty(engine, node);
+		node_settings(node, &settings);
+	}
 	if (!is_linked(node) || settings.class == node->class)
 		return;
 	bool was_cache = node->class == CLASS_CACHE;

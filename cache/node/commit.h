@@ -66,3 +66,9 @@ struct facts *stored_facts(const struct engine *engine);
 void facts_changed(struct engine *engine);
 /* Sums over all rows, as of the last commit. */
 const struct totals *stored_totals(const struct engine *engine);
+
+/* Whether this disk folder has written under that id. */
+static inline bool is_own_node_id(const struct engine *engine, uint64_t id)
+{
+	return id && (id == stored_facts(engine)->node_id || id == engine->former_node_id);
+}

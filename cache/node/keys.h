@@ -10,6 +10,7 @@
 #define RESERVED_NAME ".tierfs"
 #define SETTINGS_PREFIX RESERVED_NAME "/settings/"
 #define SYMLINK_SUFFIX ".tierfs-symlink"
+#define REMOVALS_PREFIX RESERVED_NAME "/removed/"
 #define KEY_SIZE (REMOTE_KEY_MAX + 1)
 /* An upload waits this long after a change, which is enough for a temporary name to be renamed. */
 #define UPLOAD_DELAY SECOND

@@ -5,12 +5,44 @@
 #include "cache/node/extension.h"
 #include "cache/node/walk.h"
 
-void node_settings(const struct node *node, struct settings *out)
+uint32_t node_settings(const struct node *node, struct settings *out)
 {
+	uint32_t held = 0;
+
 	*out = (struct settings){0};
-	for (; node; node = node->parent)
+	for (; node; node = node->parent) {
+		if (!held && !(out->given & 1U << SETTING_CLASS))
+			held = node->row.flags & ROW_HELD;
 		if (node->settings)
 			settings_inherit(out, node->settings);
+	}
+	if (!held || out->class == CLASS_KEEP ||
+	    (held == ROW_HELD_LOCAL && out->class == CLASS_LOCAL))
+		return 0;
+	out->class = held == ROW_HELD_LOCAL ? CLASS_LOCAL : CLASS_KEEP;
+	return held;
+}
+
+void dir_hold_class(struct engine *engine, struct node *dir, enum file_class before)
+{
+	struct settings now;
+
+	node_settings(dir, &now);
+	if (!dir->row.children || before == CLASS_CACHE || now.class == before ||
+	    now.class == CLASS_KEEP)
+		return;
+	dir->row.flags &= ~ROW_HELD;
+	dir->row.flags |= before == CLASS_KEEP ? ROW_HELD_KEEP : ROW_HELD_LOCAL;
+	dir_needs_walk(engine, dir);
+}
+
+int node_release_class(void *engine, struct node *node)
+{
+	if (node->row.flags & ROW_HELD) {
+		node->row.flags &= ~ROW_HELD;
+		node_changed(engine, node, CHANGED_ROW | CHANGED_USERS);
+	}
+	return 0;
 }
 
 bool node_is_close_to_open(const struct node *node)
@@ -119,6 +151,9 @@ static int walk_dir(void *context, struct node *dir)
 	node_changed(walk->engine, dir, CHANGED_ROW);
 	int err = tree_walk(walk->engine, walk->caller, dir, update_descendant, walk);
 
+	/* The files that need the hold have it now, and another round updates the rest. */
+	if (!err && revision == dir->content.revision && dir->row.flags & ROW_HELD)
+		return node_release_class(walk->engine, dir);
 	if (!err && revision == dir->content.revision) {
 		dir->row.flags &= ~ROW_WALK;
 		node_changed(walk->engine, dir, CHANGED_ROW);

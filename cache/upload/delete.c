@@ -42,15 +42,18 @@ static void note_deleted(struct engine *engine, struct node *node)
 }
 
 /* Ends the tombstone without a deletion, and shows what its key holds. Waits. */
-static void spare(struct engine *engine, struct node *tombstone)
+static void spare(struct engine *engine, const struct deletion *deletion)
 {
+	struct node *tombstone = deletion->tombstone;
 	char key[KEY_SIZE];
 
 	text_copy(key, sizeof(key), tombstone->row.key);
 	log_debug("%s is not deleted, since another node has written it or relies on it", key);
 	node_set_key(engine, tombstone, NULL, NULL);
 	uploads_advance(engine);
-	if (index_fetch(engine, &engine->background, key))
+	/* What was found shows before a sync returns. It may have changed again since. */
+	if (index_apply(engine, &engine->background, key, &deletion->found, clock_now()) ||
+	    index_fetch(engine, &engine->background, key))
 		timer_wake(engine, TIMER_INDEX, 5 * SECOND);
 }
 
@@ -98,23 +101,44 @@ static void finish_deletion(struct engine *engine, const struct deletion *deleti
 	    (*result = extension_delete(engine, node->row.key, &call)))
 		*problem = call.problem;
 	if (!*result && deletion->verdict == VERDICT_SPARE)
-		spare(engine, node);
+		spare(engine, deletion);
 	else if (!*result)
 		note_deleted(engine, node);
 	end_sending(engine, node);
+}
+
+/* Sends the records of removals first, so that nobody sees their settings go before. Waits. */
+static int send_records(struct engine *engine, struct node **nodes, size_t count,
+                        struct problem *problem)
+{
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	int err = 0;
+
+	for (size_t i = 0; !err && i < count; i++) {
+		if (!nodes[i]->row.key || !text_starts_with(nodes[i]->row.key, REMOVALS_PREFIX))
+			continue;
+		begin_sending(nodes[i]);
+		err = removal_send(engine, nodes[i], &call);
+		end_sending(engine, nodes[i]);
+		if (!err)
+			uploads_advance(engine);
+	}
+	*problem = call.problem;
+	return err;
 }
 
 void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
                          struct problem *problem)
 {
 	struct deletion *deletions = calloc(count, sizeof(*deletions));
+	int err = deletions ? send_records(engine, nodes, count, problem) : -ENOMEM;
 	size_t taken = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		struct node *node = nodes[i];
 
-		results[i] = deletions ? -ERESTART : -ENOMEM;
-		if (!deletions || !node->row.key || node->state & NODE_SENDING ||
+		results[i] = err ? err : -ERESTART;
+		if (err || !node->row.key || node->state & NODE_SENDING ||
 		    deletion_successor(engine, node))
 			continue;
 		if (deletion_awaits_contents(engine, node)) {
@@ -132,8 +156,7 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		node_changed(engine, node, CHANGED_ROW);
 	}
 	/* After a power loss, the catalog must not point to an object that is gone. */
-	int err = taken ? commit_durably(engine) : 0;
-
+	err = taken ? commit_durably(engine) : 0;
 	if (!err && taken)
 		deletions_vet(engine, deletions, taken, problem);
 	bool in_doubt = send_deletions(engine, deletions, taken, problem);

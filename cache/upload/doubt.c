@@ -41,7 +41,7 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	        absent ? !node->row.etag : node->row.etag && !strcmp(node->row.etag, object.etag);
 	/* An object names its writer. An absence is ours if a deletion of ours is in doubt. */
 	bool ours = absent ? node->row.flags & ROW_MAY_VANISH
-	                   : object.tags.writer == stored_facts(engine)->node_id;
+	                   : is_own_node_id(engine, object.tags.writer);
 	bool data_lost = is_linked(node) && content_needs_object(node);
 
 	if (unchanged) {

@@ -4,6 +4,7 @@
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/upload/private.h"
+#include "util/text.h"
 
 /* Files are grouped by the number of bits in their size. */
 #define SIZE_CLASSES 48
@@ -369,7 +370,8 @@ static bool is_released(struct engine *engine, const struct node *tombstone)
 {
 	struct settings settings;
 
-	if (!tombstone->row.key || renames_hide_key(engine, tombstone->row.key))
+	if (!tombstone->row.key || renames_hide_key(engine, tombstone->row.key) ||
+	    text_starts_with(tombstone->row.key, REMOVALS_PREFIX))
 		return true;
 	node_settings(key_nearest_node(engine, tombstone->row.key), &settings);
 	return settings.order == ORDER_ANY;

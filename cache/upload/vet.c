@@ -105,7 +105,7 @@ static enum verdict judge(struct engine *engine, const struct deletion *deletion
 		return VERDICT_SPARE;
 	if (!has_tags)
 		return VERDICT_NONE;
-	return tags->writer == stored_facts(engine)->node_id ? VERDICT_DELETE : VERDICT_SPARE;
+	return is_own_node_id(engine, tags->writer) ? VERDICT_DELETE : VERDICT_SPARE;
 }
 
 static int compare_key(const void *key, const void *deletion)
