@@ -308,14 +308,15 @@ int downloads_stop(struct engine *engine, const struct caller *caller, struct no
 	for (uint32_t at = 0; !err && at < content->page_count;) {
 		struct download *download = content->pages[at]->download;
 
-		if (!download) {
-			at++;
-		} else if (download->started_at) {
+		if (download && download->started_at) {
 			err = download_wait(engine, &waiting, node, waiting.began + REMOTE_TIMEOUT);
-		} else {
+			continue;
+		}
+		if (download) {
 			pool_remove(engine, POOL_DOWNLOAD, &download->job);
 			download_end(download, 0, NULL, -ERESTART);
 		}
+		at++;
 	}
 	return err == -ETIME ? -EIO : err;
 }

@@ -190,10 +190,12 @@ static bool is_loaded(const struct node *node, uint32_t first, uint32_t end)
 	return !(node->state & NODE_FROZEN);
 }
 
-/* Waits for RETRY_PAUSE, or until the caller gives up. */
-static int pause_before_retry(struct engine *engine, const struct caller *caller, struct node *node)
+/* Waits for RETRY_PAUSE, or until the page's deadline, or until the caller gives up. */
+static int pause_before_retry(struct engine *engine, const struct caller *caller, struct node *node,
+                              uint32_t index)
 {
-	int64_t until = clock_now() + RETRY_PAUSE;
+	int64_t until =
+	        clock_earlier(clock_now() + RETRY_PAUSE, deadline_for(engine, caller, node, index));
 	int err = 0;
 
 	while (!err)
@@ -229,7 +231,8 @@ int pages_load(struct engine *engine, const struct caller *caller, struct node *
 			err = memory_await_eviction(engine, &begun, node,
 			                            charge_for(engine, node, first), &full_since);
 		if (err == -EAGAIN)
-			err = fails_at_once(node) ? -EIO : pause_before_retry(engine, &begun, node);
+			err = fails_at_once(node) ? -EIO
+			                          : pause_before_retry(engine, &begun, node, first);
 		if (err && err != -ERESTART)
 			return err == -ETIME ? -EIO : err;
 	} while (!is_loaded(node, first, end));
