@@ -38,7 +38,9 @@ struct resumed_file {
 };
 
 struct resumption {
-	int disk_lock; /* from engine_disk_lock(); the engine takes a copy */
+	int disk_lock;       /* from engine_disk_lock(); the engine takes a copy */
+	bool remote_changed; /* its address or keys, so that it has to be recognised before the
+	                        start */
 	struct resumed_file *files;
 	size_t file_count;
 	/* Needed for the files that have a backing id. Other backing ids are the caller's to end.

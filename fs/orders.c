@@ -68,6 +68,7 @@ static int check_succession(struct orders *orders, const struct packet *start,
 	if (!err)
 		err = state_check(&orders->state, &last, &start->descriptors, &orders->options,
 		                  &orders->paths, problem);
+	orders->remote_changed = !options_share_remote(&last, &orders->options);
 	options_free(&last);
 	free(words);
 	return err;

@@ -10,6 +10,7 @@ struct orders {
 	struct state state; /* the last server's; in the first, only `started` is set */
 	bool follows;       /* an earlier server has mounted */
 	bool check;         /* these settings have not served yet, and the last server still does */
+	bool remote_changed;          /* its options differ from those of the last server */
 	char **words, **change_words; /* which the options point into */
 };
 

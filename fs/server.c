@@ -191,8 +191,10 @@ static int open_shared_memory(struct server *server, struct problem *problem)
 		        problem, err,
 		        "cannot set up shared memory: %s; raise `ulimit -f` and `ulimit -v`",
 		        strerror(-err));
-	if (server->resumption)
+	if (server->resumption) {
 		server->resumption->disk_lock = descriptors_find(inherited, "disk-lock");
+		server->resumption->remote_changed = server->orders.remote_changed;
+	}
 	return 0;
 }
 

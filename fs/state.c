@@ -59,43 +59,12 @@ int state_decode(const json_t *encoded, struct state *out, struct problem *probl
 	              : 0;
 }
 
-static bool same_text(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
-}
-
-static bool same_flags(const struct text_list *a, const struct text_list *b)
-{
-	bool same = a->count == b->count;
-
-	for (size_t i = 0; same && i < a->count; i++)
-		same = same_text(a->items[i], b->items[i]);
-	return same;
-}
-
 static bool is_same_folder(const char *path, int fd)
 {
 	struct stat named, open;
 
 	return !stat(path, &named) && !fstat(fd, &open) && named.st_dev == open.st_dev &&
 	       named.st_ino == open.st_ino;
-}
-
-/* The kernel has been told of these, or has files open in them, or clients know them. */
-static const char *find_fixed_change(const struct options *last, const struct options *options,
-                                     bool same_disk_dir)
-{
-	if (!same_disk_dir)
-		return "--disk-dir";
-	if (!same_text(last->memory_dir, options->memory_dir))
-		return "--memory-dir";
-	if (!same_text(last->socket, options->socket))
-		return "--socket";
-	if (last->passthrough != options->passthrough)
-		return "--passthrough";
-	if (last->page_cache != options->page_cache)
-		return "--page-cache";
-	return same_flags(&last->mount_flags, &options->mount_flags) ? NULL : "the flags of -o";
 }
 
 static int check_memory_tier(const struct state *state, const struct paths *paths,
@@ -121,9 +90,10 @@ int state_check(const struct state *state, const struct options *last,
                 const struct descriptors *descriptors, const struct options *options,
                 const struct paths *paths, struct problem *problem)
 {
-	const char *fixed = find_fixed_change(
-	        last, options,
-	        is_same_folder(paths->disk_dir, descriptors_find(descriptors, "disk-lock")));
+	const char *fixed =
+	        is_same_folder(paths->disk_dir, descriptors_find(descriptors, "disk-lock"))
+	                ? options_find_fixed_change(last, options)
+	                : "--disk-dir";
 	struct mount_entry mount;
 
 	if (fixed)

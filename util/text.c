@@ -99,6 +99,11 @@ bool text_format(char *out, size_t size, const char *format, ...)
 	return length >= 0 && (size_t)length < size;
 }
 
+bool text_equal(const char *a, const char *b)
+{
+	return a && b ? !strcmp(a, b) : a == b;
+}
+
 bool text_starts_with(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;

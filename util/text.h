@@ -20,5 +20,7 @@ bool text_copy_trimmed(char *out, size_t size, const char *text);
 /* Like snprintf(), but returns false if the text was cut. */
 bool text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
 
+/* Either may be NULL, which equals only NULL. */
+bool text_equal(const char *a, const char *b);
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);

@@ -68,9 +68,10 @@ extern const char *const catalog_files[];
 
 /*
  * Makes the catalog if the folder has none. -EPROTO for a format that this version does not know,
- * and -EUCLEAN only for proven damage.
+ * and -EUCLEAN only for proven damage. `in_haste` skips the check that a small one otherwise gets.
  */
-MUST_CHECK int catalog_open(const char *folder, struct catalog **out, struct problem *problem);
+MUST_CHECK int catalog_open(const char *folder, bool in_haste, struct catalog **out,
+                            struct problem *problem);
 void catalog_close(struct catalog *catalog);
 /* As of the last write, which must have ended. `facts` may be NULL. A new catalog has zeros. */
 void catalog_summary(const struct catalog *catalog, struct facts *facts, struct totals *totals);

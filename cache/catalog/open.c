@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A catalog up to this size is checked at every start, and a larger one once it is suspect. */
-#define ALWAYS_CHECKED (32 * MIB)
+/* A catalog up to this size is checked at every mount, and a larger one once it is suspect. */
+#define SMALL_CATALOG (32 * MIB)
 
 #define FACT_COUNT (sizeof(struct facts) / sizeof(uint64_t))
 #define TOTAL_COUNT (sizeof(struct totals) / sizeof(uint64_t))
@@ -164,7 +164,7 @@ static int checkpoint_old_log(struct catalog *catalog)
 	return err == -ENOSPC ? 0 : err;
 }
 
-static int open_database(struct catalog *catalog, bool suspect, uint64_t *format)
+static int open_database(struct catalog *catalog, uint64_t check_up_to, uint64_t *format)
 {
 	uint64_t size = 0;
 	int err = read_header(catalog, format, &size);
@@ -179,8 +179,7 @@ static int open_database(struct catalog *catalog, bool suspect, uint64_t *format
 	err = catalog_execute(catalog, catalog->writer, "PRAGMA journal_mode = WAL");
 	if (!err && !*format)
 		err = catalog_execute(catalog, catalog->writer, catalog_schema);
-	if (!err && (suspect || size <= ALWAYS_CHECKED ||
-	             !access(catalog_path(catalog, SUSPECT).text, F_OK)))
+	if (!err && (size <= check_up_to || !access(catalog_path(catalog, SUSPECT).text, F_OK)))
 		err = verify_with(catalog, catalog->writer);
 	if (!err && unlink(catalog_path(catalog, SUSPECT).text) && errno != ENOENT)
 		err = -errno;
@@ -202,7 +201,8 @@ static int open_database(struct catalog *catalog, bool suspect, uint64_t *format
 	return catalog->log_fd < 0 ? -errno : 0;
 }
 
-static int try_open(const char *folder, bool suspect, struct catalog **out, struct problem *problem)
+static int try_open(const char *folder, uint64_t check_up_to, struct catalog **out,
+                    struct problem *problem)
 {
 	struct catalog *catalog = calloc(1, sizeof(*catalog));
 	uint64_t format = 0;
@@ -211,7 +211,7 @@ static int try_open(const char *folder, bool suspect, struct catalog **out, stru
 		return problem_set(problem, -ENOMEM, "out of memory");
 	catalog->log_fd = -1;
 	int err = text_format(catalog->path, sizeof(catalog->path), "%s/catalog.db", folder)
-	                  ? open_database(catalog, suspect, &format)
+	                  ? open_database(catalog, check_up_to, &format)
 	                  : -ENAMETOOLONG;
 
 	if (err == -EPROTO)
@@ -247,9 +247,9 @@ static int read_through(const char *path)
 	return err;
 }
 
-int catalog_open(const char *folder, struct catalog **out, struct problem *problem)
+int catalog_open(const char *folder, bool in_haste, struct catalog **out, struct problem *problem)
 {
-	int err = try_open(folder, false, out, problem);
+	int err = try_open(folder, in_haste ? 0 : SMALL_CATALOG, out, problem);
 
 	if (err != -EUCLEAN)
 		return err;
@@ -268,7 +268,7 @@ int catalog_open(const char *folder, struct catalog **out, struct problem *probl
 			                   "drive, or choose another --disk-dir",
 			                   path.text, strerror(-err));
 	}
-	return try_open(folder, true, out, problem);
+	return try_open(folder, UINT64_MAX, out, problem);
 }
 
 void catalog_close(struct catalog *catalog)

@@ -1,6 +1,8 @@
 /* Copying, comparing and freeing rows. */
 #include "cache/catalog/private.h"
 
+#include "util/text.h"
+
 bool catalog_copy_bytes(void **to, const void *from, size_t size)
 {
 	char *copy = from ? malloc(size + 1) : NULL;
@@ -31,11 +33,6 @@ int row_copy(struct row *to, const struct row *from)
 	return whole ? 0 : -ENOMEM;
 }
 
-static bool texts_match(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
-}
-
 bool rows_match(const struct row *a, const struct row *b)
 {
 	bool same = a->xattrs.size == b->xattrs.size &&
@@ -44,7 +41,7 @@ bool rows_match(const struct row *a, const struct row *b)
 #define X(type, column) same &= a->column == b->column;
 	ROW_NUMBERS(X)
 #undef X
-#define X(column) same &= texts_match(a->column, b->column);
+#define X(column) same &= text_equal(a->column, b->column);
 	ROW_TEXTS(X)
 #undef X
 	return same;
@@ -52,7 +49,7 @@ bool rows_match(const struct row *a, const struct row *b)
 
 bool rows_share_object(const struct row *a, const struct row *b)
 {
-	return texts_match(a->key, b->key) && texts_match(a->etag, b->etag);
+	return text_equal(a->key, b->key) && text_equal(a->etag, b->etag);
 }
 
 void row_free(struct row *row)

@@ -471,7 +471,7 @@ static int examine_at_start(struct identity *identity, struct problem *problem)
 	return problem_set(problem, -ENXIO, "%s", call.problem.text);
 }
 
-int identity_check(struct engine *engine, const char *dir, struct problem *problem)
+int identity_check(struct engine *engine, const char *dir, bool ask_now, struct problem *problem)
 {
 	struct identity *identity = calloc(1, sizeof(*identity));
 
@@ -493,7 +493,7 @@ int identity_check(struct engine *engine, const char *dir, struct problem *probl
 	if (err || !engine->remote)
 		return err;
 	remote_set_guard(engine->remote, (struct remote_guard){confirm, identity});
-	return examine_at_start(identity, problem);
+	return ask_now ? examine_at_start(identity, problem) : 0;
 }
 
 int identity_record(struct engine *engine)

@@ -58,9 +58,10 @@
 MUST_CHECK int index_create(struct engine *engine);
 /*
  * Refuses a start with the wrong remote, and guards every later call to it (X5). Changes nothing in
- * the disk folder `dir`. Waits.
+ * the disk folder `dir`. Without `ask_now`, the remote is first asked by that guard. Waits.
  */
-MUST_CHECK int identity_check(struct engine *engine, const char *dir, struct problem *problem);
+MUST_CHECK int identity_check(struct engine *engine, const char *dir, bool ask_now,
+                              struct problem *problem);
 /* Records the remote in the catalog, once the start has succeeded. Waits. */
 MUST_CHECK int identity_record(struct engine *engine);
 /* Starts the feed's threads. The engine must have a remote. */

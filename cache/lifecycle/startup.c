@@ -38,12 +38,12 @@ static int open_catalog(struct engine *engine, const char *dir, bool resuming,
                         struct problem *problem)
 {
 	static const char *const no_files[] = {NULL};
-	int err = catalog_open(dir, &engine->catalog, problem);
+	int err = catalog_open(dir, resuming, &engine->catalog, problem);
 
 	if ((err == -ENOSPC || err == -EIO) && disk_drop_ballast(engine->disk))
-		err = catalog_open(dir, &engine->catalog, problem);
+		err = catalog_open(dir, resuming, &engine->catalog, problem);
 	if (err == -EUCLEAN && !resuming && !(err = set_aside(engine, dir, catalog_files, problem)))
-		err = catalog_open(dir, &engine->catalog, problem);
+		err = catalog_open(dir, resuming, &engine->catalog, problem);
 	if (err)
 		return err;
 	facts_load(engine);
@@ -101,7 +101,9 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
 		            "cannot read the catalog in %s: %s; start again to have it checked",
 		            dir, strerror(-err));
 	if (!err)
-		err = identity_check(engine, dir, problem);
+		err = identity_check(engine, dir,
+		                     !config->resumption || config->resumption->remote_changed,
+		                     problem);
 	return err ? err : disk_prepare(engine->disk, problem);
 }
 

@@ -71,4 +71,8 @@ MUST_CHECK int options_parse_changed(struct options *options, char *const *argum
 void options_free(struct options *options);
 /* Returns how many uploads and downloads may run at once. */
 unsigned options_transfers(const struct options *options);
+/* Returns the name of an option that differs and cannot change under a live mount, or NULL. */
+const char *options_find_fixed_change(const struct options *a, const struct options *b);
+/* Whether both are sure to reach the same remote, as the same user. */
+bool options_share_remote(const struct options *a, const struct options *b);
 void options_print_help(FILE *out);

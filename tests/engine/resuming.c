@@ -109,3 +109,16 @@ EngineTest(resuming, needs_no_more_journal_as_time_goes_on)
 	assert_ok(rig_verify(rig, "busy", 1, 20000));
 	rig_verify_many(rig, "idle", 50, KIB);
 }
+
+EngineTest(resuming, does_not_wait_for_the_remote)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(rig, "f", 1, KIB));
+	rig_sync(rig);
+	proxy_inject(rig->proxy, .kind = FAULT_HOLD);
+	/* No timeout can end a wait now. */
+	fake_clock_stop();
+	rig_crash_and_resume(rig, (struct resumption){0});
+	assert_ok(rig_verify(rig, "f", 1, KIB));
+}
