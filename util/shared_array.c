@@ -42,6 +42,9 @@ static int map_next_chunk(struct shared_array *array, bool extend)
 
 	if (mapping == MAP_FAILED)
 		return -errno;
+	/* A core dump would go through all that is untouched too, while callers wait. */
+	if (madvise(mapping, size, MADV_DONTDUMP))
+		log_debug("shared memory will be in core dumps: %s", strerror(errno));
 	array->chunks[chunk] = mapping;
 	array->count = chunk_start(array, chunk + 1);
 	return 0;

@@ -110,9 +110,9 @@ void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_
 	};
 }
 
-void call_hand_over(struct call *call)
+void mount_hand_over(struct mount *mount)
 {
-	atomic_fetch_add_explicit(&call->mount->handovers, 1, memory_order_release);
+	atomic_fetch_add_explicit(&mount->handovers, 1, memory_order_release);
 }
 
 void call_replied(struct call *call, int sent)

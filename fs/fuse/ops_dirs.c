@@ -44,7 +44,7 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	begin_batch(stream, 0, "");
 	file->fh = call.slot->handle = stream->entry.number;
 	handle_publish(&stream->entry);
-	call_hand_over(&call);
+	mount_hand_over(call.mount);
 	int sent = fuse_reply_open(request, file);
 
 	if (sent)
@@ -122,7 +122,7 @@ static void op_readdir(fuse_req_t request, fuse_ino_t ino, size_t room, off_t of
 		begin_batch(stream, 0, "");
 	if (!err)
 		err = fill(&call, stream, (uint64_t)offset, buffer, room, &used);
-	call_hand_over(&call);
+	mount_hand_over(call.mount);
 	if (err)
 		call_end(&call, err);
 	else

@@ -5,11 +5,14 @@
 
 #include <fcntl.h>
 
-struct handle *file_handle(const struct mount *mount, uint64_t number)
+struct handle *file_handle(struct mount *mount, uint64_t number)
 {
 	const struct file_entry *file = handle_find(&mount->files, number);
+	struct handle *handle = file ? file->handle : NULL;
 
-	return file ? file->handle : NULL;
+	/* Another worker will change the entry, when the file is released. */
+	mount_hand_over(mount);
+	return handle;
 }
 
 /* The entry goes first, since the next server would open the file again for it. */
@@ -60,7 +63,7 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 	 */
 	open_reply.direct = route != ROUTE_DIRECT && mount->connection->init.agreed.direct_mmap;
 	open_reply.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
-	call_hand_over(call);
+	mount_hand_over(mount);
 	int sent = kernel_reply_open(call->request, entry, &open_reply);
 
 	if (sent)

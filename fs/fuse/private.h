@@ -67,7 +67,7 @@ struct mount {
 	atomic_bool foreign_callers; /* see struct mount_status */
 	/*
 	 * A handle passes from one worker to another through the kernel. That orders their
-	 * accesses, but C's memory model cannot see it. A release in call_hand_over() and an
+	 * accesses, but C's memory model cannot see it. A release in mount_hand_over() and an
 	 * acquire in call_begin() on this counter state the same order.
 	 */
 	atomic_uint handovers;
@@ -89,7 +89,7 @@ struct call {
 void call_begin(struct call *call, fuse_req_t request, enum mount_op op, uint64_t ino,
                 const char *name);
 /* Call it before a reply that lets another worker use memory which this one has written. */
-void call_hand_over(struct call *call);
+void mount_hand_over(struct mount *mount);
 /* Call it after a reply. `sent` is what the fuse_reply_*() function returned. */
 void call_replied(struct call *call, int sent);
 /* Replies with only a status, 0 or -errno, and calls call_replied(). -EINPROGRESS defers. */
@@ -100,7 +100,7 @@ void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_files(struct fuse_lowlevel_ops *ops);
 void ops_add_dirs(struct fuse_lowlevel_ops *ops);
 /* NULL if the file was lost with an earlier server. */
-struct handle *file_handle(const struct mount *mount, uint64_t number);
+struct handle *file_handle(struct mount *mount, uint64_t number);
 
 /* Gives the open files the handles that the new engine has made for them. */
 MUST_CHECK int resume_handles(struct mount *mount);

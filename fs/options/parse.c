@@ -23,29 +23,6 @@
 #define NAME_SIZE 48
 #define VARIABLE_PREFIX "TIERFS_"
 
-enum source {
-	FROM_PRESET,
-	FROM_FILE,
-	FROM_VARIABLE,
-	FROM_MOUNT_OPTION,
-	FROM_FLAG,
-	FROM_RESTART,
-	SOURCE_COUNT
-};
-
-struct parser {
-	struct options *options;
-	struct problem *problem;
-	char *cwd;          /* the working directory, if there is one */
-	const char *folder; /* where the relative paths of the current source start */
-	struct text_list mount_options, operands;
-	enum source flags_from;                 /* the source whose flags are being read */
-	const char *typed[CMDLINE_MAX_OPTIONS]; /* each value that is in force, as it was given */
-	size_t set_counts[SOURCE_COUNT];
-	enum source set_by[CMDLINE_MAX_OPTIONS];
-	unsigned file_lines[CMDLINE_MAX_OPTIONS];
-};
-
 /* Options of mount(8) that the kernel acts on. A name that ends in = takes a value. */
 static const char *const kernel_flags[] = {
         "rw",       "ro",         "suid",        "nosuid",       "dev",     "nodev",
@@ -477,67 +454,6 @@ static bool has_argument(char *const *words, const char *brief, const char *full
 	return false;
 }
 
-/* Adds `--name=value` to the options' words, and if it came from a restart, to their changes. */
-static int add_flag(struct parser *parser, const char *name, const char *value, bool is_change)
-{
-	struct options *options = parser->options;
-	const char *flag = options_sprintf(options, "--%s=%s", name, value);
-	int err = text_list_add(&options->words, flag);
-
-	return err || !is_change ? err : text_list_add(&options->changes, flag);
-}
-
-static int add_flags(struct parser *parser, const struct option_spec *spec)
-{
-	const struct options *options = parser->options;
-	const struct text_list *sets = &options->sets;
-	enum source source = parser->set_by[spec - option_table];
-	int err = 0;
-
-	if (spec->type == OPTION_TEXT_LIST) {
-		for (size_t i = 0; !err && i < sets->count; i++)
-			err = add_flag(parser, spec->name, sets->items[i],
-			               i >= sets->count - parser->set_counts[FROM_RESTART]);
-		return err;
-	}
-	const char *value = spec->type == OPTION_PATH
-	                            ? *(const char *const *)((const char *)options + spec->offset)
-	                            : parser->typed[spec - option_table];
-
-	if (source == FROM_PRESET)
-		return 0;
-	if (spec->offset != offsetof(struct options, config))
-		return add_flag(parser, spec->name, value, source == FROM_RESTART);
-	/* The words have what the file said, so only the next restart is to read it again. */
-	return source != FROM_RESTART
-	               ? 0
-	               : text_list_add(&parser->options->changes,
-	                               options_sprintf(parser->options, "--config=%s", value));
-}
-
-static int list_words(struct parser *parser)
-{
-	struct options *options = parser->options;
-	const char *source = options->source;
-	int err = 0;
-
-	for (size_t i = 0; !err && i < option_count; i++)
-		err = add_flags(parser, &option_table[i]);
-	for (size_t i = 0; !err && i < options->mount_flags.count; i++)
-		err = text_list_add(
-		        &options->words,
-		        options_sprintf(options, "-o%s", options->mount_flags.items[i]));
-	if (!err)
-		err = text_list_add(&options->words, "--");
-	/* The source names the mount in the mount table. After a restart, it may not be the remote.
-	 */
-	if (!err && source && !options->changes.count)
-		err = text_list_add(&options->words, source);
-	if (!err)
-		err = text_list_add(&options->words, options->mountpoint);
-	return err ? out_of_memory(parser) : 0;
-}
-
 static int read_sources(struct parser *parser, char *const *arguments,
                         const struct option_changes *changes, char *const *environment)
 {
@@ -559,7 +475,9 @@ static int read_sources(struct parser *parser, char *const *arguments,
 		err = read_presets(parser);
 	if (!err)
 		err = order_sets(parser);
-	return err ? err : list_words(parser);
+	if (!err && options_list_words(parser))
+		err = out_of_memory(parser);
+	return err;
 }
 
 int options_parse(struct options *options, char *const *arguments, char *const *environment,

@@ -1,9 +1,32 @@
-/* What the files of this folder share: the option table and the storing of values. */
+/* What the files of this folder share: the parser's state, and the storing of values. */
 #pragma once
 
 #include "fs/options/options.h"
 #include "fs/options/table.h"
 #include "util/cmdline.h"
+
+enum source {
+	FROM_PRESET,
+	FROM_FILE,
+	FROM_VARIABLE,
+	FROM_MOUNT_OPTION,
+	FROM_FLAG,
+	FROM_RESTART,
+	SOURCE_COUNT
+};
+
+struct parser {
+	struct options *options;
+	struct problem *problem;
+	char *cwd;          /* the working directory, if there is one */
+	const char *folder; /* where the relative paths of the current source start */
+	struct text_list mount_options, operands;
+	enum source flags_from;                 /* the source whose flags are being read */
+	const char *typed[CMDLINE_MAX_OPTIONS]; /* each value that is in force, as it was given */
+	size_t set_counts[SOURCE_COUNT];
+	enum source set_by[CMDLINE_MAX_OPTIONS];
+	unsigned file_lines[CMDLINE_MAX_OPTIONS];
+};
 
 struct cmdline_option option_as_flag(const struct option_spec *spec);
 
@@ -14,3 +37,6 @@ MUST_CHECK int option_store(struct options *options, const struct option_spec *s
 char *options_sprintf(struct options *options, const char *format, ...) PRINTF_LIKE(2);
 /* A NULL `text` gives -ENOMEM, so the result of an allocation can be passed in unchecked. */
 MUST_CHECK int text_list_add(struct text_list *list, const char *text);
+
+/* Fills in the options' `words` and `changes`, once every source has been read. */
+MUST_CHECK int options_list_words(struct parser *parser);
