@@ -4,7 +4,6 @@
  */
 #include "util/shared_log.h"
 
-#include "util/list.h"
 #include "util/log.h"
 #include "util/shared_array.h"
 
@@ -156,7 +155,8 @@ uint64_t shared_log_head(const struct shared_log *log)
 
 void shared_log_commit(struct shared_log *log, uint64_t tail)
 {
-	assert(log->header->tail <= tail && tail <= log->head);
+	assert(tail <= log->head);
+	tail = max_u64(tail, log->header->tail);
 	order_stores();
 	log->header->head = log->head;
 	order_stores();
@@ -166,30 +166,55 @@ void shared_log_commit(struct shared_log *log, uint64_t tail)
 		list_append(&log->spare, list_shift(&log->used));
 }
 
-int shared_log_read(const struct shared_log *log, char **bytes, size_t *length)
-{
-	uint64_t tail = log->header->tail, head = log->header->head;
-
-	if (log->header->broken)
-		return -ENOSPC;
-	*length = head - tail;
-	*bytes = malloc(*length + 1);
-	if (!*bytes)
-		return -ENOMEM;
-	list_each (link, &log->used) {
-		const struct segment *segment = segment_of(link);
-		uint64_t from = max_u64(segment_start(segment), tail);
-
-		if (from < head)
-			memcpy(*bytes + (from - tail), segment->bytes + from % SEGMENT_ROOM,
-			       min_u64(segment->end, head) - from);
-	}
-	return 0;
-}
-
 bool shared_log_is_broken(int fd)
 {
 	struct header header;
 
 	return pread(fd, &header, sizeof(header), 0) != sizeof(header) || header.broken;
+}
+
+int shared_log_reader_open(struct shared_log_reader *reader, const struct shared_log *log)
+{
+	size_t count = 0;
+
+	*reader = (struct shared_log_reader){.tail = log->header->tail, .head = log->header->head};
+	list_init(&reader->copies);
+	if (log->header->broken)
+		return -ENOSPC;
+	reader->segments = calloc((log->head - reader->tail) / SEGMENT_ROOM + 2, sizeof(char *));
+	if (!reader->segments)
+		return -ENOMEM;
+	list_each (link, &log->used)
+		reader->segments[count++] = segment_of(link)->bytes;
+	return 0;
+}
+
+static const char *byte_at(const struct shared_log_reader *reader, uint64_t position)
+{
+	return reader->segments[position / SEGMENT_ROOM - reader->tail / SEGMENT_ROOM] +
+	       position % SEGMENT_ROOM;
+}
+
+const void *shared_log_view(struct shared_log_reader *reader, uint64_t position, size_t length)
+{
+	assert(length && reader->tail <= position && position + length <= reader->head);
+	if (position % SEGMENT_ROOM + length <= SEGMENT_ROOM)
+		return byte_at(reader, position);
+	struct list *copy = malloc(sizeof(*copy) + length);
+
+	if (!copy)
+		return NULL;
+	list_append(&reader->copies, copy);
+	for (size_t done = 0, part; done < length; done += part) {
+		part = min_u64(length - done, SEGMENT_ROOM - (position + done) % SEGMENT_ROOM);
+		memcpy((char *)(copy + 1) + done, byte_at(reader, position + done), part);
+	}
+	return copy + 1;
+}
+
+void shared_log_reader_close(struct shared_log_reader *reader)
+{
+	for (struct list *copy; (copy = list_shift(&reader->copies));)
+		free(copy);
+	free(reader->segments);
 }

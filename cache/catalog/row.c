@@ -33,6 +33,13 @@ int row_copy(struct row *to, const struct row *from)
 	return whole ? 0 : -ENOMEM;
 }
 
+void row_copy_derived(struct row *to, const struct row *from)
+{
+	to->unstable = from->unstable;
+	to->disk_bytes = from->disk_bytes;
+	to->droppable = from->droppable;
+}
+
 bool rows_match(const struct row *a, const struct row *b)
 {
 	bool same = a->xattrs.size == b->xattrs.size &&

@@ -92,6 +92,8 @@ struct record {
 
 /* Even after a failure, the copy is to be freed. */
 MUST_CHECK int row_copy(struct row *to, const struct row *from);
+/* Copies the columns that only a commit works out. */
+void row_copy_derived(struct row *to, const struct row *from);
 bool rows_match(const struct row *a, const struct row *b);
 /* Whether they name the same version of the same object, or none. */
 bool rows_share_object(const struct row *a, const struct row *b);

@@ -9,6 +9,7 @@
 
 /* Threads stop in this order, timers first, since each may still need those after it. */
 enum timer_id {
+	TIMER_RESUME,
 	TIMER_INDEX,
 	TIMER_MAINTENANCE,
 	TIMER_DISPATCH,

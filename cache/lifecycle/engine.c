@@ -96,7 +96,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 	core_destroy(engine);
 }
 
-static int start_threads(struct engine *engine)
+static int start_threads(struct engine *engine, bool resuming)
 {
 	static const struct {
 		enum timer_id id;
@@ -122,6 +122,8 @@ static int start_threads(struct engine *engine)
 	for (size_t i = 0; !err && i < COUNT_OF(timers); i++)
 		if (engine->remote || timers[i].id != TIMER_INDEX)
 			err = timer_start(engine, timers[i].id, timers[i].name, timers[i].run);
+	if (!err && resuming)
+		err = timer_start(engine, TIMER_RESUME, "resume", resume_in_background);
 	return err;
 }
 
@@ -156,7 +158,7 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 		err = open_tiers(engine, config, problem);
 	if (!err)
 		err = overrides_apply(engine, problem);
-	if (!err && (err = start_threads(engine)))
+	if (!err && (err = start_threads(engine, config->resumption)))
 		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
 		            strerror(-err));
 	if (err) {

@@ -15,7 +15,7 @@
  */
 #pragma once
 
-#include "cache/core/core.h"
+#include "cache/node/journal.h"
 #include "cache/resume.h"
 
 /* Opens the tiers and the catalog, and takes up what the last run left. Waits. */
@@ -27,7 +27,12 @@ MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *con
  */
 MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);
 
-/* Restores all that the journal has, opens the handles again, and clears the memory tier. Waits. */
+/* Restores what cannot wait of the journal, and opens the handles again. Waits. */
 MUST_CHECK int resume_files(struct engine *engine, const struct resumption *resumption);
-/* Removes each memory file but those of `ids`, which it sorts. One that is held is a leftover. */
-MUST_CHECK int sweep_memory_files(struct engine *engine, uint64_t *ids, size_t count);
+/* The timer that restores the rest, and clears the memory tier of all else. Waits. */
+int64_t resume_in_background(struct engine *engine);
+/*
+ * Removes each memory file but the wanted ones, and sorts their ids. One that another process holds
+ * becomes a leftover, of which there must be none yet if threads are running. Waits.
+ */
+MUST_CHECK int sweep_memory_files(struct engine *engine, struct memory_ids *wanted);

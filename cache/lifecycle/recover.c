@@ -177,17 +177,19 @@ static int requeue_file(void *context, struct node *node)
 	return 0;
 }
 
+/* Waits. */
 static int sweep_unnamed(const struct recovery *recovery)
 {
-	uint64_t *ids = calloc(recovery->file_count + 1, sizeof(*ids));
+	struct memory_ids named = {calloc(recovery->file_count + 1, sizeof(*named.ids)),
+	                           recovery->file_count, UINT64_MAX};
 
-	if (!ids)
+	if (!named.ids)
 		return -ENOMEM;
-	for (size_t i = 0; i < recovery->file_count; i++)
-		ids[i] = recovery->files[i].id;
-	int err = sweep_memory_files(recovery->engine, ids, recovery->file_count);
+	for (size_t i = 0; i < named.count; i++)
+		named.ids[i] = recovery->files[i].id;
+	int err = sweep_memory_files(recovery->engine, &named);
 
-	free(ids);
+	free(named.ids);
 	return err;
 }
 

@@ -72,37 +72,40 @@ static int reopen(struct engine *engine, const struct resumption *resumption,
 	return err == -ENOMEM ? err : 0;
 }
 
-static int sweep_memory(struct engine *engine)
-{
-	const struct memory_usage *usage = memory_usage(engine);
-	uint64_t *ids = calloc(usage->files + 1, sizeof(*ids));
-	size_t count = 0;
-
-	if (!ids)
-		return -ENOMEM;
-	list_each (link, &usage->resident)
-		ids[count++] = memory_file_id(CONTAINER_OF(link, struct resident_file, link)->file);
-	int err = sweep_memory_files(engine, ids, count);
-
-	free(ids);
-	return err;
-}
-
 int resume_files(struct engine *engine, const struct resumption *resumption)
 {
 	struct replayed *all;
 	size_t count;
 	int err = journal_replay(engine, &all, &count);
 
-	if (!err)
-		err = sweep_memory(engine);
 	for (size_t i = 0; !err && i < count; i++)
 		take_hold(engine, &all[i]);
 	if (!err)
 		err = reopen(engine, resumption, all, count);
 	for (size_t i = 0; !err && i < count; i++)
 		let_go(engine, &all[i]);
-	leftovers_await_commit(engine);
 	free(all);
 	return err;
+}
+
+int64_t resume_in_background(struct engine *engine)
+{
+	struct memory_ids wanted = {0};
+	int err = journal_replay_rest(engine);
+
+	/* The catalog may still point to a memory file that the last process had given up (V2). */
+	if (!err)
+		err = commit(engine);
+	if (!err)
+		err = journal_memory_ids(engine, &wanted);
+	if (err)
+		return clock_now() + SECOND;
+	journal_end_replay(engine);
+	err = sweep_memory_files(engine, &wanted);
+	free(wanted.ids);
+	if (err)
+		log_warn("cannot clear the memory tier of stray files: %s", strerror(-err));
+	engine->memory_budget.measured_at = 0;
+	timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
+	return 0;
 }

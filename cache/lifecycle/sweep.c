@@ -6,8 +6,9 @@
 
 struct sweep {
 	struct engine *engine;
-	const uint64_t *ids; /* sorted */
-	size_t count;
+	const struct memory_ids *wanted;
+	struct memory_file **shared;
+	size_t shared_count;
 };
 
 static int compare_ids(const void *a, const void *b)
@@ -17,34 +18,59 @@ static int compare_ids(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-/* Returns 1 for a memory file that must stay, 0 for one that may go, or an error. */
+static int note_shared(struct sweep *sweep, struct memory_file *file)
+{
+	struct memory_file **shared =
+	        reallocarray(sweep->shared, sweep->shared_count + 1, sizeof(struct memory_file *));
+
+	if (!shared) {
+		memory_file_free(file, false);
+		return -ENOMEM;
+	}
+	sweep->shared = shared;
+	shared[sweep->shared_count++] = file;
+	return 1;
+}
+
+/* Returns 1 for a memory file that must stay, 0 for one that may go, or an error. Unlocked. */
 static int is_needed(void *context, uint64_t id)
 {
-	const struct sweep *sweep = context;
-	struct engine *engine = sweep->engine;
+	struct sweep *sweep = context;
+	const struct memory_ids *wanted = sweep->wanted;
 	struct memory_file *file;
 
-	if (bsearch(&id, sweep->ids, sweep->count, sizeof(id), compare_ids))
+	if (id >= wanted->first_new ||
+	    bsearch(&id, wanted->ids, wanted->count, sizeof(id), compare_ids))
 		return 1;
-	int err = memory_file_adopt(engine->memory, id, &file);
+	int err = memory_file_adopt(sweep->engine->memory, id, &file);
 
 	if (err)
 		return err;
 	/* Removing a shared file would be safe too, but its pages would stay and go uncounted. */
-	if (!memory_is_shared(file)) {
-		memory_file_free(file, false);
-		return 0;
-	}
-	/* A new catalog numbers its files from 1 again, and must not reuse this one's name. */
-	stored_facts(engine)->next_id = max_u64(stored_facts(engine)->next_id, id + 1);
-	err = leftovers_add(engine, file);
-	return err ? err : 1;
+	if (memory_is_shared(file))
+		return note_shared(sweep, file);
+	memory_file_free(file, false);
+	return 0;
 }
 
-int sweep_memory_files(struct engine *engine, uint64_t *ids, size_t count)
+int sweep_memory_files(struct engine *engine, struct memory_ids *wanted)
 {
-	struct sweep sweep = {engine, ids, count};
+	struct sweep sweep = {.engine = engine, .wanted = wanted};
+	struct facts *facts = stored_facts(engine);
 
-	qsort(ids, count, sizeof(*ids), compare_ids);
-	return memory_sweep(engine->memory, is_needed, &sweep);
+	engine_unlock(engine);
+	qsort(wanted->ids, wanted->count, sizeof(*wanted->ids), compare_ids);
+	int err = memory_sweep(engine->memory, is_needed, &sweep);
+
+	engine_lock(engine);
+	for (size_t i = 0; i < sweep.shared_count; i++) {
+		/* A new catalog numbers its files from 1 again, and must not reuse this one's name.
+		 */
+		facts->next_id = max_u64(facts->next_id, memory_file_id(sweep.shared[i]) + 1);
+		int added = leftovers_add(engine, sweep.shared[i]);
+
+		err = err ? err : added;
+	}
+	free(sweep.shared);
+	return err;
 }

@@ -35,8 +35,6 @@ static int serialize(struct engine *engine, struct node *node, struct record *re
 	if (err)
 		return err;
 	node->state &= ~NODE_PAGES_CHANGED;
-	/* The row may have a change that was not worth reporting, and J1 needs that too. */
-	journal_note(engine, node);
 	row->unstable =
 	        has_content && (!content->durable || content->committed != content->durable);
 	row->disk_bytes = versions_disk_bytes(node);
@@ -114,7 +112,7 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 static int commit_batch(struct engine *engine)
 {
 	struct commit_status *commits = &engine->nodes->commits;
-	size_t count = 0, room = commits->dirty_count + 1;
+	size_t count = 0, taken = 0, room = commits->dirty_count + 1;
 	struct record *records = calloc(room, sizeof(*records));
 	struct node **nodes = calloc(room, sizeof(struct node *));
 	int err = records && nodes ? 0 : -ENOMEM;
@@ -130,7 +128,7 @@ static int commit_batch(struct engine *engine)
 		list_remove(&node->dirty_link);
 		commits->dirty_count--;
 		node->batch = commits->open_batch;
-		nodes[count] = node;
+		nodes[taken++] = node;
 		/* A file that came and went between two commits costs the catalog nothing. */
 		count += err || records[count].existed || !records[count].remove;
 	}
@@ -146,9 +144,12 @@ static int commit_batch(struct engine *engine)
 		record_free(&records[i]);
 	free(records);
 	engine_lock(engine);
-	/* The nodes need no hold, since N1 has kept them in memory. They are dirty again (C4). */
-	for (size_t i = 0; err && i < count; i++)
-		node_mark_dirty(engine, nodes[i]);
+	/*
+	 * The nodes need no hold, since N1 has kept them in memory. They are dirty again after a
+	 * failure (C4), and may be settled otherwise (J5).
+	 */
+	for (size_t i = 0; i < taken; i++)
+		(err ? node_mark_dirty : journal_note)(engine, nodes[i]);
 	free(nodes);
 	give_up_writing_side(engine);
 	note_outcome(engine, batch, err);

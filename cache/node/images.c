@@ -1,7 +1,8 @@
-/* Reading the journal: folding each node's entries into its image. */
+/*
+ * Reading the journal. Callers wait for that, so it only finds each node's entries, and their pages
+ * are put together when the node is restored.
+ */
 #include "cache/node/entry.h"
-
-#include "util/shared_log.h"
 
 static const struct entry_page *entry_pages(const struct entry *entry)
 {
@@ -25,41 +26,23 @@ struct row entry_row(const struct entry *entry)
 	return row;
 }
 
-static bool entry_fits(const struct entry *entry, size_t room)
+struct image *images_find(const struct images *images, uint64_t ino)
 {
-	if (room < sizeof(*entry))
-		return false;
-	uint64_t size =
-	        sizeof(*entry) + entry->page_count * sizeof(struct entry_page) + entry->xattrs_size;
-
-#define X(column) size += entry->column##_size;
-	ROW_TEXTS(X)
-#undef X
-	return entry->size == round_up(size, sizeof(uint64_t)) && entry->size <= room &&
-	       entry->first <= entry->end;
-}
-
-static struct image *find(const struct images *images, uint64_t ino)
-{
-	struct table_link *link = table_find(&images->by_ino, table_hash_number(ino), NULL);
+	struct table_link *link =
+	        images ? table_find(&images->by_ino, table_hash_number(ino), NULL) : NULL;
 
 	return link ? CONTAINER_OF(link, struct image, by_ino) : NULL;
 }
 
-const struct image *images_find(const struct images *images, uint64_t ino)
+/* The position of the first page from `index` on. */
+static uint32_t seek(const struct image_pages *list, uint32_t index)
 {
-	return images ? find(images, ino) : NULL;
-}
-
-/* The position of the image's first page from `index` on. */
-static uint32_t seek(const struct image *image, uint32_t index)
-{
-	uint32_t low = 0, high = image->page_count;
+	uint32_t low = 0, high = list->count;
 
 	while (low < high) {
 		uint32_t middle = low + (high - low) / 2;
 
-		if (image->pages[middle].index < index)
+		if (list->pages[middle].index < index)
 			low = middle + 1;
 		else
 			high = middle;
@@ -67,67 +50,99 @@ static uint32_t seek(const struct image *image, uint32_t index)
 	return low;
 }
 
-static int apply(struct image *image, const struct entry *entry)
+static int apply(struct image_pages *list, const struct entry *entry)
 {
-	uint32_t from = seek(image, entry->first), to = seek(image, entry->end);
-	uint32_t after = image->page_count - to, count = from + entry->page_count + after;
+	uint32_t from = seek(list, entry->first), to = seek(list, entry->end);
+	uint32_t after = list->count - to, count = from + entry->page_count + after;
 
-	if (count > image->page_room) {
-		uint32_t room = (uint32_t)max_u64(count, 2 * (uint64_t)image->page_room);
-		struct entry_page *pages = reallocarray(image->pages, room, sizeof(*pages));
+	if (count > list->room) {
+		uint32_t room = (uint32_t)max_u64(count, 2 * (uint64_t)list->room);
+		struct entry_page *pages = reallocarray(list->pages, room, sizeof(*pages));
 
 		if (!pages)
 			return -ENOMEM;
-		image->pages = pages;
-		image->page_room = room;
+		list->pages = pages;
+		list->room = room;
 	}
 	if (count) {
-		memmove(image->pages + from + entry->page_count, image->pages + to,
-		        after * sizeof(*image->pages));
-		memcpy(image->pages + from, entry_pages(entry),
-		       entry->page_count * sizeof(*image->pages));
+		memmove(list->pages + from + entry->page_count, list->pages + to,
+		        after * sizeof(*list->pages));
+		memcpy(list->pages + from, entry_pages(entry),
+		       entry->page_count * sizeof(*list->pages));
 	}
-	image->page_count = count;
-	image->entry = entry;
+	list->count = count;
 	return 0;
 }
 
-static int add_entry(struct images *images, const struct entry *entry)
+int image_pages(const struct image *image, struct image_pages *out)
 {
-	struct image *image = find(images, entry->ino);
+	int err = 0;
 
-	if (image)
-		return apply(image, entry);
+	*out = (struct image_pages){0};
+	for (const struct image_part *part = image->base; !err && part; part = part->next)
+		err = apply(out, part->entry);
+	return err;
+}
+
+static void add_entry(struct images *images, const struct entry *entry)
+{
+	struct image *image = images_find(images, entry->ino);
+	bool is_base = !entry->first && entry->end == UINT32_MAX;
+
+	images->last = entry;
 	/* The base of this entry has been cleaned away, so the node has a later one or needs none.
 	 */
-	if (entry->first || entry->end != UINT32_MAX)
-		return 0;
-	image = calloc(1, sizeof(*image));
-	if (!image)
-		return -ENOMEM;
-	table_add(&images->by_ino, &image->by_ino, table_hash_number(entry->ino));
-	list_append(&images->all, &image->link);
-	return apply(image, entry);
+	if (!image && !is_base)
+		return;
+	struct image_part *part = &images->parts[images->part_count++];
+
+	if (!image) {
+		image = &images->all[images->count++];
+		table_add(&images->by_ino, &image->by_ino, table_hash_number(entry->ino));
+	}
+	part->entry = entry;
+	*(is_base ? &image->base : &image->latest->next) = part;
+	image->latest = part;
+	image->memory_id = entry->memory_id;
+	image->memory_bytes = entry->memory_bytes;
+	image->flags = entry->flags;
+}
+
+static int add_entries(struct images *images)
+{
+	struct shared_log_reader *reader = &images->reader;
+
+	for (uint64_t at = reader->tail; at < reader->head;) {
+		/* An entry begins with its size, at a multiple of 8, so that is never a copy. */
+		uint32_t size = *(const uint32_t *)shared_log_view(reader, at, sizeof(size));
+
+		if (size < sizeof(struct entry) || size % 8 || size > reader->head - at)
+			return -EUCLEAN;
+		const struct entry *entry = shared_log_view(reader, at, size);
+
+		if (!entry)
+			return -ENOMEM;
+		add_entry(images, entry);
+		at += size;
+	}
+	return 0;
 }
 
 int images_read(const struct shared_log *log, struct images **out)
 {
 	struct images *images = calloc(1, sizeof(*images));
-	size_t length = 0;
 
 	if (!images)
 		return -ENOMEM;
-	list_init(&images->all);
-	int err = table_init(&images->by_ino);
+	int err = shared_log_reader_open(&images->reader, log);
+	size_t most = (images->reader.head - images->reader.tail) / sizeof(struct entry) + 1;
 
+	images->all = calloc(most, sizeof(*images->all));
+	images->parts = calloc(most, sizeof(*images->parts));
 	if (!err)
-		err = shared_log_read(log, &images->bytes, &length);
-	for (size_t at = 0; !err && at < length;) {
-		const struct entry *entry = (const struct entry *)(images->bytes + at);
-
-		err = entry_fits(entry, length - at) ? add_entry(images, entry) : -EUCLEAN;
-		at += err ? 0 : entry->size;
-	}
+		err = images->all && images->parts ? table_init(&images->by_ino) : -ENOMEM;
+	if (!err)
+		err = add_entries(images);
 	if (err)
 		images_free(images);
 	else
@@ -139,13 +154,9 @@ void images_free(struct images *images)
 {
 	if (!images)
 		return;
-	list_each (link, &images->all) {
-		struct image *image = CONTAINER_OF(link, struct image, link);
-
-		free(image->pages);
-		free(image);
-	}
+	shared_log_reader_close(&images->reader);
 	table_free(&images->by_ino);
-	free(images->bytes);
+	free(images->all);
+	free(images->parts);
 	free(images);
 }

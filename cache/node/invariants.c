@@ -135,7 +135,7 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	return broken ? broken : check_content(node, sums);
 }
 
-static const char *check_image_pages(const struct node *node, const struct image *image)
+static const char *check_image_pages(const struct node *node, const struct image_pages *image)
 {
 	uint32_t count = 0;
 
@@ -144,14 +144,14 @@ static const char *check_image_pages(const struct node *node, const struct image
 
 		if (!entry_describe_page(node->content.pages[i], &live))
 			continue;
-		REQUIRE(count < image->page_count);
+		REQUIRE(count < image->count);
 		const struct entry_page *saved = &image->pages[count++];
 
 		/* A reservation may be out of date, since a replay works out the least one. */
 		live.reserved = saved->reserved;
 		REQUIRE(!memcmp(&live, saved, sizeof(live)));
 	}
-	REQUIRE(count == image->page_count);
+	REQUIRE(count == image->count);
 	return NULL;
 }
 
@@ -162,24 +162,35 @@ static const char *check_image(const struct engine *engine, const struct node *n
 	REQUIRE(image || (!node->content.resident && !list_linked(&node->dirty_link)));
 	if (!image)
 		return NULL;
-	const struct entry *saved = image->entry;
+	const struct entry *saved = image->latest->entry;
+	struct image_pages pages;
 	struct row row = entry_row(saved);
 	struct entry live;
 
 	entry_describe(engine, node, &live);
+	row_copy_derived(&row, &node->row);
 	REQUIRE(rows_match(&node->row, &row));
+	REQUIRE(!(saved->flags & ENTRY_SETTLED) ||
+	        (node_is_committed(engine, node) &&
+	         !((live.flags ^ saved->flags) & ENTRY_UNSTABLE)));
+	REQUIRE(live.memory_bytes == saved->memory_bytes);
 	REQUIRE(live.origin_limit == saved->origin_limit && live.memory_id == saved->memory_id);
 	REQUIRE(live.lent == saved->lent && live.write_error == saved->write_error);
-	/* These two flags matter only once the bytes change, and that is noted. */
-	REQUIRE(!((live.flags ^ saved->flags) & ~(ENTRY_RESIZING | ENTRY_WRITTEN)));
-	return check_image_pages(node, image);
+	/* The first two flags matter only once the bytes change, and that is noted. */
+	REQUIRE(!((live.flags ^ saved->flags) &
+	          ~(ENTRY_RESIZING | ENTRY_WRITTEN | ENTRY_SETTLED | ENTRY_UNSTABLE)));
+	const char *broken =
+	        image_pages(image, &pages) ? "out of memory" : check_image_pages(node, &pages);
+
+	free(pages.pages);
+	return broken;
 }
 
 static const char *check_sums(const struct engine *engine, const struct sums *sums,
                               uint64_t handles, unsigned saves)
 {
 	const struct nodes *nodes = engine->nodes;
-	uint64_t memory = 0;
+	uint64_t memory = nodes->journal.unrestored_bytes;
 
 	list_each (link, &nodes->usage.resident)
 		memory += CONTAINER_OF(link, struct resident_file, link)->bytes;

@@ -55,9 +55,37 @@ void journal_sign(struct engine *engine, const struct caller *caller, struct nod
 	*caller->receipt = (struct receipt){shared_log_head(log) + 1, node->row.ino};
 }
 
-static uint16_t flags_of(const struct node *node, const struct loan *loan)
+/* Whether restoring the file's pages needs no system call. A large file's are not looked at. */
+static bool pages_are_settled(const struct content *content)
 {
-	return (node->state & NODE_VANISHED ? ENTRY_VANISHED : 0) |
+	bool has_bytes = false;
+
+	if (content->page_count > WHOLE_FILE_PAGES)
+		return !content->resident;
+	for (uint32_t i = 0; i < content->page_count; i++) {
+		if (content->pages[i]->flags & (PAGE_LOADING | PAGE_DROPPING))
+			return false;
+		has_bytes |= content->pages[i]->length;
+	}
+	return !content->resident || (has_bytes && !content->resident->loan.lent);
+}
+
+static bool is_settled(const struct engine *engine, const struct node *node)
+{
+	if (!node_is_committed(engine, node) || node->writers || node->state & NODE_FROZEN)
+		return false;
+	if (!is_linked(node))
+		return !node->handles && !node->content.resident;
+	return !(node->state & NODE_PAGES_CHANGED) && !list_linked(&node->unsaved_link) &&
+	       pages_are_settled(&node->content);
+}
+
+static uint16_t flags_of(const struct engine *engine, const struct node *node,
+                         const struct loan *loan)
+{
+	return (is_settled(engine, node) ? ENTRY_SETTLED : 0) |
+	       (node->row.unstable ? ENTRY_UNSTABLE : 0) |
+	       (node->state & NODE_VANISHED ? ENTRY_VANISHED : 0) |
 	       (node->state & NODE_WRITTEN ? ENTRY_WRITTEN : 0) |
 	       (node->writers || node->state & NODE_FROZEN ? ENTRY_RESIZING : 0) |
 	       (loan->mapped_writable ? ENTRY_MAPPED_WRITABLE : 0) |
@@ -79,13 +107,14 @@ void entry_describe(const struct engine *engine, const struct node *node, struct
 	        .longest_path = engine->nodes->facts.longest_path,
 	        .origin_limit = content->origin_limit,
 	        .memory_id = content->resident ? memory_file_id(content->resident->file) : 0,
+	        .memory_bytes = content->resident ? content->resident->bytes : 0,
 	        .lent = loan->lent,
 	        .preallocated = loan->preallocated,
 	        .slot_count = content->slot_count,
 	        .write_error = content->write_error,
-	        .flags = flags_of(node, loan),
+	        .flags = flags_of(engine, node, loan),
 	        .class = node->class,
-	        .xattrs_size = row->xattrs.size,
+	        .xattrs_size = (uint32_t)row->xattrs.size,
 	};
 #define X(type, column) out->row.column = row->column;
 	ROW_NUMBERS(X)
@@ -121,7 +150,7 @@ bool entry_describe_page(const struct page *page, struct entry_page *out)
 }
 
 /* Returns the entry's size. */
-static uint64_t write_entry(struct engine *engine, const struct node *node, uint32_t first,
+static uint32_t write_entry(struct engine *engine, const struct node *node, uint32_t first,
                             uint32_t end)
 {
 	struct shared_log *log = engine->nodes->journal.log;
@@ -140,7 +169,7 @@ static uint64_t write_entry(struct engine *engine, const struct node *node, uint
 #define X(column) size += entry.column##_size;
 	ROW_TEXTS(X)
 #undef X
-	entry.size = round_up(size, sizeof(uint64_t));
+	entry.size = (uint32_t)round_up(size, sizeof(uint64_t));
 	shared_log_append(log, &entry, sizeof(entry));
 	for (uint32_t i = from; i < to; i++)
 		if (entry_describe_page(pages[i], &page))
@@ -167,7 +196,7 @@ static void write_base(struct engine *engine, struct node *node)
 
 	journal_forget(engine, node);
 	place->base = shared_log_head(journal->log);
-	place->base_size = (uint32_t)write_entry(engine, node, 0, UINT32_MAX);
+	place->base_size = write_entry(engine, node, 0, UINT32_MAX);
 	journal->base_bytes += place->base_size;
 	list_append(&journal->bases, &place->base_link);
 }
@@ -221,23 +250,23 @@ void journal_flush(struct engine *engine)
 		return;
 	clean(engine, 4 * count);
 	const struct node *oldest = oldest_base(journal);
+	uint64_t tail = oldest ? oldest->journal.base : shared_log_head(journal->log);
 
-	shared_log_commit(journal->log,
-	                  oldest ? oldest->journal.base : shared_log_head(journal->log));
+	/* The last process's entries stay for as long as some image is yet to be restored. */
+	shared_log_commit(journal->log, journal->images ? 0 : tail);
 }
 
 void journal_start(struct engine *engine, struct shared_log *log)
 {
 	struct journal *journal = &engine->nodes->journal;
 
-	images_free(journal->images);
-	journal->images = NULL;
 	journal->log = log;
-	/* The root makes sure that there is an entry, and so a commit that drops the old ones. */
+	journal->first_id = engine->nodes->facts.next_id;
+	/* A node that has been restored needs a base in any case, to override its old entries. */
 	list_each (link, &engine->nodes->lists.all) {
 		struct node *node = CONTAINER_OF(link, struct node, link);
 
-		if (is_journaled(engine, node) || node == engine->nodes->root)
+		if (journal->images || is_journaled(engine, node))
 			journal_note(engine, node);
 	}
 	nodes_apply_changes(engine);

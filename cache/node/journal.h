@@ -16,6 +16,9 @@
  * J2  A receipt counts exactly if the change that it was signed with is in the journal.
  * J3  A file with no name yet is left out. Its writer is a client that will start again.
  * J4  Nothing is written until journal_start(), so a start that dies can be made again.
+ * J5  An image is settled if the catalog has its row, nothing is due for it, and restoring it takes
+ *     no system call. Most files in memory are. Such a node is restored when it is first loaded, so
+ *     that callers need not wait for them all. Until then its bytes only count against the budget.
  *
  * entry.h has the layout. journal.c writes it, images.c reads it, and replay.c restores nodes.
  */
@@ -43,7 +46,26 @@ struct replayed {
 	bool lost;         /* its memory file was being rearranged, so its bytes are not known */
 };
 
-/* Restores every node that has an image. The caller frees *out, which is set even on failure. */
+/* Restores every node whose image is not settled. The caller frees *out, which is set even on
+ * failure. */
 MUST_CHECK int journal_replay(struct engine *engine, struct replayed **out, size_t *count);
-/* Starts the journal afresh, from the nodes that are in memory. `log` may be NULL for none. */
+/* Starts writing, with the nodes that are in memory. `log` may be NULL for none. */
 void journal_start(struct engine *engine, struct shared_log *log);
+
+/* Once the engine runs, these finish the replay. */
+
+/* Restores the settled nodes that are left, if any. Call it before going through them all. Waits.
+ */
+MUST_CHECK int journal_replay_rest(struct engine *engine);
+
+/* The memory files that nodes have, or have had since the start. */
+struct memory_ids {
+	uint64_t *ids;
+	size_t count;
+	uint64_t first_new; /* and all from this one on */
+};
+
+/* The caller frees out->ids. */
+MUST_CHECK int journal_memory_ids(const struct engine *engine, struct memory_ids *out);
+/* Lets the last process's entries go, once journal_replay_rest() has succeeded. */
+void journal_end_replay(struct engine *engine);

@@ -169,6 +169,7 @@ static int enter_loaded(struct engine *engine, struct node *node, struct node *d
 	key_table_add(engine, node);
 	if (dir)
 		name_table_add(engine, node, dir);
+	journal_restore_settled(engine, node);
 	return 0;
 }
 

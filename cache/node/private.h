@@ -15,10 +15,13 @@ struct override {
 };
 
 struct journal {
-	struct shared_log *log; /* NULL until journal_start(), and if there is no journal */
-	struct images *images;  /* from journal_load() until then */
-	struct list pending;    /* nodes */
-	struct list bases;      /* nodes, by the positions of their bases */
+	struct shared_log *log;    /* NULL until journal_start(), and if there is no journal */
+	struct images *images;     /* from journal_load() until every one has been restored */
+	uint64_t first_id;         /* that this process has given out */
+	size_t next_image;         /* those before it have been */
+	uint64_t unrestored_bytes; /* what the others take of the memory budget */
+	struct list pending;       /* nodes */
+	struct list bases;         /* nodes, by the positions of their bases */
 	uint64_t base_bytes;
 };
 
@@ -83,9 +86,12 @@ void journal_note_cut(struct engine *engine, struct node *node, uint32_t index);
 void journal_flush(struct engine *engine);
 /* Lets the node's entries be cleaned away. */
 void journal_forget(struct engine *engine, struct node *node);
+/* Whether the node has an image that is yet to be restored. */
 bool journal_has_image(const struct engine *engine, uint64_t ino);
 /* Gives a node that is being loaded, and has an image, the row of that. */
 MUST_CHECK int journal_override_row(struct engine *engine, struct node *node);
+/* Gives a node that has just been loaded the rest of its image, if that is settled. */
+void journal_restore_settled(struct engine *engine, struct node *node);
 
 /* Versions, slots and resident files. */
 

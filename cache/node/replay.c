@@ -9,36 +9,49 @@
 
 #define SET_BY_READS (ROW_WAS_READ | ROW_UNVERIFIED)
 
+/* The most nodes that are restored in the background for one release of the lock. */
+#define REPLAY_BATCH 32
+
+static bool is_settled(const struct image *image)
+{
+	return image->flags & ENTRY_SETTLED;
+}
+
 int journal_load(struct engine *engine, const struct shared_log *log)
 {
-	struct nodes *nodes = engine->nodes;
-	int err = images_read(log, &nodes->journal.images);
+	struct journal *journal = &engine->nodes->journal;
+	struct facts *facts = &engine->nodes->facts;
+	int err = images_read(log, &journal->images);
 
-	if (err)
+	if (err || !journal->images->last)
 		return err;
-	list_each (link, &nodes->journal.images->all) {
-		const struct entry *entry = CONTAINER_OF(link, struct image, link)->entry;
+	facts->next_id = max_u64(facts->next_id, journal->images->last->next_id);
+	facts->longest_path = max_u64(facts->longest_path, journal->images->last->longest_path);
+	for (size_t i = 0; i < journal->images->count; i++) {
+		struct image *image = &journal->images->all[i];
 
-		nodes->facts.next_id = max_u64(nodes->facts.next_id, entry->next_id);
-		nodes->facts.longest_path = max_u64(nodes->facts.longest_path, entry->longest_path);
+		/* Such an image says nothing that the row does not. */
+		image->restored =
+		        is_settled(image) && !image->memory_id && !(image->flags & ENTRY_UNSTABLE);
+		journal->unrestored_bytes += is_settled(image) ? image->memory_bytes : 0;
 	}
+	engine->memory_budget.used += journal->unrestored_bytes;
 	return 0;
 }
 
 bool journal_has_image(const struct engine *engine, uint64_t ino)
 {
-	return images_find(engine->nodes->journal.images, ino);
+	const struct image *image = images_find(engine->nodes->journal.images, ino);
+
+	return image && !image->restored;
 }
 
 int journal_override_row(struct engine *engine, struct node *node)
 {
 	const struct image *image = images_find(engine->nodes->journal.images, node->row.ino);
-	struct row stored = node->row, live = entry_row(image->entry);
+	struct row stored = node->row, live = entry_row(image->latest->entry);
 
-	/* Only a commit works these out, so the catalog's are the later ones. */
-	live.unstable = stored.unstable;
-	live.disk_bytes = stored.disk_bytes;
-	live.droppable = stored.droppable;
+	row_copy_derived(&live, &stored);
 	/* A read changes these flags of many files, which is not worth a commit. */
 	node->row.flags = (stored.flags & ~SET_BY_READS) | (live.flags & SET_BY_READS);
 	if (node->state & NODE_IN_CATALOG && rows_match(&node->row, &live))
@@ -53,14 +66,14 @@ int journal_override_row(struct engine *engine, struct node *node)
 }
 
 /* A memory file is created at its first use, so one that never held a byte may not exist. */
-static int restore_memory_file(struct engine *engine, struct node *node, const struct image *image)
+static int restore_memory_file(struct engine *engine, struct node *node, uint64_t id,
+                               const struct image_pages *saved)
 {
-	uint64_t id = image->entry->memory_id;
 	struct memory_file *file = NULL;
 	bool has_bytes = false;
 
-	for (uint32_t i = 0; i < image->page_count && !has_bytes; i++)
-		has_bytes = image->pages[i].length;
+	for (uint32_t i = 0; i < saved->count && !has_bytes; i++)
+		has_bytes = saved->pages[i].length;
 	int err = has_bytes ? 0 : memory_file_adopt(engine->memory, id, &file);
 
 	if (has_bytes)
@@ -166,16 +179,27 @@ static int compare_versions(struct engine *engine, struct node *node)
 	return 0;
 }
 
+static int restore_pages(struct engine *engine, struct node *node, const struct image *image)
+{
+	struct image_pages saved;
+	int err = image_pages(image, &saved);
+
+	if (!err && image->memory_id)
+		err = restore_memory_file(engine, node, image->memory_id, &saved);
+	for (uint32_t i = 0; !err && i < saved.count; i++)
+		err = restore_page(engine, node, &saved.pages[i]);
+	free(saved.pages);
+	return err;
+}
+
 static int restore_content(struct engine *engine, struct node *node, const struct image *image)
 {
-	const struct entry *entry = image->entry;
+	const struct entry *entry = image->latest->entry;
 	struct content *content = &node->content;
-	int err = entry->memory_id ? restore_memory_file(engine, node, image) : 0;
+	int err = restore_pages(engine, node, image);
 
 	content->origin_limit = entry->origin_limit;
 	content->write_error = entry->write_error;
-	for (uint32_t i = 0; !err && i < image->page_count; i++)
-		err = restore_page(engine, node, &image->pages[i]);
 	/* Only its memory file knows how long a direct writer has made the file. */
 	if (!err && content->resident && entry->flags & ENTRY_RESIZING &&
 	    !(entry->flags & ENTRY_DIRECT_WRITER)) {
@@ -197,28 +221,55 @@ static int restore_content(struct engine *engine, struct node *node, const struc
 	return 0;
 }
 
-static int restore(struct engine *engine, const struct image *image, struct replayed *out)
+static int restore(struct engine *engine, struct node *node, struct image *image)
 {
-	const struct entry *entry = image->entry;
-	struct node *node = out->node;
-
-	node->state |= (entry->flags & ENTRY_VANISHED ? NODE_VANISHED : 0) |
-	               (entry->flags & ENTRY_WRITTEN ? NODE_WRITTEN : 0);
+	image->restored = true;
+	node->state |= (image->flags & ENTRY_VANISHED ? NODE_VANISHED : 0) |
+	               (image->flags & ENTRY_WRITTEN ? NODE_WRITTEN : 0);
 	if (!is_linked(node))
-		node->class = (uint8_t)entry->class;
-	out->loan = (struct loan){
-	        .lent = entry->lent,
-	        .direct = !!(entry->flags & ENTRY_DIRECT_WRITER),
-	        .mapped_writable = entry->flags & ENTRY_MAPPED_WRITABLE,
-	        .written_directly = entry->flags & ENTRY_WRITTEN_DIRECTLY,
-	        .preallocated = entry->preallocated,
-	};
-	out->lost = entry->flags & ENTRY_REALLOCATING;
+		node->class = (uint8_t)image->latest->entry->class;
 	int err = is_file(node) ? restore_content(engine, node, image) : 0;
 
 	if (node->state & NODE_PAGES_CHANGED)
 		node_mark_dirty(engine, node);
 	return err;
+}
+
+void journal_restore_settled(struct engine *engine, struct node *node)
+{
+	struct journal *journal = &engine->nodes->journal;
+	struct image *image = images_find(journal->images, node->row.ino);
+
+	if (!image || image->restored || !is_settled(image))
+		return;
+	journal->unrestored_bytes -= image->memory_bytes;
+	engine->memory_budget.used -= image->memory_bytes;
+	/* Only memory can be lacking. Half a file must not be served, and the next server has all.
+	 */
+	if (restore(engine, node, image))
+		abort();
+	journal_note(engine, node);
+	node_changed(engine, node, CHANGED_USERS);
+}
+
+static int replay(struct engine *engine, struct image *image, struct replayed *out)
+{
+	const struct entry *entry = image->latest->entry;
+	struct node *node;
+	int err = node_get(engine, entry->ino, &node);
+
+	if (err)
+		return err;
+	*out = (struct replayed){
+	        .node = node_hold(node),
+	        .loan = {.lent = entry->lent,
+	                 .direct = !!(entry->flags & ENTRY_DIRECT_WRITER),
+	                 .mapped_writable = entry->flags & ENTRY_MAPPED_WRITABLE,
+	                 .written_directly = entry->flags & ENTRY_WRITTEN_DIRECTLY,
+	                 .preallocated = entry->preallocated},
+	        .lost = entry->flags & ENTRY_REALLOCATING,
+	};
+	return restore(engine, node, image);
 }
 
 int journal_replay(struct engine *engine, struct replayed **out, size_t *count)
@@ -227,21 +278,54 @@ int journal_replay(struct engine *engine, struct replayed **out, size_t *count)
 
 	assert_rule(J4, !engine->nodes->journal.log);
 	*count = 0;
-	*out = calloc(images->by_ino.count + 1, sizeof(**out));
-	if (!*out)
-		return -ENOMEM;
-	list_each (link, &images->all) {
-		const struct image *image = CONTAINER_OF(link, struct image, link);
-		struct replayed *replayed = *out + *count;
-		int err = node_get(engine, image->entry->ino, &replayed->node);
+	*out = calloc(images->count + 1, sizeof(**out));
+	int err = *out ? 0 : -ENOMEM;
 
-		if (err)
-			return err;
-		node_hold(replayed->node);
-		++*count;
-		err = restore(engine, image, replayed);
-		if (err)
-			return err;
+	for (size_t i = 0; !err && i < images->count; i++)
+		if (!is_settled(&images->all[i]))
+			err = replay(engine, &images->all[i], *out + (*count)++);
+	return err;
+}
+
+int journal_memory_ids(const struct engine *engine, struct memory_ids *out)
+{
+	const struct journal *journal = &engine->nodes->journal;
+	const struct images *images = journal->images;
+
+	*out = (struct memory_ids){.ids = calloc(images->count + 1, sizeof(*out->ids)),
+	                           .first_new = journal->first_id};
+	for (size_t i = 0; out->ids && i < images->count; i++)
+		if (images->all[i].memory_id)
+			out->ids[out->count++] = images->all[i].memory_id;
+	return out->ids ? 0 : -ENOMEM;
+}
+
+int journal_replay_rest(struct engine *engine)
+{
+	struct journal *journal = &engine->nodes->journal;
+
+	/* Another thread may go on with this, and finish it, whenever the lock is released. */
+	for (unsigned loaded = 0;
+	     journal->images && journal->next_image < journal->images->count;) {
+		const struct image *image = &journal->images->all[journal->next_image];
+		struct node *node;
+		int err = image->restored ? 0 : node_get(engine, image->latest->entry->ino, &node);
+
+		if (err || engine->halting)
+			return err ? err : -ESHUTDOWN;
+		journal->next_image++;
+		if (++loaded % REPLAY_BATCH == 0)
+			engine_yield(engine);
 	}
 	return 0;
+}
+
+void journal_end_replay(struct engine *engine)
+{
+	struct journal *journal = &engine->nodes->journal;
+
+	assert_rule(J5,
+	            journal->next_image == journal->images->count && !journal->unrestored_bytes);
+	images_free(journal->images);
+	journal->images = NULL;
 }

@@ -153,7 +153,7 @@ void space_node_changed(struct engine *engine, struct node *node, unsigned chang
 
 /* Leftovers. */
 
-/* Takes over the file, even on failure. It does I/O, so it is only for the start (L2). */
+/* Takes over the file, even on failure. It is only for the sweep that follows a start. */
 MUST_CHECK int leftovers_add(struct engine *engine, struct memory_file *file);
 /* Keeps every leftover until the changes made so far are committed (V2). It does not wait. */
 void leftovers_await_commit(struct engine *engine);

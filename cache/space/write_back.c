@@ -7,6 +7,7 @@
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/journal.h"
 
 /* The timer writes a file back this long after its first unsaved change. */
 #define WRITE_BACK_AGE (2 * SECOND)
@@ -377,6 +378,10 @@ int write_back_unsaved(struct engine *engine, const struct caller *caller, const
 
 int write_back_cached(struct engine *engine, const struct caller *caller, const struct node *top)
 {
+	int err = journal_replay_rest(engine);
+
+	if (err)
+		return err;
 	uint64_t *inos = malloc(nodes_in_memory(engine) * sizeof(*inos));
 	size_t count = 0;
 
@@ -388,8 +393,7 @@ int write_back_cached(struct engine *engine, const struct caller *caller, const 
 		    !is_synced(node) && !node_is_durable(node) && node_is_under(node, top))
 			inos[count++] = node->row.ino;
 	}
-	int err = write_back_inodes(engine, caller, inos, count);
-
+	err = write_back_inodes(engine, caller, inos, count);
 	return err == -ENOSPC ? 0 : err;
 }
 

@@ -122,3 +122,19 @@ EngineTest(resuming, does_not_wait_for_the_remote)
 	rig_crash_and_resume(rig, (struct resumption){0});
 	assert_ok(rig_verify(rig, "f", 1, KIB));
 }
+
+EngineTest(resuming, keeps_files_that_it_had_yet_to_look_at_when_it_was_killed_again)
+{
+	struct rig *rig = start_engine(.class = "cache");
+
+	rig_put_many(rig, "f", 3000, KIB);
+	assert_that(rig_names(rig, "")[0]); /* commits them */
+	uint64_t used = gauge_of(rig, memory_used_bytes);
+
+	for (unsigned i = 0; i < 4; i++) {
+		rig_crash_and_resume(rig, (struct resumption){0});
+		assert_equal(gauge_of(rig, memory_used_bytes), used);
+	}
+	rig_stop(rig);
+	rig_verify_many(rig_start(rig), "f", 3000, KIB);
+}

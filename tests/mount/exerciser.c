@@ -55,6 +55,24 @@ static size_t pick_length(struct runner *runner, size_t max)
 	return 1 + pick(runner, min_u64(max, pick(runner, 4) ? 64 * KIB : 3 * MIB));
 }
 
+/* The open of a `cache` file that has waited for the disk this long may be a miss, by design. */
+static bool may_have_timed_out(int64_t began)
+{
+	return errno == ENOENT && clock_now() - began > 1800 * MILLISECOND;
+}
+
+static int open_patiently(const char *path, int flags)
+{
+	int64_t began;
+	int fd;
+
+	do {
+		began = clock_now();
+		fd = open(path, flags | O_CLOEXEC);
+	} while (fd < 0 && strstr(path, "/cache/") && may_have_timed_out(began));
+	return fd;
+}
+
 /* One file. */
 
 static const char *resize(struct runner *runner, uint64_t size)
@@ -115,7 +133,7 @@ static const char *reopen(struct runner *runner)
 	bool truncating = !pick(runner, 8);
 
 	EXPECT(!close(runner->fd));
-	EXPECT((runner->fd = open(runner->path, O_RDWR | O_CLOEXEC | (truncating ? O_TRUNC : 0))) >=
+	EXPECT((runner->fd = open_patiently(runner->path, O_RDWR | (truncating ? O_TRUNC : 0))) >=
 	       0);
 	if (truncating) {
 		memset(runner->copy, 0, runner->size);
@@ -165,13 +183,22 @@ static const char *put(struct runner *runner, struct block *block)
 
 static const char *get(const struct block *block)
 {
-	EXPECT(sample_verify(block->path, block->seed, block->size) == (block->seed ? 0 : -ENOENT));
+	int fd = open_patiently(block->path, O_RDONLY);
+
+	if (!block->seed) {
+		EXPECT(fd < 0 && errno == ENOENT);
+		return NULL;
+	}
+	EXPECT(fd >= 0);
+	EXPECT(lseek(fd, 0, SEEK_END) == (off_t)block->size);
+	EXPECT(!sample_verify_at(fd, block->seed, 0, block->size));
+	EXPECT(!close(fd));
 	return NULL;
 }
 
 static const char *unlink_and_read(struct block *block)
 {
-	int fd = open(block->path, O_RDONLY | O_CLOEXEC);
+	int fd = open_patiently(block->path, O_RDONLY);
 
 	EXPECT(fd >= 0 && !unlink(block->path));
 	EXPECT(!sample_verify_at(fd, block->seed, 0, block->size));
