@@ -186,7 +186,8 @@ void engine_statfs(struct engine *engine, struct statvfs *out);
 /* Files. */
 
 /*
- * flags: the access mode and O_TRUNC. A `cache` file that cannot be had within 2 s gives -ENOENT,
+ * flags: the access mode, O_TRUNC, and O_CREAT for a file that counts as unfinished, as if it had
+ * just been made. A `cache` file that cannot be had within 2 s gives -ENOENT,
  * or -ESTALE if it was to be written.
  */
 MUST_CHECK int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino,

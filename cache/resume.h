@@ -39,6 +39,7 @@ struct resumed_file {
 
 struct resumption {
 	int disk_lock;       /* from engine_disk_lock(); the engine takes a copy */
+	bool new_settings;   /* they have not served yet, so a fault in them may fail the start */
 	bool remote_changed; /* its address or keys, so that it has to be recognised before the
 	                        start */
 	struct resumed_file *files;
@@ -50,7 +51,10 @@ struct resumption {
 
 /* Returns the descriptor that locks the disk folder for as long as any process holds a copy. */
 int engine_disk_lock(const struct engine *engine);
-/* Fails the file's present writers with EIO, as bytes that they were promised have been lost. */
-void engine_fail_writers(struct handle *handle);
+/* Returns once no write to the file has been answered and not yet copied. */
+void engine_await_append(struct handle *handle);
+/* Bytes that were acknowledged are lost: the file's writers get EIO, and a `cache` file is dropped.
+ */
+void engine_fail_writers(struct engine *engine, uint64_t ino);
 /* Returns once the engine's lock has been free, which shows that the engine is not stuck. */
 void engine_ping(struct engine *engine);

@@ -94,8 +94,8 @@ static int open_control(struct server *server, struct problem *problem)
 
 static int open_metrics(struct server *server, struct problem *problem)
 {
-	return metrics_open(&server->orders.options, &server->go.descriptors, &server->metrics,
-	                    problem);
+	return metrics_open(&server->orders.options, &server->go.descriptors, server->orders.check,
+	                    &server->metrics, problem);
 }
 
 /* An unreachable remote only warns, as it may come back. A wrong bucket or key stops the start. */
@@ -193,6 +193,7 @@ static int open_shared_memory(struct server *server, struct problem *problem)
 		        strerror(-err));
 	if (server->resumption) {
 		server->resumption->disk_lock = descriptors_find(inherited, "disk-lock");
+		server->resumption->new_settings = server->orders.check;
 		server->resumption->remote_changed = server->orders.remote_changed;
 	}
 	return 0;

@@ -157,7 +157,8 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	if (!err)
 		err = open_tiers(engine, config, problem);
 	if (!err)
-		err = overrides_apply(engine, problem);
+		err = overrides_apply(
+		        engine, !config->resumption || config->resumption->new_settings, problem);
 	if (!err && (err = start_threads(engine, config->resumption)))
 		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
 		            strerror(-err));

@@ -113,7 +113,9 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 			journal_sign(engine, caller, node);
 		return err;
 	}
-	if (has_direct_writer(node))
+	if (flags & O_CREAT)
+		err = content_prepare_change(engine, node);
+	if (!err && has_direct_writer(node))
 		err = content_import_writes(engine, node);
 	handle->served_by = content_source(node);
 	if (small && handle->served_by > TIER_MEMORY)

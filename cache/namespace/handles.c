@@ -73,11 +73,26 @@ int handle_resume(struct engine *engine, struct node *node, struct resumed_file 
 	return 0;
 }
 
-void engine_fail_writers(struct handle *handle)
+void engine_await_append(struct handle *handle)
 {
 	engine_lock(handle->engine);
-	content_fail_writers(handle->engine, handle->node, -EIO);
+	content_await_append(handle->engine, NULL, handle->node);
 	engine_unlock(handle->engine);
+}
+
+void engine_fail_writers(struct engine *engine, uint64_t ino)
+{
+	struct node *node;
+
+	engine_lock(engine);
+	if (!node_get_live(engine, ino, &node)) {
+		/* Counting as a writer keeps the error from waiting for one who comes later. */
+		node_hold(node)->writers++;
+		content_fail_writers(engine, node, -EIO);
+		node_writer_left(engine, node);
+		node_release(node);
+	}
+	engine_unlock(engine);
 }
 
 void handle_close(struct handle *handle)

@@ -121,14 +121,14 @@ static int make_path(struct engine *engine, const char *path)
 	return 0;
 }
 
-int overrides_apply(struct engine *engine, struct problem *problem)
+int overrides_apply(struct engine *engine, bool make_dirs, struct problem *problem)
 {
 	uint64_t rules = engine->remote != NULL;
 
 	for (size_t i = 0; i < engine->nodes->override_count; i++) {
 		const struct override *override = &engine->nodes->overrides[i];
 		char text[SETTINGS_TEXT_SIZE];
-		int err = make_path(engine, override->path);
+		int err = make_dirs ? make_path(engine, override->path) : 0;
 
 		if (err)
 			return problem_set(problem, err,

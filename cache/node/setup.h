@@ -15,8 +15,8 @@ void facts_load(struct engine *engine);
 MUST_CHECK int root_load(struct engine *engine, const struct engine_config *config);
 /* Commits what recovery has found. From then on, the memory tier is valid after a crash. Waits. */
 MUST_CHECK int commit_recovery(struct engine *engine);
-/* Makes the directories that --set names, and queues a walk if the options have changed. */
-MUST_CHECK int overrides_apply(struct engine *engine, struct problem *problem);
+/* Queues a walk if the options have changed. It can also make the directories that --set names. */
+MUST_CHECK int overrides_apply(struct engine *engine, bool make_dirs, struct problem *problem);
 
 /* Checks the bookkeeping, given how many handles are open and how many pages are being saved. */
 MUST_CHECK int nodes_check(const struct engine *engine, uint64_t handles, unsigned saves,

@@ -1,12 +1,17 @@
 #include "fs/fuse/invalidator.h"
 
 #include "util/blocking.h"
+#include "util/io.h"
 #include "util/log.h"
 #include "util/text.h"
 #include "util/thread.h"
 
+#include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* When a queue is full, further changes are left to expire by the kernel's own timeouts. */
 #define MAX_INODES 65536
@@ -91,10 +96,36 @@ void invalidator_flush(struct invalidator *invalidator)
 	pthread_mutex_unlock(&invalidator->flush_lock);
 }
 
+static int close_other(void *device, int folder, const char *name)
+{
+	int fd = (int)strtol(name, NULL, 10);
+
+	/* Sanitizers follow close(), and take every thread to have the same descriptors. */
+	if (fd > STDERR_FILENO && fd != folder && fd != *(int *)device)
+		syscall(SYS_close, fd);
+	return 0;
+}
+
+/*
+ * In some kernels no signal ends the wait for a directory's lock. If the server is killed then,
+ * this thread lives until the next server has answered the request that holds the lock. So it must
+ * not keep the server's descriptors open, whose end lets that next server start.
+ */
+static void leave_descriptors(const struct invalidator *invalidator)
+{
+	int device = fuse_session_fd(invalidator->session);
+
+	if (unshare(CLONE_FILES) ||
+	    io_each_entry(AT_FDCWD, "/proc/thread-self/fd", close_other, &device))
+		log_warn("a crash may leave the mount hanging, as unshare() or /proc is not "
+		         "allowed");
+}
+
 static void *run_invalidator(void *argument)
 {
 	struct invalidator *invalidator = argument;
 
+	leave_descriptors(invalidator);
 	pthread_mutex_lock(&invalidator->thread.lock);
 	while (!invalidator->thread.stopping) {
 		struct stale_name stale = {0};

@@ -199,6 +199,11 @@ enum kernel_request_kind kernel_request_kind(const void *request)
 	return opcode == FUSE_RELEASE ? KERNEL_RELEASE : KERNEL_OTHER;
 }
 
+uint64_t kernel_request_ino(const void *request)
+{
+	return ((const struct fuse_in_header *)request)->nodeid;
+}
+
 uint64_t kernel_request_handle(const void *request)
 {
 	return *(const uint64_t *)((const struct fuse_in_header *)request + 1);

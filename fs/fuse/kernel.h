@@ -56,7 +56,8 @@ MUST_CHECK int kernel_reply_open(fuse_req_t request, const struct fuse_entry_par
 enum kernel_request_kind { KERNEL_OTHER, KERNEL_OPENDIR, KERNEL_RELEASE };
 
 enum kernel_request_kind kernel_request_kind(const void *request);
-/* The handle that a write or a release is for. */
+uint64_t kernel_request_ino(const void *request);
+/* The handle that a release is for. */
 uint64_t kernel_request_handle(const void *request);
 /* Returns the id of the thread that waits for the request, or 0 if none does. */
 uint32_t kernel_requester(const void *request);

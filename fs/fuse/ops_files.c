@@ -5,7 +5,8 @@
 
 #include <fcntl.h>
 
-struct handle *file_handle(struct mount *mount, uint64_t number)
+/* NULL if the file was lost with an earlier server. */
+static struct handle *file_handle(struct mount *mount, uint64_t number)
 {
 	const struct file_entry *file = handle_find(&mount->files, number);
 	struct handle *handle = file ? file->handle : NULL;
@@ -15,11 +16,16 @@ struct handle *file_handle(struct mount *mount, uint64_t number)
 	return handle;
 }
 
-/* The entry goes first, since the next server would open the file again for it. */
+/*
+ * The entry goes before the handle, since the next server would open the file again for it. But it
+ * must outlast an append that is still being copied, which that server would have to finish.
+ */
 static void close_file(struct mount *mount, struct file_entry *file)
 {
 	struct handle *handle = file->handle;
 
+	if (handle && file->writable)
+		engine_await_append(handle);
 	handle_remove(&mount->files, &file->entry);
 	if (handle)
 		engine_close(handle);
@@ -40,6 +46,8 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 		return;
 	}
 	file->handle = handle;
+	file->writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
+	file->readable = (flags & O_ACCMODE) != O_WRONLY;
 	int err = engine_route(handle, mount->status.passthrough ? &mount->passthrough : NULL,
 	                       &route, &open_reply.backing_id);
 
@@ -52,8 +60,6 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 	file->ino = facts.ino;
 	file->backing_id = open_reply.backing_id;
 	file->route = (uint8_t)route;
-	file->writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
-	file->readable = (flags & O_ACCMODE) != O_WRONLY;
 	open_reply.handle = call->slot->handle = file->entry.number;
 	handle_publish(&file->entry);
 	/*
@@ -81,7 +87,7 @@ static void op_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 
 	/* A file that has been truncated already is only opened, and still as by a writer. */
 	if (call.done)
-		flags = flags & O_WRONLY ? O_WRONLY : O_RDWR;
+		flags = (flags & O_WRONLY ? O_WRONLY : O_RDWR) | O_CREAT;
 	int err = engine_open(call.engine, &call.caller, ino, flags, &handle);
 
 	if (err)
@@ -95,7 +101,7 @@ static int open_created(struct call *call, struct attributes *attributes, struct
 	uint64_t ino = call->slot->receipt.ino;
 	int err = engine_getattr(call->engine, &call->caller, ino, attributes);
 
-	return err ? err : engine_open(call->engine, &call->caller, ino, O_RDWR, out);
+	return err ? err : engine_open(call->engine, &call->caller, ino, O_RDWR | O_CREAT, out);
 }
 
 static void op_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
@@ -188,8 +194,8 @@ static void op_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_
 		err = engine_write_behind(handle, &call.caller, (uint64_t)offset, data, length,
 		                          reply_written, &call);
 	/* The last server has told the writer that these bytes were stored. */
-	if (err && handle && call.slot->answered)
-		engine_fail_writers(handle);
+	if (err && call.slot->answered)
+		engine_fail_writers(call.engine, ino);
 	if (err)
 		call_end(&call, err);
 }
@@ -226,15 +232,20 @@ static void op_fsync(fuse_req_t request, fuse_ino_t ino, int data_only, struct f
 	call_end(&call, engine_fsync(call.engine, &call.caller, ino));
 }
 
+void file_release(struct mount *mount, uint64_t number)
+{
+	struct file_entry *file = handle_find(&mount->files, number);
+
+	if (file)
+		close_file(mount, file);
+}
+
 static void op_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_other, ino, NULL);
-	struct file_entry *entry = handle_find(&call.mount->files, file->fh);
-
-	if (entry)
-		close_file(call.mount, entry);
+	file_release(call.mount, file->fh);
 	call_end(&call, 0);
 }
 

@@ -99,8 +99,8 @@ struct fuse_entry_param entry_of(const struct attributes *attributes);
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_files(struct fuse_lowlevel_ops *ops);
 void ops_add_dirs(struct fuse_lowlevel_ops *ops);
-/* NULL if the file was lost with an earlier server. */
-struct handle *file_handle(struct mount *mount, uint64_t number);
+/* Closes an open file, unless that has been done. */
+void file_release(struct mount *mount, uint64_t number);
 
 /* Gives the open files the handles that the new engine has made for them. */
 MUST_CHECK int resume_handles(struct mount *mount);

@@ -25,7 +25,7 @@ struct request {
 	atomic_bool running; /* a thread is at work on it, and has not had to wait */
 	bool answered;       /* it is a write that has been answered, perhaps before its copy */
 	uint8_t crashes;     /* servers that crashed in its thread, or hung while it was running */
-	uint8_t deaths; /* servers that were killed while it was running, as for lack of memory */
+	uint8_t deaths;      /* servers that were killed while it was running, or hung at all */
 
 	/* These are valid only in this process. */
 	struct list link; /* in requests.spare, or among the deferred ones */

@@ -38,11 +38,11 @@ static void review_request(struct mount *mount, struct request *request,
                            const struct shared_log *journal, enum server_end end)
 {
 	const void *bytes = request_bytes(request);
-	enum kernel_request_kind kind = kernel_request_kind(bytes);
 
 	receipt_validate(&request->receipt, journal);
 	request->crashes += request->running && end == SERVER_HUNG;
-	request->deaths += request->running && end == SERVER_DIED;
+	/* A request may also hang the server after a wait of its own. */
+	request->deaths += end == SERVER_HUNG || (request->running && end == SERVER_DIED);
 	request->running = false;
 	if (is_unfinished_append(request))
 		return;
@@ -52,9 +52,8 @@ static void review_request(struct mount *mount, struct request *request,
 		return;
 	}
 	/* The kernel never learnt of the handle that the last attempt made. */
-	forget_handle(kind == KERNEL_OPENDIR ? &mount->dirs : &mount->files, request->handle);
-	if (kind == KERNEL_RELEASE)
-		forget_handle(&mount->files, kernel_request_handle(bytes));
+	forget_handle(kernel_request_kind(bytes) == KERNEL_OPENDIR ? &mount->dirs : &mount->files,
+	              request->handle);
 }
 
 static int list_files(struct mount *mount)
@@ -114,13 +113,14 @@ int resume_handles(struct mount *mount)
 static void refuse(struct mount *mount, struct request *request)
 {
 	const void *bytes = request_bytes(request);
-	struct handle *handle =
-	        request->answered ? file_handle(mount, kernel_request_handle(bytes)) : NULL;
 
 	log_error("a request was in hand each time that the last servers died, so it gets EIO");
-	if (handle)
-		engine_fail_writers(handle);
+	if (is_unfinished_append(request))
+		engine_fail_writers(mount->engine, kernel_request_ino(bytes));
 	kernel_reply_error(mount->device, bytes, -EIO);
+	/* If this ends the server too, the next one finds the request answered. */
+	if (kernel_request_kind(bytes) == KERNEL_RELEASE)
+		file_release(mount, kernel_request_handle(bytes));
 	request_end(request);
 }
 
@@ -128,16 +128,23 @@ void resume_requests(struct mount *mount, struct list *waiting)
 {
 	struct request *request;
 
+	requests_watch_crashes();
+	/* The writer of an answered append has moved on, so it comes before every other request. */
 	for (size_t index = 0; (request = requests_next(&mount->requests, &index));) {
-		if (is_poison(request)) {
+		if (!is_unfinished_append(request))
+			continue;
+		if (is_poison(request))
 			refuse(mount, request);
-		} else if (is_unfinished_append(request)) {
-			/* Its writer has moved on, so it comes before every other request. */
+		else
 			request_process(request, mount->session);
-		} else {
+		requests_give_back(&mount->requests, request);
+	}
+	for (size_t index = 0; (request = requests_next(&mount->requests, &index));) {
+		if (!is_poison(request)) {
 			list_append(waiting, &request->link);
 			continue;
 		}
+		refuse(mount, request);
 		requests_give_back(&mount->requests, request);
 	}
 }

@@ -20,13 +20,18 @@
 /* Silence is counted in ticks, so that a pause of the whole machine or cgroup is not a hang. */
 #define TICK (500 * MILLISECOND)
 #define HUNG_TICKS 20
-#define PREPARING_TICKS 60
+/* The most that a server may spend on either half of its start, and on retiring. */
+#define START_TICKS 60
 #define RETIRING_TICKS 2
+/* How long a server whose channel has ended is given to be reaped, for the sake of its status. */
+#define REAP_TIMEOUT (100 * MILLISECOND)
 /* The pause after a server has failed to start, and how long they may go on failing. */
 #define RETRY_DELAY (100 * MILLISECOND)
 #define GIVE_UP_AFTER (30 * SECOND)
 /* One server is started in this time at most, in case each crashes as soon as it is ready. */
 #define MIN_LIFETIME (50 * MILLISECOND)
+
+#define HUNG "stopped answering, and was killed"
 
 enum stage { ABSENT, PREPARING, PREPARED, STARTING, SERVING, RETIRING, STOPPING };
 
@@ -37,8 +42,9 @@ struct server {
 	int program;
 	bool on_trial; /* its program or its settings are not those of the last server */
 	bool hung;
-	unsigned silent_ticks;
-	int err; /* what it has reported, if it has failed */
+	unsigned silent_ticks, ticks; /* since its last packet, and since its stage began */
+	int64_t reap_by;              /* set once the other end of its channel is closed */
+	int err;                      /* what it has reported, if it has failed */
 	struct problem problem;
 };
 
@@ -111,7 +117,8 @@ static void abandon_next(struct keeper *keeper, int err, const char *why)
 		next->err = problem_set(&next->problem, err, "%s", why);
 	if (next->pid)
 		kill(next->pid, SIGKILL);
-	close_fd(&next->channel);
+	else
+		close_fd(&next->channel);
 }
 
 static void send_to_next(struct keeper *keeper, const char *type, json_t *fields,
@@ -279,8 +286,7 @@ static void handle_packet(struct keeper *keeper, struct server *server, struct p
 {
 	bool is_next = server == &keeper->next;
 
-	if (server->stage != RETIRING)
-		server->silent_ticks = 0;
+	server->silent_ticks = 0;
 	if (packet_is(packet, "failed"))
 		server->err =
 		        problem_set(&server->problem,
@@ -288,7 +294,7 @@ static void handle_packet(struct keeper *keeper, struct server *server, struct p
 		                    "%s", message_get_text(packet->body, "error"));
 	else if (packet_is(packet, "prepared") && server->stage == PREPARING)
 		server->stage = PREPARED;
-	else if (packet_is(packet, "ready") && server->stage == STARTING)
+	else if (packet_is(packet, "ready") && server->stage == STARTING && !server->err)
 		promote_next(keeper, packet);
 	else if (packet_is(packet, "restart") && !is_next)
 		begin_restart(keeper, packet);
@@ -303,8 +309,10 @@ static void read_packets(struct keeper *keeper, struct server *server)
 		int err = channel_receive(server->channel, false, &packet);
 
 		if (err) {
-			if (err != -EAGAIN)
+			if (err != -EAGAIN) {
 				close_fd(&server->channel);
+				server->reap_by = clock_now() + REAP_TIMEOUT;
+			}
 			return;
 		}
 		handle_packet(keeper, server, &packet);
@@ -402,7 +410,7 @@ static void reap(struct keeper *keeper)
 		if (pid != server->pid)
 			continue;
 		if (server->hung)
-			text_copy(how, sizeof(how), "stopped answering, and was killed");
+			text_copy(how, sizeof(how), HUNG);
 		else
 			child_describe_end(status, how, sizeof(how));
 		if (server == &keeper->next)
@@ -412,17 +420,32 @@ static void reap(struct keeper *keeper)
 	}
 }
 
+/*
+ * A dead server cannot be reaped while one of its threads is waiting in the kernel for the next
+ * server (see fs/fuse/invalidator.c). The end of its channel shows that the others have gone.
+ */
+static bool is_past_reaping(const struct server *server)
+{
+	return server->pid && server->stage != STOPPING && server->reap_by &&
+	       clock_now() >= server->reap_by && !kill(server->pid, SIGKILL);
+}
+
 static void tick(struct keeper *keeper, struct server *server)
 {
-	unsigned limit = server->stage == RETIRING    ? RETIRING_TICKS
-	                 : server->stage == PREPARING ? PREPARING_TICKS
-	                                              : HUNG_TICKS;
+	bool starting = server->stage == PREPARING || server->stage == STARTING;
+	/* Nobody waits for the first server of a mount, whose recovery may take long. */
+	bool awaited = keeper->record || keeper->predecessor >= 0;
 
-	if (server->stage == ABSENT || server->stage == PREPARED || server->stage == STOPPING ||
-	    !keeper->record)
+	if (!awaited || server->stage == ABSENT || server->stage == PREPARED ||
+	    server->stage == STOPPING)
 		return;
-	if (server->silent_ticks++ < limit) {
-		if (server->stage != PREPARING && server->channel >= 0)
+	bool late = (starting || server->stage == RETIRING) &&
+	            server->ticks++ >= (starting ? START_TICKS : RETIRING_TICKS);
+
+	if (!late && server->stage == PREPARING)
+		return;
+	if (!late && server->silent_ticks++ < HUNG_TICKS) {
+		if (server->channel >= 0)
 			channel_signal(server->channel, "ping");
 		return;
 	}
@@ -454,7 +477,7 @@ static void read_signals(struct keeper *keeper)
 static void start_next(struct keeper *keeper)
 {
 	keeper->next.stage = STARTING;
-	keeper->next.silent_ticks = 0;
+	keeper->next.ticks = 0;
 	if (keeper->predecessor >= 0)
 		channel_signal(keeper->predecessor, "prepared");
 	else
@@ -481,8 +504,10 @@ static void advance(struct keeper *keeper)
 {
 	struct server *current = &keeper->current, *next = &keeper->next;
 
-	if (next->stage != ABSENT && !next->pid && next->channel < 0)
-		next_failed(keeper, "ended");
+	if (is_past_reaping(current))
+		current_ended(keeper, 0, current->hung ? HUNG : "ended");
+	if ((next->stage != ABSENT && !next->pid && next->channel < 0) || is_past_reaping(next))
+		next_failed(keeper, next->hung ? HUNG : "ended");
 	if (keeper->stop_wanted && !keeper->stop_sent && !keeper->finished)
 		pass_stop_on(keeper);
 	if (keeper->finished)
@@ -490,7 +515,6 @@ static void advance(struct keeper *keeper)
 	if (next->stage == PREPARED && !next->err && current->stage == SERVING &&
 	    !keeper->stop_wanted) {
 		current->stage = RETIRING;
-		current->silent_ticks = 0;
 		channel_signal(current->channel, "retire");
 	} else if (next->stage == PREPARED && !next->err && current->stage == ABSENT) {
 		start_next(keeper);
@@ -532,16 +556,24 @@ static void await_events(struct keeper *keeper, int64_t until)
 	read_signals(keeper);
 }
 
+/* `other` may be 0 for never. */
+static int64_t earlier(int64_t time, int64_t other)
+{
+	return other ? clock_earlier(time, other) : time;
+}
+
 static void keep(struct keeper *keeper)
 {
 	int64_t tick_at = clock_now() + TICK;
 
 	for (advance(keeper); !keeper->finished; advance(keeper)) {
-		bool must_spawn = keeper->record && !keeper->current.pid && !keeper->next.pid &&
-		                  keeper->next.channel < 0;
+		bool must_spawn =
+		        keeper->record && !keeper->current.pid && keeper->next.stage == ABSENT;
+		int64_t until = earlier(tick_at, must_spawn ? keeper->spawn_at : 0);
 
-		await_events(keeper,
-		             must_spawn && keeper->spawn_at < tick_at ? keeper->spawn_at : tick_at);
+		if (keeper->current.stage != STOPPING)
+			until = earlier(until, keeper->current.reap_by);
+		await_events(keeper, earlier(until, keeper->next.reap_by));
 		if (clock_now() < tick_at)
 			continue;
 		tick_at = clock_now() + TICK;
@@ -555,10 +587,8 @@ static void release(struct keeper *keeper)
 	int *fds[] = {&keeper->signals, &keeper->listener, &keeper->program, &keeper->predecessor,
 	              &keeper->requester};
 
-	/* The predecessor starts its own server again as soon as its channel is closed. */
-	if (keeper->next.pid && !kill(keeper->next.pid, SIGKILL) &&
-	    waitpid(keeper->next.pid, NULL, 0) < 0)
-		log_debug("cannot wait for the server: %s", strerror(errno));
+	if (keeper->next.pid)
+		kill(keeper->next.pid, SIGKILL);
 	forget(&keeper->next);
 	for (size_t i = 0; i < COUNT_OF(fds); i++)
 		close_fd(fds[i]);

@@ -1,10 +1,19 @@
 /* Opens and closes the parts of this folder, and passes each finished request on to them. */
 #include "fs/metrics/private.h"
 
+#include "util/log.h"
+
 #include <assert.h>
 #include <stdlib.h>
 
-int metrics_open(const struct options *options, const struct descriptors *inherited,
+static int check(int err, bool strict, const struct problem *problem)
+{
+	if (err && !strict)
+		log_warn("%s", problem->text);
+	return strict ? err : 0;
+}
+
+int metrics_open(const struct options *options, const struct descriptors *inherited, bool strict,
                  struct metrics **out, struct problem *problem)
 {
 	struct metrics *metrics = calloc(1, sizeof(*metrics));
@@ -18,9 +27,11 @@ int metrics_open(const struct options *options, const struct descriptors *inheri
 	if (options->metrics)
 		err = http_open(options->metrics, descriptors_find(inherited, "metrics"),
 		                prometheus_print, metrics, &metrics->http, problem);
+	err = check(err, strict, problem);
 	if (!err && options->access_log)
 		err = access_log_open(options->access_log, ACCESS_LOG_ROTATE_AT,
 		                      &metrics->access_log, problem);
+	err = check(err, strict, problem);
 	if (err) {
 		metrics_stop(metrics);
 		metrics_close(metrics);

@@ -27,9 +27,12 @@ struct metrics_sources {
 	struct mount *mount;
 };
 
-/* Opens what --metrics and --access-log ask for. `options` must outlive the result. */
+/*
+ * Opens what --metrics and --access-log ask for. `options` must outlive the result. Unless
+ * `strict`, one that cannot be opened is left out, with a warning.
+ */
 MUST_CHECK int metrics_open(const struct options *options, const struct descriptors *inherited,
-                            struct metrics **out, struct problem *problem);
+                            bool strict, struct metrics **out, struct problem *problem);
 /* Adds the descriptors that the next server needs. They stay this one's own. */
 void metrics_keep(const struct metrics *metrics, struct descriptors *kept);
 void metrics_start(struct metrics *metrics, const struct metrics_sources *sources);

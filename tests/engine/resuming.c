@@ -51,7 +51,7 @@ EngineTest(resuming, still_fails_a_writer_that_had_lost_bytes)
 	struct handle *handle = rig_opened(rig, "f", O_RDWR | O_CREAT);
 
 	assert_ok(rig_write_at(handle, 1, 0, SIZE));
-	engine_fail_writers(handle);
+	engine_fail_writers(rig->engine, rig_ino(rig, "f"));
 	handle = resume_with(rig, handle);
 	assert_error(rig_write_at(handle, 1, SIZE, 1), EIO);
 	assert_error(rig_close(handle), EIO);

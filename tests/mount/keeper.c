@@ -286,3 +286,21 @@ Test(keeper, gives_up_if_no_server_can_start)
 	assert_ok(sample_verify(in_mount(test_mount_start(mount), "f"), 1, SIZE));
 	test_mount_stop(mount);
 }
+
+Test(keeper, a_new_server_does_not_repeat_what_only_a_first_start_must_do)
+{
+	const char *logs = scratch_folder("logs");
+	struct test_mount *mount =
+	        mount_tierfs(.options =
+	                             WORDS("--set", "gone class=cache", "--set", "link class=cache",
+	                                   "--access-log", strf("%s/requests", logs)));
+
+	assert_sys(rmdir(in_mount(mount, "gone")));
+	assert_sys(rmdir(in_mount(mount, "link")));
+	assert_sys(symlink("elsewhere", in_mount(mount, "link")));
+	remove_tree(logs);
+	crash(mount);
+	assert_text(folder_names(mount->path), "link");
+	assert_contains(test_mount_log(mount), "logs/requests");
+	test_mount_stop(mount);
+}

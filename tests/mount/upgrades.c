@@ -201,3 +201,26 @@ Test(take_over, with_no_keeper_running_is_an_ordinary_start)
 	assert_ok(sample_verify(in_mount(test_mount_start(mount), "f"), 1, SIZE));
 	test_mount_stop(mount);
 }
+
+Test(take_over, by_a_server_that_hangs_leaves_the_running_keeper_serving)
+{
+	struct test_mount *mount = mount_tierfs();
+	struct test_mount successor = *mount;
+	const char *pipe = scratch_path("pipe"), *catalog = strf("%s/catalog.db", mount->disk_dir);
+	pid_t old = test_mount_server(mount), next;
+
+	/* The new server blocks as it opens this in place of the catalog, after the old has gone.
+	 */
+	assert_sys(mkfifo(pipe, 0600));
+	assert_sys(renameat2(AT_FDCWD, pipe, AT_FDCWD, catalog, RENAME_EXCHANGE));
+	successor.daemon = process_start(&(struct command){
+	        .words = WORDS(built_program("tierfs"), "-f", "--take-over", mount->path,
+	                       "--disk-dir", mount->disk_dir, "--memory", "48M")});
+	wait_until(test_mount_server(mount) != old && (next = test_mount_server(&successor)));
+	assert_sys(kill(next, SIGSTOP));
+	assert_sys(renameat2(AT_FDCWD, pipe, AT_FDCWD, catalog, RENAME_EXCHANGE));
+	assert_contains(fails(process_wait(successor.daemon)), "stopped answering");
+	assert_ok(sample_write(in_mount(mount, "f"), 1, SIZE));
+	assert_equal(test_mount_counter(mount, "pid"), mount->daemon->pid);
+	test_mount_stop(mount);
+}
