@@ -159,8 +159,13 @@ static const char *check_image_pages(const struct node *node, const struct image
 static const char *check_image(const struct engine *engine, const struct node *node,
                                const struct image *image)
 {
-	REQUIRE(image || (!node->content.resident && !list_linked(&node->dirty_link)));
-	if (!image)
+	bool has_base = list_linked(&node->journal.base_link);
+
+	REQUIRE(has_base ? image != NULL
+	                 : !node->content.resident && !list_linked(&node->dirty_link));
+	/* An image from before the node was last loaded may have hints that its row does not keep.
+	 */
+	if (!has_base)
 		return NULL;
 	const struct entry *saved = image->latest->entry;
 	struct image_pages pages;
