@@ -98,7 +98,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 	core_destroy(engine);
 }
 
-static int start_threads(struct engine *engine)
+static int start_threads(struct engine *engine, bool resuming)
 {
 	static const struct {
 		enum timer_id id;
@@ -131,6 +131,8 @@ static int start_threads(struct engine *engine)
 	for (size_t i = 0; !err && i < COUNT_OF(timers); i++)
 		if (engine->remote || !timers[i].needs_remote)
 			err = timer_start(engine, timers[i].id, timers[i].name, timers[i].run);
+	if (!err && resuming)
+		err = timer_start(engine, TIMER_RESUME, "resume", resume_in_background);
 	return err;
 }
 
@@ -164,8 +166,9 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	if (!err)
 		err = open_tiers(engine, config, problem);
 	if (!err)
-		err = overrides_apply(engine, problem);
-	if (!err && (err = start_threads(engine)))
+		err = overrides_apply(
+		        engine, !config->resumption || config->resumption->new_settings, problem);
+	if (!err && (err = start_threads(engine, config->resumption)))
 		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
 		            strerror(-err));
 	if (err) {

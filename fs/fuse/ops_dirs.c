@@ -29,7 +29,7 @@ static void op_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	stream_init(stream, ino);
 	file->fh = call.slot->handle = stream->entry.number;
 	handle_publish(&stream->entry);
-	call_hand_over(&call);
+	mount_hand_over(call.mount);
 	int sent = fuse_reply_open(request, file);
 
 	if (sent)
@@ -121,7 +121,7 @@ static void op_readdir(fuse_req_t request, fuse_ino_t ino, size_t room, off_t of
 
 	if (!err)
 		err = fill(&page, stream, (uint64_t)offset, entries);
-	call_hand_over(&call);
+	mount_hand_over(call.mount);
 	if (err)
 		call_end(&call, err);
 	else

@@ -51,7 +51,7 @@ EngineTest(resuming, still_fails_a_writer_that_had_lost_bytes)
 	struct handle *handle = rig_opened(rig, "f", O_RDWR | O_CREAT);
 
 	assert_ok(rig_write_at(handle, 1, 0, SIZE));
-	engine_fail_writers(handle);
+	engine_fail_writers(rig->engine, rig_ino(rig, "f"));
 	handle = resume_with(rig, handle);
 	assert_error(rig_write_at(handle, 1, SIZE, 1), EIO);
 	assert_error(rig_close(handle), EIO);
@@ -108,4 +108,33 @@ EngineTest(resuming, needs_no_more_journal_as_time_goes_on)
 	assert_ok(rig_close(resume_with(rig, handle)));
 	assert_ok(rig_verify(rig, "busy", 1, 20000));
 	rig_verify_many(rig, "idle", 50, KIB);
+}
+
+EngineTest(resuming, does_not_wait_for_the_remote)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(rig, "f", 1, KIB));
+	rig_sync(rig);
+	proxy_inject(rig->proxy, .kind = FAULT_HOLD);
+	/* No timeout can end a wait now. */
+	fake_clock_stop();
+	rig_crash_and_resume(rig, (struct resumption){0});
+	assert_ok(rig_verify(rig, "f", 1, KIB));
+}
+
+EngineTest(resuming, keeps_files_that_it_had_yet_to_look_at_when_it_was_killed_again)
+{
+	struct rig *rig = start_engine(.class = "cache");
+
+	rig_put_many(rig, "f", 3000, KIB);
+	assert_that(rig_names(rig, "")[0]); /* commits them */
+	uint64_t used = gauge_of(rig, memory_used_bytes);
+
+	for (unsigned i = 0; i < 4; i++) {
+		rig_crash_and_resume(rig, (struct resumption){0});
+		assert_equal(gauge_of(rig, memory_used_bytes), used);
+	}
+	rig_stop(rig);
+	rig_verify_many(rig_start(rig), "f", 3000, KIB);
 }
