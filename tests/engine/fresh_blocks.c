@@ -45,7 +45,8 @@ EngineTest(fresh_blocks, that_are_never_renamed_do_not_hold_up_writers)
 	assert_ok(rig_put(rig, "kv/first.tmp", 1, BLOCK));
 	assert_ok(rig_rename(rig, "kv/first.tmp", "kv/first", 0));
 	rig_put_many(rig, "kv/f", 20, MIB);
-	assert_ok(rig_put(rig, "checkpoint", 1, 8 * MIB));
+	/* A page that is spilled when half written needs a second slot for a while. */
+	assert_ok(rig_put(rig, "checkpoint", 1, 8 * MIB - ENGINE_PAGE));
 	rig_put_many(rig, "kv/g", 5, 5 * MIB);
 	assert_ok(rig_verify(rig, "kv/g4", 4, 5 * MIB));
 }

@@ -166,10 +166,13 @@ static json_t *status_of(const struct test_mount *mount)
 /* Without root the memory tier lies outside the test's folder, and would outlive a kill. */
 static void find_memory_tier(struct test_mount *mount)
 {
+	/* The first server answers this only once its keeper would replace it. */
+	json_t *status = status_of(mount);
+
 	mount->memory_dir = strf("%s/memory", mount->disk_dir);
 	if (is_mounted(mount->memory_dir))
 		return;
-	const char *folder = json_string_value(json_find(status_of(mount), "memory_dir"));
+	const char *folder = json_string_value(json_find(status, "memory_dir"));
 
 	assert_that(folder && strstr(folder, "tierfs"), "status gives no memory_dir of its own");
 	mount->memory_dir = folder;
