@@ -69,15 +69,14 @@ static uint32_t charge_after(const struct engine *engine, const struct write *wr
 	return (uint32_t)max_u64(memory_footprint(engine, span), page ? page->charge : 0);
 }
 
-/* The same for its reservation. A `cache` page gets one only once it is on its way to the disk. */
+/* The same for its reservation. A `cache` page gets one only from its save. */
 static uint32_t reservation_after(const struct write *write, const struct page *page,
                                   uint32_t index)
 {
 	uint32_t length = (uint32_t)max_u64(page_span(index, write->end), page ? page->length : 0);
 
-	if (write->node->class == CLASS_CACHE && !(page && page->reserved))
-		return 0;
-	return (uint32_t)max_u64(footprint(length), page ? page->reserved : 0);
+	return (uint32_t)max_u64(write->node->class == CLASS_CACHE ? 0 : footprint(length),
+	                         page ? page->reserved : 0);
 }
 
 /* Refuses a write after which the disk could not hold the file for its upload. Waits. */

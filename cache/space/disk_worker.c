@@ -127,8 +127,13 @@ static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 	while (page->writers)
 		node_wait(engine, node, NULL);
 	uint32_t length = page->length;
-	int err = length ? slot_take(engine, node, length, slot) : 0;
+	/* A `cache` page may have grown since this was queued, and stays in memory without room. */
+	bool fits = node->class != CLASS_CACHE || !page_unreserved(page) ||
+	            disk_has_room(engine, page_unreserved(page));
+	int err = !fits ? -ESTALE : length ? slot_take(engine, node, length, slot) : 0;
 
+	if (!fits)
+		page_set_reserved(engine, page, 0);
 	if (!err) {
 		page->flags &= ~PAGE_REWRITTEN;
 		page_set_reserved(engine, page, 0);
