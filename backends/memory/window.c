@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
@@ -24,12 +25,15 @@ static size_t mapped_length(const struct memory_window *window)
 	return round_up(window->end, HUGE_PAGE) - window->start;
 }
 
-/*
- * Takes the page faults of a range in advance. Reading a hole through a mapping allocates a page,
- * and raises SIGBUS if the tmpfs is full. And if the kernel meets a fault while it copies a reply
- * from a process that is being killed, it fails that request with EIO.
- */
-static int populate(const struct memory_window *window, uint64_t offset)
+static bool has_holes(int fd)
+{
+	struct stat found;
+
+	return fstat(fd, &found) || found.st_blocks * 512 < found.st_size;
+}
+
+/* Reading a hole through a mapping allocates a page, and raises SIGBUS if the tmpfs is full. */
+static int fill_holes(const struct memory_window *window, uint64_t offset)
 {
 	uint64_t from = offset - offset % (uint64_t)getpagesize(), length = window->end - from;
 	/*
@@ -41,6 +45,19 @@ static int populate(const struct memory_window *window, uint64_t offset)
 	        errno != EINVAL;
 
 	return no_room ? memory_allocate(window->file, from, length) : 0;
+}
+
+/*
+ * Takes the page faults in advance. If the kernel meets one while it copies a reply from a process
+ * that is being killed, it fails that request with EIO. MADV_POPULATE_READ would be slower.
+ */
+static void touch_pages(const struct memory_window *window, uint64_t offset)
+{
+	const volatile char *bytes = window->mapping;
+	uint64_t page = (uint64_t)getpagesize();
+
+	for (uint64_t at = offset - offset % page; at < window->end; at += page)
+		(void)bytes[at - window->start];
 }
 
 int memory_window_open(struct memory_window *window, struct memory_file *file, uint64_t offset,
@@ -58,9 +75,13 @@ int memory_window_open(struct memory_window *window, struct memory_file *file, u
 	window->mapping = mmap(NULL, mapped_length(window), PROT_READ | (writable ? PROT_WRITE : 0),
 	                       MAP_SHARED, fd, (off_t)window->start);
 	err = window->mapping == MAP_FAILED ? -errno : 0;
+	bool fill = !err && !writable && has_holes(fd);
+
 	memory_release(file);
-	if (!err && !writable && (err = populate(window, offset)))
+	if (fill && (err = fill_holes(window, offset)))
 		memory_window_close(window);
+	if (!err && !writable)
+		touch_pages(window, offset);
 	return err;
 }
 
