@@ -140,3 +140,42 @@ EngineTest(mappings, a_file_is_not_given_to_the_kernel_while_its_loan_is_tested)
 	assert_equal(attached, 1);
 	assert_equal(slow_kernel.attached, 2);
 }
+
+static int outgrow_memory(void *writer)
+{
+	return rig_write_at(writer, 1, MIB, 32 * MIB);
+}
+
+EngineTest(mappings, a_writer_waits_only_so_long_for_memory_that_a_stalled_download_holds)
+{
+	struct test_bucket *bucket = test_bucket_create();
+	int mapping = -1;
+	const struct passthrough passthrough = {attach, detach, &mapping, false};
+
+	test_bucket_put_sample(bucket, "cold", 1, 2 * MIB);
+	struct rig *rig = start_engine(.bucket = bucket, .memory = 32 * MIB);
+
+	assert_ok(rig_put(rig, "f", 1, MIB));
+	struct handle *reader = routed(rig, &passthrough, O_RDONLY, ROUTE_DIRECT);
+	struct handle *writer = routed(rig, &passthrough, O_RDWR, ROUTE_MIXED);
+
+	fake_clock_stop();
+	int slow = proxy_inject(rig->proxy, .kind = FAULT_TRICKLE, .target = KEY("cold"),
+	                        .piece = 2 * KIB, .delay = SECOND);
+
+	engine_prefetch(rig->engine, &(struct prefetch){.ino = rig_ino(rig, "cold")}, 1);
+	wait_until(proxy_hits(rig->proxy, slow));
+	int64_t began = clock_now();
+	struct background *call = background_start_with(outgrow_memory, writer);
+
+	wait_until(counter_of(rig, space_waits));
+	advance_until(SECOND / 2, background_done(call) || clock_now() - began > 25 * SECOND);
+	wait_until(background_done(call));
+	assert_error(background_result(call), ENOSPC);
+	assert_that(clock_now() - began >= 20 * SECOND);
+	proxy_heal(rig->proxy);
+	fake_clock_resume();
+	engine_close(writer);
+	engine_close(reader);
+	assert_sys(close(mapping));
+}
