@@ -8,9 +8,9 @@
  *   {"key":"b","deleted":true}
  *   {"lost":true}
  *
- * The first may also have "attributes", as remote_attributes_format() gives them. The last says
- * that the writer had to drop changes. Readers ignore fields and lines that they do not know, so
- * adding some needs no new version.
+ * The first may also have "attributes", as remote_attributes_format() gives them, and "keep":true
+ * for an object that was written in that class. The last says that the writer had to drop changes.
+ * Readers ignore fields and lines that they do not know, so adding some needs no new version.
  */
 #pragma once
 

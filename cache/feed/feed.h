@@ -50,6 +50,8 @@ struct feed_config {
 	bool read_only; /* only listens */
 	/* Receives other nodes' changes. It runs on the reader's thread, and may block. */
 	void (*deliver)(void *context, const struct feed_change *changes, size_t count);
+	/* Optional. Before an entry is delivered, names its writer and gives its date. */
+	void (*heard)(void *context, uint64_t node, int64_t date);
 	/* Reports a gap, which a listing of the bucket must fill. It runs on the same thread. */
 	void (*gap)(void *context);
 	void *context;

@@ -264,6 +264,8 @@ static void deliver_fetched(struct feed_reader *reader, struct fetch *fetch)
 	if (err && !known->attempts_left)
 		log_warn("skipped %s: %s", feed_key_of(known->name).text, why_unreadable(err));
 	reader->gap_pending |= fetch->entry.lost || (err && !known->attempts_left);
+	if (fetch->entry.count && config->heard)
+		config->heard(config->context, known->name.node, known->mtime);
 	if (fetch->entry.count)
 		config->deliver(config->context, fetch->entry.changes, fetch->entry.count);
 }

@@ -12,6 +12,8 @@
 #define REORDER_WINDOW (20 * SECOND)
 /* With this many queued, the feed's thread makes the request itself, which slows it down. */
 #define MAX_RECHECKS 1024
+/* How far remote_clock() may be from the clock that dates the objects. */
+#define CLOCK_ERROR (2 * SECOND)
 
 /* A job that asks the remote about a key, instead of believing the feed. */
 struct recheck {
@@ -63,7 +65,7 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 	struct node *holder;
 
 	if (text_starts_with(change->key, REMOVALS_PREFIX))
-		return change->object ? removal_apply(engine, &engine->background, change->key) : 0;
+		return removal_apply(engine, &engine->background, change->key, change->object);
 	if (extension_base_key(change->key, settings_key))
 		return extension_observe(engine, &engine->background, settings_key, change->object);
 	int err = index_would_change(engine, change->key, change->object, &holder);
@@ -107,7 +109,7 @@ static int take_change(struct engine *engine, const struct feed_change *change, 
 	return err ? err : apply_change(engine, change);
 }
 
-/* This and relist() are the feed's callbacks, which it calls without the engine's lock. */
+/* This and the next two are the feed's callbacks, which it calls without the engine's lock. */
 static void deliver(void *context, const struct feed_change *changes, size_t count)
 {
 	struct engine *engine = context;
@@ -120,6 +122,21 @@ static void deliver(void *context, const struct feed_change *changes, size_t cou
 		                engine->halting ? 0 : take_change(engine, &changes[i], ticket));
 		engine_unlock(engine);
 	}
+}
+
+/*
+ * A node that publishes under this disk folder's former id, after this run began, is the machine
+ * that this one is an image of. Its writes and renames must not pass for this node's own.
+ */
+static void note_publisher(void *context, uint64_t node, int64_t date)
+{
+	struct engine *engine = context;
+
+	engine_lock(engine);
+	if (node == engine->former_node_id &&
+	    date > remote_clock(engine->remote) - (clock_now() - engine->started_at) + CLOCK_ERROR)
+		engine->former_node_id = 0;
+	engine_unlock(engine);
 }
 
 static void relist(void *context)
@@ -138,6 +155,7 @@ int index_start_feed(struct engine *engine)
 	        .node = stored_facts(engine)->node_id,
 	        .read_only = engine->read_only,
 	        .deliver = deliver,
+	        .heard = note_publisher,
 	        .gap = relist,
 	        .context = engine,
 	};

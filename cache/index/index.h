@@ -138,7 +138,7 @@ MUST_CHECK int index_supersede_renames(struct engine *engine, const struct renam
 
 /* Applying observations. */
 
-/* Lists the records of removals, applies the recent ones, and deletes the oldest. Waits. */
+/* Lists the records of removals, applies the recent ones, and deletes the needless. Waits. */
 MUST_CHECK int removals_read(struct engine *engine, const struct caller *caller);
 /*
  * Applies the observation that the key had this object, or with NULL none, at some moment after

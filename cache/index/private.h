@@ -98,8 +98,9 @@ void attributes_note_same_object(struct engine *engine, struct node *node,
 
 /* Removed directories. */
 
-/* Applies one record of a removal. Waits. */
-MUST_CHECK int removal_apply(struct engine *engine, const struct caller *caller, const char *key);
+/* Applies the record of a removal, if the key and its object, which may be NULL, are one. Waits. */
+MUST_CHECK int removal_apply(struct engine *engine, const struct caller *caller, const char *key,
+                             const struct remote_object *object);
 /* 1 if the directory's settings, which are gone from the bucket, must go back; or 0. Waits. */
 MUST_CHECK int settings_are_needed(struct engine *engine, const struct caller *caller,
                                    struct node *dir);

@@ -1,55 +1,52 @@
 /*
  * Directories that were removed while other nodes had files in them, unknown to the remover.
  *
- * Removing a directory that is of class `cache`, or has settings, leaves an empty object in the
- * bucket: REMOVALS_PREFIX PATH/.TIME-NODE, with the time by the remote's clock. Every node then
- * drops the `cache` files that it had there before that time. Files of other classes stay, and so
- * do the settings that they rely on. Applying a record again changes nothing.
+ * Removing a directory that is of class `cache`, or has settings, leaves a record in the bucket
+ * (removal_record.h). Every node then drops the `cache` files that it had there before the record's
+ * time. Files of other classes stay, and so do the settings that they rely on. Applying a record
+ * again changes nothing.
+ *
+ * A record covers the earlier ones of its directory and of those below it. Whoever lists the
+ * records deletes those that are covered or old.
  */
 #include "cache/index/private.h"
 
+#include "cache/index/removal_record.h"
+#include "cache/index/rename_record.h"
 #include "cache/node/commit.h"
-#include "cache/node/keys.h"
 #include "cache/node/walk.h"
 #include "util/text.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
-#define NAME_LENGTH 35 /* of /.TIME-NODE */
 #define RETENTION (SECOND * 7 * 24 * 3600)
+/* Every node lists all records again and again, so those beyond this many are kept less long. */
+#define MANY_RECORDS 2000
+#define SHORT_RETENTION (3600 * SECOND)
 /* A record is applied at each listing for this long, for the objects that become known late. */
 #define SETTLING (600 * SECOND)
 /* An object's date may be this much earlier than its upload. */
 #define DATE_TOLERANCE (2 * SECOND)
 #define FOUND (-EALREADY) /* from a visit, to end a walk or a listing */
 
-struct removal {
-	struct engine *engine;
-	const struct caller *caller;
-	int64_t time;
-	bool own;
-};
-
 int removal_record(struct engine *engine, const struct node *dir)
 {
-	char path[KEY_SIZE], *key;
+	struct removal_record record = {.node = stored_facts(engine)->node_id};
 	struct node *tombstone;
+	char key[KEY_SIZE];
 
-	if (!engine->remote || engine->read_only || (dir->class != CLASS_CACHE && !dir->row.text) ||
-	    node_path(dir, path, sizeof(path)) ||
-	    strlen(REMOVALS_PREFIX) + strlen(path) + NAME_LENGTH > remote_key_room(engine->remote))
+	if (!engine->remote || engine->read_only || (dir->class != CLASS_CACHE && !dir->row.text))
 		return 0;
-	if (asprintf(&key, REMOVALS_PREFIX "%s/.%016" PRIx64 "-%016" PRIx64, path,
-	             (uint64_t)remote_clock(engine->remote), stored_facts(engine)->node_id) < 0)
-		return -ENOMEM;
-	int err = node_with_key(engine, key, &tombstone);
+	record.time = remote_clock(engine->remote);
+	if (!dir_prefix(dir, record.prefix) || !removal_key_of(&record, key) ||
+	    strlen(key) > remote_key_room(engine->remote))
+		return 0;
+	char *copy = strdup(key);
+	int err = copy ? node_with_key(engine, key, &tombstone) : -ENOMEM;
 
 	if (err != -ENOENT || (err = node_new(engine, S_IFREG, &tombstone))) {
-		free(key);
+		free(copy);
 		return err;
 	}
-	node_set_key(engine, tombstone, key, NULL);
+	node_set_key(engine, tombstone, copy, NULL);
 	return 0;
 }
 
@@ -68,10 +65,27 @@ int removal_send(struct engine *engine, struct node *tombstone, struct remote_ca
 	return 0;
 }
 
+/* A removal cannot be later than its record's upload, whatever the remover's clock said. */
+static bool read_record(const char *key, const struct remote_object *object,
+                        struct removal_record *out)
+{
+	if (!object || !removal_key_parse(key, out))
+		return false;
+	if (out->time - DATE_TOLERANCE > object->mtime)
+		out->time = object->mtime + DATE_TOLERANCE;
+	return true;
+}
+
+struct dropping {
+	struct engine *engine;
+	const struct removal_record *record;
+};
+
 static int drop_if_older(void *context, struct node *node)
 {
-	const struct removal *removal = context;
-	struct engine *engine = removal->engine;
+	const struct dropping *dropping = context;
+	const struct removal_record *record = dropping->record;
+	struct engine *engine = dropping->engine;
 	const struct row *row = &node->row;
 	int64_t skew = remote_clock(engine->remote) - clock_wall();
 
@@ -80,10 +94,12 @@ static int drop_if_older(void *context, struct node *node)
 	if (!is_file(node) || !is_linked(node) || node->class != CLASS_CACHE ||
 	    row->flags & ROW_KEEP_OBJECT)
 		return 0;
-	/* What the remover has here now, it has brought here since. */
-	bool was_here = !removal->own && row->ctime + skew < removal->time;
+	/* The remover emptied the directory, so an old file that it has there was moved in later.
+	 */
+	bool was_here =
+	        record->node != stored_facts(engine)->node_id && row->ctime + skew < record->time;
 	bool was_in_bucket = is_synced(node) && !(row->flags & ROW_MOVED) &&
-	                     row->object_mtime + DATE_TOLERANCE < removal->time;
+	                     row->object_mtime < record->time - DATE_TOLERANCE;
 
 	if (!was_here && !was_in_bucket)
 		return 0;
@@ -94,83 +110,55 @@ static int drop_if_older(void *context, struct node *node)
 	return 0;
 }
 
-static bool parse_record(const char *key, char marker[KEY_SIZE], struct removal *out)
+/* Waits. */
+static int apply_record(struct engine *engine, const struct caller *caller,
+                        const struct removal_record *record)
 {
-	const char *name = strrchr(key, '/'), *path = key + strlen(REMOVALS_PREFIX);
-	char *end;
+	struct node *dir = dir_with_prefix(engine, record->prefix);
 
-	if (name < path || strlen(name) != NAME_LENGTH || name[1] != '.')
-		return false;
-	out->time = strtoll(name + 2, &end, 16);
-	out->own = *end == '-' && strtoull(end + 1, NULL, 16) == stored_facts(out->engine)->node_id;
-	return out->time > 0 && *end == '-' &&
-	       text_copy_part(marker, KEY_SIZE, path, (size_t)(name + 1 - path));
-}
-
-int removal_apply(struct engine *engine, const struct caller *caller, const char *key)
-{
-	struct removal removal = {.engine = engine};
-	char marker[KEY_SIZE];
-	struct node *dir =
-	        parse_record(key, marker, &removal) ? key_nearest_node(engine, marker) : NULL;
-
-	if (!dir || !is_dir(dir) || !dir->parent || node_path_length(dir) + 1 != strlen(marker))
+	if (!dir)
 		return 0;
-	int err = tree_walk(engine, caller, node_hold(dir), drop_if_older, &removal);
+	int err = tree_walk(engine, caller, node_hold(dir), drop_if_older,
+	                    &(struct dropping){engine, record});
 
 	node_release(dir);
 	return err;
 }
 
-/* This and the next two are callbacks of listings, called without the lock. */
-static int take_record(void *context, const char *key, const struct remote_object *object)
+int removal_apply(struct engine *engine, const struct caller *caller, const char *key,
+                  const struct remote_object *object)
 {
-	const struct removal *reading = context;
-	struct engine *engine = reading->engine;
-	struct remote_call call = {.cancel = &reading->caller->cancel};
-	int err = 0, outcome;
+	struct removal_record record;
 
-	engine_lock(engine);
-	if (object->mtime >= reading->time)
-		err = removal_apply(engine, reading->caller, key);
-	engine_unlock(engine);
-	if (!err && !engine->read_only &&
-	    remote_clock(engine->remote) - object->mtime > RETENTION &&
-	    remote_remove(engine->remote, &call, &key, 1, &outcome))
-		log_debug("%s is left for the next listing to delete", key);
-	return err;
+	return read_record(key, object, &record) ? apply_record(engine, caller, &record) : 0;
 }
 
-static int find_later_record(void *context, const char *key, const struct remote_object *object)
-{
-	const struct removal *since = context;
+/* One listing. Its callbacks are called without the lock. */
+struct reading {
+	struct engine *engine;
+	const struct caller *caller;
+	int64_t since; /* only the records that were uploaded from then on are applied */
 
-	if (!object || object->mtime < since->time)
-		return 0;
-	engine_lock(since->engine);
-	int err = removal_apply(since->engine, since->caller, key);
-
-	return unlock_and_return(since->engine, err ? err : FOUND);
-}
-
-static int find_file(void *context, const char *key, const struct remote_object *object)
-{
-	(void)context, (void)object;
-	return text_ends_with(key, "/") ? 0 : FOUND;
-}
+	/* For removals_read(). */
+	struct removal_record outer; /* the last one that no other was seen to cover */
+	char outer_key[KEY_SIZE];    /* empty before the first */
+	size_t kept;
+	char *needless[REMOTE_REMOVE_MAX];
+	size_t needless_count;
+};
 
 /* Waits. */
-static int list_all(struct removal *context, struct remote_listing listing)
+static int list_all(struct reading *reading, struct remote_listing listing)
 {
-	struct engine *engine = context->engine;
+	struct engine *engine = reading->engine;
 	int err;
 
-	if (context->caller->no_remote_wait)
-		return caller_postpone(context->caller);
-	listing.context = context;
-	caller_blocks(context->caller);
+	if (reading->caller->no_remote_wait)
+		return caller_postpone(reading->caller);
+	listing.context = reading;
+	caller_blocks(reading->caller);
 	do {
-		struct caller bounded = caller_until(context->caller, clock_now() + REMOTE_TIMEOUT);
+		struct caller bounded = caller_until(reading->caller, clock_now() + REMOTE_TIMEOUT);
 		struct remote_call call = {.cancel = &bounded.cancel};
 
 		engine_unlock(engine);
@@ -181,17 +169,127 @@ static int list_all(struct removal *context, struct remote_listing listing)
 	return err;
 }
 
+/* Called without the lock. */
+static void delete_needless(struct reading *reading)
+{
+	struct caller bounded = caller_until(reading->caller, clock_now() + REMOTE_TIMEOUT);
+	struct remote_call call = {.cancel = &bounded.cancel};
+	int outcomes[REMOTE_REMOVE_MAX];
+
+	if (reading->needless_count &&
+	    remote_remove(reading->engine->remote, &call, (const char *const *)reading->needless,
+	                  reading->needless_count, outcomes))
+		log_debug("old records of removals are left for the next listing to delete");
+	while (reading->needless_count)
+		free(reading->needless[--reading->needless_count]);
+}
+
+static void note_needless(struct reading *reading, const char *key)
+{
+	char *copy = reading->engine->read_only ? NULL : strdup(key);
+
+	if (copy)
+		reading->needless[reading->needless_count++] = copy;
+	if (reading->needless_count == REMOTE_REMOVE_MAX)
+		delete_needless(reading);
+}
+
+/*
+ * Whether an earlier key of the listing covers the record. A bucket lists a directory's records
+ * oldest first and, as a rule, before those below it, so one record is enough to remember.
+ */
+static bool is_covered(struct reading *reading, const char *key,
+                       const struct removal_record *record)
+{
+	const struct removal_record *outer = &reading->outer;
+	bool inside = reading->outer_key[0] && text_starts_with(record->prefix, outer->prefix);
+
+	if (inside && record->time <= outer->time)
+		return true;
+	if (inside && strcmp(record->prefix, outer->prefix) != 0)
+		return false;
+	if (inside)
+		note_needless(reading, reading->outer_key);
+	reading->outer = *record;
+	text_copy(reading->outer_key, sizeof(reading->outer_key), key);
+	return false;
+}
+
+static int take_record(void *context, const char *key, const struct remote_object *object)
+{
+	struct reading *reading = context;
+	struct engine *engine = reading->engine;
+	int64_t retention = reading->kept < MANY_RECORDS ? RETENTION : SHORT_RETENTION;
+	struct removal_record record;
+
+	if (!read_record(key, object, &record))
+		return 0;
+	bool covered = is_covered(reading, key, &record);
+
+	if (covered || object->mtime < remote_clock(engine->remote) - retention)
+		note_needless(reading, key);
+	else
+		reading->kept++;
+	if (covered || object->mtime < reading->since)
+		return 0;
+	engine_lock(engine);
+	return unlock_and_return(engine, apply_record(engine, reading->caller, &record));
+}
+
 int removals_read(struct engine *engine, const struct caller *caller)
 {
-	struct removal reading = {engine, caller, engine->index->removals_read_at - SETTLING,
-	                          false};
+	struct reading reading = {.engine = engine,
+	                          .caller = caller,
+	                          .since = engine->index->removals_read_at - SETTLING};
 	int64_t began = engine->index->complete ? remote_clock(engine->remote) : 0;
 	int err = list_all(
 	        &reading, (struct remote_listing){.prefix = REMOVALS_PREFIX, .visit = take_record});
 
 	if (!err)
 		engine->index->removals_read_at = began;
+	engine_unlock(engine);
+	delete_needless(&reading);
+	engine_lock(engine);
 	return unless_denied(REMOVALS_PREFIX, err);
+}
+
+static int apply_if_recent(void *context, const char *key, const struct remote_object *object)
+{
+	struct reading *reading = context;
+
+	if (!read_record(key, object, &reading->outer) || object->mtime < reading->since)
+		return 0;
+	reading->kept++;
+	engine_lock(reading->engine);
+	return unlock_and_return(reading->engine,
+	                         apply_record(reading->engine, reading->caller, &reading->outer));
+}
+
+/*
+ * Applies the recent records of the directory with this prefix, or else those of the nearest one
+ * above it that has any. Sets *found if there are some. Waits.
+ */
+static int apply_covering_records(struct reading *reading, const char *dir, bool *found)
+{
+	char prefix[KEY_SIZE];
+	size_t length = strlen(dir);
+	int err = 0;
+
+	for (; !err && length && !reading->kept; length--)
+		if (dir[length - 1] == '/' &&
+		    text_format(prefix, sizeof(prefix), REMOVALS_PREFIX "%.*s", (int)length, dir) &&
+		    strlen(prefix) < remote_key_room(reading->engine->remote))
+			err = list_all(reading, (struct remote_listing){.prefix = prefix,
+			                                                .shallow = true,
+			                                                .visit = apply_if_recent});
+	*found = reading->kept;
+	return err;
+}
+
+static int find_file(void *context, const char *key, const struct remote_object *object)
+{
+	(void)context, (void)object;
+	return text_ends_with(key, "/") ? 0 : FOUND;
 }
 
 /* Finds a file that only this node has. `cache` files count if the context says so. */
@@ -205,25 +303,24 @@ static int find_unsent(void *with_cache, struct node *node)
 
 int settings_are_needed(struct engine *engine, const struct caller *caller, struct node *dir)
 {
-	struct removal since = {engine, caller, dir->row.object_mtime - DATE_TOLERANCE, false};
+	struct reading reading = {.engine = engine,
+	                          .caller = caller,
+	                          .since = dir->row.object_mtime - DATE_TOLERANCE};
 	char path[KEY_SIZE], prefix[KEY_SIZE];
 	bool removed = false;
 
-	if (engine->read_only || !dir->row.children || node_path(dir, path, sizeof(path)))
+	if (engine->read_only || !dir->row.children || node_path(dir, path, sizeof(path)) ||
+	    key_for(path, KEY_MARKER, prefix))
 		return 0;
 	int err = tree_walk(engine, caller, node_hold(dir), find_unsent, &removed);
 
 	/* With no record of a removal, somebody has taken the settings out on purpose. */
-	if (!err && text_format(prefix, sizeof(prefix), REMOVALS_PREFIX "%s/.", path)) {
-		err = list_all(&since, (struct remote_listing){.prefix = prefix,
-		                                               .shallow = true,
-		                                               .visit = find_later_record});
-		removed = err == FOUND;
-	}
-	if (removed)
+	if (!err)
+		err = apply_covering_records(&reading, prefix, &removed);
+	if (!err && removed)
 		err = tree_walk(engine, caller, dir, find_unsent, &removed);
-	if (removed && !err && dir->class != CLASS_CACHE && !key_for(path, KEY_MARKER, prefix))
-		err = list_all(&since,
+	if (!err && removed && dir->class != CLASS_CACHE)
+		err = list_all(&reading,
 		               (struct remote_listing){.prefix = prefix, .visit = find_file});
 	node_release(dir);
 	return err == FOUND ? 1 : err;

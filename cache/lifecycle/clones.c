@@ -1,9 +1,15 @@
 /*
  * Giving a cloned disk folder or machine image a node id of its own.
  *
- * A note says in which boot, and with which catalog file, the id was last used. An image differs
- * from its original in nothing but the boot, so a reboot gets a new id too. The id also names the
- * memory tier, so it stays for as long as that holds the files of a crashed run.
+ * Nodes that share an id ignore each other's feed, and take each other's writes for their own. So a
+ * note says in which boot, and with which catalog file, the id was last used, and the id is renewed
+ * if either has changed.
+ *
+ * An image differs from its original in nothing but the boot, so a reboot renews the id too. The
+ * old one becomes the former id, by which the node still knows its unanswered writes. It gives that
+ * up if the feed shows another node using it (index/feed_apply.c).
+ *
+ * The id also names the memory tier, so it stays for as long as that holds a crashed run's files.
  */
 #include "cache/lifecycle/private.h"
 
