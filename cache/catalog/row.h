@@ -37,7 +37,7 @@ enum row_flag {
 	ROW_OWNER_UNSENT = 1 << 20,
 	ROW_MTIME_UNSENT = 1 << 21,
 
-	ROW_MAY_BE_COPY = 1 << 22, /* or a copy, which does not name this node as its writer */
+	ROW_MAY_BE_COPY = 1 << 22, /* a write in doubt is a copy, which may name another writer */
 	ROW_KEEP_OBJECT = 1 << 23, /* the object is known to have been written as `keep` */
 	ROW_DISCARDED = 1 << 24,   /* it was removed as a `cache` file, and not by a client */
 	/* It stays in its class although the bucket's settings have changed (node/settings.h). */

@@ -4,7 +4,7 @@
 #include "cache/index/history.h"
 #include "cache/index/rename_record.h"
 #include "cache/node/commit.h"
-#include "cache/node/keys.h"
+#include "cache/node/extension.h"
 #include "cache/node/walk.h"
 #include "util/text.h"
 
@@ -213,7 +213,7 @@ static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *k
 {
 	struct pass *pass = context;
 	int order = strncmp(key, pass->prefix, strlen(pass->prefix));
-	char shown[KEY_SIZE];
+	char shown[KEY_SIZE], extension[KEY_SIZE];
 
 	(void)ino, (void)mode;
 	if (order > 0)
@@ -227,8 +227,14 @@ static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *k
 	}
 	pass->visited++;
 	text_copy(pass->after, sizeof(pass->after), key);
-	if (order < 0 || !is_in_scope(pass, key) || !is_missing(pass, key))
+	if (order < 0 || !is_in_scope(pass, key))
 		return 0;
+	/* An extension has no key in the catalog, so it is looked for along with its settings. */
+	if (!is_missing(pass, key)) {
+		if (!extension_key(pass->engine, key, extension) || !is_missing(pass, extension))
+			return 0;
+		key = extension;
+	}
 	pass->unseen[pass->unseen_count] = strdup(key);
 	return pass->unseen[pass->unseen_count++] ? 0 : -ENOMEM;
 }

@@ -58,7 +58,7 @@ void node_remove(struct engine *engine, struct node *node, bool invalidate)
 	node_unlink(engine, node);
 	node->row.pin = TIER_NONE;
 	/* This node's view of the class is no reason to delete what another wrote as `keep`. */
-	if (is_file(node) && node->class == CLASS_CACHE && is_synced(node))
+	if (is_file(node) && node->class == CLASS_CACHE)
 		node->row.flags |= ROW_DISCARDED;
 	node->row.flags &= ~(ROW_WALK | ROW_MOVED);
 	/* In that queue, an unlinked node could pass for one whose deletion has been sent. */

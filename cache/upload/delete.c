@@ -70,7 +70,10 @@ static bool send_deletions(struct engine *engine, struct deletion *deletions, si
 		if (deletions[i].verdict != VERDICT_DELETE)
 			continue;
 		keys[sent] = deletions[i].tombstone->row.key;
-		etags[sent++] = deletions[i].found.etag[0] ? deletions[i].found.etag : NULL;
+		/* A marker's ETag tells no versions apart, and servers make some up. */
+		bool conditional = deletions[i].found.etag[0] && !text_ends_with(keys[sent], "/");
+
+		etags[sent++] = conditional ? deletions[i].found.etag : NULL;
 	}
 	if (!sent)
 		return false;

@@ -18,7 +18,9 @@ int extension_delete(struct engine *engine, const char *settings_key, struct rem
 
 	engine_lock(engine);
 	index_mark_changed(engine, key);
-	return err ? err : outcome;
+	if (!err)
+		index_publish(engine, key, NULL);
+	return err;
 }
 
 int extension_send(struct engine *engine, struct node *dir, const struct node *target,
@@ -31,11 +33,12 @@ int extension_send(struct engine *engine, struct node *dir, const struct node *t
 
 	if (!is_dir(dir) || !extension_key(engine, target->row.key, key))
 		return 0;
-	/* A directory that takes another's place must not take over its extension. */
+	/*
+	 * Settings that are new at this key must not take over an earlier directory's extension.
+	 * There may be one even if the key is free, since 0.1.0 leaves them behind.
+	 */
 	if (!extension_text(dir))
-		return target != dir && target->row.etag
-		               ? extension_delete(engine, target->row.key, call)
-		               : 0;
+		return target != dir ? extension_delete(engine, target->row.key, call) : 0;
 	char *text = strdup(extension_text(dir));
 
 	if (!text)

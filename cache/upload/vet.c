@@ -2,8 +2,10 @@
  * Looking at a key before deleting it (U8). Its object is spared if
  *
  *   - it is a version that this node neither saw nor may have written;
- *   - it was written as `keep`, and no client asked for the deletion; or
- *   - it holds the settings of a removed directory, under which another node has files.
+ *   - it was written as `keep`, and no client asked for the deletion;
+ *   - it is the marker of a directory that another node has made or changed since the removal; or
+ *   - it protects files that another node has in a removed directory: it holds their settings, or
+ *     is the marker whose mode keeps other users out.
  */
 #include "cache/upload/private.h"
 
@@ -13,10 +15,13 @@
 
 /* No key is looked at later than this after the first, since its verdict is ageing meanwhile. */
 #define VERDICT_TTL (500 * MILLISECOND)
+/* If one request takes longer than this, the verdicts before it are given anew. */
+#define STALL (2 * SECOND)
 /* A page of a listing costs about as much as this many HEADs. */
 #define HEADS_PER_PAGE 8
 /* An upload is dated by its reply, in whole seconds. */
 #define DATE_TOLERANCE SECOND
+#define OTHERS_ENTER (S_IROTH | S_IXOTH)
 #define FOUND (-EALREADY) /* from a visit, to end a listing */
 
 struct vetting {
@@ -26,13 +31,28 @@ struct vetting {
 	size_t count, listed; /* how many the latest page has shown */
 };
 
-/* The prefix of the keys under a directory that has gone from here, if the key is its settings. */
-static bool orphaned_prefix(struct engine *engine, const char *key, char prefix[KEY_SIZE])
+static bool has_marker(const struct node *tombstone)
 {
+	return text_ends_with(tombstone->row.key, "/");
+}
+
+/* Whether files under the tombstone's directory would be worse off without its object. */
+static bool protects_contents(const struct node *tombstone)
+{
+	return text_starts_with(tombstone->row.key, SETTINGS_PREFIX) ||
+	       (is_dir(tombstone) && !(tombstone->row.flags & ROW_ATTRIBUTES_ASSUMED) &&
+	        (tombstone->row.mode & OTHERS_ENTER) != OTHERS_ENTER);
+}
+
+/* The prefix of the keys that the tombstone's object protects, if their directory has gone here. */
+static bool orphaned_prefix(struct engine *engine, const struct node *tombstone,
+                            char prefix[KEY_SIZE])
+{
+	const char *key = tombstone->row.key;
 	char path[KEY_SIZE];
 	enum key_kind kind;
 
-	if (!text_starts_with(key, SETTINGS_PREFIX) || key_parse(key, path, &kind))
+	if (!protects_contents(tombstone) || key_parse(key, path, &kind))
 		return false;
 	const struct node *nearest = key_nearest_node(engine, key);
 
@@ -69,8 +89,7 @@ bool deletion_awaits_contents(struct engine *engine, const struct node *tombston
 {
 	char prefix[KEY_SIZE];
 
-	return orphaned_prefix(engine, tombstone->row.key, prefix) &&
-	       has_pending_keys(engine, prefix);
+	return orphaned_prefix(engine, tombstone, prefix) && has_pending_keys(engine, prefix);
 }
 
 /* Whether the object found has the known bytes, and was not uploaded again after `time`. */
@@ -83,6 +102,38 @@ static bool is_known_version(const struct deletion *deletion, int64_t time)
 	        deletion->found.mtime <= row->object_mtime + DATE_TOLERANCE);
 }
 
+/*
+ * Whether ROW_KEEP_OBJECT can be believed when it is clear. A checksum is learnt together with the
+ * other tags, but not by 0.1.0, whose rows have neither flag of attributes.
+ */
+static bool knows_class(const struct deletion *deletion)
+{
+	const struct row *row = &deletion->tombstone->row;
+
+	return is_synced(deletion->tombstone) && row->checksum &&
+	       row->flags & (ROW_ATTRIBUTES_CHECKED | ROW_ATTRIBUTES_ASSUMED) &&
+	       is_known_version(deletion, INT64_MIN);
+}
+
+/*
+ * All markers have the same bytes, and one is written again whenever its directory's entries have
+ * changed, maybe before the removal. So the mtime that it states has to be later too.
+ */
+static enum verdict judge_marker(struct engine *engine, const struct deletion *deletion,
+                                 int64_t removed_at, bool has_tags)
+{
+	const struct remote_tags *tags = &deletion->found.tags;
+
+	if (deletion->found.mtime <= removed_at)
+		return VERDICT_DELETE;
+	if (!has_tags)
+		return VERDICT_NONE;
+	return !is_own_node_id(engine, tags->writer) && tags->attributes.given & REMOTE_MTIME &&
+	                       tags->attributes.mtime > deletion->tombstone->row.ctime
+	               ? VERDICT_SPARE
+	               : VERDICT_DELETE;
+}
+
 /* Judges the object found. Without its tags, the verdict may have to stay open. */
 static enum verdict judge(struct engine *engine, const struct deletion *deletion, bool has_tags)
 {
@@ -90,11 +141,10 @@ static enum verdict judge(struct engine *engine, const struct deletion *deletion
 	const struct remote_tags *tags = &deletion->found.tags;
 	int64_t removed_at = row->ctime + remote_clock(engine->remote) - clock_wall();
 
+	if (has_marker(deletion->tombstone))
+		return judge_marker(engine, deletion, removed_at, has_tags);
 	if (row->flags & ROW_DISCARDED) {
-		/* The checksum is known only if the other tags have been seen too. */
-		bool tags_known = row->checksum && is_known_version(deletion, INT64_MIN);
-
-		if (!has_tags && !tags_known)
+		if (!has_tags && !knows_class(deletion))
 			return VERDICT_NONE;
 		if (has_tags ? tags->keep : row->flags & ROW_KEEP_OBJECT)
 			return VERDICT_SPARE;
@@ -127,8 +177,9 @@ static int note_listed(void *context, const char *key, const struct remote_objec
 	struct deletion *deletion =
 	        bsearch(key, vetting->deletions, vetting->count, sizeof(*deletion), compare_key);
 
-	/* Settings are judged one by one, since what lies under them counts too. */
-	if (deletion && object && !deletion->verdict && !text_starts_with(key, SETTINGS_PREFIX)) {
+	/* An object that protects others is judged by itself, since what lies under it counts too.
+	 */
+	if (deletion && object && !deletion->verdict && !protects_contents(deletion->tombstone)) {
 		deletion->found = *object;
 		deletion->verdict = judge(vetting->engine, deletion, false);
 		vetting->listed += deletion->verdict != VERDICT_NONE;
@@ -193,9 +244,14 @@ static int ask_about(struct vetting *vetting, struct deletion *deletion)
 	if (err != -ENOENT)
 		return err;
 	deletion->found.etag[0] = '\0';
-	/* In a folder, an earlier deletion may have yet to be made durable. */
+	/*
+	 * In a folder, an earlier deletion may have yet to be made durable. And some servers list a
+	 * marker that a HEAD does not find.
+	 */
 	deletion->verdict =
-	        remote_folder(remote_url(engine->remote)) ? VERDICT_DELETE : VERDICT_GONE;
+	        remote_folder(remote_url(engine->remote)) || has_marker(deletion->tombstone)
+	                ? VERDICT_DELETE
+	                : VERDICT_GONE;
 	return 0;
 }
 
@@ -205,7 +261,7 @@ static int find_file(void *context, const char *key, const struct remote_object 
 	return text_ends_with(key, "/") ? 0 : FOUND;
 }
 
-/* Spares the settings of a removed directory if the bucket has files under it. Waits. */
+/* Spares an object that protects files which the bucket still has. Waits. */
 static int look_under(struct vetting *vetting, struct deletion *deletion)
 {
 	struct engine *engine = vetting->engine;
@@ -213,7 +269,7 @@ static int look_under(struct vetting *vetting, struct deletion *deletion)
 	struct remote_listing listing = {.prefix = prefix, .visit = find_file};
 	int err;
 
-	if (!orphaned_prefix(engine, deletion->tombstone->row.key, prefix))
+	if (!deletion->found.etag[0] || !orphaned_prefix(engine, deletion->tombstone, prefix))
 		return 0;
 	engine_unlock(engine);
 	do
@@ -226,13 +282,20 @@ static int look_under(struct vetting *vetting, struct deletion *deletion)
 	return err == FOUND ? 0 : err;
 }
 
-/* A marker holds nothing, and servers make some up, so it has no versions. */
-static bool has_versions(const char *key)
+/* The marker of a directory that was not removed, but has moved to another key, is not looked at.
+ */
+static bool needs_look(const struct node *tombstone)
 {
-	char path[KEY_SIZE];
-	enum key_kind kind;
+	return !has_marker(tombstone) || is_dir(tombstone);
+}
 
-	return !key_parse(key, path, &kind) && kind != KEY_MARKER;
+/* Takes back the verdicts to delete, but for that on `fresh`. */
+static void forget_verdicts(struct vetting *vetting, const struct deletion *fresh)
+{
+	for (struct deletion *at = vetting->deletions; at < vetting->deletions + vetting->count;
+	     at++)
+		if (at != fresh && at->verdict == VERDICT_DELETE && needs_look(at->tombstone))
+			at->verdict = VERDICT_NONE;
 }
 
 /* Waits. */
@@ -249,15 +312,20 @@ static int give_verdicts(struct vetting *vetting)
 			continue;
 		/* Settings sort first, and lie far from the other keys. */
 		if (listing_pays && last - at >= HEADS_PER_PAGE &&
-		    !text_starts_with(at->tombstone->row.key, SETTINGS_PREFIX))
+		    !text_starts_with(at->tombstone->row.key, SETTINGS_PREFIX)) {
 			listing_pays =
 			        !list_from(vetting, at, last) && vetting->listed >= HEADS_PER_PAGE;
+			if (vetting->listed && until == INT64_MAX)
+				until = clock_now() + VERDICT_TTL;
+		}
 		if (!at->verdict)
 			err = ask_about(vetting, at);
 		if (!err && at->verdict == VERDICT_DELETE)
 			err = look_under(vetting, at);
 		if (err && err != -EACCES && err != -EINVAL)
 			return err;
+		if (clock_now() - STALL > until)
+			forget_verdicts(vetting, at);
 		if (err)
 			*at->result = err;
 		else if (until == INT64_MAX)
@@ -279,7 +347,7 @@ void deletions_vet(struct engine *engine, struct deletion *deletions, size_t cou
 
 	qsort(deletions, count, sizeof(*deletions), compare_deletions);
 	for (size_t i = 0; i < count; i++)
-		if (!has_versions(deletions[i].tombstone->row.key))
+		if (!needs_look(deletions[i].tombstone))
 			deletions[i].verdict = VERDICT_DELETE;
 	int err = give_verdicts(&vetting);
 

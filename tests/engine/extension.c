@@ -68,3 +68,42 @@ EngineTest(extension, moves_and_goes_with_its_directory)
 	rig_sync(rig);
 	assert_equal(settings_of(start_engine(.bucket = rig->bucket), "e").order, ORDER_SAFE);
 }
+
+static void make_again(struct rig *rig)
+{
+	assert_ok(rig_rmdir(rig, "d/sub"));
+	assert_ok(rig_rmdir(rig, "d"));
+	assert_ok(rig_mkdir(rig, "d"));
+	rig_set(rig, "d", "fsync=remote");
+	rig_sync(rig);
+}
+
+EngineTest(extension, goes_elsewhere_too_when_the_other_settings_stay_the_same)
+{
+	struct rig *rig = start_with_settings("fsync=remote order=any");
+	struct rig *listener = start_engine(.bucket = rig->bucket, .refresh = 3600 * SECOND);
+
+	make_again(rig);
+	wait_until(rig_has(listener, "d") && settings_of(listener, "d").order == ORDER_SAFE);
+}
+
+EngineTest(extension, is_missed_by_a_listing)
+{
+	struct rig *rig = start_with_settings("fsync=remote order=any");
+
+	test_bucket_delete(rig->bucket, EXTENSION);
+	rig_refresh(rig);
+	assert_equal(settings_of(rig, "d").order, ORDER_SAFE);
+}
+
+/* 0.1.0 deletes only the basic settings of a directory that it removes. */
+EngineTest(extension, that_was_left_behind_does_not_pass_to_a_new_directory)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	test_bucket_put_text(rig->bucket, EXTENSION, "order=any");
+	assert_ok(rig_mkdir(rig, "d"));
+	rig_set(rig, "d", "fsync=remote");
+	rig_sync(rig);
+	assert_equal(settings_of(start_engine(.bucket = rig->bucket), "d").order, ORDER_SAFE);
+}

@@ -1,5 +1,12 @@
 /* No node can cost another its data. */
+#include "cache/node/commit.h"
 #include "tests/engine/rig.h"
+#include "util/io.h"
+
+#include <inttypes.h>
+#include <sqlite3.h>
+
+#define REMOVED ".tierfs/removed/"
 
 static const struct gc_request everything = {.older_than = -1, .max_size = 0};
 
@@ -18,6 +25,41 @@ static struct rig *start_with_keep_directory(void)
 	rig_set(rig, "d", "class=keep");
 	rig_sync(rig);
 	return rig;
+}
+
+/* Objects are dated in whole seconds of the real time, which a test cannot advance. */
+static void await_later_date(int64_t gap)
+{
+	int64_t later = clock_wall() + gap;
+
+	wait_until(clock_wall() > later);
+}
+
+static void set_mode(struct rig *rig, const char *path, mode_t mode)
+{
+	struct attributes changed;
+
+	assert_ok(engine_setattr(rig->engine, &as_root, rig_ino(rig, path),
+	                         &(struct stat){.st_mode = mode}, CHANGE_MODE, &changed));
+}
+
+static mode_t mode_on_a_cold_node(struct test_bucket *bucket, const char *path)
+{
+	struct stat status;
+
+	assert_ok(rig_stat(start_engine(.bucket = bucket), path, &status));
+	return status.st_mode & ALLPERMS;
+}
+
+/* The engine must be stopped. */
+static void edit_catalog(struct rig *rig, const char *sql)
+{
+	sqlite3 *catalog;
+
+	assert_ok(sqlite3_open(strf("%s/catalog.db", rig->disk_dir), &catalog));
+	assert_ok(sqlite3_exec(catalog, sql, NULL, NULL, NULL));
+	assert_that(sqlite3_changes(catalog) > 0);
+	assert_ok(sqlite3_close(catalog));
 }
 
 static void delete_late(const char *server, unsigned count)
@@ -67,6 +109,71 @@ EngineTest(other_nodes, a_deletion_that_the_server_refuses_as_stale_is_looked_at
 	assert_ok(rig_verify(rig, "f", 2, 100));
 }
 
+EngineTest(other_nodes, a_look_that_has_grown_old_is_repeated)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	rig_put_many(rig, "f", 2, 100);
+	rig_sync(rig);
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "HEAD",
+	                        .target = KEY("f1"));
+
+	fake_clock_stop();
+	assert_ok(rig_unlink(rig, "f0"));
+	assert_ok(rig_unlink(rig, "f1"));
+	advance_until(SECOND / 4, proxy_hits(rig->proxy, hold));
+	test_bucket_put_sample(rig->bucket, "f0", 77, 100);
+	fake_clock_advance(3 * SECOND);
+	fake_clock_resume();
+	proxy_remove(rig->proxy, hold);
+	rig_sync(rig);
+	assert_text(test_bucket_files(rig->bucket), "f0");
+}
+
+EngineTest(other_nodes, a_late_rmdir_spares_a_directory_that_was_made_again)
+{
+	struct rig *late = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(late, "again"));
+	assert_ok(rig_mkdir(late, "once"));
+	rig_sync(late);
+	struct rig *maker = start_engine(.bucket = late->bucket);
+
+	proxy_inject(late->proxy, .kind = FAULT_DROP);
+	assert_ok(rig_rmdir(late, "again"));
+	assert_ok(rig_rmdir(late, "once"));
+	await_later_date(2 * SECOND);
+	assert_ok(rig_rmdir(maker, "again"));
+	assert_ok(rig_mkdir(maker, "again"));
+	rig_sync(maker);
+	proxy_heal(late->proxy);
+	rig_sync(late);
+	rig_refresh(maker);
+	assert_text(rig_names(maker, ""), "again");
+	assert_text(rig_names(late, ""), "again");
+}
+
+EngineTest(other_nodes, a_late_rmdir_leaves_the_files_of_a_private_directory_private)
+{
+	struct rig *tidier = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(tidier, "used"));
+	assert_ok(rig_mkdir(tidier, "unused"));
+	set_mode(tidier, "used", 0700);
+	set_mode(tidier, "unused", 0700);
+	assert_ok(rig_put(tidier, "unused/f", 1, 100));
+	rig_sync(tidier);
+	proxy_inject(tidier->proxy, .kind = FAULT_DROP);
+	assert_ok(rig_rmdir(tidier, "used"));
+	assert_ok(rig_unlink(tidier, "unused/f"));
+	assert_ok(rig_rmdir(tidier, "unused"));
+	test_bucket_put_sample(tidier->bucket, "used/f", 1, 100);
+	proxy_heal(tidier->proxy);
+	rig_sync(tidier);
+	assert_equal(mode_on_a_cold_node(tidier->bucket, "used"), 0700);
+	assert_that(!test_bucket_has(tidier->bucket, "unused/"));
+}
+
 static void collect_beside_keep_files(struct rig_config config)
 {
 	struct report report = {0};
@@ -96,6 +203,40 @@ EngineTest(other_nodes, gc_spares_keep_objects_in_a_bucket)
 EngineTest(other_nodes, gc_spares_keep_objects_in_a_folder)
 {
 	collect_beside_keep_files((struct rig_config){.folder = scratch_folder("remote")});
+}
+
+EngineTest(other_nodes, gc_spares_keep_objects_that_were_learnt_before_an_upgrade)
+{
+	struct rig *collector = start_engine(.bucket = test_bucket_create(), .class = "cache");
+	struct rig *writer = start_engine(.bucket = collector->bucket);
+
+	rig_put_many(writer, "f", 12, 100);
+	rig_sync(writer);
+	rig_refresh(collector);
+	rig_verify_many(collector, "f", 12, 100);
+	rig_stop(collector);
+	/* These are the flags that 0.1.0 knows. */
+	edit_catalog(collector, strf("UPDATE nodes SET flags = flags & %d", ROW_ORDERED - 1));
+	rig_start(collector);
+	assert_ok(engine_gc(collector->engine, &as_root, ENGINE_ROOT, &everything,
+	                    &(struct report){0}));
+	assert_equal(proxy_count(collector->proxy, "POST DELETE", NULL), 0);
+	rig_verify_many(collector, "f", 12, 100);
+}
+
+EngineTest(other_nodes, a_change_that_expires_unsent_leaves_the_keep_object)
+{
+	struct rig *writer = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(writer, "f", 1, 100));
+	rig_sync(writer);
+	struct rig *server = start_engine(.bucket = writer->bucket, .class = "cache",
+	                                  .sets = WORDS(". upload=never ttl=1s"));
+
+	assert_ok(rig_put(server, "f", 2, 100));
+	advance_until(SECOND, counter_of(server, dropped_files));
+	rig_sync(server);
+	assert_that(test_bucket_has_sample(writer->bucket, "f", 1, 100));
 }
 
 EngineTest(other_nodes, settings_go_back_while_unsent_files_rely_on_them)
@@ -168,6 +309,161 @@ EngineTest(other_nodes, removing_a_cache_directory_drops_earlier_blocks_everywhe
 	rig_sync(writer);
 	assert_text(rig_names(writer, "d"), "later");
 	assert_text(test_bucket_files(writer->bucket), "d/later");
+}
+
+static const char *record_name(const char *dir, int64_t time)
+{
+	return strf(REMOVED "%s/.%016" PRIx64 "-0000000000000001", dir, (uint64_t)time);
+}
+
+EngineTest(other_nodes, a_removal_that_is_dated_by_a_fast_clock_spares_later_blocks)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create(), .class = "cache");
+
+	assert_ok(rig_mkdir(rig, "d"));
+	assert_ok(rig_put(rig, "d/earlier", 1, 100));
+	test_bucket_put_text(rig->bucket, record_name("d", clock_wall() + 3600 * SECOND), "");
+	await_later_date(3 * SECOND);
+	assert_ok(rig_put(rig, "d/later", 1, 100));
+	rig_refresh(rig);
+	assert_text(rig_names(rig, "d"), "later");
+}
+
+EngineTest(other_nodes, one_record_stands_for_a_tree_that_is_removed_again_and_again)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create(), .class = "cache");
+
+	for (unsigned round = 0; round < 2; round++) {
+		assert_ok(rig_mkdir(rig, "d"));
+		for (unsigned i = 0; i < 3; i++) {
+			assert_ok(rig_mkdir(rig, strf("d/%u", i)));
+			assert_ok(rig_rmdir(rig, strf("d/%u", i)));
+		}
+		assert_ok(rig_rmdir(rig, "d"));
+	}
+	rig_sync(rig);
+	const char *latest = test_bucket_list(rig->bucket, REMOVED)[1];
+
+	rig_refresh(rig);
+	const char **left = test_bucket_list(rig->bucket, REMOVED);
+
+	assert_text(left[0], latest);
+	assert_that(!left[1], "%s", left[1]);
+}
+
+EngineTest(other_nodes, the_record_of_a_parent_keeps_stale_blocks_from_outliving_their_settings)
+{
+	struct rig *writer = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_mkdir(writer, "d"));
+	assert_ok(rig_mkdir(writer, "d/sub"));
+	rig_set(writer, "d/sub", "class=cache upload=never");
+	rig_sync(writer);
+	assert_ok(rig_put(writer, "d/sub/stale", 1, 100));
+	test_bucket_put_text(writer->bucket, record_name("d", clock_wall()), "");
+	test_bucket_delete(writer->bucket, ".tierfs/settings/d/sub/.settings");
+	rig_refresh(writer);
+	assert_that(!rig_has(writer, "d/sub/stale"));
+}
+
+EngineTest(other_nodes, settings_that_are_taken_out_on_purpose_stay_out)
+{
+	struct rig *rig = start_with_keep_directory();
+
+	assert_ok(rig_put(rig, "d/f", 1, 100));
+	rig_sync(rig);
+	test_bucket_delete(rig->bucket, ".tierfs/settings/d/.settings");
+	rig_refresh(rig);
+	assert_equal(rig_locate(rig, "d/f").class, CLASS_CACHE);
+}
+
+static size_t count_records(const char *folder)
+{
+	return strlen(succeeds(
+	        run_program("find", strf("%s/" REMOVED, folder), "-type", "f", "-printf", "x")));
+}
+
+EngineTest(other_nodes, records_of_removals_go_early_if_there_are_thousands)
+{
+	const char *folder = scratch_folder("remote");
+	struct rig *rig = start_engine(.folder = folder, .class = "cache");
+	const struct timespec yesterday[] = {{time(NULL) - 86400, 0}, {time(NULL) - 86400, 0}};
+
+	for (unsigned i = 0; i < 2100; i++) {
+		const char *path = strf("%s/%s", folder,
+		                        record_name(strf("%u", i), yesterday->tv_sec * SECOND));
+
+		assert_ok(io_make_folders(strf("%s/" REMOVED "%u", folder, i), 0755));
+		assert_ok(sample_write(path, 0, 0));
+		assert_sys(utimensat(AT_FDCWD, path, yesterday, 0));
+	}
+	rig_refresh(rig);
+	assert_equal(count_records(folder), 2000);
+}
+
+static uint64_t node_id_of(struct rig *rig)
+{
+	engine_lock(rig->engine);
+	uint64_t id = stored_facts(rig->engine)->node_id;
+
+	engine_unlock(rig->engine);
+	return id;
+}
+
+/* The note of lifecycle/clones.c reads "ID 0 BOOT ...", where 0 is the former id. Replaces "0 ". */
+static void edit_node_note(struct rig *rig, const char *replacement)
+{
+	edit_catalog(rig, strf("WITH note(text, space) AS (SELECT CAST(value AS TEXT), "
+	                       "instr(CAST(value AS TEXT), ' ') FROM notes "
+	                       "WHERE CAST(name AS TEXT) = 'node') "
+	                       "UPDATE notes SET value = (SELECT CAST(substr(text, 1, space) || "
+	                       "'%s' || substr(text, space + 3) AS BLOB) FROM note) "
+	                       "WHERE CAST(name AS TEXT) = 'node'",
+	                       replacement));
+}
+
+EngineTest(other_nodes, after_a_reboot_an_unanswered_upload_is_still_its_own)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .methods = "PUT", .target = KEY("f"));
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_fsync(rig, "f");
+	advance_until(SECOND / 4, test_bucket_has(rig->bucket, "f"));
+	uint64_t before = node_id_of(rig);
+
+	rig_stop(rig);
+	/* The digit goes in front of the boot's number, which makes it that of another boot. */
+	edit_node_note(rig, "0 1");
+	assert_that(node_id_of(rig_start(rig)) != before);
+	assert_ok(rig_unlink(rig, "f"));
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_text(test_bucket_files(rig->bucket), "");
+}
+
+EngineTest(other_nodes, an_image_does_not_take_its_running_original_for_its_former_self)
+{
+	struct rig *original = start_engine(.bucket = test_bucket_create());
+	struct rig *image = start_engine(.bucket = original->bucket);
+
+	rig_stop(image);
+	edit_node_note(image, strf("%" PRIx64 " ", node_id_of(original)));
+	rig_start(image);
+	await_later_date(4 * SECOND);
+	assert_ok(rig_put(original, "greeting", 1, 100));
+	rig_sync(original);
+	wait_until(rig_has(image, "greeting"));
+	int drop = proxy_inject(image->proxy, .kind = FAULT_DROP, .target = KEY("f"));
+
+	assert_ok(rig_put(image, "f", 1, 100));
+	wait_until(proxy_hits(image->proxy, drop));
+	assert_ok(rig_unlink(image, "f"));
+	assert_ok(rig_put(original, "f", 2, 100));
+	rig_sync(original);
+	proxy_heal(image->proxy);
+	rig_sync(image);
+	assert_that(test_bucket_has_sample(image->bucket, "f", 2, 100));
 }
 
 EngineTest(other_nodes, a_clone_leaves_its_original_the_memory_tier_and_hears_its_feed)
