@@ -23,8 +23,14 @@ static void check_round_trip(const struct feed_change *change)
 	const struct remote_object *before = change->object, *after = again.changes[0].object;
 
 	require(!strcmp(change->key, again.changes[0].key) && !before == !after);
-	if (before)
+	if (before) {
 		require(before->size == after->size && !strcmp(before->etag, after->etag));
+		require(before->tags.keep == after->tags.keep &&
+		        before->has_all_tags == after->has_all_tags);
+		require(before->tags.attributes.given == after->tags.attributes.given &&
+		        !remote_attributes_differ(&before->tags.attributes,
+		                                  &after->tags.attributes));
+	}
 	feed_entry_free(&again);
 }
 
