@@ -4,8 +4,11 @@
  * After every step:
  *
  *   - the bucket holds a whole checkpoint;
- *   - each file that was fsynced as `keep` is in the bucket, or its writer can read it; and
+ *   - each file that was fsynced as `keep` is in the bucket, or its writer can read it;
+ *   - each `local` file can be read by its writer; and
  *   - the bucket has the last version of `latest` that was synced.
+ *
+ * In the end, the bucket has every such `keep` file.
  *
  * TIERFS_SEED repeats a sequence, but not the timing of the threads.
  */
@@ -17,23 +20,27 @@
 #define KEPT 3
 #define SHARD_SIZE (64 * KIB)
 #define FILE_SIZE 1000
-/* Only the latest files are followed, so that a step costs the same however long the walk. */
-#define FOLLOWED 8
 #define ROUNDS 2
 #define SOAK_ROUNDS 60
+#define MAX_FILES (16 * SOAK_ROUNDS)
+
+/* A file that its node has promised not to lose. Its seed is its place in fleet.files. */
+struct promise {
+	const char *path;
+	struct rig *writer;
+	bool local;
+	bool arrived; /* the bucket was seen to have it */
+};
 
 struct fleet {
 	struct rig *nodes[NODES];
 	struct test_bucket *bucket;
 	uint64_t random;
 	FILE *trace;
-	unsigned saved, written; /* checkpoints and files */
-	uint64_t latest;         /* the seed of that file, or 0 */
-	struct {
-		const char *path;
-		struct rig *writer;
-		uint64_t seed;
-	} files[FOLLOWED];
+	unsigned saved, named; /* checkpoints, and other names */
+	uint64_t latest;       /* the seed of that file, or 0 */
+	struct promise files[MAX_FILES];
+	unsigned file_count;
 };
 
 static unsigned roll(struct fleet *fleet, unsigned limit)
@@ -107,44 +114,34 @@ static void outrun_the_uploads(struct fleet *fleet, unsigned node)
 	let_time_pass(fleet, node);
 }
 
-/* A directory may go at any moment, since the others remove those that look empty. */
-static bool set_class(struct rig *rig, const char *dir, const char *assignment)
+static void make_with_class(struct rig *rig, const char *dir, const char *assignment)
 {
-	struct stat status;
 	int made = rig_mkdir(rig, dir);
 
-	return (!made || made == -EEXIST) && !rig_stat(rig, dir, &status) &&
-	       !engine_set(rig->engine, within(SECOND), status.st_ino, assignment,
-	                   &(struct report){0});
+	assert_that(!made || made == -EEXIST);
+	rig_set(rig, dir, assignment);
 }
 
 static void write_into(struct fleet *fleet, struct rig *rig, const char *dir)
 {
-	unsigned number = fleet->written;
-	const char *path = strf("%s/file%u", dir, number);
+	const char *path = strf("%s/file%u", dir, fleet->named++);
 
-	if (rig_put(rig, path, number, FILE_SIZE))
-		return;
-	struct placement placement;
-	struct stat status;
+	assert_that(fleet->file_count < MAX_FILES);
+	assert_ok(rig_put(rig, path, fleet->file_count, FILE_SIZE));
+	rig_fsync(rig, path);
+	enum file_class class = rig_locate(rig, path).class;
 
-	/* If news of another class came first, the file was never promised anything. */
-	fleet->written++;
-	if (rig_stat(rig, path, &status) || engine_fsync(rig->engine, &as_root, status.st_ino) ||
-	    engine_locate(rig->engine, &as_root, status.st_ino, &placement, &(struct report){0}) ||
-	    placement.class != CLASS_KEEP)
-		return;
-	fleet->files[number % FOLLOWED].path = path;
-	fleet->files[number % FOLLOWED].writer = rig;
-	fleet->files[number % FOLLOWED].seed = number;
+	assert_that(class != CLASS_CACHE);
+	fleet->files[fleet->file_count++] =
+	        (struct promise){.path = path, .writer = rig, .local = class == CLASS_LOCAL};
 }
 
 static void write_file(struct fleet *fleet, unsigned node)
 {
 	const char *dir = strf("d%u", roll(fleet, DIRECTORIES));
 
-	if (set_class(fleet->nodes[node], dir, "class=keep"))
-		write_into(fleet, fleet->nodes[node], dir);
+	make_with_class(fleet->nodes[node], dir, "class=keep");
+	write_into(fleet, fleet->nodes[node], dir);
 }
 
 static void drop_what_may_go(struct fleet *fleet, unsigned node)
@@ -156,13 +153,13 @@ static void drop_what_may_go(struct fleet *fleet, unsigned node)
 	fprintf(fleet->trace, "  evict: %s\n", strerror(-err));
 }
 
-/* Another node removes a directory, or makes it a cache, while a file in it waits to go up. */
+/* Another node removes a directory, or makes it a cache, while one node alone has a file in it. */
 static void tidy_up(struct fleet *fleet, unsigned node)
 {
 	struct rig *writer = fleet->nodes[1 + node % 2], *tidier = fleet->nodes[2 - node % 2];
-	const char *dir = strf("e%u", fleet->written);
+	const char *dir = strf("e%u", fleet->named++);
 
-	assert_that(set_class(writer, dir, "class=keep"));
+	make_with_class(writer, dir, roll(fleet, 3) ? "class=keep" : "class=local");
 	catch_up(writer);
 	catch_up(tidier);
 	slow_down(fleet, 1 + node % 2);
@@ -174,6 +171,9 @@ static void tidy_up(struct fleet *fleet, unsigned node)
 	rig_sync(tidier);
 	rig_refresh(writer);
 	drop_what_may_go(fleet, 1 + node % 2);
+	/* Nothing but `cache` files expires, so this loses a file whose class has been weakened. */
+	rig_set(writer, dir, "ttl=1s");
+	let_time_pass(fleet, node);
 }
 
 static void collect(struct fleet *fleet, unsigned node)
@@ -224,7 +224,7 @@ static void kill_node(struct fleet *fleet, unsigned node)
 static void clone_node(struct fleet *fleet, unsigned node)
 {
 	struct rig **place = &fleet->nodes[1 + node % 2], *original = fleet->nodes[2 - node % 2];
-	const char *greeting = strf("shared/hello%u", fleet->written++);
+	const char *greeting = strf("shared/hello%u", fleet->named++);
 
 	catch_up(*place);
 	rig_stop(*place);
@@ -239,10 +239,8 @@ static void clone_node(struct fleet *fleet, unsigned node)
 	wait_until(rig_has(*place, greeting));
 }
 
-static bool has_whole_checkpoint(struct fleet *fleet)
+static bool has_whole_checkpoint(const struct fleet *fleet, const char *files)
 {
-	const char *files = strf(" %s ", test_bucket_files(fleet->bucket));
-
 	for (unsigned number = fleet->saved; number--;) {
 		bool whole = strstr(files, strf(" ckpt/%u/done ", number));
 
@@ -254,24 +252,51 @@ static bool has_whole_checkpoint(struct fleet *fleet)
 	return false;
 }
 
+static bool is_in_bucket(struct fleet *fleet, unsigned number)
+{
+	return test_bucket_has_sample(fleet->bucket, fleet->files[number].path, number, FILE_SIZE);
+}
+
+/* `listed` spares a request for each file that has arrived earlier. */
+static void check_file(struct fleet *fleet, unsigned number, const char *listed)
+{
+	struct promise *file = &fleet->files[number];
+
+	if (file->local) {
+		/* A node that has retired has taken its `local` files along. */
+		assert_that(!file->writer->engine ||
+		                    !rig_verify(file->writer, file->path, number, FILE_SIZE),
+		            "%s is lost", file->path);
+		return;
+	}
+	if (file->arrived) {
+		assert_that(strstr(listed, strf(" %s ", file->path)), "%s is deleted", file->path);
+		return;
+	}
+	file->arrived = is_in_bucket(fleet, number);
+	/* It may be uploaded and evicted between two looks, so the bucket gets the last one. */
+	assert_that(file->arrived ||
+	                    (file->writer->engine &&
+	                     !rig_verify(file->writer, file->path, number, FILE_SIZE)) ||
+	                    is_in_bucket(fleet, number),
+	            "%s is lost", file->path);
+}
+
+static const char *list_bucket(struct fleet *fleet)
+{
+	return strf(" %s ", test_bucket_files(fleet->bucket));
+}
+
 static void check(struct fleet *fleet)
 {
+	const char *listed = list_bucket(fleet);
+
 	/* A listing is not a snapshot, so one that overlaps the uploads is not believed alone. */
-	bool whole = has_whole_checkpoint(fleet);
-
-	assert_that(whole || has_whole_checkpoint(fleet), "%s", test_bucket_files(fleet->bucket));
-	for (size_t i = 0; i < FOLLOWED; i++) {
-		const char *path = fleet->files[i].path;
-		struct rig *writer = fleet->files[i].writer;
-		uint64_t seed = fleet->files[i].seed;
-
-		if (!path || test_bucket_has_sample(fleet->bucket, path, seed, FILE_SIZE) ||
-		    (writer->engine && !rig_verify(writer, path, seed, FILE_SIZE)))
-			continue;
-		/* It may have been uploaded and evicted between those two looks. */
-		assert_that(test_bucket_has_sample(fleet->bucket, path, seed, FILE_SIZE),
-		            "%s is lost", path);
-	}
+	assert_that(has_whole_checkpoint(fleet, listed) ||
+	                    has_whole_checkpoint(fleet, list_bucket(fleet)),
+	            "no checkpoint is whole:%s", listed);
+	for (unsigned i = 0; i < fleet->file_count; i++)
+		check_file(fleet, i, listed);
 	assert_that(!fleet->latest || test_bucket_has_sample(fleet->bucket, "shared/latest",
 	                                                     fleet->latest, FILE_SIZE));
 	for (size_t i = 0; i < NODES; i++)
@@ -341,5 +366,8 @@ EngineTest(model, with_three_nodes_that_lose_nothing)
 	for (unsigned i = 0; i < NODES; i++)
 		catch_up(fleet.nodes[i]);
 	check(&fleet);
+	for (unsigned i = 0; i < fleet.file_count; i++)
+		assert_that(fleet.files[i].local || is_in_bucket(&fleet, i), "%s has not arrived",
+		            fleet.files[i].path);
 	assert_sys(fclose(fleet.trace));
 }
