@@ -5,6 +5,7 @@
 #include "cache/index/private.h"
 
 #include "cache/index/rename_record.h"
+#include "cache/node/commit.h"
 #include "cache/node/departed.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
@@ -79,7 +80,9 @@ static void remove_emptied(const struct follower *follower, struct node *dir)
 	}
 }
 
-/* Gives a file its name in `dir`. It replaces only an unchanged file, and only if surely earlier.
+/*
+ * Moves a file into `dir`. If its name is taken there, it replaces only a file that has no changes
+ * here, and only if it was surely written before the rename.
  */
 static int move_file(const struct follower *follower, struct node *node, struct node *dir)
 {
@@ -111,23 +114,56 @@ static int move_file(const struct follower *follower, struct node *node, struct 
 	return 0;
 }
 
+/*
+ * Only memory says when this mount uploaded a file, and a restart loses that. So if an object is
+ * recent enough to have been missed, and the new name lacks it, the remote is asked who wrote it.
+ * Waits.
+ */
+static int recall_upload(const struct follower *follower, struct node *node)
+{
+	const struct rename_record *record = follower->record;
+	struct engine *engine = follower->engine;
+	struct remote_call call = {.cancel = &engine->background.cancel};
+	char old[KEY_SIZE], new[KEY_SIZE];
+	struct remote_object object;
+	struct node *moved;
+
+	if (node->uploaded_at || node->class != CLASS_KEEP || is_dir(node) || !is_synced(node) ||
+	    node->row.object_mtime < record->listed_at + record->skew - SKEW_TOLERANCE ||
+	    came_later(follower, node) || !text_starts_with(node->row.key, record->from) ||
+	    !text_format(new, sizeof(new), "%s%s", record->to,
+	                 node->row.key + strlen(record->from)) ||
+	    !node_with_key(engine, new, &moved))
+		return 0;
+	text_copy(old, sizeof(old), node->row.key);
+	engine_unlock(engine);
+	int err = remote_head(engine->remote, &call, old, &object);
+
+	engine_lock(engine);
+	if (!err && is_own_node_id(engine, object.tags.writer))
+		node->uploaded_at = clock_wall();
+	return err == -ENOENT ? 0 : unless_denied(old, err);
+}
+
+/* Waits. */
 static int follow(void *context, struct node *node)
 {
 	const struct follower *follower = context;
 	const struct rename_record *record = follower->record;
 	struct engine *engine = follower->engine;
+	int err = recall_upload(follower, node);
 	struct node *source = is_dir(node) ? node : node->parent, *target;
 	char old[KEY_SIZE], new[KEY_SIZE];
 
-	if (node->row.children || node->class != CLASS_KEEP || !is_linked(node) ||
+	if (err || node->row.children || node->class != CLASS_KEEP || !is_linked(node) ||
 	    !was_missed(follower, node) || !dir_prefix(source, old) ||
 	    !text_starts_with(old, record->from) ||
 	    !text_format(new, sizeof(new), "%s%s", record->to, old + strlen(record->from)) ||
 	    strlen(new) > remote_key_room(engine->remote))
-		return 0;
+		return err;
 	bool existed = dir_with_prefix(engine, new);
-	int err = index_imply_dir(engine, new, &target);
 
+	err = index_imply_dir(engine, new, &target);
 	if (!err && !is_dir(node))
 		err = move_file(follower, node, target);
 	if (!err && !existed)

@@ -11,6 +11,7 @@
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/space/space.h"
+#include "cache/upload/upload.h"
 #include "util/text.h"
 
 #include <unistd.h>
@@ -258,6 +259,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 
 	node->row.ctime = clock_wall();
 	space_note_delete(engine, node);
+	upload_note_removal(engine, node);
 	grace_begin(engine, node, caller);
 	node_remove(engine, node, !caller->is_kernel);
 	node->row.flags &= ~ROW_DISCARDED;

@@ -146,8 +146,7 @@ int revalidate_cached_node(struct engine *engine, const struct caller *caller, u
 	    !is_linked(node))
 		return 0;
 	int err = revalidate_if_cached(engine, caller, node_hold(node));
-	/* A directory that has departed still answers, so the kernel is made to resolve it again.
-	 */
+	/* A departed directory would still answer. ESTALE has the kernel look its name up. */
 	bool departed = is_dir(node) && !is_linked(node);
 
 	node_release(node);

@@ -63,17 +63,18 @@ struct wait {
 /* A node that has failed since the call began keeps its pause. */
 static void hurry(const struct wait *wait, struct node *node)
 {
-	if (node->row.queue == QUEUE_KEEP &&
-	    (!node->retry || node->delayed_at <= wait->caller.began))
+	if (node->row.queue != QUEUE_KEEP)
+		return;
+	node->turn.urgent = true;
+	if (!node->retry || node->delayed_at <= wait->caller.began)
 		node->upload_due = 0;
 }
 
 /* Waits. */
-static int pause_for_node(const struct wait *wait, const struct node *node)
+static int pause_for_node(const struct wait *wait, struct node *node)
 {
 	struct engine *engine = wait->engine;
-	int64_t progress_at =
-	        node->retry ? upload_progress_at(engine, node) : uploads_progress_at(engine);
+	int64_t progress_at = upload_progress_at(engine, node);
 
 	if (node->state & NODE_UPLOAD_BLOCKED)
 		return -EIO;
@@ -88,8 +89,7 @@ static bool lacks_only_mtime(const struct engine *engine, const struct node *nod
 	       node->row.etag && !attributes_are_awaited(engine, node);
 }
 
-/* Returns once the node is at its key. A file under the name that is being written is left. Waits.
- */
+/* Returns once the node is at its key, unless it is below the name and being written. Waits. */
 static int await_node(void *context, struct node *node)
 {
 	struct wait *wait = context;
@@ -143,28 +143,19 @@ static int await_key(struct wait *wait, const char *key)
 	return err;
 }
 
-static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
-{
-	(void)ino, (void)mode;
-	text_copy(next, KEY_SIZE, key);
-	return 0;
-}
-
-/* The catalog has every key that has been written (U1). Waits. */
+/* Waits. */
 static int await_keys_under(struct wait *wait, const char *prefix)
 {
-	char key[KEY_SIZE], next[KEY_SIZE];
+	char key[KEY_SIZE];
 	int err = 0;
 
-	text_copy(next, sizeof(next), prefix);
-	for (unsigned i = 1; !err && text_starts_with(next, prefix); i++) {
-		text_copy(key, sizeof(key), next);
-		next[0] = '\0';
+	text_copy(key, sizeof(key), prefix);
+	for (unsigned i = 1; !err && text_starts_with(key, prefix); i++) {
 		err = await_key(wait, key);
 		if (i % KEYS_AT_A_TIME == 0)
 			engine_yield(wait->engine);
 		if (!err)
-			err = catalog_each_after(wait->engine->catalog, 0, key, 1, copy_key, next);
+			err = next_written_key(wait->engine, key);
 	}
 	return err;
 }

@@ -85,8 +85,20 @@ struct turn {
 	int64_t admitted;  /* a version that was complete by then has had its turn */
 	int64_t renamed;   /* when it last got a new name in this run, or 0 */
 	uint64_t held_by;  /* the node that it was last found to wait for, or 0 */
-	int64_t inherited; /* the `since` of an unsent file that it has replaced, or 0 */
 	int64_t abandoned; /* its `since`, if it has just been removed while unsent; otherwise 0 */
+
+	/* Of a file that was renamed over a pending one, and takes over its place in the queue. */
+	int64_t inherited;    /* that file's `since`, or 0 */
+	int64_t unsent_since; /* its own, if an upload of that file is under way and lands; or 0 */
+
+	/* Of a directory: the latest large file under it that was removed while pending. */
+	struct {
+		int64_t at, since;
+		uint64_t size;
+	} removed;
+
+	bool has_heir; /* such a rename has replaced it, so whoever waited for it goes on waiting */
+	bool urgent;   /* a call under close-to-open waits for it */
 };
 
 /* What upload/ notes about a file that goes on changing. Times are by clock_now(). */

@@ -6,7 +6,7 @@
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 
-/* How long the wait lasts while no upload makes progress. */
+/* How long the wait lasts without progress. */
 #define TIMEOUT (60 * SECOND)
 
 struct wait {
@@ -58,14 +58,15 @@ static int await_node(void *context, struct node *node)
 			                       stays_local(node->retry->error)
 			               ? 0
 			               : -EIO;
-		/* A new file that is being written again has no name in the bucket, right or wrong.
+		/* A file that has never been sent, and is being written, has no name to wait for.
 		 */
 		if (!node->row.key && !log_can_send(node) && !node_is_closing(engine, node))
 			return 0;
 		wait->waited = true;
 		err = engine_wait_for_remote(
 		        engine, &engine->remote_changed, &wait->caller,
-		        caller_waiting_since(&wait->caller, uploads_progress_at(engine)) + TIMEOUT);
+		        caller_waiting_since(&wait->caller, upload_progress_at(engine, node)) +
+		                TIMEOUT);
 	}
 	return err;
 }

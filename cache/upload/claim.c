@@ -155,7 +155,7 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 		/* So may the rename that moves it, if that does not begin soon. */
 		if (node->retry && node->retry->blocked_since &&
 		    clock_now() - node->retry->blocked_since > CYCLE_AFTER &&
-		    renames_hold_write(engine, holder))
+		    rename_before(engine, holder))
 			return true;
 		if (holder->state & NODE_SENDING || !retry || !retry->blocked_since ||
 		    clock_now() - retry->blocked_since <= CYCLE_AFTER)
@@ -238,24 +238,27 @@ static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
 	return 0;
 }
 
-/*
- * Calls clear_key() for each key with the prefix. The catalog has every key that has been written
- * (U1), but a key may have passed to another node since the last commit. So only the keys are taken
- * from it, and their holders are looked up. Waits.
- */
+int next_written_key(struct engine *engine, char *key)
+{
+	char after[KEY_SIZE];
+
+	text_copy(after, sizeof(after), key);
+	key[0] = '\0';
+	return catalog_each_after(engine->catalog, 0, after, 1, copy_key, key);
+}
+
+/* Calls clear_key() for each key with the prefix. Waits. */
 static int clear_keys_under(struct engine *engine, struct node *node, const char *prefix,
                             struct problem *problem)
 {
-	char key[KEY_SIZE], next[KEY_SIZE];
+	char key[KEY_SIZE];
 	int err = 0;
 
-	text_copy(next, sizeof(next), prefix);
-	while (!err && text_starts_with(next, prefix)) {
-		text_copy(key, sizeof(key), next);
-		next[0] = '\0';
+	text_copy(key, sizeof(key), prefix);
+	while (!err && text_starts_with(key, prefix)) {
 		err = clear_key(engine, node, key, problem);
 		if (!err)
-			err = catalog_each_after(engine->catalog, 0, key, 1, copy_key, next);
+			err = next_written_key(engine, key);
 	}
 	return err;
 }

@@ -33,6 +33,7 @@ static void note_failure(struct engine *engine, struct node *node, int err, cons
 		node_delay_upload(node, BUSY_RETRY);
 		return;
 	}
+	order_note_failure(engine, node);
 	engine->counters.upload_failures++;
 	engine->uploads->failing = true;
 	if (err == -EINVAL || err == -EIO || stays_local(err))
@@ -70,6 +71,7 @@ static void finish_attempt(struct engine *engine, struct node *node, int err,
 		engine->uploads->failing = false;
 		free(node->retry);
 		node->retry = NULL;
+		node->turn.urgent = false;
 		node->state &= ~NODE_UPLOAD_BLOCKED;
 	} else if (err != -ERESTART && !engine->halting) {
 		note_failure(engine, node, err, problem->text);
@@ -139,9 +141,13 @@ static struct upload_job *job_new(struct engine *engine, size_t room)
 	return job;
 }
 
-static void job_add(struct upload_job *job, struct node *node)
+static void job_add(struct engine *engine, struct upload_job *job, struct node *node)
 {
 	assert(!(node->state & NODE_DISPATCHED));
+	if (!node->retry) {
+		node->sent_at = uploads_progress_at(engine);
+		node->sent_most = 0;
+	}
 	job->nodes[job->count++] = node_hold(node);
 	node->state |= NODE_DISPATCHED;
 }
@@ -152,11 +158,7 @@ bool job_start(struct engine *engine, struct node *node, bool large)
 
 	if (!job)
 		return false;
-	if (!node->retry) {
-		node->sent_at = uploads_progress_at(engine);
-		node->sent_most = 0;
-	}
-	job_add(job, node);
+	job_add(engine, job, node);
 	job->large = large;
 	engine->uploads->large += large;
 	engine->uploads->checks_go_first = node->row.queue != QUEUE_DOUBT;
@@ -175,7 +177,7 @@ bool job_add_deletion(struct engine *engine, struct node *tombstone)
 		uploads->deletions->deletions = true;
 		uploads->checks_go_first = true;
 	}
-	job_add(uploads->deletions, tombstone);
+	job_add(engine, uploads->deletions, tombstone);
 	if (uploads->deletions->count == REMOTE_REMOVE_MAX)
 		job_start_deletions(engine);
 	return true;

@@ -265,13 +265,14 @@ void log_note_sent(struct engine *engine, const struct frozen *sent, bool append
 	        appended && node->log.rewrites_sent == sent->rewrites ? taken_at : 0;
 	node->log.rewrites_sent = sent->rewrites;
 	node->log.fsynced_at = taken_at;
-	node->turn.inherited = 0;
+	if (!(node->row.flags & ROW_MOVED))
+		node->turn.inherited = 0;
 	if (complete->fsynced_revision <= sent->revision)
 		node->row.flags &= ~ROW_FSYNCED;
 	if (!node->row.since || !is_linked(node))
 		return;
-	/* The bucket now has all that was complete by then. */
-	node->row.since = sent->taken_at;
+	/* The bucket has all that was complete by then, unless an heir went to its old name. */
+	node->row.since = node->turn.inherited ? node->turn.inherited : sent->taken_at;
 	bool fsynced = node->row.flags & ROW_FSYNCED;
 
 	/* No sync has to wait for the changes of a writer that is still open, unless it fsynced. */

@@ -16,8 +16,6 @@
 /* A file that cannot be sent until it is closed holds others while it changes, up to a limit. */
 #define WRITER_IDLE (30 * SECOND)
 #define WRITER_LIMIT (600 * SECOND)
-/* A lack of room counts as lasting after this many attempts. */
-#define ROOM_ATTEMPTS 4
 #define MAX_CHAIN SIZE_CLASSES
 #define SURVEYED 1
 
@@ -44,6 +42,7 @@ struct order {
 	struct span spans[MAX_SPANS]; /* in order, and apart */
 	size_t span_count;
 	int64_t flushed_at; /* the latest of any node */
+	uint64_t refused;   /* the latest pending file that the remote had no room for */
 
 	/* The survey. */
 	bool listening, begun, complete;
@@ -171,11 +170,6 @@ int64_t order_turn(const struct engine *engine, const struct node *node, int64_t
 	return turn;
 }
 
-int64_t order_present_turn(const struct engine *engine, const struct node *node)
-{
-	return order_turn(engine, node, order_closed_at(engine, node));
-}
-
 int64_t order_closed_at(const struct engine *engine, const struct node *node)
 {
 	return later_turn(engine, node->row.since, node->row.used);
@@ -190,6 +184,12 @@ static int64_t deletion_turn(const struct engine *engine, const struct node *tom
 		if (order->spans[i].from <= turn && turn <= order->spans[i].to)
 			return order->spans[i].to;
 	return turn;
+}
+
+int64_t order_present_turn(const struct engine *engine, const struct node *node)
+{
+	return is_linked(node) ? order_turn(engine, node, order_closed_at(engine, node))
+	                       : deletion_turn(engine, node);
 }
 
 /* The size of what the node is to send. */
@@ -248,6 +248,16 @@ static size_t size_class(uint64_t size)
 	return size ? min_u64(64 - (uint64_t)__builtin_clzll(size), SIZE_CLASSES - 1) : 0;
 }
 
+/* Since when the node is pending, or will have been once it joins the queue. */
+static int64_t pending_since(const struct engine *engine, const struct node *node)
+{
+	if (node->row.queue == QUEUE_KEEP)
+		return node->row.since;
+	if (node->turn.inherited)
+		return node->turn.inherited;
+	return node_is_closing(engine, node) ? node->flushed_at : engine_time(engine);
+}
+
 /* Adds the node to the survey, if others may have to wait for it. Doing so twice is harmless. */
 static int survey_node(void *context, struct node *node)
 {
@@ -259,12 +269,9 @@ static int survey_node(void *context, struct node *node)
 	order->walk_pending |= node->row.queue == QUEUE_WALK && !engine->uploads->walk_failing;
 	if (!(closing || node_is_pending(node)) || !holds_others(engine, node))
 		return 0;
-	struct group own = {closing ? node->flushed_at : node->row.since, closed_size(engine, node),
-	                    node->row.ino};
+	struct group own = {pending_since(engine, node), closed_size(engine, node), node->row.ino};
 
-	/* Only deletions can make room in a remote that is full. */
-	if ((!order->oldest.ino || own.since < order->oldest.since) &&
-	    !keeps_failing_with(node, -EDQUOT))
+	if (!order->oldest.ino || own.since < order->oldest.since)
 		order->oldest = own;
 	for (const struct node *dir = node->parent; dir && own.size; dir = dir->parent) {
 		struct group *group = &make_tally(order, dir)->groups[size_class(own.size)];
@@ -282,9 +289,11 @@ void order_node_changed(struct engine *engine, struct node *node)
 	struct order *order = engine->uploads->order;
 
 	if (node->turn.abandoned) {
-		add_span(order,
-		         (struct span){clock_earlier(node->turn.abandoned, engine_time(engine)),
-		                       engine_time(engine)});
+		int64_t now = engine_time(engine);
+
+		if (!node->turn.has_heir)
+			add_span(order,
+			         (struct span){clock_earlier(node->turn.abandoned, now), now});
 		logs_note_abandoned(engine, node->turn.abandoned, node->row.size);
 		node->turn.abandoned = 0;
 	}
@@ -365,28 +374,57 @@ static bool has_turn(struct engine *engine, struct node *node, int64_t turn)
 	return err >= 0 && !order->walk_pending && !node->turn.held_by;
 }
 
-/* Whether a deletion need wait no longer, as once its directory has been given order=any. */
-static bool is_released(struct engine *engine, const struct node *tombstone)
+void order_note_failure(struct engine *engine, const struct node *node)
 {
+	if (node_is_pending(node) && keeps_failing_with(node, -EDQUOT))
+		engine->uploads->order->refused = node->row.ino;
+}
+
+static bool remote_is_full(struct engine *engine)
+{
+	uint64_t refused = engine->uploads->order->refused;
+	struct node *node;
+
+	if (refused && !node_get(engine, refused, &node) && node_is_pending(node) &&
+	    keeps_failing_with(node, -EDQUOT))
+		return true;
+	engine->uploads->order->refused = 0;
+	return renames_lack_room(engine);
+}
+
+bool order_binds_deletion(struct engine *engine, const struct node *tombstone)
+{
+	const char *key = tombstone->row.key;
 	struct settings settings;
 
-	if (!tombstone->row.key || renames_hide_key(engine, tombstone->row.key) ||
-	    text_starts_with(tombstone->row.key, REMOVALS_PREFIX))
-		return true;
-	node_settings(key_nearest_node(engine, tombstone->row.key), &settings);
-	return settings.order == ORDER_ANY;
+	/* Only deletions can make room in a remote that is full. */
+	if (!(tombstone->row.flags & ROW_ORDERED) || !key || renames_hide_key(engine, key) ||
+	    text_starts_with(key, REMOVALS_PREFIX) || remote_is_full(engine))
+		return false;
+	/* The directory may have been given order=any since the removal. */
+	node_settings(key_nearest_node(engine, key), &settings);
+	return settings.order != ORDER_ANY;
 }
 
 /* Waits. */
 static bool admits_deletion(struct engine *engine, struct node *tombstone, int64_t turn)
 {
 	if (!has_turn(engine, tombstone, turn))
-		return is_released(engine, tombstone);
+		return !order_binds_deletion(engine, tombstone);
 	/* A file may have been abandoned while the survey was being read. */
 	if (deletion_turn(engine, tombstone) != turn)
 		return false;
 	drop_spans(engine->uploads->order, turn);
 	return true;
+}
+
+/* Whether a file that the node would have had to follow has only just been removed (O1). */
+static bool follows_removed_file(const struct engine *engine, const struct node *node, int64_t turn)
+{
+	const struct turn *dir = node->parent ? &node->parent->turn : NULL;
+
+	return dir && engine_time(engine) - dir->removed.at < UPLOAD_DELAY &&
+	       dir->removed.since <= turn && dir->removed.size > 2 * closed_size(engine, node);
 }
 
 /* Waits. */
@@ -401,8 +439,22 @@ static bool admits_upload(struct engine *engine, struct node *node, int64_t turn
 		if (!has_turn(engine, node, turn))
 			return false;
 	}
+	if (follows_removed_file(engine, node, turn))
+		return false;
 	node->turn.admitted = turn;
 	return true;
+}
+
+/* Whether the node cuts short the delays of those that it waits for. */
+static bool is_urgent(const struct engine *engine, const struct node *node, int64_t turn)
+{
+	if (node->turn.urgent || fsync_awaits_upload(node))
+		return true;
+	if (is_linked(node))
+		return engine_time(engine) - turn > HURRY_AFTER;
+	/* A deletion's turn may keep moving, so its wait counts from the removal. */
+	return upload_is_expedited(engine, node) ||
+	       engine_time(engine) - node->row.used > HURRY_AFTER;
 }
 
 bool order_admits(struct engine *engine, struct node *node)
@@ -414,7 +466,7 @@ bool order_admits(struct engine *engine, struct node *node)
 	if (node->row.queue != QUEUE_KEEP ||
 	    (linked ? is_dir(node) || !node_is_ordered(node) : !(node->row.flags & ROW_ORDERED)))
 		return true;
-	int64_t turn = linked ? order_present_turn(engine, node) : deletion_turn(engine, node);
+	int64_t turn = order_present_turn(engine, node);
 	bool admitted =
 	        linked ? admits_upload(engine, node, turn) : admits_deletion(engine, node, turn);
 
@@ -423,8 +475,7 @@ bool order_admits(struct engine *engine, struct node *node)
 		return true;
 	}
 	uploads->order->holding = true;
-	if ((fsync_awaits_upload(node) || engine_time(engine) - turn > HURRY_AFTER) &&
-	    turn - engine->wall_offset > uploads->expedited_before)
+	if (is_urgent(engine, node, turn) && turn - engine->wall_offset > uploads->expedited_before)
 		uploads_expedite(engine, turn - engine->wall_offset);
 	return false;
 }
@@ -443,6 +494,7 @@ void order_pass_to_tombstone(struct engine *engine, const struct node *node, str
 	    !(linked ? node_is_ordered(node) : node->row.flags & ROW_ORDERED))
 		return;
 	tombstone->row.flags |= ROW_ORDERED;
+	tombstone->turn.urgent = node->turn.urgent;
 	tombstone->row.used = linked ? order_present_turn(engine, node) : node->row.used;
 	node_changed(engine, tombstone, CHANGED_ROW);
 }
@@ -467,15 +519,51 @@ void upload_note_flush(struct engine *engine, struct node *node)
 	node_changed(engine, node, CHANGED_ROW | CHANGED_USERS);
 }
 
-void upload_note_rename(struct engine *engine, struct node *node, const struct node *replaced)
+void upload_note_rename(struct engine *engine, struct node *node, struct node *replaced)
 {
 	if (node->class != CLASS_KEEP)
 		return;
 	node->row.used = node->turn.renamed = engine_time(engine);
 	/* A name that is given to one new file after another must not be put off for ever. */
-	if (!replaced || !node_is_pending(replaced) || replaced->state & NODE_DISPATCHED)
+	if (!replaced || !node_is_pending(replaced))
 		return;
-	node->turn.inherited = replaced->row.since;
+	int64_t since = pending_since(engine, node), earlier = replaced->turn.unsent_since;
+
+	node->turn.unsent_since = earlier ? clock_earlier(since, earlier) : since;
+	node->turn.inherited = clock_earlier(since, replaced->row.since);
 	if (node_is_pending(node))
-		node->row.since = clock_earlier(node->row.since, replaced->row.since);
+		node->row.since = node->turn.inherited;
+	replaced->turn.has_heir = !is_half_written(node) || node_is_closing(engine, node) ||
+	                          node->state & NODE_ANONYMOUS;
+}
+
+void order_note_sent(struct engine *engine, const struct frozen *sent, const char *key)
+{
+	struct node *heir = is_linked(sent->node) ? NULL : key_nearest_node(engine, key);
+
+	if (!heir || !heir->turn.unsent_since)
+		return;
+	/* The file was replaced on its way, but it has landed, so nobody need wait for it now. */
+	heir->turn.inherited = clock_earlier(heir->turn.unsent_since, sent->taken_at);
+	if (node_is_pending(heir)) {
+		heir->row.since = heir->turn.inherited;
+		node_changed(engine, heir, CHANGED_ROW);
+		restart_scan_by(engine->uploads, clock_now());
+	}
+}
+
+void upload_note_removal(struct engine *engine, const struct node *node)
+{
+	if (!node_is_pending(node) || node->turn.has_heir)
+		return;
+	int64_t now = engine_time(engine);
+
+	for (struct node *dir = node->parent; dir; dir = dir->parent) {
+		if (now - dir->turn.removed.at < UPLOAD_DELAY &&
+		    node->row.size < dir->turn.removed.size)
+			continue;
+		dir->turn.removed.at = now;
+		dir->turn.removed.since = node->row.since;
+		dir->turn.removed.size = node->row.size;
+	}
 }

@@ -15,6 +15,8 @@
 #define DISPATCHED_QUEUES 3
 /* A request that has not landed after this long is assumed never to land. */
 #define DOUBT_LASTS (120 * SECOND)
+/* A lack of room counts as lasting after this many attempts. */
+#define ROOM_ATTEMPTS 4
 
 /* Guarded by the engine's lock. */
 struct uploads {
@@ -46,6 +48,7 @@ struct uploads {
 	struct list renames; /* those of directories that are not yet whole in the bucket */
 	unsigned rename_count;
 	int64_t last_rename; /* the time in the latest one's id */
+	int64_t outage_at;   /* when one of them last found the remote failing */
 };
 
 /* A complete version of a node, for an upload (U4). Its times are by engine_time(). */
@@ -130,11 +133,14 @@ MUST_CHECK int extension_delete(struct engine *engine, const char *settings_key,
 
 /* Renames of directories (U6). */
 
-/* Whether the node's key must not be written yet, or the tombstone's not deleted. */
-bool renames_hold_write(struct engine *engine, const struct node *node);
-bool renames_hold_deletion(struct engine *engine, const struct node *tombstone);
+/* The rename that holds back the node's write, or the tombstone's deletion; or NULL. */
+const struct rename *rename_before(struct engine *engine, const struct node *node);
 /* Whether no other mount sees the key, and a rename is not done until it has gone. */
 bool renames_hide_key(const struct engine *engine, const char *key);
+/* Whether the remote keeps refusing a record because it is full. */
+bool renames_lack_room(const struct engine *engine);
+/* Call when the node has been written to `key`, and before it leaves its queue. */
+void renames_note_sent(struct engine *engine, const struct node *node, const char *key);
 /* Frees the list. The catalog keeps the renames for the next run. */
 void renames_free(struct uploads *uploads);
 

@@ -9,8 +9,7 @@
 
 /* Files of this size get only a quarter of the workers, so that small ones keep moving. */
 #define LARGE_FILE (64 * MIB)
-/* Even when a file is overdue, its writer gets this long after a close to rename a temporary name.
- */
+/* Even an overdue file waits this long after its close, as it may have a temporary name. */
 #define TIME_TO_RENAME (100 * MILLISECOND)
 /* Returned by dispatch_node() to end the scan, which later resumes at the same node. */
 #define WORKERS_FULL 1
@@ -97,8 +96,7 @@ static int64_t not_before(struct engine *engine, const struct node *node, bool l
 		return now + 100 * MILLISECOND;
 	if (is_linked(node) && !log_can_send(node) && !is_synced(node))
 		return now + SECOND;
-	if (is_deletion(node) ? renames_hold_deletion(engine, node)
-	                      : renames_hold_write(engine, node))
+	if (rename_before(engine, node))
 		return now + SECOND;
 	if (is_deletion(node) && deletion_successor(engine, node))
 		return now + SECOND;

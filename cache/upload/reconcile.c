@@ -57,8 +57,7 @@ static int choose_version(struct engine *engine, struct node *node, struct froze
 	/* An older version must not follow this one into the bucket. */
 	if (!err)
 		log_drop_spare(engine, node);
-	/* Otherwise a file that changes all the time would never have the version that had a turn.
-	 */
+	/* A version that has to wait is kept, since each later one would have to wait anew. */
 	if (!err && !is_admitted(engine, node, out->closed_at))
 		log_keep_spare(engine, out);
 	return err;
@@ -156,6 +155,8 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	struct node *node = sending->node;
 	bool grew = node->row.etag && sending->object.size > node->row.object_size;
 
+	renames_note_sent(engine, node, sending->key);
+	order_note_sent(engine, &sending->frozen, sending->key);
 	if (sending->target != node) {
 		int64_t since = sending->target->row.since;
 
@@ -248,6 +249,7 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	assert_rule(U2, target == node || (!is_linked(target) && !readers_need_object(target)));
 	if (node->retry)
 		node->retry->blocked_since = 0;
+	node->turn.unsent_since = 0;
 	if (target != node) {
 		begin_sending(target);
 		queue_tombstone(engine, target, node->row.since);
@@ -305,7 +307,7 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 	 * From here to the commit in send_write(), the lock is released only on the way to an
 	 * error.
 	 */
-	if (!err && (!is_linked(node) || renames_hold_write(engine, node) ||
+	if (!err && (!is_linked(node) || rename_before(engine, node) ||
 	             !is_admitted(engine, node, sending.frozen.closed_at)))
 		err = -ERESTART;
 	if (!err && (err = key_of(engine, node, sending.key)))

@@ -1,20 +1,14 @@
 /*
  * Making the rename of a `keep` directory one step for other mounts (U6), by the records that
  * index/rename_record.h describes. A note in the catalog carries a rename through a crash.
- *
- *   rename_prepare()          rename_begin()        its record is written
- *   ----------------> PREPARED ------------> BEGUN ----------------------> OPEN
- *                                                                           | all is at its new key
- *               `.done` is written         what the new name had is deleted v
- *      freed <--------------------- WHOLE <------------------------------- COPIED
  */
-#include "cache/upload/private.h"
+#include "cache/upload/renames.h"
 
 #include "cache/index/index.h"
-#include "cache/index/rename_record.h"
 #include "cache/node/commit.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
+#include "cache/upload/private.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -25,33 +19,10 @@
 #define MAX_RENAMES 1024
 /* A file that was closed before the rename may count as open for this long, until its release. */
 #define RELEASE_DELAY SECOND
-/* A rename stops waiting for an earlier one once no upload has made progress for this long. */
+/* A rename is stuck after this long without progress, not counting outages. */
 #define STUCK_AFTER (30 * SECOND)
 #define POLL (250 * MILLISECOND)
 #define AWAIT_TIMEOUT (60 * SECOND)
-
-enum phase { PREPARED, BEGUN, OPEN, COPIED, WHOLE };
-
-struct rename {
-	struct list link; /* in uploads.renames, oldest first */
-	struct job job;
-	struct rename_record record;
-	uint64_t dir;
-	uint64_t awaited; /* the node that the last walk found to be furthest from its turn */
-	int64_t barrier;  /* the time of the rename, by engine_time() */
-	int64_t due;      /* of its next walk, or next attempt at a write that has failed */
-	int64_t written_at;
-	uint64_t largest; /* the size of a file in it; UINT64_MAX before the first walk */
-	uint64_t ticket;  /* taken once the record is written */
-	enum phase phase;
-	bool writing;
-	bool noted; /* the note says all that the struct does */
-};
-
-static struct rename *rename_of(struct list *link)
-{
-	return CONTAINER_OF(link, struct rename, link);
-}
 
 /* Waits. */
 static int write_note(struct engine *engine, struct rename *rename)
@@ -158,7 +129,8 @@ void rename_end(struct engine *engine, struct rename *rename)
 	/* Only now has the directory joined its queue, which dates all the copies. */
 	nodes_apply_changes(engine);
 	rename->record.time = clock_wall();
-	rename->barrier = engine_time(engine);
+	rename->since = rename->barrier = engine_time(engine);
+	rename->progress_at = clock_now();
 	timer_wake(engine, TIMER_RENAMES, 0);
 }
 
@@ -170,7 +142,7 @@ static struct node *dir_of(struct engine *engine, const struct rename *rename)
 	return !node_get(engine, rename->dir, &dir) && is_linked(dir) ? dir : NULL;
 }
 
-static bool dir_is_at(struct engine *engine, const struct rename *rename, const char *prefix)
+bool rename_dir_is_at(struct engine *engine, const struct rename *rename, const char *prefix)
 {
 	const struct node *dir = dir_of(engine, rename);
 	char now[KEY_SIZE];
@@ -196,6 +168,7 @@ static int load_note(void *context, const char *id, const char *note)
 	rename->largest = UINT64_MAX;
 	rename->noted = rename->barrier;
 	rename->phase = BEGUN;
+	rename->progress_at = clock_now();
 	list_append(&engine->uploads->renames, &rename->link);
 	engine->uploads->rename_count++;
 	return 0;
@@ -210,8 +183,8 @@ int uploads_load_renames(struct engine *engine)
 		struct rename *rename = rename_of(link);
 
 		/* The crash may have come between the note and the rename itself. */
-		if (!rename->noted &&
-		    (!dir_of(engine, rename) || dir_is_at(engine, rename, rename->record.from)))
+		if (!rename->noted && (!dir_of(engine, rename) ||
+		                       rename_dir_is_at(engine, rename, rename->record.from)))
 			rename_free(engine, rename);
 		else if (!rename->noted)
 			rename->barrier = engine_time(engine);
@@ -225,85 +198,6 @@ void renames_free(struct uploads *uploads)
 		free(rename_of(link));
 }
 
-static bool uploads_are_stuck(struct engine *engine, const struct rename *rename)
-{
-	int64_t since =
-	        clock_later(uploads_progress_at(engine),
-	                    clock_later(rename->barrier - engine->wall_offset, engine->started_at));
-
-	return clock_now() - since > STUCK_AFTER && !remote_failing(engine->remote);
-}
-
-/*
- * With order=safe, a marker or a deletion that comes after the rename waits for the files in it.
- * They show only once the record is done, so the wait lasts until then. It does not while the
- * rename waits for deletions itself, or for a file that fails, since that could be for ever.
- */
-static bool goes_after(struct engine *engine, const struct rename *rename, const struct node *node,
-                       const struct node *dir)
-{
-	struct node *awaited;
-
-	return rename->phase != PREPARED && rename->phase != COPIED &&
-	       node->row.ctime >= rename->record.time && dir && node_is_ordered(dir) &&
-	       (node_get(engine, rename->awaited, &awaited) || !awaited->retry) &&
-	       !uploads_are_stuck(engine, rename);
-}
-
-bool renames_hold_write(struct engine *engine, const struct node *node)
-{
-	char key[KEY_SIZE], above[KEY_SIZE];
-
-	if (!engine->uploads->rename_count || key_of(engine, node, key))
-		return false;
-	bool may_be_marker = !is_dir(node) && dir_prefix(node->parent, above);
-
-	list_each (link, &engine->uploads->renames) {
-		const struct rename *rename = rename_of(link);
-
-		if (key_is_under(key, rename->record.to)
-		            ? rename->phase == BEGUN
-		            : may_be_marker && node->row.size * 2 < rename->largest &&
-		                      text_starts_with(rename->record.to, above) &&
-		                      goes_after(engine, rename, node, node->parent))
-			return true;
-	}
-	return false;
-}
-
-/* Whether a node of another kind needs the key to go before it can be written (U5). */
-static bool is_in_the_way(const char *key, const struct node *node)
-{
-	return node && is_dir(node) == (node_path_length(node) == strlen(key));
-}
-
-bool renames_hide_key(const struct engine *engine, const char *key)
-{
-	list_each (link, &engine->uploads->renames)
-		if (rename_of(link)->phase >= OPEN && key_is_under(key, rename_of(link)->record.to))
-			return true;
-	return false;
-}
-
-bool renames_hold_deletion(struct engine *engine, const struct node *tombstone)
-{
-	const char *key = tombstone->row.key;
-	bool held = false;
-
-	if (!key || !engine->uploads->rename_count || renames_hide_key(engine, key))
-		return false;
-	const struct node *nearest = key_nearest_node(engine, key);
-
-	list_each (link, &engine->uploads->renames) {
-		const struct rename *rename = rename_of(link);
-
-		held = held ||
-		       (rename->phase != PREPARED && key_is_under(key, rename->record.from)) ||
-		       goes_after(engine, rename, tombstone, nearest);
-	}
-	return held && !is_in_the_way(key, nearest);
-}
-
 /* Whether the node has a change from before the rename that the bucket is yet to see. */
 static bool is_awaited(const struct engine *engine, const struct rename *rename,
                        const struct node *node)
@@ -314,7 +208,7 @@ static bool is_awaited(const struct engine *engine, const struct rename *rename,
 		return false;
 	if (node->state & NODE_UPLOAD_BLOCKED && node->retry && stays_local(node->retry->error))
 		return false;
-	if (row->queue == QUEUE_OPEN || is_half_written(node))
+	if (row->queue == QUEUE_OPEN || !log_can_send(node))
 		return engine_time(engine) - rename->barrier < RELEASE_DELAY &&
 		       row->ctime <= rename->record.time;
 	return row->since <= rename->barrier || row->ctime <= rename->record.time;
@@ -361,36 +255,30 @@ static int is_copied(struct engine *engine, struct rename *rename)
 	return err ? err : !rename->awaited;
 }
 
-static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
-{
-	(void)ino, (void)mode;
-	text_copy(next, KEY_SIZE, key);
-	return 0;
-}
-
 /* 1 if the new name has no key that is yet to go, 0 if it has, or an error. Waits. */
 static int is_cleared(struct engine *engine, struct rename *rename)
 {
 	const char *prefix = rename->record.to;
 	/* If the directory has moved on, all that was copied here has to go. */
-	int64_t barrier = dir_is_at(engine, rename, prefix) ? rename->barrier : INT64_MAX;
-	char key[KEY_SIZE], next[KEY_SIZE];
+	int64_t barrier = rename_dir_is_at(engine, rename, prefix) ? rename->barrier : INT64_MAX;
+	char key[KEY_SIZE];
 	int err = commit(engine);
 
-	text_copy(next, sizeof(next), prefix);
-	for (unsigned i = 1; !err && text_starts_with(next, prefix); i++) {
+	text_copy(key, sizeof(key), prefix);
+	for (unsigned i = 1; !err && text_starts_with(key, prefix); i++) {
 		struct node *holder;
 
-		text_copy(key, sizeof(key), next);
-		next[0] = '\0';
 		if (!node_with_key(engine, key, &holder) && holder->row.queue == QUEUE_KEEP &&
 		    holder->row.since <= barrier && !holder->handles &&
-		    (!is_linked(holder) || holder->row.flags & ROW_MOVED))
+		    (!is_linked(holder) || holder->row.flags & ROW_MOVED)) {
+			rename->awaited = holder->row.ino;
 			return 0;
+		}
 		if (i % 128 == 0)
 			engine_yield(engine);
-		err = catalog_each_after(engine->catalog, 0, key, 1, copy_key, next);
+		err = next_written_key(engine, key);
 	}
+	rename->awaited = 0;
 	return err ? err : 1;
 }
 
@@ -410,6 +298,7 @@ static int put_record(struct engine *engine, struct rename *rename, bool done)
 
 	engine_lock(engine);
 	free(text);
+	rename->refusals = err && call.full ? rename->refusals + 1 : 0;
 	if (!err && (done || rename->phase == BEGUN)) {
 		index_publish(engine, key, &object);
 		uploads_advance(engine);
@@ -441,6 +330,7 @@ static void run_write(struct worker *worker, struct job *job)
 		rename->written_at = clock_now();
 		if (rename->phase == BEGUN) {
 			rename->phase = OPEN;
+			rename->progress_at = clock_now();
 			rename->ticket = arrivals_ticket(engine);
 		}
 		uploads_expedite(engine, 0);
@@ -454,23 +344,55 @@ static void run_write(struct worker *worker, struct job *job)
 }
 
 /*
- * After `mv a old; mv b a`, hiding `a` has to wait until `old` has its keys. Otherwise a crash
- * could leave neither name whole.
+ * The rename that has to get further before this one writes its next record, or NULL. Without these
+ * waits, a crash could leave a directory whole under none of its names:
+ *
+ *   mv a old; mv b a   The second must not hide `a` before `old` has its keys.
+ *   mv a b; mv b c     The first must not end, and let the keys of `a` go, before `c` shows.
  */
-static bool awaits_earlier(struct engine *engine, const struct rename *rename)
+static const struct rename *awaited_rename(struct engine *engine, const struct rename *rename)
 {
-	if (uploads_are_stuck(engine, rename))
-		return false;
-	for (struct list *link = engine->uploads->renames.next; link != &rename->link;
-	     link = link->next) {
-		const struct rename *earlier = rename_of(link);
+	const struct node *dir = rename->phase == COPIED ? dir_of(engine, rename) : NULL;
+	char prefix[KEY_SIZE];
+	bool earlier = true;
 
-		if ((earlier->phase == BEGUN || earlier->phase == OPEN) &&
-		    prefixes_overlap(earlier->record.from, rename->record.to) &&
-		    dir_is_at(engine, earlier, earlier->record.to))
-			return true;
+	if (rename->phase != BEGUN && !(dir && dir_prefix(dir, prefix)))
+		return NULL;
+	list_each (link, &engine->uploads->renames) {
+		const struct rename *other = rename_of(link);
+
+		earlier &= other != rename;
+		if (rename->phase == BEGUN && earlier && !other->stuck &&
+		    (other->phase == BEGUN || other->phase == OPEN) &&
+		    prefixes_overlap(other->record.from, rename->record.to) &&
+		    rename_dir_is_at(engine, other, other->record.to))
+			return other;
+		if (dir && !earlier && other->phase != PREPARED &&
+		    text_starts_with(prefix, other->record.to) &&
+		    !prefixes_overlap(other->record.to, rename->record.to))
+			return other;
 	}
-	return false;
+	return NULL;
+}
+
+/* Takes over the progress of whatever the rename waits for, so a cycle of waits makes none. */
+static void note_progress(struct engine *engine, struct rename *rename)
+{
+	struct uploads *uploads = engine->uploads;
+	const struct rename *other = awaited_rename(engine, rename);
+	struct node *node;
+
+	if (!node_get(engine, rename->awaited, &node))
+		rename->progress_at =
+		        clock_later(rename->progress_at, upload_progress_at(engine, node));
+	else if (other)
+		rename->progress_at = clock_later(rename->progress_at, other->progress_at);
+	if (remote_failing(engine->remote))
+		uploads->outage_at = clock_now();
+	/* In the other phases it waits only for its own record, which nothing here holds back. */
+	rename->stuck =
+	        (rename->phase == OPEN || rename->phase == COPIED) &&
+	        clock_now() - clock_later(rename->progress_at, uploads->outage_at) > STUCK_AFTER;
 }
 
 /* Moves the rename on as far as it can go. Only its job frees it, so it outlasts this. Waits. */
@@ -478,12 +400,15 @@ static void advance(struct engine *engine, struct rename *rename)
 {
 	int64_t began = clock_now();
 
-	if (rename->phase == COPIED || (rename->phase == OPEN && is_copied(engine, rename) > 0))
-		rename->phase = is_cleared(engine, rename) > 0 ? WHOLE : COPIED;
+	if (rename->phase == OPEN && is_copied(engine, rename) > 0)
+		rename->phase = COPIED;
+	if (rename->phase == COPIED && is_cleared(engine, rename) > 0 &&
+	    !awaited_rename(engine, rename))
+		rename->phase = WHOLE;
 	/* Walking a large directory again and again must take at most a fifth of the time. */
 	rename->due = clock_now() + 4 * (clock_now() - began);
 	if (rename->phase == BEGUN
-	            ? awaits_earlier(engine, rename)
+	            ? awaited_rename(engine, rename) != NULL
 	            : rename->phase != WHOLE && clock_now() - rename->written_at < RENAME_HEARTBEAT)
 		return;
 	rename->writing = true;
@@ -502,12 +427,13 @@ int64_t renames_run(struct engine *engine)
 	for (struct list *link = renames->next; link != renames; link = link->next) {
 		struct rename *rename = rename_of(link);
 
-		if (!rename->barrier || rename->writing)
+		if (!rename->barrier)
 			continue;
-		if (clock_now() >= rename->due)
+		if (!rename->writing && clock_now() >= rename->due)
 			advance(engine, rename);
-		else
+		else if (!rename->writing)
 			next = clock_earlier(next, rename->due);
+		note_progress(engine, rename);
 	}
 	return list_empty(renames) ? 0 : next;
 }
@@ -531,13 +457,12 @@ static struct rename *find_rename(struct engine *engine, const struct node *node
 }
 
 /* Whether the rename waits for a file that trying again will not bring into the bucket. */
-static bool is_blocked(struct engine *engine, const struct rename *rename)
+static bool is_blocked(struct engine *engine, const struct rename *rename, int64_t since)
 {
 	struct node *node;
 
-	return engine->read_only ||
-	       (rename->phase == OPEN && !node_get(engine, rename->awaited, &node) &&
-	        (node->state & (NODE_UPLOAD_BLOCKED | NODE_DISPATCHED)) == NODE_UPLOAD_BLOCKED);
+	return engine->read_only || (!node_get(engine, rename->awaited, &node) &&
+	                             upload_is_stuck(upload_awaited(engine, node), since));
 }
 
 int renames_await(struct engine *engine, const struct caller *caller, const struct node *node)
@@ -550,9 +475,9 @@ int renames_await(struct engine *engine, const struct caller *caller, const stru
 	if (find_rename(engine, node, before))
 		uploads_expedite(engine, begun.began);
 	for (const struct rename *rename; !err && (rename = find_rename(engine, node, before));) {
-		int64_t since = caller_waiting_since(&begun, uploads_progress_at(engine));
+		int64_t since = caller_waiting_since(&begun, rename->progress_at);
 
-		err = is_blocked(engine, rename)
+		err = is_blocked(engine, rename, begun.began)
 		              ? -EIO
 		              : engine_wait_for_remote(engine, &engine->remote_changed, caller,
 		                                       since + AWAIT_TIMEOUT);

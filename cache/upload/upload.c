@@ -3,6 +3,9 @@
 
 #include "cache/node/keys.h"
 #include "cache/upload/order.h"
+#include "cache/upload/renames.h"
+
+#define MAX_CHAIN 64
 
 int uploads_create(struct engine *engine)
 {
@@ -51,10 +54,39 @@ int64_t uploads_progress_at(struct engine *engine)
 	return clock_later(engine->uploads->progress_at, copies_progress_at(engine));
 }
 
-int64_t upload_progress_at(struct engine *engine, const struct node *node)
+/* The node that has to be sent before this one can be, or else NULL. */
+static struct node *next_in_chain(struct engine *engine, struct node *node)
 {
+	struct node *next = is_linked(node) ? NULL : deletion_successor(engine, node);
+	char key[KEY_SIZE];
+
+	if (next)
+		return next;
+	if (node->retry && node->retry->error == -EBUSY && !key_of(engine, node, key) &&
+	    !node_with_key(engine, key, &next) && next != node && next->row.queue == QUEUE_KEEP &&
+	    is_linked(next))
+		return next;
+	next = node->state & NODE_DISPATCHED ? node : upload_awaited(engine, node);
+	return next == node ? NULL : next;
+}
+
+/*
+ * Only a node that waits for a worker gains from the progress of all uploads. Otherwise a wait
+ * behind a file that keeps failing would never end on a mount that has other files to send.
+ */
+int64_t upload_progress_at(struct engine *engine, struct node *node)
+{
+	struct node *next;
+
 	assert_locked(engine);
-	if ((!node->retry || node->turn.held_by) && !(node->state & NODE_DISPATCHED))
+	for (int hops = 0; hops < MAX_CHAIN && (next = next_in_chain(engine, node)); hops++)
+		node = next;
+	bool dispatched = node->state & NODE_DISPATCHED;
+	const struct rename *rename = dispatched ? NULL : rename_before(engine, node);
+
+	if (rename)
+		return rename->progress_at;
+	if (!node->retry && !(dispatched && is_linked(node)))
 		return uploads_progress_at(engine);
 	/* A renamed file is copied, and a small one that was changed is downloaded first. */
 	if (!node->retry && node->row.flags & ROW_MOVED)

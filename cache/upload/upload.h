@@ -58,7 +58,8 @@
  *   U5  No key is written that would give the bucket both `a` and `a/b`, since stores disagree
  *       about what that means.
  *   U6  When a `keep` directory is renamed, no key under the new name is written before the
- *       rename's record, and none under the old name is deleted before the record is done.
+ *       rename's record, and none under the old name is deleted or replaced before the record is
+ *       done. rename_holds.c has the exceptions.
  *   U7  Before a patch replaces its own base, row.checksum durably holds the new object's mark.
  *       Whoever finds that mark at the key adopts the object. One patch at most can still land.
  *   U8  A deletion applies to the version that this node saw, or may have written. The key is
@@ -96,7 +97,9 @@ void upload_note_flush(struct engine *engine, struct node *node);
 /* Its present content is being fsynced. */
 void upload_note_fsync(struct engine *engine, struct node *node);
 /* It is about to get a new name, which `replaced` has unless that is NULL. */
-void upload_note_rename(struct engine *engine, struct node *node, const struct node *replaced);
+void upload_note_rename(struct engine *engine, struct node *node, struct node *replaced);
+/* It is about to lose its name for good. */
+void upload_note_removal(struct engine *engine, const struct node *node);
 /* It may be about to change. If its upload is due, this sets a version aside for that. Waits. */
 void upload_offer(struct engine *engine, const struct caller *caller, struct node *node);
 /* Gives up every such version, and the disk room that it takes. Returns whether there was any. */
@@ -121,12 +124,18 @@ bool upload_is_stuck(const struct node *node, int64_t since);
 
 /* When any upload, copy or deletion last made progress. */
 int64_t uploads_progress_at(struct engine *engine);
-/* The same for the node's own upload, or until it has its turn, for those before it. */
-int64_t upload_progress_at(struct engine *engine, const struct node *node);
+/* The same for the node's own upload or deletion, or else for whatever that is waiting for. */
+int64_t upload_progress_at(struct engine *engine, struct node *node);
 /* Why the node's upload is not done, for a message. The text is valid until the next wait. */
 const char *upload_obstacle(const struct engine *engine, const struct node *node);
 /* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. */
 struct node *deletion_successor(struct engine *engine, const struct node *tombstone);
+
+/*
+ * Replaces `key`, which has KEY_SIZE bytes, with the next that the catalog has, or with "". That
+ * includes every key that has been written (U1), but only node_with_key() knows its present holder.
+ */
+MUST_CHECK int next_written_key(struct engine *engine, char *key);
 
 /* Renames of directories (U6). */
 
@@ -146,8 +155,8 @@ void rename_begin(struct engine *engine, struct rename *rename, const struct nod
 void rename_end(struct engine *engine, struct rename *rename);
 /*
  * Returns once other mounts can see the renames made so far of the node, of directories above it
- * and of those under it. The old keys may still exist. -EIO if the uploads make no progress for a
- * minute, or one is blocked. The caller holds the node. Waits.
+ * and of those under it. The old keys may still exist. -EIO if one makes no progress for a
+ * minute, or is blocked. The caller holds the node. Waits.
  */
 MUST_CHECK int renames_await(struct engine *engine, const struct caller *caller,
                              const struct node *node);

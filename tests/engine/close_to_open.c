@@ -137,3 +137,20 @@ EngineTest(close_to_open, holds_from_the_root_of_a_shared_folder)
 	assert_text(rig_names(b, ""), "step");
 	assert_ok(rig_verify(b, "step/f", 1, 100));
 }
+
+EngineTest(close_to_open, a_removal_cuts_short_the_delays_of_the_uploads_before_it)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"), .sets = SHARED);
+
+	assert_ok(rig_put(rig, "run/f", 1, 100));
+	fake_clock_stop();
+	fake_clock_advance(MILLISECOND);
+	assert_ok(rig_put(rig, "log", 1, 100));
+	int64_t due = clock_now() + SECOND;
+	struct background *removal = background_start(unlink_file, rig);
+
+	advance_until(5 * MILLISECOND, background_done(removal) || clock_now() >= due);
+	assert_that(clock_now() < due);
+	assert_ok(background_result(removal));
+	fake_clock_resume();
+}

@@ -246,3 +246,142 @@ EngineTest(order, an_fsync_of_a_directory_covers_its_renames_and_deletions)
 	assert_error(engine_fsync(rig->engine, within(WAIT_MAX), rig_ino(rig, "new")), EIO);
 	proxy_heal(rig->proxy);
 }
+
+static void replace_status(struct rig *rig)
+{
+	assert_ok(rig_put(rig, "tmp", 1, 5));
+	assert_ok(rig_rename(rig, "tmp", "status", 0));
+}
+
+EngineTest(order, a_deletion_gets_past_a_name_that_is_replaced_during_each_upload)
+{
+	struct rig *rig = with_checkpoint();
+	int first = hold(rig, "/status");
+	int later = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT",
+	                         .target = "/status", .skip = 1);
+
+	replace_status(rig);
+	assert_ok(rig_unlink(rig, "old/data"));
+	wait_until(proxy_hits(rig->proxy, first));
+	replace_status(rig);
+	replace_status(rig);
+	let_uploads_go(rig);
+	assert_that(test_bucket_has(rig->bucket, "old/data"));
+	proxy_remove(rig->proxy, first);
+	wait_until(!test_bucket_has(rig->bucket, "old/data"));
+	proxy_remove(rig->proxy, later);
+}
+
+static int sync_without_limit(struct rig *rig)
+{
+	return engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0});
+}
+
+EngineTest(order, a_sync_gets_a_deletion_past_a_stream_of_temporary_files)
+{
+	struct rig *rig = with_checkpoint();
+	int held = hold(rig, "/tmp0");
+
+	assert_ok(rig_put(rig, "tmp0", 1, 5));
+	assert_ok(rig_unlink(rig, "old/data"));
+	struct background *sync = background_start(sync_without_limit, rig);
+
+	wait_until(proxy_hits(rig->proxy, held));
+	fake_clock_stop();
+	for (unsigned i = 0; test_bucket_has(rig->bucket, "old/data"); i++) {
+		assert_that(i < 100);
+		assert_ok(rig_put(rig, strf("tmp%u", i + 1), 1, 5));
+		assert_ok(rig_unlink(rig, strf("tmp%u", i)));
+		if (!i)
+			proxy_remove(rig->proxy, held);
+		fake_clock_run_for(SECOND / 2);
+		wait_until(!proxy_in_flight(rig->proxy));
+	}
+	fake_clock_resume();
+	assert_ok(background_result(sync));
+}
+
+EngineTest(order, a_marker_does_not_slip_out_while_its_checkpoint_is_being_removed)
+{
+	struct rig *rig = with_checkpoint();
+
+	refuse(rig, "/shard", 400, S3_ERROR("InvalidRequest"));
+	save(rig, "new");
+	assert_error(try_sync(rig, &(struct report){0}), EIO);
+	fake_clock_stop();
+	fake_clock_run_for(SECOND);
+	assert_ok(rig_unlink(rig, "new/shard"));
+	assert_ok(rig_put(rig, "old/witness", 1, 5));
+	struct background *sync = background_start(sync_without_limit, rig);
+
+	fake_clock_run_for(SECOND / 2);
+	wait_until(test_bucket_has(rig->bucket, "old/witness"));
+	wait_for_idle_threads();
+	assert_ok(rig_unlink(rig, "new/marker"));
+	fake_clock_resume();
+	assert_ok(background_result(sync));
+	assert_equal(proxy_count(rig->proxy, "PUT", "marker"), 0);
+}
+
+static int fsync_marker(struct rig *rig)
+{
+	return engine_fsync(rig->engine, &as_root, rig_ino(rig, "new/marker"));
+}
+
+static int fsync_directory(struct rig *rig)
+{
+	return engine_fsync(rig->engine, &as_root, rig_ino(rig, "new"));
+}
+
+/* Other files keep going up, as they do on a node that also serves a cache. */
+static void fsyncs_fail_on_a_busy_node(struct rig *rig)
+{
+	struct background *file = background_start(fsync_marker, rig);
+	struct background *dir = background_start(fsync_directory, rig);
+
+	for (unsigned i = 0; !background_done(file) || !background_done(dir); i++) {
+		const char *name = strf("old/busy%u", i);
+
+		assert_that(i < 12);
+		assert_ok(rig_put(rig, name, 1, SHARD));
+		fake_clock_advance(10 * SECOND);
+		wait_until(test_bucket_has(rig->bucket, name));
+		wait_for_idle_threads();
+	}
+	assert_error(background_result(file), EIO);
+	assert_error(background_result(dir), EIO);
+	proxy_heal(rig->proxy);
+}
+
+EngineTest(order, an_fsync_behind_a_refused_shard_ends_on_a_busy_node)
+{
+	struct rig *rig = with_checkpoint();
+
+	rig_set(rig, "", "fsync=remote");
+	refuse(rig, "/shard", 403, S3_ERROR("AccessDenied"));
+	save(rig, "new");
+	fsyncs_fail_on_a_busy_node(rig);
+}
+
+EngineTest(order, an_fsync_behind_a_refused_rename_ends_on_a_busy_node)
+{
+	struct rig *rig = with_checkpoint();
+
+	rig_set(rig, "", "fsync=remote");
+	refuse(rig, "/renames/", 403, S3_ERROR("AccessDenied"));
+	save(rig, "tmp");
+	assert_ok(rig_rename(rig, "tmp", "new", 0));
+	fsyncs_fail_on_a_busy_node(rig);
+}
+
+EngineTest(order, deletions_go_first_if_the_remote_has_no_room_for_the_record_of_a_rename)
+{
+	struct rig *rig = with_checkpoint();
+	int full = refuse(rig, "/renames/", 403, S3_ERROR("QuotaExceeded"));
+
+	save(rig, "tmp");
+	assert_ok(rig_rename(rig, "tmp", "new", 0));
+	assert_ok(rig_unlink(rig, "old/data"));
+	advance_until(SECOND, !test_bucket_has(rig->bucket, "old/data"));
+	proxy_remove(rig->proxy, full);
+}

@@ -166,3 +166,152 @@ EngineTest(renames, old_records_go_and_an_abandoned_one_gives_way_to_a_writer)
 	wait_until(!path_exists(abandoned));
 	assert_ok(rig_verify(start_engine(.folder = folder), "step/mine", 7, 100));
 }
+
+/* The bucket has the file `old`, and the directory `tmp` is yet to be sent. */
+static struct rig *with_unsent_directory(void)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "old", 1, 100);
+	test_bucket_put_sample(bucket, "step/stale", 1, 100);
+	struct rig *rig = start_engine(.bucket = bucket);
+
+	assert_ok(rig_mkdir(rig, "tmp"));
+	rig_put_many(rig, "tmp/f", SHARDS, 100);
+	return rig;
+}
+
+/* Sends all that is free to go, which is not everything. */
+static void sync_in_vain(struct rig *rig)
+{
+	assert_that(engine_sync(rig->engine, within(2 * SECOND), ENGINE_ROOT, &(struct report){0}));
+}
+
+static int hold_done(struct rig *rig)
+{
+	return proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = ".done");
+}
+
+static void assert_nothing_went_ahead(struct rig *rig)
+{
+	sync_in_vain(rig);
+	assert_that(test_bucket_has(rig->bucket, "old"));
+	assert_that(!test_bucket_has(rig->bucket, "latest"));
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_that(test_bucket_has(rig->bucket, "latest") && !test_bucket_has(rig->bucket, "old"));
+}
+
+static void write_marker_and_remove_old(struct rig *rig)
+{
+	assert_ok(rig_put(rig, "latest", 2, 4));
+	assert_ok(rig_unlink(rig, "old"));
+}
+
+EngineTest(renames, what_waited_for_the_files_before_the_rename_waits_for_the_new_name)
+{
+	struct rig *rig = with_unsent_directory();
+	int refusal = refuse_writes(rig, KEY("tmp/")), hold = hold_done(rig);
+
+	write_marker_and_remove_old(rig);
+	assert_ok(rig_rename(rig, "tmp", "new", 0));
+	proxy_remove(rig->proxy, refusal);
+	advance_until(SECOND, proxy_hits(rig->proxy, hold));
+	assert_nothing_went_ahead(rig);
+}
+
+EngineTest(renames, a_marker_and_a_deletion_wait_while_the_new_name_is_cleared)
+{
+	struct rig *rig = with_unsent_directory();
+
+	assert_that(rig_has(rig, "step/stale"));
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "HEAD",
+	                        .target = KEY("step/stale"));
+
+	assert_ok(rig_unlink(rig, "step/stale"));
+	assert_ok(rig_rename(rig, "tmp", "step", 0));
+	write_marker_and_remove_old(rig);
+	wait_until(proxy_hits(rig->proxy, hold) && test_bucket_has(rig->bucket, "step/f3"));
+	assert_nothing_went_ahead(rig);
+}
+
+EngineTest(renames, a_marker_and_a_deletion_wait_however_long_the_last_record_takes)
+{
+	struct rig *rig = with_unsent_directory();
+	int refusal = refuse_writes(rig, ".done");
+
+	assert_ok(rig_rename(rig, "tmp", "new", 0));
+	write_marker_and_remove_old(rig);
+	wait_until(proxy_hits(rig->proxy, refusal));
+	fake_clock_run_for(50 * SECOND);
+	assert_nothing_went_ahead(rig);
+}
+
+EngineTest(renames, a_file_that_is_being_appended_to_is_part_of_the_whole)
+{
+	struct rig *b, *a = start_pair(&b);
+	struct handle *writer = rig_opened(a, "tmp/f2", O_WRONLY);
+
+	assert_ok(rig_write_at(writer, 2, 100, 10));
+	rename_halfway(a);
+	sync_in_vain(a);
+	assert_equal(proxy_count(a->proxy, "PUT", ".done"), 0);
+	proxy_heal(a->proxy);
+	rig_sync(a);
+	wait_until(rig_has(b, "step"));
+	rig_verify_many(b, "step/f", SHARDS, 100);
+	assert_ok(rig_close(writer));
+}
+
+EngineTest(renames, the_old_name_stays_whole_when_it_is_used_again_at_once)
+{
+	struct rig *b, *a = start_pair(&b);
+
+	rename_halfway(a);
+	assert_ok(rig_mkdir(a, "tmp"));
+	assert_ok(rig_put(a, "tmp/f0", 7, 100));
+	sync_in_vain(a);
+	rig_verify_many(start_engine(.bucket = a->bucket), "tmp/f", SHARDS, 100);
+	proxy_heal(a->proxy);
+	rig_sync(a);
+	assert_that(test_bucket_has_sample(a->bucket, "tmp/f0", 7, 100));
+}
+
+EngineTest(renames, the_first_name_stays_whole_until_the_third_shows)
+{
+	struct rig *b, *a = start_pair(&b);
+
+	rig_set(a, "", "order=any");
+	int first = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT",
+	                         .target = "/renames/", .times = 1);
+
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	wait_until(proxy_hits(a->proxy, first));
+	/* The first record is still held, so the second is the first to be done. */
+	int second = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = ".done",
+	                          .times = 1);
+
+	assert_ok(rig_rename(a, "step", "final", 0));
+	wait_until(proxy_hits(a->proxy, second));
+	proxy_remove(a->proxy, first);
+	sync_in_vain(a);
+	rig_verify_many(start_engine(.bucket = a->bucket), "tmp/f", SHARDS, 100);
+	proxy_remove(a->proxy, second);
+	rig_sync(a);
+	assert_text(test_bucket_files(a->bucket), "final/f0 final/f1 final/f2 final/f3");
+}
+
+EngineTest(renames, a_file_that_landed_too_late_moves_after_its_node_restarts)
+{
+	struct rig *b, *a = start_pair(&b);
+	int hold = hold_done(a);
+
+	assert_ok(rig_put(b, "tmp/late", 7, 100));
+	assert_ok(rig_rename(a, "tmp", "step", 0));
+	rig_sync(b);
+	rig_kill(b);
+	rig_start(b);
+	proxy_remove(a->proxy, hold);
+	wait_until(
+	        !strcmp(test_bucket_files(a->bucket), "step/f0 step/f1 step/f2 step/f3 step/late"));
+}
