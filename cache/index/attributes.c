@@ -71,7 +71,10 @@ static bool needs_asking(struct engine *engine, const struct node *node)
 	return !is_checked(node) && key_to_ask(engine, node, key);
 }
 
-/* An object gets a new date with new attributes. Most replies give only whole seconds. */
+/*
+ * Records the object's date if it is later, and says so: that is the only sign of new attributes in
+ * a listing. Most replies give only whole seconds.
+ */
 static bool note_date(struct engine *engine, struct node *node, const struct remote_object *object)
 {
 	if (object->mtime / SECOND <= node->row.object_mtime / SECOND)
@@ -87,8 +90,9 @@ static bool has_version(const struct node *node, const struct remote_object *obj
 }
 
 /*
- * Asks about the node once. With `follow`, another version or none is applied to the tree first. A
- * node that stays regardless takes what its key has now. -ERESTART if the answer is stale. Waits.
+ * Asks about the node once. If its key has another object or none, `follow` has that applied to the
+ * tree. A node that is still there afterwards, as for its unsent changes, takes the attributes that
+ * its key has now. -ERESTART if the key was written during the request. Waits.
  */
 static int ask_once(struct engine *engine, struct node *node, bool follow, struct problem *problem)
 {
@@ -269,7 +273,7 @@ int index_ensure_attributes(struct engine *engine, const struct caller *caller, 
 	assert_locked(engine);
 	int err = needs_asking(engine, node) ? await_answer(engine, caller, node) : 0;
 
-	/* Without an object it has nothing to learn, and without entries nothing to protect. */
+	/* A directory with no key gets the defaults, unless a marker may guard its entries. */
 	if (!err && is_dir(node) && node->parent && !is_checked(node) && !node->row.key &&
 	    (!node->row.children || !needs_asking(engine, node))) {
 		attributes_adopt(engine, node, &(struct remote_tags){0});
@@ -296,7 +300,7 @@ void attributes_note_new_object(struct engine *engine, struct node *node,
 	}
 	if (is_checked(node))
 		uncheck(engine, node);
-	/* Clients of a `cache` directory should find the answer there. */
+	/* A `cache` directory is asked about in advance, so that no get has to wait for that. */
 	if ((was_in_use || node->class == CLASS_CACHE) && needs_asking(engine, node))
 		question_start(engine, node, false);
 }
@@ -318,12 +322,14 @@ void attributes_note_same_object(struct engine *engine, struct node *node,
 	                   : newer              ? REMOTE_ALL_ATTRIBUTES
 	                                        : 0;
 
-	if (!suspect || !is_checked(node))
+	if (!suspect)
 		return;
-	/* Nobody has to wait for an mtime. */
-	if (!question_start(engine, node, false) || suspect & ACCESS_FIELDS)
+	bool asking = is_checked(node) && question_start(engine, node, false);
+
+	/* A chmod elsewhere keeps people out at once, even if the remote never confirms it (T1). */
+	if (object->has_all_tags)
+		attributes_narrow(node, &object->tags);
+	/* A lookup has to wait for the answer about a mode or an owner, but not about an mtime. */
+	if (!asking || suspect & ACCESS_FIELDS)
 		uncheck(engine, node);
-	/* Word of another mode or owner ends the trust in the old ones at once (T1). */
-	if (object->has_all_tags && suspect & ACCESS_FIELDS)
-		node->row.flags |= ROW_ATTRIBUTES_ASSUMED;
 }

@@ -25,7 +25,8 @@ static bool take(struct node *node, const struct remote_attributes *values)
 	unsigned fields = remote_attributes_differ(values, &own) & ~attributes_unsent(node);
 
 	remote_attributes_take(&own, values, fields);
-	row->mode = own.mode;
+	/* A program must not come to run as an owner whom the bucket has chosen (T3). */
+	row->mode = is_file(node) && fields & REMOTE_OWNER ? own.mode & ~SET_ID : own.mode;
 	row->uid = own.uid;
 	row->gid = own.gid;
 	row->mtime = own.mtime;
@@ -84,7 +85,10 @@ static bool has_same_owner(const struct node *a, const struct node *b)
 	return a->row.uid == b->row.uid && a->row.gid == b->row.gid;
 }
 
-/* What the root is like on other mounts is not known here. */
+/*
+ * Whether the directory keeps out somebody whom its parent lets in. Each mount has a root of its
+ * own, so there it is enough that not everybody may enter.
+ */
 static bool is_restricted_in(const struct node *dir, const struct node *parent)
 {
 	return parent->row.mode & ~dir->row.mode & ACCESSPERMS ||
@@ -119,7 +123,10 @@ struct remote_attributes attributes_to_state(const struct node *node)
 
 	if (!attributes_travel(node))
 		stated.given = 0;
-	/* Each mount has defaults of its own. But a mode means little without its owner. */
+	/*
+	 * Assumed values are this mount's defaults, and stay here. Once a client has set the mode
+	 * or the owner, both are stated, since a mode means little without its owner.
+	 */
 	else if (is_assumed(node) && !(attributes_unsent(node) & ACCESS_FIELDS))
 		stated.given = REMOTE_MTIME;
 	return stated;
@@ -197,7 +204,7 @@ static struct remote_attributes accepted(const struct node *node, const struct r
 	else if (S_ISREG(type) && stated.mode & S_IFMT && !S_ISREG(stated.mode))
 		permissions &= 0644;
 	stated.mode = type | permissions;
-	/* A client of this mount has set such a bit, if the file has it and all else agrees. */
+	/* A set-id bit is kept only if the file has this very mode and owner already. */
 	if (S_ISREG(type) && remote_attributes_differ(&stated, &own) & ACCESS_FIELDS)
 		stated.mode &= ~SET_ID;
 	if (!is_dir(node) && !is_synced(node))
@@ -209,12 +216,24 @@ unsigned attributes_differ(const struct node *node, const struct remote_tags *ta
 {
 	struct remote_attributes stated = accepted(node, tags), own = attributes_of(&node->row);
 
-	/* Values that were only assumed would go on following the defaults. */
+	/* An assumed value differs even from an equal one, since it changes with the defaults. */
 	own.given &= is_assumed(node) ? REMOTE_MTIME : REMOTE_ALL_ATTRIBUTES;
 	return remote_attributes_differ(&stated, &own) & ~attributes_unsent(node);
 }
 
-/* Whether an earlier release uploaded the file from here, and left out what sets it apart. */
+void attributes_narrow(struct node *node, const struct remote_tags *tags)
+{
+	struct remote_attributes stated = accepted(node, tags);
+
+	stated.given &= ACCESS_FIELDS;
+	stated.mode &= node->row.mode;
+	take(node, &stated);
+}
+
+/*
+ * Whether a release that sent no attributes uploaded the node from here, and other mounts would
+ * therefore give it the wrong mode or owner.
+ */
 static bool was_left_out(struct engine *engine, const struct node *node,
                          const struct remote_tags *tags)
 {

@@ -59,5 +59,10 @@ void attributes_follow_defaults(struct engine *engine, struct node *node);
 void attributes_succeed(struct node *node, const struct row *before);
 /* Returns the fields that attributes_adopt() would change. */
 unsigned attributes_differ(const struct node *node, const struct remote_tags *tags);
+/*
+ * Takes in tags that may be out of date: their owner, and of their mode only what it forbids. The
+ * caller reports the change of the row.
+ */
+void attributes_narrow(struct node *node, const struct remote_tags *tags);
 /* Takes in all the tags that the node's object has, which makes the node checked. */
 void attributes_adopt(struct engine *engine, struct node *node, const struct remote_tags *tags);

@@ -227,6 +227,43 @@ EngineTest(attributes, the_bucket_makes_no_file_setuid_and_no_device)
 	assert_text(shown(a, "own"), "755 0:0");
 }
 
+EngineTest(attributes, a_new_owner_from_the_bucket_ends_setuid)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	const struct remote_tags root_owns = {.attributes.given = REMOTE_OWNER};
+	struct remote_call call = {0};
+	struct findings *findings = findings_create();
+
+	assert_ok(rig_put(rig, "f", 1, 100));
+	change(rig, "f", ALL_THREE, 06755);
+	rig_sync(rig);
+	assert_ok(remote_put_bytes(rig->remote, &call, "f", sample_bytes(1, 100), 100, &root_owns,
+	                           NULL));
+	assert_ok(engine_refresh(rig->engine, &as_root, rig_ino(rig, "f"), &findings->report));
+	assert_text(shown(rig, "f"), "755 0:0 old");
+}
+
+EngineTest(attributes, word_of_a_chmod_does_not_make_a_file_follow_its_directory)
+{
+	struct rig *a = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(a, "f", 1, 100));
+	change(a, "f", CHANGE_MODE, 0644);
+	rig_sync(a);
+	struct rig *b = another_node(a);
+
+	assert_ok(rig_verify(b, "f", 1, 100));
+	proxy_inject(b->proxy, .kind = FAULT_REPLY, .target = KEY("f"), .status = 403);
+	change(a, "f", CHANGE_MODE, 0600);
+	rig_sync(a);
+	wait_until(!stranger_reads(b, "f"));
+	test_bucket_put_sample(a->bucket, "f", 2, 100);
+	proxy_heal(b->proxy);
+	rig_refresh(b);
+	assert_ok(rig_verify(b, "f", 2, 100));
+	assert_text(shown(b, "f"), "600 0:0");
+}
+
 EngineTest(attributes, objects_that_state_none_follow_the_options)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
