@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import subprocess
@@ -145,6 +146,44 @@ def test_one_ranks_failure_removes_the_other_ranks_files(rig, monkeypatch):
     with ThreadPoolExecutor() as pool:
         list(pool.map(train, (0, 1)))
     assert os.listdir(rig.mount(remote=True, prefix="ranks").path / "run") == ["whole"]
+
+
+def cannot_be_copied(checkpoints, rank):
+    with pytest.raises(TypeError if rank else OSError):
+        checkpoints.save("a", object() if rank else b"new", wait=True)
+
+
+def cannot_be_copied_a_second_time(checkpoints, rank):
+    checkpoints.save("a", b"old")
+    with pytest.raises(TypeError) if rank else contextlib.nullcontext():
+        checkpoints.save("a", object() if rank else b"new")
+    with pytest.raises(OSError, match="rank 1 failed"):
+        checkpoints.wait()
+
+
+def vanishes(checkpoints, rank):
+    checkpoints.save("a", b"new")
+    if rank:
+        checkpoints.load("a")
+        (checkpoints.path / "a/rank-00001-of-00002.pt").unlink()
+    with pytest.raises(OSError, match="vanished"):
+        checkpoints.wait()
+
+
+@pytest.mark.parametrize("fail", [cannot_be_copied, cannot_be_copied_a_second_time, vanishes])
+def test_every_rank_raises_and_nothing_is_left_if_one_ranks_state(fail, folder, monkeypatch):
+    group = Threads()
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)  # which would pickle anything
+
+    def train(rank):
+        group.local.rank = rank
+        with tierfs.Checkpoints(folder / "run") as checkpoints:
+            fail(checkpoints, rank)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(train, (0, 1)))
+    assert os.listdir(folder / "run") == []
 
 
 def test_a_state_dict_is_a_file_that_torch_loads(checkpoints, folder, torch):

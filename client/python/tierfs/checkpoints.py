@@ -84,7 +84,8 @@ class Checkpoints:
             warnings.warn(f"{self.path} {risk}", RuntimeWarning, stacklevel=2)
         self._client = Client(self.path)
         self._allow_pickle, self._group = allow_pickle, group
-        self._saving: builtins.list[tuple[str, Job]] = []
+        # The saves in their order. One whose state could not be copied has no job.
+        self._saving: builtins.list[tuple[str, Job | None]] = []
         self._unsynced: set[str] = set()
         # The checkpoints that this rank has saved, and failed to save, since the last wait.
         self._saved: set[str] = set()
@@ -128,7 +129,10 @@ class Checkpoints:
         try:
             job = self._client.submit_put([key], [self._snapshot(state)])
         except Exception:
-            self._failed.add(name)
+            self._saving.append((key, None))
+            if wait:  # the other ranks are waiting for this one
+                with contextlib.suppress(OSError):
+                    self.wait()
             raise
         self._saving.append((key, job))
         if wait:
@@ -140,6 +144,9 @@ class Checkpoints:
         saving, self._saving, failures = self._saving, [], []
         for key, job in saving:
             name = os.path.dirname(key)
+            if job is None:
+                self._failed.add(name)
+                continue
             try:
                 job.wait().check(missing_ok=False)
             except OSError as error:
@@ -160,13 +167,15 @@ class Checkpoints:
     def _await_saves(self) -> None:
         """Leaves their failures for `wait` to report."""
         for _, job in self._saving:
-            job.wait()
+            if job is not None:
+                job.wait()
 
     def _upload(self, timeout: float | None) -> None:
         self._finish_saving()
         for key in sorted(self._unsynced):
             if self._client.exists([key])[0].missing:
                 self._unsynced.remove(key)
+                self._failed.add(os.path.dirname(key))
                 raise OSError(errno.ENOENT, "it vanished before its upload", key)
         self._client.sync(sorted(self._unsynced), timeout=timeout)
         self._unsynced.clear()
