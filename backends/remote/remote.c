@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/mman.h>
+#include <xxhash.h>
 
 #define PAGE_ALIGNMENT 4096
 
@@ -426,15 +427,29 @@ int remote_copy(struct remote *remote, struct remote_call *call, const char *fro
 	return remote_copy_retagged(remote, call, from, etag, size, to, NULL, journal, out);
 }
 
-/* Returns whether that has changed any attribute. */
-static bool retag(struct remote_tags *tags, const struct remote_retagging *retagging)
+static uint64_t etag_hash(const char *etag)
 {
+	return XXH3_64bits(etag, strlen(etag));
+}
+
+bool remote_is_retagged(const struct remote_object *object, const char *etag, uint64_t size)
+{
+	return object->size == size && object->tags.copy_of == etag_hash(etag);
+}
+
+/* Gives the version the tags that its copy is to have. Returns whether any attribute changes. */
+static bool retag(struct remote_object *version, const struct remote_retagging *retagging)
+{
+	struct remote_tags *tags = &version->tags;
 	unsigned fields = remote_attributes_differ(&retagging->attributes, &tags->attributes) &
 	                  (retagging->changed | ~tags->attributes.given);
 
+	if (!fields)
+		return false;
 	remote_attributes_take(&tags->attributes, &retagging->attributes, fields);
-	tags->writer = fields ? retagging->writer : tags->writer;
-	return fields;
+	tags->writer = retagging->writer;
+	tags->copy_of = etag_hash(version->etag);
+	return true;
 }
 
 int remote_copy_retagged(struct remote *remote, struct remote_call *call, const char *from,
@@ -455,7 +470,7 @@ int remote_copy_retagged(struct remote *remote, struct remote_call *call, const 
 		err = remote_stale(call, from);
 	if (err)
 		return confirm_answer(remote, call, finish(remote, call, err));
-	bool retagged = retagging && retag(&version.tags, retagging);
+	bool retagged = retagging && retag(&version, retagging);
 	const struct remote_source marker = {.tags = version.tags};
 
 	copy = version;

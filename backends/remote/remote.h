@@ -73,8 +73,9 @@ struct remote_attributes {
 /* What tierfs stores beside an object's bytes. Zero means that the object does not say. */
 struct remote_tags {
 	uint64_t checksum;
-	uint64_t writer; /* the node that uploaded it */
-	bool keep;       /* that node had it in class `keep` */
+	uint64_t writer;  /* the node that uploaded it */
+	bool keep;        /* that node had it in class `keep` */
+	uint64_t copy_of; /* see remote_is_retagged() */
 	struct remote_attributes attributes;
 };
 
@@ -252,6 +253,8 @@ MUST_CHECK int remote_copy_retagged(struct remote *remote, struct remote_call *c
                                     const char *to, const struct remote_retagging *retagging,
                                     const struct remote_journal *journal,
                                     struct remote_object *out);
+/* Whether such a copy has made the object from this version, whose bytes it therefore has. */
+bool remote_is_retagged(const struct remote_object *object, const char *etag, uint64_t size);
 /* Fills in a result for each key, and returns the first failure. An absent key is a success. */
 MUST_CHECK int remote_remove(struct remote *remote, struct remote_call *call,
                              const char *const *keys, size_t count, int *results);

@@ -5,7 +5,6 @@
 #include "util/text.h"
 #include "util/thread.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -53,14 +52,13 @@ static int create(struct upload *upload)
 	                             .accept = accept_upload_id,
 	                             .context = upload};
 	struct s3_tag_texts tags;
-	char mark[17];
+	char mark[S3_HEX_SIZE];
 
 	if (getrandom(&upload->mark, sizeof(upload->mark), GRND_NONBLOCK) != sizeof(upload->mark))
 		upload->mark = (uint64_t)clock_wall();
 	upload->mark |= 1;
-	text_format(mark, sizeof(mark), "%016" PRIx64, upload->mark);
 	buffer_add_parameter(&request.query, "uploads", "");
-	s3_add_header(&request, S3_META_UPLOAD, mark);
+	s3_add_number(&request, S3_META_UPLOAD, upload->mark, mark);
 	s3_add_tags(&request, &upload->plan->tags, &tags);
 	s3_add_foreign_headers(&request, upload->plan->foreign);
 	s3_add_storage(upload->s3, &request);

@@ -294,6 +294,7 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 	struct foreign_headers foreign = {0};
 	struct buffer tagging = {0};
 	struct s3_tag_texts tags;
+	char mark[S3_HEX_SIZE];
 	const struct s3_multipart plan = {.key = to,
 	                                  .size = version->size,
 	                                  .min_part_size = part_size,
@@ -313,6 +314,8 @@ int s3_copy(struct remote *remote, struct remote_call *call, const char *from,
 	if (retagged) {
 		s3_add_header(&request, "x-amz-metadata-directive", "REPLACE");
 		s3_add_tags(&request, &version->tags, &tags);
+		/* The source's writer may not know yet that its upload was completed. */
+		s3_add_number(&request, S3_META_UPLOAD, version->mark, mark);
 		s3_add_foreign_headers(&request, &foreign);
 	}
 	*out = *version;

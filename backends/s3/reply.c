@@ -158,7 +158,11 @@ static void read_header(struct reply_head *head, const char *name, const char *v
 {
 	if (read_attribute(&head->tags.attributes, name, value))
 		return;
-	keep_foreign(&head->foreign, name, value);
+	/* A copy leaves the ctime out, so that its own tags count. See reply_object(). */
+	if (strcmp(name, "x-amz-meta-ctime") == 0)
+		head->has_ctime = true;
+	else
+		keep_foreign(&head->foreign, name, value);
 	if (strcasecmp(name, "content-length") == 0)
 		head->has_length = is_number(value, 10, &head->length);
 	else if (strcasecmp(name, "content-range") == 0)
@@ -183,6 +187,8 @@ static void read_header(struct reply_head *head, const char *name, const char *v
 		is_number(value, 16, &head->tags.checksum);
 	else if (strcasecmp(name, S3_META_CLASS) == 0)
 		head->tags.keep = strcmp(value, "keep") == 0;
+	else if (strcasecmp(name, S3_META_COPY_OF) == 0)
+		is_number(value, 16, &head->tags.copy_of);
 	else if (strcasecmp(name, S3_META_WRITER) == 0)
 		is_number(value, 16, &head->tags.writer);
 	else if (strcasecmp(name, S3_META_UPLOAD) == 0)
@@ -229,6 +235,9 @@ int reply_object(const struct reply_head *head, struct remote_object *out)
 	                              .mark = head->upload_mark,
 	                              .tags = head->tags,
 	                              .has_all_tags = true};
+	/* s3fs keeps the metadata when it changes the bytes, so these may be of other bytes. */
+	if (head->has_ctime)
+		out->mark = out->tags.checksum = out->tags.copy_of = 0;
 	text_copy(out->etag, sizeof(out->etag), head->etag);
 	return 0;
 }

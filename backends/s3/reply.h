@@ -10,6 +10,7 @@
 /* User metadata, each a number in hexadecimal. Part of the bucket's format. */
 #define S3_META_CHECKSUM "x-amz-meta-tierfs-xxh3"
 #define S3_META_CLASS "x-amz-meta-tierfs-class"
+#define S3_META_COPY_OF "x-amz-meta-tierfs-copy-of"
 #define S3_META_WRITER "x-amz-meta-tierfs-writer"
 #define S3_META_UPLOAD "x-amz-meta-tierfs-upload"
 /* The attributes, in the order of their bits in remote.h. These are s3fs's names. */
@@ -40,6 +41,7 @@ struct reply_head {
 	char error_code[S3_CODE_SIZE]; /* some servers say here why a HEAD failed */
 	struct remote_tags tags;
 	uint64_t upload_mark;
+	bool has_ctime; /* which s3fs adds to every object that it changes */
 	struct foreign_headers foreign;
 };
 

@@ -11,17 +11,22 @@
 
 static const char *const attribute_names[] = S3_META_ATTRIBUTES;
 
+void s3_add_number(struct s3_request *request, const char *name, uint64_t number,
+                   char text[S3_HEX_SIZE])
+{
+	text_format(text, S3_HEX_SIZE, "%016" PRIx64, number);
+	if (number)
+		s3_add_header(request, name, text);
+}
+
 void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
                  struct s3_tag_texts *texts)
 {
-	text_format(texts->checksum, sizeof(texts->checksum), "%016" PRIx64, tags->checksum);
-	text_format(texts->writer, sizeof(texts->writer), "%016" PRIx64, tags->writer);
 	if (tags->keep)
 		s3_add_header(request, S3_META_CLASS, "keep");
-	if (tags->checksum)
-		s3_add_header(request, S3_META_CHECKSUM, texts->checksum);
-	if (tags->writer)
-		s3_add_header(request, S3_META_WRITER, texts->writer);
+	s3_add_number(request, S3_META_CHECKSUM, tags->checksum, texts->checksum);
+	s3_add_number(request, S3_META_WRITER, tags->writer, texts->writer);
+	s3_add_number(request, S3_META_COPY_OF, tags->copy_of, texts->copy_of);
 	for (unsigned i = 0; i < COUNT_OF(attribute_names); i++) {
 		if (!(tags->attributes.given & 1U << i))
 			continue;

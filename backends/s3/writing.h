@@ -4,12 +4,16 @@
 #include "backends/s3/request.h"
 
 #define S3_MD5_SIZE 25
+#define S3_HEX_SIZE 17
 
 struct s3_tag_texts {
-	char checksum[17], writer[17];
+	char checksum[S3_HEX_SIZE], writer[S3_HEX_SIZE], copy_of[S3_HEX_SIZE];
 	char attributes[4][REMOTE_ATTRIBUTE_SIZE];
 };
 
+/* Adds metadata that is a number, unless that is zero. `text` has to outlive the request. */
+void s3_add_number(struct s3_request *request, const char *name, uint64_t number,
+                   char text[S3_HEX_SIZE]);
 /* `texts` has to outlive the request. */
 void s3_add_tags(struct s3_request *request, const struct remote_tags *tags,
                  struct s3_tag_texts *texts);

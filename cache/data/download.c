@@ -164,16 +164,16 @@ static int classify_error(const struct transfer *transfer, int err)
 		/* A rename may have moved the object meanwhile. */
 		if (has_other_object(row, transfer))
 			return -ERESTART;
-		/* New attributes may have given it another ETag, which the upload is about to
-		 * learn. */
+		/* A chmod that is being sent may have changed the ETag. Its answer will say. */
 		if (err == -ESTALE && node->state & NODE_SENDING && is_synced(node) &&
 		    attributes_await_write(engine, node) && !(row->flags & ROW_MOVED))
 			return -EAGAIN;
 		engine->hooks->object_lost(engine, node, err);
-		/* What replaced it may be a patch of this file, which has the same pages. */
+		/* If what replaced it has the same pages, that is the node's object by now. */
 		if (has_other_object(row, transfer))
 			return -ERESTART;
-		return row->etag && patch_may_have_landed(node) ? -EAGAIN : -ESTALE;
+		/* A changed file has kept its ETag if the remote did not say what it has. */
+		return row->etag && !is_synced(node) ? -EAGAIN : -ESTALE;
 	}
 	if (err == -ENOMEM || err == -ENOSPC)
 		return err;

@@ -242,7 +242,11 @@ static int keep_locally(struct engine *engine, const struct caller *caller, stru
 int content_materialize(struct engine *engine, const struct caller *caller, struct node *node)
 {
 	assert_locked(engine);
-	int err = content_needs_object(node) ? disk_claim(engine, node) : 0;
+	int err = 0;
+
+	/* More room would not help a file whose object is lost. */
+	if (content_needs_object(node))
+		err = node->row.etag ? disk_claim(engine, node) : -ESTALE;
 
 	while (!err && content_needs_object(node)) {
 		if (node->row.size <= ENGINE_WHOLE_FILE)

@@ -87,8 +87,10 @@ bool patch_may_have_landed(const struct node *node)
 {
 	const struct row *row = &node->row;
 
-	return row->key && row->flags & ROW_IN_DOUBT && row->checksum && !is_synced(node) &&
-	       node->content.origin_limit;
+	/* Any other file simply follows the bucket to the new object. */
+	return row->key && node->content.origin_limit &&
+	       (!is_synced(node) ||
+	        (node->class == CLASS_KEEP && (node->writers || row->flags & ROW_IN_DOUBT)));
 }
 
 void node_upload_again(struct engine *engine, struct node *node)

@@ -77,7 +77,7 @@ static int commit_note_durably(struct engine *engine, const char *kind, const ch
 {
 	int err = commit_note(engine, kind, name, value);
 
-	/* Only a batch is ever synced. */
+	/* commit_durably() syncs nothing unless some change is pending, so this makes one. */
 	facts_changed(engine);
 	return err ? err : commit_durably(engine);
 }
@@ -110,7 +110,7 @@ void journal_abandon(struct journal *journal)
 	make_orphan(journal->engine, &journal->unfinished);
 }
 
-/* A key has one record without an id, which a new upload takes over until it has its own. */
+/* Records the key. It has at most one record without an id, so an orphaned one is taken over. */
 static int journal_creating(void *context, const char *key)
 {
 	struct journal *journal = context;
@@ -132,6 +132,7 @@ static int journal_creating(void *context, const char *key)
 	return unlock_and_return(engine, commit_note_durably(engine, BY_KEY, key, since));
 }
 
+/* The key's record is still needed if it was an orphan's, whose upload has yet to be found. */
 static void journal_created(void *context)
 {
 	struct journal *journal = context;
@@ -153,7 +154,10 @@ static int journal_began(void *context, const char *key, const char *upload_id)
 	journal->unfinished = multipart_add(engine, key, upload_id);
 	if (!journal->unfinished)
 		return unlock_and_return(engine, -ENOMEM);
-	/* A folder records every put, and clears away by itself what a power loss leaves. */
+	/*
+	 * Only a bucket calls journal_creating(). A folder calls this for every put, and is spared
+	 * the sync, since its listings remove the tmp files that a power loss leaves.
+	 */
 	return unlock_and_return(
 	        engine, journal->creating ? commit_note_durably(engine, BY_ID, upload_id, key)
 	                                  : commit_note(engine, BY_ID, upload_id, key));
@@ -251,8 +255,7 @@ static bool is_in_use(void *context, const char *upload_id)
 	return known || creating;
 }
 
-/* Returns 0 once the orphan needs no more attention, and -EINPROGRESS while it is watched. Waits.
- */
+/* Returns 0 once the orphan can be forgotten, and -EINPROGRESS while it is watched. Waits. */
 static int abort_orphan(struct engine *engine, const struct caller *caller,
                         const struct multipart *orphan)
 {
@@ -268,9 +271,9 @@ static int abort_orphan(struct engine *engine, const struct caller *caller,
 	engine_lock(engine);
 	if (!orphan->orphan || sweep.put_off)
 		return -EINPROGRESS;
-	/* A remote that refuses the search would be asked for ever. */
-	if (err == -EINVAL ||
-	    (err == -EACCES && !orphan->id[0] && asked_at > orphan->watch_until)) {
+	/* A policy that forbids the search will go on doing so, unlike expired credentials. */
+	if (err == -EINVAL || (err == -EACCES && !call.locked_out && !orphan->id[0] &&
+	                       asked_at > orphan->watch_until)) {
 		log_warn("an unfinished upload of %s may be left in the remote: %s", orphan->key,
 		         call.problem.text);
 		return 0;
@@ -327,7 +330,8 @@ int orphans_fence(struct engine *engine, const char *key, struct problem *proble
 		int err = id ? remote_abort(engine->remote, &call, key, id) : -ENOMEM;
 
 		engine_lock(engine);
-		if (err == -EACCES || err == -EINVAL)
+		/* An abort that will never be allowed must not hold up the file for ever. */
+		if ((err == -EACCES && !call.locked_out) || err == -EINVAL)
 			err = 0;
 		if (!err && (orphan = find(engine, key, id)))
 			orphan->cannot_land = true;

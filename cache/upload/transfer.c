@@ -301,7 +301,7 @@ int settle_patch(struct engine *engine, struct node *node, struct problem *probl
 {
 	char key[KEY_SIZE];
 
-	if (!patch_may_have_landed(node))
+	if (!patch_may_have_landed(node) || !(node->row.flags & ROW_IN_DOUBT))
 		return 0;
 	text_copy(key, sizeof(key), node->row.key);
 	int err = orphans_fence(engine, key, problem);

@@ -132,18 +132,26 @@ EngineTest(patches, a_server_that_cannot_copy_gets_the_pages_passed_through)
 	change_all_over(rig);
 }
 
-/* Appends, and has the completion land without the engine hearing of it or of anything else. */
+/* Cuts the power, and lets the completion that is held land. Until healed, no other write does. */
+static void land_during_power_loss(struct rig *rig, int hold)
+{
+	/* This spares the upload from being aborted. */
+	proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = "DELETE");
+	rig_cut_power(rig);
+	proxy_remove(rig->proxy, hold);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = WRITE_METHODS);
+}
+
+/* Appends, and has the patch land without the engine hearing of it. Leaves the engine stopped. */
 static void append_unanswered(struct rig *rig, uint64_t offset)
 {
 	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, COMPLETION, .times = 1);
 
 	write_at(rig, 1, offset, 10);
 	advance_until(SECOND / 4, proxy_hits(rig->proxy, hold));
-	proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = WRITE_METHODS);
-	rig_cut_power(rig);
-	proxy_remove(rig->proxy, hold);
-	wait_until(proxy_in_flight(rig->proxy) == 0);
-	rig_start(rig);
+	land_during_power_loss(rig, hold);
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, offset + 10));
 }
 
 EngineTest(patches, one_that_landed_during_a_power_loss_is_recognised)
@@ -151,13 +159,13 @@ EngineTest(patches, one_that_landed_during_a_power_loss_is_recognised)
 	struct rig *rig = with_huge_object();
 
 	append_unanswered(rig, SIZE);
-	assert_ok(read_at(rig, "f", 1, 0, MIB));
+	assert_ok(read_at(rig_start(rig), "f", 1, 0, MIB));
 	proxy_heal(rig->proxy);
 	rig_sync(rig);
 
 	/* This time the next upload is the first to find out. */
 	append_unanswered(rig, SIZE + 10);
-	write_at(rig, 1, SIZE + 20, 10);
+	write_at(rig_start(rig), 1, SIZE + 20, 10);
 	proxy_heal(rig->proxy);
 	rig_sync(rig);
 	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, SIZE + 30));
@@ -207,9 +215,123 @@ EngineTest(patches, an_object_that_others_have_replaced_is_never_mixed_in)
 	advance_until(SECOND / 4, counter_of(rig, upload_failures));
 	assert_error(read_at(rig, "f", 1, 0, 10), EIO);
 	assert_ok(read_at(rig, "f", 1, SIZE, 10));
+	struct findings *findings = findings_create();
+
+	assert_that(engine_sync(rig->engine, within(5 * SECOND), ENGINE_ROOT, &findings->report));
+	assert_contains(findings->text, "has since been replaced");
 	assert_that(test_bucket_has_sample(rig->bucket, "f", 2, SIZE));
 	assert_equal(test_bucket_unfinished_uploads(rig->bucket), 0);
 	assert_ok(rig_unlink(rig, "f"));
+}
+
+static const char *etag_of(struct rig *rig)
+{
+	struct remote_call call = {0};
+	struct remote_object object;
+
+	assert_ok(remote_head(rig->remote, &call, "f", &object));
+	return strf("%s", object.etag);
+}
+
+static void make_private(struct rig *rig)
+{
+	struct attributes changed;
+
+	assert_ok(engine_setattr(rig->engine, &as_root, rig_ino(rig, "f"),
+	                         &(struct stat){.st_mode = 0600}, CHANGE_MODE, &changed));
+}
+
+static void assert_private_and_appended(struct rig *rig)
+{
+	struct stat stat;
+
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, SIZE + 10));
+	assert_ok(rig_stat(start_engine(.bucket = rig->bucket), "f", &stat));
+	assert_equal(stat.st_mode, S_IFREG | 0600);
+}
+
+/*
+ * On AWS, a copy in place changes the ETag of most large objects. MinIO keeps it unless the copy
+ * has other parts, so this object gets as many parts as that copy will have, but of other sizes.
+ */
+static struct rig *with_object_whose_etag_will_change(void)
+{
+	struct rig *rig = with_huge_object();
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+
+	for (uint64_t part = 0; part < SIZE / MULTIPART_THRESHOLD; part++)
+		assert_ok(rig_write_at(file, 1, part * 6 * MIB, 1));
+	assert_ok(rig_close(file));
+	rig_sync(rig);
+	return rig;
+}
+
+EngineTest(patches, an_append_outlasts_a_chmod_that_landed_during_a_power_loss)
+{
+	struct rig *rig = with_object_whose_etag_will_change();
+	const char *before = etag_of(rig);
+
+	make_private(rig);
+	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, COMPLETION});
+
+	write_at(rig, 1, SIZE, 10);
+	rig_fsync(rig, "f");
+	land_during_power_loss(rig, hold);
+	rig_start(rig);
+	assert_that(strcmp(etag_of(rig), before) != 0);
+	assert_ok(read_at(rig, "f", 1, 40 * MIB, MIB));
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_private_and_appended(rig);
+}
+
+EngineTest(patches, an_append_outlasts_another_nodes_chmod)
+{
+	struct rig *rig = with_object_whose_etag_will_change();
+	struct rig *other = start_engine(.bucket = rig->bucket);
+	struct handle *file = rig_opened(rig, "f", O_WRONLY);
+	const char *before = etag_of(rig);
+
+	assert_ok(rig_write_at(file, 1, SIZE, 10));
+	make_private(other);
+	rig_sync(other);
+	assert_that(strcmp(etag_of(rig), before) != 0);
+	assert_ok(rig_close(file));
+	rig_sync(rig);
+	assert_private_and_appended(rig);
+}
+
+EngineTest(patches, one_that_landed_unanswered_is_recognised_after_another_nodes_chmod)
+{
+	struct rig *rig = with_huge_object();
+
+	append_unanswered(rig, SIZE);
+	struct rig *other = start_engine(.bucket = rig->bucket);
+
+	make_private(other);
+	rig_sync(other);
+	assert_ok(read_at(rig_start(rig), "f", 1, 0, MIB));
+	proxy_heal(rig->proxy);
+	rig_sync(rig);
+	assert_private_and_appended(rig);
+}
+
+EngineTest(strays, one_is_still_aborted_after_the_credentials_were_refused_for_long)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	int refusal =
+	        proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "GET", .target = "uploads",
+	                     .status = 403, .body = S3_ERROR("InvalidAccessKeyId"));
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, CREATION, .times = 1);
+	assert_ok(rig_put(rig, "f", 1, MULTIPART_THRESHOLD));
+	rig_sync(rig);
+	fake_clock_advance(180 * SECOND);
+	unsigned refused = proxy_hits(rig->proxy, refusal);
+
+	advance_until(SECOND, proxy_hits(rig->proxy, refusal) > refused + 4);
+	proxy_heal(rig->proxy);
+	advance_until(SECOND, test_bucket_unfinished_uploads(rig->bucket) == 0);
 }
 
 EngineTest(strays, an_upload_that_is_created_after_a_power_loss_is_aborted)

@@ -80,6 +80,20 @@ def test_s3fs_and_tierfs_see_each_others(rig):
     wait_until(chmod_arrives, "the new mode")
 
 
+def test_a_file_that_s3fs_has_changed_is_not_taken_for_damaged(rig):
+    mount = rig.mount(remote=True, prefix="changed")
+    for name in ("appended", "overwritten"):
+        (mount.path / name).write_text("ours")
+    mount.sync()
+    s3fs = rig.start(S3fs(rig, "changed"))
+    for name, mode in (("appended", "a"), ("overwritten", "r+")):
+        with (s3fs.path / name).open(mode) as file:
+            file.write("s3fs")
+    cold = rig.mount(remote=True, prefix="changed")
+    assert (cold.path / "appended").read_text() == "ourss3fs"
+    assert (cold.path / "overwritten").read_text() == "s3fs"
+
+
 def test_tierfs_sees_rclones(rig, tmp_path):
     expected = fill(tmp_path)
     del expected["d"]
