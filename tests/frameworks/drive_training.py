@@ -1,7 +1,7 @@
 """One rank of a training job that knows nothing of tierfs, and never sleeps.
 
 Usage: drive_training.py STYLE OUTPUT-DIR MEETING-FILE RANK RANKS
-It resumes from the last checkpoint, and prints each step once every rank has read that back.
+It resumes from the last checkpoint, and prints each step's number before and after its save.
 """
 
 import itertools
@@ -77,12 +77,13 @@ def main(style, output, meeting, rank, ranks):
         verify(style, output, last, ranks)
     dist.barrier()
     for step in itertools.count(last + 1):
+        print("saving", step, flush=True)
         style.save(output, step, rank)
         dist.barrier()
+        print("saved", step, flush=True)
         assert style.whole_steps(output)[-1] == step
         verify(style, output, step, ranks)
         dist.barrier()
-        print(step, flush=True)
 
 
 if __name__ == "__main__":
