@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 
 import pytest
 from rig import Mount, run, wait_until
@@ -122,3 +123,74 @@ def test_rsync_from_a_cold_node_copies_nothing_and_the_kernel_follows_a_chmod(ri
     (first.path / "tree/d/run.sh").chmod(0o700)
     first.sync()
     wait_until(lambda: not stranger_reads(cold, "tree/d/run.sh"), "the new mode", timeout=8)
+
+
+def change_all_over(tree):
+    """What users do to a tree that has been uploaded, on a node that may not know it well."""
+    (tree / "d").rename(tree / "moved")
+    (tree / "empty").mkdir(0o700)
+    (tree / "moved/run.sh").rename(tree / "moved/start.sh")
+    with (tree / "moved/private").open("a") as file:
+        file.write("more")
+    (tree / "link").rename(tree / "moved/link")
+    (tree / "deep/er/file").unlink()
+    os.truncate(tree / "deep/cut", 1)
+
+
+@pytest.mark.parametrize("kind", ["bucket", "folder"])
+def test_every_node_shows_a_tree_as_the_last_to_change_it_does(rig, tmp_path, kind):
+    share = rig.new_folder("share")
+
+    def node():
+        if kind == "bucket":
+            return rig.mount(remote=True, prefix="tree")
+        return rig.mount("--remote", f"file://{share}")
+
+    def differences(a, b):
+        return run("rsync", "-ain", "--delete", f"{a.path}/tree/", b.path / "tree")
+
+    fill(tmp_path)
+    (tmp_path / "link").symlink_to("d/run.sh")
+    (tmp_path / "deep/er").mkdir(parents=True)
+    for name in ("deep/er/file", "deep/cut", "deep/er", "deep", ""):
+        if not (tmp_path / name).exists():
+            (tmp_path / name).write_text(name)
+        give(tmp_path / name, 0o750)
+    first = node()
+    run("rsync", "-a", f"{tmp_path}/", first.path / "tree")
+    first.sync()
+    second = node()
+    change_all_over(second.path / "tree")
+    second.sync()
+    assert differences(node(), second) == ""
+    wait_until(lambda: differences(first, second) == "", "the first node to follow", timeout=20)
+    assert attributes(first.path / "tree/moved/private")[:3] == (0o600, 1234, 5678)
+
+
+GET_AS_STRANGER = """
+import os, sys, tierfs
+tierfs.Client(".").close()
+os.setgroups([]), os.setgid(4321), os.setuid(4321)
+with tierfs.Client(".") as client:
+    for key in sys.argv[1:]:
+        try:
+            print(client.get([key])[0].decode())
+        except PermissionError:
+            print("denied")
+"""
+
+
+def test_a_private_file_is_private_through_the_library_of_a_cold_node(rig):
+    rig.folder.chmod(0o755)
+    first = rig.mount("--set", "kv class=cache", remote=True, prefix="library")
+    fill(first.path)
+    for name in ("closed", "kv/closed"):
+        (first.path / name).mkdir(0o700)
+        (first.path / name / "file").write_text("secret")
+    first.sync()
+    cold = rig.mount("--set", "kv class=cache", remote=True, prefix="library")
+    cold.folder.chmod(0o755)
+    keys = ("d/private", "closed/file", "kv/closed/file", "d/run.sh")
+    words = [sys.executable, "-c", GET_AS_STRANGER, *keys]
+    got = subprocess.run(words, cwd=cold.path, stdout=subprocess.PIPE, text=True, check=True)
+    assert got.stdout.split() == ["denied", "denied", "denied", "d/run.sh"]
