@@ -154,7 +154,7 @@ static void drop_what_may_go(struct fleet *fleet, unsigned node)
 }
 
 /* Another node removes a directory, or makes it a cache, while one node alone has a file in it. */
-static void tidy_up(struct fleet *fleet, unsigned node)
+static void interfere(struct fleet *fleet, unsigned node, bool removes)
 {
 	struct rig *writer = fleet->nodes[1 + node % 2], *tidier = fleet->nodes[2 - node % 2];
 	const char *dir = strf("e%u", fleet->named++);
@@ -164,7 +164,7 @@ static void tidy_up(struct fleet *fleet, unsigned node)
 	catch_up(tidier);
 	slow_down(fleet, 1 + node % 2);
 	write_into(fleet, writer, dir);
-	if (roll(fleet, 2))
+	if (removes)
 		assert_ok(rig_rmdir(tidier, dir));
 	else
 		rig_set(tidier, dir, "class=cache");
@@ -173,7 +173,17 @@ static void tidy_up(struct fleet *fleet, unsigned node)
 	drop_what_may_go(fleet, 1 + node % 2);
 	/* Nothing but `cache` files expires, so this loses a file whose class has been weakened. */
 	rig_set(writer, dir, "ttl=1s");
-	let_time_pass(fleet, node);
+	fake_clock_run_for(2 * SECOND);
+}
+
+static void tidy_up(struct fleet *fleet, unsigned node)
+{
+	interfere(fleet, node, true);
+}
+
+static void weaken_class(struct fleet *fleet, unsigned node)
+{
+	interfere(fleet, node, false);
 }
 
 static void collect(struct fleet *fleet, unsigned node)
@@ -317,7 +327,8 @@ static const struct {
         STEP(save_checkpoint, 3),
         STEP(outrun_the_uploads, 1),
         STEP(write_file, 4),
-        STEP(tidy_up, 2),
+        STEP(tidy_up, 1),
+        STEP(weaken_class, 1),
         STEP(collect, 1),
         STEP(drop_what_may_go, 1),
         STEP(slow_down, 1),
