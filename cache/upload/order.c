@@ -1,36 +1,13 @@
 #include "cache/upload/order.h"
 
-#include "cache/node/commit.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
-#include "cache/upload/private.h"
+#include "cache/upload/survey.h"
 #include "util/text.h"
 
-/* Files are grouped by the number of bits in their size. */
-#define SIZE_CLASSES 48
-/* Beyond this many directories, the rest share one tally. */
-#define MAX_TALLIES 4096
 #define MAX_SPANS 32
 /* A node that has waited this long cuts short the delays of those that it waits for. */
 #define HURRY_AFTER (60 * SECOND)
-/* A file that cannot be sent until it is closed holds others while it changes, up to a limit. */
-#define WRITER_IDLE (30 * SECOND)
-#define WRITER_LIMIT (600 * SECOND)
-#define MAX_CHAIN SIZE_CLASSES
-#define SURVEYED 1
-
-/* The pending files of one class: the earliest `since`, and the largest of them. */
-struct group {
-	int64_t since;
-	uint64_t size, ino; /* 0 if there is none */
-};
-
-/* The pending files in and below one directory. */
-struct tally {
-	struct table_link by_ino;
-	struct list link;
-	struct group groups[SIZE_CLASSES];
-};
 
 /* A time for which abandoned files were pending. A deletion's turn within it moves to its end. */
 struct span {
@@ -41,56 +18,26 @@ struct order {
 	int64_t started;              /* 0 until order_start() has succeeded */
 	struct span spans[MAX_SPANS]; /* in order, and apart */
 	size_t span_count;
-	int64_t flushed_at; /* the latest of any node */
-	uint64_t refused;   /* the latest pending file that the remote had no room for */
-
-	/* The survey. */
-	bool listening, begun, complete;
-	bool walk_pending; /* the queue lacks the files of a directory that has been renamed */
+	uint64_t refused; /* the latest pending file that the remote had no room for */
 	bool holding;
-	struct position position;
-	struct group oldest;
-	struct table by_ino;
-	struct list tallies;
-	struct tally shared;
 };
 
 int order_create(struct engine *engine)
 {
-	struct order *order = engine->uploads->order = calloc(1, sizeof(*order));
-
-	if (!order)
-		return -ENOMEM;
-	list_init(&order->tallies);
-	return table_init(&order->by_ino);
-}
-
-void order_forget(struct engine *engine)
-{
-	struct order *order = engine->uploads->order;
-
-	for (struct list *link; (link = list_shift(&order->tallies));) {
-		struct tally *tally = CONTAINER_OF(link, struct tally, link);
-
-		table_remove(&order->by_ino, &tally->by_ino);
-		free(tally);
-	}
-	order->listening = order->begun = order->complete = false;
-	order->walk_pending = order->holding = false;
-	order->position = (struct position){0};
-	order->oldest = (struct group){0};
-	order->shared = (struct tally){0};
+	engine->uploads->order = calloc(1, sizeof(struct order));
+	return engine->uploads->order ? survey_create(engine) : -ENOMEM;
 }
 
 void order_destroy(struct engine *engine)
 {
-	struct order *order = engine->uploads->order;
+	survey_destroy(engine);
+	free(engine->uploads->order);
+}
 
-	if (!order)
-		return;
-	order_forget(engine);
-	table_free(&order->by_ino);
-	free(order);
+void order_forget(struct engine *engine)
+{
+	survey_forget(engine);
+	engine->uploads->order->holding = false;
 }
 
 /* Joins the two neighbours that make the shortest span, which lengthens waits the least. */
@@ -192,98 +139,6 @@ int64_t order_present_turn(const struct engine *engine, const struct node *node)
 	                       : deletion_turn(engine, node);
 }
 
-/* The size of what the node is to send. */
-static uint64_t closed_size(const struct engine *engine, const struct node *node)
-{
-	return is_half_written(node) && !node_is_closing(engine, node) ? node->content.complete.size
-	                                                               : node->row.size;
-}
-
-static bool keeps_failing_with(const struct node *node, int err)
-{
-	return node->retry && node->retry->error == err && node->retry->failures >= ROOM_ATTEMPTS;
-}
-
-/*
- * Whether others wait for a pending file. They do if the remote refuses it or its data is damaged,
- * since the bucket would mislead without it. They do not if it stays local, if it waits for a
- * writer who may never leave, or for disk room that only their own uploads would free.
- */
-static bool holds_others(const struct engine *engine, const struct node *node)
-{
-	if ((node->state & NODE_UPLOAD_BLOCKED && node->retry && stays_local(node->retry->error)) ||
-	    keeps_failing_with(node, -ENOSPC))
-		return false;
-	if (is_synced(node) || log_can_send(node) || node_is_closing(engine, node))
-		return true;
-	return closed_size(engine, node) && clock_wall() - node->row.ctime < WRITER_IDLE &&
-	       engine_time(engine) - node->row.used < WRITER_LIMIT;
-}
-
-static struct tally *find_tally(struct order *order, const struct node *dir)
-{
-	struct table_link *link = table_find(&order->by_ino, table_hash_number(dir->row.ino), NULL);
-
-	return link ? CONTAINER_OF(link, struct tally, by_ino) : NULL;
-}
-
-static struct tally *make_tally(struct order *order, const struct node *dir)
-{
-	struct tally *tally = find_tally(order, dir);
-
-	if (tally)
-		return tally;
-	tally = order->by_ino.count < MAX_TALLIES ? malloc(sizeof(*tally)) : NULL;
-	if (!tally)
-		return &order->shared;
-	/* Its directory may have used the shared one while memory was short. */
-	*tally = order->shared;
-	table_add(&order->by_ino, &tally->by_ino, table_hash_number(dir->row.ino));
-	list_append(&order->tallies, &tally->link);
-	return tally;
-}
-
-static size_t size_class(uint64_t size)
-{
-	return size ? min_u64(64 - (uint64_t)__builtin_clzll(size), SIZE_CLASSES - 1) : 0;
-}
-
-/* Since when the node is pending, or will have been once it joins the queue. */
-static int64_t pending_since(const struct engine *engine, const struct node *node)
-{
-	if (node->row.queue == QUEUE_KEEP)
-		return node->row.since;
-	if (node->turn.inherited)
-		return node->turn.inherited;
-	return node_is_closing(engine, node) ? node->flushed_at : engine_time(engine);
-}
-
-/* Adds the node to the survey, if others may have to wait for it. Doing so twice is harmless. */
-static int survey_node(void *context, struct node *node)
-{
-	struct engine *engine = context;
-	struct order *order = engine->uploads->order;
-	bool closing = node->row.queue == QUEUE_OPEN && node->class == CLASS_KEEP &&
-	               node_is_closing(engine, node);
-
-	order->walk_pending |= node->row.queue == QUEUE_WALK && !engine->uploads->walk_failing;
-	if (!(closing || node_is_pending(node)) || !holds_others(engine, node))
-		return 0;
-	struct group own = {pending_since(engine, node), closed_size(engine, node), node->row.ino};
-
-	if (!order->oldest.ino || own.since < order->oldest.since)
-		order->oldest = own;
-	for (const struct node *dir = node->parent; dir && own.size; dir = dir->parent) {
-		struct group *group = &make_tally(order, dir)->groups[size_class(own.size)];
-		int64_t since = group->ino ? clock_earlier(group->since, own.since) : own.since;
-
-		if (own.size > group->size)
-			*group = own;
-		group->since = since;
-	}
-	return 0;
-}
-
 void order_node_changed(struct engine *engine, struct node *node)
 {
 	struct order *order = engine->uploads->order;
@@ -297,81 +152,7 @@ void order_node_changed(struct engine *engine, struct node *node)
 		logs_note_abandoned(engine, node->turn.abandoned, node->row.size);
 		node->turn.abandoned = 0;
 	}
-	if (order->listening && node->row.queue != QUEUE_CACHE)
-		survey_node(engine, node);
-}
-
-/* What one node wants to know. */
-struct question {
-	struct engine *engine;
-	struct node *dir; /* held; NULL for a deletion */
-	uint64_t size;
-	int64_t turn;
-};
-
-/* The inode number of a file that has to go first, as far as the survey has got; or 0. */
-static uint64_t answer(const struct question *question)
-{
-	struct order *order = question->engine->uploads->order;
-
-	if (!question->dir)
-		return order->oldest.since <= question->turn ? order->oldest.ino : 0;
-	const struct tally *tally = find_tally(order, question->dir);
-
-	for (size_t i = SIZE_CLASSES; i-- > size_class(2 * question->size);) {
-		const struct group *group = &(tally ? tally : &order->shared)->groups[i];
-
-		if (group->size > 2 * question->size && group->since <= question->turn)
-			return group->ino;
-	}
-	return 0;
-}
-
-static int survey_for(void *context, struct node *node)
-{
-	const struct question *question = context;
-
-	if (question->engine->uploads->order->position.time > question->turn || answer(question))
-		return SURVEYED;
-	return survey_node(question->engine, node);
-}
-
-/* From here on, every pending file is in the catalog's queue, or has been heard of. Waits. */
-static int begin_survey(struct engine *engine)
-{
-	struct order *order = engine->uploads->order;
-
-	order->listening = true;
-	int err = commit(engine);
-
-	if (!err)
-		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_WALK,
-		                &(struct position){0}, survey_node, engine);
-	if (!err && engine_time(engine) - order->flushed_at < RELEASE_TIMEOUT)
-		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_OPEN,
-		                &(struct position){0}, survey_node, engine);
-	order->begun = !err;
-	return err;
-}
-
-/* Whether nothing has to go before the node, if this is its turn. Waits. */
-static bool has_turn(struct engine *engine, struct node *node, int64_t turn)
-{
-	struct order *order = engine->uploads->order;
-	struct question question = {engine, node->parent ? node_hold(node->parent) : NULL,
-	                            closed_size(engine, node), turn};
-	int err = order->begun ? 0 : begin_survey(engine);
-
-	if (!err && !order->complete && order->position.time <= turn && !answer(&question)) {
-		err = scan_walk(engine, &engine->background, SCAN_QUEUE, QUEUE_KEEP,
-		                &order->position, survey_for, &question);
-		order->complete = !err;
-	}
-	nodes_apply_changes(engine);
-	node->turn.held_by = answer(&question);
-	if (question.dir)
-		node_release(question.dir);
-	return err >= 0 && !order->walk_pending && !node->turn.held_by;
+	survey_note_change(engine, node);
 }
 
 void order_note_failure(struct engine *engine, const struct node *node)
@@ -409,7 +190,7 @@ bool order_binds_deletion(struct engine *engine, const struct node *tombstone)
 /* Waits. */
 static bool admits_deletion(struct engine *engine, struct node *tombstone, int64_t turn)
 {
-	if (!has_turn(engine, tombstone, turn))
+	if (!survey_allows(engine, tombstone, turn))
 		return !order_binds_deletion(engine, tombstone);
 	/* A file may have been abandoned while the survey was being read. */
 	if (deletion_turn(engine, tombstone) != turn)
@@ -430,13 +211,13 @@ static bool follows_removed_file(const struct engine *engine, const struct node 
 /* Waits. */
 static bool admits_upload(struct engine *engine, struct node *node, int64_t turn)
 {
-	if (!has_turn(engine, node, turn)) {
+	if (!survey_allows(engine, node, turn)) {
 		const struct frozen *spare = log_spare(node);
 
 		if (!spare)
 			return false;
 		turn = order_turn(engine, node, spare->closed_at);
-		if (!has_turn(engine, node, turn))
+		if (!survey_allows(engine, node, turn))
 			return false;
 	}
 	if (follows_removed_file(engine, node, turn))
@@ -499,23 +280,11 @@ void order_pass_to_tombstone(struct engine *engine, const struct node *node, str
 	node_changed(engine, tombstone, CHANGED_ROW);
 }
 
-struct node *upload_awaited(struct engine *engine, struct node *node)
-{
-	struct node *next;
-
-	for (int hops = 0; hops < MAX_CHAIN && node->turn.held_by; hops++, node = next)
-		if (node_get(engine, node->turn.held_by, &next) || !node_is_pending(next) ||
-		    !holds_others(engine, next))
-			break;
-	return node;
-}
-
 void upload_note_flush(struct engine *engine, struct node *node)
 {
 	if (node->class != CLASS_KEEP || !(node->state & NODE_WRITTEN) || node->flushed_at)
 		return;
-	node->row.used = node->flushed_at = engine->uploads->order->flushed_at =
-	        engine_time(engine);
+	node->row.used = node->flushed_at = engine_time(engine);
 	node_changed(engine, node, CHANGED_ROW | CHANGED_USERS);
 }
 

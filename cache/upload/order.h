@@ -8,21 +8,18 @@
  *              renamed; for a tombstone, when its name was removed. row.used keeps it.
  *   abandoned  said of a pending file that is removed
  *   heir       a closed file that is renamed over a pending one, and is pending since that one was
- *   survey     what is known of the pending files: the oldest, and the largest under each directory
  *
  * O1  A file is not sent while one of over twice its size, in its directory or below, has been
  *     pending since its turn or earlier. Nor is it for a second after that one is abandoned, since
  *     `rm -rf` may be about to remove it too.
  * O2  A deletion is not sent while any file has been pending since its turn or earlier. If such a
  *     file is abandoned without an heir, the deletion's turn moves to that moment.
- * O3  Every pending file is waited for, unless it cannot be sent from here (holds_others()). There
+ * O3  Every pending file is waited for, unless it cannot be sent from here (survey.c). There
  *     is no cycle: O1 points to ever larger files, and a key that an upload needs is given up out
  *     of turn.
  * O4  No run remembers what an earlier one abandoned, so no turn is earlier than the run's start.
  *
- * The survey reads the queue once for each scan, only as far as it has to, and hears of every
- * change meanwhile. It forgets nothing until the scan starts again, so it can only err towards
- * waiting.
+ * survey.h finds the files that a node has to wait for.
  */
 #pragma once
 

@@ -31,6 +31,7 @@ struct uploads {
 
 	bool walk_failing; /* so the order of uploads cannot wait for it */
 	struct order *order;
+	struct survey *survey;
 	struct list spares;     /* struct frozen */
 	int64_t open_files_due; /* when some file in QUEUE_OPEN may be due; 0 if none will be */
 
@@ -47,8 +48,9 @@ struct uploads {
 
 	struct list renames; /* those of directories that are not yet whole in the bucket */
 	unsigned rename_count;
-	int64_t last_rename; /* the time in the latest one's id */
-	int64_t outage_at;   /* when one of them last found the remote failing */
+	int64_t last_rename;  /* the time in the latest one's id */
+	int64_t progress_due; /* when their progress is next looked at */
+	int64_t outage_at;    /* when one of them last found the remote failing */
 };
 
 /* A complete version of a node, for an upload (U4). Its times are by engine_time(). */

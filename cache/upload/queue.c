@@ -230,7 +230,7 @@ void uploads_node_changed(struct engine *engine, struct node *node, unsigned cha
 	if (changes & (CHANGED_QUEUE | CHANGED_WRITERS) && node->row.since)
 		timer_wake(engine, TIMER_DISPATCH,
 		           node->row.queue == QUEUE_WALK ? 0 : UPLOAD_DELAY);
-	if (changes & CHANGED_QUEUE && engine->uploads->rename_count)
+	if (changes & CHANGED_QUEUE && engine->uploads->rename_count && node->class != CLASS_CACHE)
 		timer_wake(engine, TIMER_RENAMES, 0);
 	/* A listing or the feed suggests that a key in doubt has changed, so check it now. */
 	if (changes & CHANGED_OBJECT_SEEN) {

@@ -9,24 +9,19 @@
 #include "cache/upload/renames.h"
 #include "util/text.h"
 
-/* Whether the node had to follow files which the rename is hiding, or would have had to. */
-static bool goes_after(const struct engine *engine, const struct rename *rename,
-                       const struct node *node)
+/* Whether a node with this turn had to follow files that the rename hides, or would have had to. */
+static bool goes_after(const struct rename *rename, int64_t turn)
 {
-	return rename->phase != PREPARED && !rename->stuck &&
-	       order_present_turn(engine, node) >= rename->since;
+	return rename->phase != PREPARED && !rename->stuck && turn >= rename->since;
 }
 
-/* Whether the node is small enough, and in the right place, to be a marker of the directory. */
-static bool may_be_marker(const struct rename *rename, const struct node *node)
+/* Whether a file, in the directory with the prefix `above`, could be a marker of the renamed one.
+ */
+static bool may_be_marker(const struct rename *rename, const struct node *node, const char *above)
 {
-	char above[KEY_SIZE];
-
-	/* The rename waits for one that has been moved out of the new name. */
-	return !is_dir(node) && node->row.size * 2 < rename->largest &&
-	       !(node->row.key && key_is_under(node->row.key, rename->record.to)) &&
-	       dir_prefix(node->parent, above) && text_starts_with(rename->record.to, above) &&
-	       node_is_ordered(node->parent);
+	/* The rename itself waits for a file that has been moved out of the new name. */
+	return node->row.size * 2 < rename->largest && text_starts_with(rename->record.to, above) &&
+	       !(node->row.key && key_is_under(node->row.key, rename->record.to));
 }
 
 /* Whether writing the key would replace an object of the old name, which has to stay whole. */
@@ -47,18 +42,21 @@ static bool spoils_old_name(struct engine *engine, const struct rename *rename,
 
 static const struct rename *rename_before_write(struct engine *engine, const struct node *node)
 {
-	char key[KEY_SIZE];
+	char key[KEY_SIZE], above[KEY_SIZE];
 
 	if (key_of(engine, node, key))
 		return NULL;
+	bool ordered = !is_dir(node) && node_is_ordered(node) && dir_prefix(node->parent, above);
+	int64_t turn = order_present_turn(engine, node);
+
 	list_each (link, &engine->uploads->renames) {
 		const struct rename *rename = rename_of(link);
 
 		if (key_is_under(key, rename->record.to)
 		            ? rename->phase == BEGUN
 		            : spoils_old_name(engine, rename, node, key) ||
-		                      (may_be_marker(rename, node) &&
-		                       goes_after(engine, rename, node)))
+		                      (ordered && goes_after(rename, turn) &&
+		                       may_be_marker(rename, node, above)))
 			return rename;
 	}
 	return NULL;
@@ -79,12 +77,13 @@ static const struct rename *rename_before_deletion(struct engine *engine,
 	    is_in_the_way(key, key_nearest_node(engine, key)))
 		return NULL;
 	bool ordered = order_binds_deletion(engine, tombstone);
+	int64_t turn = order_present_turn(engine, tombstone);
 
 	list_each (link, &engine->uploads->renames) {
 		const struct rename *rename = rename_of(link);
 
 		if ((rename->phase != PREPARED && key_is_under(key, rename->record.from)) ||
-		    (ordered && goes_after(engine, rename, tombstone)))
+		    (ordered && goes_after(rename, turn)))
 			return rename;
 	}
 	return NULL;

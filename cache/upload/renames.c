@@ -387,8 +387,6 @@ static void note_progress(struct engine *engine, struct rename *rename)
 		        clock_later(rename->progress_at, upload_progress_at(engine, node));
 	else if (other)
 		rename->progress_at = clock_later(rename->progress_at, other->progress_at);
-	if (remote_failing(engine->remote))
-		uploads->outage_at = clock_now();
 	/* In the other phases it waits only for its own record, which nothing here holds back. */
 	rename->stuck =
 	        (rename->phase == OPEN || rename->phase == COPIED) &&
@@ -403,8 +401,10 @@ static void advance(struct engine *engine, struct rename *rename)
 	if (rename->phase == OPEN && is_copied(engine, rename) > 0)
 		rename->phase = COPIED;
 	if (rename->phase == COPIED && is_cleared(engine, rename) > 0 &&
-	    !awaited_rename(engine, rename))
+	    !awaited_rename(engine, rename)) {
 		rename->phase = WHOLE;
+		rename->stuck = false;
+	}
 	/* Walking a large directory again and again must take at most a fifth of the time. */
 	rename->due = clock_now() + 4 * (clock_now() - began);
 	if (rename->phase == BEGUN
@@ -427,13 +427,20 @@ int64_t renames_run(struct engine *engine)
 	for (struct list *link = renames->next; link != renames; link = link->next) {
 		struct rename *rename = rename_of(link);
 
-		if (!rename->barrier)
+		if (!rename->barrier || rename->writing)
 			continue;
-		if (!rename->writing && clock_now() >= rename->due)
+		if (clock_now() >= rename->due)
 			advance(engine, rename);
-		else if (!rename->writing)
+		else
 			next = clock_earlier(next, rename->due);
-		note_progress(engine, rename);
+	}
+	if (remote_failing(engine->remote))
+		engine->uploads->outage_at = clock_now();
+	/* Each rename looks at all the others for this, so it is not done at every wake-up. */
+	if (clock_now() >= engine->uploads->progress_due) {
+		engine->uploads->progress_due = clock_now() + SECOND;
+		list_each (link, renames)
+			note_progress(engine, rename_of(link));
 	}
 	return list_empty(renames) ? 0 : next;
 }
