@@ -37,8 +37,12 @@ int extension_send(struct engine *engine, struct node *dir, const struct node *t
 	 * Settings that are new at this key must not take over an earlier directory's extension.
 	 * There may be one even if the key is free, since 0.1.0 leaves them behind.
 	 */
-	if (!extension_text(dir))
-		return target != dir ? extension_delete(engine, target->row.key, call) : 0;
+	if (!extension_text(dir)) {
+		int err = target != dir ? extension_delete(engine, target->row.key, call) : 0;
+
+		/* Credentials that may not delete can still give a directory its first settings. */
+		return err == -EACCES && !target->row.etag ? 0 : err;
+	}
 	char *text = strdup(extension_text(dir));
 
 	if (!text)

@@ -107,3 +107,13 @@ EngineTest(extension, that_was_left_behind_does_not_pass_to_a_new_directory)
 	rig_sync(rig);
 	assert_equal(settings_of(start_engine(.bucket = rig->bucket), "d").order, ORDER_SAFE);
 }
+
+EngineTest(extension, does_not_keep_settings_from_a_bucket_that_forbids_deletions)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "DELETE", .status = 403,
+	             .body = S3_ERROR("AccessDenied"));
+	rig_set(rig, "", "fsync=remote");
+	wait_until(test_bucket_has(rig->bucket, ".tierfs/settings/.settings"));
+}

@@ -324,20 +324,11 @@ static const struct {
 	const char *name;
 	unsigned count;
 } steps[] = {
-        STEP(save_checkpoint, 3),
-        STEP(outrun_the_uploads, 1),
-        STEP(write_file, 4),
-        STEP(tidy_up, 1),
-        STEP(weaken_class, 1),
-        STEP(collect, 1),
-        STEP(drop_what_may_go, 1),
-        STEP(slow_down, 1),
-        STEP(cut_off, 1),
-        STEP(come_back, 2),
-        STEP(let_time_pass, 2),
-        STEP(delete_while_cut_off, 1),
-        STEP(kill_node, 3),
-        STEP(clone_node, 1),
+        STEP(save_checkpoint, 3),  STEP(outrun_the_uploads, 1), STEP(write_file, 4),
+        STEP(tidy_up, 1),          STEP(weaken_class, 1),       STEP(collect, 1),
+        STEP(drop_what_may_go, 1), STEP(slow_down, 1),          STEP(cut_off, 1),
+        STEP(come_back, 2),        STEP(let_time_pass, 2),      STEP(delete_while_cut_off, 1),
+        STEP(kill_node, 3),        STEP(clone_node, 1),
 };
 
 static void take_round(struct fleet *fleet)
