@@ -75,8 +75,11 @@ static void delete_late(const char *server, unsigned count)
 		assert_ok(rig_unlink(late, strf("f%u", i)));
 	assert_ok(rig_put(writer, "f0", 77, 100));
 	rig_sync(writer);
+	/* An attempt whose listing has met the outage would go on with a HEAD for each key. */
+	rig_kill(late);
 	proxy_heal(late->proxy);
-	rig_sync(late);
+	proxy_clear_log(late->proxy);
+	rig_sync(rig_start(late));
 	assert_text(test_bucket_files(late->bucket), "f0");
 	assert_ok(rig_verify(late, "f0", 77, 100));
 	assert_that(proxy_count(late->proxy, "HEAD", KEY("f")) < 20);
