@@ -233,18 +233,29 @@ static const char *append(struct runner *runner)
 	return NULL;
 }
 
+/* The folder must hold the log and each block that exists, once, and nothing else. */
 static const char *list(const struct runner *runner)
 {
 	DIR *dir = opendir(runner->folder);
-	int extra = -3; /* the dots and the log */
+	unsigned seen[NAMES] = {0}, others = 0;
 
 	EXPECT(dir);
-	for (errno = 0; readdir(dir);)
-		extra++;
+	errno = 0;
+	for (const struct dirent *entry; (entry = readdir(dir));) {
+		size_t index = (size_t)(entry->d_name[0] - '0');
+
+		if (index < NAMES)
+			seen[index]++;
+		else if (entry->d_name[0] == '.' || !strcmp(entry->d_name, "file"))
+			others++;
+		else
+			return strf("%s is listed", entry->d_name);
+	}
 	EXPECT(!errno && !closedir(dir));
+	EXPECT(others == 3);
 	for (size_t i = 0; i < NAMES; i++)
-		extra -= runner->blocks[i].seed != 0;
-	EXPECT(!extra);
+		if (seen[i] != (runner->blocks[i].seed != 0))
+			return strf("%zu is listed %u times", i, seen[i]);
 	return NULL;
 }
 
