@@ -161,7 +161,8 @@ static int apply_dir(struct engine *engine, struct observation *seen)
 
 /*
  * A local file that has yet to be uploaded hides the object at its path. If that object is the
- * older of the two, the file becomes its holder, so that removing the file deletes the object.
+ * older of the two, the file becomes its holder, so that removing the file deletes the object. A
+ * file that has lost its own object must not, or it would take its missing pages from this one.
  */
 static int claim_hidden_object(struct engine *engine, struct node *node,
                                const struct observation *seen)
@@ -169,8 +170,8 @@ static int claim_hidden_object(struct engine *engine, struct node *node,
 	int64_t skew = remote_clock(engine->remote) - clock_wall();
 
 	if (seen->kind != KEY_FILE || !is_file(node) || node->row.key ||
-	    node->class == CLASS_LOCAL || node->state & NODE_SENDING ||
-	    seen->object->mtime > node->row.ctime + skew)
+	    node->content.origin_limit || node->class == CLASS_LOCAL ||
+	    node->state & NODE_SENDING || seen->object->mtime > node->row.ctime + skew)
 		return 0;
 	return claim_object(engine, node, seen);
 }
@@ -322,6 +323,12 @@ int index_would_change(struct engine *engine, const char *key, const struct remo
 	/* A directory above may have been renamed a moment ago. */
 	key_check_place(engine, *holder);
 	node_refresh(engine, *holder);
+	/* A chmod elsewhere may change the ETag. The file keeps its readers and its local copy. */
+	if (object && follows_bucket(*holder) && is_file(*holder) && (*holder)->row.etag &&
+	    remote_is_retagged(object, (*holder)->row.etag, (*holder)->row.object_size)) {
+		index_mark_changed(engine, key);
+		return node_set_object(engine, *holder, object);
+	}
 	if ((*holder)->row.queue == QUEUE_DOUBT && (object || (*holder)->row.etag))
 		node_changed(engine, *holder, CHANGED_OBJECT_SEEN);
 	if (!object && is_restored(engine, *holder))
@@ -441,8 +448,8 @@ void index_object_lost(struct engine *engine, struct node *node, int err)
 	char key[KEY_SIZE];
 
 	assert_locked(engine);
-	if (err == -ESTALE && patch_may_have_landed(node) &&
-	    index_adopt_patch(engine, node, NULL) != -ESTALE)
+	if (err == -ESTALE && is_tied_to_object(node) &&
+	    index_adopt_object(engine, node, NULL) != -ESTALE)
 		return;
 	if (!node->row.key)
 		return;

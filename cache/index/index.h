@@ -149,10 +149,12 @@ MUST_CHECK int index_apply(struct engine *engine, const struct caller *caller, c
 /* Asks the remote about a key, and applies the answer. Waits. */
 MUST_CHECK int index_fetch(struct engine *engine, const struct caller *caller, const char *key);
 /*
- * If the node's key has the object of its last patch, makes that the node's object. -ESTALE if it
- * has any other or none. Needs patch_may_have_landed(), and the node held. Waits.
+ * If the node's key has the object of its last patch, or a copy of its object with other
+ * attributes, makes that the node's object. -ESTALE if it has any other or none. Needs
+ * is_tied_to_object(), and the node held. Waits.
  */
-MUST_CHECK int index_adopt_patch(struct engine *engine, struct node *node, struct problem *problem);
+MUST_CHECK int index_adopt_object(struct engine *engine, struct node *node,
+                                  struct problem *problem);
 /* A request has found the node's object gone (-ENOENT) or replaced (-ESTALE). Waits. */
 void index_object_lost(struct engine *engine, struct node *node, int err);
 /*

@@ -13,7 +13,7 @@ static const char *etag_of(const struct node *node)
 	return node->row.etag ? node->row.etag : "";
 }
 
-int index_adopt_patch(struct engine *engine, struct node *node, struct problem *problem)
+int index_adopt_object(struct engine *engine, struct node *node, struct problem *problem)
 {
 	const struct caller caller =
 	        caller_until(&engine->background, clock_now() + REMOTE_TIMEOUT);
@@ -29,7 +29,7 @@ int index_adopt_patch(struct engine *engine, struct node *node, struct problem *
 	int err = remote_head(engine->remote, &call, key, &object);
 
 	engine_lock(engine);
-	if (!patch_may_have_landed(node) || node->row.checksum != mark ||
+	if (!is_tied_to_object(node) || node->row.checksum != mark ||
 	    strcmp(node->row.key, key) != 0 || strcmp(etag_of(node), etag) != 0)
 		return 0;
 	if (err && err != -ENOENT)

@@ -64,8 +64,8 @@ bool node_is_pending(const struct node *node);
 bool node_is_closing(const struct engine *engine, const struct node *node);
 /* Whether its next upload copies from its object, which is too large to download for that. */
 bool node_is_patched(const struct node *node);
-/* Whether such an upload may have replaced the object that the node knows (U7). */
-bool patch_may_have_landed(const struct node *node);
+/* Whether the file needs pages of its object, and cannot follow the bucket to another one. */
+bool is_tied_to_object(const struct node *node);
 /* Queues a new upload because the bucket holds the wrong version. Every page must be local. */
 void node_upload_again(struct engine *engine, struct node *node);
 /* Puts the node's upload off by `delay`, or with 0, by UPLOAD_DELAY. */

@@ -83,7 +83,7 @@ bool node_is_patched(const struct node *node)
 	       content_needs_object(node);
 }
 
-bool patch_may_have_landed(const struct node *node)
+bool is_tied_to_object(const struct node *node)
 {
 	const struct row *row = &node->row;
 

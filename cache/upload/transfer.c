@@ -301,13 +301,13 @@ int settle_patch(struct engine *engine, struct node *node, struct problem *probl
 {
 	char key[KEY_SIZE];
 
-	if (!patch_may_have_landed(node) || !(node->row.flags & ROW_IN_DOUBT))
+	if (!is_tied_to_object(node) || !(node->row.flags & ROW_IN_DOUBT))
 		return 0;
 	text_copy(key, sizeof(key), node->row.key);
 	int err = orphans_fence(engine, key, problem);
 
-	if (!err && patch_may_have_landed(node))
-		err = index_adopt_patch(engine, node, problem);
+	if (!err && is_tied_to_object(node))
+		err = index_adopt_object(engine, node, problem);
 	return err == -ESTALE ? 0 : err;
 }
 

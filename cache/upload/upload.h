@@ -62,6 +62,7 @@
  *       done. rename_holds.c has the exceptions.
  *   U7  Before a patch replaces its own base, row.checksum durably holds the new object's mark.
  *       Whoever finds that mark at the key adopts the object. One patch at most can still land.
+ *       A copy that changes only attributes names its source, and is adopted likewise.
  *   U8  A deletion applies to the version that this node saw, or may have written. The key is
  *       looked at first, because many servers ignore a condition. vet.c has the cases.
  *

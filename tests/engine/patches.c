@@ -233,11 +233,11 @@ static const char *etag_of(struct rig *rig)
 	return strf("%s", object.etag);
 }
 
-static void make_private(struct rig *rig)
+static void make_private(struct rig *rig, const char *path)
 {
 	struct attributes changed;
 
-	assert_ok(engine_setattr(rig->engine, &as_root, rig_ino(rig, "f"),
+	assert_ok(engine_setattr(rig->engine, &as_root, rig_ino(rig, path),
 	                         &(struct stat){.st_mode = 0600}, CHANGE_MODE, &changed));
 }
 
@@ -271,7 +271,7 @@ EngineTest(patches, an_append_outlasts_a_chmod_that_landed_during_a_power_loss)
 	struct rig *rig = with_object_whose_etag_will_change();
 	const char *before = etag_of(rig);
 
-	make_private(rig);
+	make_private(rig, "f");
 	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, COMPLETION});
 
 	write_at(rig, 1, SIZE, 10);
@@ -293,7 +293,7 @@ EngineTest(patches, an_append_outlasts_another_nodes_chmod)
 	const char *before = etag_of(rig);
 
 	assert_ok(rig_write_at(file, 1, SIZE, 10));
-	make_private(other);
+	make_private(other, "f");
 	rig_sync(other);
 	assert_that(strcmp(etag_of(rig), before) != 0);
 	assert_ok(rig_close(file));
@@ -308,12 +308,54 @@ EngineTest(patches, one_that_landed_unanswered_is_recognised_after_another_nodes
 	append_unanswered(rig, SIZE);
 	struct rig *other = start_engine(.bucket = rig->bucket);
 
-	make_private(other);
+	make_private(other, "f");
 	rig_sync(other);
 	assert_ok(read_at(rig_start(rig), "f", 1, 0, MIB));
 	proxy_heal(rig->proxy);
 	rig_sync(rig);
 	assert_private_and_appended(rig);
+}
+
+EngineTest(patches, a_reader_outlasts_another_nodes_chmod)
+{
+	struct rig *rig = with_object_whose_etag_will_change();
+	struct rig *other = start_engine(.bucket = rig->bucket);
+	struct handle *file = rig_opened(other, "f", O_RDONLY);
+	uint64_t ino = rig_ino(other, "f");
+	struct stat stat;
+
+	make_private(rig, "f");
+	rig_sync(rig);
+	wait_until(!rig_stat(other, "f", &stat) && stat.st_mode == (S_IFREG | 0600));
+	assert_ok(rig_verify_at(file, 1, 40 * MIB, MIB));
+	assert_equal(stat.st_ino, ino);
+	engine_close(file);
+}
+
+EngineTest(patches, a_file_whose_object_is_lost_takes_no_pages_from_another_at_its_new_name)
+{
+	struct rig *rig = with_huge_object();
+	struct handle *file = rig_opened(rig, "f", O_RDWR);
+
+	rig_set(rig, "", "order=any");
+	assert_ok(rig_write_at(file, 1, SIZE, 10));
+	test_bucket_put_text(rig->bucket, "f", "replaced");
+	assert_error(rig_verify_at(file, 1, 0, 10), EIO);
+	assert_ok(rig_rename(rig, "f", "g", 0));
+	assert_ok(rig_put(rig, "f", 2, 10));
+	advance_until(SECOND / 4, test_bucket_has_sample(rig->bucket, "f", 2, 10));
+	test_bucket_put_sample(rig->bucket, "g", 3, SIZE);
+	int64_t later = clock_wall() - fake_clock_lead() + 2 * SECOND;
+
+	wait_until(clock_wall() - fake_clock_lead() > later);
+	make_private(rig, "g"); /* which makes the file newer than that object */
+	rig_refresh(rig);
+	char byte;
+	size_t got;
+
+	assert_error(rig_read(file, 0, &byte, 1, &got), EIO);
+	assert_ok(rig_close(file));
+	assert_ok(rig_unlink(rig, "g"));
 }
 
 EngineTest(strays, one_is_still_aborted_after_the_credentials_were_refused_for_long)
