@@ -471,6 +471,12 @@ int remote_copy_retagged(struct remote *remote, struct remote_call *call, const 
 	if (err)
 		return confirm_answer(remote, call, finish(remote, call, err));
 	bool retagged = retagging && retag(&version, retagging);
+
+	/* A copy at another key names its writer even if no attribute changes. */
+	if (retagging && strcmp(from, to) != 0 && version.tags.writer != retagging->writer) {
+		version.tags.writer = retagging->writer;
+		retagged = true;
+	}
 	const struct remote_source marker = {.tags = version.tags};
 
 	copy = version;

@@ -37,7 +37,6 @@ enum row_flag {
 	ROW_OWNER_UNSENT = 1 << 20,
 	ROW_MTIME_UNSENT = 1 << 21,
 
-	ROW_MAY_BE_COPY = 1 << 22, /* a write in doubt is a copy, which may name another writer */
 	ROW_KEEP_OBJECT = 1 << 23, /* the object is known to have been written as `keep` */
 	ROW_DISCARDED = 1 << 24,   /* it was removed as a `cache` file, and not by a client */
 	/* It stays in its class although the bucket's settings have changed (node/settings.h). */
@@ -46,7 +45,7 @@ enum row_flag {
 };
 
 #define ROW_HELD (ROW_HELD_KEEP | ROW_HELD_LOCAL)
-#define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH | ROW_MAY_BE_COPY)
+#define ROW_DOUBTS (ROW_IN_DOUBT | ROW_MAY_VANISH)
 /* These describe the object at `key`, and pass from node to node with it. */
 #define ROW_OF_OBJECT (ROW_DOUBTS | ROW_KEEP_OBJECT | ROW_DISCARDED)
 

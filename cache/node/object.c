@@ -34,7 +34,7 @@ int node_set_object(struct engine *engine, struct node *node, const struct remot
 	node->row.object_size = object->size;
 	node->row.object_mtime = object->mtime;
 	node->row.checksum = object->tags.checksum;
-	node->row.flags &= ~(ROW_MAY_BE_COPY | ROW_KEEP_OBJECT | ROW_DISCARDED);
+	node->row.flags &= ~(ROW_KEEP_OBJECT | ROW_DISCARDED);
 	node->row.flags |= object->tags.keep ? ROW_KEEP_OBJECT : 0;
 	node_changed(engine, node, CHANGED_ROW);
 	return node->row.etag ? 0 : -ENOMEM;

@@ -242,8 +242,7 @@ static int recover_from_patch(struct engine *engine, struct node *node, int err,
 static int send_write(struct engine *engine, struct sending *sending, struct problem *problem)
 {
 	struct node *node = sending->node, *target = sending->target;
-	uint32_t doubts =
-	        (ROW_IN_DOUBT | (sending->copy ? ROW_MAY_BE_COPY : 0)) & ~target->row.flags;
+	uint32_t doubts = ROW_IN_DOUBT & ~target->row.flags;
 
 	assert_rule(U1, target->row.key && node->state & NODE_SENDING);
 	assert_rule(U2, target == node || (!is_linked(target) && !readers_need_object(target)));

@@ -319,6 +319,8 @@ int upload_copy(struct engine *engine, const struct node *node, const char *key,
 	struct remote_journal callbacks = journal_callbacks(&journal);
 	char from[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
 	uint64_t size = node->row.object_size, checksum = node->row.checksum;
+	/* Every copy names its writer, so that one whose answer is lost is recognised (U8). */
+	const struct remote_retagging only_writer = {.writer = retagging->writer};
 
 	if (!node->row.key || !node->row.etag)
 		return -ERESTART;
@@ -326,7 +328,8 @@ int upload_copy(struct engine *engine, const struct node *node, const char *key,
 	text_copy(etag, sizeof(etag), node->row.etag);
 	engine_unlock(engine);
 	int err = remote_copy_retagged(engine->remote, call, from, etag, size, key,
-	                               retagging->changed ? retagging : NULL, &callbacks, out);
+	                               retagging->changed ? retagging : &only_writer, &callbacks,
+	                               out);
 
 	engine_lock(engine);
 	journal_abandon(&journal);

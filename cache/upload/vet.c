@@ -149,7 +149,7 @@ static enum verdict judge(struct engine *engine, const struct deletion *deletion
 		if (has_tags ? tags->keep : row->flags & ROW_KEEP_OBJECT)
 			return VERDICT_SPARE;
 	}
-	if (is_known_version(deletion, removed_at) || deletion->earlier_doubts & ROW_MAY_BE_COPY)
+	if (is_known_version(deletion, removed_at))
 		return VERDICT_DELETE;
 	if (!(deletion->earlier_doubts & ROW_IN_DOUBT))
 		return VERDICT_SPARE;

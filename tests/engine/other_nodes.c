@@ -112,6 +112,49 @@ EngineTest(other_nodes, a_deletion_that_the_server_refuses_as_stale_is_looked_at
 	assert_ok(rig_verify(rig, "f", 2, 100));
 }
 
+static void replace_after_a_lost_copy(struct rig *late, const char *key)
+{
+	int drop = proxy_inject(late->proxy, .kind = FAULT_DROP, .header = "x-amz-copy-source");
+
+	wait_until(proxy_hits(late->proxy, drop));
+	proxy_inject(late->proxy, .kind = FAULT_DROP);
+	assert_ok(rig_unlink(late, key));
+	/* A request that is still being retried would land on top of the newer version. */
+	rig_kill(late);
+	assert_ok(rig_try_start(late));
+	test_bucket_put_sample(late->bucket, key, 77, 100);
+	proxy_heal(late->proxy);
+	rig_sync(late);
+	assert_that(test_bucket_has_sample(late->bucket, key, 77, 100));
+}
+
+EngineTest(other_nodes, an_unanswered_copy_is_no_licence_to_delete_a_newer_version)
+{
+	struct rig *late = start_engine(.bucket = test_bucket_create());
+
+	rig_put_many(late, "f", 2, 100);
+	rig_sync(late);
+	set_mode(late, "f0", 0600);
+	replace_after_a_lost_copy(late, "f0");
+	assert_ok(rig_rename(late, "f1", "g", 0));
+	replace_after_a_lost_copy(late, "g");
+}
+
+EngineTest(other_nodes, an_unanswered_copy_of_anothers_object_is_deleted)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "f", 1, 100);
+	struct rig *rig = start_engine(.bucket = bucket);
+
+	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, .header = "x-amz-copy-source");
+	assert_ok(rig_rename(rig, "f", "g", 0));
+	wait_until(test_bucket_has(bucket, "g"));
+	assert_ok(rig_unlink(rig, "g"));
+	rig_sync(rig);
+	assert_text(test_bucket_files(bucket), "");
+}
+
 EngineTest(other_nodes, a_look_that_has_grown_old_is_repeated)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
