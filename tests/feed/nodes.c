@@ -97,7 +97,13 @@ static struct node *connect_node(void)
 static struct node *start_with(int64_t tick, bool read_only)
 {
 	struct node *node = connect_node();
-	struct feed_config config = {node->remote, node_count, read_only, deliver, gap, node, tick};
+	struct feed_config config = {.remote = node->remote,
+	                             .node = node_count,
+	                             .read_only = read_only,
+	                             .deliver = deliver,
+	                             .gap = gap,
+	                             .context = node,
+	                             .tick = tick};
 
 	assert_ok(feed_start(&config, &node->feed));
 	return node;
