@@ -60,7 +60,8 @@ EngineTest(patches, an_append_needs_neither_a_download_nor_room)
 	assert_ok(rig_rename(rig, "f", "g", 0));
 	assert_ok(rig_put(rig, "f", 2, 10));
 	rig_sync(rig);
-	assert_that(proxy_reply_bytes(rig->proxy, "GET", KEY("f")) <= ENGINE_PAGE);
+	/* The proxy would count a slow GET twice, since a second one is started beside it. */
+	assert_that(counter_of(rig, downloaded_bytes) <= ENGINE_PAGE);
 	assert_that(bytes_put(rig) < 5 * MIB);
 	assert_that(test_bucket_has_sample(rig->bucket, "g", 1, SIZE + 3 * MIB + 10));
 	assert_that(test_bucket_has_sample(rig->bucket, "f", 2, 10));
