@@ -81,9 +81,13 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 	if (err > 0 && !suspect)
 		err = index_apply(engine, &engine->background, change->key, change->object, since);
 	/* Mark the key even if the change was known: a HEAD or LIST in flight may predate it. */
-	index_mark_changed(engine, change->key);
-	if (err <= 0)
+	if (err <= 0) {
+		index_mark_changed(engine, change->key);
 		return err;
+	}
+	/* A pass that ends before the recheck must not skip the key, so only the history is told.
+	 */
+	history_note(index->history, key_hash(change->key), clock_now());
 	struct recheck *recheck =
 	        index->rechecks < MAX_RECHECKS ? calloc(1, sizeof(*recheck)) : NULL;
 

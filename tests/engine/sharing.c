@@ -408,3 +408,34 @@ EngineTest(gc, deletes_the_oldest_cache_objects_and_no_others)
 	                    &(struct report){0}));
 	assert_text(test_bucket_files(rig->bucket), "kv/ckpt/f kv/new0 kv/new1");
 }
+
+static int refresh(struct rig *rig)
+{
+	rig_refresh(rig);
+	return 0;
+}
+
+EngineTest(sharing, a_refresh_takes_in_a_deletion_that_the_feed_is_still_checking)
+{
+	struct rig *remover = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(remover, "gone", 1, 100));
+	rig_sync(remover);
+	struct rig *rig = start_engine(.bucket = remover->bucket);
+
+	assert_ok(rig_verify(rig, "gone", 1, 100));
+	int listing =
+	        proxy_inject(rig->proxy, .kind = FAULT_HOLD, .target = LISTING, .except = "tierfs");
+	int check = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "HEAD",
+	                         .target = KEY("gone"), .times = 1);
+	struct background *call = background_start(refresh, rig);
+
+	wait_until(proxy_hits(rig->proxy, listing));
+	assert_ok(rig_unlink(remover, "gone"));
+	rig_sync(remover);
+	wait_until(proxy_hits(rig->proxy, check));
+	proxy_remove(rig->proxy, listing);
+	assert_ok(background_result(call));
+	assert_text(rig_names(rig, ""), "");
+	proxy_heal(rig->proxy);
+}
