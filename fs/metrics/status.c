@@ -187,7 +187,7 @@ static json_t *identity_json(const struct metrics *metrics, const struct engine_
 	object = add_field(object, "uptime_seconds",
 	                   seconds(clock_now() - metrics->sources.started));
 	object = add_field(object, "mountpoint", message_text(metrics->sources.mountpoint));
-	/* An ordinary user needs the folder writable to mount, so can guard it only between mounts. */
+	/* An ordinary user must be able to write there to mount, so guards it between mounts. */
 	if (guarded || (!geteuid() && metrics->sources.covered >= 0))
 		object = add_field(object, "mountpoint_guarded", json_boolean(guarded));
 	object = add_field(object, "memory_dir", message_text(engine->memory_dir));

@@ -180,7 +180,7 @@ with tierfs.Client(".") as client:
 """
 
 
-def test_a_private_file_is_private_through_the_library_of_a_cold_node(rig):
+def test_a_private_file_is_private_through_the_library_of_a_cold_node(rig, root):
     rig.folder.chmod(0o755)
     first = rig.mount("--set", "kv class=cache", remote=True, prefix="library")
     fill(first.path)
@@ -192,5 +192,6 @@ def test_a_private_file_is_private_through_the_library_of_a_cold_node(rig):
     cold.folder.chmod(0o755)
     keys = ("d/private", "closed/file", "kv/closed/file", "d/run.sh")
     words = [sys.executable, "-c", GET_AS_STRANGER, *keys]
-    got = subprocess.run(words, cwd=cold.path, stdout=subprocess.PIPE, text=True, check=True)
-    assert got.stdout.split() == ["denied", "denied", "denied", "d/run.sh"]
+    environment = {**os.environ, "PYTHONPATH": str(root / "client/python")}
+    got = subprocess.check_output(words, cwd=cold.path, env=environment, text=True)
+    assert got.split() == ["denied", "denied", "denied", "d/run.sh"]
