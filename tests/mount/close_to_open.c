@@ -236,7 +236,8 @@ Test(close_to_open, a_job_that_is_killed_at_any_moment_restarts_on_cold_mounts)
 			ranks[i] = (struct rank){&job, deaf_mount(bucket, SHARED), .number = i};
 		for (unsigned i = 0; i < RANKS; i++)
 			assert_ok(-pthread_create(&ranks[i].thread, NULL, train, &ranks[i]));
-		wait_until(job.failed || job.committed > job.first);
+		for (unsigned step = job.first; step < job.first + 2; step++)
+			wait_until(job.failed || job.committed >= step);
 		size_t moment = requests_of(ranks) + random_below(&random, 12);
 
 		wait_until(job.failed || requests_of(ranks) >= moment);
