@@ -103,11 +103,11 @@ static void make(fuse_req_t request, enum mount_op op, fuse_ino_t parent, const 
 	struct call call;
 
 	call_begin(&call, request, op, parent, name);
-	int err = call.done ? finish(&call, parent, name)
-	                    : engine_make(call.engine, &call.caller, parent, name, &what,
-	                                  &attributes);
+	bool done = call.done;
+	int err = done ? finish(&call, parent, name)
+	               : engine_make(call.engine, &call.caller, parent, name, &what, &attributes);
 
-	if (!err && call.done)
+	if (!err && done)
 		err = engine_getattr(call.engine, &call.caller, call.slot->receipt.ino,
 		                     &attributes);
 	end_with_entry(&call, err, &attributes);
