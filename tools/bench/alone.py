@@ -117,7 +117,11 @@ def order(rig: Rig, plan: Plan) -> Table:
                 options = ("--set", f"out order={rule}")
                 prefix = f"{turn}-{row}-{rule}"
                 mount = rig.mount(
-                    *options, memory=16 * plan.total, disk=32 * plan.total, remote=True, prefix=prefix
+                    *options,
+                    memory=16 * plan.total,
+                    disk=32 * plan.total,
+                    remote=True,
+                    prefix=prefix,
                 )
                 mount.sync()
                 began = time.monotonic()

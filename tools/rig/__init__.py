@@ -13,19 +13,23 @@ Everything listens on loopback and lives in one temporary folder, under $TIERFS_
 from .minio import Minio
 from .mounts import Mount, Tierfs
 from .rig import Rig
-from .system import GIB, KIB, MIB, RigError, frozen, program, run, wait_until
+from .server import HttpError, Server
+from .system import GIB, KIB, MIB, RigError, frozen, program, run, unused_port, wait_until
 
 __all__ = [
     "GIB",
     "KIB",
     "MIB",
+    "HttpError",
     "Minio",
     "Mount",
     "Rig",
     "RigError",
+    "Server",
     "Tierfs",
     "frozen",
     "program",
     "run",
+    "unused_port",
     "wait_until",
 ]

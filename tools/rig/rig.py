@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .minio import Minio
 from .mounts import Mount, Tierfs
+from .server import Server
 from .system import GIB, MIB, detach, wait_until
 
 AnyMount = TypeVar("AnyMount", bound=Mount)
@@ -21,6 +23,7 @@ class Rig:
         parent = os.environ.get("TIERFS_SCRATCH", "/var/tmp")
         self.folder = Path(tempfile.mkdtemp(prefix="tierfs-rig-", dir=parent)).resolve()
         self.mounts: list[Mount] = []
+        self.servers: list[Server] = []
         self._minio: Minio | None = None
 
     @property
@@ -57,6 +60,15 @@ class Rig:
             wait_until(lambda: mount.figure("indexed"), "the first listing")
         return mount
 
+    def serve(self, command: Sequence[object], port: int, **options: Any) -> Server:
+        """Starts an inference server, which the rig will end. The options are Server's."""
+        self.servers.append(Server(command, port, self.new_folder("server"), **options))
+        return self.servers[-1]
+
+    def dismiss(self, server: Server) -> None:
+        self.servers.remove(server)
+        server.stop()
+
     def discard(self, mount: Mount) -> None:
         """Ends a daemon at once, and frees its memory and its disk space."""
         self.mounts.remove(mount)
@@ -67,6 +79,8 @@ class Rig:
         shutil.rmtree(mount.folder, ignore_errors=True)
 
     def close(self) -> None:
+        while self.servers:
+            self.dismiss(self.servers[-1])
         while self.mounts:
             self.discard(self.mounts[-1])
         if self._minio:

@@ -87,12 +87,14 @@ def frozen(pid: int) -> Iterator[None]:
         os.kill(pid, signal.SIGCONT)
 
 
-def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
+def wait_until(
+    condition: Callable[[], object], what: str, timeout: float = 30, pause: float = 0.01
+) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             raise RigError(f"waited {timeout} s for {what}")
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 def unused_port() -> int:
