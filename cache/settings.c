@@ -14,7 +14,7 @@
 
 static const struct {
 	const char *name;
-	const char *values[4]; /* in the order of the setting's enum; none for a time */
+	const char *values[4]; /* in the order of the setting's enum; none for a time or a text */
 	const char *choices;
 } known[SETTING_COUNT] = {
         [SETTING_CLASS] = {"class", {"keep", "cache", "local"}, "keep, cache or local"},
@@ -25,8 +25,10 @@ static const struct {
         [SETTING_CONSISTENCY] = {"consistency",
                                  {"eventual", "close-to-open"},
                                  "eventual or close-to-open"},
+        [SETTING_REVISION] = {"revision", {NULL}, NULL},
 };
 
+/* The revision is no number, so this gives 0 for it. */
 static int64_t get(const struct settings *settings, enum setting setting)
 {
 	const int64_t values[SETTING_COUNT] = {settings->class, settings->upload,
@@ -48,7 +50,7 @@ static void put(struct settings *settings, enum setting setting, int64_t value)
 		settings->order = (enum order_rule)value;
 	else if (setting == SETTING_CONSISTENCY)
 		settings->consistency = (enum consistency_rule)value;
-	else
+	else if (setting == SETTING_TTL)
 		settings->ttl = value;
 	settings->given |= 1U << setting;
 }
@@ -63,6 +65,26 @@ static int parse_value(enum setting setting, const char *text, int64_t *value,
 			return 0;
 	return problem_set(problem, -EINVAL, "%s cannot be '%s'; use %s", known[setting].name, text,
 	                   known[setting].choices);
+}
+
+/* A revision is printed as it is, and stored among words that white space separates. */
+static int parse_revision(const char *text, char *revision, struct problem *problem)
+{
+	char shown[SETTINGS_TEXT_SIZE];
+
+	if (!text[0])
+		return problem_set(problem, -EINVAL,
+		                   "revision cannot be empty; give a name, none or inherit");
+	if (strlen(text) > SETTINGS_REVISION_MAX)
+		return problem_set(problem, -EINVAL,
+		                   "revision is too long; use at most %d bytes, such as a hash",
+		                   SETTINGS_REVISION_MAX);
+	if (strcmp(text_escape(shown, sizeof(shown), text), text) != 0)
+		return problem_set(problem, -EINVAL,
+		                   "revision cannot be '%s'; use UTF-8 without control characters",
+		                   shown);
+	text_copy(revision, SETTINGS_REVISION_MAX + 1, strcasecmp(text, "none") ? text : "");
+	return 0;
 }
 
 /* SETTING_COUNT if there is none. */
@@ -91,11 +113,15 @@ static int parse_one(struct settings *settings, char *word, struct problem *prob
 	if (setting == SETTING_COUNT)
 		return problem_set(problem, -EINVAL,
 		                   "there is no setting '%s'; use class, ttl, "
-		                   "upload, fsync, order or consistency",
+		                   "upload, fsync, order, consistency or revision",
 		                   word);
 	bool inherit = !strcasecmp(text, "inherit");
-	int err = inherit ? 0 : parse_value(setting, text, &value, problem);
+	int err = 0;
 
+	if (setting == SETTING_REVISION)
+		err = parse_revision(inherit ? "none" : text, settings->revision, problem);
+	else if (!inherit)
+		err = parse_value(setting, text, &value, problem);
 	put(settings, setting, err ? 0 : value);
 	if (inherit)
 		settings->given &= ~(1U << setting);
@@ -111,10 +137,11 @@ int settings_parse(struct settings *settings, const char *text, struct problem *
 		char word[SETTINGS_TEXT_SIZE];
 
 		text_copy(word, min_u64(length + 1, sizeof(word)), text);
-		int err = length < sizeof(word)
-		                  ? parse_one(&parsed, word, problem)
-		                  : problem_set(problem, -EINVAL, "the setting '%s...' is too long",
-		                                word);
+		int err = length < sizeof(word) ? parse_one(&parsed, word, problem)
+		                                : problem_set(problem, -EINVAL,
+		                                              "the setting '%.40s...' is too long; "
+		                                              "a value has at most %d bytes",
+		                                              word, SETTINGS_REVISION_MAX);
 
 		if (err)
 			return err;
@@ -122,6 +149,14 @@ int settings_parse(struct settings *settings, const char *text, struct problem *
 	}
 	*settings = parsed;
 	return 0;
+}
+
+bool settings_assigns(const char *text, enum setting setting)
+{
+	for (; *(text += strspn(text, SPACE)); text += strcspn(text, SPACE))
+		if (setting_named(text, strcspn(text, "=")) == setting)
+			return true;
+	return false;
 }
 
 void settings_value(const struct settings *settings, enum setting setting, char *out, size_t size)
@@ -137,6 +172,10 @@ void settings_value(const struct settings *settings, enum setting setting, char 
 	int64_t value = get(settings, setting);
 	size_t unit = 0;
 
+	if (setting == SETTING_REVISION) {
+		text_copy(out, size, settings->revision[0] ? settings->revision : "none");
+		return;
+	}
 	if (setting != SETTING_TTL || !value) {
 		text_copy(out, size,
 		          setting == SETTING_TTL ? "none" : known[setting].values[value]);
@@ -153,7 +192,7 @@ void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SI
 	text[0] = '\0';
 	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
 		size_t used = strlen(text);
-		char value[32];
+		char value[SETTINGS_REVISION_MAX + 1];
 
 		if (!(settings->given & 1U << setting))
 			continue;
@@ -208,6 +247,8 @@ char *settings_format_extension(const struct settings *settings, const char *old
 
 void settings_inherit(struct settings *settings, const struct settings *outer)
 {
+	if (outer->given & ~settings->given & 1U << SETTING_REVISION)
+		memcpy(settings->revision, outer->revision, sizeof(settings->revision));
 	for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
 		if (outer->given & ~settings->given & 1U << setting)
 			put(settings, setting, get(outer, setting));

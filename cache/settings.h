@@ -16,6 +16,7 @@ enum setting {
 	SETTING_TTL,
 	SETTING_ORDER,
 	SETTING_CONSISTENCY,
+	SETTING_REVISION,
 	SETTING_COUNT
 };
 
@@ -24,6 +25,8 @@ enum setting {
  * other setting is stored apart, in the extension, whose readers skip what they do not know.
  */
 #define SETTINGS_BASIC ((1U << SETTING_ORDER) - 1)
+
+#define SETTINGS_REVISION_MAX 128
 
 /* Zeroed, it has the defaults and sets nothing. */
 struct settings {
@@ -34,6 +37,8 @@ struct settings {
 	int64_t ttl;           /* 0: none */
 	enum order_rule order; /* counts only for `keep` */
 	enum consistency_rule consistency;
+	/* Names the weights whose KV cache is kept here. Only clients act on it. "": none. */
+	char revision[SETTINGS_REVISION_MAX + 1];
 };
 
 #define SETTINGS_TEXT_SIZE 256
@@ -45,6 +50,8 @@ struct settings {
  * After an error the settings are as they were.
  */
 MUST_CHECK int settings_parse(struct settings *settings, const char *text, struct problem *problem);
+/* Whether a text that settings_parse() accepts assigns to the setting, if only `inherit`. */
+bool settings_assigns(const char *text, enum setting setting);
 /* The given settings, as settings_parse() reads them. */
 void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SIZE]);
 /* Applies the words of an extension that this version understands. */

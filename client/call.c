@@ -63,6 +63,8 @@ static const char *reason_for(int status)
 		return "larger than the daemon can hold; see its limits, and --disk-size";
 	case ESTALE:
 		return "it was truncated or removed meanwhile; try again";
+	case ENOSYS:
+		return "the daemon is older than this library; upgrade it";
 	case EMFILE:
 		return "out of file descriptors; raise ulimit -n";
 	default:

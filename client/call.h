@@ -76,7 +76,6 @@ struct call {
 	struct progress progress;
 	struct copy copies[WIRE_MAX_FDS];
 	size_t copy_count;
-	struct wire_limits limits;
 	struct problem problem;
 	size_t problem_index; /* the item that the problem is about */
 };
@@ -84,8 +83,8 @@ struct call {
 /* These are defined in plan_read.c, plan_write.c and plan_simple.c respectively. */
 extern const struct plan plan_get, plan_read, plan_view;
 extern const struct plan plan_put, plan_write, plan_reserve, plan_commit, plan_discard;
-extern const struct plan plan_limits, plan_exists, plan_locate, plan_remove, plan_allocate,
-        plan_flush, plan_warm, plan_pin, plan_unpin, plan_evict, plan_sync;
+extern const struct plan plan_limits, plan_revision, plan_exists, plan_locate, plan_remove,
+        plan_allocate, plan_flush, plan_warm, plan_pin, plan_unpin, plan_evict, plan_sync;
 
 /* Returns NULL for an unknown operation. */
 const struct plan *plan_for(enum tierfs_op op);

@@ -181,34 +181,58 @@ int tierfs_remove(struct tierfs *client, struct tierfs_item *items, size_t count
 	return tierfs_run(client, TIERFS_REMOVE, items, count, default_timeout(client));
 }
 
+/* Runs one item, and returns its status. */
+static int ask(struct tierfs *client, const struct plan *plan, struct tierfs_item *item)
+{
+	struct call call;
+
+	call_init(&call, client, plan, item, 1, default_timeout(client));
+	run(&call);
+	return item->status;
+}
+
 int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *out, size_t size)
 {
-	struct tierfs_item item = {.key = ""};
-	struct call call;
+	struct wire_limits wire;
+	struct tierfs_item item = {.key = "", .data = &wire, .length = sizeof(wire)};
 
 	if (!client || !out)
 		return call_report(-EINVAL, "the client or the limits are NULL");
-	call_init(&call, client, &plan_limits, &item, 1, default_timeout(client));
-	run(&call);
-	if (item.status)
+	if (ask(client, &plan_limits, &item))
 		return item.status;
+	if (item.size != sizeof(wire))
+		return call_report(-EPROTO, strerror(EPROTO));
 
 	struct tierfs_limits limits = {
 	        .max_key_length = WIRE_MAX_KEY,
 	        .max_name_length = NAME_MAX,
-	        .max_value_size = call.limits.max_value_size,
-	        .max_file_size = call.limits.max_file_size,
-	        .page_size = call.limits.page_size,
-	        .memory_size = call.limits.memory_size,
-	        .memory_used = call.limits.memory_used,
-	        .memory_lent = call.limits.memory_lent,
-	        .disk_size = call.limits.disk_size,
-	        .disk_used = call.limits.disk_used,
+	        .max_value_size = wire.max_value_size,
+	        .max_file_size = wire.max_file_size,
+	        .page_size = wire.page_size,
+	        .memory_size = wire.memory_size,
+	        .memory_used = wire.memory_used,
+	        .memory_lent = wire.memory_lent,
+	        .disk_size = wire.disk_size,
+	        .disk_used = wire.disk_used,
 	};
 
 	memset(out, 0, size);
 	memcpy(out, &limits, min_u64(size, sizeof(limits)));
 	return 0;
+}
+
+int tierfs_get_revision(struct tierfs *client, const char *key, char *out, size_t size)
+{
+	struct tierfs_item item = {.key = key, .data = out, .length = size};
+
+	if (!client || !out)
+		return call_report(-EINVAL, "the client or the buffer is NULL");
+	if (ask(client, &plan_revision, &item) == -EAGAIN)
+		return call_report(-EAGAIN,
+		                   "the mount has yet to read its bucket; try again later");
+	if (!item.status && (!item.size || out[item.size - 1]))
+		return call_report(-EPROTO, strerror(EPROTO));
+	return item.status;
 }
 
 static int map_items(struct tierfs *client, const struct plan *plan, struct tierfs_item *items,

@@ -53,17 +53,24 @@ static void on_result(struct call *call, const struct answer *answer)
 	call_complete_item(call, answer->index, 0, NULL);
 }
 
-static void on_limits_result(struct call *call, const struct answer *answer)
+/* The answer is the bytes that came with the result. They go to the item's `data`. */
+static void on_bytes(struct call *call, const struct answer *answer)
 {
-	bool whole = answer->bytes && answer->result->length == sizeof(call->limits);
+	struct tierfs_item *item = answer->item;
+	bool fits = answer->result->length <= item->length;
 
-	if (whole)
-		memcpy(&call->limits, answer->bytes, sizeof(call->limits));
-	call_complete_item(call, answer->index, whole ? 0 : -EPROTO, NULL);
+	item->size = answer->result->length;
+	if (answer->bytes && fits && !answer->result->status)
+		memcpy(item->data, answer->bytes, item->size);
+	call_complete_item(call, answer->index,
+	                   !answer->bytes ? -EPROTO
+	                   : fits         ? 0
+	                                  : -EMSGSIZE,
+	                   fits ? NULL : "the answer is larger than the buffer");
 }
 
-const struct plan plan_limits = {
-        .fill = fill_all, .on_result = on_limits_result, .op = WIRE_LIMITS};
+const struct plan plan_limits = {.fill = fill_all, .on_result = on_bytes, .op = WIRE_LIMITS};
+const struct plan plan_revision = {.fill = fill_all, .on_result = on_bytes, .op = WIRE_REVISION};
 const struct plan plan_exists = {.fill = fill_all, .on_result = on_result, .op = WIRE_STAT};
 const struct plan plan_locate = {.fill = fill_all, .on_result = on_result, .op = WIRE_LOCATE};
 const struct plan plan_remove = {.fill = fill_all, .on_result = on_result, .op = WIRE_REMOVE};

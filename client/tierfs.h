@@ -20,8 +20,9 @@
 extern "C" {
 #endif
 
-#define TIERFS_MISS (-ENOENT) /* the status of a key that is not there */
-#define TIERFS_FOREVER (-1)   /* as a timeout */
+#define TIERFS_MISS (-ENOENT)    /* the status of a key that is not there */
+#define TIERFS_FOREVER (-1)      /* as a timeout */
+#define TIERFS_REVISION_SIZE 129 /* holds any revision, with its NUL */
 
 struct tierfs;
 struct tierfs_job;
@@ -99,6 +100,11 @@ void tierfs_disconnect(struct tierfs *client);
 const char *tierfs_path(const struct tierfs *client);
 /* Fills in the first `size` bytes of *out. */
 int tierfs_get_limits(struct tierfs *client, struct tierfs_limits *out, size_t size);
+/*
+ * The `revision` setting in force for a directory, or "" if it has none. The key "" is the client's
+ * own. -EAGAIN until the mount has read the bucket's settings; -ENOSYS from an older daemon.
+ */
+int tierfs_get_revision(struct tierfs *client, const char *key, char *out, size_t size);
 
 /* Why this thread's latest call failed, or else why its first refused item was; "" if neither. */
 const char *tierfs_error(void);

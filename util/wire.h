@@ -80,6 +80,7 @@ enum wire_op {
 	WIRE_EVICT,
 	WIRE_SYNC,
 	WIRE_REFRESH,
+	WIRE_REVISION, /* puts a directory's revision, with its NUL, in the bounce buffer */
 	WIRE_OP_COUNT
 };
 

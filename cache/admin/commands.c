@@ -202,7 +202,7 @@ int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
 		err = is_linked(walk.top)
 		              ? store_settings(engine, walk.top, assignments, &report->problem)
 		              : -ENOENT;
-	if (!err && strcasestr(assignments, "class="))
+	if (!err && settings_assigns(assignments, SETTING_CLASS))
 		err = tree_walk(engine, caller, walk.top, node_release_class, engine);
 	if (!err)
 		err = walk_changed_dirs(engine, caller);

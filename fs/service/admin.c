@@ -35,15 +35,41 @@ bool session_has_room_for(struct session *session, uint64_t size)
 	return size <= session->max_value_size || size <= read_limits(session).max_value_size;
 }
 
-int serve_limits(struct session *session, const struct step *step)
+static int send_bytes(struct session *session, const struct step *step, const void *bytes,
+                      size_t length)
 {
-	struct wire_limits limits = read_limits(session);
-	void *room = session_reserve(session, sizeof(limits), step->result);
+	void *room = session_reserve(session, length, step->result);
 
 	if (!room)
 		return -EMSGSIZE;
-	memcpy(room, &limits, sizeof(limits));
+	memcpy(room, bytes, length);
 	return 0;
+}
+
+int serve_limits(struct session *session, const struct step *step)
+{
+	struct wire_limits limits = read_limits(session);
+
+	return send_bytes(session, step, &limits, sizeof(limits));
+}
+
+int serve_revision(struct session *session, const struct step *step)
+{
+	struct engine_status status;
+	struct attributes dir;
+	struct settings settings;
+
+	/* Until the bucket has been listed, it may hold a revision that this mount lacks. */
+	engine_status(session->engine, &status);
+	if (!status.gauges.indexed)
+		return -EAGAIN;
+	int err = session_find_directory(session, step->key, X_OK, &dir);
+
+	if (!err)
+		err = engine_settings(session->engine, dir.stat.st_ino, &settings);
+	if (err)
+		return err == -ESTALE ? -ENOENT : err;
+	return send_bytes(session, step, settings.revision, strlen(settings.revision) + 1);
 }
 
 static enum wire_tier slowest_tier(const struct placement *place)

@@ -146,6 +146,18 @@ int session_find_file(struct session *session, const char *key, int wanted, stru
 	return !wanted || engine_permits(&session->caller, &out->stat, wanted) ? 0 : -EACCES;
 }
 
+int session_find_directory(struct session *session, const char *key, int wanted,
+                           struct attributes *out)
+{
+	int err = session_find(session, key, out);
+
+	if (err)
+		return err;
+	if (!S_ISDIR(out->stat.st_mode))
+		return S_ISLNK(out->stat.st_mode) ? -ELOOP : -ENOTDIR;
+	return engine_permits(&session->caller, &out->stat, wanted) ? 0 : -EACCES;
+}
+
 int session_open(struct session *session, const char *key, int flags, struct attributes *attributes,
                  struct handle **out)
 {

@@ -89,6 +89,9 @@ MUST_CHECK int session_find(struct session *session, const char *key, struct att
 /* Looks up a regular file, and checks the access in `wanted`: R_OK, W_OK or 0. */
 MUST_CHECK int session_find_file(struct session *session, const char *key, int wanted,
                                  struct attributes *out);
+/* Looks up a directory, and checks the access in `wanted`. */
+MUST_CHECK int session_find_directory(struct session *session, const char *key, int wanted,
+                                      struct attributes *out);
 /* `flags` is O_RDONLY or O_WRONLY. */
 MUST_CHECK int session_open(struct session *session, const char *key, int flags,
                             struct attributes *attributes, struct handle **out);
@@ -109,7 +112,7 @@ step_handler serve_stat, serve_get, serve_read;
 step_handler serve_put, serve_create, serve_edit, serve_write, serve_publish, serve_close;
 step_handler serve_remove, serve_allocate, serve_flush;
 /* admin.c */
-step_handler serve_limits, serve_locate, serve_admin;
+step_handler serve_limits, serve_revision, serve_locate, serve_admin;
 
 /* Returns false if a file of this size is larger than both local tiers. */
 bool session_has_room_for(struct session *session, uint64_t size);

@@ -83,7 +83,7 @@ static void print_settings(const json_t *result)
 
 	for (void *at = json_object_iter(settings); at; at = json_object_iter_next(settings, at)) {
 		const char *name = json_object_iter_key(at);
-		char assignment[128];
+		char assignment[ASSIGNMENTS_SIZE];
 
 		text_format(assignment, sizeof(assignment), "%s=%s", name,
 		            message_get_text(settings, name));
@@ -106,6 +106,12 @@ int command_set(const struct arguments *arguments)
 			        EXIT_USAGE,
 			        "'%s' is not name=value; write like tierctl set DIR class=cache",
 			        word);
+		/* The daemon splits at white space, so the rest would become other settings. */
+		if (!strncasecmp(word, "revision=", strlen("revision=")) &&
+		    strpbrk(word, " \t\r\n"))
+			return screen_fail(
+			        EXIT_USAGE,
+			        "a revision cannot hold white space; use - or _ instead");
 		if (!text_format(assignments + used, sizeof(assignments) - used, "%s%s",
 		                 used ? " " : "", word))
 			return screen_fail(EXIT_USAGE, "the settings are over %d bytes long",

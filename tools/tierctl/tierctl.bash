@@ -36,7 +36,7 @@ _tierctl() {
 		_tierfs_offer "$(_tierfs_flags "$program" "$command") --help"
 	elif [[ $command == set && $COMP_CWORD -gt 2 && $previous != --json ]]; then
 		compopt -o nospace 2>/dev/null
-		_tierfs_offer 'class= ttl= upload= fsync= order= consistency='
+		_tierfs_offer 'class= ttl= upload= fsync= order= consistency= revision='
 	fi
 }
 

@@ -10,6 +10,7 @@ import os
 from pathlib import Path
 
 FOREVER = -1
+REVISION_SIZE = 129
 _LONGEST_MS = 1 << 42
 
 
@@ -45,6 +46,7 @@ _SIGNATURES = {
     "connect": (_INT, (ctypes.c_char_p, _POINTER, _POINTER)),
     "disconnect": (None, (_POINTER,)),
     "get_limits": (_INT, (_POINTER, _POINTER, _SIZE)),
+    "get_revision": (_INT, (_POINTER, _POINTER, _POINTER, _SIZE)),
     "error": (ctypes.c_char_p, ()),
     "run": (_INT, (_POINTER, _INT, _POINTER, _SIZE, _MS)),
     "submit": (_INT, (_POINTER, _INT, _POINTER, _SIZE, _MS, _POINTER)),
@@ -65,14 +67,14 @@ def library() -> ctypes.CDLL:
     name = os.environ.get("TIERFS_LIBRARY") or (bundled if bundled.exists() else "libtierfs.so.1")
     try:
         loaded = ctypes.CDLL(str(name))
-    except OSError as error:
+        for function, (result, arguments) in _SIGNATURES.items():
+            symbol = getattr(loaded, f"tierfs_{function}")
+            symbol.restype, symbol.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
         raise ImportError(
             f"cannot load libtierfs ({error}): install this package with pip, "
-            "or set TIERFS_LIBRARY to the path of libtierfs.so"
+            "or set TIERFS_LIBRARY to the path of this release's libtierfs.so"
         ) from None
-    for function, (result, arguments) in _SIGNATURES.items():
-        symbol = getattr(loaded, f"tierfs_{function}")
-        symbol.restype, symbol.argtypes = result, arguments
     return loaded
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tierfs import _native
-from tierfs._batch import DATA, ITEM_SIZE, LENGTH, OFFSET, Batch, Key, key_list
+from tierfs._batch import DATA, ITEM_SIZE, KEY, LENGTH, OFFSET, Batch, Key, key_list
 from tierfs._buffers import Buffers
 from tierfs._native import Connection, Op
 from tierfs.results import Results, Tier
@@ -273,6 +273,17 @@ class Client:
         size = ctypes.sizeof(fields)
         _native.check(connection.library.tierfs_get_limits(connection.pointer, fields, size))
         return Limits(*fields)
+
+    def revision(self, key: Key = "") -> str | None:
+        """The `revision` setting in force for a directory, or None if it has none.
+
+        Raises BlockingIOError until the mount has read the bucket's settings.
+        """
+        connection, batch = self._connection(), Batch([key])
+        text = ctypes.create_string_buffer(_native.REVISION_SIZE)
+        get = connection.library.tierfs_get_revision
+        _native.check(get(connection.pointer, batch.get(KEY)[0], text, len(text)))
+        return text.value.decode() or None
 
     # Whole files.
 
