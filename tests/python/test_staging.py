@@ -1,5 +1,7 @@
 """The way to and from a device, with host tensors standing in for the device's."""
 
+import threading
+
 import pytest
 import tierfs
 from tierfs import _staging
@@ -52,3 +54,30 @@ def test_the_loader_does_too(folder, device, torch):
 
     assert torch.equal(first.view(torch.uint8), content[5000:])
     assert torch.equal(second[:-1], content[7:3006]) and second[-1] == 0
+
+
+@pytest.mark.parametrize("mode", ["inference", "default device"])
+def test_the_buffers_do_not_keep_the_first_callers_mode(client, device, torch, mode):
+    store, tensor = tierfs.Store(client), torch.randn(999)
+    with torch.inference_mode() if mode == "inference" else torch.device("meta"):
+        store.put("first", tensor)
+    store.put("second", tensor)
+    assert all(torch.equal(got, tensor) for got in store.get_many(["first", "second"], "cpu"))
+
+
+def test_a_load_comes_after_the_work_that_its_caller_has_queued(folder, device, torch, monkeypatch):
+    (folder / "file").write_bytes(b"\7" * 3000)
+    destination = torch.ones(3000, dtype=torch.uint8)
+    caller, queued = threading.current_thread(), [destination.zero_]
+
+    def drain():
+        while queued:
+            queued.pop()()
+
+    def mark_stream(device):
+        return drain if threading.current_thread() is caller else lambda: None
+
+    monkeypatch.setattr(_staging, "mark_stream", mark_stream, raising=False)
+    tierfs.load_chunks(folder / "file", [(0, 3000, destination)]).wait()
+    drain()
+    assert destination.tolist() == [7] * 3000

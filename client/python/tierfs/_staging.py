@@ -30,17 +30,21 @@ def tensor_bytes(tensor: Any) -> Any:
     return tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 
-def start_copy(target: Any, source: Any, device: Any) -> Callable[[], object]:
-    """Starts a copy on the device's current stream, and returns what waits for it."""
+def mark_stream(device: Any) -> Callable[[], object]:
+    """Returns what waits, in any thread, for the work now queued on this thread's stream."""
     if device.type != "cuda":
-        target.copy_(source)
         return lambda: None
     cuda = importlib.import_module("torch").cuda
-    target.copy_(source, non_blocking=True)
-    copied = cuda.Event()
-    copied.record(cuda.current_stream(device))
-    wait: Callable[[], object] = copied.synchronize
+    reached = cuda.Event()
+    reached.record(cuda.current_stream(device))
+    wait: Callable[[], object] = reached.synchronize
     return wait
+
+
+def start_copy(target: Any, source: Any, device: Any) -> Callable[[], object]:
+    """Starts a copy on the device's current stream, and returns what waits for it."""
+    target.copy_(source, non_blocking=device.type == "cuda")
+    return mark_stream(device)
 
 
 class Staging:
@@ -48,10 +52,12 @@ class Staging:
 
     def __init__(self, pinned: bool) -> None:
         torch = importlib.import_module("torch")
-        self._free = deque(
-            torch.empty(BUFFER_SIZE, dtype=torch.uint8, pin_memory=pinned)
-            for _ in range(BUFFER_COUNT)
-        )
+        # The buffers outlive this caller, so they must take on none of its modes.
+        with torch.inference_mode(False):
+            self._free = deque(
+                torch.empty(BUFFER_SIZE, dtype=torch.uint8, device="cpu", pin_memory=pinned)
+                for _ in range(BUFFER_COUNT)
+            )
         self._busy: deque[tuple[Any, Callable[[], object]]] = deque()
 
     def _finish_oldest(self) -> None:

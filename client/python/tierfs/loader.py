@@ -7,6 +7,7 @@ import functools
 import importlib
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -56,7 +57,8 @@ class _Source:
     def _read_from(self, start: int, at: int, host: Any) -> None:
         self.read([start + at], [host])
 
-    def read_to_device(self, chunks: list[Chunk]) -> None:
+    def read_to_device(self, chunks: list[Chunk], earlier_work: Callable[[], object]) -> None:
+        earlier_work()
         with _staging.borrow(chunks[0].destination.device) as staging:
             for offset, _, tensor in chunks:
                 staging.to_device(tensor, functools.partial(self._read_from, offset))
@@ -108,11 +110,17 @@ class _Plan:
                 raise ValueError(f"{source.path} has no {chunk.size} bytes at {chunk.offset}")
             pieces.extend(_cut(chunk, self._keep))
         host = [piece for piece in pieces if isinstance(piece.destination, Address)]
-        device = [piece for piece in pieces if not isinstance(piece.destination, Address)]
         self.reads += [functools.partial(source.read_to_host, part) for part in _stretches(host)]
-        self.reads += [
-            functools.partial(source.read_to_device, part) for part in _stretches(device)
-        ]
+        by_device = defaultdict(list)
+        for piece in pieces:
+            if not isinstance(piece.destination, Address):
+                by_device[piece.destination.device].append(piece)
+        for device, own in by_device.items():
+            # The readers copy on other streams, which could overtake this thread's queued work.
+            read = functools.partial(
+                source.read_to_device, earlier_work=_staging.mark_stream(device)
+            )
+            self.reads += [functools.partial(read, part) for part in _stretches(own)]
 
 
 class Load:
@@ -174,7 +182,10 @@ class Load:
 
 
 def load_chunks(path: str | os.PathLike[str], chunks: Iterable[tuple[int, int, Buffer]]) -> Load:
-    """Reads (offset, size, destination) chunks of a file in a mount."""
+    """Reads (offset, size, destination) chunks of a file in a mount.
+
+    Copies to a CUDA device begin after the work that is queued on the caller's current stream.
+    """
     plan = _Plan()
     plan.add(_Source(Path(path)), [Chunk(*chunk) for chunk in chunks])
     return Load(lambda: plan)
