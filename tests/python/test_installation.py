@@ -50,7 +50,9 @@ def test_the_package_is_whole_and_needs_only_libc(site, root):
     assert run(sys.executable, "-c", script, PYTHONPATH=site) == "set()\n"
 
 
-@pytest.mark.parametrize(("code", "output"), examples("python"), ids=["bytes", "values", "weights"])
+@pytest.mark.parametrize(
+    ("code", "output"), examples("python"), ids=["bytes", "asyncio", "values", "weights"]
+)
 def test_python_examples(site, folder, code, output):
     if "import torch" in code:
         pytest.importorskip("torch")

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any, Union
 
 from tierfs._buffers import Address, Buffers, address_of
-from tierfs.results import Results
+from tierfs.results import Results, Tier
 
 Key = Union[str, bytes, os.PathLike[str]]
 
@@ -68,8 +68,9 @@ class Batch:
     def get(self, field: int) -> list[int]:
         return self._words[field::_WORDS].tolist()
 
-    def set_target(self, tier: int) -> None:
-        self._halves[_TARGET::_HALVES] = array("i", [tier]) * self.count
+    def aimed_at(self, tier: Tier) -> Batch:
+        self._halves[_TARGET::_HALVES] = array("i", [Tier(tier)]) * self.count
+        return self
 
     def set_buffers(self, buffers: Iterable[Buffers], writable: bool) -> None:
         spans = [

@@ -9,6 +9,8 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from tierfs import _native
@@ -57,6 +59,7 @@ class Job:
         self._library, self._batch = connection.library, batch
         self._pointer = ctypes.c_void_p()
         self._results: Results | None = None
+        self._stopping = False  # the thread that holds the lock acts on it
         self._lock, self._pid = threading.Lock(), os.getpid()  # guards the pointer
         _native.check(
             self._library.tierfs_submit(
@@ -72,13 +75,15 @@ class Job:
     def _finish(self, seconds: float, stop: bool) -> Results | None:
         if self._pid != os.getpid():  # its holder may not have come along
             self._lock, self._pid = threading.Lock(), os.getpid()
+        if stop:
+            self._stopping = True
         if not self._lock.acquire(timeout=-1 if stop else seconds):
             return self._results
         try:
             wait = _native.milliseconds(seconds)
-            if self._pointer and (stop or self._library.tierfs_poll(self._pointer, wait)):
+            if self._pointer and (self._stopping or self._library.tierfs_poll(self._pointer, wait)):
                 pointer, self._pointer = self._pointer, ctypes.c_void_p()
-                self._library.tierfs_wait(pointer, wait)
+                self._library.tierfs_wait(pointer, 0)
                 self._results = self._batch.results(_native.last_error())
                 self._batch.drop_buffers()
                 self._connection = None
@@ -94,12 +99,26 @@ class Job:
         """The results. After `timeout` seconds the job is stopped, and the items that it had not
         done fail with ETIMEDOUT. Once this returns, the buffers are never touched again.
         """
+        results = self._poll(timeout)
+        if results is None:
+            results = self._finish(0, stop=True)
+        assert results is not None
+        return results
+
+    def result(self, timeout: float | None = None) -> Results:
+        """Like `wait`, but after `timeout` seconds it raises TimeoutError, and the job goes on."""
+        results = self._poll(timeout)
+        if results is None:
+            raise TimeoutError(f"the job is still running after {timeout} s")
+        return results
+
+    def _poll(self, timeout: float | None) -> Results | None:
         _native.milliseconds(timeout)
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             left = max(deadline - time.monotonic(), 0)
-            results = self._finish(min(left, _POLL_SECONDS), stop=left == 0)
-            if results is not None:
+            results = self._finish(min(left, _POLL_SECONDS), stop=False)
+            if results is not None or left == 0:
                 return results
 
     def __del__(self) -> None:
@@ -372,7 +391,7 @@ class Client:
         return self._submit(Op.WRITE, _ranges(key, offsets, buffers, writable=False), self.timeout)
 
     def submit_warm(self, keys: Iterable[Key], to: Tier = Tier.MEMORY) -> Job:
-        return self._submit(Op.WARM, _aimed(keys, to), None)
+        return self._submit(Op.WARM, Batch(keys).aimed_at(to), None)
 
     # Upkeep, as by tierctl. A key may be a directory; "" is the client's own.
 
@@ -383,13 +402,13 @@ class Client:
         self, keys: Iterable[Key], to: Tier = Tier.MEMORY, *, timeout: float | None = None
     ) -> Results:
         """Loads files or trees into a tier, in parallel."""
-        return self._upkeep(Op.WARM, _aimed(keys, to), timeout)
+        return self._upkeep(Op.WARM, Batch(keys).aimed_at(to), timeout)
 
     def pin(
         self, keys: Iterable[Key], to: Tier = Tier.MEMORY, *, timeout: float | None = None
     ) -> Results:
         """Warms them and keeps them there, across restarts too."""
-        return self._upkeep(Op.PIN, _aimed(keys, to), timeout)
+        return self._upkeep(Op.PIN, Batch(keys).aimed_at(to), timeout)
 
     def unpin(self, keys: Iterable[Key], *, timeout: float | None = None) -> Results:
         return self._upkeep(Op.UNPIN, Batch(keys), timeout)
@@ -398,7 +417,7 @@ class Client:
         self, keys: Iterable[Key], to: Tier = Tier.DISK, *, timeout: float | None = None
     ) -> Results:
         """Writes down what is needed, then drops the copies above a tier."""
-        return self._upkeep(Op.EVICT, _aimed(keys, to), timeout)
+        return self._upkeep(Op.EVICT, Batch(keys).aimed_at(to), timeout)
 
     def sync(self, keys: Iterable[Key] = ("",), *, timeout: float | None = None) -> None:
         """Waits until they are in the lowest tier that their class reaches, or raises an OSError
@@ -409,6 +428,38 @@ class Client:
     def refresh(self, keys: Iterable[Key] = ("",), *, timeout: float | None = None) -> Results:
         """Takes in what the bucket holds there now. A key that the mount lacks is a miss."""
         return self._upkeep(Op.REFRESH, Batch(keys), timeout)
+
+    # This comes last, as its name hides the built-in from the annotations after it.
+
+    def list(self, directory: Key = "", *, recursive: bool = True) -> list[str]:
+        """The sorted keys of the files under a directory; none if it is missing.
+
+        Without `recursive`, each directory in it is one entry that ends in "/". The names are read
+        through the mount, so `timeout` covers only the check that the daemon answers.
+        """
+        found = self.exists([directory])
+        if found[0].error != errno.EISDIR:
+            if found.check().all_ok:
+                raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), directory)
+            return []
+        prefix = "".join(f"{name}/" for name in PurePosixPath(os.fsdecode(directory)).parts)
+        return sorted(_keys_under(self.path, prefix, recursive))
+
+
+def _keys_under(root: str, prefix: str, recursive: bool) -> Iterator[str]:
+    pending = [prefix]
+    while pending:
+        prefix = pending.pop()
+        # Another client may remove a directory at any time.
+        with suppress(FileNotFoundError), os.scandir(os.path.join(root, prefix)) as entries:
+            for entry in entries:
+                if entry.is_file(follow_symlinks=False):
+                    yield prefix + entry.name
+                elif entry.is_dir(follow_symlinks=False):
+                    if recursive:
+                        pending.append(f"{prefix}{entry.name}/")
+                    else:
+                        yield f"{prefix}{entry.name}/"
 
 
 def each_view(client: Client, keys: Iterable[Key]) -> Iterator[memoryview | None]:
@@ -430,10 +481,4 @@ def _with_buffers(keys: Iterable[Key], buffers: Iterable[Buffers], writable: boo
 def _ranges(key: Key, offsets: Sequence[int], buffers: Iterable[Buffers], writable: bool) -> Batch:
     batch = _with_buffers([key] * len(offsets), buffers, writable)
     batch.set(OFFSET, offsets)
-    return batch
-
-
-def _aimed(keys: Iterable[Key], tier: Tier) -> Batch:
-    batch = Batch(keys)
-    batch.set_target(Tier(tier))
     return batch

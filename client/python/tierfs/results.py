@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import errno
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 
 class Tier(enum.IntEnum):
@@ -33,8 +34,25 @@ class Result(NamedTuple):
         return self.error == errno.ENOENT
 
 
+def _warn_of_truth_test(subject: str) -> None:
+    warnings.warn(
+        f"{subject} is true even if every item failed: test .all_ok, or call .check()",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+
+
+class _Successes(list[bool]):
+    """A list that warns when its truth would hide a failure."""
+
+    def __bool__(self) -> bool:
+        if not all(self):
+            _warn_of_truth_test("Results.ok, a list,")
+        return len(self) > 0
+
+
 class Results:
-    """A `Result` for each key of a batch, in order."""
+    """A `Result` for each key of a batch, in order. A slice is a `Results` too."""
 
     def __init__(
         self,
@@ -50,8 +68,25 @@ class Results:
     def __len__(self) -> int:
         return len(self._statuses)
 
-    def __getitem__(self, index: int) -> Result:
-        return Result(-self._statuses[index], self.sizes[index], Tier(self._tiers[index]))
+    def __bool__(self) -> bool:
+        _warn_of_truth_test("Results")
+        return len(self) > 0
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> Results: ...
+    def __getitem__(self, index: int | slice) -> Result | Results:
+        if not isinstance(index, slice):
+            return Result(-self._statuses[index], self.sizes[index], Tier(self._tiers[index]))
+        # The message is about the batch's first error, and would be wrong for any other.
+        positions = range(len(self))
+        same_error = self._first_error(positions[index]) == self._first_error(positions)
+        columns = self._keys[index], self._statuses[index], self.sizes[index], self._tiers[index]
+        return Results(*columns, self._message if same_error else "")
+
+    def _first_error(self, positions: range) -> int | None:
+        return next((at for at in positions if self._statuses[at] not in (0, -errno.ENOENT)), None)
 
     def __iter__(self) -> Iterator[Result]:
         return map(self.__getitem__, range(len(self)))
@@ -62,7 +97,12 @@ class Results:
     @property
     def ok(self) -> list[bool]:
         """Whether each item succeeded."""
-        return [status == 0 for status in self._statuses]
+        return _Successes([status == 0 for status in self._statuses])
+
+    @property
+    def all_ok(self) -> bool:
+        """Whether every item succeeded. A miss did not."""
+        return not any(self._statuses)
 
     @property
     def leading(self) -> int:
@@ -70,10 +110,14 @@ class Results:
         return next((at for at, status in enumerate(self._statuses) if status), len(self))
 
     def check(self, *, missing_ok: bool = True) -> Results:
-        """Raises OSError for the first item that failed, or else returns the results."""
+        """Raises OSError for the first item that failed, or else returns the results.
+
+        A miss counts only with `missing_ok=False`, and then raises FileNotFoundError.
+        """
         for key, status in zip(self._keys, self._statuses):
-            if status == -errno.ENOENT and not missing_ok:
+            if status == 0 or (status == -errno.ENOENT and missing_ok):
+                continue
+            if status == -errno.ENOENT or not self._message:
                 raise OSError(-status, os.strerror(-status), key)
-            if status not in (0, -errno.ENOENT):
-                raise OSError(-status, self._message or os.strerror(-status))
+            raise OSError(-status, self._message)
         return self

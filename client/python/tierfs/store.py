@@ -98,3 +98,7 @@ class Store:
     def remove(self, keys: Iterable[Key]) -> None:
         """Keys that are not there are no error."""
         self.client.remove(keys).check()
+
+    def list(self, directory: Key = "", *, recursive: bool = True) -> list[str]:
+        """As `Client.list`."""
+        return self.client.list(directory, recursive=recursive)

@@ -58,7 +58,7 @@ class BlockCache:
         found = [False] * len(names)
         with self.forgiving():
             results = self._client.exists(names)
-            found = results.ok
+            found = list(results.ok)
             results.check()
         return found
 
