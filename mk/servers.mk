@@ -2,8 +2,19 @@
 # test installs what it needs into build-tools/ when it first runs. ARGS goes to pytest, and
 # may name files: ARGS='tests/servers/test_llama.py -k crash'.
 
-.PHONY: test-servers
+SERVERS_PYTHON = $(FRAMEWORKS_ENV) $(TOOLS)/venv/bin/python
 
-test-servers: all
+.PHONY: test-servers test-llama first-token servers-tools
+
+servers-tools:
 	@tools/setup/test-tools $(TOOLS)
-	$(FRAMEWORKS_ENV) $(TOOLS)/venv/bin/python -m pytest -o testpaths=tests/servers $(ARGS)
+
+test-servers: all servers-tools
+	$(SERVERS_PYTHON) -m pytest -o testpaths=tests/servers $(ARGS)
+
+# The part that is small and quick enough for CI.
+test-llama: all servers-tools
+	$(SERVERS_PYTHON) -m pytest -q tests/servers/test_llama.py tests/servers/test_first_token.py $(ARGS)
+
+first-token: all servers-tools
+	@$(SERVERS_PYTHON) -m bench.first_token

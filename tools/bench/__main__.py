@@ -6,15 +6,16 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from rig import MIB, Rig, RigError
 
-from . import against_peers, alone, chart, machine, restarts, scale
+from . import against_peers, alone, chart, first_token, machine, restarts, scale
 from .load import Plan
 from .tables import Skip, Table, write_block
 
-SECTIONS = {
+SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "memory": against_peers.memory,
     "lookups": against_peers.lookups,
     "disk": against_peers.disk,
@@ -29,9 +30,10 @@ SECTIONS = {
     "sglang": alone.sglang,
     "scale": scale.scale,
     "restarts": restarts.restarts,
+    "first-token": first_token.first_token,
 }
-#: These make --files files, which takes minutes.
-ON_REQUEST = ("scale", "restarts")
+#: These take minutes.
+ON_REQUEST = ("scale", "restarts", "first-token")
 
 
 def positive(text: str) -> int:
@@ -43,8 +45,8 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
-        description=f"Sections; all but {' and '.join(ON_REQUEST)} run by default:\n"
-        + "".join(f"  {name:<11}{section.__doc__}\n" for name, section in SECTIONS.items()),
+        description=f"Sections; all but {', '.join(ON_REQUEST)} run by default:\n"
+        + "".join(f"  {name:<13}{section.__doc__}\n" for name, section in SECTIONS.items()),
         epilog="The disk under test is that of $TIERFS_SCRATCH, or else of /var/tmp.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
