@@ -20,12 +20,12 @@ def offload_keys(numbers):
     return [base.make_offload_key(block_hash(number), 0) for number in numbers]
 
 
-def offloading_config(tier, model=MODEL, dtype="bfloat16", layout="LBNHC"):
+def offloading_config(tier, model=MODEL, dtype="bfloat16", layout="LBNHC", events=False):
     sizes = ("world_size", "local_world_size", "tp_size", "pp_size", "pcp_size", "dcp_size")
     return config.OffloadingConfig(
         groups=(config.OffloadingGroupConfig(16, ("layer",), group_id=0),),
         worker_kv_bytes_per_block=BLOCK_SIZE,
-        enable_kv_cache_events=False,
+        enable_kv_cache_events=events,
         extra_config={"cpu_bytes_to_use": CHUNKS * BLOCK_SIZE, "secondary_tiers": [tier]},
         engine_id=uuid.uuid4().hex,
         model=config.OffloadingModelConfig(model, dtype),
@@ -43,7 +43,12 @@ def offloading_config(tier, model=MODEL, dtype="bfloat16", layout="LBNHC"):
 
 
 class Tiering:
-    def __init__(self, tier, **options):
+    """Unless `resets` is false, every request ends with a reset, so that the next load needs the
+    secondary tier.
+    """
+
+    def __init__(self, tier, resets=True, **options):
+        self.resets = resets
         self.manager = TieringOffloadingSpec(offloading_config(tier, **options)).get_manager()
         self.tier = self.manager.secondary_tiers[0]
 
@@ -58,23 +63,28 @@ class Tiering:
     def step(self):
         self.manager.on_schedule_end(base.ScheduleEndContext((), ()))
 
-    def finish(self, request):
-        """Leaves the CPU tier empty, so that the next load needs the secondary one."""
-        self.manager.on_request_finished(request)
-        self.tier.drain_jobs()
-        self.step()
+    def reset(self):
         self.manager.reset_cache()
         self.manager.on_reset_flushed()
         self.chunks()[:] = 0
 
+    def finish(self, request):
+        self.manager.on_request_finished(request)
+        wait_until(lambda: self.step() or not self.manager.has_pending_work(), "the jobs to end")
+        if self.resets:
+            self.reset()
+
     def store(self, numbers):
+        self.finish(self.begin_store(numbers))
+
+    def begin_store(self, numbers):
         request, keys = self.begin(), offload_keys(numbers)
         trigger = next(iter(base.StoreTrigger))
         prepared = self.manager.prepare_store(keys, request, trigger=trigger)
         for number, chunk in zip(numbers, prepared.store_spec.chunk_ids):
             self.chunks()[chunk] = np.frombuffer(block(number), np.uint8)
         self.manager.complete_store(keys, request, trigger=trigger)
-        self.finish(request)
+        return request
 
     def load(self, numbers):
         request, keys, verdicts = self.begin(), offload_keys(numbers), []
@@ -102,5 +112,6 @@ class Fs(Tiering):
 
 
 class Plugin(Tiering):
-    def __init__(self, folder, extra=None, **options):
-        super().__init__(PLUGIN | {"root_dir": str(folder)} | (extra or {}), **options)
+    def __init__(self, folder, extra=None, resets=True, **options):
+        tier = PLUGIN | {"root_dir": str(folder), "fixed_weights": resets} | (extra or {})
+        super().__init__(tier, resets, **options)
