@@ -8,12 +8,15 @@ from harness import Answer
 from rig import MIB, unused_port
 
 BLOCK_TOKENS = 64
+PATIENCE = 1800  # seconds for a start, which takes one minute only on an idle machine
 VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",  # the empty value keeps Triton enabled
     "OMP_NUM_THREADS": "1",
+    "PYTHONDONTWRITEBYTECODE": "",  # or every start compiles torch and vLLM anew
     "TRITON_INTERPRET": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the worker runs in the engine's process
+    "VLLM_ENGINE_READY_TIMEOUT_S": str(PATIENCE),
     "VLLM_SERVER_DEV_MODE": "1",  # the endpoints that reset caches and update weights
     "VLLM_TARGET_DEVICE": "cpu",
 }
@@ -37,7 +40,11 @@ class Vllm:
         command += ["--kv-transfer-config", json.dumps(transfer | {"engine_id": name})]
         try:
             self.server = rig.serve(
-                command, port, variables=VARIABLES, python_path=[Path(__file__).parent]
+                command,
+                port,
+                variables=VARIABLES,
+                python_path=[Path(__file__).parent],
+                patience=PATIENCE,
             )
         finally:
             # The server has mapped its CPU tier by now, and would leave the file behind.

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import logging
 import traceback
+import weakref
 from typing import Any, NamedTuple
 
 from tierfs.plugins._revision import UNKNOWN, Revision, RevisionFollower
@@ -29,7 +30,9 @@ class Engine:
 
     def __init__(self) -> None:
         callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
-        self._core: Any = next((c for c in callers if hasattr(type(c), "get_weight_version")), None)
+        cores = (caller for caller in callers if hasattr(type(caller), "get_weight_version"))
+        # The core owns the tier, and a cycle would keep its GPU memory from being freed.
+        self._core: Any = next(map(weakref.proxy, cores), None)
 
     def weight_version(self) -> str | None:
         return None if self._core is None else str(self._core.get_weight_version())
