@@ -7,28 +7,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
 
-import torch
+from tierfs.plugins._blocks import DEFAULT_TIMEOUT, Block, BlockCache
+from tierfs.plugins._versions import require
+
+_LATEST, _PREVIOUS = "1.0.1", "0.5.23"
+_RELEASE = require("sglang", (_LATEST, _PREVIOUS))
+
+# ruff: noqa: E402
+from sglang.srt.mem_cache import hicache_storage
 from sglang.srt.mem_cache.hicache_storage import (
     HiCacheStorage,
     PoolHitPolicy,
     PoolName,
     PoolTransferResult,
-    l3_page_span,
 )
 
-from tierfs import Address
-from tierfs.plugins._blocks import DEFAULT_TIMEOUT, Block, BlockCache, namespace
+from tierfs.plugins._sglang_events import Events
+from tierfs.plugins._sglang_pools import Pool, file_name, flat_block
+from tierfs.plugins._sglang_server import kv_cache_dtype, naming
 
-# Whatever changes the meaning of a page's bytes. The model's name includes its KV dtype.
+# Whatever changes the meaning of a page's bytes.
 _CONFIG_IDENTITY = (
     *("pp_rank", "pp_size", "attn_cp_rank", "attn_cp_size", "dcp_rank", "dcp_size"),
     *("is_mla_model", "logical_page_size"),
-)
-_POOL_IDENTITY = (
-    *("layout", "dtype", "page_size", "size_per_token", "storage_format_tag"),
-    *("layer_num", "head_num", "head_dim", "start_layer", "end_layer"),
 )
 
 
@@ -38,69 +40,23 @@ def _options(extra_config: Mapping[str, Any] | None, keywords: Mapping[str, Any]
     return {**flat, **flat.get("extra_config", {}), **flat.get("tierfs", {})}
 
 
-def _name(folder: str, key: str) -> str:
-    return f"{folder}/{quote(key, safe='')}.kv"
+def _wants_events(options: Mapping[str, Any], zero_copy: bool) -> bool:
+    wanted = options.get("enable_kv_events", False)
+    if wanted not in (True, False):
+        raise ValueError(f'tierfs: "enable_kv_events" must be true or false, not {wanted!r}')
+    if wanted and _RELEASE != _LATEST:
+        raise ValueError(
+            f'tierfs: "enable_kv_events" needs SGLang {_LATEST}, and this is {_RELEASE}'
+        )
+    if wanted and not zero_copy:
+        raise ValueError('tierfs: "enable_kv_events" needs "interface_v1": 1 in the extra config')
+    return bool(wanted)
 
 
-def _flat_block(folder: str, key: str, page: Any) -> Block:
-    # Some pools have pages without bytes, and an empty file is never uploaded.
-    memory = page if page.nbytes else memoryview(bytearray(1))
-    return Block(_name(folder, key), memory, memory.nbytes)
-
-
-class _Pool:
-    """One host pool and its directories. Pages in place and flat copies of them can order their
-    bytes differently, so each form has its own.
-    """
-
-    def __init__(self, host: Any, model: str, identity: dict[str, Any], zero_copy: bool) -> None:
-        self.host = host
-        self.span = l3_page_span(host)
-        self.zero_copy = zero_copy and self._is_addressable()
-        identity = identity | {field: getattr(host, field, None) for field in _POOL_IDENTITY}
-        self.flat_folder = namespace(model, identity)
-        self.folder = self.flat_folder + ("-v1" if self.zero_copy else "")
-
-    def _is_addressable(self) -> bool:
-        try:
-            return self.host.get_page_buffer_meta(torch.arange(self.span)) is not None
-        except (AttributeError, NotImplementedError, ValueError):
-            return False
-
-    def _starts(self, keys: Sequence[str], indices: Any) -> list[int]:
-        if len(indices) != len(keys) * self.span:
-            raise ValueError(f"{len(indices)} host slots for {len(keys)} pages of {self.span}")
-        return list(indices[:: self.span].tolist())
-
-    def _in_place(self, keys: Sequence[str], indices: Any) -> list[Block]:
-        pointers, sizes = self.host.get_page_buffer_meta(indices)
-        segments = list(map(Address, pointers, sizes))
-        each, left_over = divmod(len(segments), len(keys))
-        if left_over or not each:
-            raise ValueError(f"{len(segments)} buffers for {len(keys)} pages")
-        pages = (segments[at : at + each] for at in range(0, len(segments), each))
-        return [
-            Block(_name(self.folder, key), page, sum(segment.length for segment in page))
-            for key, page in zip(keys, pages)
-        ]
-
-    def load(self, cache: BlockCache, keys: Sequence[str], indices: Any) -> list[bool]:
-        starts = self._starts(keys, indices)
-        if self.zero_copy:
-            return cache.load(self._in_place(keys, indices))
-        pages = [self.host.get_dummy_flat_data_page() for _ in keys]
-        loaded = cache.load([_flat_block(self.folder, *pair) for pair in zip(keys, pages)])
-        for start, page, ok in zip(starts, pages, loaded):
-            if ok:
-                self.host.set_from_flat_data_page(start, page)
-        return loaded
-
-    def store(self, cache: BlockCache, keys: Sequence[str], indices: Any) -> list[bool]:
-        starts = self._starts(keys, indices)
-        if self.zero_copy:
-            return cache.store(self._in_place(keys, indices))
-        pages = [self.host.get_data_page(start, flat=True).contiguous() for start in starts]
-        return cache.store([_flat_block(self.folder, *pair) for pair in zip(keys, pages)])
+def _ready_made_events(extra_info: Any) -> Mapping[str, Any]:
+    """SGLang's BlockStored for each key of a call that may be announced."""
+    fields = (extra_info and extra_info.extra_info) or {}
+    return fields.get("kv_event_metadata") or {}
 
 
 def _leading(found: Sequence[bool]) -> int:
@@ -121,61 +77,92 @@ def _usable_prefixes(transfer: Any, found: Sequence[bool]) -> set[int]:
     return lengths
 
 
-_Move = Callable[[_Pool, BlockCache, Sequence[str], Any], list[bool]]
+_Move = Callable[[Pool, BlockCache, str, Sequence[str], Any], list[bool]]
 
 
 class TierfsStorage(HiCacheStorage):
-    """Options: `path`, a `cache` directory in a mount; `revision`, which keeps different weights
-    under one model name apart; `timeout`, in seconds for a batch. Only the constructor raises.
+    """Options: `path`, a `cache` directory in a mount; `revision`, in place of the directory's;
+    `timeout`, in seconds for a batch; `enable_kv_events`. Nothing raises after the start.
     """
 
     rank_keyed_mha_drafts = True
 
     def __init__(self, storage_config: Any, keywords: Mapping[str, Any] | None = None) -> None:
-        self._config = storage_config
-        self._options = _options(storage_config.extra_config, keywords or {})
-        if "path" not in self._options:
+        config, options = storage_config, _options(storage_config.extra_config, keywords or {})
+        if "path" not in options:
             raise ValueError('tierfs: add "path": "/mnt/kv" to the backend\'s extra config')
-        timeout = float(self._options.get("timeout", DEFAULT_TIMEOUT))
-        self._cache = BlockCache(self._options["path"], timeout)
-        self._pools: dict[str, _Pool] = {}
+        # Only this flag, and only at the top level, makes SGLang use the v1 calls.
+        self._zero_copy = bool((config.extra_config or {}).get("interface_v1"))
+        self.publishes_kv_events = _wants_events(options, self._zero_copy)
+
+        self._model, self._tp = config.model_name or "", (config.tp_rank, config.tp_size)
+        self._identity = {field: getattr(config, field) for field in _CONFIG_IDENTITY}
+        self._identity["extra_backend_tag"] = options.get("extra_backend_tag")
+        self._replicated = config.is_rank_replicated if _RELEASE == _LATEST else config.is_mla_model
+        # SGLang announces a page once every rank that stores a part of it has done so.
+        self.kv_event_shard = config.attn_cp_rank * config.tp_size + config.tp_rank
+        self.kv_event_shard_count = 1 if self._replicated else config.attn_cp_size * config.tp_size
+
+        path = options["path"]
+        self._cache = BlockCache(path, float(options.get("timeout", DEFAULT_TIMEOUT)))
+        self._naming = names = naming(path, options.get("revision"))
+        self._events = Events(path, lambda: names.epoch) if self.publishes_kv_events else None
+        self._pools: dict[str, Pool] = {}
 
     def _is_shared_by_ranks(self, name: str, host: Any) -> bool:
         """MLA pages are the same on every rank, but Mamba states and MHA drafts never are."""
         is_mha = any(kind.__name__ == "MHATokenToKVPoolHost" for kind in type(host).__mro__)
         sharded = name == PoolName.MAMBA or (name != PoolName.KV and is_mha)
-        return bool(self._config.is_rank_replicated) and not sharded
+        return bool(self._replicated) and not sharded
 
     def _register(self, name: str, host: Any, zero_copy: bool) -> None:
-        config = self._config
-        with self._cache.forgiving():
-            identity = {field: getattr(config, field) for field in _CONFIG_IDENTITY}
-            identity |= {tag: self._options.get(tag) for tag in ("revision", "extra_backend_tag")}
-            identity["pool"] = name
-            if not self._is_shared_by_ranks(name, host):
-                identity["tp"] = config.tp_rank, config.tp_size
-            self._pools[name] = _Pool(host, config.model_name or "", identity, zero_copy)
+        identity = self._identity | {"pool": name}
+        if not self._is_shared_by_ranks(name, host):
+            identity["tp"] = self._tp
+        if _RELEASE == _LATEST:
+            span = hicache_storage.l3_page_span(host)
+        else:
+            span = host.page_size * getattr(host, "dcp_size", 1)
+            # The model's name lacks the KV dtype here, and a host pool has every FP8 as uint8.
+            identity["kv_cache_dtype"] = kv_cache_dtype()
+        self._pools[name] = Pool(host, span, self._model, identity, zero_copy)
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
         super().register_mem_pool_host(mem_pool_host)
-        # Only this flag, and only at the top level, makes SGLang use the v1 calls.
-        zero_copy = bool((self._config.extra_config or {}).get("interface_v1"))
-        self._register(str(PoolName.KV), mem_pool_host, zero_copy)
+        self._register(str(PoolName.KV), mem_pool_host, self._zero_copy)
 
     def register_mem_host_pool_v2(self, host_pool: Any, host_pool_name: str) -> None:
         super().register_mem_host_pool_v2(host_pool, host_pool_name)
         if host_pool_name != PoolName.KV or PoolName.KV not in self._pools:
-            self._register(str(host_pool_name), host_pool, zero_copy=True)
+            with self._cache.forgiving():  # a side pool may come while the server runs
+                self._register(str(host_pool_name), host_pool, zero_copy=True)
 
     def _exists(self, pool: str, keys: Sequence[str]) -> list[bool]:
         with self._cache.forgiving():
-            return self._cache.exists([_name(self._pools[pool].folder, key) for key in keys])
+            folder = self._pools[pool].folder(self._naming.name())
+            return self._cache.exists([file_name(folder, key) for key in keys])
         return [False] * len(keys)
 
-    def _move(self, move: _Move, pool: str, keys: Sequence[str], indices: Any) -> list[bool]:
+    def _move(
+        self, move: _Move, pool: str, keys: Sequence[str], indices: Any, extra_info: Any
+    ) -> list[bool]:
+        if not keys:
+            return []
         with self._cache.forgiving():
-            return move(self._pools[pool], self._cache, keys, indices) if keys else []
+            epoch, folder = self._naming.epoch, self._pools[pool].folder(self._naming.name())
+            moved = move(self._pools[pool], self._cache, folder, keys, indices)
+            if self._events and pool == PoolName.KV:
+                events = _ready_made_events(extra_info)
+                held = (key for key, ok in zip(keys, moved) if ok and key in events)
+                self._events.announce({file_name(folder, key): events[key] for key in held}, epoch)
+            return moved
         return [False] * len(keys)
+
+    def pending_kv_events(self) -> int:
+        return self._events.pending() if self._events else 0
+
+    def take_kv_events(self) -> list[Any]:
+        return self._events.take() if self._events else []
 
     def batch_exists(self, keys: Sequence[str], extra_info: Any = None) -> int:
         return _leading(self._exists(PoolName.KV, keys))
@@ -183,12 +170,12 @@ class TierfsStorage(HiCacheStorage):
     def batch_get_v1(
         self, keys: Sequence[str], host_indices: Any, extra_info: Any = None
     ) -> list[bool]:
-        return self._move(_Pool.load, PoolName.KV, keys, host_indices)
+        return self._move(Pool.load, PoolName.KV, keys, host_indices, extra_info)
 
     def batch_set_v1(
         self, keys: Sequence[str], host_indices: Any, extra_info: Any = None
     ) -> list[bool]:
-        return self._move(_Pool.store, PoolName.KV, keys, host_indices)
+        return self._move(Pool.store, PoolName.KV, keys, host_indices, extra_info)
 
     # Hybrid models, which have pools beside the KV pool.
 
@@ -206,20 +193,26 @@ class TierfsStorage(HiCacheStorage):
             return PoolTransferResult(max(usable, default=0), hits, sorted(usable))
         return PoolTransferResult.empty()
 
-    def _move_all(self, move: _Move, transfers: Sequence[Any]) -> dict[str, list[bool]]:
-        return {t.name: self._move(move, t.name, t.keys or (), t.host_indices) for t in transfers}
+    def _move_all(self, move: _Move, transfers: Any, extra_info: Any) -> dict[str, list[bool]]:
+        return {
+            t.name: self._move(move, t.name, t.keys or (), t.host_indices, extra_info)
+            for t in transfers
+        }
 
     def batch_get_v2(self, transfers: Any, extra_info: Any = None) -> dict[str, list[bool]]:
-        return self._move_all(_Pool.load, transfers)
+        return self._move_all(Pool.load, transfers, extra_info)
 
     def batch_set_v2(self, transfers: Any, extra_info: Any = None) -> dict[str, list[bool]]:
-        return self._move_all(_Pool.store, transfers)
+        return self._move_all(Pool.store, transfers, extra_info)
 
     # The copying calls, which SGLang uses without interface_v1.
 
+    def _flat_folder(self) -> str:
+        return self._pools[PoolName.KV].flat_folder(self._naming.name())
+
     def _flat(self, keys: Sequence[str], pages: Any) -> list[Block]:
-        folder = self._pools[PoolName.KV].flat_folder
-        return [_flat_block(folder, key, page) for key, page in zip(keys, pages, strict=True)]
+        folder = self._flat_folder()
+        return [flat_block(folder, key, page) for key, page in zip(keys, pages, strict=True)]
 
     def batch_get(
         self, keys: Sequence[str], target_locations: Any = None, target_sizes: Any = None
@@ -251,14 +244,19 @@ class TierfsStorage(HiCacheStorage):
     def exists(self, key: str) -> bool:
         """Whether `get` would find it."""
         with self._cache.forgiving():
-            return self._cache.exists([_name(self._pools[PoolName.KV].flat_folder, key)])[0]
+            return self._cache.exists([file_name(self._flat_folder(), key)])[0]
         return False
 
     def clear(self) -> None:
-        """Removes this rank's pages of this model, and no others."""
-        for pool in self._pools.values():
-            for folder in {pool.folder, pool.flat_folder}:
-                self._cache.clear(folder)
+        """Removes this rank's pages of these weights, and no others."""
+        with self._cache.forgiving():
+            name = self._naming.name()
+            for pool in self._pools.values():
+                for folder in {pool.folder(name), pool.flat_folder(name)}:
+                    self._cache.clear(folder)
 
     def close(self) -> None:
+        if self._events:
+            self._events.close()
+        self._naming.close()
         self._cache.close()
