@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import assert_same, files_in, long_prompt, python_of, wait_until_shared
 from lmcache_server import CHUNK_TOKENS, RELEASES, Lmcache, fs, plugin
-from rig import unused_port, wait_until
+from rig import RigError, unused_port, wait_until
 from rig.server import OFFLINE
 from vllm_server import Vllm
 
@@ -165,6 +165,19 @@ class TestPlugin(EitherAdapter):
         finally:
             stack.update_weights(models.original, mounts.first, folder, "original")
         assert_answer(stack.ask(LONG), recomputed, LONG_CHUNKS)
+
+
+def test_the_older_server_takes_the_plugin(rig, mounts):
+    adapter = plugin(mounts.first.path, revision="pinned")
+    lmcache = Lmcache(rig, python_of(f"lmcache-{RELEASES[0]}"), unused_port(), adapter)
+    assert lmcache.status()["l2_adapters"][0]["revision"] == "pinned"
+    rig.dismiss(lmcache.server)
+
+
+def test_a_wrong_option_stops_the_server(rig, mounts):
+    adapter = plugin(mounts.first.path, revison="misspelt")
+    with pytest.raises(RigError, match=r"(?s)the server ended.*give path"):
+        Lmcache(rig, python_of(f"lmcache-{RELEASES[-1]}"), unused_port(), adapter)
 
 
 @pytest.mark.parametrize("release", RELEASES)
