@@ -1,5 +1,6 @@
 """Makes the calls that LMCache's controllers make on an L2 adapter. Needs LMCache's environment."""
 
+import functools
 import hashlib
 import random
 import select
@@ -16,6 +17,7 @@ SHAPE = (2, 4, 256, 256)  # K and V, layers, tokens, and the width of all heads
 PATIENCE_SECONDS = 120
 
 
+@functools.cache
 def contents(number):
     return random.Random(number).randbytes(CHUNK_SIZE)
 
