@@ -50,7 +50,8 @@ class Pinned(NamedTuple):
     def current(self) -> Revision:
         return self.revision
 
-    refresh = current
+    def refresh(self) -> Revision:
+        return self.revision
 
     def close(self) -> None:
         pass
