@@ -77,6 +77,8 @@ MUST_CHECK int engine_set(struct engine *engine, const struct caller *caller, ui
                           const char *assignments, struct report *report);
 /* The settings in force. Only those that the directory sets itself count as given. */
 MUST_CHECK int engine_settings(struct engine *engine, uint64_t dir, struct settings *out);
+/* False while the bucket may hold settings that this mount has yet to read. */
+bool engine_knows_settings(struct engine *engine);
 
 /* Lists the bucket under `ino` now, and waits for that. */
 MUST_CHECK int engine_refresh(struct engine *engine, const struct caller *caller, uint64_t ino,

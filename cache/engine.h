@@ -76,8 +76,9 @@ struct caller {
 	gid_t gid;
 	const gid_t *groups;
 	size_t group_count;
-	uint32_t thread; /* the client's; eviction and prefetching follow each thread's uses */
-	bool is_kernel;  /* then the watcher is not told of the caller's changes */
+	uint32_t thread;  /* the client's; eviction and prefetching follow each thread's uses */
+	bool is_kernel;   /* then the watcher is not told of the caller's changes */
+	bool no_prefetch; /* its stats are no sign of reads to come */
 	/*
 	 * A call that would wait for the remote, or for room that only the remote can free, gives
 	 * -EINPROGRESS instead. Making it again with the same `began` is then right, unless its

@@ -101,6 +101,15 @@ int engine_settings(struct engine *engine, uint64_t dir, struct settings *out)
 	return unlock_and_return(engine, err);
 }
 
+bool engine_knows_settings(struct engine *engine)
+{
+	engine_lock(engine);
+	bool known = index_knows_settings(engine);
+
+	engine_unlock(engine);
+	return known;
+}
+
 /* A setting can cause files to be dropped, so the caller must be allowed to remove them all. */
 static int check_may_remove(void *context, struct node *node)
 {

@@ -94,6 +94,8 @@ static inline int unless_remote_failed(int err)
 
 /* Whether the whole bucket has been listed in this run, and no renamed directory awaits that. */
 bool index_is_complete(const struct engine *engine);
+/* Whether the stored settings are those of the bucket, as far as that can be asked. */
+bool index_knows_settings(const struct engine *engine);
 /* Call before reporting a name as absent. Fails only with -EINTR or -EINPROGRESS. Waits. */
 MUST_CHECK int index_ensure_name(struct engine *engine, const struct caller *caller,
                                  struct node *dir, const char *name);

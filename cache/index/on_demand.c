@@ -40,6 +40,13 @@ void index_await_settings(struct engine *engine)
 	identity_await_object(engine, &bounded);
 }
 
+bool index_knows_settings(const struct engine *engine)
+{
+	assert_locked(engine);
+	return engine->index->settings_known || engine->index->complete ||
+	       (stored_facts(engine)->indexed && remote_failing(engine->remote));
+}
+
 static bool is_listed(const struct engine *engine, const struct node *dir)
 {
 	return engine->index->complete || dir->state & NODE_LISTED || dir->class == CLASS_LOCAL;

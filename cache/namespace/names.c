@@ -133,7 +133,7 @@ static int describe(struct engine *engine, const struct caller *caller, struct n
 		node_release(node);
 	}
 	node_attributes(node, out);
-	if (out->cold)
+	if (out->cold && !caller->no_prefetch)
 		prefetch_on_stat(engine, node, caller->thread);
 	return err;
 }

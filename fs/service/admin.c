@@ -55,13 +55,10 @@ int serve_limits(struct session *session, const struct step *step)
 
 int serve_revision(struct session *session, const struct step *step)
 {
-	struct engine_status status;
 	struct attributes dir;
 	struct settings settings;
 
-	/* Until the bucket has been listed, it may hold a revision that this mount lacks. */
-	engine_status(session->engine, &status);
-	if (!status.gauges.indexed)
+	if (!engine_knows_settings(session->engine))
 		return -EAGAIN;
 	int err = session_find_directory(session, step->key, X_OK, &dir);
 

@@ -171,6 +171,8 @@ static int run_step(struct session *session, const struct step *step)
 		return -EROFS;
 	if (op != WIRE_HINT)
 		flush_hints(session);
+	/* A client that watches where its files are must not bring them back by that. */
+	session->caller.no_prefetch = op == WIRE_LOCATE;
 	return handlers[op].serve(session, step);
 }
 

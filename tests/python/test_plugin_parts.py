@@ -62,3 +62,12 @@ def test_a_block_that_is_forgotten_counts_as_gone(folder, client):
         holdings.drop_all()
         assert not holdings.add("a", "a"), "no router has been told that it went"
         assert holdings.take_gone() == ["c"]
+
+
+def test_asking_where_a_block_is_does_not_move_it(rig):
+    mount = rig.mount("--class", "cache")
+    with tierfs.Client(mount.path) as client:
+        client.put(["block"], [b"x" * 65536]).check()
+        client.evict(["block"]).check()
+        assert {client.locate(["block"])[0].tier for _ in range(500)} == {tierfs.Tier.DISK}
+    assert mount.figure("disk_read_bytes") == 0

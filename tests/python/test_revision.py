@@ -107,3 +107,12 @@ def test_a_removed_directory_takes_its_revision_along(mount, folder, revision, a
     with closing(RevisionFollower(str(folder))) as follower:
         shutil.rmtree(folder)
         assert follower.refresh() is afterwards
+
+
+def test_a_server_that_starts_during_an_outage_has_the_last_ones_revision(rig):
+    mount = rig.mount(remote=True, prefix="remembered")
+    mount.ctl("set", mount.path, "revision=one")
+    with rig.minio.down():
+        mount.ctl("restart", mount.path)
+        with closing(RevisionFollower(str(mount.path))) as follower:
+            wait_until(lambda: follower.current() == "one", "the revision")
