@@ -114,6 +114,8 @@ make run        installs missing packages, builds, tries all three tiers, and le
 make test       installs what the tests need and runs them; `make check` only runs them
 make check-NAME runs tests/NAME alone; ARGS='--filter suite/test' goes to Criterion
 make check-matrix  other libraries, Linux 6.1 and arm64; check-matrix-LEG runs one leg
+make test-servers  real inference servers on a CPU; test-llama runs the smallest
+make first-token   times the first token of llama-server from each tier
 make soak       the long versions of the randomised tests
 make fuzz       every libFuzzer target, for FUZZ_SECONDS each
 make lint       formatting, static analysis and man pages; `make format` fixes the first
