@@ -28,6 +28,7 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "order": alone.order,
     "latency": alone.latency,
     "sglang": alone.sglang,
+    "lmcache": alone.lmcache,
     "scale": scale.scale,
     "restarts": restarts.restarts,
     "first-token": first_token.first_token,

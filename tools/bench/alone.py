@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from rig import KIB, MIB, Rig, RigError, Tierfs, program, run, wait_until
+from rig.server import OFFLINE
 from rig.system import ROOT, spawn
 
 from .load import GB, Files, Plan, fio, speed
@@ -198,4 +199,29 @@ def sglang(rig: Rig, plan: Plan) -> Table:
     for tier, backends in json.loads(output.splitlines()[-1]).items():
         for backend, rates in backends.items():
             table.add(f"from {tier}", backend, *(rate / GB for rate in rates))
+    return table
+
+
+def lmcache(rig: Rig, plan: Plan) -> Table:
+    """LMCache's tasks through the plug-in, beside its `fs` adapter on the mount and on /dev/shm."""
+    python = ROOT / "build-tools/servers/lmcache-0.5.7.post1/bin/python"
+    if not python.exists():
+        raise Skip("`make test-servers` has not made its environment yet")
+    others = ("`fs` on the mount", "`fs` on /dev/shm")
+    table = Table("chunks of 1 MiB", {f"plug-in to {it}": ratio("plug-in", it) for it in others})
+    rows = {
+        "store": ("store, GB/s", MIB / GB),
+        "lookup": ("lookup, thousands a second", 1e-3),
+        "load": ("load, GB/s", MIB / GB),
+    }
+    mount = roomy_mount(rig, plan, *CACHE)
+    variables = OFFLINE | {"TIERFS_LIBRARY": str(program("libtierfs.so"))}
+    command = ["env", *map("=".join, variables.items()), python]
+    command += [ROOT / "tests/servers/time_lmcache.py", mount.path]
+    with shm() as tmpfs:
+        output = run(*command, tmpfs, plan.total // MIB, plan.rounds, timeout=600)
+    for task, adapters in json.loads(output.splitlines()[-1]).items():
+        label, unit = rows[task]
+        for adapter, rates in adapters.items():
+            table.add(label, adapter, *(rate * unit for rate in rates))
     return table
