@@ -36,10 +36,10 @@ def copy_to_device(src_ptrs, dst_ptrs, src_indices, dst_indices, layer_id, page_
 sys.modules["sgl_kernel"] = module_from_spec(ModuleSpec("sgl_kernel", None))
 sys.modules["sgl_kernel"].__getattr__ = missing_kernel
 
-from sglang.srt.mem_cache.pool_host import base, common, mha  # noqa: E402
+from sglang.srt.mem_cache.pool_host import base, mha  # noqa: E402
 
 base.HICACHE_HOST_MEMORY_RESERVE_BYTES = 1 << 30  # it would insist on 10 GiB of free memory
-common._cuda_host_register = lambda *arguments, **keywords: None
+mha.MHATokenToKVPoolHost.pin_memory = property(lambda pool: False, lambda pool, wanted: None)
 mha.transfer_kv_all_layer_direct_lf_pf = copy_to_host
 mha.transfer_kv_per_layer_direct_pf_lf = copy_to_device
 
