@@ -162,6 +162,7 @@ void index_object_lost(struct engine *engine, struct node *node, int err);
 /*
  * Whether the key is the marker of a directory that was removed or moved here, and shows only
  * because the keys under it are still being deleted. Applying it would bring the directory back.
+ * MinIO also lists `a/` while the object `a` is being written or deleted.
  */
 bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at);
 

@@ -439,3 +439,23 @@ EngineTest(sharing, a_refresh_takes_in_a_deletion_that_the_feed_is_still_checkin
 	assert_text(rig_names(rig, ""), "");
 	proxy_heal(rig->proxy);
 }
+
+/* MinIO keeps each object in a folder, which it lists while the object is being made or deleted. */
+EngineTest(index, a_file_that_is_being_deleted_does_not_come_back_as_a_directory)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+
+	assert_ok(rig_put(rig, "f", 1, 100));
+	rig_sync(rig);
+	int deletion = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST DELETE");
+
+	assert_ok(rig_unlink(rig, "f"));
+	wait_until(proxy_hits(rig->proxy, deletion));
+	proxy_inject(rig->proxy, .kind = FAULT_REPLY, .target = LISTING, .except = "tierfs",
+	             .status = 200,
+	             .body = "<ListBucketResult><IsTruncated>false</IsTruncated><CommonPrefixes>"
+	                     "<Prefix>kv/f/</Prefix></CommonPrefixes></ListBucketResult>");
+	rig_refresh(rig);
+	assert_text(rig_names(rig, ""), "");
+	proxy_heal(rig->proxy);
+}
