@@ -63,7 +63,6 @@ class Sglang:
             "PATH": f"{self.python.parent}{os.pathsep}{os.environ['PATH']}",
             "XDG_CACHE_HOME": str(cache),
             # Without bytecode, each of its processes would compile torch and SGLang anew.
-            "PYTHONDONTWRITEBYTECODE": "",
             "PYTHONPYCACHEPREFIX": str(cache / "bytecode"),
         }
         self.server = rig.serve(command, port, variables=own | (variables or {}), patience=1800)

@@ -148,7 +148,7 @@ def subscribed(rig, node):
     heard = rig.new_folder("subscriber") / "events"
     command = [
         node.python,
-        Path(__file__).with_name("vllm_subscriber.py"),
+        Path(__file__).with_name("subscriber.py"),
         f"ipc://{rig.folder}/events",
     ]
 

@@ -105,7 +105,7 @@ def set_revision(nodes):
 def subscribed(node):
     """Gives a function that lists the storage tier's events of one type so far."""
     output = node.server.folder / f"{uuid.uuid4().hex}.events"
-    command = [node.python, Path(__file__).with_name("vllm_subscriber.py"), node.endpoint]
+    command = [node.python, Path(__file__).with_name("subscriber.py"), node.endpoint]
 
     def events(kind):
         heard = map(json.loads, output.read_text().split("\n")[:-1])

@@ -12,7 +12,6 @@ PATIENCE = 1800  # seconds for a start, which takes one minute only on an idle m
 VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",  # the empty value keeps Triton enabled
     "OMP_NUM_THREADS": "1",
-    "PYTHONDONTWRITEBYTECODE": "",  # or every start compiles torch and vLLM anew
     "TRITON_INTERPRET": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the worker runs in the engine's process

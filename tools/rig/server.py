@@ -56,6 +56,7 @@ class Server:
         self.port, self.folder, self.log = port, folder, folder / "server.log"
         own = {
             "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "client/python", *python_path])),
+            "PYTHONDONTWRITEBYTECODE": "",  # or every start compiles torch anew
             "PYTHONUNBUFFERED": "1",
             "TIERFS_LIBRARY": str(program("libtierfs.so")),
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/rendezvous-{port}",

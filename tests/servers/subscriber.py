@@ -1,4 +1,4 @@
-"""Usage: vllm_subscriber.py ENDPOINT
+"""Usage: subscriber.py ENDPOINT
 
 Prints each KV event as a line of JSON. It decodes the frames as a router does, without vLLM.
 """
