@@ -106,3 +106,12 @@ def test_a_revision_that_was_unknown_during_two_updates_names_neither(engine):
     engine.assert_refuses("unknown")
     engine.weights.offer("b")
     engine.assert_refuses("set a new revision")
+
+
+def test_a_session_that_began_before_the_hooks_is_an_update_too(engine):
+    engine.weights.end_update(succeeded=True)
+    engine.assert_refuses("set a new revision")
+    engine.weights.offer("b")
+    engine.assert_refuses("flush_cache")
+    engine.weights.flushed()
+    assert engine.weights.name() == ("b", "1")

@@ -78,18 +78,13 @@ class Weights:
     def begin_update(self) -> None:
         """Call before the weights change. An update inside another is a part of it."""
         with self._lock:
-            if not self._open_updates:
-                self._settle()
-                if not self._update_failed:
-                    self._retire(self._name or Name(self._revision, self._version()))
-                self._caches_stale |= not self._caches_empty
-                self._update_failed = False
-            self._open_updates += 1
+            self._begin_update()
 
     def end_update(self, succeeded: bool) -> None:
         """A failed update may leave the old weights, the new ones or some of each."""
         with self._lock:
-            assert self._open_updates > 0
+            if not self._open_updates:  # the first backend was attached in the middle of it
+                self._begin_update()
             self._open_updates -= 1
             self._update_failed |= not succeeded
             self._settle()
@@ -107,6 +102,15 @@ class Weights:
             self._settle()
             self._caches_empty, self._caches_stale = True, False
             self.epoch += 1
+
+    def _begin_update(self) -> None:
+        if not self._open_updates:
+            self._settle()
+            if not self._update_failed:
+                self._retire(self._name or Name(self._revision, self._version()))
+            self._caches_stale |= not self._caches_empty
+            self._update_failed = False
+        self._open_updates += 1
 
     def _retire(self, name: Name) -> None:
         self._name, self._previous = None, name
