@@ -115,3 +115,11 @@ def test_a_session_that_began_before_the_hooks_is_an_update_too(engine):
     engine.assert_refuses("flush_cache")
     engine.weights.flushed()
     assert engine.weights.name() == ("b", "1")
+
+
+def test_an_unset_revision_is_no_new_name(engine):
+    engine.weights.offer(None)
+    engine.update()
+    engine.assert_refuses("set a new revision")
+    engine.version = "2"
+    assert engine.weights.name() == (None, "2")

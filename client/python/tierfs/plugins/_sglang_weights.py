@@ -27,6 +27,12 @@ class Name(NamedTuple):
     weight_version: str
 
 
+def _is_new(offered: Name, previous: Name) -> bool:
+    """A revision that is unset, or is lost with its directory, names nothing."""
+    same_version = offered.weight_version == previous.weight_version
+    return not same_version or offered.revision not in (None, previous.revision)
+
+
 class NotSharing(Exception):
     """Says why no page may be loaded or stored, and how to mend that."""
 
@@ -127,6 +133,6 @@ class Weights:
         if self._previous and self._previous.revision is UNKNOWN:
             # The first revision to be heard after an update may well date from before it.
             self._previous = self._previous._replace(revision=offered.revision)
-        if offered != self._previous:
+        if self._previous is None or _is_new(offered, self._previous):
             self._name = offered
             logger.info("tierfs: the weights have revision %r and weight version %r", *offered)
