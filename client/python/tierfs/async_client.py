@@ -26,7 +26,7 @@ class AsyncClient:
     """Each method is `Client`'s of that name. For options, give it a `Client` in place of a path.
 
     Once a call's cancellation has arrived, its buffers are never touched. So `asyncio.wait_for`
-    gives any call a timeout. Writes run in the order of their start.
+    gives any call a timeout. Writes, other than `commit`, run in the order of their start.
     """
 
     def __init__(self, where: Client | str | os.PathLike[str]) -> None:

@@ -78,16 +78,22 @@ class TierfsTier(SecondaryTierManager):
     def __init__(
         self,
         offloading_spec: Any,
-        *engine_arguments: Any,
-        root_dir: str,
+        primary_kv_view: memoryview | None = None,
+        tier_type: str = "TierfsTier",
+        root_dir: str | None = None,
         revision: str | None = None,
-        fixed_weights: bool = False,
-        enable_kv_events: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
         locality: str | None = None,
+        *,
+        fixed_weights: bool = False,
+        enable_kv_events: bool = False,
         **common: Any,
     ) -> None:
-        super().__init__(offloading_spec, *engine_arguments, **common)
+        if root_dir is None:
+            raise ValueError('tierfs: add "root_dir": "/mnt/kv" to the tier\'s options')
+        if primary_kv_view is not None:  # 0.36 passes `parent_ctx` in its place
+            common["primary_kv_view"] = primary_kv_view
+        super().__init__(offloading_spec, tier_type=tier_type, **common)
         _check_switches(fixed_weights=fixed_weights, enable_kv_events=enable_kv_events)
         if enable_kv_events and not offloading_spec.kv_events_config.enable_kv_cache_events:
             raise ValueError(
