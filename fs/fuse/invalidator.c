@@ -3,13 +3,11 @@
 #include "fs/fuse/cookies.h"
 #include "fs/fuse/locks.h"
 #include "util/blocking.h"
-#include "util/io.h"
 #include "util/log.h"
 #include "util/text.h"
 #include "util/thread.h"
 
-#include <fcntl.h>
-#include <sched.h>
+#include <linux/close_range.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -104,16 +102,6 @@ void invalidator_flush(struct invalidator *invalidator)
 	pthread_mutex_unlock(&invalidator->flush_lock);
 }
 
-static int close_other(void *device, int folder, const char *name)
-{
-	int fd = (int)strtol(name, NULL, 10);
-
-	/* Sanitizers follow close(), and take every thread to have the same descriptors. */
-	if (fd > STDERR_FILENO && fd != folder && fd != *(int *)device)
-		syscall(SYS_close, fd);
-	return 0;
-}
-
 /*
  * In some kernels no signal ends the wait for a directory's lock. If the server is killed then,
  * this thread lives until the next server has answered the request that holds the lock. So it must
@@ -121,12 +109,14 @@ static int close_other(void *device, int folder, const char *name)
  */
 static void leave_descriptors(const struct invalidator *invalidator)
 {
-	int device = fuse_session_fd(invalidator->session);
+	unsigned device = (unsigned)fuse_session_fd(invalidator->session);
 
-	if (unshare(CLONE_FILES) ||
-	    io_each_entry(AT_FDCWD, "/proc/thread-self/fd", close_other, &device))
-		log_warn("a crash may leave the mount hanging, as unshare() or /proc is not "
-		         "allowed");
+	/* The C library has no wrapper before glibc 2.34. */
+	if (syscall(SYS_close_range, device + 1, ~0U, CLOSE_RANGE_UNSHARE) ||
+	    (device > STDERR_FILENO + 1 &&
+	     syscall(SYS_close_range, STDERR_FILENO + 1, device - 1, 0)))
+		log_warn("a crash may leave the mount hanging, as close_range() fails: %s",
+		         strerror(errno));
 }
 
 static void *run_invalidator(void *argument)
