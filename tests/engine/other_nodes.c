@@ -505,6 +505,8 @@ EngineTest(other_nodes, an_image_does_not_take_its_running_original_for_its_form
 	assert_ok(rig_put(image, "f", 1, 100));
 	wait_until(proxy_hits(image->proxy, drop));
 	assert_ok(rig_unlink(image, "f"));
+	/* The deletion looks at the key only once the upload has made its last attempt. */
+	wait_until(proxy_count(image->proxy, "HEAD", KEY("f")));
 	assert_ok(rig_put(original, "f", 2, 100));
 	rig_sync(original);
 	proxy_heal(image->proxy);

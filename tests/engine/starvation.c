@@ -47,15 +47,20 @@ static void refuse_changes(const char *class)
 
 	assert_error(rig_truncate(rig, "f0", HUGE - 1), ENOSPC);
 	assert_error(rig_truncate(rig, "f0", HUGE + 1), ENOSPC);
-	struct handle *file = rig_opened(rig, "f0", O_WRONLY);
+	struct handle *file;
+	int err;
 
+	/* The open of a `cache` file is a miss if its download takes over 2 s. */
+	wait_until((err = rig_open(rig, "f0", O_WRONLY, &file)) != -ENOENT);
+	assert_ok(err);
 	assert_error(engine_fallocate(file, &as_root, FALLOC_FL_ZERO_RANGE, 0, 10), ENOSPC);
 	assert_error(rig_write_at(file, 5, HUGE, 10), ENOSPC);
 	assert_error(rig_write_at(file, 5, 0, 10), ENOSPC);
 	engine_close(file);
 	rig_sync(rig);
 	assert_room_for(rig, 12 * MIB);
-	assert_ok(rig_verify(rig, "f0", 0, HUGE));
+	wait_until((err = rig_verify(rig, "f0", 0, HUGE)) != -ENOENT);
+	assert_ok(err);
 	assert_ok(rig_truncate(rig, "f0", 4 * MIB));
 	rig_sync(rig);
 	assert_that(test_bucket_has_sample(rig->bucket, "f0", 0, 4 * MIB));
