@@ -82,7 +82,7 @@ folder_tierctl := tools/tierctl
 all: $(BUILD)/tierfs $(BUILD)/tierctl
 
 $(BUILD)/tierfs: $(BUILD)/fs/main.o $(call archives,$(DAEMON_LAYERS))
-	$(call say,LINK) $(LINK) -o $@ $^ $(LIBS)
+	$(call say,LINK) $(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
 $(BUILD)/tierctl: $(BUILD)/tools/tierctl/main.o $(call archives,$(TIERCTL_LAYERS))
 	$(call say,LINK) $(LINK) -o $@ $^ $(LIBS)

@@ -45,7 +45,7 @@ endif
 
 # EMULATOR is the program that runs what a cross-compiler has built, such as qemu-aarch64.
 ifneq ($(EMULATOR),)
-$(TEST_PROGRAMS): $(call test_objects,support/emulated)
+$(TEST_PROGRAMS) $(BUILD)/tierfs: $(call test_objects,support/emulated)
 TEST_ENV += TIERFS_TEST_EMULATOR=$(EMULATOR)
 endif
 

@@ -1,8 +1,10 @@
 /*
- * Criterion runs each test by executing its own program again, which the kernel cannot do for
- * another architecture. This execve() hands such a program to $TIERFS_TEST_EMULATOR, so that no
- * binfmt_misc rule has to be added to the machine.
+ * Criterion runs each test by executing its own program again, and so does the keeper its server.
+ * The kernel cannot do that for another architecture. These functions hand such a program to
+ * $TIERFS_TEST_EMULATOR, so that no binfmt_misc rule has to be added to the machine.
  */
+#include "util/text.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -26,4 +28,16 @@ int execve(const char *path, char *const argv[], char *const envp[])
 		words[count++] = *word;
 	}
 	return (int)syscall(SYS_execve, "/usr/bin/env", words, envp);
+}
+
+/* The emulator opens the program by name, so it gets a descriptor that outlasts the exec. */
+int fexecve(int program, char *const argv[], char *const envp[])
+{
+	char path[32];
+	int inherited = dup(program);
+
+	if (inherited < 0)
+		return -1;
+	text_format(path, sizeof(path), "/proc/self/fd/%d", inherited);
+	return execve(path, argv, envp);
 }
