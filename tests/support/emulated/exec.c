@@ -31,10 +31,10 @@ int execve(const char *path, char *const argv[], char *const envp[])
 }
 
 /* The emulator opens the program by name, so it gets a descriptor that outlasts the exec. */
-int fexecve(int program, char *const argv[], char *const envp[])
+int fexecve(int fd, char *const argv[], char *const envp[])
 {
 	char path[32];
-	int inherited = dup(program);
+	int inherited = dup(fd);
 
 	if (inherited < 0)
 		return -1;
