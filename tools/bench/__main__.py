@@ -34,7 +34,7 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "first-token": first_token.first_token,
 }
 #: These take minutes.
-ON_REQUEST = ("scale", "restarts", "first-token")
+ON_REQUEST = ("order", "scale", "restarts", "first-token")
 
 
 def positive(text: str) -> int:
