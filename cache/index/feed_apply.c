@@ -85,8 +85,7 @@ static int apply_change(struct engine *engine, const struct feed_change *change)
 		index_mark_changed(engine, change->key);
 		return err;
 	}
-	/* A pass that ends before the recheck must not skip the key, so only the history is told.
-	 */
+	/* A pass that ends before the recheck must not take the key for seen. */
 	history_note(index->history, key_hash(change->key), clock_now());
 	struct recheck *recheck =
 	        index->rechecks < MAX_RECHECKS ? calloc(1, sizeof(*recheck)) : NULL;

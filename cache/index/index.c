@@ -68,8 +68,8 @@ static int starts_with(void *context, uint64_t ino, uint32_t mode, const char *k
 	return text_starts_with(key, context);
 }
 
-/* Whether this mount may have been writing or deleting the file whose key is the prefix's path. */
-static bool file_was_in_flux(struct engine *engine, const char *prefix, int64_t seen_at)
+/* Whether this mount may have been writing or deleting the file `a`, for the prefix `a/`. */
+static bool file_was_changing(struct engine *engine, const char *prefix, int64_t seen_at)
 {
 	char key[KEY_SIZE];
 	struct node *holder;
@@ -92,7 +92,7 @@ bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_
 	/* A marker is not stale if its directory still exists here. */
 	if (!node || (is_dir(node) && node_path_length(node) + 1 == strlen(key)))
 		return false;
-	if (file_was_in_flux(engine, key, seen_at))
+	if (file_was_changing(engine, key, seen_at))
 		return true;
 	/*
 	 * A deletion under it has ended since `seen_at`, or has yet to end and so is in the catalog

@@ -127,7 +127,8 @@ static int take_copy(struct worker *worker, struct page *page, uint32_t *slot)
 	while (page->writers)
 		node_wait(engine, node, NULL);
 	uint32_t length = page->length;
-	/* A `cache` page may have grown since this was queued, and stays in memory without room. */
+	/* A `cache` page may have outgrown its reservation. If the disk is full, it is not saved.
+	 */
 	bool fits = node->class != CLASS_CACHE || !page_unreserved(page) ||
 	            disk_has_room(engine, page_unreserved(page));
 	int err = !fits ? -ESTALE : length ? slot_take(engine, node, length, slot) : 0;

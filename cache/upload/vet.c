@@ -60,26 +60,19 @@ static bool orphaned_prefix(struct engine *engine, const struct node *tombstone,
 	       !key_for(path, KEY_MARKER, prefix);
 }
 
-static int copy_key(void *next, uint64_t ino, uint32_t mode, const char *key)
-{
-	(void)ino, (void)mode;
-	text_copy(next, KEY_SIZE, key);
-	return 0;
-}
-
 /* Whether some key with the prefix has yet to be deleted or moved. */
 static bool has_pending_keys(struct engine *engine, const char *prefix)
 {
-	char key[KEY_SIZE], next[KEY_SIZE];
+	char key[KEY_SIZE];
 	struct node *holder;
 
-	for (text_copy(key, sizeof(key), prefix);; text_copy(key, sizeof(key), next)) {
-		next[0] = '\0';
-		if (catalog_each_after(engine->catalog, 0, key, 1, copy_key, next))
+	text_copy(key, sizeof(key), prefix);
+	for (;;) {
+		if (next_written_key(engine, key))
 			return true;
-		if (!text_starts_with(next, prefix))
+		if (!text_starts_with(key, prefix))
 			return false;
-		if (!node_with_key(engine, next, &holder) &&
+		if (!node_with_key(engine, key, &holder) &&
 		    (is_linked(holder) || holder->row.queue != QUEUE_DOUBT))
 			return true;
 	}

@@ -166,7 +166,7 @@ static json_t *status_of(const struct test_mount *mount)
 /* Without root the memory tier lies outside the test's folder, and would outlive a kill. */
 static void find_memory_tier(struct test_mount *mount)
 {
-	/* The first server answers this only once its keeper would replace it. */
+	/* Asking for the status waits until the keeper could replace a server that crashes. */
 	json_t *status = status_of(mount);
 
 	mount->memory_dir = strf("%s/memory", mount->disk_dir);
