@@ -7,9 +7,11 @@ wait_until_shared(mounts.first, mounts.second)
 """
 
 import errno
+import json
 import os
 import shutil
 import signal
+import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -69,6 +71,31 @@ def wait_until_shared(writer, reader):
         timeout=60,
         pause=0.1,
     )
+
+
+@contextmanager
+def subscribed_to(rig, python, endpoint, medium, publish):
+    """Gives a function that lists the medium's events of one type so far.
+
+    A new subscriber misses the first events, so `publish` is called until one of its own arrives.
+    """
+    output = rig.new_folder("subscriber") / "events"
+    command = [python, Path(__file__).with_name("subscriber.py"), endpoint]
+
+    def events(kind):
+        heard = map(json.loads, output.read_text().split("\n")[:-1])
+        return [it for it in heard if it["type"] == kind and it["medium"] == medium]
+
+    def hears():
+        publish()
+        return output.read_text()
+
+    with output.open("w") as file, subprocess.Popen(command, stdout=file) as subscriber:
+        try:
+            wait_until(hears, "the subscription", timeout=120)
+            yield events
+        finally:
+            subscriber.kill()
 
 
 # The disturbances. Each is a context manager, and the mount is healthy again after its block.

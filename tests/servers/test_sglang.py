@@ -4,14 +4,20 @@ Every test asks the same prompt. A `cache_salt` of its own gives it pages of its
 """
 
 import json
-import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import assert_same, cache_mount, files_in, long_prompt, python_of, wait_until_shared
+from harness import (
+    assert_same,
+    cache_mount,
+    files_in,
+    long_prompt,
+    python_of,
+    subscribed_to,
+    wait_until_shared,
+)
 from rig import frozen, wait_until
 from rig.server import HttpError
 from sglang_server import LATEST, PAGE_TOKENS, PREVIOUS, Sglang, file_flags, plugin_flags
@@ -142,30 +148,8 @@ def test_the_plugin_survives(first, mounts, disturbance, old):
     assert_survives(first, mounts.first, disturbance, old)
 
 
-@contextmanager
 def subscribed(rig, node):
-    """Gives a function that lists the plug-in's events of one type so far."""
-    heard = rig.new_folder("subscriber") / "events"
-    command = [
-        node.python,
-        Path(__file__).with_name("subscriber.py"),
-        f"ipc://{rig.folder}/events",
-    ]
-
-    def events(kind):
-        lines = heard.read_text().split("\n")[:-1]
-        return [e for e in map(json.loads, lines) if (e["type"], e.get("medium")) == (kind, "DISK")]
-
-    def hears_a_flush():
-        node.flush()
-        return heard.read_text()
-
-    with heard.open("w") as output, subprocess.Popen(command, stdout=output) as subscriber:
-        try:
-            wait_until(hears_a_flush, "the subscription", timeout=120)
-            yield events
-        finally:
-            subscriber.kill()
+    return subscribed_to(rig, node.python, f"ipc://{rig.folder}/events", "DISK", node.flush)
 
 
 def test_a_subscriber_hears_what_the_node_holds(rig, mounts, first, shared, old):

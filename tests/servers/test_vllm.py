@@ -6,14 +6,20 @@ the other one computed, so such a hit has come through the bucket.
 
 import itertools
 import json
-import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
-from harness import TOLERANCE, assert_same, cache_mount, long_prompt, python_of, wait_until_shared
+from harness import (
+    TOLERANCE,
+    assert_same,
+    cache_mount,
+    long_prompt,
+    python_of,
+    subscribed_to,
+    wait_until_shared,
+)
 from rig import MIB, wait_until
 from vllm_server import BLOCK_TOKENS, Vllm
 
@@ -101,27 +107,12 @@ def set_revision(nodes):
         node.ask("A request takes longer than the plug-in does to notice.", tokens=1)
 
 
-@contextmanager
-def subscribed(node):
-    """Gives a function that lists the storage tier's events of one type so far."""
-    output = node.server.folder / f"{uuid.uuid4().hex}.events"
-    command = [node.python, Path(__file__).with_name("subscriber.py"), node.endpoint]
-
-    def events(kind):
-        heard = map(json.loads, output.read_text().split("\n")[:-1])
-        return [it for it in heard if it["type"] == kind and it["medium"] == "STORAGE"]
-
-    def hears_a_reset():
+def subscribed(rig, node):
+    def publish_a_reset():
         node.server.post("/reset_prefix_cache")
         node.ask("An engine publishes only as it steps.", tokens=1)
-        return output.read_text()
 
-    with output.open("w") as file, subprocess.Popen(command, stdout=file) as subscriber:
-        try:
-            wait_until(hears_a_reset, "the subscription", timeout=120)
-            yield events
-        finally:
-            subscriber.kill()
+    return subscribed_to(rig, node.python, node.endpoint, "STORAGE", publish_a_reset)
 
 
 def hashes(events):
@@ -183,11 +174,11 @@ class TestPlugin(Disturbed):
 
     tier = PLUGIN | {"enable_kv_events": True}
 
-    def test_routers_hear_what_a_node_holds(self, nodes):
+    def test_routers_hear_what_a_node_holds(self, rig, nodes):
         writer, reader = nodes
         prompt = prompt_for("events")
         tokens = writer.server.post("/tokenize", {"prompt": prompt})["tokens"]
-        with subscribed(writer) as of_writer, subscribed(reader) as of_reader:
+        with subscribed(rig, writer) as of_writer, subscribed(rig, reader) as of_reader:
             reader.assert_hits(prompt, writer.store(prompt, reader))
             wait_until(
                 lambda: len(of_writer("BlockStored")) == len(of_reader("BlockStored")) == BLOCKS,
