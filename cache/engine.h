@@ -24,6 +24,7 @@
 #define ENGINE_PAGE (2 * MIB)
 #define ENGINE_MIN_MEMORY (8 * MIB)
 #define ENGINE_MIN_DISK (8 * MIB)
+#define ENGINE_MAX_EXTRA_DISKS 32
 #define ENGINE_MAX_FILE_SIZE (GIB << 16)
 /* Files up to this size are fetched and verified whole, before engine_open() returns. */
 #define ENGINE_WHOLE_FILE (64 * MIB)
@@ -46,12 +47,25 @@ struct default_attributes {
 	mode_t umask;
 };
 
+/* A drive of the disk tier besides the one that has the catalog. */
+struct extra_disk {
+	const char *dir; /* absolute */
+	uint64_t size;   /* these two are like disk_size and disk_percent */
+	double percent;
+	bool drain; /* it is to be emptied, and then forgotten */
+};
+
 struct engine_config {
 	const char *disk_dir;   /* absolute; created if missing */
 	const char *memory_dir; /* NULL: a private tmpfs in disk_dir, or else /dev/shm */
 	uint64_t memory;
 	uint64_t disk_size;  /* 0: disk_percent of what the filesystem can give */
 	double disk_percent; /* 0: 80 */
+	const struct extra_disk *extra_disks;
+	size_t extra_disk_count;
+	bool bounds_disk_writes;
+	uint64_t disk_writes;  /* then: the bytes of `cache` files that each drive takes in a day */
+	int64_t drive_timeout; /* a drive that holds a request this long has failed; 0: 10 s */
 	enum disk_io disk_io;
 	struct remote *remote;                     /* optional; outlives the engine */
 	bool read_only;                            /* never changes the bucket */

@@ -145,6 +145,54 @@ static int check_overlaps(const struct options *options, const struct paths *pat
 	return 0;
 }
 
+static bool is_same_folder(const char *a, const char *b)
+{
+	struct stat first, second;
+
+	return !strcmp(a, b) || (!stat(a, &first) && !stat(b, &second) &&
+	                         first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+/* `resolved` is where the drive's `dir` leads. A path that cannot be resolved overlaps nothing. */
+static int check_apart(const char *dir, const char *resolved, const char *option, const char *other,
+                       struct problem *problem)
+{
+	char there[PATH_MAX];
+
+	if (!other || mounts_resolve(other, there))
+		return 0;
+	if (is_same_folder(resolved, there))
+		return problem_set(problem, -EINVAL,
+		                   "--extra-disk %s is the same folder as %s %s; remove one", dir,
+		                   option, other);
+	if (mounts_path_within(resolved, there) || mounts_path_within(there, resolved))
+		return problem_set(problem, -EINVAL,
+		                   "--extra-disk %s and %s %s lie one inside the other; "
+		                   "give each a folder of its own",
+		                   dir, option, other);
+	return 0;
+}
+
+/* A drive whose path cannot be resolved may have failed, which is for the engine to say. */
+static int check_extra_disk(const struct options *options, const struct paths *paths, size_t index,
+                            struct problem *problem)
+{
+	const char *dir = options->extra_disks[index].dir;
+	char resolved[PATH_MAX];
+	int err = check_outside("--extra-disk", dir, paths->mountpoint, problem);
+
+	if (err || mounts_resolve(dir, resolved))
+		return err;
+	err = check_apart(dir, resolved, "--disk-dir", paths->disk_dir, problem);
+	if (!err && options->remote)
+		err = check_apart(dir, resolved, "--remote", remote_folder(options->remote),
+		                  problem);
+	for (size_t i = 0; !err && i < index; i++)
+		err = check_apart(dir, resolved, "--extra-disk", options->extra_disks[i].dir,
+		                  problem);
+	return err;
+}
+
 static int choose_disk_dir(const char *given, struct paths *out, struct problem *problem)
 {
 	char chosen[PATH_MAX];
@@ -169,6 +217,8 @@ int paths_resolve(const struct options *options, struct paths *out, struct probl
 	if (err)
 		return refuse_mountpoint(options->mountpoint, err, problem);
 	err = choose_disk_dir(options->disk_dir, out, problem);
+	for (size_t i = 0; !err && i < options->extra_disk_count; i++)
+		err = check_extra_disk(options, out, i, problem);
 	return err ? err : check_overlaps(options, out, problem);
 }
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "cache/engine.h"
 #include "util/problem.h"
 
 #include <stdio.h>
@@ -16,6 +17,11 @@ struct disk_limit {
 struct optional_number {
 	bool given;
 	unsigned value;
+};
+
+struct optional_size {
+	bool given;
+	uint64_t bytes;
 };
 
 struct text_list {
@@ -33,6 +39,9 @@ struct options {
 	uint64_t memory;
 	const char *memory_dir, *disk_dir;
 	struct disk_limit disk_size;
+	struct extra_disk extra_disks[ENGINE_MAX_EXTRA_DISKS];
+	size_t extra_disk_count;
+	struct optional_size disk_writes;
 
 	const char *remote, *endpoint, *region, *profile;
 	const char *sse, *sse_kms_key, *storage_class;

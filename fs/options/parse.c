@@ -90,12 +90,24 @@ static int refuse_name(struct problem *problem, const char *where, const char *l
 	                   lead, name);
 }
 
+static bool is_disk_dir(const struct option_spec *spec)
+{
+	return spec->offset == offsetof(struct options, disk_dir);
+}
+
 /* Stores a value unless a stronger source has set it. Within one source, the last value wins. */
 static int store(struct parser *parser, enum source source, const struct option_spec *spec,
                  const char *value)
 {
 	enum source *set_by = &parser->set_by[spec - option_table];
 
+	if (spec->type == OPTION_DRIVES)
+		return drives_add(parser, source, spec, value);
+	if (is_disk_dir(spec) && *set_by == source && source != FROM_RESTART &&
+	    !text_equal(parser->typed[spec - option_table], value))
+		log_warn("--disk-dir is given more than once, so %s is not used; "
+		         "add a drive with --extra-disk",
+		         parser->options->disk_dir);
 	if (spec->type == OPTION_TEXT_LIST)
 		parser->set_counts[source]++;
 	else if (*set_by > source)
@@ -265,6 +277,18 @@ static int read_mount_options(struct parser *parser)
 	return err;
 }
 
+/* A variable cannot be repeated, so it lists the drives as -o lists options. */
+static int take_drives(struct parser *parser, const struct option_spec *spec, const char *list,
+                       const char *origin)
+{
+	char *rest = options_sprintf(parser->options, "%s", list);
+	int err = rest ? 0 : out_of_memory(parser);
+
+	while (!err && rest)
+		err = take(parser, FROM_VARIABLE, spec, split_item(&rest), origin);
+	return err;
+}
+
 /*
  * An unknown variable is not an error: Kubernetes sets TIERFS_PORT and others from service names.
  */
@@ -280,6 +304,8 @@ static int take_variable(struct parser *parser, const char *variable)
 	struct nearest nearest = nearest_option(name);
 
 	text_format(origin, sizeof(origin), "%.*s", (int)(value - variable), variable);
+	if (spec && spec->type == OPTION_DRIVES)
+		return take_drives(parser, spec, value + 1, origin);
 	if (spec)
 		return take(parser, FROM_VARIABLE, spec, value + 1, origin);
 	if (nearest.best && nearest.distance <= 2)
@@ -321,10 +347,10 @@ static int take_line(void *context, const struct ini_entry *entry)
 
 	unsigned *first = &parser->file_lines[spec - option_table];
 
-	if (*first && spec->type != OPTION_TEXT_LIST)
+	if (*first && spec->type != OPTION_TEXT_LIST && spec->type != OPTION_DRIVES)
 		return problem_set(parser->problem, -EINVAL,
-		                   "%s%s is already set on line %u; remove one", where, name,
-		                   *first);
+		                   "%s%s is already set on line %u; remove one%s", where, name,
+		                   *first, is_disk_dir(spec) ? ", or make it an extra-disk" : "");
 	*first = entry->line;
 	text_format(origin, sizeof(origin), "%s%s", where, name);
 	return take(parser, FROM_FILE, spec, entry->value, origin);

@@ -18,8 +18,15 @@ const struct option_spec option_table[] = {
          .help = "local folder for the catalog, the disk tier and staged uploads (default: one per "
                  "mountpoint, under /var/lib/tierfs or $XDG_STATE_HOME/tierfs)"},
         {NULL, "disk-size", "SIZE", STORES(DISK_SIZE, disk_size),
-         "hard bound of the disk tier; a percentage is of what its filesystem can give",
-         .preset = "80%", .min = ENGINE_MIN_DISK},
+         "hard bound of the disk tier in that folder; a percentage is of what its filesystem can "
+         "give",
+         .preset = DEFAULT_DISK_SIZE, .min = ENGINE_MIN_DISK},
+        {NULL, "extra-disk", "DIR[:SIZE]", STORES(DRIVES, extra_disks),
+         "add a drive to the disk tier, with a size like --disk-size, or 0 to empty and remove "
+         "it; repeatable",
+         .min = ENGINE_MIN_DISK},
+        {NULL, "disk-writes", "SIZE", STORES(SIZE_OR_OFF, disk_writes),
+         "bytes of cache files to write to each drive in a day, or off", .preset = "off"},
 
         {"Remote tier", "remote", "URL", STORES(TEXT, remote),
          .help = "s3://bucket/prefix, file:///dir or none"},

@@ -16,6 +16,8 @@ enum option_type {
 	OPTION_SIZE,
 	OPTION_MEMORY_SIZE,
 	OPTION_DISK_SIZE,
+	OPTION_SIZE_OR_OFF, /* stores a struct optional_size */
+	OPTION_DRIVES,      /* see drives.c */
 	OPTION_TIME,
 };
 

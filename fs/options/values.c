@@ -122,7 +122,7 @@ static int store_choice(struct options *options, const struct option_spec *spec,
 }
 
 /* Expands ~/ itself, because no shell does that in a file, a variable or --name=~/dir. */
-static int store_path(struct options *options, const char **field, const char *value,
+int option_parse_path(struct options *options, const char **field, const char *value,
                       const char *folder, struct problem *problem)
 {
 	if (strlen(value) >= PATH_MAX)
@@ -188,7 +188,7 @@ static int store_size(const struct option_spec *spec, uint64_t *field, const cha
 }
 
 /* A percentage is stored as it is, because only the engine knows the filesystem's capacity. */
-static int store_disk_size(const struct option_spec *spec, struct disk_limit *field,
+int option_parse_disk_size(const struct option_spec *spec, struct disk_limit *field,
                            const char *value, struct problem *problem)
 {
 	const uint64_t steps_per_percent = 1000000;
@@ -205,6 +205,13 @@ static int store_disk_size(const struct option_spec *spec, struct disk_limit *fi
 		                   units_size(spec->min).text);
 	field->percent = (double)steps / (double)steps_per_percent;
 	return err;
+}
+
+static int store_size_or_off(const struct option_spec *spec, struct optional_size *field,
+                             const char *value, struct problem *problem)
+{
+	*field = (struct optional_size){.given = strcasecmp(value, "off") != 0};
+	return field->given ? store_size(spec, &field->bytes, value, 0, problem) : 0;
 }
 
 static int store_time(const struct option_spec *spec, int64_t *field, const char *value,
@@ -231,7 +238,7 @@ int option_store(struct options *options, const struct option_spec *spec, const 
 	case OPTION_TEXT_LIST:
 		return store_words(options, field, value, problem);
 	case OPTION_PATH:
-		return store_path(options, field, value, folder, problem);
+		return option_parse_path(options, field, value, folder, problem);
 	case OPTION_CHOICE:
 	case OPTION_CHOICE_TEXT:
 		return store_choice(options, spec, field, value, problem);
@@ -246,7 +253,9 @@ int option_store(struct options *options, const struct option_spec *spec, const 
 	case OPTION_MEMORY_SIZE:
 		return store_size(spec, field, value, options->machine_memory, problem);
 	case OPTION_DISK_SIZE:
-		return store_disk_size(spec, field, value, problem);
+		return option_parse_disk_size(spec, field, value, problem);
+	case OPTION_SIZE_OR_OFF:
+		return store_size_or_off(spec, field, value, problem);
 	case OPTION_TIME:
 		return store_time(spec, field, value, problem);
 	default:

@@ -18,6 +18,12 @@ static int add_flags(struct parser *parser, const struct option_spec *spec)
 	enum source source = parser->set_by[spec - option_table];
 	int err = 0;
 
+	if (spec->type == OPTION_DRIVES) {
+		for (size_t i = 0; !err && i < options->extra_disk_count; i++)
+			err = add_flag(parser, spec->name, parser->drives[i].typed,
+			               parser->drives[i].source == FROM_RESTART);
+		return err;
+	}
 	if (spec->type == OPTION_TEXT_LIST) {
 		for (size_t i = 0; !err && i < sets->count; i++)
 			err = add_flag(parser, spec->name, sets->items[i],

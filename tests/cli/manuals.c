@@ -106,8 +106,10 @@ Test(manuals, bash_completes_commands_options_and_choices)
 	assert_text(completions("tierctl", "un"), "unpin unmount\n");
 	assert_text(completions("tierctl", "warm --p"), "--pin\n");
 	assert_text(completions("tierctl", "evict --to ''"), "disk remote\n");
-	assert_text(completions("tierctl", "restart . --disk-"), "--disk-size --disk-io\n");
+	assert_text(completions("tierctl", "restart . --disk-"),
+	            "--disk-size --disk-writes --disk-io\n");
 	assert_text(completions("tierctl", "restart . --class ''"), "keep cache local\n");
-	assert_text(completions("tierfs", "--disk-"), "--disk-dir --disk-size --disk-io\n");
+	assert_text(completions("tierfs", "--disk-"),
+	            "--disk-dir --disk-size --disk-writes --disk-io\n");
 	assert_text(completions("tierfs", "--class ''"), "keep cache local\n");
 }

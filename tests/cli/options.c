@@ -90,6 +90,57 @@ Test(options, sets_of_every_source_count_with_the_strongest_last)
 		assert_text(options.sets.items[i], expected[i]);
 }
 
+Test(options, drives_of_every_source_count_and_the_strongest_gives_the_size)
+{
+	const struct extra_disk *drives = options.extra_disks;
+	const char *config = config_of("extra-disk=/a:1T\nextra-disk=near\n");
+
+	assert_ok(parse(WORDS("TIERFS_EXTRA_DISK=/c:50%,/d\\,e:0"),
+	                WORDS("--extra-disk=/a/:64M", "--extra-disk=/pci:1/x", config,
+	                      "-oextra-disk=/b:c:1G", "/mnt")));
+	assert_equal(options.extra_disk_count, 6);
+	assert_that(!strcmp(drives[0].dir, "/a") && drives[0].size == 64 * MIB);
+	assert_that(!strcmp(drives[1].dir, "/pci:1/x") && drives[1].percent == 80);
+	assert_that(!strcmp(drives[2].dir, "/b:c") && drives[2].size == GIB);
+	assert_that(!strcmp(drives[3].dir, "/c") && drives[3].percent == 50 && !drives[3].drain);
+	assert_that(!strcmp(drives[4].dir, "/d,e") && drives[4].drain);
+	assert_text(drives[5].dir, scratch_path("near"));
+}
+
+Test(options, a_later_restart_changes_the_size_of_a_drive)
+{
+	const struct option_changes changes = {
+	        (char *const *)WORDS("--extra-disk=b:1G", "--extra-disk=/a:0", "--extra-disk=b:2G"),
+	        "/here"};
+
+	options_free(&options);
+	assert_ok(options_parse_changed(&options, (char *const *)WORDS("--extra-disk=/a", "/mnt"),
+	                                &changes, (char *const *)NO_VARIABLES, GIB, &problem));
+	assert_equal(options.changes.count, 2);
+	assert_text(options.changes.items[0], "--extra-disk=/here/b:2G");
+	assert_text(options.changes.items[1], "--extra-disk=/a:0");
+	assert_equal(options.extra_disk_count, 2);
+}
+
+Test(options, bad_drives_are_refused)
+{
+	assert_contains(refusal(WORDS("/mnt", "--extra-disk=/a", "--extra-disk=/a/:1G")), "twice");
+	assert_contains(refusal(WORDS("/mnt", "--extra-disk=/a:b")), "colon");
+	assert_contains(refusal(WORDS("/mnt", "--extra-disk=/a:1M")), "at least 8 MiB");
+	assert_contains(refusal(WORDS("/mnt", "--extra-disk=:1G")), "needs a folder");
+	assert_contains(refusal(WORDS("/mnt", config_of("disk-dir=/a\ndisk-dir=/b\n"))),
+	                "extra-disk");
+}
+
+Test(options, disk_writes_may_be_none_at_all_or_unbounded)
+{
+	assert_ok(parse(NO_VARIABLES, WORDS("--disk-writes=0", "/mnt")));
+	assert_that(options.disk_writes.given && !options.disk_writes.bytes);
+	assert_ok(parse(WORDS("TIERFS_DISK_WRITES=1T"), WORDS("--disk-writes=off", "/mnt")));
+	assert_that(!options.disk_writes.given);
+	assert_contains(refusal(WORDS("/mnt", "--disk-writes=5%")), "5%");
+}
+
 Test(options, choices_match_their_enums)
 {
 	assert_ok(parse(NO_VARIABLES, WORDS("-fo", "passthrough=OFF,disk_io=threads,class=Cache",
