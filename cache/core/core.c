@@ -61,6 +61,7 @@ void core_destroy(struct engine *engine)
 {
 	engine_unlock(engine);
 	pthread_mutex_destroy(&engine->lock);
+	free(engine->lock_timer);
 	free(engine->threads);
 	free(engine);
 }

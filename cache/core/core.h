@@ -14,6 +14,8 @@
  * L4  A wait that depends on the remote has a deadline, and honours caller.no_remote_wait. The
  *     deadline follows from caller.began and from the engine's state, never from the call's own,
  *     so that a call which is made again keeps it. docs/reliability.md lists the deadlines.
+ * L5  A hold takes well under a millisecond, however many files there are. Longer work is done in
+ *     slices, with engine_pause() between them. `tierfs --profile-lock` finds what breaks this.
  */
 #pragma once
 
@@ -36,6 +38,7 @@
 /* How long a caller waits for a download or a listing that makes no progress. */
 #define REMOTE_TIMEOUT (20 * SECOND)
 
+struct lock_timer;
 struct node;
 struct resident_file;
 
@@ -102,7 +105,8 @@ struct engine {
 	uint64_t former_node_id;    /* the one before the last reboot, or 0 */
 	int64_t wall_offset;        /* from clock_now() to the date, as of the start */
 
-	atomic_bool halting; /* the engine's threads are to end */
+	atomic_bool halting;                   /* the engine's threads are to end */
+	struct lock_timer *_Atomic lock_timer; /* NULL until engine_profile_lock() */
 
 	pthread_mutex_t
 	        lock; /* guards the rest, each module's state, and the catalog's reading side */
@@ -141,33 +145,48 @@ extern _Thread_local const struct engine *locked_engine;
 #define assert_rule(rule, condition) assert((condition) && "rule " #rule)
 #define assert_locked(engine) assert_rule(L1, locked_engine == (engine))
 
+/* For lock.c and the functions below: before taking the lock, after that, and before releasing. */
+void lock_timer_prepare(const char *function);
+void lock_timer_start(struct lock_timer *timer);
+void lock_timer_stop(struct lock_timer *timer, const char *function);
+
 static inline void note_locked(const struct engine *engine)
 {
 	locked_engine = engine;
 	/* The backends assert L2 by this flag. */
 	if (engine->threads_running)
 		blocking_forbid();
+	if (engine->lock_timer)
+		lock_timer_start(engine->lock_timer);
 }
 
-static inline void engine_lock(struct engine *engine)
+static inline void engine_lock_in(struct engine *engine, const char *function)
 {
 	assert_rule(L1, !locked_engine);
+	if (engine->lock_timer)
+		lock_timer_prepare(function);
 	pthread_mutex_lock(&engine->lock);
 	note_locked(engine);
 }
 
 /* Applies the pending changes of nodes first, so that no other thread sees them missing (N2). */
-static inline void engine_unlock(struct engine *engine)
+static inline void engine_unlock_in(struct engine *engine, const char *function)
 {
 	assert_locked(engine);
 	assert_rule(L3, !engine->waits_forbidden);
 	if (engine->changes_pending)
 		engine->hooks->apply_changes(engine);
+	if (engine->lock_timer)
+		lock_timer_stop(engine->lock_timer, function);
 	locked_engine = NULL;
 	if (!blocking_is_allowed())
 		blocking_allow();
 	pthread_mutex_unlock(&engine->lock);
 }
+
+/* These are macros so that the profile can say where a hold began and ended. */
+#define engine_lock(engine) engine_lock_in(engine, __func__)
+#define engine_unlock(engine) engine_unlock_in(engine, __func__)
 
 /* Between these two, releasing the lock is a bug, as it is while a list is being walked. */
 static inline void forbid_waits(struct engine *engine)
@@ -181,12 +200,14 @@ static inline void allow_waits(struct engine *engine)
 	engine->waits_forbidden--;
 }
 
-/* For `return unlock_and_return(engine, f())`, where f() needs the lock. */
-static inline int unlock_and_return(struct engine *engine, int result)
+static inline int unlock_and_return_in(struct engine *engine, int result, const char *function)
 {
-	engine_unlock(engine);
+	engine_unlock_in(engine, function);
 	return result;
 }
+
+/* For `return unlock_and_return(engine, f())`, where f() needs the lock. */
+#define unlock_and_return(engine, result) unlock_and_return_in(engine, result, __func__)
 
 /* The date in nanoseconds, by a clock that does not jump while the engine runs. */
 static inline int64_t engine_time(const struct engine *engine)
@@ -198,6 +219,9 @@ static inline int64_t engine_time(const struct engine *engine)
 
 /* Takes the lock if it is free. Called unlocked. */
 bool engine_try_lock(struct engine *engine);
+/* Lets other threads have the lock, between two slices of a long job (L5). Waits. */
+void engine_pause_in(struct engine *engine, const char *function);
+#define engine_pause(engine) engine_pause_in(engine, __func__)
 /*
  * Waits for the condition to be signalled. With a caller, it also returns after CANCEL_POLL, with
  * -EINTR or -ETIMEDOUT if the caller has given up. Without one it always returns 0.

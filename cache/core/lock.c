@@ -9,10 +9,20 @@ _Thread_local const struct engine *locked_engine;
 bool engine_try_lock(struct engine *engine)
 {
 	assert_rule(L1, !locked_engine);
+	if (engine->lock_timer)
+		lock_timer_prepare(__func__);
 	if (pthread_mutex_trylock(&engine->lock))
 		return false;
 	note_locked(engine);
 	return true;
+}
+
+void engine_pause_in(struct engine *engine, const char *function)
+{
+	engine_unlock_in(engine, function);
+	/* A mutex is not fair: without the sleep, this thread would win it straight back. */
+	nanosleep(&(struct timespec){.tv_nsec = 20 * MICROSECOND}, NULL);
+	engine_lock_in(engine, function);
 }
 
 void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline)
@@ -23,10 +33,15 @@ void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t
 	 * Applying the pending changes may bring about what the caller waits for. Its signal would
 	 * be missed, so the caller looks at its condition again before it sleeps.
 	 */
-	if (engine->changes_pending)
+	if (engine->changes_pending) {
 		engine->hooks->apply_changes(engine);
-	else
-		clock_cond_wait(condition, &engine->lock, deadline);
+		return;
+	}
+	if (engine->lock_timer)
+		lock_timer_stop(engine->lock_timer, __func__);
+	clock_cond_wait(condition, &engine->lock, deadline);
+	if (engine->lock_timer)
+		lock_timer_start(engine->lock_timer);
 }
 
 void caller_blocks(const struct caller *caller)

@@ -1,6 +1,6 @@
 /* tierctl bench: what it counts and what it refuses. Nothing here depends on speed. */
 #include "tests/support/support.h"
-#include "tools/tierctl/bench_latency.h"
+#include "util/durations.h"
 
 #include <math.h>
 #include <signal.h>
@@ -112,10 +112,10 @@ Test(bench, names_what_is_wrong_with_its_arguments)
 
 Test(bench, percentiles_are_within_two_percent)
 {
-	struct bench_latency *latency = test_alloc(sizeof *latency);
+	struct durations *latency = test_alloc(sizeof *latency);
 
 	for (int64_t duration = 1; duration <= 1000; duration++)
-		bench_latency_add(latency, duration * MICROSECOND);
-	assert_that(fabs(bench_latency_percentile(latency, 50) / (500 * MICROSECOND) - 1) < 0.02);
-	assert_that(fabs(bench_latency_percentile(latency, 99) / (990 * MICROSECOND) - 1) < 0.02);
+		durations_add(latency, duration * MICROSECOND);
+	assert_that(fabs(durations_percentile(latency, 50) / (500 * MICROSECOND) - 1) < 0.02);
+	assert_that(fabs(durations_percentile(latency, 99) / (990 * MICROSECOND) - 1) < 0.02);
 }

@@ -31,8 +31,8 @@ static int report(struct bench *bench, const struct bench_case *work, const char
 {
 	double seconds = (double)max_u64(stats->elapsed, 1) / SECOND;
 	double rate = (double)stats->done / seconds, throughput = (double)stats->bytes / seconds;
-	double p50 = bench_latency_percentile(&stats->latency, 50) / MICROSECOND;
-	double p99 = bench_latency_percentile(&stats->latency, 99) / MICROSECOND;
+	double p50 = durations_percentile(&stats->latency, 50) / MICROSECOND;
+	double p99 = durations_percentile(&stats->latency, 99) / MICROSECOND;
 	const char *api = bench_api_names[work->api];
 
 	if (!bench->plan.json) {

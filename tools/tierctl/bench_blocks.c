@@ -270,7 +270,7 @@ int bench_worker_run(struct bench_worker *worker, enum bench_step step, size_t c
 			call_library(target->client, step, worker->items, count);
 		else
 			worker->items[at].status = call_kernel(target, step, &worker->items[at]);
-		bench_latency_add(&worker->stats.latency, clock_now() - began);
+		durations_add(&worker->stats.latency, clock_now() - began);
 	}
 	for (size_t i = 0; i < count && !err; i++)
 		err = check_result(worker, step, i);

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "client/tierfs.h"
-#include "tools/tierctl/bench_latency.h"
 #include "tools/tierctl/bench_plan.h"
+#include "util/durations.h"
 
 #define BENCH_NAME_SIZE 80
 
@@ -30,7 +30,7 @@ struct bench_stats {
 	uint64_t missed; /* expected files that were absent, as a cache may drop them */
 	uint64_t bytes, batch;
 	int64_t elapsed;
-	struct bench_latency latency; /* of each call */
+	struct durations latency; /* of each call */
 };
 
 /* One thread's buffers. Both APIs use the same ones, so that the CPU's caches favour neither. */

@@ -94,7 +94,7 @@ static void add_stats(struct bench_stats *sum, const struct bench_stats *part)
 	sum->missed += part->missed;
 	sum->bytes += part->bytes;
 	sum->batch = max_u64(sum->batch, part->batch);
-	bench_latency_merge(&sum->latency, &part->latency);
+	durations_merge(&sum->latency, &part->latency);
 }
 
 int bench_measure(const struct bench_case *work, enum bench_step step, struct bench_stats *out,
@@ -193,7 +193,7 @@ static int replay_request(struct replay *replay, const json_t *chain)
 			        json_integer_value(json_array_get(chain, at + i));
 		err = replay_batch(replay, count, &in_prefix);
 	}
-	bench_latency_add(&replay->stats->latency, clock_now() - began);
+	durations_add(&replay->stats->latency, clock_now() - began);
 	replay->stats->elapsed += clock_now() - began;
 	return err;
 }
