@@ -21,7 +21,7 @@ enum timer_id {
 	TIMER_RECLAIM_MEMORY,
 	TIMER_COUNT
 };
-enum pool_id { POOL_UPLOAD, POOL_ATTRIBUTES, POOL_DOWNLOAD, POOL_DISK, POOL_COUNT };
+enum pool_id { POOL_UPLOAD, POOL_ATTRIBUTES, POOL_DOWNLOAD, POOL_DISK, POOL_DROP, POOL_COUNT };
 
 /* One thread of a pool. */
 struct worker {

@@ -120,6 +120,8 @@ static int start_threads(struct engine *engine, bool resuming)
 
 	engine->started_at = clock_now();
 	if (!err)
+		err = pool_start(engine, POOL_DROP, "drop", MAX_DROPPERS);
+	if (!err)
 		err = pool_start(engine, POOL_DOWNLOAD, "download", engine->download_workers);
 	if (!err)
 		err = pool_start(engine, POOL_UPLOAD, "upload", engine->upload_workers + 1);

@@ -28,17 +28,27 @@ struct fresh {
 	int64_t renames_until; /* until then, clients are taken to rename what they write */
 };
 
+/* The jobs that free the memory of evicted pages. */
+struct droppers {
+	struct job jobs[MAX_DROPPERS]; /* one that has no `run` is free */
+	unsigned running;              /* or queued */
+	uint64_t removing;             /* the bytes of the memory files that they are removing */
+};
+
 /* Guarded by the engine's lock. */
 struct space {
 	struct policy *memory_policy, *disk_policy;
 	struct leftovers leftovers;
 	struct fresh fresh;
+	struct droppers droppers;
 	uint64_t claimed_for_uploads, claimed_for_readers; /* the sums of content.claim */
 
 	uint64_t memory_ceiling; /* what fitted when the tmpfs last refused an allocation */
 	int64_t memory_ceiling_until;
 	bool memory_awaits_downloads; /* nothing can be freed until one of them has ended */
 	int64_t memory_stuck_since;   /* since when no memory could be freed; 0 if some can */
+	uint64_t progress_seen;       /* by the last run of reclaim_memory() */
+	unsigned files_looked_at;     /* by eviction, ever */
 
 	/* After a failure, eviction starts no save until then. It is 0 once a save works again. */
 	int64_t saves_paused_until;
@@ -70,6 +80,9 @@ bool drop_copies_in_use(struct engine *engine, uint64_t bytes, bool synced_too);
 bool node_may_give_way(const struct node *node);
 /* Ends the node's claim, if what it was for is over. */
 void disk_claim_check(struct engine *engine, struct node *node);
+
+/* Sees to it that the pages on memory_usage.droppable are dropped. */
+void droppers_wake(struct engine *engine);
 
 /* Fresh files (S8). */
 

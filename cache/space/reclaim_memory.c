@@ -5,8 +5,10 @@
 #include "cache/node/grace.h"
 #include "cache/policy/policy.h"
 
-/* The most pages that are dropped after one commit. */
-#define DROP_BATCH 256
+/* The most files that eviction looks at in one hold of the lock (L5). */
+#define FILES_PER_HOLD 128
+/* Once there are too many files, so many more go. */
+#define FILES_MARGIN 1024
 /* The most that one choice of the policy evicts. */
 #define MAX_FROM_ONE_FILE (64 * MIB)
 /* While the budget is lowered, the tmpfs and the leftovers are looked at this often. */
@@ -137,6 +139,13 @@ uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t byt
 	return evicted;
 }
 
+/* Called after each file that eviction looks at. Waits. */
+static void pace(struct engine *engine)
+{
+	if (++engine->space->files_looked_at % FILES_PER_HOLD == 0)
+		engine_pause(engine);
+}
+
 /* Pinning checks that a file fits, but pinned files can grow afterwards. */
 static bool pins_exceed_budget(const struct engine *engine)
 {
@@ -157,7 +166,7 @@ static uint64_t evict_from_list(struct engine *engine, bool large, uint64_t byte
 
 	for (const struct list *link = head->next; large && link != head; link = link->next)
 		count++;
-	for (; count && !evicted && !list_empty(head); count--) {
+	for (; count && !evicted && !list_empty(head); count--, pace(engine)) {
 		struct node *node = resident_file_next(engine, large)->node;
 
 		if (node->row.pin != TIER_MEMORY || (last_resort && pins_exceed_budget(engine)))
@@ -172,7 +181,8 @@ static uint64_t evict_by_policy(struct engine *engine)
 	uint64_t evicted = 0;
 
 	/* A file that cannot go now is offered again when its users leave. */
-	for (uint64_t ino; !evicted && (ino = policy_evict(engine->space->memory_policy));) {
+	for (uint64_t ino; !evicted && (ino = policy_evict(engine->space->memory_policy));
+	     pace(engine)) {
 		struct node *node;
 
 		if (node_get(engine, ino, &node) || node->row.pin == TIER_MEMORY)
@@ -186,12 +196,18 @@ static uint64_t evict_by_policy(struct engine *engine)
 	return evicted;
 }
 
+/* The bytes that the evictions under way will give back. */
+static uint64_t leaving(const struct engine *engine)
+{
+	return memory_usage(engine)->evicting + engine->space->droppers.removing;
+}
+
 /* Whether callers are waiting for more than the evictions under way will give them. */
 static bool is_wanted_in_vain(const struct engine *engine)
 {
 	const struct budget *budget = &engine->memory_budget;
 
-	return !budget_fits(budget, excess(budget->wanted, memory_usage(engine)->evicting));
+	return !budget_fits(budget, excess(budget->wanted, leaving(engine)));
 }
 
 /* Returns how many bytes it has started to evict, which is 0 if nothing can go. Waits. */
@@ -210,76 +226,11 @@ static uint64_t evict_something(struct engine *engine, uint64_t bytes)
 		evicted = evict_by_policy(engine);
 	if (!evicted)
 		evicted = evict_from_list(engine, false, bytes, false);
-	if (!evicted && budget->wanted && !usage->evicting)
+	if (!evicted && budget->wanted && !leaving(engine))
 		evicted = evict_from_list(engine, false, budget->wanted, true);
 	while (!evicted && is_wanted_in_vain(engine) && fresh_release_for(engine, TIER_MEMORY))
 		evicted = evict_by_policy(engine);
 	return evicted;
-}
-
-/* Frees a page's memory. The last page goes with its whole file, which needs no punch. Waits. */
-static void drop_page(struct engine *engine, struct page *page)
-{
-	struct node *node = page->node;
-	struct resident_file *resident = node->content.resident;
-	uint32_t charge = page->charge;
-	bool last = resident->pages == 1 && node->content.busy == 1 && !resident->loan.lent;
-	int err = 0;
-
-	if (!last) {
-		engine_unlock(engine);
-		err = memory_punch(resident->file, page_offset(page->index), ENGINE_PAGE);
-		engine_lock(engine);
-	}
-	if (err) {
-		log_warn("cannot free a page of the memory tier: %s", strerror(-err));
-		page_set_dropping(engine, page, false);
-		return;
-	}
-	engine->counters.memory_evicted_bytes += charge;
-	page_left_memory(engine, page);
-	if (last)
-		resident_file_detach(engine, node, charge);
-}
-
-/* Drops a batch of the evicting pages that need no save, or whose save has ended. Waits. */
-static void drop_saved_pages(struct engine *engine)
-{
-	struct page *pages[DROP_BATCH];
-	size_t count = 0;
-	bool must_commit = false;
-
-	for (struct page *page; count < DROP_BATCH && (page = page_take_droppable(engine));) {
-		struct node *node = page->node;
-		const struct extent *extent = version_find(node->content.committed, page->index);
-
-		assert_rule(S2, !(page->flags & PAGE_DIRTY) && !page->pins);
-		if (node->state & NODE_FROZEN) {
-			page_set_evicting(engine, page, false);
-			continue;
-		}
-		/* The committed version places the page in memory, so it must change first (V2). */
-		if (extent && !extent->slot)
-			node_changed(engine, node, CHANGED_PAGES);
-		must_commit |= !node_is_committed(engine, node);
-		page_set_dropping(engine, page, true);
-		node->content.busy++;
-		pages[count++] = page;
-	}
-	int err = must_commit ? commit(engine) : 0;
-
-	for (size_t i = 0; i < count; i++) {
-		struct node *node = pages[i]->node;
-
-		if (err) {
-			page_set_dropping(engine, pages[i], false);
-			engine->space->saves_paused_until = clock_now() + SECOND;
-		} else {
-			drop_page(engine, pages[i]);
-		}
-		node_signal(engine, node);
-		content_release(engine, node);
-	}
 }
 
 /*
@@ -292,9 +243,9 @@ static uint64_t shortfall(const struct engine *engine, bool started)
 	const struct memory_usage *usage = memory_usage(engine);
 	uint64_t headroom = memory_headroom(engine);
 	uint64_t wanted_free = max_u64(headroom + (started ? headroom / 4 : 0), budget->wanted);
-	uint64_t bytes = excess(budget->used + wanted_free, budget->limit + usage->evicting);
+	uint64_t bytes = excess(budget->used + wanted_free, budget->limit + leaving(engine));
 	uint64_t files_staying = excess(usage->files, usage->dead_files + usage->evicting_pages);
-	uint64_t max_files = engine->memory_file_limit / 8 * 7 - (started ? DROP_BATCH : 0);
+	uint64_t max_files = engine->memory_file_limit / 8 * 7 - (started ? FILES_MARGIN : 0);
 
 	return files_staying > max_files ? max_u64(bytes, 1) : bytes;
 }
@@ -308,8 +259,8 @@ static uint64_t progress(const struct engine *engine)
 /* Whether saves or downloads are under way that will leave pages that can be dropped. */
 static bool room_is_coming(const struct engine *engine)
 {
-	return (memory_usage(engine)->evicting || engine->downloading) &&
-	       !commit_status(engine)->error && !engine->space->saves_paused_until;
+	return (leaving(engine) || engine->downloading) && !commit_status(engine)->error &&
+	       !engine->space->saves_paused_until;
 }
 
 /* Whether the node's memory file is gone with its bytes. Finding out may open it (L2). Waits. */
@@ -339,7 +290,7 @@ static bool is_droppable_and_unsaved(const struct node *node)
 static void evict_removed_files(struct engine *engine)
 {
 	for (uint64_t left = memory_usage(engine)->files;
-	     left && !list_empty(&memory_usage(engine)->resident); left--) {
+	     left && !list_empty(&memory_usage(engine)->resident); left--, pace(engine)) {
 		struct resident_file *resident = resident_file_next(engine, false);
 		struct node *node = resident->node;
 
@@ -388,7 +339,7 @@ int64_t reclaim_memory(struct engine *engine)
 	follow_tmpfs(engine);
 	int64_t grace_due = grace_expire(engine, clock_now());
 	int64_t loans_due = engine->hooks->loans_test_due(engine, shortfall(engine, false));
-	uint64_t before = progress(engine);
+	uint64_t before = engine->space->progress_seen;
 
 	memory_collect(engine);
 	for (bool started = false; !engine->halting && shortfall(engine, started); started = true) {
@@ -399,18 +350,17 @@ int64_t reclaim_memory(struct engine *engine)
 		if (usage->dead_files > dead)
 			memory_collect(engine);
 	}
-	drop_saved_pages(engine);
+	droppers_wake(engine);
 	memory_collect(engine);
-	engine->space->memory_awaits_downloads = progress(engine) == before && !usage->evicting &&
+	engine->space->progress_seen = progress(engine);
+	engine->space->memory_awaits_downloads = progress(engine) == before && !leaving(engine) &&
 	                                         engine->downloading && shortfall(engine, false);
 	/* Those who wait for room give up once eviction has been stuck for a while. */
 	if (progress(engine) != before || room_is_coming(engine) ||
-	    (!usage->evicting && !shortfall(engine, false)))
+	    (!leaving(engine) && !shortfall(engine, false)))
 		engine->space->memory_stuck_since = 0;
 	else if (!engine->space->memory_stuck_since)
 		engine->space->memory_stuck_since = clock_now();
-	if (!list_empty(&usage->droppable))
-		return clock_now() + (commit_status(engine)->error ? 100 * MILLISECOND : 0);
 	engine_unlock(engine);
 	int64_t spares_due = memory_expire(engine->memory);
 

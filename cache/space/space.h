@@ -12,7 +12,7 @@
  *   fresh        said of a `cache` file that has just been written, and may be about to be renamed
  *   leftover     a memory file of the last run that another process still holds
  *
- * How a page leaves memory (reclaim_memory.c):
+ * How a page leaves memory (reclaim_memory.c, and then drop_pages.c):
  *
  *               evict_page(), if the disk lacks it
  *     RESIDENT ------------------------------------> EVICTING | SAVING
@@ -21,9 +21,9 @@
  *      |    v                                            |
  *      +- EVICTING <-------------------------------------+
  *      ^    |
- *      |    | drop_saved_pages(), which commits if the catalog places the page in memory
+ *      |    | drop_batch(), which commits if the catalog places the page in memory
  *      |    v
- *      |  DROPPING --- drop_page() ---> a hole in the memory file
+ *      |  DROPPING --- drop_run() ----> a hole in the memory file
  *      |
  *      page_pin(), page_make_dirty() or a loan cancels the eviction, until DROPPING is set.
  *
@@ -47,9 +47,12 @@
 
 #include "cache/node/tree.h"
 
+/* The most threads that free memory at once. */
+#define MAX_DROPPERS 8
+
 /* Finding room (S1). */
 
-/* Brings the memory budget's limit up to date, unless that was done a moment ago. */
+/* Brings the memory budget's limit up to date, unless that was done a moment ago. Waits. */
 void memory_measure(struct engine *engine);
 /* Whether the bytes fit, and the node's memory file too if it has none yet. */
 bool memory_has_room(const struct engine *engine, const struct node *node, uint64_t bytes);
