@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 /*
- * Truncates the file to its cap if it has grown. The caller holds cap_lock.
+ * Truncates the file to its cap if it has grown. The caller holds cap_lock, or has taken the file
+ * off the list.
  *
  * A client can also allocate blocks past the end without changing the size, and any truncation
  * frees those. Holes can hide them from st_blocks, so the `last` check always truncates.
@@ -36,18 +37,22 @@ static void enforce_cap(struct memory_file *file, bool last)
 	memory_release(file);
 }
 
+/* Every put into a lent file comes here, so its system calls are made without cap_lock. */
 bool memory_check_cap(struct memory_file *file, bool then_remove)
 {
 	struct memory *memory = file->memory;
 
 	pthread_mutex_lock(&memory->cap_lock);
-	if (list_linked(&file->cap.link))
+	bool capped = list_linked(&file->cap.link);
+
+	list_remove(&file->cap.link);
+	pthread_mutex_unlock(&memory->cap_lock);
+	if (capped)
 		enforce_cap(file, then_remove);
-	if (then_remove)
-		list_remove(&file->cap.link);
 	bool violated = file->cap.violated;
 
-	pthread_mutex_unlock(&memory->cap_lock);
+	if (capped && !then_remove)
+		memory_cap_size(file, file->cap.size);
 	return violated;
 }
 

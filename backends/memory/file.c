@@ -3,6 +3,7 @@
  * files than the process can have open, so descriptors without a user are kept in an LRU list.
  */
 #include "backends/memory/private.h"
+#include "util/blocking.h"
 #include "util/log.h"
 
 #include <assert.h>
@@ -85,6 +86,7 @@ void memory_file_free(struct memory_file *file, bool remove)
 
 void memory_file_recycle(struct memory_file *file, uint64_t bytes)
 {
+	assert_may_block();
 	free_file(file, true, bytes);
 }
 

@@ -34,7 +34,7 @@ struct memory {
 	struct list idle;     /* open files with no user, oldest first */
 	size_t idle_count;
 
-	pthread_mutex_t cap_lock; /* guards capped, and each file's cap */
+	pthread_mutex_t cap_lock; /* guards capped, and the cap of each file on it */
 	struct list capped;
 };
 

@@ -1,5 +1,6 @@
 /* Free space on the tmpfs: measuring it, noticing when it runs out, and getting some back. */
 #include "backends/memory/private.h"
+#include "util/blocking.h"
 
 #include <errno.h>
 #include <sys/statfs.h>
@@ -22,6 +23,7 @@ static int free_bytes(struct memory *memory, uint64_t *bytes)
 
 int memory_available(struct memory *memory, uint64_t *bytes)
 {
+	assert_may_block();
 	/*
 	 * Read in this order, a recycled file that is freed meanwhile counts twice rather than not
 	 * at all.
@@ -48,6 +50,7 @@ void memory_note_if_full(struct memory *memory)
 
 uint64_t memory_times_full(struct memory *memory)
 {
+	assert_may_block();
 	memory->counts_times_full = true;
 	memory_note_if_full(memory);
 	return memory->times_full;
@@ -60,6 +63,7 @@ void memory_expect(struct memory *memory, uint64_t bytes)
 
 void memory_free_expected(struct memory *memory)
 {
+	assert_may_block();
 	if (!recycler_has_demand(memory->recycler))
 		return;
 	memory_note_if_full(memory);
@@ -68,6 +72,7 @@ void memory_free_expected(struct memory *memory)
 
 int64_t memory_expire(struct memory *memory)
 {
+	assert_may_block();
 	if (recycler_bytes(memory->recycler))
 		memory_note_if_full(memory);
 	return recycler_expire(memory->recycler);
@@ -75,6 +80,7 @@ int64_t memory_expire(struct memory *memory)
 
 void memory_trim(struct memory *memory)
 {
+	assert_may_block();
 	memory_note_if_full(memory);
 	recycler_free_all(memory->recycler);
 	memory_enforce_caps(memory);

@@ -103,14 +103,19 @@ static int expire_row(void *context, struct node *node)
 	return 0;
 }
 
+static void expire_resident(void *context, struct node *node)
+{
+	if (node->content.resident)
+		expire_node(context, node);
+}
+
 static void expire(struct engine *engine)
 {
 	struct position position = {0};
 	int64_t began = clock_now();
 
 	engine->maintenance->expiry_ttl = stored_facts(engine)->shortest_ttl;
-	list_each (link, &memory_usage(engine)->resident)
-		expire_node(engine, CONTAINER_OF(link, struct resident_file, link)->node);
+	nodes_each(engine, expire_resident, engine);
 	int err = scan_walk(engine, &engine->background, SCAN_DROPPABLE, QUEUE_NONE, &position,
 	                    expire_row, engine);
 

@@ -188,15 +188,22 @@ static int await_uploads(struct sync *sync)
 	           : 0;
 }
 
-static int save_locally(struct engine *engine, const struct caller *caller, const struct node *top)
+/* A write-back under way has taken its files off the unsaved list, and may yet fail. */
+static void save_again(void *context, struct node *node)
 {
-	/* A write-back under way has taken its files off the unsaved list, and may yet fail. */
-	list_each (link, &node_lists(engine)->all) {
-		struct node *node = CONTAINER_OF(link, struct node, link);
+	const struct sync *sync = context;
 
-		if (node->state & NODE_WRITING_BACK && node_is_under(node, top))
-			node_mark_unsaved(engine, node);
-	}
+	if (node->state & NODE_WRITING_BACK && node_is_under(node, sync->top))
+		node_mark_unsaved(sync->engine, node);
+}
+
+static int save_locally(struct sync *sync)
+{
+	struct engine *engine = sync->engine;
+	const struct caller *caller = sync->caller;
+	const struct node *top = sync->top;
+
+	nodes_each(engine, save_again, sync);
 	int err = write_back_unsaved(engine, caller, top, clock_now());
 
 	if (!err)
@@ -221,7 +228,7 @@ int sync_tree(struct engine *engine, const struct caller *caller, struct node *t
 	if (!err && engine->remote)
 		err = uploads_queue_fsynced(engine, caller, top);
 	if (!err)
-		err = save_locally(engine, caller, top);
+		err = save_locally(&sync);
 	if (err && (err != -ETIMEDOUT || !engine->remote))
 		return problem_set(&report->problem, err, "not everything is on disk: %s",
 		                   strerror(-err));

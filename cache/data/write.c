@@ -101,6 +101,8 @@ static int await_pages_and_room(struct engine *engine, const struct caller *call
 	for (;;) {
 		uint64_t memory = 0, disk = 0;
 		bool copying = false;
+
+		memory_measure(engine);
 		int err = await_room_to_upload(engine, caller, write);
 
 		if (!err)
@@ -112,7 +114,6 @@ static int await_pages_and_room(struct engine *engine, const struct caller *call
 			return err == -ESTALE ? -EIO : err;
 		if (write->keeps_size && write->end > node->row.size)
 			return -ERESTART;
-		memory_measure(engine);
 		for (uint32_t index = write->first; index < write->first + write->count; index++) {
 			const struct page *page = page_find(node, index);
 

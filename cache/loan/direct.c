@@ -19,6 +19,16 @@ static bool is_fresh_cache_file(const struct handle *handle)
 	       node->handles == 1 && !node->content.resident && !(node->state & NODE_FROZEN);
 }
 
+/* Waits. */
+static uint64_t times_full(struct engine *engine)
+{
+	engine_unlock(engine);
+	uint64_t times = memory_times_full(engine->memory);
+
+	engine_lock(engine);
+	return times;
+}
+
 /* Waiting for the allowance is the only thing that slows direct writers when memory is short. */
 bool direct_writes_begin(struct handle *handle)
 {
@@ -32,13 +42,17 @@ bool direct_writes_begin(struct handle *handle)
 	    !is_fresh_cache_file(handle) || content_prepare_change(engine, node) ||
 	    !loan_make_room(engine, node, bytes))
 		return false;
-	if (!memory_has_room(engine, node, bytes) &&
-	    memory_await_room(engine, &engine->background, node, bytes))
-		return false;
+	uint64_t times = times_full(engine);
+
+	while (!memory_has_room(engine, node, bytes)) {
+		if (memory_await_room(engine, &engine->background, node, bytes))
+			return false;
+		times = times_full(engine);
+	}
 	/* The calls above may have waited. */
 	if (!is_fresh_cache_file(handle) || node->daemon_routes || resident_file_make(engine, node))
 		return false;
-	node->content.resident->loan.times_full = memory_times_full(engine->memory);
+	node->content.resident->loan.times_full = times;
 	node->content.resident->loan.written_directly = true;
 	handle->allowance = bytes;
 	memory_expect(engine->memory, bytes);
@@ -72,7 +86,7 @@ void direct_writes_import(struct engine *engine, struct node *node)
 	int err = content_import_writes(engine, node);
 
 	/* If the tmpfs has been full meanwhile, a write may have failed and left the file short. */
-	if (!err && memory_times_full(engine->memory) != node->content.resident->loan.times_full)
+	if (!err && times_full(engine) != node->content.resident->loan.times_full)
 		err = -ENOSPC;
 	if (err)
 		content_fail_writers(engine, node, err);

@@ -11,6 +11,8 @@
 #define TEST_DELAY (20 * MILLISECOND)
 /* The most loans that are tested for one release of the lock. */
 #define TEST_BATCH 32
+/* The most that are looked at in one hold of it (L5). */
+#define LOOK_BATCH 1024
 
 static uint64_t loan_charge(const struct engine *engine, const struct node *node, uint64_t bytes)
 {
@@ -45,6 +47,7 @@ bool loan_make_room(struct engine *engine, const struct node *node, uint64_t byt
 static void unlist(struct loans *loans, struct loan *loan)
 {
 	loans->cached_count -= loan->cached;
+	loans->draining_count -= !loan->cached && list_linked(&loan->link);
 	loan->cached = false;
 	list_remove(&loan->link);
 }
@@ -56,6 +59,7 @@ void loan_drain(struct engine *engine, struct resident_file *resident)
 		return;
 	unlist(engine->loans, &resident->loan);
 	list_append(&engine->loans->draining, &resident->loan.link);
+	engine->loans->draining_count++;
 }
 
 static struct resident_file *oldest_cached(const struct loans *loans)
@@ -109,6 +113,7 @@ void loan_user_left(struct engine *engine, struct resident_file *resident)
 	loan->unused_since = loan->test_due = clock_now();
 	loan->cached = !loan->mapped_writable && is_linked(resident->node);
 	loans->cached_count += loan->cached;
+	loans->draining_count += !loan->cached;
 	list_append(loan->cached ? &loans->cached : &loans->draining, &loan->link);
 	if (loans->cached_count > MAX_CACHED)
 		loan_drain(engine, oldest_cached(loans));
@@ -215,7 +220,7 @@ void loan_test(struct engine *engine, struct node *node)
 
 int loans_test_writable(struct engine *engine, const struct node *top)
 {
-	struct node **nodes = calloc(memory_usage(engine)->files + 1, sizeof(struct node *));
+	struct node **nodes = calloc(engine->loans->draining_count + 1, sizeof(struct node *));
 	size_t count = 0;
 
 	if (!nodes)
@@ -237,56 +242,59 @@ int loans_test_writable(struct engine *engine, const struct node *top)
 	return 0;
 }
 
-/*
- * Picks a batch of the draining loans whose test was due by `due_by`, and returns how many. *next
- * gets the earliest due time among the loans that it looked at, or INT64_MAX.
- */
-static size_t pick_due(struct loans *loans, int64_t due_by, struct resident_file **due,
-                       int64_t *next)
+/* One round of the draining loans. */
+struct round {
+	int64_t due_by;    /* the tests that were due by then are made */
+	int64_t next_test; /* the earliest due time among the loans that it has looked at */
+	uint64_t left;     /* how many it has yet to look at */
+};
+
+/* Picks a batch of loans to test. Those that it looks at go to the back of the list. */
+static size_t pick_due(struct loans *loans, struct round *round, struct resident_file **due)
 {
 	size_t count = 0;
 
-	*next = INT64_MAX;
-	list_each (link, &loans->draining) {
+	for (uint64_t looks = min_u64(loans->draining_count, LOOK_BATCH);
+	     looks && count < TEST_BATCH; looks--) {
 		struct resident_file *resident =
-		        CONTAINER_OF(link, struct resident_file, loan.link);
-		const struct loan *loan = &resident->loan;
+		        CONTAINER_OF(list_shift(&loans->draining), struct resident_file, loan.link);
+		struct loan *loan = &resident->loan;
 
-		if (loan->test_due <= due_by && !loan->testing)
+		list_append(&loans->draining, &loan->link);
+		if (loan->test_due <= round->due_by && !loan->testing)
 			due[count++] = resident;
-		if (loan->test_due < *next)
-			*next = loan->test_due;
-		if (count == TEST_BATCH)
-			break;
+		round->next_test = clock_earlier(round->next_test, loan->test_due);
+		round->left = excess(round->left, 1);
 	}
-	/* They go to the back of the list, so that the next batch starts with others. */
-	for (size_t i = 0; i < count; i++) {
-		list_remove(&due[i]->loan.link);
-		list_append(&loans->draining, &due[i]->loan.link);
-	}
+	round->left = min_u64(round->left, loans->draining_count);
 	return count;
 }
 
 int64_t loans_test_due(struct engine *engine, bool eager)
 {
 	struct loans *loans = engine->loans;
-	int64_t began = clock_now(), delay = eager ? 0 : TEST_DELAY, next_test;
+	int64_t began = clock_now(), delay = eager ? 0 : TEST_DELAY;
 	size_t count;
 
 	assert_locked(engine);
 	while (loans->cached_count && (eager || next_drain_time(loans) <= began))
 		loan_drain(engine, oldest_cached(loans));
+	/* No loan's test is due later than in a second. */
+	struct round round = {began - delay, began + SECOND, loans->draining_count};
+
 	do {
 		struct resident_file *due[TEST_BATCH];
 
-		count = pick_due(loans, began - delay, due, &next_test);
+		count = pick_due(loans, &round, due);
 		if (count)
 			test_loans(engine, due, count);
-	} while (count == TEST_BATCH && !engine->halting);
+		else if (round.left)
+			engine_pause(engine);
+	} while ((count == TEST_BATCH || round.left) && !engine->halting);
 	int64_t next = next_drain_time(loans);
 
-	if (!list_empty(&loans->draining) && next_test < next - delay)
-		next = next_test + delay;
+	if (!list_empty(&loans->draining) && round.next_test < next - delay)
+		next = round.next_test + delay;
 	if (next == INT64_MAX)
 		return 0;
 	return (int64_t)max_u64((uint64_t)next, (uint64_t)(clock_now() + TEST_DELAY));

@@ -9,7 +9,7 @@ struct loans {
 	struct passthrough passthrough; /* as last given to engine_route() */
 	struct list cached;             /* oldest first */
 	struct list draining;           /* those that are being tested too */
-	uint64_t cached_count;
+	uint64_t cached_count, draining_count;
 	uint64_t charged;         /* the sum of the loans' charges (B4) */
 	uint64_t attached;        /* how many backing ids the kernel has */
 	uint64_t direct_estimate; /* the size of the last file that was written directly */

@@ -8,6 +8,15 @@
 #define COMMIT_DUE_AGE (200 * MILLISECOND)
 #define COMMIT_DUE_COUNT 1024
 #define CHECKPOINT_LOG_AT (4 * MIB)
+/* The most nodes that a commit goes through in one hold of the lock (L5). */
+#define SLICE 256
+
+/* The nodes that a commit has taken, which it holds, and the rows that it is to write. */
+struct batch {
+	struct node **nodes;
+	struct record *records;
+	size_t taken, count, room;
+};
 
 void node_mark_dirty(struct engine *engine, struct node *node)
 {
@@ -99,60 +108,125 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 	assert_rule(C3,
 	            nodes->commits.committed_batch < batch && batch < nodes->commits.open_batch);
 	nodes->commits.committed_batch = batch;
-	/* Once recovery is committed, no row points into the memory tier of an earlier run. */
-	if (nodes->recovered && !nodes->memory_valid)
-		nodes->memory_valid = !memory_mark_valid(engine->memory);
 	catalog_summary(engine->catalog, NULL, &nodes->totals);
 	deferred_frees_release(engine, false);
 	timer_wake(engine, TIMER_WRITE_BACK,
 	           catalog_log_size(engine->catalog) >= CHECKPOINT_LOG_AT ? 0 : SECOND);
 }
 
-/* Commits the open batch. Nobody may own the writing side. Waits. */
-static int commit_batch(struct engine *engine)
+static int batch_reserve(struct batch *batch, size_t more)
+{
+	if (batch->taken + more <= batch->room)
+		return 0;
+	size_t room = max_u64(batch->taken + more, 2 * batch->room);
+	struct node **nodes = reallocarray(batch->nodes, room, sizeof(struct node *));
+	struct record *records = reallocarray(batch->records, room, sizeof(*records));
+
+	batch->nodes = nodes ? nodes : batch->nodes;
+	batch->records = records ? records : batch->records;
+	if (!nodes || !records)
+		return -ENOMEM;
+	batch->room = room;
+	return 0;
+}
+
+/* Moves the oldest dirty nodes into the batch. */
+static int take_slice(struct engine *engine, struct batch *batch, size_t count)
 {
 	struct commit_status *commits = &engine->nodes->commits;
-	size_t count = 0, taken = 0, room = commits->dirty_count + 1;
-	struct record *records = calloc(room, sizeof(*records));
-	struct node **nodes = calloc(room, sizeof(struct node *));
-	int err = records && nodes ? 0 : -ENOMEM;
+	int err = batch_reserve(batch, count);
 
 	assert_rule(C1, list_empty(&engine->nodes->changed));
-	assert_rule(C2, !commits->committing);
 	forbid_waits(engine);
-	while (!err && !list_empty(&engine->nodes->dirty)) {
+	for (; !err && count; count--) {
 		struct node *node =
 		        CONTAINER_OF(engine->nodes->dirty.next, struct node, dirty_link);
+		struct record *record = &batch->records[batch->count];
 
-		err = serialize(engine, node, &records[count]);
+		*record = (struct record){0};
+		err = serialize(engine, node, record);
 		list_remove(&node->dirty_link);
 		commits->dirty_count--;
 		node->batch = commits->open_batch;
-		nodes[taken++] = node;
+		batch->nodes[batch->taken++] = node_hold(node);
 		/* A file that came and went between two commits costs the catalog nothing. */
-		count += err || records[count].existed || !records[count].remove;
+		batch->count += err || record->existed || !record->remove;
 	}
 	allow_waits(engine);
-	uint64_t batch = commits->open_batch++;
-	struct facts facts = engine->nodes->facts;
+	return err;
+}
 
-	commits->committing = true;
+/*
+ * Takes slices until no node is dirty. One that changes in between is taken again, and its later
+ * row replaces the earlier (C1). If the changes outrun the slices, the last takes them all. Waits.
+ */
+static int take_dirty_nodes(struct engine *engine, struct batch *batch)
+{
+	const size_t *dirty = &engine->nodes->commits.dirty_count;
+	size_t outrun_at = 2 * *dirty + MAX_DIRTY;
+	int err = 0;
+
+	while (!err && *dirty > SLICE && batch->taken < outrun_at) {
+		size_t expected = *dirty + SLICE;
+
+		/* Room for so many rows may take a system call. */
+		if (batch->taken + SLICE > batch->room) {
+			engine_unlock(engine);
+			err = batch_reserve(batch, expected);
+			engine_lock(engine);
+		}
+		if (!err)
+			err = take_slice(engine, batch, SLICE);
+		engine_pause(engine);
+	}
+	if (!err && engine->abandoned)
+		return -ESHUTDOWN;
+	return err ? err : take_slice(engine, batch, *dirty);
+}
+
+/* Lets go of the nodes, which the commit may have settled (J5). Waits. */
+static void release_nodes(struct engine *engine, const struct batch *batch)
+{
+	for (size_t i = 0; i < batch->taken; i++) {
+		if (i && i % SLICE == 0)
+			engine_pause(engine);
+		journal_note(engine, batch->nodes[i]);
+		node_release(batch->nodes[i]);
+	}
+	free(batch->nodes);
+}
+
+/* Commits the open batch. Nobody may own the writing side. Waits. */
+static int commit_batch(struct engine *engine)
+{
+	struct nodes *nodes = engine->nodes;
+	struct batch batch = {0};
+
+	assert_rule(C2, !nodes->commits.committing);
+	nodes->commits.committing = true;
+	int err = take_dirty_nodes(engine, &batch);
+	uint64_t number = nodes->commits.open_batch++;
+	struct facts facts = nodes->facts;
+	/* Once recovery is committed, no row points into the memory tier of an earlier run. */
+	bool validate = nodes->recovered && !nodes->memory_valid;
+
 	engine_unlock(engine);
 	if (!err)
-		err = write_batch(engine, records, count, &facts);
-	for (size_t i = 0; i < count; i++)
-		record_free(&records[i]);
-	free(records);
+		err = write_batch(engine, batch.records, batch.count, &facts);
+	bool validated = validate && !err && !memory_mark_valid(engine->memory);
+
+	for (size_t i = 0; i < batch.count; i++)
+		record_free(&batch.records[i]);
+	free(batch.records);
 	engine_lock(engine);
-	/*
-	 * The nodes need no hold, since N1 has kept them in memory. They are dirty again after a
-	 * failure (C4), and may be settled otherwise (J5).
-	 */
-	for (size_t i = 0; i < taken; i++)
-		(err ? node_mark_dirty : journal_note)(engine, nodes[i]);
-	free(nodes);
+	nodes->memory_valid |= validated;
+	/* The nodes are dirty again before any later batch can count them as committed (C4). */
+	for (size_t i = 0; err && i < batch.taken; i++)
+		node_mark_dirty(engine, batch.nodes[i]);
 	give_up_writing_side(engine);
-	note_outcome(engine, batch, err);
+	if (err != -ESHUTDOWN)
+		note_outcome(engine, number, err);
+	release_nodes(engine, &batch);
 	return err;
 }
 
@@ -162,7 +236,10 @@ int commit(struct engine *engine)
 
 	assert_locked(engine);
 	nodes_apply_changes(engine);
-	/* With nothing dirty, it is enough that the batch before the open one is committed. */
+	/*
+	 * With nothing dirty, it is enough that the batch before the open one is committed. A
+	 * commit that has taken only some slices always leaves a dirty node.
+	 */
 	uint64_t wanted = commits->open_batch - list_empty(&engine->nodes->dirty);
 	int err = 0;
 

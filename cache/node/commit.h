@@ -10,8 +10,8 @@
  * Changes that nobody waits for are committed by the reclaim-disk timer, and synced by the
  * write-back timer.
  *
- * C1  A commit takes every dirty node at one instant, with its changes applied, and writes them in
- *     one transaction. So the catalog always holds a tree that really existed.
+ * C1  A commit takes dirty nodes, with their changes applied, until at one instant there is none,
+ *     and writes them in one transaction. So the catalog always holds a tree that really existed.
  * C2  One thread at a time owns the catalog's writing side, and uses it without the lock.
  * C3  Batches are committed, and synced, in order: synced_batch <= committed_batch < open_batch.
  * C4  A commit that fails loses nothing: its nodes join the open batch again.

@@ -9,7 +9,9 @@
 /* So many nodes stay in memory, besides one for each resident file. */
 #define IDLE_NODES 32768
 /* nodes_trim() looks again after so many new nodes, or after a commit has made some idle. */
-#define TRIM_EVERY 256
+#define TRIM_EVERY 16
+/* It then looks at no more than this many (L5). */
+#define TRIM_TRIES 512
 /* A longer chain of parents can only be a cycle in a damaged catalog. */
 #define MAX_DEPTH MIB
 
@@ -328,7 +330,7 @@ void nodes_trim(struct engine *engine)
 	if (nodes->by_ino.count < nodes->trimmed_to + TRIM_EVERY &&
 	    nodes->trimmed_batch == nodes->commits.committed_batch)
 		return;
-	for (size_t tries = min_u64(4 * over, 8192); over && tries; tries--) {
+	for (size_t tries = min_u64(4 * over, TRIM_TRIES); over && tries; tries--) {
 		struct node *node = CONTAINER_OF(list_shift(&nodes->lists.all), struct node, link);
 
 		if (!is_idle(engine, node)) {
@@ -352,13 +354,8 @@ void nodes_trim(struct engine *engine)
 
 void engine_yield(struct engine *engine)
 {
-	/* A mutex is not fair: without the pause, this thread would win it straight back. */
-	const struct timespec pause = {.tv_nsec = 20 * MICROSECOND};
-
 	nodes_trim(engine);
-	engine_unlock(engine);
-	nanosleep(&pause, NULL);
-	engine_lock(engine);
+	engine_pause(engine);
 }
 
 int node_wait(struct engine *engine, const struct node *node, const struct caller *caller)

@@ -10,7 +10,7 @@
 
 /*
  * The limit is --memory, less what the leftovers hold. Other programs may use the tmpfs too, so it
- * is also no more than the tmpfs can really give.
+ * is also no more than the tmpfs can really give. Waits.
  */
 void memory_measure(struct engine *engine)
 {
@@ -21,11 +21,18 @@ void memory_measure(struct engine *engine)
 	assert_locked(engine);
 	if (now - budget->measured_at <= MEASURE_EVERY)
 		return;
-	uint64_t limit = max_u64(excess(budget->size, leftovers_bytes(engine)), ENGINE_MIN_MEMORY);
+	uint64_t used = budget->used;
 
 	budget->measured_at = now;
-	if (!memory_available(engine->memory, &available))
-		limit = min_u64(limit, budget->used + available);
+	engine_unlock(engine);
+	int err = memory_available(engine->memory, &available);
+
+	engine_lock(engine);
+	uint64_t limit = max_u64(excess(budget->size, leftovers_bytes(engine)), ENGINE_MIN_MEMORY);
+
+	/* Bytes that came or went meanwhile count twice rather than not at all. */
+	if (!err)
+		limit = min_u64(limit, max_u64(used, budget->used) + available);
 	if (now < engine->space->memory_ceiling_until)
 		limit = min_u64(limit, engine->space->memory_ceiling);
 	if (limit > budget->limit)
