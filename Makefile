@@ -35,7 +35,8 @@ PYTHON ?= $(firstword $(wildcard $(TOOLS)/venv/bin/python3) python3)
 SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
-PACKAGES := fuse3 liburing libcurl libxxhash sqlite3 libcrypto expat jansson libmicrohttpd mount
+PACKAGES := fuse3 liburing libcurl libxxhash sqlite3 libcrypto expat jansson libmicrohttpd hiredis \
+	mount
 LIBRARY_PREFIXES := $(abspath $(LIBRARIES))
 $(foreach prefix,$(LIBRARY_PREFIXES),$(if $(wildcard $(prefix)/lib/pkgconfig),, \
 	$(error LIBRARIES names $(prefix), which has no lib/pkgconfig)))

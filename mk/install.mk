@@ -41,7 +41,7 @@ deb:
 run:
 	@tools/setup/packages build run
 	@$(MAKE) $(ALL_CORES) all
-	@tools/setup/s3-server $(TOOLS) minio || true
+	@tools/setup/conda-server $(TOOLS) minio || true
 	@PATH="$$PATH:$(TOOLS)/bin" tools/setup/try-tiers $(BUILD)
 	@tools/setup/try-out $(BUILD) '$(MOUNT)'
 

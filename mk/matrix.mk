@@ -7,7 +7,7 @@ MATRIX := $(BUILD)/matrix
 # The bounds keep the solver from settling for less than the docs claim. conda-forge's libcurl holds
 # OpenSSL back, so the newest OpenSSL has an environment of its own. The linker warns of the two
 # libcryptos, which their symbol versions keep apart.
-NEWEST := 'libsqlite>=3.54' 'libfuse3>=3.18' 'libcurl>=8.23' 'liburing>=2.14'
+NEWEST := 'libsqlite>=3.54' 'libfuse3>=3.18' 'libcurl>=8.23' 'liburing>=2.14' 'libhiredis>=1.3'
 NEWEST_OPENSSL := 'openssl>=4.0'
 # Debian 12's liburing is older than any on conda-forge.
 OLDEST := sqlite=3.34 libfuse=3.10 libcurl=7.76 openssl=1.1.1
@@ -34,7 +34,8 @@ $(MATRIX_LEGS:%=matrix-tools-%): matrix-common-tools
 
 matrix-common-tools:
 	@tools/setup/packages build test
-	@tools/setup/s3-server $(TOOLS) minio
+	@tools/setup/conda-server $(TOOLS) minio
+	@tools/setup/conda-server $(TOOLS) valkey-server
 
 # A leg's checks, for a make that was given the leg's variables.
 matrix-leg:
@@ -56,7 +57,7 @@ matrix-build-newest:
 
 check-matrix-newest:
 	@echo '  LEG   newest'
-	@tools/matrix/loads $(MATRIX)/newest $(TOOLS)/newest sqlite3 fuse3 libcurl liburing
+	@tools/matrix/loads $(MATRIX)/newest $(TOOLS)/newest sqlite3 fuse3 libcurl liburing hiredis
 	@tools/matrix/loads $(MATRIX)/newest $(TOOLS)/newest-openssl libcrypto
 	@$(MAKE) $(newest_variables) LEG=newest matrix-leg
 

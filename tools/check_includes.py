@@ -17,6 +17,8 @@ LAYERS = {
         "backends/remote",
         "backends/dir",
         "backends/s3",
+        "backends/cluster",
+        "backends/peer",
         "backends",
     ],
     "cache": [

@@ -15,3 +15,4 @@
 #include "tests/support/proxy.h"
 #include "tests/support/sample.h"
 #include "tests/support/scratch.h"
+#include "tests/support/valkey.h"

@@ -1,4 +1,4 @@
-"""Throwaway mounts and a MinIO for the Python tests and the benchmark. Put tools/ on the path.
+"""Throwaway mounts, MinIO and Valkey for Python tests and the benchmark. Put tools/ on the path.
 
     with Rig() as rig:
         first = rig.mount("--class", "cache", remote=True)
@@ -15,6 +15,7 @@ from .mounts import Mount, Tierfs
 from .rig import Rig
 from .server import HttpError, Server
 from .system import GIB, KIB, MIB, RigError, frozen, program, run, unused_port, wait_until
+from .valkey import Valkey
 
 __all__ = [
     "GIB",
@@ -27,6 +28,7 @@ __all__ = [
     "RigError",
     "Server",
     "Tierfs",
+    "Valkey",
     "frozen",
     "program",
     "run",

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from .minio import Minio
 from .mounts import Mount, Tierfs
 from .server import Server
-from .system import GIB, MIB, detach, wait_until
+from .system import GIB, MIB, detach, unused_port, wait_until
+from .valkey import Valkey
 
 AnyMount = TypeVar("AnyMount", bound=Mount)
 
@@ -25,6 +26,7 @@ class Rig:
         self.mounts: list[Mount] = []
         self.servers: list[Server] = []
         self._minio: Minio | None = None
+        self._valkey: Valkey | None = None
 
     @property
     def minio(self) -> Minio:
@@ -32,6 +34,13 @@ class Rig:
         if self._minio is None:
             self._minio = Minio(self.folder / "minio")
         return self._minio
+
+    @property
+    def valkey(self) -> Valkey:
+        """Started when first asked for."""
+        if self._valkey is None:
+            self._valkey = Valkey(self.folder / "valkey")
+        return self._valkey
 
     def new_folder(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))
@@ -60,6 +69,13 @@ class Rig:
             wait_until(lambda: mount.figure("indexed"), "the first listing")
         return mount
 
+    def member(self, *options: object, **settings: Any) -> Tierfs:
+        """Like mount(), for one that has joined the rig's cluster and serves its peers."""
+        fleet = ("--cluster", self.valkey.url, "--peer-listen", f"127.0.0.1:{unused_port()}")
+        mount = self.mount(*fleet, *options, **settings)
+        wait_until(lambda: mount.status()["cluster"]["joined"], "the mount to join the cluster")
+        return mount
+
     def serve(self, command: Sequence[object], port: int, **options: Any) -> Server:
         """Starts an inference server, which the rig will end. The options are Server's."""
         self.servers.append(Server(command, port, self.new_folder("server"), **options))
@@ -85,6 +101,8 @@ class Rig:
             self.discard(self.mounts[-1])
         if self._minio:
             self._minio.stop()
+        if self._valkey:
+            self._valkey.stop()
         detach(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
 
