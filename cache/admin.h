@@ -24,7 +24,21 @@ struct report {
 	struct problem problem; /* out, on failure */
 };
 
+/* Drives that are no longer given count until they are forgotten. */
+#define ENGINE_MAX_DRIVES 64
+
+/* One drive of the disk tier. Its texts last as long as the engine. */
+struct drive_status {
+	const char *dir;
+	const char *failure; /* why it has failed, and the fix; NULL while it has not */
+	uint64_t limit, used;
+	int64_t silent_for; /* how long it has held a request, once that is unusual; or 0 */
+	bool draining;
+};
+
 struct engine_status {
+	struct drive_status drives[ENGINE_MAX_DRIVES]; /* the catalog's comes first */
+	size_t drive_count;
 	struct engine_counters counters;
 	struct engine_gauges gauges;
 	struct remote_stats remote;

@@ -25,6 +25,7 @@
 	X(prefetch_wasted_bytes, "Bytes prefetched and evicted unread")                          \
 	X(checksum_failures, "Pages and objects that failed their checksum")                     \
 	X(disk_errors, "Failed reads and writes of the disk tier and the catalog")               \
+	X(disk_skipped_bytes, "Bytes of cache files that --disk-writes kept off the drives")     \
 	X(healed_files, "Files whose bad copy was replaced from another tier")                   \
 	X(space_waits, "Requests that waited for memory or disk space")                          \
 	X(space_refusals, "Requests refused with ENOSPC")                                        \
@@ -43,6 +44,7 @@
 	  "Bound of the disk tier, lowered while the filesystem is short of space")             \
 	X(disk_used_bytes, "Bytes on the disk tier, or reserved there")                         \
 	X(disk_droppable_bytes, "Bytes on the disk tier that can be given up")                  \
+	X(catalog_offline, "1 while the catalog's drive takes no changes")                      \
 	X(remote_bytes, "Bytes known to be in the bucket")                                      \
 	X(unsaved_files, "Files of class keep or local that a power loss would still set back") \
 	X(backlog_files, "Uploads, renames and deletions that the bucket has yet to see")       \

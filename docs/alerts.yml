@@ -47,6 +47,24 @@ groups:
           summary: "The disk tier of {{ $labels.instance }} is full of files that cannot be dropped"
           description: Raise --disk-size, or give KV directories class=cache.
 
+      - alert: TierfsDriveFailed
+        expr: tierfs_drive_failed == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The drive {{ $labels.dir }} of {{ $labels.instance }} has failed"
+          description: Files that only it has give EIO until it returns. tierctl status says why.
+
+      - alert: TierfsCatalogOffline
+        expr: tierfs_catalog_offline == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The catalog of {{ $labels.instance }} takes no changes"
+          description: Only cache directories can be changed, and nothing is uploaded. Mend the drive of --disk-dir.
+
       - alert: TierfsRequestsFailing
         expr: sum without (op) (increase(tierfs_request_failures_total[5m])) > 0
         labels:

@@ -146,6 +146,11 @@ void disk_close(struct disk *disk)
 	free(disk);
 }
 
+const char *disk_path(const struct disk *disk)
+{
+	return disk->path;
+}
+
 const struct disk_facts *disk_facts(const struct disk *disk)
 {
 	return &disk->facts;

@@ -32,6 +32,7 @@ int disk_lock(const struct disk *disk);
 /* Makes the subfolders, empties staging/, and probes. Works on a full disk. */
 MUST_CHECK int disk_prepare(struct disk *disk, struct problem *problem);
 void disk_close(struct disk *disk);
+const char *disk_path(const struct disk *disk);
 const struct disk_facts *disk_facts(const struct disk *disk);
 /* Finds out whether data/ holds any file. */
 MUST_CHECK int disk_has_data(struct disk *disk, bool *has_data);

@@ -76,6 +76,11 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	disk_has_room(engine, 0);
 	const struct totals *totals = stored_totals(engine);
 
+	out->drives[out->drive_count++] = (struct drive_status){
+	        .dir = disk_path(engine->disk),
+	        .limit = engine->disk_budget.limit,
+	        .used = engine->disk_budget.used,
+	};
 	out->counters = engine->counters;
 	out->gauges = (struct engine_gauges){
 	        .files = totals->files,

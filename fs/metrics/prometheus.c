@@ -63,6 +63,32 @@ static void print_engine(FILE *out, const struct engine_status *engine)
 #undef X
 }
 
+static void print_drives(FILE *out, const struct engine_status *engine)
+{
+	static const struct {
+		const char *name, *help;
+	} families[] = {
+	        {"drive_limit_bytes", "Bound of each drive of the disk tier"},
+	        {"drive_used_bytes", "Bytes on each drive"},
+	        {"drive_failed", "1 while the drive is missing, gives errors or is frozen"},
+	        {"drive_silent_seconds", "How long the drive has held a request, if over a second"},
+	};
+
+	for (size_t family = 0; family < COUNT_OF(families); family++) {
+		declare(out, families[family].name, "gauge", families[family].help);
+		for (size_t i = 0; i < engine->drive_count; i++) {
+			const struct drive_status *drive = &engine->drives[i];
+			const uint64_t values[] = {drive->limit, drive->used,
+			                           drive->failure != NULL,
+			                           (uint64_t)(drive->silent_for / SECOND)};
+
+			fprintf(out, "tierfs_%s{dir=\"", families[family].name);
+			print_label_text(out, drive->dir);
+			fprintf(out, "\"} %" PRIu64 "\n", values[family]);
+		}
+	}
+}
+
 static void print_remote(FILE *out, const struct remote_stats *remote)
 {
 	static const struct {
@@ -132,6 +158,7 @@ void prometheus_print(void *context, FILE *out)
 	engine_status(metrics->sources.engine, &engine);
 	print_identity(out, metrics, &engine);
 	print_engine(out, &engine);
+	print_drives(out, &engine);
 	print_remote(out, &engine.remote);
 	print_requests(out, metrics->latency);
 	print_single(out, "server_restarts_total", "counter",

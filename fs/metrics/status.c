@@ -87,6 +87,22 @@ static json_t *gauges_json(const struct engine_gauges *gauges)
 	return object;
 }
 
+static json_t *disks_json(const struct engine_status *engine)
+{
+	json_t *array = json_array();
+
+	for (const struct drive_status *drive = engine->drives;
+	     drive < engine->drives + engine->drive_count; drive++)
+		array = add_item(
+		        array, json_pack("{so so so ss so so sb}", "dir", message_text(drive->dir),
+		                         "limit_bytes", message_count(drive->limit), "used_bytes",
+		                         message_count(drive->used), "state",
+		                         drive->failure ? "failed" : "ok", "failure",
+		                         text_or_null(drive->failure), "silent_seconds",
+		                         seconds(drive->silent_for), "draining", drive->draining));
+	return array;
+}
+
 static json_t *remote_requests_json(const struct remote_stats *stats)
 {
 	json_t *object = json_object();
@@ -208,6 +224,7 @@ json_t *metrics_status_json(const struct metrics *metrics, bool privileged)
 
 	json_t *object = identity_json(metrics, &now.engine);
 
+	object = add_field(object, "disks", disks_json(&now.engine));
 	object = add_field(object, "fast_paths", fast_paths_json(now.fast_paths));
 	object = add_field(object, "page_cache", json_boolean(now.mount.page_cache));
 	object = add_field(object, "foreign_callers", json_boolean(now.mount.foreign_callers));
@@ -234,8 +251,9 @@ void metrics_log_status(const struct metrics *metrics)
 	         metrics->sources.mountpoint, getppid(), getpid());
 	log_info("memory: %s in %s", units_size(now.engine.gauges.memory_limit_bytes).text,
 	         now.engine.memory_dir);
-	log_info("disk: %s in %s", units_size(now.engine.gauges.disk_limit_bytes).text,
-	         metrics->sources.disk_dir);
+	for (size_t i = 0; i < now.engine.drive_count; i++)
+		log_info("disk: %s in %s", units_size(now.engine.drives[i].limit).text,
+		         now.engine.drives[i].dir);
 	log_info("remote: %s%s",
 	         metrics->sources.remote ? remote_url(metrics->sources.remote) : "none",
 	         metrics->options->read_only ? ", read-only" : "");

@@ -56,9 +56,9 @@ static void examine_machine(json_t *checks, const struct arguments *arguments)
 	                   has_flag(arguments, FLAG_REMOTE) ? DEFAULT_TRANSFERS : 0);
 	hazards_check_logout(checks, "/", geteuid(), "/dev/shm");
 	if (has_flag(arguments, FLAG_DISK_DIR))
-		machine_check_folder(checks, arguments->flags[FLAG_DISK_DIR].text);
+		machine_check_folder(checks, &as_disk_dir, arguments->flags[FLAG_DISK_DIR].text);
 	else if (state_folder(usual))
-		machine_check_folder(checks, usual);
+		machine_check_folder(checks, &as_disk_dir, usual);
 	else
 		health_add(checks, "disk_dir", VERDICT_FAILED,
 		           "this user has no home; give --disk-dir");
@@ -105,13 +105,41 @@ static void examine_hazards(json_t *checks, const json_t *status)
 		           "apart or see them killed; run it with hostPID: true or --pid=host");
 }
 
+/* A drive that does not answer the daemon is not touched, since it would hold this process too. */
+static void examine_drives(json_t *checks, const json_t *status)
+{
+	const json_t *drives = json_object_get(status, "disks");
+
+	/* An older daemon has one drive, and lists none. */
+	if (!drives)
+		machine_check_folder(checks, &as_disk_dir, message_get_text(status, "disk_dir"));
+	for (size_t i = 0; i < json_array_size(drives); i++) {
+		const json_t *drive = json_array_get(drives, i);
+		const struct folder_role *role = i ? &as_extra_disk : &as_disk_dir;
+		const char *dir = message_get_text(drive, "dir");
+		const char *failure = message_get_text(drive, "failure");
+
+		if (failure[0])
+			health_add(checks, role->check, VERDICT_FAILED, "%s: %s", dir, failure);
+		else if (json_number_value(json_object_get(drive, "silent_seconds")) > 0)
+			health_add(checks, role->check, VERDICT_WARNING,
+			           "%s is slow to answer; look at the kernel's log", dir);
+		else
+			machine_check_folder(checks, role, dir);
+	}
+	if (message_get_count(json_object_get(status, "gauges"), "catalog_offline"))
+		health_add(checks, "catalog", VERDICT_FAILED,
+		           "it takes no changes, so only `cache` directories can be changed; "
+		           "the daemon's log says what to do");
+}
+
 static void examine_as_owner(json_t *checks, const char *path, const json_t *status)
 {
 	struct session session = {.path = path};
 	int err = session_run(&session, "doctor", json_object());
 
 	if (!err)
-		machine_check_folder(checks, message_get_text(status, "disk_dir"));
+		examine_drives(checks, status);
 	if (err)
 		health_add(checks, "bucket", err == -EPERM ? VERDICT_SKIPPED : VERDICT_FAILED, "%s",
 		           session.problem.text);

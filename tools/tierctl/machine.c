@@ -171,9 +171,12 @@ static bool is_one_of(const char *type, const char *const *types)
 	return false;
 }
 
+const struct folder_role as_disk_dir = {"disk_dir", "--disk-dir"};
+const struct folder_role as_extra_disk = {"extra_disk", "--extra-disk"};
+
 /* `existing` is the folder itself, or its nearest parent that exists. */
-static void check_permissions(json_t *checks, const char *folder, const char *existing,
-                              const struct stat *file)
+static void check_permissions(json_t *checks, const struct folder_role *role, const char *folder,
+                              const char *existing, const struct stat *file)
 {
 	static const char *const networked[] = {"nfs",    "nfs4", "cifs",   "smb3", "ceph", "9p",
 	                                        "lustre", "gpfs", "beegfs", "afs",  NULL};
@@ -184,24 +187,26 @@ static void check_permissions(json_t *checks, const char *folder, const char *ex
 	if (mounts_find(existing, &mount))
 		text_copy(mount.type, sizeof(mount.type), "an unknown filesystem");
 	if (!S_ISDIR(file->st_mode) || access(existing, W_OK | X_OK))
-		health_add(checks, "disk_dir", VERDICT_FAILED,
-		           "cannot write in %s: %s; choose another --disk-dir", existing,
-		           strerror(S_ISDIR(file->st_mode) ? errno : ENOTDIR));
+		health_add(checks, role->check, VERDICT_FAILED,
+		           "cannot write in %s: %s; choose another %s", existing,
+		           strerror(S_ISDIR(file->st_mode) ? errno : ENOTDIR), role->option);
 	else if (is_one_of(mount.type, networked) || text_starts_with(mount.type, "fuse."))
-		health_add(checks, "disk_dir", VERDICT_FAILED,
-		           "%s is on %s; give --disk-dir a local filesystem", folder, mount.type);
+		health_add(checks, role->check, VERDICT_FAILED,
+		           "%s is on %s; give %s a local filesystem", folder, mount.type,
+		           role->option);
 	else if (is_one_of(mount.type, volatiles))
-		health_add(checks, "disk_dir", VERDICT_WARNING,
-		           "%s is in memory, and lost at a reboot; give --disk-dir a disk", folder);
+		health_add(checks, role->check, VERDICT_WARNING,
+		           "%s is in memory, and lost at a reboot; give %s a disk", folder,
+		           role->option);
 	else if (exists && file->st_mode & (S_IWGRP | S_IWOTH))
-		health_add(checks, "disk_dir", VERDICT_WARNING,
+		health_add(checks, role->check, VERDICT_WARNING,
 		           "other users can write in %s; chmod go-w it", folder);
 	else
-		health_add(checks, "disk_dir", VERDICT_OK, "%s %s, on %s", folder,
+		health_add(checks, role->check, VERDICT_OK, "%s %s, on %s", folder,
 		           exists ? "is writable" : "can be made", mount.type);
 }
 
-static void check_space(json_t *checks, const char *existing)
+static void check_space(json_t *checks, const struct folder_role *role, const char *existing)
 {
 	struct statvfs space;
 
@@ -215,25 +220,25 @@ static void check_space(json_t *checks, const char *existing)
 
 	if (space.f_files && !space.f_favail)
 		health_add(checks, "free_space", VERDICT_FAILED,
-		           "no inodes are left; delete files, or choose another --disk-dir");
+		           "no inodes are left; delete files, or choose another %s", role->option);
 	else if (bytes < LOW_FREE_SPACE)
 		health_add(checks, "free_space",
 		           bytes < MIN_FREE_SPACE ? VERDICT_FAILED : VERDICT_WARNING,
-		           "only %s; make room, or choose another --disk-dir",
-		           units_size(bytes).text);
+		           "only %s; make room, or choose another %s", units_size(bytes).text,
+		           role->option);
 	else
 		health_add(checks, "free_space", VERDICT_OK, "%s", units_size(bytes).text);
 }
 
-void machine_check_folder(json_t *checks, const char *folder)
+void machine_check_folder(json_t *checks, const struct folder_role *role, const char *folder)
 {
 	char resolved[PATH_MAX], existing[PATH_MAX];
 	struct stat file = {0};
 	int err = mounts_resolve(folder, resolved);
 
 	if (err) {
-		health_add(checks, "disk_dir", VERDICT_FAILED, "%s: %s; choose another --disk-dir",
-		           folder, strerror(-err));
+		health_add(checks, role->check, VERDICT_FAILED, "%s: %s; choose another %s", folder,
+		           strerror(-err), role->option);
 		return;
 	}
 	text_copy(existing, sizeof(existing), resolved);
@@ -242,6 +247,6 @@ void machine_check_folder(json_t *checks, const char *folder)
 
 		slash[slash == existing ? 1 : 0] = '\0';
 	}
-	check_permissions(checks, resolved, existing, &file);
-	check_space(checks, existing);
+	check_permissions(checks, role, resolved, existing, &file);
+	check_space(checks, role, existing);
 }

@@ -7,8 +7,16 @@
 void machine_check_fuse(json_t *checks);
 /* Checks passthrough, huge pages and io_uring, as far as that is possible without a mount. */
 void machine_check_fast_paths(json_t *checks);
+
+/* What a folder is for: the name of its check, and the option that gives it. */
+struct folder_role {
+	const char *check, *option;
+};
+
+extern const struct folder_role as_disk_dir, as_extra_disk;
+
 /* Checks permissions, filesystem type and free space. The folder need not exist yet. */
-void machine_check_folder(json_t *checks, const char *folder);
+void machine_check_folder(json_t *checks, const struct folder_role *role, const char *folder);
 
 struct kernel_version {
 	long major, minor, patch;

@@ -114,6 +114,49 @@ static void print_tier(const struct view *view, const char *label, const char *h
 	           screen_bar(part, whole, BAR_WIDTH).text, use, share);
 }
 
+static void print_drive(const json_t *drive)
+{
+	const char *failure = message_get_text(drive, "failure");
+	const json_t *silence = json_object_get(drive, "silent_seconds");
+	bool silent = json_number_value(silence) > 0;
+
+	screen_row(failure[0] ? STYLE_BAD : STYLE_WARNING,
+	           failure[0] ? "  FAILED"
+	           : silent   ? "  STALLED"
+	                      : "",
+	           INDENT, "%s of %s in %s%s",
+	           units_size(message_get_count(drive, "used_bytes")).text,
+	           units_size(message_get_count(drive, "limit_bytes")).text,
+	           message_get_text(drive, "dir"),
+	           json_is_true(json_object_get(drive, "draining")) ? ", being emptied" : "");
+	if (failure[0])
+		screen_row(STYLE_PLAIN, "", INDENT, "%s", failure);
+	else if (silent)
+		screen_row(STYLE_PLAIN, "", INDENT, "it has not answered for %s",
+		           seconds_text(silence).text);
+}
+
+/* A single drive that is well needs no line of its own. An older daemon lists none. */
+static void print_drives(const struct view *view)
+{
+	const json_t *drives = json_object_get(view->now, "disks");
+	const json_t *first = json_array_get(drives, 0);
+	struct units_text droppable = units_size(gauge(view, "disk_droppable_bytes"));
+
+	if (json_array_size(drives) < 2 && !message_get_text(first, "failure")[0] &&
+	    json_number_value(json_object_get(first, "silent_seconds")) <= 0) {
+		screen_row(STYLE_PLAIN, "", INDENT, "%s droppable, in %s", droppable.text,
+		           message_get_text(view->now, "disk_dir"));
+	} else {
+		screen_row(STYLE_PLAIN, "", INDENT, "%s droppable", droppable.text);
+		for (size_t i = 0; i < json_array_size(drives); i++)
+			print_drive(json_array_get(drives, i));
+	}
+	if (gauge(view, "catalog_offline"))
+		screen_row(STYLE_BAD, "catalog", INDENT,
+		           "offline: only `cache` directories can be changed");
+}
+
 static void print_local_tiers(const struct view *view)
 {
 	print_tier(view, "memory", "memory_hits", gauge(view, "memory_used_bytes"),
@@ -123,9 +166,7 @@ static void print_local_tiers(const struct view *view)
 	           units_size(gauge(view, "memory_lent_bytes")).text);
 	print_tier(view, "disk", "disk_hits", gauge(view, "disk_used_bytes"),
 	           gauge(view, "disk_limit_bytes"));
-	screen_row(STYLE_PLAIN, "", INDENT, "%s droppable, in %s",
-	           units_size(gauge(view, "disk_droppable_bytes")).text,
-	           message_get_text(view->now, "disk_dir"));
+	print_drives(view);
 }
 
 static void print_remote_requests(const struct view *view)
