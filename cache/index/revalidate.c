@@ -22,8 +22,9 @@ static int ask_as(struct engine *engine, const struct caller *caller, const char
 		return 0;
 	if (kind != KEY_MARKER)
 		return index_fetch(engine, &bounded, key);
+	/* Asked for one key, MinIO gives the marker and says that there are no more. */
 	return run_exact_pass(engine, caller,
-	                      (struct remote_listing){.prefix = key, .max_keys = 1});
+	                      (struct remote_listing){.prefix = key, .max_keys = 2});
 }
 
 static enum key_kind kind_to_ask(const struct node *node)

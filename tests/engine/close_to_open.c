@@ -154,3 +154,17 @@ EngineTest(close_to_open, a_removal_cuts_short_the_delays_of_the_uploads_before_
 	assert_ok(background_result(removal));
 	fake_clock_resume();
 }
+
+EngineTest(close_to_open, looking_a_directory_up_leaves_its_files_as_they_are)
+{
+	struct rig *rig = start_shared();
+
+	assert_ok(rig_mkdir(rig, "run/d"));
+	assert_ok(rig_put(rig, "run/d/f", 1, 100));
+	assert_ok(rig_put(rig, "run/d/g", 2, 100));
+	uint64_t ino = rig_ino(rig, "run/d/g");
+
+	assert_ok(rig_verify(rig, "run/d/g", 2, 100));
+	assert_equal(rig_ino(rig, "run/d/g"), ino);
+	assert_equal(counter_of(rig, downloaded_bytes), 0);
+}
