@@ -18,40 +18,6 @@ static bool writes_through(const struct engine *engine, const struct node *node)
 	return engine->remote && !engine->read_only && node_is_close_to_open(node);
 }
 
-/*
- * Every close of a duplicate is a flush, and a child that is forked while a file is being written
- * closes one. Sending the file then would stall the child, and put a part of it in the bucket. The
- * process that writes it has a close of its own to come. Waits.
- */
-static bool is_bystander(struct handle *handle, const struct caller *caller)
-{
-	if (handle->any_close_counts || caller->thread == handle->thread ||
-	    !caller->is_other_process || is_mapped_writable(handle->node))
-		return false;
-	engine_unlock(handle->engine);
-	bool other = caller->is_other_process(caller->cancel.context, handle->thread);
-
-	engine_lock(handle->engine);
-	return other && !handle->any_close_counts;
-}
-
-int await_close(struct handle *handle, const struct caller *caller)
-{
-	struct engine *engine = handle->engine;
-	struct node *node = handle->node;
-
-	if (!writes_through(engine, node) || is_bystander(handle, caller))
-		return 0;
-	handle->any_close_counts = true;
-	node_refresh(engine, node);
-	if (node->row.queue == QUEUE_NONE || node->row.queue == QUEUE_DOUBT)
-		return 0;
-	int err = await_upload(engine, caller, node);
-
-	node->sent_at_close = clock_now();
-	return err;
-}
-
 /* The uploads that one name calls for are all made due first, so that they go side by side. */
 struct wait {
 	struct engine *engine;
@@ -83,6 +49,67 @@ static int pause_for_node(const struct wait *wait, struct node *node)
 	                                      REMOTE_FSYNC_TIMEOUT);
 }
 
+/*
+ * Returns once the directory's present mtime has been written, or that has failed. Left for later,
+ * the write could hide or undo another mount's removal of the directory. Others here may go on
+ * changing the mtime, so one write that begins from now on is enough. Waits.
+ */
+static int await_mtime(struct wait *wait, struct node *dir)
+{
+	int writes = dir->state & NODE_SENDING ? 2 : 1, err = 0;
+
+	node_refresh(wait->engine, node_hold(dir));
+	while (!err && writes && is_linked(dir) && dir->row.queue == QUEUE_KEEP && !dir->retry) {
+		int64_t written_at = dir->uploaded_at;
+
+		hurry(wait, dir);
+		uploads_expedite(wait->engine, 0);
+		err = pause_for_node(wait, dir);
+		writes -= dir->uploaded_at != written_at;
+	}
+	node_release(dir);
+	return err == -ETIME ? 0 : err;
+}
+
+/*
+ * Every close of a duplicate is a flush, and a child that is forked while a file is being written
+ * closes one. Sending the file then would stall the child, and put a part of it in the bucket. The
+ * process that writes it has a close of its own to come. Waits.
+ */
+static bool is_bystander(struct handle *handle, const struct caller *caller)
+{
+	if (handle->any_close_counts || caller->thread == handle->thread ||
+	    !caller->is_other_process || is_mapped_writable(handle->node))
+		return false;
+	engine_unlock(handle->engine);
+	bool other = caller->is_other_process(caller->cancel.context, handle->thread);
+
+	engine_lock(handle->engine);
+	return other && !handle->any_close_counts;
+}
+
+int await_close(struct handle *handle, const struct caller *caller)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
+
+	if (!writes_through(engine, node) || is_bystander(handle, caller))
+		return 0;
+	handle->any_close_counts = true;
+	struct wait wait = {.engine = engine, .caller = caller_begun(caller)};
+	int err = 0;
+
+	node_refresh(engine, node);
+	if (node->parent)
+		hurry(&wait, node->parent);
+	if (node->row.queue != QUEUE_NONE && node->row.queue != QUEUE_DOUBT)
+		err = await_upload(engine, caller, node);
+	if (!err && node->parent)
+		err = await_mtime(&wait, node->parent);
+	node->sent_at_close = clock_now();
+	return err;
+}
+
 static bool lacks_only_mtime(const struct engine *engine, const struct node *node)
 {
 	return is_dir(node) && !(node->row.flags & ROW_MOVED) && !node_is_unsent(engine, node) &&
@@ -110,6 +137,8 @@ static int await_node(void *context, struct node *node)
 	while (!err && !is_file(node) && is_linked(node) && node->row.queue == QUEUE_KEEP &&
 	       !lacks_only_mtime(wait->engine, node))
 		err = pause_for_node(wait, node);
+	if (!err && is_dir(node))
+		err = await_mtime(wait, node);
 	wait->caller.began = clock_now();
 	return err;
 }
@@ -190,7 +219,7 @@ int await_name(struct engine *engine, const struct caller *caller, uint64_t pare
 	if (err)
 		return err;
 	/* A deletion follows the marker of the directory that it leaves empty. */
-	node_refresh(engine, dir);
+	node_refresh(engine, node_hold(dir));
 	hurry(&wait, dir);
 	if (top && node_hold(top)->row.flags & ROW_WALK)
 		err = walk_changed_dirs(engine, caller);
@@ -200,8 +229,11 @@ int await_name(struct engine *engine, const struct caller *caller, uint64_t pare
 	wait.hurrying = false;
 	if (!err)
 		err = visit_name(&wait, top, path);
+	if (!err)
+		err = await_mtime(&wait, dir);
 	if (top)
 		node_release(top);
+	node_release(dir);
 	/* The kernel takes an error to mean that nothing has changed. */
 	if (err && err != -EINPROGRESS)
 		name_invalidate(engine, parent, name);

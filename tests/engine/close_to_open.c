@@ -155,6 +155,31 @@ EngineTest(close_to_open, a_removal_cuts_short_the_delays_of_the_uploads_before_
 	fake_clock_resume();
 }
 
+static size_t marker_writes(struct rig *rig)
+{
+	return proxy_count(rig->proxy, "PUT", KEY("run/d/")) -
+	       proxy_count(rig->proxy, "PUT", KEY("run/d/f"));
+}
+
+/* A write that was left for later could hide, or undo, another mount's removal of the directory. */
+EngineTest(close_to_open, a_change_returns_after_the_write_of_its_directorys_mtime)
+{
+	struct rig *rig = start_shared();
+
+	assert_ok(rig_mkdir(rig, "run/d"));
+	proxy_inject(rig->proxy, .kind = FAULT_DELAY, .methods = "HEAD", .target = KEY("run/d/"),
+	             .except = "run/d/f", .delay = 100 * MILLISECOND);
+	proxy_clear_log(rig->proxy);
+	assert_ok(rig_put(rig, "run/d/f", 1, 100));
+	assert_that(marker_writes(rig));
+	proxy_clear_log(rig->proxy);
+	assert_ok(rig_symlink(rig, "f", "run/d/f2"));
+	assert_that(marker_writes(rig));
+	proxy_clear_log(rig->proxy);
+	assert_ok(rig_unlink(rig, "run/d/f2"));
+	assert_that(marker_writes(rig));
+}
+
 EngineTest(close_to_open, looking_a_directory_up_leaves_its_files_as_they_are)
 {
 	struct rig *rig = start_shared();
