@@ -14,6 +14,7 @@ LAYERS = {
     "backends": [
         "backends/memory",
         "backends/disk",
+        "backends/curl",
         "backends/remote",
         "backends/dir",
         "backends/s3",

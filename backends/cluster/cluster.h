@@ -7,7 +7,8 @@
  *
  * W1  All of it is hints. Any entry may be lost, stale or forged, and every entry expires.
  * W2  A call with a batch takes one round trip to each shard, to all of them at once.
- * W3  Once a shard has failed, calls for it fail at once, until a thread has reached it again.
+ * W3  While a shard is down, or has been silent for longer than a call would wait, the call fails
+ *     at once. A thread connects again.
  * W4  Only cluster_members() does work that grows with the fleet.
  * W5  What comes from Valkey is checked before a caller sees it, but for the opaque parts, of
  *     which only the length is.
@@ -17,17 +18,18 @@
  */
 #pragma once
 
+#include "util/address.h"
 #include "util/cancel.h"
-#include "util/problem.h"
 
 #define CLUSTER_KEY_MAX 1100   /* of a key or a claim's name, which are any strings */
 #define CLUSTER_RECORD_MAX 200 /* of what a holder says about a key */
 #define CLUSTER_HOLDERS 6      /* of a key; the one that announced it longest ago makes room */
 #define CLUSTER_CHANGE_MAX (64 * KIB)
 #define CLUSTER_SECRET_SIZE 32
-#define CLUSTER_ADDRESS_SIZE 64 /* a numeric address with its port */
-#define CLUSTER_PIN_SIZE 48     /* the SHA-256 of a public key, in base64 */
+#define CLUSTER_PIN_SIZE 48 /* the SHA-256 of a public key, in base64 */
 #define CLUSTER_NAME_SIZE 256
+#define CLUSTER_ID_SIZE 48 /* of an entry of the stream */
+#define CLUSTER_TIMEOUT (50 * MILLISECOND)
 
 struct cluster;
 
@@ -36,7 +38,7 @@ struct cluster_config {
 	const char *password_file; /* optional; read again for each connection */
 	const char *ca_file;       /* optional, for rediss:// */
 	const char *name;          /* of this member, for people */
-	int64_t timeout;           /* of a lookup; 0 for the default */
+	int64_t timeout;           /* of a lookup; 0 for CLUSTER_TIMEOUT */
 };
 
 /* Checks the URL and makes no connection. */
@@ -50,10 +52,9 @@ void cluster_close(struct cluster *cluster);
 
 /* Members. */
 
-#define CLUSTER_USAGE(X)                                                           \
-	X(memory_used_bytes)                                                       \
-	X(memory_limit_bytes) X(disk_used_bytes) X(disk_limit_bytes) X(sent_bytes) \
-	        X(received_bytes)
+#define CLUSTER_USAGE(X)     \
+	X(memory_used_bytes) \
+	X(memory_limit_bytes) X(disk_used_bytes) X(disk_limit_bytes) X(sent_bytes) X(received_bytes)
 
 struct cluster_usage {
 #define X(name) uint64_t name;
@@ -63,9 +64,9 @@ struct cluster_usage {
 
 struct cluster_member {
 	uint64_t id;
-	char name[CLUSTER_NAME_SIZE];       /* escape it before showing it */
-	char address[CLUSTER_ADDRESS_SIZE]; /* of its peer server; empty if it serves nobody */
-	char pin[CLUSTER_PIN_SIZE];         /* empty if that server has no TLS */
+	char name[CLUSTER_NAME_SIZE];    /* escape it before showing it */
+	char address[ADDRESS_TEXT_SIZE]; /* of its peer server; empty if it serves nobody */
+	char pin[CLUSTER_PIN_SIZE];      /* empty if that server has no TLS */
 	struct cluster_usage usage;
 };
 
@@ -152,7 +153,9 @@ struct cluster_reader {
 	 * call, which starts at the stream's end. The caller clears it.
 	 */
 	bool missed;
-	uint64_t generation, position; /* start as zero */
+	/* The rest starts as zero. */
+	uint64_t generation, position;
+	char last_id[CLUSTER_ID_SIZE];
 };
 
 MUST_CHECK int cluster_publish(struct cluster *cluster, const void *change, size_t length,
@@ -163,11 +166,14 @@ MUST_CHECK int cluster_read(struct cluster *cluster, struct cluster_reader *read
 
 /* For the peer backend and for the status. */
 
-/* Fills in this member's address, pin and usage before a heartbeat, on the cluster's thread. */
+enum cluster_part { CLUSTER_PART_PEERS, CLUSTER_PART_TIERS, CLUSTER_PART_COUNT };
+
+/* Fills in its part of this member's record before a heartbeat, on the cluster's thread. */
 typedef void cluster_describe_fn(void *context, struct cluster_member *self);
 
 /* NULL removes the callback, and waits for a call of it that is under way. */
-void cluster_set_describer(struct cluster *cluster, cluster_describe_fn *describe, void *context);
+void cluster_set_describer(struct cluster *cluster, enum cluster_part part,
+                           cluster_describe_fn *describe, void *context);
 /* This member's number, or 0 before cluster_join(). */
 uint64_t cluster_self(struct cluster *cluster);
 /*
@@ -175,15 +181,15 @@ uint64_t cluster_self(struct cluster *cluster);
  * how many it copied. They stay known while Valkey is down.
  */
 size_t cluster_secrets(struct cluster *cluster, unsigned char out[2][CLUSTER_SECRET_SIZE]);
-/* This machine's numeric address on its last connection to Valkey. False if there was none. */
-bool cluster_local_host(struct cluster *cluster, char out[CLUSTER_ADDRESS_SIZE]);
+/* This machine's address on its last connection to Valkey. False if there was none. */
+bool cluster_local_address(struct cluster *cluster, union address *out);
 /* The URL without its password. */
 const char *cluster_url(const struct cluster *cluster);
 
 struct cluster_stats {
 	uint64_t round_trips, commands, failures;
 	unsigned shards, shards_down;
-	struct problem problem; /* why a shard is down; never holds a secret */
+	struct problem problem; /* why it is not up, or a shard is down; never holds a secret */
 };
 
 void cluster_stats(struct cluster *cluster, struct cluster_stats *out);

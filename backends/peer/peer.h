@@ -8,7 +8,8 @@
  *     wrong ones with peer_blame().
  * Q3  A peer that is dead, frozen or wrong costs one deadline. It is then failing: gets from it
  *     fail at once, until a thread has had an answer from it.
- * Q4  Connections, and requests inside the handler, are bounded. The rest are turned away.
+ * Q4  Connections, and requests inside the handler, are bounded. The rest are turned away. A
+ *     peer that stops reading an answer is cut off after twice the timeout.
  */
 #pragma once
 
@@ -18,7 +19,7 @@
 #define PEER_VERSION_MAX 160
 #define PEER_HASHES_MAX 32
 #define PEER_RANGE_MAX (64 * MIB)
-/* How long a peer may send nothing, beyond peer_range.wait. */
+/* How long a peer may take for each MiB, beyond peer_range.wait. */
 #define PEER_PATIENCE (500 * MILLISECOND)
 #define PEER_WAIT_MAX (30 * SECOND)
 
@@ -31,9 +32,10 @@ struct peer_config {
 	const char
 	        *tls_file; /* optional: a certificate and its key. Peers must then have TLS too */
 	int inherited;     /* the peer_socket() of the last server, or negative */
+	int64_t timeout;   /* 0 for PEER_PATIENCE */
 };
 
-/* Listens, and answers "not here" until peer_serve(). */
+/* Listens, and answers "busy" until peer_serve(). */
 MUST_CHECK int peer_open(const struct peer_config *config, struct peers **out,
                          struct problem *problem);
 /* No call may be under way. NULL is allowed. */
@@ -106,11 +108,18 @@ void peer_blame(struct peers *peers, uint64_t member);
 
 /* For the status. */
 
-#define PEER_STATS(X) \
-	X(gets) X(misses) X(failures) X(received_bytes) X(served) X(sent_bytes) X(refused)
+/* X(name, help) */
+#define PEER_STATS(X)                                                         \
+	X(gets, "Ranges asked of peers")                                      \
+	X(misses, "Ranges that a peer did not have, or was too busy to send") \
+	X(failures, "Ranges for which a peer was dead, slow or wrong")        \
+	X(received_bytes, "Bytes received from peers")                        \
+	X(served, "Ranges sent to peers")                                     \
+	X(sent_bytes, "Bytes sent to peers")                                  \
+	X(refused, "Requests that were unsigned, expired, malformed or for another member")
 
 struct peer_stats {
-#define X(name) uint64_t name;
+#define X(name, help) uint64_t name;
 	PEER_STATS(X)
 #undef X
 	unsigned failing;
@@ -120,10 +129,12 @@ void peer_stats(struct peers *peers, struct peer_stats *out);
 /* Fills in the address, the pin and the traffic of this member. */
 void peer_describe(struct peers *peers, struct cluster_member *self);
 
+#define PEER_WHY_SIZE 160
+
 struct peer_health {
-	int err;            /* as of a get */
-	int64_t round_trip; /* if err is 0 */
-	char why[160];      /* if it is not */
+	int err;                 /* as of a get */
+	int64_t round_trip;      /* if err is 0 */
+	char why[PEER_WHY_SIZE]; /* if it is not */
 };
 
 /* Sends an empty request to each of the members that has an address, side by side. */

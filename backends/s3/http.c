@@ -1,5 +1,6 @@
 #include "backends/s3/http.h"
 
+#include "backends/curl/curl.h"
 #include "util/io.h"
 #include "util/text.h"
 
@@ -16,11 +17,6 @@
 #define IDLE_CONNECTION_SECONDS 15L
 /* A transfer that moves less than this within its stall timeout counts as stalled. */
 #define PROGRESS_STEP KIB
-/*
- * CURLOPT_QUICK_EXIT lets a cancelled call leave without joining a name look-up that hangs. It goes
- * by number, so that a build with headers from before 7.87 uses it on a newer library too.
- */
-#define OPTION_QUICK_EXIT ((CURLoption)322)
 
 struct http_pool {
 	char *ca_bundle;
@@ -29,13 +25,6 @@ struct http_pool {
 	CURLM *idle[IDLE_SESSIONS_MAX]; /* a stack, so that the warmest connections are reused */
 	size_t idle_count;
 };
-
-static CURLcode library_state;
-
-static void start_library(void)
-{
-	library_state = curl_global_init(CURL_GLOBAL_DEFAULT);
-}
 
 static int is_hash_link(void *context, int folder_fd, const char *name)
 {
@@ -60,10 +49,7 @@ static bool has_hashed_certificates(void)
 
 int http_pool_new(const char *ca_bundle, struct http_pool **out)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, start_library);
-	struct http_pool *pool = library_state ? NULL : calloc(1, sizeof(*pool));
+	struct http_pool *pool = libcurl_start() ? NULL : calloc(1, sizeof(*pool));
 
 	if (!pool)
 		return -ENOMEM;

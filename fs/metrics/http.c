@@ -1,11 +1,9 @@
 #include "fs/metrics/http.h"
 
-#include "util/text.h"
+#include "util/address.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <microhttpd.h>
-#include <netdb.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,12 +12,11 @@
 #define MAX_CONNECTIONS 64U
 #define MAX_PER_ADDRESS 16U
 #define IDLE_TIMEOUT_SECONDS 10U
-#define LOOPBACK "127.0.0.1"
 
 struct http_server {
 	struct MHD_Daemon *server;
 	int socket; /* the server owns it */
-	char address[NI_MAXHOST + NI_MAXSERV + 3];
+	char address[ADDRESS_TEXT_SIZE];
 	http_page_fn *print_page;
 	void *context;
 	atomic_bool ready;
@@ -79,76 +76,21 @@ static enum MHD_Result handle_request(void *context, struct MHD_Connection *conn
 	return reply_with_page(connection, http);
 }
 
-static int find_address(const char *text, struct addrinfo **out, struct problem *problem)
+static int start_server(struct http_server *http, const union address *address, int inherited)
 {
-	const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-	const char *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
-	int length = colon ? (int)(colon - text) : 0;
-	bool bracketed = length >= 2 && text[0] == '[' && colon[-1] == ']';
-	char host[NI_MAXHOST];
-
-	text_format(host, sizeof(host), "%.*s", bracketed ? length - 2 : length,
-	            bracketed ? text + 1 : text);
-	if (!port[0] || port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX ||
-	    (!bracketed && strchr(host, ':')))
-		return problem_set(problem, -EINVAL,
-		                   "--metrics: '%.100s' is not an address; "
-		                   "write it like 9567, 0.0.0.0:9567 or [::1]:9567",
-		                   text);
-
-	bool loopback = !host[0] || strcmp(host, "localhost") == 0;
-	int code = getaddrinfo(loopback ? LOOPBACK : host, port, &hints, out);
-
-	if (code)
-		return problem_set(
-		        problem, -EINVAL,
-		        "--metrics: cannot find %s: %s; give one of this machine's addresses", host,
-		        gai_strerror(code));
-	return 0;
-}
-
-static int format_bound_address(int fd, char *out, size_t size)
-{
-	struct sockaddr_storage bound = {0};
-	socklen_t length = sizeof(bound);
-	char host[NI_MAXHOST], port[NI_MAXSERV];
-
-	if (getsockname(fd, (struct sockaddr *)&bound, &length))
-		return -errno;
-	if (getnameinfo((struct sockaddr *)&bound, length, host, sizeof(host), port, sizeof(port),
-	                NI_NUMERICHOST | NI_NUMERICSERV))
-		return -EINVAL;
-	text_format(out, size, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
-	return 0;
-}
-
-static bool is_bound_to(int fd, const struct addrinfo *address)
-{
-	struct sockaddr_storage bound = {0};
-	socklen_t length = sizeof(bound);
-
-	return !getsockname(fd, (struct sockaddr *)&bound, &length) &&
-	       length == address->ai_addrlen && !memcmp(&bound, address->ai_addr, length);
-}
-
-static int start_server(struct http_server *http, const struct addrinfo *address, int inherited)
-{
-	int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), on = 1;
-	int err = 0;
+	int fd = address_listen(address, inherited);
+	union address bound;
 
 	if (fd < 0)
-		return -errno;
-	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, MAX_CONNECTIONS))
-		err = -errno;
-	if (err == -EADDRINUSE && inherited >= 0 && is_bound_to(inherited, address))
-		err = dup3(inherited, fd, O_CLOEXEC) < 0 ? -errno : 0;
-	if (!err)
-		err = format_bound_address(fd, http->address, sizeof(http->address));
+		return fd;
+
+	int err = address_of_socket(fd, &bound);
+
 	if (err) {
 		close(fd);
 		return err;
 	}
+	address_text(&bound, http->address);
 	http->socket = fd;
 	http->server = MHD_start_daemon(
 	        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle_request, http,
@@ -161,18 +103,17 @@ static int start_server(struct http_server *http, const struct addrinfo *address
 int http_open(const char *address, int inherited, http_page_fn *print_page, void *context,
               struct http_server **out, struct problem *problem)
 {
-	struct addrinfo *found = NULL;
-	int err = find_address(address, &found, problem);
+	union address found;
+	int err = address_resolve("--metrics", address, &found, problem);
 
-	if (!found)
+	if (err)
 		return err;
 
 	struct http_server *http = malloc(sizeof(*http));
 
 	if (http)
 		*http = (struct http_server){.print_page = print_page, .context = context};
-	err = http ? start_server(http, found, inherited) : -ENOMEM;
-	freeaddrinfo(found);
+	err = http ? start_server(http, &found, inherited) : -ENOMEM;
 	if (err) {
 		free(http);
 		return problem_set(problem, err,
