@@ -26,6 +26,8 @@ struct sync {
 	int64_t barrier, expedited_at;
 	struct report *report;
 	int64_t reported_at;
+	enum queue queue; /* that is being scanned */
+	struct position position;
 	bool waited;
 };
 
@@ -77,16 +79,30 @@ static void show_progress(struct sync *sync)
 	engine_lock(engine);
 }
 
+/* Waits. */
+static bool is_worth_waiting(const struct sync *sync, struct node *node)
+{
+	bool worth;
+
+	atomically (sync->engine)
+		worth = is_awaited(sync, node) && !cannot_succeed(sync, node);
+	return worth;
+}
+
+/* Waits. */
 static int await_node(void *context, struct node *node)
 {
 	struct sync *sync = context;
 	int err = 0;
+	bool was_awaited = is_awaited(sync, node);
 
-	while (!err && is_awaited(sync, node) && !cannot_succeed(sync, node)) {
+	sync->waited |= upload_overtook_scan(node, sync->queue, sync->position, sync->barrier);
+	while (!err && is_worth_waiting(sync, node)) {
 		sync->waited = true;
 		err = engine_wait(sync->engine, &sync->engine->remote_changed, sync->caller);
 		show_progress(sync);
 	}
+	sync->waited |= was_awaited && !is_awaited(sync, node);
 	return err;
 }
 
@@ -119,19 +135,23 @@ static int report_node(void *context, struct node *node)
 	struct sync *sync = context;
 	struct report *report = sync->report;
 	char why[PATH_MAX + 256];
+	const struct node *sender, *awaited;
+	bool failed;
 
-	if (!is_awaited(sync, node))
-		return 0;
-	struct node *successor = is_linked(node) ? NULL : deletion_successor(sync->engine, node);
+	atomically (sync->engine) {
+		struct node *successor =
+		        is_linked(node) ? NULL : deletion_successor(sync->engine, node);
 
-	if (successor && is_awaited(sync, successor))
+		failed = is_awaited(sync, node) && !(successor && is_awaited(sync, successor));
+		sender = successor ? successor : node;
+		awaited = upload_awaited(sync->engine, successor ? successor : node);
+	}
+	if (!failed)
 		return 0;
 	if (report->tally.failures++ >= MAX_FINDINGS || !report->finding ||
 	    !may_see(sync->caller, node))
 		return 0;
 	struct display_path path = node_display_path(node);
-	struct node *sender = successor ? successor : node;
-	const struct node *awaited = upload_awaited(sync->engine, sender);
 	const char *verb = is_linked(node) ? "uploaded" : "deleted";
 
 	if (awaited == sender)
@@ -153,9 +173,10 @@ static int each_queued(struct sync *sync, const struct caller *caller,
 	int err = commit(sync->engine);
 
 	for (enum queue queue = QUEUE_KEEP; !err && queue <= QUEUE_CACHE; queue++) {
-		struct position position = {0};
-
-		err = scan_walk(sync->engine, caller, SCAN_QUEUE, queue, &position, visit, sync);
+		sync->queue = queue;
+		sync->position = (struct position){0};
+		err = scan_walk(sync->engine, caller, SCAN_QUEUE, queue, &sync->position, visit,
+		                sync);
 	}
 	return err;
 }

@@ -11,11 +11,10 @@
  *                             |                          |
  *                             '--- catalog_checkpoint() -+--> IN THE DATABASE FILE, and synced
  *
- * K1  The writing side and the reading side have a connection each, and never wait for each other.
- *     Each is for one thread at a time: the owner of the commit, and the holder of the engine's
- *     lock.
- * K2  The reading side sees one snapshot, its view, until catalog_release_view(). A view that is
- *     open also keeps the WAL from starting over.
+ * K1  The writing side has one connection, for one thread at a time: the owner of the commit. The
+ *     reading side has a pool of them, for any thread. Neither side waits for the other.
+ * K2  A read sees one whole state of the catalog, with every write that had returned when it began.
+ *     Only a checkpoint and a reset of the WAL wait for reads, and only for those under way.
  * K3  The summary is written in the same transaction as the rows, so the totals always match them.
  * K4  Once a sync has failed, every write, sync and checkpoint fails until the catalog is opened
  *     again. Linux reports a failed write-back once and calls the pages clean, so a later sync
@@ -84,7 +83,7 @@ MUST_CHECK int catalog_write(struct catalog *catalog, const struct record *recor
 /* Writes a note, in a transaction of its own. A NULL value removes it. */
 MUST_CHECK int catalog_set_note(struct catalog *catalog, const char *kind, const char *name,
                                 const char *value);
-/* Makes the WAL start over, if catalog_checkpoint() has copied all of it and no view is open. */
+/* Makes the WAL start over, if catalog_checkpoint() has copied all of it. */
 MUST_CHECK int catalog_reset_log(struct catalog *catalog);
 
 /* These may run beside both sides. */
@@ -95,28 +94,33 @@ MUST_CHECK int catalog_health(const struct catalog *catalog);
 MUST_CHECK int catalog_sync(struct catalog *catalog);
 /* The bytes in the WAL, as of the last write. */
 uint64_t catalog_log_size(const struct catalog *catalog);
-/* Copies the WAL into the database, as far as the view allows. One thread at a time. */
+/* Copies the WAL into the database, up to the last write. One thread at a time. */
 MUST_CHECK int catalog_checkpoint(struct catalog *catalog);
 /* Runs SQLite's own check of its structure, which reads the whole database. */
 MUST_CHECK int catalog_verify(struct catalog *catalog);
 
-/* The reading side. A search that finds nothing gives -ENOENT, and damage gives -EUCLEAN. */
+/*
+ * The reading side. A search that finds nothing gives -ENOENT, and damage gives -EUCLEAN. Each call
+ * may wait for the drive.
+ */
 
-void catalog_release_view(struct catalog *catalog);
 MUST_CHECK int catalog_read(struct catalog *catalog, uint64_t ino, struct record *out);
-MUST_CHECK int catalog_find_name(struct catalog *catalog, uint64_t parent, const char *name,
-                                 uint64_t *ino);
-MUST_CHECK int catalog_find_key(struct catalog *catalog, const char *key, uint64_t *ino);
-/* Here and below, a visit that returns nonzero ends the loop with that result. It may not wait. */
+/* Finds the row with this name in a directory; or with parent 0, with this key. */
+MUST_CHECK int catalog_find(struct catalog *catalog, uint64_t parent, const char *text,
+                            struct record *out);
+/* Here and below, a visit that returns nonzero ends the loop with that result. It may not read. */
 MUST_CHECK int catalog_each_note(struct catalog *catalog, const char *kind,
                                  int (*visit)(void *context, const char *name, const char *value),
                                  void *context);
 
+typedef int text_visit(void *context, uint64_t ino, uint32_t mode, const char *text);
+
 /* Visits, in order, a directory's names that come after `after`; or with parent 0, the keys. */
-MUST_CHECK int
-catalog_each_after(struct catalog *catalog, uint64_t parent, const char *after, size_t limit,
-                   int (*visit)(void *context, uint64_t ino, uint32_t mode, const char *text),
-                   void *context);
+MUST_CHECK int catalog_each_after(struct catalog *catalog, uint64_t parent, const char *after,
+                                  size_t limit, text_visit *visit, void *context);
+/* The same, but it goes on into later directories, and gives each name's directory as `ino`. */
+MUST_CHECK int catalog_each_name(struct catalog *catalog, uint64_t parent, const char *after,
+                                 size_t limit, text_visit *visit, void *context);
 
 enum scan {
 	SCAN_QUEUE,     /* the rows in one queue, by `since` */

@@ -129,26 +129,43 @@ static int load_summary(struct catalog *catalog)
 	return err;
 }
 
-static int note_log_size(void *context, sqlite3 *connection, const char *database, int pages)
+/* SQLite calls this after each transaction that has written something. */
+static int note_write(void *context, sqlite3 *connection, const char *database, int pages)
 {
 	struct catalog *catalog = context;
 
 	(void)connection, (void)database;
 	catalog->log_size = (uint64_t)pages * 4096;
+	readers_note_write(catalog);
 	return SQLITE_OK;
 }
 
-static int prepare_statements(struct catalog *catalog)
+/* Prepares the statements from `first` up to `end`. */
+static int prepare_statements(struct catalog *catalog, sqlite3 *connection,
+                              sqlite3_stmt **statements, int first, int end)
 {
 	int err = 0;
 
-	for (int i = 0; !err && i < SQL_COUNT; i++) {
-		sqlite3 *connection = i < SQL_BEGIN_VIEW ? catalog->writer : catalog->reader;
-
+	for (int i = first; !err && i < end; i++)
 		err = catalog_error(catalog, connection,
 		                    sqlite3_prepare_v3(connection, catalog_statements[i], -1,
-		                                       SQLITE_PREPARE_PERSISTENT,
-		                                       &catalog->statements[i], NULL));
+		                                       SQLITE_PREPARE_PERSISTENT, &statements[i],
+		                                       NULL));
+	return err;
+}
+
+/* All are opened now, so that no lookup can fail for want of a descriptor. */
+static int open_readers(struct catalog *catalog)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < READERS; i++) {
+		struct reader *reader = &catalog->readers.all[i];
+
+		err = connect_to(catalog, &reader->connection);
+		if (!err)
+			err = prepare_statements(catalog, reader->connection, reader->statements,
+			                         SQL_BEGIN_VIEW, SQL_COUNT);
 	}
 	return err;
 }
@@ -186,16 +203,17 @@ static int open_database(struct catalog *catalog, uint64_t check_up_to, uint64_t
 	if (!err)
 		err = checkpoint_old_log(catalog);
 	if (!err)
-		err = connect_to(catalog, &catalog->reader);
+		err = open_readers(catalog);
 	if (!err)
 		err = connect_to(catalog, &catalog->checkpointer);
 	if (!err)
-		err = prepare_statements(catalog);
+		err = prepare_statements(catalog, catalog->writer, catalog->statements, 0,
+		                         SQL_BEGIN_VIEW);
 	if (!err)
 		err = load_summary(catalog);
 	if (err)
 		return err;
-	sqlite3_wal_hook(catalog->writer, note_log_size, catalog);
+	sqlite3_wal_hook(catalog->writer, note_write, catalog);
 	/* SQLite keeps no lock on this file, so a second descriptor cannot drop one. */
 	catalog->log_fd = open(catalog_path(catalog, "-wal").text, O_RDONLY | O_CLOEXEC);
 	return catalog->log_fd < 0 ? -errno : 0;
@@ -210,6 +228,7 @@ static int try_open(const char *folder, uint64_t check_up_to, struct catalog **o
 	if (!catalog)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	catalog->log_fd = -1;
+	readers_init(&catalog->readers);
 	int err = text_format(catalog->path, sizeof(catalog->path), "%s/catalog.db", folder)
 	                  ? open_database(catalog, check_up_to, &format)
 	                  : -ENAMETOOLONG;
@@ -273,9 +292,9 @@ int catalog_open(const char *folder, bool in_haste, struct catalog **out, struct
 
 void catalog_close(struct catalog *catalog)
 {
-	for (int i = 0; i < SQL_COUNT; i++)
+	for (int i = 0; i < SQL_BEGIN_VIEW; i++)
 		sqlite3_finalize(catalog->statements[i]);
-	sqlite3_close(catalog->reader);
+	readers_close(&catalog->readers);
 	sqlite3_close(catalog->checkpointer);
 	/* The last connection to close checkpoints the WAL, if the catalog is sound (K4). */
 	if (catalog->log_fd >= 0) {

@@ -4,6 +4,7 @@
 #include "cache/catalog/catalog.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,16 +34,35 @@ enum statement {
 	SQL_FIND_KEY,
 	SQL_NOTES,
 	SQL_NAMES_AFTER,
+	SQL_ALL_NAMES_AFTER,
 	SQL_KEYS_AFTER,
 	SQL_SCAN, /* one for each enum scan */
 	SQL_COUNT = SQL_SCAN + SCAN_PINNED + 1,
 };
 
+/* So many reads can wait for the drive at once. */
+#define READERS 8
+
+struct reader {
+	sqlite3 *connection;
+	sqlite3_stmt *statements[SQL_COUNT]; /* those of the reading side */
+	uint64_t generation;                 /* its view, if it has one, began in this one */
+	bool busy;
+};
+
+struct readers {
+	pthread_mutex_t lock; /* guards the rest, but not a busy reader's connection */
+	pthread_cond_t one_is_idle, view_ended;
+	uint64_t generation; /* goes up whenever the open views have to end */
+	struct reader all[READERS];
+};
+
 struct catalog {
 	char path[PATH_MAX];
 	char open_error[160]; /* SQLite's own words, if it could not be opened */
-	sqlite3 *writer, *reader, *checkpointer;
-	sqlite3_stmt *statements[SQL_COUNT];
+	sqlite3 *writer, *checkpointer;
+	sqlite3_stmt *statements[SQL_BEGIN_VIEW]; /* those of the writing side */
+	struct readers readers;
 	int log_fd; /* of the WAL, for catalog_sync(); -1 until the catalog is open */
 	_Atomic uint64_t log_size;
 	_Atomic bool sync_failed; /* see K4 */
@@ -77,6 +97,16 @@ MUST_CHECK int catalog_run(struct catalog *catalog, sqlite3_stmt *statement);
 int catalog_bind_text(sqlite3_stmt *statement, int index, const char *text);
 /* Copies bytes, which may be NULL, to the heap, with a NUL after them. False without memory. */
 bool catalog_copy_bytes(void **to, const void *from, size_t size);
+
+void readers_init(struct readers *readers);
+void readers_close(struct readers *readers);
+/* Waits for an idle reader. If that has a view, it shows the last write. */
+struct reader *reader_take(struct catalog *catalog);
+void reader_give_back(struct catalog *catalog, struct reader *reader);
+/* Call after a write, so that later reads see it. */
+void readers_note_write(struct catalog *catalog);
+/* Returns once every view that was open has ended. An open one holds the WAL back. */
+void readers_end_views(struct catalog *catalog);
 
 static inline uint64_t number_at(sqlite3_stmt *statement, int column)
 {

@@ -1,24 +1,41 @@
-/* Reading rows and notes, within a view. */
+/* Reading rows and notes. */
 #include "cache/catalog/private.h"
 
-/*
- * Opens a view if there is none, and returns the statement, or NULL. One transaction spans many
- * lookups, which spares each of them SQLite's file locks and the check of its cache.
- */
-static sqlite3_stmt *in_view(struct catalog *catalog, enum statement which)
+/* One statement on one reader. Every query_begin() needs a query_end(), even if it fails. */
+struct query {
+	struct catalog *catalog;
+	struct reader *reader;
+	sqlite3_stmt *statement;
+};
+
+static int query_begin(struct query *query, struct catalog *catalog, enum statement which)
 {
-	if (sqlite3_get_autocommit(catalog->reader) &&
-	    catalog_run(catalog, catalog->statements[SQL_BEGIN_VIEW]))
-		return NULL;
-	return catalog->statements[which];
+	struct reader *reader = reader_take(catalog);
+
+	*query = (struct query){catalog, reader, reader->statements[which]};
+	return sqlite3_get_autocommit(reader->connection)
+	               ? catalog_run(catalog, reader->statements[SQL_BEGIN_VIEW])
+	               : 0;
 }
 
-void catalog_release_view(struct catalog *catalog)
+/* The same for a statement that takes a parent and a text. */
+static int query_by_text(struct query *query, struct catalog *catalog, enum statement which,
+                         uint64_t parent, const char *text)
 {
-	/* Ending a transaction that only read cannot fail, once its statements are reset. */
-	if (!sqlite3_get_autocommit(catalog->reader) &&
-	    catalog_run(catalog, catalog->statements[SQL_END_VIEW]))
-		abort();
+	int err = query_begin(query, catalog, which);
+
+	if (!err && (sqlite3_bind_int64(query->statement, 1, (int64_t)parent) ||
+	             catalog_bind_text(query->statement, 2, text)))
+		err = -EIO;
+	return err;
+}
+
+/* Returns `result`. */
+static int query_end(const struct query *query, int result)
+{
+	sqlite3_reset(query->statement);
+	reader_give_back(query->catalog, query->reader);
+	return result;
 }
 
 /* Returns false without memory. SQLite gives NULL for an empty blob, which is not a missing one. */
@@ -31,71 +48,49 @@ static bool read_blob(sqlite3_stmt *statement, int column, struct blob *out)
 	return catalog_copy_bytes(&out->data, present && !out->size ? "" : data, out->size);
 }
 
-int catalog_read(struct catalog *catalog, uint64_t ino, struct record *out)
+static int read_record(const struct query *query, struct record *out)
 {
-	sqlite3_stmt *statement = in_view(catalog, SQL_READ);
+	sqlite3_stmt *statement = query->statement;
+	int found = catalog_step(query->catalog, statement), at = 1;
 	struct blob text;
 	bool whole = true;
-	int at = 1;
 
-	if (!statement || sqlite3_bind_int64(statement, 1, (int64_t)ino))
-		return -EIO;
-	int found = catalog_step(catalog, statement);
-
-	if (found > 0) {
-		*out = (struct record){.row.ino = ino};
+	if (found <= 0)
+		return found ? found : -ENOENT;
+	*out = (struct record){.row.ino = number_at(statement, 0)};
 #define X(type, column) out->row.column = (type)number_at(statement, at++);
-		ROW_NUMBERS(X)
+	ROW_NUMBERS(X)
 #undef X
 #define X(column)                                   \
 	whole &= read_blob(statement, at++, &text); \
 	out->row.column = text.data;
-		ROW_TEXTS(X)
+	ROW_TEXTS(X)
 #undef X
-		whole &= read_blob(statement, at++, &out->row.xattrs);
-		whole &= read_blob(statement, at++, &out->durable);
-		whole &= read_blob(statement, at, &out->committed);
-	}
-	sqlite3_reset(statement);
-	if (found <= 0)
-		return found ? found : -ENOENT;
+	whole &= read_blob(statement, at++, &out->row.xattrs);
+	whole &= read_blob(statement, at++, &out->durable);
+	whole &= read_blob(statement, at, &out->committed);
 	if (!whole)
 		record_free(out);
 	return whole ? 0 : -ENOMEM;
 }
 
-/* Returns a statement with a parent and a text bound to it, or NULL. */
-static sqlite3_stmt *by_text(struct catalog *catalog, enum statement which, uint64_t parent,
-                             const char *text)
+int catalog_read(struct catalog *catalog, uint64_t ino, struct record *out)
 {
-	sqlite3_stmt *statement = in_view(catalog, which);
+	struct query query;
+	int err = query_begin(&query, catalog, SQL_READ);
 
-	if (!statement || sqlite3_bind_int64(statement, 1, (int64_t)parent) ||
-	    catalog_bind_text(statement, 2, text))
-		return NULL;
-	return statement;
+	if (!err && sqlite3_bind_int64(query.statement, 1, (int64_t)ino))
+		err = -EIO;
+	return query_end(&query, err ? err : read_record(&query, out));
 }
 
-static int find(struct catalog *catalog, sqlite3_stmt *statement, uint64_t *ino)
+int catalog_find(struct catalog *catalog, uint64_t parent, const char *text, struct record *out)
 {
-	int found = statement ? catalog_step(catalog, statement) : -EIO;
+	struct query query;
+	int err =
+	        query_by_text(&query, catalog, parent ? SQL_FIND_NAME : SQL_FIND_KEY, parent, text);
 
-	if (found > 0)
-		*ino = number_at(statement, 0);
-	sqlite3_reset(statement);
-	if (found <= 0)
-		return found ? found : -ENOENT;
-	return 0;
-}
-
-int catalog_find_name(struct catalog *catalog, uint64_t parent, const char *name, uint64_t *ino)
-{
-	return find(catalog, by_text(catalog, SQL_FIND_NAME, parent, name), ino);
-}
-
-int catalog_find_key(struct catalog *catalog, const char *key, uint64_t *ino)
-{
-	return find(catalog, by_text(catalog, SQL_FIND_KEY, 0, key), ino);
+	return query_end(&query, err ? err : read_record(&query, out));
 }
 
 static const char *text_at(sqlite3_stmt *statement, int column)
@@ -109,49 +104,57 @@ int catalog_each_note(struct catalog *catalog, const char *kind,
                       int (*visit)(void *context, const char *name, const char *value),
                       void *context)
 {
-	sqlite3_stmt *statement = in_view(catalog, SQL_NOTES);
-	int err = !statement || catalog_bind_text(statement, 1, kind) ? -EIO : 0;
+	struct query query;
+	int err = query_begin(&query, catalog, SQL_NOTES);
 
-	while (!err && (err = catalog_step(catalog, statement)) > 0)
-		err = visit(context, text_at(statement, 0), text_at(statement, 1));
-	sqlite3_reset(statement);
-	return err;
+	if (!err && catalog_bind_text(query.statement, 1, kind))
+		err = -EIO;
+	while (!err && (err = catalog_step(catalog, query.statement)) > 0)
+		err = visit(context, text_at(query.statement, 0), text_at(query.statement, 1));
+	return query_end(&query, err);
+}
+
+static int each_text(struct catalog *catalog, enum statement which, uint64_t parent,
+                     const char *after, size_t limit, text_visit *visit, void *context)
+{
+	struct query query;
+	int err = query_by_text(&query, catalog, which, parent, after);
+
+	for (size_t i = 0; !err && i < limit && (err = catalog_step(catalog, query.statement)) > 0;
+	     i++)
+		err = visit(context, number_at(query.statement, 0),
+		            (uint32_t)number_at(query.statement, 1), text_at(query.statement, 2));
+	return query_end(&query, err);
 }
 
 int catalog_each_after(struct catalog *catalog, uint64_t parent, const char *after, size_t limit,
-                       int (*visit)(void *context, uint64_t ino, uint32_t mode, const char *text),
-                       void *context)
+                       text_visit *visit, void *context)
 {
-	sqlite3_stmt *statement =
-	        by_text(catalog, parent ? SQL_NAMES_AFTER : SQL_KEYS_AFTER, parent, after);
-	int err = statement ? 0 : -EIO;
+	return each_text(catalog, parent ? SQL_NAMES_AFTER : SQL_KEYS_AFTER, parent, after, limit,
+	                 visit, context);
+}
 
-	for (size_t i = 0; !err && i < limit; i++) {
-		err = catalog_step(catalog, statement);
-		if (err <= 0)
-			break;
-		err = visit(context, number_at(statement, 0), (uint32_t)number_at(statement, 1),
-		            text_at(statement, 2));
-	}
-	sqlite3_reset(statement);
-	return err;
+int catalog_each_name(struct catalog *catalog, uint64_t parent, const char *after, size_t limit,
+                      text_visit *visit, void *context)
+{
+	return each_text(catalog, SQL_ALL_NAMES_AFTER, parent, after, limit, visit, context);
 }
 
 int catalog_scan(struct catalog *catalog, enum scan scan, enum queue queue, struct position after,
                  struct position *found, size_t *count)
 {
-	sqlite3_stmt *statement = in_view(catalog, (enum statement)(SQL_SCAN + scan));
+	struct query query;
+	int err = query_begin(&query, catalog, (enum statement)(SQL_SCAN + scan));
+	sqlite3_stmt *statement = query.statement;
 	size_t room = *count;
-	int more = 0;
 
 	*count = 0;
-	if (!statement || sqlite3_bind_int64(statement, 1, after.time) ||
+	if (err || sqlite3_bind_int64(statement, 1, after.time) ||
 	    sqlite3_bind_int64(statement, 2, (int64_t)after.ino) ||
 	    (scan == SCAN_QUEUE && sqlite3_bind_int(statement, 3, (int)queue)))
-		return -EIO;
-	while (*count < room && (more = catalog_step(catalog, statement)) > 0)
+		return query_end(&query, err ? err : -EIO);
+	while (*count < room && (err = catalog_step(catalog, statement)) > 0)
 		found[(*count)++] = (struct position){sqlite3_column_int64(statement, 0),
 		                                      number_at(statement, 1)};
-	sqlite3_reset(statement);
-	return more < 0 ? more : 0;
+	return query_end(&query, err < 0 ? err : 0);
 }

@@ -43,11 +43,16 @@ const char *const catalog_statements[SQL_COUNT] = {
 	/* Unlike COMMIT, this also ends a transaction in which a read has failed. */
 	[SQL_END_VIEW] = "ROLLBACK",
 	[SQL_READ] = "SELECT * FROM nodes WHERE ino = ?",
-	[SQL_FIND_NAME] = "SELECT ino FROM nodes WHERE parent > 0 AND parent = ? AND name = ?",
-	[SQL_FIND_KEY] = "SELECT ino FROM nodes WHERE key = ?2",
+	[SQL_FIND_NAME] = "SELECT * FROM nodes WHERE parent > 0 AND parent = ? AND name = ?",
+	[SQL_FIND_KEY] = "SELECT * FROM nodes WHERE key = ?2",
 	[SQL_NOTES] = "SELECT name, value FROM notes WHERE kind = ?",
 	[SQL_NAMES_AFTER] = "SELECT ino, mode, name FROM nodes INDEXED BY by_name"
 		" WHERE parent > 0 AND parent = ? AND name > ? ORDER BY name",
+	/* `parent > 0` admits the index, and comes last so that SQLite does not seek by it. */
+	[SQL_ALL_NAMES_AFTER] =
+		"SELECT parent, 0, name FROM nodes WHERE parent = ?1 AND name > ?2 AND parent > 0"
+		" UNION ALL SELECT parent, 0, name FROM nodes WHERE parent > ?1 AND parent > 0"
+		" ORDER BY 1, 3",
 	[SQL_KEYS_AFTER] = "SELECT ino, 0, key FROM nodes WHERE key > ?2 ORDER BY key",
 	/* Two ranges, since SQLite does not seek on a pair that ends in the row's number. */
 	[SQL_SCAN + SCAN_QUEUE] =

@@ -28,6 +28,7 @@ int catalog_checkpoint(struct catalog *catalog)
 	assert_may_block();
 	int err = catalog_health(catalog);
 
+	readers_end_views(catalog);
 	return err ? err
 	           : catalog_execute(catalog, catalog->checkpointer,
 	                             "PRAGMA wal_checkpoint(PASSIVE)");
@@ -38,6 +39,7 @@ int catalog_reset_log(struct catalog *catalog)
 	assert_may_block();
 	int err = catalog_health(catalog);
 
+	readers_end_views(catalog);
 	/*
 	 * The first write after a complete checkpoint restarts the WAL, and pays for a sync. This
 	 * one changes nothing, and spares the next commit that cost.

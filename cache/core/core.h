@@ -8,8 +8,8 @@
  *
  * L1  Every function of the engine is called with the lock held, unless its comment says otherwise
  *     or it is declared in cache/engine.h or cache/admin.h. No thread takes the lock twice.
- * L2  The lock is not held across file data I/O, a catalog write or the network. Reading the
- *     catalog is the exception, and so are the start and the end of a stop, with only one thread.
+ * L2  The lock is not held across file data I/O, a read or a write of the catalog, or the network.
+ *     The start and the end of a stop, which have only one thread, are the exceptions.
  * L3  The lock is not released between forbid_waits() and allow_waits().
  * L4  A wait that depends on the remote has a deadline, and honours caller.no_remote_wait. The
  *     deadline follows from caller.began and from the engine's state, never from the call's own,
@@ -108,8 +108,7 @@ struct engine {
 	atomic_bool halting;                   /* the engine's threads are to end */
 	struct lock_timer *_Atomic lock_timer; /* NULL until engine_profile_lock() */
 
-	pthread_mutex_t
-	        lock; /* guards the rest, each module's state, and the catalog's reading side */
+	pthread_mutex_t lock; /* guards the rest, and each module's state */
 	pthread_cond_t node_conditions[NODE_CONDITIONS];
 	pthread_cond_t space_changed;   /* a budget has more room, or a save has ended */
 	pthread_cond_t catalog_changed; /* a commit or a sync has ended */

@@ -10,6 +10,7 @@
 /* Threads stop in this order, timers first, since each may still need those after it. */
 enum timer_id {
 	TIMER_RESUME,
+	TIMER_FILTER,
 	TIMER_INDEX,
 	TIMER_ARRIVALS,
 	TIMER_IN_USE,

@@ -97,8 +97,11 @@ static int make_dirs(struct engine *engine, const char *path, struct node **out)
 
 int index_imply_dir(struct engine *engine, const char *path, struct node **out)
 {
-	int err = make_dirs(engine, path, out);
+	int err;
 
+	/* No lookup is cold after the first directory that it makes. */
+	atomically (engine)
+		err = make_dirs(engine, path, out);
 	/* A directory that was made or emptied here still gets a marker of its own. */
 	if (!err && !node_is_unsent(engine, *out))
 		mark_implied(engine, *out);
@@ -378,6 +381,22 @@ static bool is_usable(const struct engine *engine, const struct observation *see
 	       (seen->kind != KEY_SETTINGS || !seen->object || seen->body);
 }
 
+/* index_would_change(), which also loads all that apply() looks up (Q1). Waits. */
+static int prepare_to_apply(struct engine *engine, const struct observation *seen,
+                            struct node **holder)
+{
+	struct node *nearest;
+	int result;
+
+	atomically (engine) {
+		result = index_would_change(engine, seen->key, seen->object, holder);
+		int err = result > 0 ? key_find_nearest(engine, seen->key, &nearest) : 0;
+
+		result = err ? err : result;
+	}
+	return result;
+}
+
 /* A `seen_at` of 0 means that nothing has been observed yet. */
 int index_apply(struct engine *engine, const struct caller *caller, const char *key,
                 const struct remote_object *object, int64_t seen_at)
@@ -397,7 +416,7 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 		return 0;
 	}
 	for (int tries = 0; !err;) {
-		err = seen_at ? index_would_change(engine, key, seen.object, &holder) : 1;
+		err = seen_at ? prepare_to_apply(engine, &seen, &holder) : 1;
 		if (!err)
 			attributes_note_same_object(engine, holder, seen.object, seen_at);
 		if (err <= 0)
@@ -419,7 +438,9 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 			continue;
 		}
 		if (is_usable(engine, &seen, seen_at)) {
+			forbid_waits(engine);
 			err = apply(engine, &seen, holder);
+			allow_waits(engine);
 			break;
 		}
 		seen_at = clock_now();

@@ -263,7 +263,8 @@ bool arrivals_hide(const struct engine *engine, const char *key)
 	return is_under_arrival(engine, key, ARRIVAL_OPEN);
 }
 
-/* Whether the key would be the first sign of its directory, or the first entry of an empty one. */
+/* Whether the key would be the first sign of its directory, or the first entry of an empty one.
+ * Waits. */
 static bool opens_directory(struct engine *engine, const char *key)
 {
 	const struct node *node = key_nearest_node(engine, key);
@@ -373,13 +374,14 @@ int index_supersede_renames(struct engine *engine, const struct rename_record *r
 	return err;
 }
 
-/* Whether the record's node seems dead, and a program here has since written under its name. */
+/* Whether the record's node seems dead, and a program here has since written under its name. Waits.
+ */
 static bool is_in_the_way(struct engine *engine, const struct arrival *arrival)
 {
 	const struct rename_record *record = arrival->record;
 	const struct node *dir = dir_with_prefix(engine, record->to);
 
-	return !engine->read_only && dir && dir->row.children &&
+	return !engine->read_only && arrival->state == ARRIVAL_OPEN && dir && dir->row.children &&
 	       dir->row.ctime > rename_time_here(engine, record, record->time) &&
 	       remote_clock(engine->remote) - arrival->written_at > ABANDONED_AFTER;
 }

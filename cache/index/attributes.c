@@ -5,6 +5,7 @@
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
+#include "cache/node/walk.h"
 #include "util/text.h"
 
 /* How long a caller waits for an answer, and how long for a node that it can use without one. */
@@ -204,7 +205,7 @@ static struct question *question_start(struct engine *engine, struct node *node,
 }
 
 struct successors {
-	struct stat_run *run;
+	char last[NAME_MAX + 1];
 	uint64_t inos[MAX_WINDOW + MIN_WINDOW];
 	size_t count;
 };
@@ -215,19 +216,21 @@ static int note_successor(void *context, uint64_t ino, uint32_t mode, const char
 
 	(void)mode;
 	next->inos[next->count++] = ino;
-	text_copy(next->run->horizon, sizeof(next->run->horizon), name);
+	text_copy(next->last, sizeof(next->last), name);
 	return 0;
 }
 
 /*
  * Asks about the names that follow this one, once callers go through its directory in order, as
  * `ls -l` and rsync do. The window doubles with each wait, so other patterns waste few requests.
+ * Waits.
  */
 static void ask_ahead(struct engine *engine, const struct node *node)
 {
 	const struct row *row = &node->row;
 	struct stat_run *run = &engine->index->stat_runs[row->parent % STAT_RUNS];
-	struct successors next = {.run = run};
+	struct successors next = {0};
+	char after[NAME_MAX + 1];
 	bool goes_on = run->dir == row->parent && strcmp(row->name, run->last) > 0 &&
 	               strcmp(row->name, run->horizon) <= 0;
 
@@ -236,10 +239,14 @@ static void ask_ahead(struct engine *engine, const struct node *node)
 	run->window = goes_on ? min_u64(max_u64(2 * run->window, MIN_WINDOW), MAX_WINDOW) : 0;
 	run->dir = row->parent;
 	text_copy(run->last, sizeof(run->last), row->name);
-	if (catalog_each_after(engine->catalog, run->dir, run->last, run->window + MIN_WINDOW,
-	                       note_successor, &next))
+	text_copy(after, sizeof(after), row->name);
+	uint64_t dir = run->dir, window = run->window;
+
+	if (rows_each_after(engine, dir, after, window + MIN_WINDOW, note_successor, &next))
 		return;
-	for (size_t i = 0; i < min_u64(next.count, run->window); i++) {
+	if (next.count && run->dir == dir)
+		text_copy(run->horizon, sizeof(run->horizon), next.last);
+	for (size_t i = 0; i < min_u64(next.count, window); i++) {
 		struct node *successor;
 
 		if (!node_get(engine, next.inos[i], &successor) && needs_asking(engine, successor))

@@ -51,7 +51,26 @@ static int next_keys(struct engine *engine, struct row_batch *batch)
 	engine_yield(engine);
 	text_copy(after, sizeof(after), batch->after);
 	batch->count = 0;
-	return catalog_each_after(engine->catalog, 0, after, COUNT_BATCH, note_row, batch);
+	return rows_each_after(engine, 0, after, COUNT_BATCH, note_row, batch);
+}
+
+/* Adds the rows of the batch that have an ETag to *count. Waits. */
+static int count_objects(struct engine *engine, const struct row_batch *batch, uint64_t *count)
+{
+	int err = 0;
+
+	engine_unlock(engine);
+	for (size_t i = 0; (!err || err == -ENOENT) && i < batch->count; i++) {
+		struct record record;
+
+		err = catalog_read(engine->catalog, batch->inos[i], &record);
+		if (!err) {
+			*count += record.row.etag != NULL;
+			record_free(&record);
+		}
+	}
+	engine_lock(engine);
+	return err == -ENOENT ? 0 : err;
 }
 
 /*
@@ -66,15 +85,8 @@ static int knows_more_than(struct engine *engine, uint64_t limit, bool *more)
 
 	while (!err && batch.count == COUNT_BATCH && known <= limit) {
 		err = next_keys(engine, &batch);
-		for (size_t i = 0; !err && i < batch.count; i++) {
-			struct record record;
-
-			err = catalog_read(engine->catalog, batch.inos[i], &record);
-			if (err)
-				break;
-			known += record.row.etag != NULL;
-			record_free(&record);
-		}
+		if (!err)
+			err = count_objects(engine, &batch, &known);
 	}
 	*more = known > limit;
 	return err;
@@ -117,14 +129,8 @@ static int look_up(struct engine *engine, const char *key, const char *etag,
                    struct known_object *out)
 {
 	struct record record;
-	uint64_t ino;
+	int err = catalog_find(engine->catalog, 0, key, &record);
 
-	engine_lock(engine);
-	int err = catalog_find_key(engine->catalog, key, &ino);
-
-	if (!err)
-		err = catalog_read(engine->catalog, ino, &record);
-	engine_unlock(engine);
 	if (err)
 		return err;
 	if (record.row.etag)

@@ -5,7 +5,7 @@
 #include "cache/node/extension.h"
 #include "cache/node/settings.h"
 
-/* The directory that holds this key of settings, unless it has changes of its own (X1). */
+/* The directory that holds this key of settings, unless it has changes of its own (X1). Waits. */
 static struct node *follower_of(struct engine *engine, const char *settings_key)
 {
 	struct node *dir;

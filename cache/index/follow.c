@@ -132,10 +132,11 @@ static int recall_upload(const struct follower *follower, struct node *node)
 	    node->row.object_mtime < record->listed_at + record->skew - SKEW_TOLERANCE ||
 	    came_later(follower, node) || !text_starts_with(node->row.key, record->from) ||
 	    !text_format(new, sizeof(new), "%s%s", record->to,
-	                 node->row.key + strlen(record->from)) ||
-	    !node_with_key(engine, new, &moved))
+	                 node->row.key + strlen(record->from)))
 		return 0;
 	text_copy(old, sizeof(old), node->row.key);
+	if (!node_with_key(engine, new, &moved))
+		return 0;
 	engine_unlock(engine);
 	int err = remote_head(engine->remote, &call, old, &object);
 
@@ -145,25 +146,23 @@ static int recall_upload(const struct follower *follower, struct node *node)
 	return err == -ENOENT ? 0 : unless_denied(old, err);
 }
 
-/* Waits. */
-static int follow(void *context, struct node *node)
+/* Runs in a block. No lookup is cold once it has made a directory. */
+static int move_if_missed(const struct follower *follower, struct node *node)
 {
-	const struct follower *follower = context;
 	const struct rename_record *record = follower->record;
 	struct engine *engine = follower->engine;
-	int err = recall_upload(follower, node);
 	struct node *source = is_dir(node) ? node : node->parent, *target;
 	char old[KEY_SIZE], new[KEY_SIZE];
 
-	if (err || node->row.children || node->class != CLASS_KEEP || !is_linked(node) ||
+	if (node->row.children || node->class != CLASS_KEEP || !is_linked(node) ||
 	    !was_missed(follower, node) || !dir_prefix(source, old) ||
 	    !text_starts_with(old, record->from) ||
 	    !text_format(new, sizeof(new), "%s%s", record->to, old + strlen(record->from)) ||
 	    strlen(new) > remote_key_room(engine->remote))
-		return err;
+		return 0;
 	bool existed = dir_with_prefix(engine, new);
+	int err = index_imply_dir(engine, new, &target);
 
-	err = index_imply_dir(engine, new, &target);
 	if (!err && !is_dir(node))
 		err = move_file(follower, node, target);
 	if (!err && !existed)
@@ -171,6 +170,19 @@ static int follow(void *context, struct node *node)
 	if (!err)
 		remove_emptied(follower, source);
 	return err == -EEXIST ? 0 : err;
+}
+
+/* Waits. */
+static int follow(void *context, struct node *node)
+{
+	const struct follower *follower = context;
+	int err = recall_upload(follower, node);
+
+	if (err)
+		return err;
+	atomically (follower->engine)
+		err = move_if_missed(follower, node);
+	return err;
 }
 
 int follow_rename(struct engine *engine, const struct rename_record *record)

@@ -3,6 +3,7 @@
 
 #include "cache/index/history.h"
 #include "cache/node/keys.h"
+#include "cache/node/walk.h"
 #include "util/text.h"
 
 int index_create(struct engine *engine)
@@ -80,24 +81,36 @@ static bool file_was_changing(struct engine *engine, const char *prefix, int64_t
 	        (holder->state & NODE_SENDING || holder->row.flags & ROW_IN_DOUBT));
 }
 
-bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at)
+/* Whether the marker has no holder, and its directory does not exist here. */
+static bool is_unknown_marker(struct engine *engine, const char *key)
 {
 	struct node *node;
 
-	assert_locked(engine);
 	/* A marker that has a holder is judged like any other key, by X1 and X2. */
-	if (!text_ends_with(key, "/") || !node_with_key(engine, key, &node))
+	if (!node_with_key(engine, key, &node))
 		return false;
 	node = key_nearest_node(engine, key);
-	/* A marker is not stale if its directory still exists here. */
-	if (!node || (is_dir(node) && node_path_length(node) + 1 == strlen(key)))
+	return node && !(is_dir(node) && node_path_length(node) + 1 == strlen(key));
+}
+
+bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at)
+{
+	bool stale;
+
+	assert_locked(engine);
+	atomically (engine)
+		stale = text_ends_with(key, "/") && is_unknown_marker(engine, key);
+	if (!stale)
 		return false;
-	if (file_was_changing(engine, key, seen_at))
-		return true;
 	/*
-	 * A deletion under it has ended since `seen_at`, or has yet to end and so is in the catalog
-	 * (U1).
+	 * A deletion under it that has yet to end is in the catalog (U1). One that has ended since
+	 * `seen_at` is in the history, which therefore has to be asked second.
 	 */
-	return history_changed_since(engine->index->history, prefix_hash(key), seen_at) ||
-	       catalog_each_after(engine->catalog, 0, key, 1, starts_with, (void *)key) == 1;
+	bool deleting = rows_each_after(engine, 0, key, 1, starts_with, (void *)key) == 1;
+
+	atomically (engine)
+		stale = is_unknown_marker(engine, key) &&
+		        (deleting || file_was_changing(engine, key, seen_at) ||
+		         history_changed_since(engine->index->history, prefix_hash(key), seen_at));
+	return stale;
 }

@@ -162,14 +162,20 @@ void index_object_lost(struct engine *engine, struct node *node, int err);
 /*
  * Whether the key is the marker of a directory that was removed or moved here, and shows only
  * because the keys under it are still being deleted. Applying it would bring the directory back.
- * MinIO also lists `a/` while the object `a` is being written or deleted.
+ * MinIO also lists `a/` while the object `a` is being written or deleted. Waits.
  */
 bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at);
 
 /* Reporting this mount's own writes. */
 
-/* Call before an rmdir. Queues a tombstone whose key is a record of it, if one is needed. */
-MUST_CHECK int removal_record(struct engine *engine, const struct node *dir);
+/*
+ * Call before an rmdir, in a block. Gives the key of its record, with KEY_SIZE bytes, or "" if it
+ * needs none. `time` is by remote_clock().
+ */
+MUST_CHECK int removal_prepare(struct engine *engine, const struct node *dir, int64_t time,
+                               char *key);
+/* Queues a tombstone that has such a key. */
+MUST_CHECK int removal_record(struct engine *engine, const char *key);
 /* Writes the key of such a tombstone, which is being sent, and ends it. Waits. */
 MUST_CHECK int removal_send(struct engine *engine, struct node *tombstone,
                             struct remote_call *call);

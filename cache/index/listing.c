@@ -209,13 +209,11 @@ int list_prefix(struct engine *engine, const struct caller *caller, struct remot
 }
 
 /* Collects the catalog's keys that the listing missed. Returns 1 once they are past the prefix. */
-static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *key)
+static int note_unseen(struct pass *pass, const char *key)
 {
-	struct pass *pass = context;
 	int order = strncmp(key, pass->prefix, strlen(pass->prefix));
 	char shown[KEY_SIZE], extension[KEY_SIZE];
 
-	(void)ino, (void)mode;
 	if (order > 0)
 		return 1;
 	/* The next batch begins after every key with that prefix, as no key has the byte 0xff. */
@@ -237,6 +235,16 @@ static int note_unseen(void *context, uint64_t ino, uint32_t mode, const char *k
 	}
 	pass->unseen[pass->unseen_count] = strdup(key);
 	return pass->unseen[pass->unseen_count++] ? 0 : -ENOMEM;
+}
+
+/* Called without the lock. */
+static int visit_stored_key(void *context, uint64_t ino, uint32_t mode, const char *key)
+{
+	struct pass *pass = context;
+
+	(void)ino, (void)mode;
+	engine_lock(pass->engine);
+	return unlock_and_return(pass->engine, note_unseen(pass, key));
 }
 
 /*
@@ -268,7 +276,7 @@ static int sweep(struct pass *pass, int64_t began)
 
 		text_copy(after, sizeof(after), pass->after);
 		pass->visited = pass->unseen_count = 0;
-		err = catalog_each_after(engine->catalog, 0, after, SWEEP_BATCH, note_unseen, pass);
+		err = rows_each_after(engine, 0, after, SWEEP_BATCH, visit_stored_key, pass);
 		err = err > 0 ? 0 : err;
 		more = pass->visited == SWEEP_BATCH;
 		for (size_t i = 0; i < pass->unseen_count; i++) {

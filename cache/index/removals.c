@@ -27,24 +27,30 @@
 #define DATE_TOLERANCE (2 * SECOND)
 #define FOUND (-EALREADY) /* from a visit, to end a walk or a listing */
 
-int removal_record(struct engine *engine, const struct node *dir)
+int removal_prepare(struct engine *engine, const struct node *dir, int64_t time, char *key)
 {
-	struct removal_record record = {.node = stored_facts(engine)->node_id};
+	struct removal_record record = {.node = stored_facts(engine)->node_id, .time = time};
 	struct node *tombstone;
-	char key[KEY_SIZE];
+	bool needed = engine->remote && !engine->read_only &&
+	              (dir->class == CLASS_CACHE || dir->row.text) &&
+	              dir_prefix(dir, record.prefix) && removal_key_of(&record, key) &&
+	              strlen(key) <= remote_key_room(engine->remote);
+	int err = needed ? node_with_key(engine, key, &tombstone) : 0;
 
-	if (!engine->remote || engine->read_only || (dir->class != CLASS_CACHE && !dir->row.text))
+	if (err == -ENOENT)
 		return 0;
-	record.time = remote_clock(engine->remote);
-	if (!dir_prefix(dir, record.prefix) || !removal_key_of(&record, key) ||
-	    strlen(key) > remote_key_room(engine->remote))
-		return 0;
+	key[0] = '\0';
+	return err;
+}
+
+int removal_record(struct engine *engine, const char *key)
+{
+	struct node *tombstone;
 	char *copy = strdup(key);
-	int err = copy ? node_with_key(engine, key, &tombstone) : -ENOMEM;
 
-	if (err != -ENOENT || (err = node_new(engine, S_IFREG, &tombstone))) {
+	if (!copy || node_new(engine, S_IFREG, &tombstone)) {
 		free(copy);
-		return err;
+		return -ENOMEM;
 	}
 	node_set_key(engine, tombstone, copy, NULL);
 	return 0;

@@ -8,6 +8,7 @@
 #include "cache/loan/loan.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
+#include "cache/node/filter.h"
 #include "cache/node/grace.h"
 #include "cache/node/node.h"
 #include "cache/node/settings.h"
@@ -114,6 +115,7 @@ static int start_threads(struct engine *engine, bool resuming)
 	        {TIMER_RECLAIM_DISK, "reclaim-disk", reclaim_disk, false},
 	        {TIMER_WRITE_BACK, "write-back", write_back_run, false},
 	        {TIMER_DISPATCH, "dispatch", dispatch_run, false},
+	        {TIMER_FILTER, "filter", filter_run, false},
 	        {TIMER_MAINTENANCE, "maintenance", maintenance_run, false},
 	};
 	int err = pool_start(engine, POOL_DISK, "disk", DISK_WORKERS);

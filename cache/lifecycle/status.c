@@ -6,6 +6,7 @@
 #include "cache/loan/loan.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
+#include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "util/text.h"
 
@@ -31,6 +32,7 @@ void engine_statfs(struct engine *engine, struct statvfs *out)
 	engine_unlock(engine);
 }
 
+/* Waits. */
 static uint64_t backlog_age(struct engine *engine)
 {
 	int64_t now = engine_time(engine), oldest = now;
@@ -39,8 +41,7 @@ static uint64_t backlog_age(struct engine *engine)
 		struct position first;
 		size_t count = 1;
 
-		if (!catalog_scan(engine->catalog, SCAN_QUEUE, queue, (struct position){0}, &first,
-		                  &count) &&
+		if (!rows_scan(engine, SCAN_QUEUE, queue, (struct position){0}, &first, &count) &&
 		    count && first.time < oldest)
 			oldest = first.time;
 	}

@@ -10,6 +10,7 @@
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
+#include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "cache/upload/upload.h"
 #include "util/text.h"
@@ -49,12 +50,13 @@ bool node_is_hidden(const struct engine *engine, const struct node *node)
 	       content_source(node) == TIER_REMOTE;
 }
 
-void dir_reuse(struct engine *engine, uint64_t ino)
+/* Brings the directory back if it has departed, so that dir_get() finds it. Waits. */
+static void dir_reuse(struct engine *engine, uint64_t ino)
 {
 	struct node *dir;
 
 	if (!node_get(engine, ino, &dir) && dir->departure && !engine->read_only &&
-	    dir_return(engine, dir))
+	    dir_return(engine, dir) && !block_will_repeat(engine))
 		log_debug("a directory that another mount removed cannot have its name again");
 }
 
@@ -70,6 +72,31 @@ int dir_get(struct engine *engine, uint64_t ino, struct node **out)
 		return -ENOENT;
 	node_refresh(engine, *out);
 	return 0;
+}
+
+int place_resolve(struct engine *engine, struct place *place)
+{
+	int err;
+
+	atomically (engine) {
+		err = dir_get(engine, place->parent, &place->dir);
+		if (!err)
+			err = node_child_if_any(engine, place->dir, place->name, &place->node);
+	}
+	if (!err && place->node)
+		node_refresh(engine, place->node);
+	return err;
+}
+
+int place_resolve_to_add(struct engine *engine, struct place *place)
+{
+	int err;
+
+	atomically (engine) {
+		dir_reuse(engine, place->parent);
+		err = place_resolve(engine, place);
+	}
+	return err;
 }
 
 /* Waits. */
@@ -288,15 +315,17 @@ static int get_changeable_dir(struct engine *engine, uint64_t ino, struct node *
 static int make(struct engine *engine, const struct caller *caller, uint64_t parent,
                 const char *name, const struct new_node *what, struct node **out)
 {
-	struct node *dir, *old = NULL, *node = NULL;
+	struct place place = {.parent = parent, .name = name};
 
 	dir_reuse(engine, parent);
-	int err = get_changeable_dir(engine, parent, &dir);
+	int err = get_changeable_dir(engine, parent, &place.dir);
+
+	if (!err)
+		err = place_resolve_to_add(engine, &place);
+	struct node *dir = place.dir, *old = place.node, *node = NULL;
 
 	if (!err)
 		err = key_check_name(engine, dir, name, what->mode, 0);
-	if (!err)
-		err = node_child_if_any(engine, dir, name, &old);
 	if (err || (old && !node_is_hidden(engine, old)))
 		return err ? err : -EEXIST;
 	char *copy = strdup(name), *target = what->target ? strdup(what->target) : NULL;
@@ -384,6 +413,31 @@ int engine_create_unnamed(struct engine *engine, const struct caller *caller, ui
 	return unlock_and_return(engine, 0);
 }
 
+/* Checks that the held node is still an empty directory in `dir`, and records its removal. Waits.
+ */
+static int prepare_rmdir(struct engine *engine, const struct caller *caller, const struct node *dir,
+                         struct node *node)
+{
+	char record[KEY_SIZE];
+	int err = revalidate_dir(engine, caller, node, false);
+
+	/*
+	 * The bucket may have entries that are not known here. If it cannot be asked, nothing is
+	 * lost: they bring the directory back at the next listing.
+	 */
+	if (!err && !node->row.children)
+		err = unless_remote_failed(index_ensure_listed(engine, caller, node, false));
+	if (err)
+		return err;
+	int64_t time = engine->remote ? remote_clock(engine->remote) : 0;
+
+	atomically (engine)
+		err = removal_prepare(engine, node, time, record);
+	if (node->row.children || node->parent != dir)
+		return node->row.children ? -ENOTEMPTY : -ENOENT;
+	return err || !record[0] ? err : removal_record(engine, record);
+}
+
 static int remove_name(struct engine *engine, const struct caller *caller, uint64_t parent,
                        const char *name, bool directory)
 {
@@ -398,25 +452,10 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 		err = node_child(engine, dir, name, &node);
 	if (!err && is_dir(node) != directory)
 		err = directory ? -ENOTDIR : -EISDIR;
-	if (err)
-		return unlock_and_return(engine, err);
-	if (directory) {
-		err = revalidate_dir(engine, caller, node_hold(node), false);
+	if (!err && directory) {
+		err = prepare_rmdir(engine, caller, dir, node_hold(node));
 		node_release(node);
 	}
-	if (!err && directory && !node->row.children) {
-		/*
-		 * The bucket may have entries that are not known here. If it cannot be asked,
-		 * nothing is lost: they bring the directory back at the next listing.
-		 */
-		err = unless_remote_failed(
-		        index_ensure_listed(engine, caller, node_hold(node), false));
-		node_release(node);
-	}
-	if (!err && (node->row.children || node->parent != dir))
-		err = node->row.children ? -ENOTEMPTY : -ENOENT;
-	if (!err && directory)
-		err = removal_record(engine, node);
 	if (err)
 		return unlock_and_return(engine, err);
 	if (!caller->is_kernel)
@@ -499,7 +538,7 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 		err = commit(engine);
 	node_release(node);
 	if (!err)
-		err = catalog_each_after(engine->catalog, dir, from, *count, add_entry, &listing);
+		err = rows_each_after(engine, dir, from, *count, add_entry, &listing);
 	*count = listing.count;
 	return unlock_and_return(engine, !err || unless_remote_failed(err) ? err : -EIO);
 }

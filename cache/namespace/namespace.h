@@ -24,7 +24,7 @@
 #include "cache/resume.h"
 
 void node_attributes(const struct node *node, struct attributes *out);
-/* Finds a directory that still has its name, with its class up to date. */
+/* Finds a directory that still has its name, with its class up to date. Waits. */
 MUST_CHECK int dir_get(struct engine *engine, uint64_t ino, struct node **out);
 /* Removes a node at a client's request. Returns whether the removal is promised. */
 bool node_delete(struct engine *engine, const struct caller *caller, struct node *node);

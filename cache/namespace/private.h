@@ -18,9 +18,17 @@ void dir_mark_if_only_open(struct engine *engine, struct node *dir);
 /* Counts a read or a write of the file for eviction, prefetching and expiry. */
 void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
 
-/* Before adding a name: brings the directory back if it has departed, so that dir_get() finds it.
- */
-void dir_reuse(struct engine *engine, uint64_t ino);
+/* A name in a directory. place_resolve() finds `dir`, and `node`, which is NULL if it is free. */
+struct place {
+	uint64_t parent;
+	const char *name;
+	struct node *dir, *node;
+};
+
+/* Both nodes are as of its return. Waits. */
+MUST_CHECK int place_resolve(struct engine *engine, struct place *place);
+/* The same before adding the name, which brings the directory back if it has departed. Waits. */
+MUST_CHECK int place_resolve_to_add(struct engine *engine, struct place *place);
 
 /* Returns once the bucket has the held file's content, attributes and name. Waits. */
 MUST_CHECK int await_upload(struct engine *engine, const struct caller *caller, struct node *node);

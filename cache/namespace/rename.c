@@ -15,24 +15,6 @@
 
 #include <stdio.h>
 
-/* One end of a rename. */
-struct place {
-	uint64_t parent;
-	const char *name;
-	struct node *dir, *node;
-};
-
-static int resolve_place(struct engine *engine, struct place *place)
-{
-	int err = dir_get(engine, place->parent, &place->dir);
-
-	if (!err)
-		err = node_child_if_any(engine, place->dir, place->name, &place->node);
-	if (!err && place->node)
-		node_refresh(engine, place->node);
-	return err;
-}
-
 /* H3: otherwise a power loss could leave neither the old version nor the new one. */
 static bool must_save_first(const struct node *node, const struct node *replaced)
 {
@@ -111,15 +93,17 @@ static int check_move(const struct engine *engine, const struct node *node, cons
 	return key_check_name(engine, to->dir, to->name, node->row.mode, 0);
 }
 
-/* Resolves both ends, and gives the error that rename(2) would. */
+/* Resolves both ends, and gives the error that rename(2) would. Waits. */
 static int check(struct engine *engine, struct place *from, struct place *to, unsigned flags)
 {
-	int err = resolve_place(engine, from);
+	int err;
 
-	if (!err && from->node)
-		dir_reuse(engine, to->parent);
-	if (!err)
-		err = resolve_place(engine, to);
+	atomically (engine) {
+		err = place_resolve(engine, from);
+		if (!err)
+			err = from->node ? place_resolve_to_add(engine, to)
+			                 : place_resolve(engine, to);
+	}
 	if (err || !from->node || (flags & RENAME_EXCHANGE && !to->node))
 		return err ? err : -ENOENT;
 	if (to->node && flags & RENAME_NOREPLACE && !node_is_hidden(engine, to->node))
@@ -254,8 +238,10 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 		else if (!err)
 			err = check(engine, &from, &to, flags);
 	}
+	forbid_waits(engine);
 	if (!err && from.node != to.node)
 		err = apply(engine, caller, &from, &to, flags, record, &promised);
+	allow_waits(engine);
 	rename_end(engine, record);
 	if (promised && commit_change(engine, new_parent)) {
 		name_invalidate(engine, parent, name);
@@ -267,10 +253,10 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 	return unlock_and_return(engine, err);
 }
 
+/* Waits. */
 static int check_publish(struct engine *engine, const struct node *node, struct place *to)
 {
-	dir_reuse(engine, to->parent);
-	int err = resolve_place(engine, to);
+	int err = place_resolve_to_add(engine, to);
 
 	if (!err)
 		err = key_check_name(engine, to->dir, to->name, S_IFREG, 0);

@@ -40,10 +40,11 @@ static void hurry(const struct wait *wait, struct node *node)
 static int pause_for_node(const struct wait *wait, struct node *node)
 {
 	struct engine *engine = wait->engine;
-	int64_t progress_at = upload_progress_at(engine, node);
 
 	if (node->state & NODE_UPLOAD_BLOCKED)
 		return -EIO;
+	int64_t progress_at = upload_progress_at(engine, node);
+
 	return engine_wait_for_remote(engine, &engine->remote_changed, &wait->caller,
 	                              caller_waiting_since(&wait->caller, progress_at) +
 	                                      REMOTE_FSYNC_TIMEOUT);
@@ -143,7 +144,7 @@ static int await_node(void *context, struct node *node)
 	return err;
 }
 
-/* The node that holds the key, if that is yet to give it up; otherwise NULL. */
+/* The node that holds the key, if that is yet to give it up; otherwise NULL. Waits. */
 static struct node *leaving_holder(struct engine *engine, const char *key)
 {
 	struct node *node;

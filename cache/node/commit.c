@@ -73,12 +73,10 @@ static int write_batch(struct engine *engine, const struct record *records, size
 	return err == -EUCLEAN ? -EIO : err;
 }
 
-/* Also moves the reading side on, so that it sees what has just been written. */
 static void give_up_writing_side(struct engine *engine)
 {
 	assert_rule(C2, engine->nodes->commits.committing);
 	engine->nodes->commits.committing = false;
-	catalog_release_view(engine->catalog);
 	pthread_cond_broadcast(&engine->catalog_changed);
 }
 
@@ -307,7 +305,6 @@ int commit_note(struct engine *engine, const char *kind, const char *name, const
 /* Waits. */
 static int checkpoint_log(struct engine *engine)
 {
-	catalog_release_view(engine->catalog);
 	engine_unlock(engine);
 	int err = catalog_checkpoint(engine->catalog);
 
@@ -345,7 +342,6 @@ void commit_maintain_log(struct engine *engine)
 	take_writing_side(engine);
 	if (!err)
 		err = checkpoint_log(engine);
-	catalog_release_view(engine->catalog);
 	engine_unlock(engine);
 	if (!err)
 		err = catalog_reset_log(engine->catalog);

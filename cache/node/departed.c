@@ -86,7 +86,8 @@ static int relink(struct engine *engine, struct node *dir)
 	return dir_load_settings(engine, dir);
 }
 
-int dir_return(struct engine *engine, struct node *dir)
+/* Only the first lookup can be cold, since a directory that returns is empty. */
+static int relink_from_top(struct engine *engine, struct node *dir)
 {
 	int err = dir->departure ? 0 : -ENOENT;
 
@@ -97,5 +98,16 @@ int dir_return(struct engine *engine, struct node *dir)
 			top = top->departure->parent;
 		err = relink(engine, top);
 	}
+	return err;
+}
+
+int dir_return(struct engine *engine, struct node *dir)
+{
+	int err;
+
+	node_hold(dir);
+	atomically (engine)
+		err = relink_from_top(engine, dir);
+	node_release(dir);
 	return err;
 }

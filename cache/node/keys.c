@@ -102,18 +102,53 @@ int key_parse(const char *key, char path[KEY_SIZE], enum key_kind *kind)
 	return is_path(path) ? 0 : -EINVAL;
 }
 
-struct node *key_nearest_node(struct engine *engine, const char *key)
+/* Leaves *node at the last node along the key's path, even after a failed lookup. */
+static int descend(struct engine *engine, const char *key, bool in_memory, struct node **node)
 {
 	char path[KEY_SIZE], *rest = path;
-	struct node *node = engine->nodes->root, *child;
 	enum key_kind kind;
+	int err = key_parse(key, path, &kind);
 
-	if (key_parse(key, path, &kind))
-		return NULL;
-	for (const char *name; (name = strsep(&rest, "/")) && name[0]; node = child)
-		if (!is_dir(node) || node_child(engine, node, name, &child))
+	*node = err ? NULL : engine->nodes->root;
+	for (const char *name; !err && is_dir(*node) && (name = strsep(&rest, "/")) && name[0];) {
+		struct node *child;
+
+		if (in_memory)
+			child = node_child_in_memory(engine, *node, name);
+		else
+			err = node_child_if_any(engine, *node, name, &child);
+		if (!child)
 			break;
-	return node;
+		*node = child;
+	}
+	return err;
+}
+
+int key_find_nearest(struct engine *engine, const char *key, struct node **out)
+{
+	char copy[KEY_SIZE]; /* the key may be a node's, which can be freed during the wait */
+	int err;
+
+	*out = NULL;
+	if (!text_copy(copy, sizeof(copy), key))
+		return -EINVAL;
+	atomically (engine)
+		err = descend(engine, copy, false, out);
+	return err;
+}
+
+struct node *key_nearest_node(struct engine *engine, const char *key)
+{
+	struct node *node;
+
+	return key_find_nearest(engine, key, &node) == -EINVAL ? NULL : node;
+}
+
+struct node *key_nearest_in_memory(struct engine *engine, const char *key)
+{
+	struct node *node;
+
+	return descend(engine, key, true, &node) ? NULL : node;
 }
 
 int key_check_name(const struct engine *engine, const struct node *dir, const char *name,

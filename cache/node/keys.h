@@ -33,10 +33,12 @@ uint64_t key_hash(const char *key);
 
 /* From keys to nodes. */
 
-/* Finds the node that answers for the key, linked or not. -ENOENT if there is none. */
-MUST_CHECK int node_with_key(struct engine *engine, const char *key, struct node **out);
-/* The node at the key's path, or else the last one along it. NULL if the key is not a path. */
+/* Finds the node at the key's path, or else the last one along it. -EINVAL for no path. Waits. */
+MUST_CHECK int key_find_nearest(struct engine *engine, const char *key, struct node **out);
+/* The same, as far as the catalog can be read. NULL if the key is not a path. Waits. */
 struct node *key_nearest_node(struct engine *engine, const char *key);
+/* The same among the nodes that are in memory. */
+struct node *key_nearest_in_memory(struct engine *engine, const char *key);
 
 /* What a node knows about its object. */
 

@@ -7,6 +7,7 @@
  *   keys.h      a node's object in the bucket           settings.h  directory settings
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
  *   journal.h   keeping nodes for the next process      departed.h  directories that may return
+ *   lookup.h    finding nodes                           filter.h    answering misses
  *   attributes.h  modes, owners and mtimes
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
@@ -32,12 +33,14 @@
  * N2  A change's consequences are applied before the lock is released, and before each commit.
  *     Applying them never waits, and causes no further change to be left pending for that node.
  * N3  A pointer to a node is good only until the next wait or nodes_trim(), unless the node is
- *     held or its content is busy.
+ *     held or its content is busy. A lookup may wait, so whoever needs an earlier node after it
+ *     holds that node, or makes both lookups in one block (lookup.h).
  * N4  Every linked node but the root has one parent, and holds it, so its path is all in memory.
  */
 #pragma once
 
 #include "cache/node/content.h"
+#include "cache/node/lookup.h"
 #include "util/table.h"
 
 enum node_state {
@@ -134,6 +137,7 @@ struct node {
 	struct content content; /* of a regular file */
 
 	uint64_t batch;        /* the latest commit that took its row */
+	uint64_t found_at;     /* nodes_trim()'s count when a lookup last gave it (Q2) */
 	int64_t unsaved_since; /* when it joined node_lists.unsaved */
 	int64_t delayed_at;    /* when its upload was last put off */
 	int64_t upload_due;    /* and until when */
@@ -223,18 +227,8 @@ static inline bool has_direct_writer(const struct node *node)
 	return is_mapped_writable(node) && node->content.resident->loan.direct;
 }
 
-/* Finding and keeping nodes. None of these waits, or holds the node that it gives (N3). */
+/* Making and keeping nodes. None of these waits, or holds the node that it gives (N3). */
 
-/* Finds any node, linked or not. -ESTALE if there is none, and -EUCLEAN if its row is damaged. */
-MUST_CHECK int node_get(struct engine *engine, uint64_t ino, struct node **out);
-/* Finds a node for a client: one that is gone for clients is -ESTALE, and damage is -EIO. */
-MUST_CHECK int node_get_live(struct engine *engine, uint64_t ino, struct node **out);
-/* -ENOENT if the directory has no such name. The bucket is not asked. */
-MUST_CHECK int node_child(struct engine *engine, struct node *dir, const char *name,
-                          struct node **out);
-/* The same, but a name that is free gives 0 and NULL. */
-MUST_CHECK int node_child_if_any(struct engine *engine, struct node *dir, const char *name,
-                                 struct node **out);
 /* Makes a node that is not linked yet. */
 MUST_CHECK int node_new(struct engine *engine, mode_t mode, struct node **out);
 struct node *root_node(const struct engine *engine);

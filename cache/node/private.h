@@ -25,11 +25,23 @@ struct journal {
 	uint64_t base_bytes;
 };
 
+struct lookups {
+	struct block *running; /* the outermost block of the thread that has the lock, or NULL */
+	struct list waiting;   /* the blocks that have waited and not ended, oldest first */
+	uint64_t trims;        /* how often nodes_trim() has been called */
+	struct absences *absences;
+	struct filter *filter;      /* NULL until the first is built */
+	struct filter *next_filter; /* while one is being built */
+	uint64_t filter_builds;
+	bool filter_failed; /* the latest build has, and the timer will try again by itself */
+};
+
 /* Guarded by the engine's lock. */
 struct nodes {
 	struct node *root;
 	struct table by_ino, by_name, by_key;
 	struct node_lists lists;
+	struct lookups lookups;
 	uint64_t trimmed_to, trimmed_batch; /* the count and the commit at the last nodes_trim() */
 	struct list changed;                /* nodes whose changes are yet to be applied, held */
 
@@ -59,14 +71,36 @@ struct nodes {
 
 /* The tables. */
 
-/* NULL if the node would have to be read from the catalog. */
-struct node *node_in_memory(struct engine *engine, uint64_t ino);
+/* Enters a new or loaded node under its inode number. */
+void node_enter(struct engine *engine, struct node *node);
+/* Makes it the most recently used, and returns it. */
+struct node *node_mark_found(struct engine *engine, struct node *node);
+/* Frees the memory of a node that is in no table, and nothing else: its files and its row stay. */
+void node_free(struct node *node);
 /* These enter the node under its row's name, and hold `dir` for it; and undo that. */
 void name_table_add(struct engine *engine, struct node *node, struct node *dir);
 void name_table_remove(struct engine *engine, struct node *node);
 /* The same for its key, if it has one. */
 void key_table_add(struct engine *engine, struct node *node);
 void key_table_remove(struct engine *engine, struct node *node);
+
+/* Cold lookups. */
+
+/* These go around a read of the catalog, which is made without the lock. Both wait. */
+MUST_CHECK bool read_begin(struct engine *engine);
+void read_end(struct engine *engine, bool unlocked);
+/* Loads the wanted node with its ancestors, if there is one that is not in memory. Waits. */
+MUST_CHECK int node_load(struct engine *engine, const struct wanted *wanted);
+/* Whether Q2 keeps the node in memory. */
+bool lookups_need(const struct engine *engine, const struct node *node);
+MUST_CHECK int absences_create(struct engine *engine);
+void absences_destroy(struct engine *engine);
+/* Notes that no node outside memory is the wanted one. Takes over the text, which is on the heap.
+ */
+void absence_add(struct engine *engine, const struct wanted *wanted);
+bool absence_known(struct engine *engine, const struct wanted *wanted);
+/* Forgets the absences that have this hash. */
+void absences_forget(struct engine *engine, uint64_t hash);
 
 /* What follows from a node's state. */
 

@@ -307,13 +307,14 @@ int journal_replay_rest(struct engine *engine)
 	/* Another thread may go on with this, and finish it, whenever the lock is released. */
 	for (unsigned loaded = 0;
 	     journal->images && journal->next_image < journal->images->count;) {
-		const struct image *image = &journal->images->all[journal->next_image];
+		size_t at = journal->next_image;
+		const struct image *image = &journal->images->all[at];
 		struct node *node;
 		int err = image->restored ? 0 : node_get(engine, image->latest->entry->ino, &node);
 
 		if (err || engine->halting)
 			return err ? err : -ESHUTDOWN;
-		journal->next_image++;
+		journal->next_image = max_u64(journal->next_image, at + 1);
 		if (++loaded % REPLAY_BATCH == 0)
 			engine_yield(engine);
 	}

@@ -28,7 +28,7 @@ void node_unlink(struct engine *engine, struct node *node)
 	assert_locked(engine);
 	assert_rule(N4, dir);
 	name_table_remove(engine, node);
-	free(node->row.name);
+	absence_add(engine, &(struct wanted){dir->row.ino, node->row.name, node->by_name.hash});
 	node->row.name = NULL;
 	node->row.parent = 0;
 	node->state |= NODE_UNLINKED;

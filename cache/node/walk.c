@@ -16,6 +16,26 @@ struct level {
 	struct level *up;
 };
 
+int rows_each_after(struct engine *engine, uint64_t parent, const char *after, size_t limit,
+                    text_visit *visit, void *context)
+{
+	engine_unlock(engine);
+	int err = catalog_each_after(engine->catalog, parent, after, limit, visit, context);
+
+	read_end(engine, true);
+	return err;
+}
+
+int rows_scan(struct engine *engine, enum scan scan, enum queue queue, struct position after,
+              struct position *found, size_t *count)
+{
+	bool unlocked = read_begin(engine);
+	int err = catalog_scan(engine->catalog, scan, queue, after, found, count);
+
+	read_end(engine, unlocked);
+	return err;
+}
+
 static int collect(void *context, uint64_t ino, uint32_t mode, const char *name)
 {
 	struct level *level = context;
@@ -37,13 +57,14 @@ static int pause_walk(struct engine *engine, const struct caller *caller)
 	return err ? err : cancel_check(&caller->cancel);
 }
 
+/* Waits. */
 static int refill(struct engine *engine, struct level *level)
 {
 	char after[sizeof(level->after)];
 
 	text_copy(after, sizeof(after), level->after);
 	level->count = level->at = 0;
-	int err = catalog_each_after(engine->catalog, level->dir, after, BATCH, collect, level);
+	int err = rows_each_after(engine, level->dir, after, BATCH, collect, level);
 
 	level->last = level->count < BATCH;
 	return err;
@@ -114,7 +135,7 @@ int scan_walk(struct engine *engine, const struct caller *caller, enum scan scan
 	for (;;) {
 		struct position found[BATCH];
 		size_t count = BATCH;
-		int err = catalog_scan(engine->catalog, scan, queue, *position, found, &count);
+		int err = rows_scan(engine, scan, queue, *position, found, &count);
 
 		for (size_t i = 0; !err && i < count; i++) {
 			struct node *node;

@@ -25,3 +25,10 @@ MUST_CHECK int scan_walk(struct engine *engine, const struct caller *caller, enu
  */
 void nodes_each(struct engine *engine, void (*visit)(void *context, struct node *node),
                 void *context);
+
+/* catalog_each_after(), without the lock. Its visits are made without it too. Waits. */
+MUST_CHECK int rows_each_after(struct engine *engine, uint64_t parent, const char *after,
+                               size_t limit, text_visit *visit, void *context);
+/* catalog_scan(), without the lock. Waits. */
+MUST_CHECK int rows_scan(struct engine *engine, enum scan scan, enum queue queue,
+                         struct position after, struct position *found, size_t *count);

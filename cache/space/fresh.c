@@ -34,25 +34,22 @@ static void take_out(struct fresh *fresh, struct fresh_file *file)
 }
 
 /* The file may have been admitted again meanwhile, and would then keep its place. */
-static void make_next_victim(struct policy *policy, const struct node *node)
+static void make_next_victim(struct policy *policy, const struct fresh_file *file)
 {
-	policy_remove(policy, node->by_name.hash, node->row.ino);
-	policy_admit(policy, node->by_name.hash, node->row.ino, node->row.size, true);
+	policy_remove(policy, file->name_hash, file->ino);
+	policy_admit(policy, file->name_hash, file->ino, file->size, true);
 }
 
 /* Takes the file off the list, and gives it back to each policy that had chosen it. */
 static void release(struct engine *engine, struct fresh_file *file)
 {
 	struct space *space = engine->space;
-	struct node *node;
+	const struct node *node = file->spared_in_memory ? node_in_memory(engine, file->ino) : NULL;
 
-	if ((file->spared_in_memory || file->spared_on_disk) &&
-	    !node_get(engine, file->ino, &node) && is_linked(node)) {
-		if (file->spared_in_memory && node->content.resident)
-			make_next_victim(space->memory_policy, node);
-		if (file->spared_on_disk)
-			make_next_victim(space->disk_policy, node);
-	}
+	if (node && node->content.resident)
+		make_next_victim(space->memory_policy, file);
+	if (file->spared_on_disk)
+		make_next_victim(space->disk_policy, file);
 	take_out(&space->fresh, file);
 }
 
@@ -111,6 +108,7 @@ void fresh_add(struct engine *engine, const struct node *node)
 	       fresh_release_for(engine, TIER_NONE))
 		;
 	fresh->files[fresh->count++] = (struct fresh_file){.ino = node->row.ino,
+	                                                   .name_hash = node->by_name.hash,
 	                                                   .size = node->row.size,
 	                                                   .written_at = clock_now(),
 	                                                   .renamed = renamed};
@@ -145,8 +143,10 @@ void fresh_note_rename(struct engine *engine, const struct node *node)
 		fresh_add(engine, node);
 	struct fresh_file *file = find(fresh, node->row.ino);
 
-	if (file)
+	if (file) {
 		file->renamed = true;
+		file->name_hash = node->by_name.hash;
+	}
 	fresh->renames_until = clock_now() + RENAME_HABIT;
 }
 

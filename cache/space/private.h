@@ -14,7 +14,7 @@ struct leftovers {
 };
 
 struct fresh_file {
-	uint64_t ino, size;
+	uint64_t ino, name_hash, size;
 	int64_t written_at;
 	bool renamed;
 	bool spared_in_memory, spared_on_disk; /* that tier's policy has chosen it */
@@ -54,6 +54,7 @@ struct space {
 	int64_t saves_paused_until;
 
 	/* A scan of the catalog for droppable files that the disk policy does not know. */
+	bool choosing_victims; /* a thread is in drop_victims() */
 	struct position untracked_cursor;
 	int64_t untracked_end; /* it stops at files used after this; 0 while there is no scan */
 

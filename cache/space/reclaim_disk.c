@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/node/walk.h"
 #include "cache/policy/policy.h"
 
 /* The most files that are dropped without releasing the lock. */
@@ -84,7 +85,7 @@ static void start_untracked_scan(struct space *space, int64_t end)
 /*
  * The policy knows only the files that were used in this run, as many as it has room for. The
  * others are untracked. They are older, and so go first, least recently used first. NULL does not
- * mean that the scan is over.
+ * mean that the scan is over. Waits.
  */
 static struct node *next_untracked(struct engine *engine)
 {
@@ -96,9 +97,11 @@ static struct node *next_untracked(struct engine *engine)
 	for (int tries = 0; space->untracked_end && tries < 64; tries++) {
 		struct node *node;
 		size_t count = 1;
-		int err = catalog_scan(engine->catalog, SCAN_DROPPABLE, QUEUE_NONE, *cursor, cursor,
-		                       &count);
+		struct position found;
+		int err = rows_scan(engine, SCAN_DROPPABLE, QUEUE_NONE, *cursor, &found, &count);
 
+		if (!err && count)
+			*cursor = found;
 		if (err || !count || cursor->time > space->untracked_end)
 			space->untracked_end = 0;
 		else if (!node_get(engine, cursor->ino, &node) && is_linked(node) &&
@@ -129,7 +132,7 @@ static bool is_worth_dropping(const struct engine *engine, const struct node *no
 	        stored_totals(engine)->droppable_bytes > engine->memory_budget.used);
 }
 
-/* The next file to drop, or NULL if there is none. */
+/* The next file to drop, or NULL if there is none. Waits. */
 static struct node *next_victim(struct engine *engine)
 {
 	for (;;) {
@@ -149,18 +152,21 @@ static struct node *next_victim(struct engine *engine)
 	}
 }
 
-/* Returns whether anything was dropped. */
+/* Returns whether anything was dropped. Waits. */
 static bool drop_victims(struct engine *engine, uint64_t bytes)
 {
 	uint64_t freed = 0;
 	size_t count = 0;
 
 	fresh_expire(engine);
+	engine->space->choosing_victims = true;
 	for (struct node *node;
 	     freed < bytes && count < MAX_VICTIMS && (node = next_victim(engine)); count++) {
 		freed += content_disk_bytes(node);
 		node_drop(engine, node);
 	}
+	engine->space->choosing_victims = false;
+	pthread_cond_broadcast(&engine->space_changed);
 	return count > 0;
 }
 
@@ -173,11 +179,17 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 	while (!disk_has_room(engine, bytes)) {
 		uint64_t slack = min_u64(budget->limit / 64, 64 * MIB);
 
+		/* Two threads that chose at once would each drop all that is missing. */
+		if (engine->space->choosing_victims) {
+			engine_wait(engine, &engine->space_changed, NULL);
+			continue;
+		}
 		/* Garbage is collected first, so that no more files are dropped than needed. */
 		if (!disk_has_garbage(engine) &&
-		    !drop_victims(engine, budget->used + bytes + slack - budget->limit)) {
+		    !drop_victims(engine, budget->used + bytes + slack - budget->limit) &&
+		    !disk_has_garbage(engine)) {
 			if (rescanned || !stored_totals(engine)->droppable_bytes)
-				return -ENOSPC;
+				return disk_has_room(engine, bytes) ? 0 : -ENOSPC;
 			rescanned = true;
 			/* The catalog still has droppable files, which may have been busy before.
 			 */

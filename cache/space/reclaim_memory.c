@@ -183,9 +183,9 @@ static uint64_t evict_by_policy(struct engine *engine)
 	/* A file that cannot go now is offered again when its users leave. */
 	for (uint64_t ino; !evicted && (ino = policy_evict(engine->space->memory_policy));
 	     pace(engine)) {
-		struct node *node;
+		struct node *node = node_in_memory(engine, ino);
 
-		if (node_get(engine, ino, &node) || node->row.pin == TIER_MEMORY)
+		if (!node || node->row.pin == TIER_MEMORY)
 			continue;
 		evicted = evict_pages(engine, node, MAX_FROM_ONE_FILE, false);
 		/* What is left of a large file is the next victim. */

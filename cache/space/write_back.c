@@ -344,7 +344,7 @@ static int write_back_inodes(struct engine *engine, const struct caller *caller,
 		size_t count = 0;
 
 		for (uint64_t bytes = 0; at < total && count < BATCH && bytes < 256 * MIB; at++)
-			if (!node_get(engine, inos[at], &nodes[count]))
+			if ((nodes[count] = node_in_memory(engine, inos[at])))
 				bytes += node_hold(nodes[count++])->row.size;
 		int err = count ? write_back(engine, caller, nodes, count) : 0;
 

@@ -14,6 +14,8 @@ struct wait {
 	struct caller caller;
 	const struct node *top;
 	char path[KEY_SIZE];
+	enum queue queue; /* that is being scanned */
+	struct position position;
 	bool waited;
 };
 
@@ -29,6 +31,12 @@ bool upload_is_in_tree(const struct node *node, const struct node *top, const ch
 	       !strncmp(path, top_path, length) && (!path[length] || path[length] == '/');
 }
 
+bool upload_overtook_scan(const struct node *node, enum queue queue, struct position reached,
+                          int64_t barrier)
+{
+	return queue != QUEUE_OPEN && node->row.queue != queue && reached.time <= barrier;
+}
+
 /* A file whose object is at its name already has only new bytes, which are its own fsync's job. */
 static bool is_awaited(const struct wait *wait, const struct node *node)
 {
@@ -42,6 +50,19 @@ static bool is_awaited(const struct wait *wait, const struct node *node)
 	       upload_is_in_tree(node, wait->top, wait->path);
 }
 
+/* The node that has to be sent for this one's change to be done. Waits. */
+static const struct node *sender_of(struct engine *engine, struct node *node)
+{
+	const struct node *sender;
+
+	atomically (engine) {
+		struct node *successor = is_linked(node) ? NULL : deletion_successor(engine, node);
+
+		sender = upload_awaited(engine, successor ? successor : node);
+	}
+	return sender;
+}
+
 /* Waits. */
 static int await_node(void *context, struct node *node)
 {
@@ -49,10 +70,15 @@ static int await_node(void *context, struct node *node)
 	struct engine *engine = wait->engine;
 	int err = 0;
 
+	wait->waited |= upload_overtook_scan(node, wait->queue, wait->position,
+	                                     wait->caller.began + engine->wall_offset);
 	while (!err && is_awaited(wait, node)) {
-		struct node *successor = is_linked(node) ? NULL : deletion_successor(engine, node);
-		const struct node *sender = upload_awaited(engine, successor ? successor : node);
+		const struct node *sender = sender_of(engine, node);
 
+		if (!is_awaited(wait, node)) {
+			wait->waited = true;
+			break;
+		}
 		if (upload_is_stuck(sender, wait->caller.began))
 			return sender == node && !node->row.key && node->retry &&
 			                       stays_local(node->retry->error)
@@ -71,6 +97,15 @@ static int await_node(void *context, struct node *node)
 	return err;
 }
 
+/* Waits. */
+static int await_queue(struct wait *wait, const struct caller *caller, enum queue queue)
+{
+	wait->queue = queue;
+	wait->position = (struct position){0};
+	return scan_walk(wait->engine, caller, SCAN_QUEUE, queue, &wait->position, await_node,
+	                 wait);
+}
+
 int uploads_await_names(struct engine *engine, const struct caller *caller, const struct node *dir)
 {
 	struct wait wait = {engine, caller_begun(caller), dir, .waited = true};
@@ -84,11 +119,9 @@ int uploads_await_names(struct engine *engine, const struct caller *caller, cons
 		wait.waited = false;
 		err = commit(engine);
 		if (!err)
-			err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_OPEN,
-			                &(struct position){0}, await_node, &wait);
+			err = await_queue(&wait, caller, QUEUE_OPEN);
 		if (!err)
-			err = scan_walk(engine, caller, SCAN_QUEUE, QUEUE_KEEP,
-			                &(struct position){0}, await_node, &wait);
+			err = await_queue(&wait, caller, QUEUE_KEEP);
 	}
 	if (!err)
 		err = renames_await(engine, &wait.caller, dir);

@@ -11,6 +11,7 @@
 #include "cache/index/index.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
+#include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "cache/upload/order.h"
 #include "util/text.h"
@@ -183,18 +184,31 @@ static bool will_move_away(struct engine *engine, const struct node *node, struc
 	       !(holder->state & NODE_UPLOAD_BLOCKED) && !is_in_cycle(engine, node, holder);
 }
 
+int holder_find(struct engine *engine, const struct node *node, const char *key, struct holder *out)
+{
+	struct node *holder;
+	int err = node_with_key(engine, key, &holder);
+
+	*out = (struct holder){.node = err ? NULL : holder};
+	if (err || holder == node)
+		return err == -ENOENT ? 0 : err;
+	key_check_place(engine, holder);
+	node_refresh(engine, holder);
+	out->busy = holder->state & NODE_SENDING || will_move_away(engine, node, holder);
+	return 0;
+}
+
 /*
  * Frees a key that is in the way of `node`. Returns 0, without waiting, if its holder is a
  * tombstone that no reader needs. Otherwise it is -EBUSY while the holder is about to move, or
  * -ERESTART once the key has been passed to such a tombstone. Waits.
  */
-static int displace_holder(struct engine *engine, struct node *node, struct node *holder,
+static int displace_holder(struct engine *engine, struct node *node, struct holder found,
                            struct problem *problem)
 {
-	key_check_place(engine, holder);
-	node_refresh(engine, holder);
-	if (holder != node &&
-	    (holder->state & NODE_SENDING || will_move_away(engine, node, holder)))
+	struct node *holder = found.node;
+
+	if (found.busy)
 		return problem_set(problem, -EBUSY, "its key is still that of %s",
 		                   node_display_path(holder).text);
 	if (!is_linked(holder) && !readers_need_object(holder))
@@ -212,15 +226,19 @@ static int displace_holder(struct engine *engine, struct node *node, struct node
 static int clear_key(struct engine *engine, struct node *node, const char *key,
                      struct problem *problem)
 {
-	struct node *holder;
-	int err = node_with_key(engine, key, &holder);
+	struct holder found;
+	int err;
 
-	if (err)
-		return err == -ENOENT ? 0 : err;
+	atomically (engine)
+		err = holder_find(engine, node, key, &found);
+	struct node *holder = found.node;
+
+	if (!holder)
+		return err;
 	/* This key has been deleted, and is only being watched. */
 	if (!is_linked(holder) && holder->row.queue == QUEUE_DOUBT)
 		return 0;
-	err = displace_holder(engine, node, holder, problem);
+	err = displace_holder(engine, node, found, problem);
 	if (err)
 		return err;
 	/* This deletion cannot wait for the upload that waits for it (O3). */
@@ -244,7 +262,7 @@ int next_written_key(struct engine *engine, char *key)
 
 	text_copy(after, sizeof(after), key);
 	key[0] = '\0';
-	return catalog_each_after(engine->catalog, 0, after, 1, copy_key, key);
+	return rows_each_after(engine, 0, after, 1, copy_key, key);
 }
 
 /* Calls clear_key() for each key with the prefix. Waits. */
@@ -263,12 +281,8 @@ static int clear_keys_under(struct engine *engine, struct node *node, const char
 	return err;
 }
 
-/*
- * Clears the keys that would make a file of a directory above `key`, or a directory of it (U5).
- * Waits.
- */
-static int clear_conflicts(struct engine *engine, struct node *node, const char *key,
-                           struct problem *problem)
+int clear_conflicts(struct engine *engine, struct node *node, const char *key,
+                    struct problem *problem)
 {
 	char other[KEY_SIZE];
 	int err = 0;
@@ -282,17 +296,12 @@ static int clear_conflicts(struct engine *engine, struct node *node, const char 
 	return clear_keys_under(engine, node, other, problem);
 }
 
-int claim_key(struct engine *engine, struct node *node, const char *key, struct node **target,
-              struct problem *problem)
+int claim_key(struct engine *engine, struct node *node, const char *key, struct holder holder,
+              struct node **target, struct problem *problem)
 {
-	int err = clear_conflicts(engine, node, key, problem);
-
-	if (!err)
-		err = node_with_key(engine, key, target);
-	if (!err && *target != node)
-		err = displace_holder(engine, node, *target, problem);
-	if (err != -ENOENT)
-		return err;
+	*target = holder.node;
+	if (holder.node)
+		return holder.node == node ? 0 : displace_holder(engine, node, holder, problem);
 	char *copy = strdup(key);
 
 	if (!copy || node_new(engine, S_IFREG, target)) {

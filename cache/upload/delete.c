@@ -130,6 +130,23 @@ static int send_records(struct engine *engine, struct node **nodes, size_t count
 	return err;
 }
 
+/* 0 if the tombstone's key is to be deleted now, and otherwise its result. Waits. */
+static int check_deletion(struct engine *engine, const struct node *node)
+{
+	char key[KEY_SIZE];
+	bool needless;
+
+	if (!node->row.key || node->state & NODE_SENDING)
+		return -ERESTART;
+	text_copy(key, sizeof(key), node->row.key);
+	bool early = deletion_awaits_contents(engine, node);
+
+	atomically (engine)
+		needless = !text_equal(node->row.key, key) || node->state & NODE_SENDING ||
+		           deletion_successor(engine, node);
+	return needless ? -ERESTART : early ? -EBUSY : 0;
+}
+
 void reconcile_deletions(struct engine *engine, struct node **nodes, size_t count, int *results,
                          struct problem *problem)
 {
@@ -140,14 +157,10 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 	for (size_t i = 0; i < count; i++) {
 		struct node *node = nodes[i];
 
-		results[i] = err ? err : -ERESTART;
-		if (err || !node->row.key || node->state & NODE_SENDING ||
-		    deletion_successor(engine, node))
+		results[i] = err ? err : check_deletion(engine, node);
+		if (results[i])
 			continue;
-		if (deletion_awaits_contents(engine, node)) {
-			results[i] = -EBUSY;
-			continue;
-		}
+		results[i] = -ERESTART;
 		begin_sending(node);
 		index_mark_changed(engine, node->row.key);
 		deletions[taken++] =

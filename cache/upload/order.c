@@ -169,7 +169,8 @@ static bool remote_is_full(struct engine *engine)
 	if (refused && !node_get(engine, refused, &node) && node_is_pending(node) &&
 	    keeps_failing_with(node, -EDQUOT))
 		return true;
-	engine->uploads->order->refused = 0;
+	if (!block_will_repeat(engine))
+		engine->uploads->order->refused = 0;
 	return renames_lack_room(engine);
 }
 
@@ -190,8 +191,13 @@ bool order_binds_deletion(struct engine *engine, const struct node *tombstone)
 /* Waits. */
 static bool admits_deletion(struct engine *engine, struct node *tombstone, int64_t turn)
 {
-	if (!survey_allows(engine, tombstone, turn))
-		return !order_binds_deletion(engine, tombstone);
+	if (!survey_allows(engine, tombstone, turn)) {
+		bool bound;
+
+		atomically (engine)
+			bound = order_binds_deletion(engine, tombstone);
+		return !bound;
+	}
 	/* A file may have been abandoned while the survey was being read. */
 	if (deletion_turn(engine, tombstone) != turn)
 		return false;
@@ -308,7 +314,7 @@ void upload_note_rename(struct engine *engine, struct node *node, struct node *r
 
 void order_note_sent(struct engine *engine, const struct frozen *sent, const char *key)
 {
-	struct node *heir = is_linked(sent->node) ? NULL : key_nearest_node(engine, key);
+	struct node *heir = is_linked(sent->node) ? NULL : key_nearest_in_memory(engine, key);
 
 	if (!heir || !heir->turn.unsent_since)
 		return;

@@ -135,7 +135,7 @@ MUST_CHECK int extension_delete(struct engine *engine, const char *settings_key,
 
 /* Renames of directories (U6). */
 
-/* The rename that holds back the node's write, or the tombstone's deletion; or NULL. */
+/* The rename that holds back the node's write, or the tombstone's deletion; or NULL. In a block. */
 const struct rename *rename_before(struct engine *engine, const struct node *node);
 /* Whether no other mount sees the key, and a rename is not done until it has gone. */
 bool renames_hide_key(const struct engine *engine, const char *key);
@@ -197,12 +197,26 @@ MUST_CHECK int detach_from_object(struct engine *engine, struct node *node,
                                   struct problem *problem);
 /* Detaches the node from its object, and hands its key to a new tombstone. Waits. */
 MUST_CHECK int release_key(struct engine *engine, struct node *node, struct problem *problem);
+/* Clears the keys that would make a file of a directory above `key`, or a directory of it (U5).
+ * Waits. */
+MUST_CHECK int clear_conflicts(struct engine *engine, struct node *node, const char *key,
+                               struct problem *problem);
+
+/* Who has a key that some node wants. */
+struct holder {
+	struct node *node; /* NULL if the key is free */
+	bool busy;         /* it is being sent, or is about to move away by itself */
+};
+
+/* Call in a block. */
+MUST_CHECK int holder_find(struct engine *engine, const struct node *node, const char *key,
+                           struct holder *out);
 /*
  * Finds or makes the `target` that holds the key while the node is written to it: the node itself,
- * or a tombstone. Waits, but only on the way to an error.
+ * or a tombstone. `holder` has just been found. Waits, but only on the way to an error.
  */
 MUST_CHECK int claim_key(struct engine *engine, struct node *node, const char *key,
-                         struct node **target, struct problem *problem);
+                         struct holder holder, struct node **target, struct problem *problem);
 
 /*
  * Finds out whether the node's last patch has landed, and sees to it that it cannot land later.

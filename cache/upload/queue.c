@@ -110,17 +110,22 @@ static bool is_large(const struct node *node)
 	return is_linked(node) && node->row.size >= LARGE_FILE && node->row.queue != QUEUE_DOUBT;
 }
 
-/* Whether the node may be dispatched now, but for its order. If not, the scan returns to it. */
+/* Whether the node may be dispatched now, but for its order. If not, the scan returns to it. Waits.
+ */
 static bool is_ready(struct engine *engine, const struct node *node)
 {
-	/* The scan reads the last commit, and the node may have left its queue since (N1). */
-	if (!node->row.since || node->row.queue == QUEUE_WALK || node->state & NODE_DISPATCHED)
-		return false;
-	int64_t later = not_before(engine, node, is_large(node));
+	int64_t later;
+	bool queued;
 
+	atomically (engine) {
+		/* The scan reads a commit, and the node may have left its queue since (N1). */
+		queued = node->row.since && node->row.queue != QUEUE_WALK &&
+		         !(node->state & NODE_DISPATCHED);
+		later = queued ? not_before(engine, node, is_large(node)) : 0;
+	}
 	if (later)
 		restart_scan_by(engine->uploads, later);
-	return !later;
+	return queued && !later;
 }
 
 /* Waits. */

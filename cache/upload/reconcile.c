@@ -284,6 +284,46 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	return err && sending->call.full ? -EDQUOT : err;
 }
 
+/* Gives the key where the node belongs, or -ERESTART if it may not go now. Call in a block. */
+static int key_to_send(struct engine *engine, const struct sending *sending, char key[KEY_SIZE],
+                       struct problem *problem)
+{
+	const struct node *node = sending->node;
+
+	if (!is_linked(node) || rename_before(engine, node) || block_will_repeat(engine) ||
+	    !is_admitted(engine, node, sending->frozen.closed_at))
+		return -ERESTART;
+	int err = key_of(engine, node, key);
+
+	return err ? problem_set(problem, -EILSEQ, "its path cannot be a key (%s); rename it",
+	                         strerror(-err))
+	           : 0;
+}
+
+/* Sets sending->key and its target. Waits, but not between the last check and a success. */
+static int claim_place(struct engine *engine, struct sending *sending, struct problem *problem)
+{
+	struct node *node = sending->node;
+	struct holder holder = {0};
+	char key[KEY_SIZE];
+	int err;
+
+	atomically (engine)
+		err = key_to_send(engine, sending, sending->key, problem);
+	if (!err)
+		err = clear_conflicts(engine, node, sending->key, problem);
+	if (err)
+		return err;
+	/* The node may have been moved or removed during that wait. */
+	atomically (engine) {
+		err = key_to_send(engine, sending, key, problem);
+		if (!err)
+			err = strcmp(key, sending->key) ? -ERESTART
+			                                : holder_find(engine, node, key, &holder);
+	}
+	return err ? err : claim_key(engine, node, key, holder, &sending->target, problem);
+}
+
 /* Uploads the node to the key where it belongs, or copies its object there. Waits. */
 static int write_object(struct engine *engine, struct node *node, struct problem *problem)
 {
@@ -302,18 +342,8 @@ static int write_object(struct engine *engine, struct node *node, struct problem
 	};
 	int err = sending.copy ? 0 : freeze_version(engine, &sending, problem);
 
-	/*
-	 * From here to the commit in send_write(), the lock is released only on the way to an
-	 * error.
-	 */
-	if (!err && (!is_linked(node) || rename_before(engine, node) ||
-	             !is_admitted(engine, node, sending.frozen.closed_at)))
-		err = -ERESTART;
-	if (!err && (err = key_of(engine, node, sending.key)))
-		err = problem_set(problem, -EILSEQ, "its path cannot be a key (%s); rename it",
-		                  strerror(-err));
 	if (!err)
-		err = claim_key(engine, node, sending.key, &sending.target, problem);
+		err = claim_place(engine, &sending, problem);
 	if (!err)
 		err = send_write(engine, &sending, problem);
 	version_put(engine, node, sending.frozen.version);

@@ -134,7 +134,7 @@ void rename_end(struct engine *engine, struct rename *rename)
 	timer_wake(engine, TIMER_RENAMES, 0);
 }
 
-/* NULL once it has been removed. */
+/* NULL once it has been removed. Waits. */
 static struct node *dir_of(struct engine *engine, const struct rename *rename)
 {
 	struct node *dir;
@@ -241,10 +241,13 @@ static int is_copied(struct engine *engine, struct rename *rename)
 {
 	struct search search = {.engine = engine, .rename = rename};
 	struct node *node, *dir;
+	bool still_awaited;
 
-	if (rename->awaited && !node_get(engine, rename->awaited, &node) && is_linked(node) &&
-	    is_awaited(engine, rename, node) && (dir = dir_of(engine, rename)) &&
-	    node_is_under(node, dir))
+	atomically (engine)
+		still_awaited = !node_get(engine, rename->awaited, &node) && is_linked(node) &&
+		                is_awaited(engine, rename, node) &&
+		                (dir = dir_of(engine, rename)) && node_is_under(node, dir);
+	if (still_awaited)
 		return 0;
 	int err = walk_changed_dirs(engine, &engine->background);
 
@@ -375,18 +378,32 @@ static const struct rename *awaited_rename(struct engine *engine, const struct r
 	return NULL;
 }
 
-/* Takes over the progress of whatever the rename waits for, so a cycle of waits makes none. */
+/* Waits. */
+static bool awaits_another(struct engine *engine, const struct rename *rename)
+{
+	bool awaits;
+
+	atomically (engine)
+		awaits = awaited_rename(engine, rename);
+	return awaits;
+}
+
+/*
+ * Takes over the progress of whatever the rename waits for, so a cycle of waits makes none. Call in
+ * a block.
+ */
 static void note_progress(struct engine *engine, struct rename *rename)
 {
 	struct uploads *uploads = engine->uploads;
 	const struct rename *other = awaited_rename(engine, rename);
 	struct node *node;
+	int64_t progress_at = other ? other->progress_at : 0;
 
 	if (!node_get(engine, rename->awaited, &node))
-		rename->progress_at =
-		        clock_later(rename->progress_at, upload_progress_at(engine, node));
-	else if (other)
-		rename->progress_at = clock_later(rename->progress_at, other->progress_at);
+		progress_at = upload_progress_at(engine, node);
+	if (block_will_repeat(engine))
+		return;
+	rename->progress_at = clock_later(rename->progress_at, progress_at);
 	/* In the other phases it waits only for its own record, which nothing here holds back. */
 	rename->stuck =
 	        (rename->phase == OPEN || rename->phase == COPIED) &&
@@ -401,14 +418,14 @@ static void advance(struct engine *engine, struct rename *rename)
 	if (rename->phase == OPEN && is_copied(engine, rename) > 0)
 		rename->phase = COPIED;
 	if (rename->phase == COPIED && is_cleared(engine, rename) > 0 &&
-	    !awaited_rename(engine, rename)) {
+	    !awaits_another(engine, rename)) {
 		rename->phase = WHOLE;
 		rename->stuck = false;
 	}
 	/* Walking a large directory again and again must take at most a fifth of the time. */
 	rename->due = clock_now() + 4 * (clock_now() - began);
 	if (rename->phase == BEGUN
-	            ? awaited_rename(engine, rename) != NULL
+	            ? awaits_another(engine, rename)
 	            : rename->phase != WHOLE && clock_now() - rename->written_at < RENAME_HEARTBEAT)
 		return;
 	rename->writing = true;
@@ -439,8 +456,9 @@ int64_t renames_run(struct engine *engine)
 	/* Each rename looks at all the others for this, so it is not done at every wake-up. */
 	if (clock_now() >= engine->uploads->progress_due) {
 		engine->uploads->progress_due = clock_now() + SECOND;
-		list_each (link, renames)
-			note_progress(engine, rename_of(link));
+		atomically (engine)
+			list_each (link, renames)
+				note_progress(engine, rename_of(link));
 	}
 	return list_empty(renames) ? 0 : next;
 }
@@ -481,13 +499,19 @@ int renames_await(struct engine *engine, const struct caller *caller, const stru
 	assert_locked(engine);
 	if (find_rename(engine, node, before))
 		uploads_expedite(engine, begun.began);
-	for (const struct rename *rename; !err && (rename = find_rename(engine, node, before));) {
-		int64_t since = caller_waiting_since(&begun, rename->progress_at);
+	while (!err) {
+		const struct rename *rename;
+		bool blocked;
 
-		err = is_blocked(engine, rename, begun.began)
-		              ? -EIO
-		              : engine_wait_for_remote(engine, &engine->remote_changed, caller,
-		                                       since + AWAIT_TIMEOUT);
+		atomically (engine) {
+			rename = find_rename(engine, node, before);
+			blocked = rename && is_blocked(engine, rename, begun.began);
+		}
+		if (!rename || blocked)
+			return blocked ? -EIO : 0;
+		err = engine_wait_for_remote(engine, &engine->remote_changed, caller,
+		                             caller_waiting_since(&begun, rename->progress_at) +
+		                                     AWAIT_TIMEOUT);
 	}
 	return err == -ETIME ? -EIO : err;
 }

@@ -74,11 +74,10 @@ static struct node *next_in_chain(struct engine *engine, struct node *node)
  * Only a node that waits for a worker gains from the progress of all uploads. Otherwise a wait
  * behind a file that keeps failing would never end on a mount that has other files to send.
  */
-int64_t upload_progress_at(struct engine *engine, struct node *node)
+static int64_t chain_progress_at(struct engine *engine, struct node *node)
 {
 	struct node *next;
 
-	assert_locked(engine);
 	for (int hops = 0; hops < MAX_CHAIN && (next = next_in_chain(engine, node)); hops++)
 		node = next;
 	bool dispatched = node->state & NODE_DISPATCHED;
@@ -94,6 +93,17 @@ int64_t upload_progress_at(struct engine *engine, struct node *node)
 	if (!node->retry && content_needs_object(node) && !node_is_patched(node))
 		return clock_later(node->sent_at, engine->downloads.flowed_at);
 	return node->sent_at;
+}
+
+int64_t upload_progress_at(struct engine *engine, struct node *node)
+{
+	int64_t progress_at;
+
+	node_hold(node);
+	atomically (engine)
+		progress_at = chain_progress_at(engine, node);
+	node_release(node);
+	return progress_at;
 }
 
 void uploads_advance(struct engine *engine)

@@ -114,9 +114,17 @@ MUST_CHECK int uploads_queue_fsynced(struct engine *engine, const struct caller 
 /* Returns once the bucket has the renames, deletions and new names under the directory. Waits. */
 MUST_CHECK int uploads_await_names(struct engine *engine, const struct caller *caller,
                                    const struct node *dir);
+/*
+ * Whether a node that a scan has come to, after `reached`, may be a change from before `barrier`
+ * that was sent while the scan was being read. It may have queued a deletion that only another scan
+ * shows.
+ */
+bool upload_overtook_scan(const struct node *node, enum queue queue, struct position reached,
+                          int64_t barrier);
 /* A key that is yet to be deleted or moved belongs to the tree in which it lies now. */
 bool upload_is_in_tree(const struct node *node, const struct node *top, const char *top_path);
-/* The node that this one is waiting for under order=safe, directly or not; or else itself. */
+/* The node that this one waits for under order=safe, directly or not; or else itself. In a block.
+ */
 struct node *upload_awaited(struct engine *engine, struct node *node);
 /* Whether the node has a version to send, as opposed to waiting for its writers. */
 bool log_can_send(const struct node *node);
@@ -125,16 +133,19 @@ bool upload_is_stuck(const struct node *node, int64_t since);
 
 /* When any upload, copy or deletion last made progress. */
 int64_t uploads_progress_at(struct engine *engine);
-/* The same for the node's own upload or deletion, or else for whatever that is waiting for. */
+/* The same for the node's own upload or deletion, or else for whatever that is waiting for. Waits.
+ */
 int64_t upload_progress_at(struct engine *engine, struct node *node);
 /* Why the node's upload is not done, for a message. The text is valid until the next wait. */
 const char *upload_obstacle(const struct engine *engine, const struct node *node);
-/* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. */
+/* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. In a
+ * block. */
 struct node *deletion_successor(struct engine *engine, const struct node *tombstone);
 
 /*
  * Replaces `key`, which has KEY_SIZE bytes, with the next that the catalog has, or with "". That
  * includes every key that has been written (U1), but only node_with_key() knows its present holder.
+ * Waits.
  */
 MUST_CHECK int next_written_key(struct engine *engine, char *key);
 

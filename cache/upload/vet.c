@@ -44,7 +44,8 @@ static bool protects_contents(const struct node *tombstone)
 	        (tombstone->row.mode & OTHERS_ENTER) != OTHERS_ENTER);
 }
 
-/* The prefix of the keys that the tombstone's object protects, if their directory has gone here. */
+/* The prefix of the keys that the tombstone's object protects, if their directory has gone here.
+ * Waits. */
 static bool orphaned_prefix(struct engine *engine, const struct node *tombstone,
                             char prefix[KEY_SIZE])
 {
@@ -60,7 +61,7 @@ static bool orphaned_prefix(struct engine *engine, const struct node *tombstone,
 	       !key_for(path, KEY_MARKER, prefix);
 }
 
-/* Whether some key with the prefix has yet to be deleted or moved. */
+/* Whether some key with the prefix has yet to be deleted or moved. Waits. */
 static bool has_pending_keys(struct engine *engine, const char *prefix)
 {
 	char key[KEY_SIZE];

@@ -1,0 +1,224 @@
+/* Answering lookups, and running a block again once its cold lookup has been loaded. */
+#include "cache/node/private.h"
+
+#include "cache/node/filter.h"
+
+#include <xxhash.h>
+
+struct lookup_seam lookup_seam;
+
+uint64_t name_hash(uint64_t parent, const char *name)
+{
+	return XXH3_64bits_withSeed(name, strlen(name), parent);
+}
+
+uint64_t key_hash(const char *key)
+{
+	return name_hash(0, key);
+}
+
+/* Memory. */
+
+struct node *node_in_memory(struct engine *engine, uint64_t ino)
+{
+	struct table_link *link = table_find(&engine->nodes->by_ino, table_hash_number(ino), NULL);
+
+	return link ? CONTAINER_OF(link, struct node, by_ino) : NULL;
+}
+
+static struct node *find_in_memory(struct engine *engine, const struct wanted *wanted)
+{
+	struct nodes *nodes = engine->nodes;
+	const struct table *table = wanted->number ? &nodes->by_name : &nodes->by_key;
+
+	if (!wanted->text)
+		return node_in_memory(engine, wanted->number);
+	for (struct table_link *link = NULL; (link = table_find(table, wanted->hash, link));) {
+		struct node *node = wanted->number ? CONTAINER_OF(link, struct node, by_name)
+		                                   : CONTAINER_OF(link, struct node, by_key);
+
+		if (wanted->number ? node->row.parent == wanted->number &&
+		                             !strcmp(node->row.name, wanted->text)
+		                   : !strcmp(node->row.key, wanted->text))
+			return node;
+	}
+	return NULL;
+}
+
+static struct wanted by_text(uint64_t parent, const char *text)
+{
+	return (struct wanted){parent, text, name_hash(parent, text)};
+}
+
+struct node *node_child_in_memory(struct engine *engine, const struct node *dir, const char *name)
+{
+	struct wanted wanted = by_text(dir->row.ino, name);
+
+	return find_in_memory(engine, &wanted);
+}
+
+/* Blocks. */
+
+struct block *block_begin(struct engine *engine, struct block *block)
+{
+	struct lookups *lookups = &engine->nodes->lookups;
+
+	*block = (struct block){.engine = engine};
+	forbid_waits(engine);
+	if (!lookups->running)
+		lookups->running = block;
+	return block;
+}
+
+/* Brings the wanted node into memory, or notes its absence. Takes over the text. Waits. */
+static int resolve(struct engine *engine, const struct wanted *wanted)
+{
+	int err = node_load(engine, wanted);
+
+	if (!err && !find_in_memory(engine, wanted))
+		absence_add(engine, wanted);
+	else
+		free((char *)wanted->text);
+	return err;
+}
+
+struct block *block_end(struct block *block)
+{
+	struct engine *engine = block->engine;
+	struct nodes *nodes = engine->nodes;
+
+	allow_waits(engine);
+	if (nodes->lookups.running != block)
+		return NULL;
+	nodes->lookups.running = NULL;
+	if (!block->cold) {
+		list_remove(&block->link);
+		return NULL;
+	}
+	if (!list_linked(&block->link)) {
+		block->trims = nodes->lookups.trims;
+		block->batch = nodes->commits.committed_batch;
+		list_append(&nodes->lookups.waiting, &block->link);
+	}
+	block->cold = false;
+	block->error = resolve(engine, &block->wanted);
+	forbid_waits(engine);
+	nodes->lookups.running = block;
+	return block;
+}
+
+bool block_will_repeat(const struct engine *engine)
+{
+	const struct block *block = engine->nodes->lookups.running;
+
+	return block && block->cold;
+}
+
+bool lookups_need(const struct engine *engine, const struct node *node)
+{
+	const struct list *waiting = &engine->nodes->lookups.waiting;
+
+	if (list_empty(waiting))
+		return false;
+	const struct block *oldest = CONTAINER_OF(waiting->next, struct block, link);
+
+	return node->found_at >= oldest->trims || node->batch > oldest->batch;
+}
+
+/* Lookups. */
+
+/* Returns -EAGAIN if the lookup is cold. */
+static int find_warm(struct engine *engine, const struct wanted *wanted, struct node **out)
+{
+	struct node *node = find_in_memory(engine, wanted);
+
+	if (node) {
+		*out = node_mark_found(engine, node);
+		return 0;
+	}
+	return (wanted->text && filter_denies(engine, wanted->hash)) ||
+	                       absence_known(engine, wanted)
+	               ? -ENOENT
+	               : -EAGAIN;
+}
+
+/* Fails a cold lookup in a block, and has the block load what it wanted. */
+static int fail_cold(struct block *block, const struct wanted *wanted)
+{
+	if (block->error || block->cold)
+		return block->error ? block->error : -EAGAIN;
+	block->wanted = *wanted;
+	if (wanted->text && !(block->wanted.text = strdup(wanted->text)))
+		return block->error = -ENOMEM;
+	block->cold = true;
+	return -EAGAIN;
+}
+
+/* A lookup outside a block is a block of its own. Waits. */
+static int find_cold(struct engine *engine, struct wanted wanted, struct node **out)
+{
+	/* The text may be some node's name or key, which can be freed during the wait. */
+	char *copy = wanted.text ? strdup(wanted.text) : NULL;
+	int err;
+
+	if (wanted.text && !copy)
+		return -ENOMEM;
+	wanted.text = copy;
+	atomically (engine) {
+		err = find_warm(engine, &wanted, out);
+		if (err == -EAGAIN)
+			err = fail_cold(running, &wanted);
+	}
+	free(copy);
+	return err;
+}
+
+static int find(struct engine *engine, struct wanted wanted, struct node **out)
+{
+	assert_locked(engine);
+	struct block *block = engine->nodes->lookups.running;
+	int err = find_warm(engine, &wanted, out);
+
+	if (err == -EAGAIN)
+		err = block ? fail_cold(block, &wanted) : find_cold(engine, wanted, out);
+	return err == -EUCLEAN && wanted.text ? -EIO : err;
+}
+
+int node_get(struct engine *engine, uint64_t ino, struct node **out)
+{
+	int err = ino ? find(engine, (struct wanted){ino, NULL, table_hash_number(ino)}, out)
+	              : -ENOENT;
+
+	return err == -ENOENT ? -ESTALE : err;
+}
+
+int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
+{
+	int err = node_get(engine, ino, out);
+
+	if (err || is_linked(*out) || (*out)->handles || (*out)->departure)
+		return err == -EUCLEAN ? -EIO : err;
+	/* The kernel keeps fifos and directories open with no handle, even once it removes them. */
+	return is_file(*out) || ((*out)->state & NODE_VANISHED) ? -ESTALE : 0;
+}
+
+int node_child(struct engine *engine, struct node *dir, const char *name, struct node **out)
+{
+	/* By Q2, this keeps the caller's pointer good. */
+	dir->found_at = engine->nodes->lookups.trims;
+	return dir->row.children ? find(engine, by_text(dir->row.ino, name), out) : -ENOENT;
+}
+
+int node_child_if_any(struct engine *engine, struct node *dir, const char *name, struct node **out)
+{
+	int err = node_child(engine, dir, name, out);
+
+	if (err)
+		*out = NULL;
+	return err == -ENOENT ? 0 : err;
+}
+
+int node_with_key(struct engine *engine, const char *key, struct node **out)
+{
+	return find(engine, by_text(0, key), out);
+}

@@ -1,0 +1,86 @@
+/*
+ * Finding nodes. A lookup is answered from memory if the node is there, or if it is known not to
+ * exist. Otherwise the lookup is cold: it releases the lock, reads the catalog, and loads the node.
+ * Either way, its answer is true at the moment when it returns.
+ *
+ * Code that needs several answers to be true at once puts its lookups in a block:
+ *
+ *   atomically (engine) {
+ *           err = node_child_if_any(engine, from_dir, from_name, &from);
+ *           if (!err)
+ *                   err = node_child_if_any(engine, to_dir, to_name, &to);
+ *   }
+ *
+ * Nothing in a block waits. A cold lookup fails there, and once the body has ended, the node is
+ * loaded and the body runs again. So the body may run many times, and only its last run counts. It
+ * sets its results anew in each run, changes nothing on the word of a failed lookup, and is left
+ * only through its end. A block inside another is just a part of the outer one's body.
+ *
+ * Q1  After a lookup or a block, repeating its lookups does not wait, until the next wait or
+ *     nodes_trim(). Neither does looking up a name that has been taken away since.
+ * Q2  While a lookup or a block waits, no node is freed that has been found or committed since it
+ *     began. So a row that it reads is current unless its node is in memory (N1), what one run has
+ *     loaded is there for the next, and pointers from before the block stay good.
+ * Q3  The filter and the absences speak only of nodes that are not in memory. They are brought up
+ *     to date when a node is freed, so neither ever denies a node that exists.
+ */
+#pragma once
+
+#include "cache/core/core.h"
+
+/* None of these holds the node that it gives (N3). All wait, if cold and not in a block. */
+
+/* Finds any node, linked or not. -ESTALE if there is none, and -EUCLEAN if its row is damaged. */
+MUST_CHECK int node_get(struct engine *engine, uint64_t ino, struct node **out);
+/* Finds a node for a client: one that is gone for clients is -ESTALE, and damage is -EIO. */
+MUST_CHECK int node_get_live(struct engine *engine, uint64_t ino, struct node **out);
+/* -ENOENT if the directory has no such name, as when it is removed. The bucket is not asked. */
+MUST_CHECK int node_child(struct engine *engine, struct node *dir, const char *name,
+                          struct node **out);
+/* The same, but a name that is free gives 0 and NULL. */
+MUST_CHECK int node_child_if_any(struct engine *engine, struct node *dir, const char *name,
+                                 struct node **out);
+/* Finds the node that answers for the key, linked or not. -ENOENT if there is none. */
+MUST_CHECK int node_with_key(struct engine *engine, const char *key, struct node **out);
+
+/* These two never wait, and give NULL for a node that only the catalog has. */
+struct node *node_in_memory(struct engine *engine, uint64_t ino);
+struct node *node_child_in_memory(struct engine *engine, const struct node *dir, const char *name);
+
+/* Blocks. */
+
+/* What a lookup asks for: an inode number, a name in the directory `number`, or with 0, a key. */
+struct wanted {
+	uint64_t number;
+	const char *text; /* NULL for an inode number */
+	uint64_t hash;    /* as in the table of such nodes */
+};
+
+/* The state of one block, which is private to lookup.c. */
+struct block {
+	struct engine *engine;
+	struct list link;      /* in lookups.waiting, from its first wait on */
+	uint64_t trims, batch; /* nodes_trim()'s count and the committed batch, as of that wait */
+	bool cold;             /* a lookup has failed in this run */
+	struct wanted wanted;  /* the first such lookup's, with a text on the heap */
+	int error;             /* of a load that has failed; every later cold lookup gets it */
+};
+
+#define atomically(engine)                                                          \
+	for (struct block block, *running = block_begin((engine), &block); running; \
+	     running = block_end(running))
+
+__attribute__((returns_nonnull)) struct block *block_begin(struct engine *engine,
+                                                           struct block *block);
+/* Returns the block if its body has to run again, and otherwise NULL. Waits. */
+struct block *block_end(struct block *block);
+/* Whether this run of the block will not count, for a body that cannot tell from its results. */
+bool block_will_repeat(const struct engine *engine);
+
+/* Tests set this before an engine starts, to make every lookup as cold and as slow as can be. */
+struct lookup_seam {
+	bool cold;                                 /* no idle node is kept, and no filter built */
+	void (*after_read)(struct engine *engine); /* called unlocked, once threads run */
+};
+
+extern struct lookup_seam lookup_seam;
