@@ -93,6 +93,7 @@ int tierfs_connect(const char *path, const struct tierfs_options *options, struc
 	pthread_mutex_init(&client->lock, NULL);
 	thread_cond_init(&client->changed);
 	list_init(&client->connections);
+	list_init(&client->line);
 	jobs_init(client);
 
 	int err = fork_register(client);

@@ -34,6 +34,9 @@ struct tierfs {
 	pthread_cond_t changed;
 	struct location location; /* its path is where keys start */
 	struct list connections;  /* the most recently used first */
+	struct list line;         /* the calls that wait for a connection, oldest first */
+	bool opening;             /* one of them is opening a connection */
+	int64_t refused_until;    /* the daemon has no more to give, and is not asked before this */
 	/* Counts the connections ever made, to give each a generation of its own. */
 	uint64_t generations;
 	struct connection *reserver; /* the connection whose slots hold the reservations */
@@ -72,7 +75,7 @@ MUST_CHECK int silence_await_end(struct tierfs *client, int64_t began, const str
 
 /* Sleeps between attempts to reach the daemon. Returns false when it is time to give up. */
 bool pool_wait_to_retry(const struct tierfs *client, int64_t began, const struct cancel *cancel);
-/* Takes an idle connection or opens a new one. -ENOTCONN if the daemon is not running. */
+/* Takes an idle connection, opens one, or waits for one. -ENOTCONN if the daemon is not running. */
 MUST_CHECK int pool_get(struct tierfs *client, bool reserver, const struct cancel *cancel,
                         struct connection **out, struct problem *problem);
 /*

@@ -7,9 +7,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A waiting job checks this often whether it has been stopped. */
-#define STOP_POLL (10 * MILLISECOND)
-
 static int wait_for(int socket, short events, const struct cancel *cancel)
 {
 	struct pollfd watch = {.fd = socket, .events = events};
@@ -92,22 +89,24 @@ static int accept_hello(struct connection *connection, const struct wire_hello *
 	return 0;
 }
 
-int connection_send_hello(int socket, const char *base, mode_t umask, const struct cancel *cancel)
+int connection_send_hello(int socket, const char *base, mode_t umask, int32_t others,
+                          const struct cancel *cancel)
 {
 	size_t length = strlen(base);
-	struct wire_hello hello = {WIRE_MAGIC, WIRE_VERSION, 0, (uint16_t)umask, (uint16_t)length};
+	struct wire_hello hello = {WIRE_MAGIC, WIRE_VERSION, others, (uint16_t)umask,
+	                           (uint16_t)length};
 	int err = send_all(socket, &hello, sizeof(hello), cancel);
 
 	return err ? err : send_all(socket, base, length, cancel);
 }
 
-int connection_handshake(struct connection *connection, char *base, mode_t umask,
+int connection_handshake(struct connection *connection, char *base, mode_t umask, int32_t others,
                          const struct cancel *cancel, struct problem *problem)
 {
 	size_t length = strlen(base);
 	struct wire_hello hello;
 	struct wire_fds fds = {.count = 0};
-	int err = connection_send_hello(connection->socket, base, umask, cancel);
+	int err = connection_send_hello(connection->socket, base, umask, others, cancel);
 
 	if (!err)
 		err = receive_all(connection->socket, &hello, sizeof(hello), &fds, cancel);

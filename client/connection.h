@@ -6,6 +6,9 @@
 #include "util/problem.h"
 #include "util/wire.h"
 
+/* A waiting job checks this often whether it has been stopped. */
+#define STOP_POLL (10 * MILLISECOND)
+
 /* A frame holds a request from its first step until its reply has been handled. */
 struct frame {
 	struct wire_request request;
@@ -30,11 +33,15 @@ struct connection {
 
 /* These fail with -ETIMEDOUT when cancelled, and with -ECONNRESET when the daemon has gone. */
 
-MUST_CHECK int connection_send_hello(int socket, const char *base, mode_t umask,
+MUST_CHECK int connection_send_hello(int socket, const char *base, mode_t umask, int32_t others,
                                      const struct cancel *cancel);
-/* Exchanges hellos on a new socket. If `base` names a file, it is cut to its directory. */
+/*
+ * Exchanges hellos on a new socket. If `base` names a file, it is cut to its directory. -EUSERS if
+ * the client is to make do with the `others` that it has.
+ */
 MUST_CHECK int connection_handshake(struct connection *connection, char *base, mode_t umask,
-                                    const struct cancel *cancel, struct problem *problem);
+                                    int32_t others, const struct cancel *cancel,
+                                    struct problem *problem);
 MUST_CHECK int connection_send(struct connection *connection, const struct frame *frame,
                                const struct cancel *cancel);
 /* Waits until a reply has begun to arrive. */

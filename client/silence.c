@@ -40,7 +40,7 @@ static bool is_silent(struct tierfs *client)
 		err = locate_connect_until(&client->location, PROTOCOL_DATA, &at_once,
 		                           &silence->probe, NULL);
 		if (!err)
-			err = connection_send_hello(silence->probe, "", client->umask, &at_once);
+			err = connection_send_hello(silence->probe, "", client->umask, 0, &at_once);
 	}
 	if (err)
 		return err == -ETIMEDOUT;

@@ -40,7 +40,11 @@
 /* The hello has this layout in every version, so that a mismatch can be reported. */
 struct wire_hello {
 	uint32_t magic, version;
-	int32_t status; /* set by the daemon: 0 or -errno */
+	/*
+	 * The daemon answers 0 or -errno. The client may send how many connections it has already,
+	 * and then gets -EUSERS if it should make do with those.
+	 */
+	int32_t status;
 	uint16_t umask; /* set by the client */
 	/*
 	 * The client sends the length of its path. The daemon answers with the length of the part

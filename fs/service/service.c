@@ -113,7 +113,7 @@ static void choose_base(struct session *session, char *path)
 	memcpy(session->base, path, strlen(path) + 1);
 }
 
-static int handshake(struct connection *connection)
+static int handshake(struct connection *connection, int32_t share)
 {
 	struct session *session = &connection->session;
 	struct wire_hello hello, answer = {.magic = WIRE_MAGIC, .version = WIRE_VERSION};
@@ -130,7 +130,10 @@ static int handshake(struct connection *connection)
 	session->umask = hello.umask & 0777;
 	choose_base(session, path);
 	answer.path_length = (uint16_t)strlen(session->base);
-	answer.status = hello.version == WIRE_VERSION ? open_window(session) : -EPROTONOSUPPORT;
+	if (hello.version != WIRE_VERSION)
+		answer.status = -EPROTONOSUPPORT;
+	else
+		answer.status = hello.status > share ? -EUSERS : open_window(session);
 	err = send_all(connection->socket, &answer, sizeof(answer), &session->fds);
 	return err ? err : answer.status;
 }
@@ -241,7 +244,7 @@ void service_run(const struct service *service, int socket, const struct caller 
 	connection->session.caller = *peer;
 	connection->session.read_only = service->read_only;
 
-	int err = handshake(connection);
+	int err = handshake(connection, service->share);
 
 	while (!err) {
 		err = receive_request(connection);
@@ -249,7 +252,7 @@ void service_run(const struct service *service, int socket, const struct caller 
 			err = answer_request(connection);
 		close_lent_handles(&connection->session);
 	}
-	if (err != -ECONNRESET && err != -EPIPE)
+	if (err != -ECONNRESET && err != -EPIPE && err != -EUSERS)
 		log_warn("dropped a client of user %u: %s", peer->uid, strerror(-err));
 	end_session(&connection->session);
 	free(connection);

@@ -12,6 +12,7 @@ struct service {
 	struct engine *engine;
 	struct mount *mount; /* optional */
 	bool read_only;      /* mounted with ro */
+	int32_t share; /* a client that says it has more connections than this gets no other */
 };
 
 /*

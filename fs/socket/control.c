@@ -21,6 +21,12 @@
 #define GREETING_TIMEOUT (10 * SECOND)
 /* The pause after accept() fails, for example because descriptors have run out. */
 #define ACCEPT_BACKOFF_MS 100
+/*
+ * Once a user can open no more connections than this, a library client may have only a part of
+ * those that are left. Its calls then take turns, and other clients still get in.
+ */
+#define SCARCE_ROOM 256
+#define SHARES 16
 
 struct connection {
 	struct list link;
@@ -28,8 +34,9 @@ struct connection {
 	struct caller peer;
 	pthread_t thread;
 	int fd;
-	bool finished;          /* its thread is done, and only has to be joined */
-	bool following;         /* a `tierctl unmount` that awaits the stop, without a thread */
+	uint64_t room;  /* how many more its user could open when it came, this one included */
+	bool finished;  /* its thread is done, and only has to be joined */
+	bool following; /* a `tierctl unmount` that awaits the stop, without a thread */
 	int64_t drain_deadline; /* set for a follower; read only after its thread is joined */
 };
 
@@ -154,7 +161,10 @@ static void serve_tierctl(struct connection *connection, int64_t deadline)
 static void serve_library(struct connection *connection)
 {
 	const struct control_targets *targets = &connection->control->targets;
-	struct service service = {targets->engine, targets->mount, targets->options->mounted_ro};
+	int32_t share =
+	        connection->room > SCARCE_ROOM ? INT32_MAX : (int32_t)connection->room / SHARES;
+	struct service service = {targets->engine, targets->mount, targets->options->mounted_ro,
+	                          share};
 
 	service_run(&service, connection->fd, &connection->peer);
 }
@@ -196,7 +206,7 @@ static bool may_connect(const struct control *control, const struct caller *peer
 	       control->targets.options->allow_other;
 }
 
-static bool has_room_for(struct control *control, const struct caller *peer)
+static uint64_t room_for(struct control *control, const struct caller *peer)
 {
 	unsigned all = 0, others = 0, own = 0;
 
@@ -209,9 +219,12 @@ static bool has_room_for(struct control *control, const struct caller *peer)
 	}
 	list_each (link, &control->followers)
 		all++;
-	return all < CONTROL_MAX_CONNECTIONS &&
-	       (caller_is_privileged(peer) ||
-	        (own < CONTROL_MAX_PER_USER && others < CONTROL_MAX_UNPRIVILEGED));
+	uint64_t room = excess(CONTROL_MAX_CONNECTIONS, all);
+
+	if (caller_is_privileged(peer))
+		return room;
+	return min_u64(room, min_u64(excess(CONTROL_MAX_PER_USER, own),
+	                             excess(CONTROL_MAX_UNPRIVILEGED, others)));
 }
 
 static int admit(struct control *control, struct connection *connection)
@@ -223,7 +236,8 @@ static int admit(struct control *control, struct connection *connection)
 		return err;
 	if (!may_connect(control, peer))
 		return -EACCES;
-	if (!has_room_for(control, peer))
+	connection->room = room_for(control, peer);
+	if (!connection->room)
 		return -EUSERS;
 	peer->cancel = (struct cancel){.gone = has_hung_up, .context = connection};
 	list_append(&control->connections, &connection->link);

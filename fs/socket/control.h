@@ -16,7 +16,7 @@
 
 #define CONTROL_MAX_CONNECTIONS 1024
 /* These two limit users other than root and the mount's owner, who can thus always connect. */
-#define CONTROL_MAX_PER_USER 256
+#define CONTROL_MAX_PER_USER 512
 #define CONTROL_MAX_UNPRIVILEGED 768
 
 struct control;
