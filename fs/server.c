@@ -7,6 +7,7 @@
  * leaves the mount as a crash would, for the next one to take up.
  */
 #include "fs/server.h"
+#include "cache/lock_profile.h"
 
 #include "backends/open.h"
 #include "cache/admin.h"
@@ -234,7 +235,11 @@ static int start_engine(struct server *server, struct problem *problem)
 	        .resumption = server->resumption,
 	};
 
-	return engine_start(&config, &server->engine, problem);
+	int err = engine_start(&config, &server->engine, problem);
+
+	if (!err && options->profile_lock && engine_profile_lock(server->engine))
+		log_warn("no memory for --profile-lock");
+	return err;
 }
 
 static void record_request(void *context, const struct mount_event *event)

@@ -19,3 +19,5 @@ struct metrics {
 void prometheus_print(void *context, FILE *out);
 /* Returns how many lines the access log has dropped, or 0 if there is no log. */
 uint64_t metrics_dropped_lines(const struct metrics *metrics);
+/* JSON's null without --profile-lock, and NULL without memory. */
+json_t *lock_profile_json(struct engine *engine);

@@ -236,6 +236,7 @@ json_t *metrics_status_json(const struct metrics *metrics, bool privileged)
 	object = add_field(object, "remote_hedges", message_count(now.engine.remote.hedges));
 	object = add_field(object, "requests", requests_json(metrics->latency));
 	object = add_field(object, "bucket_bounds_seconds", bounds_json());
+	object = add_field(object, "lock_profile", lock_profile_json(metrics->sources.engine));
 	object = add_field(object, "log_dropped", message_count(log_dropped()));
 	object = add_field(object, "access_log_dropped",
 	                   message_count(metrics_dropped_lines(metrics)));

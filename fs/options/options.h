@@ -58,7 +58,7 @@ struct options {
 	unsigned upload_workers, download_workers;
 	uint64_t part_size, multipart_threshold;
 
-	bool foreground, take_over, linger;
+	bool foreground, take_over, linger, profile_lock;
 	const char *config, *socket, *metrics, *log_file, *access_log;
 	unsigned log_level; /* enum log_level */
 

@@ -95,6 +95,8 @@ const struct option_spec option_table[] = {
          .help = "log here, not to stderr (with -f) or syslog"},
         {NULL, "access-log", "FILE", STORES(PATH, access_log),
          .help = "write a line of JSON for every request"},
+        {NULL, "profile-lock", NULL, STORES(SWITCH, profile_lock),
+         .help = "time every hold of the engine's lock, for tierctl status --json"},
 };
 
 const size_t option_count = COUNT_OF(option_table);

@@ -54,6 +54,28 @@ Test(metrics, count_what_happened_and_listen_on_loopback)
 	assert_contains(test_mount_refused(second), "choose another --metrics");
 }
 
+Test(metrics, the_lock_is_profiled_only_on_request)
+{
+	struct test_mount *mount = mount_tierfs();
+
+	assert_that(json_is_null(json_find(tierctl_json("status", mount->path), "lock_profile")));
+	succeeds(run_tierctl("restart", mount->path, "--profile-lock"));
+	write_text(in_mount(mount, "file"), "text");
+
+	json_t *profile = json_find(tierctl_json("status", mount->path), "lock_profile");
+	double held = json_real_value(json_find(profile, "held_seconds"));
+	double on_cpu = json_real_value(json_find(profile, "held_cpu_seconds"));
+	json_t *place;
+	size_t i, creations = 0;
+
+	assert_that(0 < on_cpu && on_cpu <= held);
+	assert_that(held < json_real_value(json_find(profile, "seconds")));
+	json_array_foreach(json_find(profile, "places"), i,
+	                   place) if (!strcmp(json_text_at(place, "to"), "engine_create"))
+	        creations += json_integer_value(json_find(place, "holds"));
+	assert_equal(creations, 1);
+}
+
 Test(metrics, are_not_ready_before_the_mount)
 {
 	struct http_server *http;
