@@ -4,10 +4,15 @@
 #include "cache/node/commit.h"
 #include "cache/space/space.h"
 
+struct shared_file {
+	struct memory_file *file;
+	uint64_t bytes;
+};
+
 struct sweep {
 	struct engine *engine;
 	const struct memory_ids *wanted;
-	struct memory_file **shared;
+	struct shared_file *shared;
 	size_t shared_count;
 };
 
@@ -20,15 +25,15 @@ static int compare_ids(const void *a, const void *b)
 
 static int note_shared(struct sweep *sweep, struct memory_file *file)
 {
-	struct memory_file **shared =
-	        reallocarray(sweep->shared, sweep->shared_count + 1, sizeof(struct memory_file *));
+	struct shared_file *shared =
+	        reallocarray(sweep->shared, sweep->shared_count + 1, sizeof(*shared));
 
 	if (!shared) {
 		memory_file_free(file, false);
 		return -ENOMEM;
 	}
 	sweep->shared = shared;
-	shared[sweep->shared_count++] = file;
+	shared[sweep->shared_count++] = (struct shared_file){file, leftover_measure(file)};
 	return 1;
 }
 
@@ -66,8 +71,9 @@ int sweep_memory_files(struct engine *engine, struct memory_ids *wanted)
 	for (size_t i = 0; i < sweep.shared_count; i++) {
 		/* A new catalog numbers its files from 1 again, and must not reuse this one's name.
 		 */
-		facts->next_id = max_u64(facts->next_id, memory_file_id(sweep.shared[i]) + 1);
-		int added = leftovers_add(engine, sweep.shared[i]);
+		facts->next_id = max_u64(facts->next_id, memory_file_id(sweep.shared[i].file) + 1);
+		int added =
+		        leftovers_add_measured(engine, sweep.shared[i].file, sweep.shared[i].bytes);
 
 		err = err ? err : added;
 	}

@@ -29,7 +29,7 @@ void leftovers_free(struct engine *engine)
 }
 
 /* Returns at least 1, so that leftovers_bytes() also says whether there is any leftover. */
-static uint64_t bytes_of(struct memory_file *file)
+uint64_t leftover_measure(struct memory_file *file)
 {
 	uint64_t bytes = 0;
 
@@ -37,6 +37,11 @@ static uint64_t bytes_of(struct memory_file *file)
 }
 
 int leftovers_add(struct engine *engine, struct memory_file *file)
+{
+	return leftovers_add_measured(engine, file, leftover_measure(file));
+}
+
+int leftovers_add_measured(struct engine *engine, struct memory_file *file, uint64_t bytes)
 {
 	struct leftover *leftover = calloc(1, sizeof(*leftover));
 
@@ -46,7 +51,7 @@ int leftovers_add(struct engine *engine, struct memory_file *file)
 	}
 	leftover->file = file;
 	list_append(&engine->space->leftovers.files, &leftover->link);
-	engine->space->leftovers.bytes += bytes_of(file);
+	engine->space->leftovers.bytes += bytes;
 	return 0;
 }
 
@@ -75,7 +80,7 @@ void leftovers_collect(struct engine *engine)
 		struct leftover *leftover = CONTAINER_OF(link, struct leftover, link);
 
 		if (can_tell && memory_is_shared(leftover->file))
-			bytes += bytes_of(leftover->file);
+			bytes += leftover_measure(leftover->file);
 		else
 			leftover_free(leftover, true);
 	}

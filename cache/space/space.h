@@ -156,8 +156,12 @@ void space_node_changed(struct engine *engine, struct node *node, unsigned chang
 
 /* Leftovers. */
 
-/* Takes over the file, even on failure. It is only for the sweep that follows a start. */
+/* Takes over the file, even on failure. It is only for recovery, before the threads start. */
 MUST_CHECK int leftovers_add(struct engine *engine, struct memory_file *file);
+/* The same in two steps, for the sweep that follows a start. The first is called unlocked. */
+uint64_t leftover_measure(struct memory_file *file);
+MUST_CHECK int leftovers_add_measured(struct engine *engine, struct memory_file *file,
+                                      uint64_t bytes);
 /* Keeps every leftover until the changes made so far are committed (V2). It does not wait. */
 void leftovers_await_commit(struct engine *engine);
 /* What the leftovers take of the tmpfs. It is 0 only if there is none. */
