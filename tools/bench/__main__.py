@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rig import MIB, Rig, RigError
 
-from . import against_peers, alone, chart, first_token, machine, restarts, scale
+from . import against_peers, alone, big_machine, chart, first_token, lock, machine, restarts, scale
 from .load import Plan
 from .tables import Skip, Table, write_block
 
@@ -32,9 +32,16 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "scale": scale.scale,
     "restarts": restarts.restarts,
     "first-token": first_token.first_token,
+    "big-puts": big_machine.puts,
+    "big-files": big_machine.cold_files,
+    "big-blocks": big_machine.blocks,
+    "big-lock": lock.lock,
+    "big-drives": big_machine.drives,
 }
+#: The section `big` stands for these.
+BIG = [name for name in SECTIONS if name.startswith("big-")]
 #: These take minutes.
-ON_REQUEST = ("order", "scale", "restarts", "first-token")
+ON_REQUEST = ("order", "scale", "restarts", "first-token", *BIG)
 
 
 def positive(text: str) -> int:
@@ -47,7 +54,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
         description=f"Sections; all but {', '.join(ON_REQUEST)} run by default:\n"
-        + "".join(f"  {name:<13}{section.__doc__}\n" for name, section in SECTIONS.items()),
+        + "".join(f"  {name:<13}{section.__doc__}\n" for name, section in SECTIONS.items())
+        + f"  {'big':<13}The last {len(BIG)} together.\n",
         epilog="The disk under test is that of $TIERFS_SCRATCH, or else of /var/tmp.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -56,9 +64,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="of each measurement (%(default)s)")
     add("--mib", type=positive, default=128, help="the unit of all amounts of data (%(default)s)")
     add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
-    add("--files", type=positive, default=500_000, help="for scale and restarts (%(default)s)")
+    add("--files", type=positive, default=500_000, help="for scale, restarts and big (%(default)s)")
     add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
     options = parser.parse_args()
+    options.sections = [
+        name for given in options.sections for name in (BIG if given == "big" else [given])
+    ]
     for name in set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {name!r}; see --help")
     if not 32 <= options.mib <= 512:

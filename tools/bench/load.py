@@ -59,9 +59,15 @@ def speed(result: Any) -> float:
     return float(result["bytes_per_second"]) / GB
 
 
-def fio(path: Path, direction: str, size: int) -> float:
-    """The disk's own GB/s for a sequential read or write at depth 16."""
-    how = ("--bs=1m", "--direct=1", "--ioengine=io_uring", "--iodepth=16", "--end_fsync=1")
+def fio(path: Path, direction: str, size: int, block: int = MIB, depth: int = 16) -> float:
+    """The disk's own GB/s for a sequential read or write."""
+    how = (
+        f"--bs={block}",
+        "--direct=1",
+        "--ioengine=io_uring",
+        f"--iodepth={depth}",
+        "--end_fsync=1",
+    )
     what = (f"--filename={path}", f"--size={size}", f"--rw={direction}")
     report = json.loads(run("fio", "--name=disk", "--output-format=json", *how, *what, timeout=600))
     return float(report["jobs"][0][direction]["bw_bytes"]) / GB

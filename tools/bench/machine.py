@@ -8,18 +8,9 @@ from pathlib import Path
 from rig import GIB, Rig, program, run
 
 from .peers import Rclone, S3fs
-from .tables import Table
+from .tables import Table, Words
 
 PROGRAMS = ("fio", "rclone", "s3fs")
-
-
-class Facts(Table):
-    def __init__(self, facts: dict[str, str]) -> None:
-        super().__init__("measured on")
-        self.facts, self.columns = facts, [""]
-
-    def cells(self) -> list[list[str]]:
-        return [list(fact) for fact in self.facts.items()]
 
 
 def version(command: object) -> str:
@@ -30,14 +21,16 @@ def describe(rig: Rig) -> Table:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     filesystem = run("findmnt", "--noheadings", "--output", "FSTYPE", "--target", rig.folder)
-    return Facts(
-        {
-            "CPU": f"{len(os.sched_getaffinity(0))} of {model[1] if model else platform.machine()}",
-            "memory": f"{memory / GIB:.0f} GiB",
-            "kernel": f"Linux {platform.release().partition('-')[0]}",
-            "disk": filesystem.split()[-1],
-            "programs": "; ".join(map(version, (program("tierfs"), "minio", *PROGRAMS))),
-            "rclone mount": f"`{Rclone.TUNING}`",
-            "s3fs": f"`use_cache,{S3fs.TUNING}`",
-        }
-    )
+    facts = {
+        "CPU": f"{len(os.sched_getaffinity(0))} of {model[1] if model else platform.machine()}",
+        "memory": f"{memory / GIB:.0f} GiB",
+        "kernel": f"Linux {platform.release().partition('-')[0]}",
+        "disk": filesystem.split()[-1],
+        "programs": "; ".join(map(version, (program("tierfs"), "minio", *PROGRAMS))),
+        "rclone mount": f"`{Rclone.TUNING}`",
+        "s3fs": f"`use_cache,{S3fs.TUNING}`",
+    }
+    table = Words("measured on", [""])
+    for fact in facts.items():
+        table.say(*fact)
+    return table

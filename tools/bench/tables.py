@@ -62,6 +62,50 @@ class Table:
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+class Words(Table):
+    """A table whose cells are given as text."""
+
+    def __init__(self, title: str, columns: list[str]) -> None:
+        super().__init__(title)
+        self.columns = columns
+        self.lines: list[list[str]] = []
+
+    def say(self, *cells: str) -> None:
+        self.lines.append(list(cells))
+
+    def cells(self) -> list[list[str]]:
+        return self.lines
+
+
+class Targets(Words):
+    """Figures, each with its target and whether that is met."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__(title, ["tierfs", "baseline", "ratio", "target", "met"])
+
+    def compare(
+        self, label: str, ours: float, theirs: float, at_least: float = 0, at_most: float = math.inf
+    ) -> None:
+        target = f"at least {at_least}" if at_least else f"at most {at_most}"
+        met = "yes" if at_least <= ours / theirs <= at_most else "**no**"
+        self.say(label, figure(ours), figure(theirs), f"**{ours / theirs:.2f}**", target, met)
+
+    def bound(self, label: str, ours: float, at_most: float) -> None:
+        met = "yes" if ours <= at_most else "**no**"
+        self.say(label, figure(ours), "", "", f"at most {at_most}", met)
+
+
+class Tables(Table):
+    """Several tables in one block."""
+
+    def __init__(self, *tables: Table) -> None:
+        super().__init__(tables[0].title)
+        self.tables = tables
+
+    def markdown(self) -> str:
+        return "\n".join(table.markdown() for table in self.tables)
+
+
 def write_block(page: Path, name: str, text: str, create: bool) -> None:
     """Replaces what stands between a block's two markers, and leaves the rest of the page."""
     begin, end = f"<!-- bench:{name} -->\n", f"<!-- /bench:{name} -->"
