@@ -1,4 +1,5 @@
 /* Sixteen threads on tiers so small that eviction never stops. It is also run under TSan. */
+#include "tests/engine/cold_catalog.h"
 #include "tests/engine/rig.h"
 
 #include <stdatomic.h>
@@ -174,4 +175,10 @@ EngineTest(concurrency, with_a_bucket_and_disk_threads)
 {
 	stress((struct rig_config){
 	        .bucket = test_bucket_create(), .disk = 64 * MIB, .disk_io = DISK_IO_THREADS});
+}
+
+EngineTest(concurrency, with_a_cold_catalog)
+{
+	make_catalog_cold();
+	stress((struct rig_config){.folder = scratch_folder("remote"), .disk = 64 * MIB});
 }

@@ -6,6 +6,7 @@
  * Each node has a `keep` folder and a `cache` folder that it alone writes to, and the `local`
  * folder l. Two nodes on one bucket read each other's `keep` folder, and both write to s.
  */
+#include "tests/engine/cold_catalog.h"
 #include "tests/engine/walk.h"
 
 #define ROUNDS 3
@@ -141,5 +142,11 @@ EngineTest(model, with_a_folder)
 
 EngineTest(model, with_two_nodes_on_a_failing_bucket)
 {
+	take_a_walk((struct rig_config){.bucket = test_bucket_create()}, true);
+}
+
+EngineTest(model, with_a_cold_catalog)
+{
+	make_catalog_cold();
 	take_a_walk((struct rig_config){.bucket = test_bucket_create()}, true);
 }
