@@ -56,6 +56,7 @@ struct workers {
 	pthread_cond_t unpark, watchdog_wake, exited;
 	struct list deferred; /* requests, by their retry_at */
 	unsigned count, parked;
+	unsigned unstarted; /* workers that are counted, and that the watchdog has yet to start */
 	unsigned wakeups; /* parked workers that were told to listen, and have not woken yet */
 	bool has_last_exited;
 	pthread_t last_exited; /* joined by the next worker to exit */
@@ -84,13 +85,11 @@ static void ensure_listener(struct workers *workers)
 		workers->wakeups++;
 		pthread_cond_signal(&workers->unpark);
 	} else if (workers->count < MAX_WORKERS) {
-		pthread_t thread;
-
+		/* The caller may hold the engine's lock, so the watchdog starts the thread. */
 		workers->listeners++;
-		if (thread_start_sized(&thread, "fuse", STACK_SIZE, run_worker, workers))
-			workers->listeners--;
-		else
-			workers->count++;
+		workers->count++;
+		workers->unstarted++;
+		pthread_cond_signal(&workers->watchdog_wake);
 	}
 	pthread_mutex_unlock(&workers->lock);
 }
@@ -298,6 +297,25 @@ static void signal_event(int event)
 		abort(); /* the write fails only if the counter overflows */
 }
 
+/* The caller holds the lock, which this releases meanwhile. */
+static void start_workers(struct workers *workers)
+{
+	while (workers->unstarted) {
+		pthread_t thread;
+
+		workers->unstarted--;
+		pthread_mutex_unlock(&workers->lock);
+		int err = thread_start_sized(&thread, "fuse", STACK_SIZE, run_worker, workers);
+
+		pthread_mutex_lock(&workers->lock);
+		if (err) {
+			workers->listeners--;
+			workers->count--;
+			pthread_cond_signal(&workers->exited);
+		}
+	}
+}
+
 /*
  * Adds a listener when a whole tick passes without a request being read, so that one slow request
  * does not delay the others, and wakes one for the deferred requests. The watchdog sleeps while the
@@ -309,7 +327,7 @@ static void *run_watchdog(void *argument)
 	unsigned idle_ticks = 0;
 
 	pthread_mutex_lock(&workers->lock);
-	while (!workers->stopping) {
+	for (start_workers(workers); !workers->stopping; start_workers(workers)) {
 		uint64_t requests_read = workers->requests_read;
 
 		workers->watchdog_asleep = idle_ticks >= IDLE_TICKS && !workers->deferred_count;
@@ -319,9 +337,11 @@ static void *run_watchdog(void *argument)
 		                asleep ? 0 : clock_now() + WATCHDOG_TICK);
 		workers->watchdog_asleep = false;
 		idle_ticks = asleep || requests_read != workers->requests_read ? 0 : idle_ticks + 1;
-		if (next_deferred(workers))
-			signal_event(workers->retry_event);
+		bool retry = next_deferred(workers);
+
 		pthread_mutex_unlock(&workers->lock);
+		if (retry)
+			signal_event(workers->retry_event);
 		if (idle_ticks && !workers->disconnected)
 			ensure_listener(workers);
 		pthread_mutex_lock(&workers->lock);

@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-from rig import GIB, KIB, MIB, Rig, RigError, Tierfs, wait_until
-
 import tierfs
+from rig import GIB, KIB, MIB, Rig, RigError, Tierfs, wait_until
 
 from .against_peers import cpu_seconds
 from .alone import CACHE
