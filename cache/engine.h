@@ -121,6 +121,11 @@ struct attributes {
 MUST_CHECK int engine_start(const struct engine_config *config, struct engine **out,
                             struct problem *problem);
 /*
+ * Brings a disk folder of an older format up to date, once nothing can refuse the start any more.
+ * Otherwise that happens when the first data needs it.
+ */
+void engine_upgrade_format(struct engine *engine);
+/*
  * Closes what is still open, saves everything to disk, uploads for up to `drain`, and frees the
  * engine. If something could not be saved, it fails and leaves the memory tier for the next start.
  */

@@ -1,7 +1,6 @@
-#include "backends/disk/disk.h"
+/* A drive's folder: claiming it, its identity, setting it aside, listing it, and its room. */
+#include "backends/disk/private.h"
 
-#include "backends/disk/transfer.h"
-#include "util/blocking.h"
 #include "util/clock.h"
 #include "util/io.h"
 #include "util/log.h"
@@ -14,54 +13,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #define SET_ASIDE "damaged-"
+#define IDENTITY_PREFIX "tierfs "
 #define BALLAST "ballast"
 #define BALLAST_SIZE (4 * MIB)
-#define SUBFOLDERS 256
 #define ZFS_MAGIC 0x2fc12fc1
-
-struct disk {
-	struct disk_facts facts;
-	char *path;
-	int folder; /* holds the lock */
-	int open_flags;
-};
-
-struct relative_path {
-	char text[64];
-};
-
-/* Files made together share a subfolder, which makes syncing their names cheap. */
-static struct relative_path subfolder_of(struct disk_name name)
-{
-	struct relative_path path;
-
-	text_format(path.text, sizeof(path.text), "data/%02x",
-	            (unsigned)(name.ino >> 11) % SUBFOLDERS);
-	return path;
-}
-
-static struct relative_path path_of(struct disk_name name)
-{
-	struct relative_path path;
-
-	text_format(path.text, sizeof(path.text), "%s/%" PRIx64 "-%" PRIx64,
-	            subfolder_of(name).text, name.ino, name.id);
-	return path;
-}
-
-static struct relative_path staged_path_of(struct disk_name name)
-{
-	struct relative_path path;
-
-	text_format(path.text, sizeof(path.text), "staging/%" PRIx64 ".tmp", name.id);
-	return path;
-}
 
 static bool is_network_filesystem(int folder)
 {
@@ -89,11 +51,11 @@ static int unusable(const struct disk *disk, int err, struct problem *problem)
 	if (err == -EWOULDBLOCK)
 		return problem_set(problem, -EBUSY,
 		                   "the disk folder %s is in use by another tierfs; "
-		                   "stop that one, or choose another --disk-dir",
-		                   disk->path);
+		                   "stop that one, or choose another %s",
+		                   disk->path, disk->option);
 	return problem_set(problem, err,
-	                   "cannot use the disk folder %s: %s; choose another with --disk-dir",
-	                   disk->path, strerror(-err));
+	                   "cannot use the disk folder %s: %s; choose another with %s", disk->path,
+	                   strerror(-err), disk->option);
 }
 
 static int claim_folder(struct disk *disk, int lock, struct problem *problem)
@@ -109,19 +71,21 @@ static int claim_folder(struct disk *disk, int lock, struct problem *problem)
 	if (is_network_filesystem(disk->folder))
 		return problem_set(problem, -EINVAL,
 		                   "the disk folder %s is on a network filesystem; "
-		                   "give --disk-dir a local one, and use that as --remote file://",
-		                   disk->path);
+		                   "give %s a local one, and use that as --remote file://",
+		                   disk->path, disk->option);
 	err = io_lock(disk->folder);
 	return err ? unusable(disk, err, problem) : 0;
 }
 
-int disk_open(const char *path, int lock, struct disk **out, struct problem *problem)
+int disk_open(const char *path, const char *option, int lock, struct disk **out,
+              struct problem *problem)
 {
 	struct disk *disk = calloc(1, sizeof(*disk));
 
 	if (!disk)
 		return problem_set(problem, -ENOMEM, "out of memory");
 	disk->folder = -1;
+	disk->option = option;
 	disk->path = strdup(path);
 	int err = disk->path ? claim_folder(disk, lock, problem)
 	                     : problem_set(problem, -ENOMEM, "out of memory");
@@ -140,6 +104,12 @@ int disk_lock(const struct disk *disk)
 
 void disk_close(struct disk *disk)
 {
+	if (!disk_stop(disk)) {
+		/* The folder stays open for the stuck thread, and must not stay locked. */
+		flock(disk->folder, LOCK_UN);
+		return;
+	}
+	open_files_free(disk->files);
 	if (disk->folder >= 0)
 		close(disk->folder);
 	free(disk->path);
@@ -156,23 +126,23 @@ const struct disk_facts *disk_facts(const struct disk *disk)
 	return &disk->facts;
 }
 
-static int sync_path(struct disk *disk, const char *path)
+int disk_sync_path(struct disk *disk, const char *path, int (*sync)(int fd))
 {
 	int fd = openat(disk->folder, path, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
 		return errno == ENOENT ? -EIO : -errno;
-	int err = fsync(fd) ? -errno : 0;
+	int err = sync(fd) ? -errno : 0;
 
 	close(fd);
 	return err;
 }
 
-static int make_subfolder(struct disk *disk, const char *path, const char *parent)
+int disk_make_subfolder(struct disk *disk, const char *path, const char *parent)
 {
 	if (mkdirat(disk->folder, path, 0700))
 		return errno == EEXIST ? 0 : -errno;
-	int err = sync_path(disk, parent);
+	int err = disk_sync_path(disk, parent, fsync);
 
 	/* A folder that exists is taken to be durable, so the next attempt must make it again. */
 	if (err && unlinkat(disk->folder, path, AT_REMOVEDIR))
@@ -213,12 +183,14 @@ static bool syncfs_reports_errors(int folder)
 
 int disk_prepare(struct disk *disk, struct problem *problem)
 {
-	int err = make_subfolder(disk, "data", ".");
+	struct stat folder;
+	int err = fstat(disk->folder, &folder) ? -errno : disk_make_subfolder(disk, "data", ".");
 
 	if (!err)
-		err = make_subfolder(disk, "staging", ".");
+		err = disk_make_subfolder(disk, "staging", ".");
 	if (!err) {
 		probe_direct_io(disk);
+		disk->facts.device = folder.st_dev;
 		disk->facts.reliable_syncfs = syncfs_reports_errors(disk->folder);
 		err = io_each_entry(disk->folder, "staging", remove_staged, NULL);
 	}
@@ -250,7 +222,7 @@ static int move_into(struct disk *disk, const char *name, const char *folder)
 int disk_set_aside(struct disk *disk, const char *const *names, char *folder, size_t size)
 {
 	text_format(folder, size, SET_ASIDE "%" PRId64, clock_wall() / MILLISECOND);
-	int err = make_subfolder(disk, folder, ".");
+	int err = disk_make_subfolder(disk, folder, ".");
 
 	/*
 	 * Move the data first: a new catalog that found it after a crash would delete it as
@@ -260,7 +232,7 @@ int disk_set_aside(struct disk *disk, const char *const *names, char *folder, si
 		err = move_into(disk, "data", folder);
 	for (; !err && *names; names++)
 		err = move_into(disk, *names, folder);
-	return err ? err : sync_path(disk, ".");
+	return err ? err : disk_sync_path(disk, ".", fsync);
 }
 
 struct search {
@@ -284,123 +256,37 @@ bool disk_find_set_aside(struct disk *disk, char *folder, size_t size)
 	       1;
 }
 
-static int open_to_read(struct disk *disk, const char *path, int *fd)
+int disk_read_identity(const char *path, struct disk_identity *out)
 {
-	*fd = openat(disk->folder, path, O_RDONLY | disk->open_flags);
-	if (*fd >= 0)
-		return 0;
-	return errno == ENOENT ? -EIO : -errno;
+	char file[PATH_MAX], text[64], *end;
+
+	if (!text_format(file, sizeof(file), "%s/" DISK_IDENTITY_FILE, path))
+		return -ENAMETOOLONG;
+	int err = io_read_text(AT_FDCWD, file, text, sizeof(text));
+
+	if (err || !text_starts_with(text, IDENTITY_PREFIX))
+		return err ? err : -EUCLEAN;
+	out->owner = strtoull(text + strlen(IDENTITY_PREFIX), &end, 16);
+	out->drive = strtoull(end, &end, 16);
+	return *end == '\n' ? 0 : -EUCLEAN;
 }
 
-int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name, void *buffer,
-              size_t length, uint64_t offset)
+int disk_write_identity(struct disk *disk, const struct disk_identity *identity)
 {
-	assert_may_block();
-	int fd, err = open_to_read(disk, path_of(name).text, &fd);
+	static const char draft[] = DISK_IDENTITY_FILE ".tmp";
+	int fd = openat(disk->folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	char text[64];
 
-	if (err)
-		return err;
-	err = disk_transfer(ring, fd, false, buffer, round_up(length, DISK_BLOCK), offset);
-	close(fd);
-	return err;
-}
-
-bool disk_error_is_damage(int err)
-{
-	/*
-	 * The filesystem reports a bad checksum as EBADMSG, and bad metadata as EUCLEAN. ENODATA is
-	 * a medium error.
-	 */
-	return err == -EIO || err == -EBADMSG || err == -EUCLEAN || err == -ENODATA;
-}
-
-int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name, void *buffer,
-               size_t length, uint64_t offset)
-{
-	assert_may_block();
-	size_t padded = round_up(length, DISK_BLOCK);
-	int flags = O_WRONLY | O_CREAT | disk->open_flags;
-	int err = 0, fd = openat(disk->folder, path_of(name).text, flags, 0600);
-
-	if (fd < 0 && errno == ENOENT) {
-		err = make_subfolder(disk, subfolder_of(name).text, "data");
-		if (err)
-			return err;
-		fd = openat(disk->folder, path_of(name).text, flags, 0600);
-	}
 	if (fd < 0)
 		return -errno;
-	memset((char *)buffer + length, 0, padded - length);
-	/*
-	 * Allocate first, because direct writes that allocate hold the file's lock one after
-	 * another.
-	 */
-	if (padded >= MIB && fallocate(fd, 0, (off_t)offset, (off_t)padded) && errno != EOPNOTSUPP)
-		err = -errno;
-	if (!err)
-		err = disk_transfer(ring, fd, true, buffer, padded, offset);
-	if (close(fd) && !err)
-		err = -errno;
-	return err == -EDQUOT ? -ENOSPC : err;
-}
+	text_format(text, sizeof(text), IDENTITY_PREFIX "%016" PRIx64 " %016" PRIx64 "\n",
+	            identity->owner, identity->drive);
+	int err = io_write_at(fd, text, strlen(text), 0);
 
-int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset, uint64_t length)
-{
-	assert_may_block();
-	int fd = openat(disk->folder, path_of(name).text, O_WRONLY | O_CLOEXEC), err = 0;
-
-	if (fd < 0)
-		return errno == ENOENT ? 0 : -errno;
-	if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length))
+	if (!err && (fsync(fd) || renameat(disk->folder, draft, disk->folder, DISK_IDENTITY_FILE)))
 		err = -errno;
 	close(fd);
-	return err;
-}
-
-int disk_remove(struct disk *disk, struct disk_name name)
-{
-	assert_may_block();
-	return unlinkat(disk->folder, path_of(name).text, 0) && errno != ENOENT ? -errno : 0;
-}
-
-int disk_sync(struct disk *disk, struct disk_name name)
-{
-	assert_may_block();
-	int err = sync_path(disk, path_of(name).text);
-
-	return err ? err : sync_path(disk, subfolder_of(name).text);
-}
-
-int disk_sync_all(struct disk *disk)
-{
-	assert_may_block();
-	return syncfs(disk->folder) ? -errno : 0;
-}
-
-int disk_stage(struct disk *disk, struct disk_name name, int *fd)
-{
-	/* If no link can be made, as on a full disk, the descriptor alone keeps the file alive. */
-	bool linked = !linkat(disk->folder, path_of(name).text, disk->folder,
-	                      staged_path_of(name).text, 0);
-	int err = open_to_read(disk, linked ? staged_path_of(name).text : path_of(name).text, fd);
-
-	if (err)
-		disk_unstage(disk, name, -1);
-	return err;
-}
-
-int disk_read_staged(int fd, void *buffer, size_t length, uint64_t offset)
-{
-	assert_may_block();
-	return disk_transfer(NULL, fd, false, buffer, round_up(length, DISK_BLOCK), offset);
-}
-
-void disk_unstage(struct disk *disk, struct disk_name name, int fd)
-{
-	if (fd >= 0)
-		close(fd);
-	if (unlinkat(disk->folder, staged_path_of(name).text, 0) && errno != ENOENT)
-		log_warn("cannot remove %s: %s", staged_path_of(name).text, strerror(errno));
+	return err ? err : disk_sync_path(disk, ".", fsync);
 }
 
 struct each {
@@ -411,7 +297,7 @@ struct each {
 static int each_file(void *context, int folder, const char *text)
 {
 	const struct each *each = context;
-	struct disk_name name;
+	struct disk_name name = {0};
 	struct stat file;
 	char *end;
 
@@ -428,7 +314,9 @@ static int each_file(void *context, int folder, const char *text)
 
 static int each_subfolder(void *context, int folder, const char *name)
 {
-	int err = strlen(name) == 2 ? io_each_entry(folder, name, each_file, context) : 0;
+	int err = strlen(name) == 2 || !strcmp(name, SLAB_FOLDER)
+	                  ? io_each_entry(folder, name, each_file, context)
+	                  : 0;
 
 	return err == -ENOENT || err == -ENOTDIR ? 0 : err;
 }

@@ -1,36 +1,52 @@
 /*
- * The disk folder: data/XX/INO-ID holds the saved pages of one file, and staging/ a tmp link to it
- * for each upload. I/O is direct where the filesystem allows. Every call is thread-safe.
+ * The folder of one drive of the disk tier:
+ *
+ *   data/XX/INO-ID   a disk file, with those saved pages of one file that are on this drive
+ *   data/slabs/0-ID  a slab, with the saved bytes of many small files
+ *   staging/ID.tmp   a link to a disk file, while it is being uploaded
+ *   drive            its identity, once the tier has had more than one drive
+ *
+ * queue.h reads and writes the data, directly where the filesystem allows. Every call is
+ * thread-safe.
  */
 #pragma once
 
 #include "util/problem.h"
 
 #define DISK_BLOCK 4096
+#define MAX_DRIVES 64
+#define DISK_IDENTITY_FILE "drive"
 
 struct disk;
-/* One thread's io_uring. NULL is valid everywhere, and means plain system calls. */
-struct disk_ring;
 
 struct disk_name {
-	uint64_t ino, id;
+	uint64_t ino, id; /* a slab has no inode number */
+	bool staged;      /* its link in staging/ is meant */
+};
+
+struct disk_identity {
+	uint64_t owner; /* the same for all drives of one tier */
+	uint64_t drive; /* 0 for the one with the catalog */
 };
 
 struct disk_facts {
 	bool direct_io;
 	char direct_io_why[160];
-	bool reliable_syncfs; /* disk_sync_all() reports a failure */
+	bool reliable_syncfs; /* DISK_SYNC_ALL reports a failure */
+	uint64_t device;
 };
 
 /*
  * Creates and locks the folder, and touches nothing in it. `lock` is negative, or the disk_lock()
- * of an earlier process, which is then shared.
+ * of an earlier process, which is then shared. Messages name the `option`, which must last.
  */
-MUST_CHECK int disk_open(const char *path, int lock, struct disk **out, struct problem *problem);
+MUST_CHECK int disk_open(const char *path, const char *option, int lock, struct disk **out,
+                         struct problem *problem);
 /* The folder is locked for as long as any process holds a copy of this descriptor. */
 int disk_lock(const struct disk *disk);
 /* Makes the subfolders, empties staging/, and probes. Works on a full disk. */
 MUST_CHECK int disk_prepare(struct disk *disk, struct problem *problem);
+/* Every batch must have ended or been abandoned. It does not wait for the latter. */
 void disk_close(struct disk *disk);
 const char *disk_path(const struct disk *disk);
 const struct disk_facts *disk_facts(const struct disk *disk);
@@ -45,38 +61,12 @@ MUST_CHECK int disk_set_aside(struct disk *disk, const char *const *names, char 
 /* Finds a subfolder that disk_set_aside() made, and that still has a data/ in it. */
 bool disk_find_set_aside(struct disk *disk, char *folder, size_t size);
 
-MUST_CHECK int disk_ring_open(struct disk_ring **out);
-void disk_ring_close(struct disk_ring *ring);
+/* -ENOENT if the folder, which need not be open, has none. */
+MUST_CHECK int disk_read_identity(const char *path, struct disk_identity *out);
+/* Replaces the identity in one step, durably. */
+MUST_CHECK int disk_write_identity(struct disk *disk, const struct disk_identity *identity);
 
-/*
- * Buffers and offsets are aligned to DISK_BLOCK, and buffers have room for the length rounded up
- * to it. A read of a missing or short file gives -EIO.
- */
-MUST_CHECK int disk_read(struct disk *disk, struct disk_ring *ring, struct disk_name name,
-                         void *buffer, size_t length, uint64_t offset);
-/*
- * Whether a read's error means that the stored bytes are bad, rather than a lack of resources or
- * permissions.
- */
-bool disk_error_is_damage(int err);
-MUST_CHECK int disk_write(struct disk *disk, struct disk_ring *ring, struct disk_name name,
-                          void *buffer, size_t length, uint64_t offset);
-MUST_CHECK int disk_punch(struct disk *disk, struct disk_name name, uint64_t offset,
-                          uint64_t length);
-MUST_CHECK int disk_remove(struct disk *disk, struct disk_name name);
-/*
- * Makes a file's data and its name durable. After a failure, what was written since the last sync
- * must be written again: the kernel has given up on it, and the next sync would succeed.
- */
-MUST_CHECK int disk_sync(struct disk *disk, struct disk_name name);
-MUST_CHECK int disk_sync_all(struct disk *disk);
-
-/* Links the file into staging/ and opens it, for disk_read_staged(). */
-MUST_CHECK int disk_stage(struct disk *disk, struct disk_name name, int *fd);
-MUST_CHECK int disk_read_staged(int fd, void *buffer, size_t length, uint64_t offset);
-void disk_unstage(struct disk *disk, struct disk_name name, int fd);
-
-/* Visits every data file with its length, until `visit` returns nonzero. */
+/* Visits every disk file and slab with its length, until `visit` returns nonzero. */
 MUST_CHECK int disk_each(struct disk *disk,
                          int (*visit)(void *context, struct disk_name name, uint64_t length),
                          void *context);

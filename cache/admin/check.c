@@ -26,21 +26,12 @@ static struct checking *checking_of(struct admin_walk *walk)
 static int check_slot(struct checking *checking, struct node *node, uint32_t number)
 {
 	struct engine *engine = checking->walk.engine;
-	struct slot slot = node->content.slots[number - 1];
-	struct disk_name name = disk_name_of(node);
 
 	node->content.slots[number - 1].references++;
-	engine_unlock(engine);
-	int err = disk_read(engine->disk, NULL, name, checking->buffer, slot.length,
-	                    page_offset(number - 1));
-	bool sound = !err && page_hash(checking->buffer, slot.length) == slot.hash;
+	int err = slot_read(engine, node, number, false, checking->buffer);
 
-	engine_lock(engine);
 	slot_put(engine, node, number);
-	engine->counters.disk_read_bytes += slot.length;
-	engine->counters.disk_errors += err != 0;
-	engine->counters.checksum_failures += !err && !sound;
-	return (!err && !sound) || disk_error_is_damage(err) ? -EBADMSG : err;
+	return err;
 }
 
 /* Counts the damaged pages in *damaged, and those that are not repaired in *left. Waits. */

@@ -4,6 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/node/commit.h"
 #include "cache/node/settings.h"
+#include "cache/node/slabs.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "cache/upload/upload.h"
@@ -29,44 +30,81 @@ void maintenance_destroy(struct engine *engine)
 
 void maintenance_begin_run(struct engine *engine, bool crashed)
 {
-	engine->maintenance->sweep_due = crashed;
+	engine->maintenance->unswept = crashed ? UINT64_MAX : 0;
 	engine->maintenance->first_id = stored_facts(engine)->next_id;
 }
 
 bool maintenance_sweep_is_due(const struct engine *engine)
 {
-	return engine->maintenance->sweep_due;
+	each_drive(drive,
+	           engine) if (engine->maintenance->unswept >> drive->number & 1) return true;
+	return false;
 }
 
-/* Removes a disk file that no row names, or frees its unnamed slots (A2). Called unlocked. */
+struct sweep {
+	struct engine *engine;
+	const struct disk_drive *drive;
+};
+
+/* Returns 1 if no row names the file, and otherwise frees its unnamed slots. Waits. */
+static int is_orphan(const struct sweep *sweep, struct disk_name name, uint64_t length)
+{
+	struct node *node;
+
+	if (!name.ino)
+		return !slab_exists(sweep->engine, sweep->drive->number, name.id);
+	int err = node_get(sweep->engine, name.ino, &node);
+
+	if (err == -ESTALE || (!err && node->row.store != name.id))
+		return 1;
+	return err ? err
+	           : slots_free_orphans(sweep->engine, node, (uint64_t)1 << sweep->drive->number,
+	                                length);
+}
+
+/* Removes a disk file or a slab that no row names (A2). Called unlocked. */
 static int sweep_file(void *context, struct disk_name name, uint64_t length)
 {
-	struct engine *engine = context;
-	struct node *node;
+	const struct sweep *sweep = context;
+	struct engine *engine = sweep->engine;
+	struct drive_request removal = {.drive = sweep->drive->number,
+	                                .request = {DISK_REMOVE, name}};
 
 	if (engine->halting || name.id >= engine->maintenance->first_id)
 		return engine->halting ? -ESHUTDOWN : 0;
 	engine_lock(engine);
-	int err = node_get(engine, name.ino, &node);
-	bool orphan = err == -ESTALE || (!err && node->row.store != name.id);
+	int result = is_orphan(sweep, name, length);
 
-	err = err || orphan ? 0 : slots_free_orphans(engine, node, length);
 	nodes_trim(engine);
-	engine_unlock(engine);
-	return orphan ? disk_remove(engine->disk, name) : err;
+	return unlock_and_return(engine, result == 1 ? drives_run(engine, &removal, 1) : result);
 }
 
 /* A crash leaves files and slots that the catalog never named, or names no longer. Waits. */
-static int sweep_disk(struct engine *engine)
+static int sweep_drive(struct engine *engine, const struct disk_drive *drive)
 {
+	struct sweep sweep = {engine, drive};
 	int err = commit_durably(engine);
 
+	if (!err)
+		err = slabs_sweep(engine, drive->number);
 	engine_unlock(engine);
 	if (!err)
-		err = disk_each(engine->disk, sweep_file, engine);
+		err = disk_each(drive->disk, sweep_file, &sweep);
 	engine_lock(engine);
-	engine->maintenance->sweep_due = err != 0;
 	return err;
+}
+
+/* A drive that has failed is swept once it is back. Waits. */
+static void sweep_drives(struct engine *engine)
+{
+	each_drive(drive, engine)
+	{
+		uint64_t bit = (uint64_t)1 << drive->number;
+
+		if (engine->maintenance->unswept & bit && !drive->failed &&
+		    !sweep_drive(engine, drive))
+			engine->maintenance->unswept &= ~bit;
+	}
 }
 
 static void expire_node(struct engine *engine, struct node *node)
@@ -135,7 +173,8 @@ int64_t maintenance_run(struct engine *engine)
 	                  : 0;
 
 	warm_in_background(engine);
-	if (engine->maintenance->sweep_due && sweep_disk(engine))
+	sweep_drives(engine);
+	if (maintenance_sweep_is_due(engine))
 		err = -EAGAIN;
 	if (stored_facts(engine)->shortest_ttl &&
 	    (stored_facts(engine)->shortest_ttl != engine->maintenance->expiry_ttl ||

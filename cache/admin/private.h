@@ -44,7 +44,7 @@ int admin_walk_count(struct admin_walk *walk, struct node *node);
 /* Guarded by the engine's lock. */
 struct maintenance {
 	uint64_t first_id; /* of this run: no file with a later id is an orphan */
-	bool sweep_due;    /* the disk folder may hold files that no row names */
+	uint64_t unswept;  /* a bit for each drive that may hold what no row names */
 	int64_t expiry_due;
 	uint64_t expiry_ttl; /* the shortest ttl that expiry_due was set for */
 	bool warm_due;       /* some pinned file may not be in its tier */

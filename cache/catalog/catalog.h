@@ -15,7 +15,8 @@
  *     reading side has a pool of them, for any thread. Neither side waits for the other.
  * K2  A read sees one whole state of the catalog, with every write that had returned when it began.
  *     Only a checkpoint and a reset of the WAL wait for reads, and only for those under way.
- * K3  The summary is written in the same transaction as the rows, so the totals always match them.
+ * K3  The summary and the tables of places.h are written in the same transaction as the rows, so
+ *     they always match them.
  * K4  Once a sync has failed, every write, sync and checkpoint fails until the catalog is opened
  *     again. Linux reports a failed write-back once and calls the pages clean, so a later sync
  *     would succeed without them. Only catalog_open() can check the WAL and write it again.
@@ -27,7 +28,7 @@
 
 #include <limits.h>
 
-#define CATALOG_FORMAT 1
+#define CATALOG_FORMAT 2
 
 struct catalog;
 

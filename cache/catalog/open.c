@@ -193,6 +193,7 @@ static int open_database(struct catalog *catalog, uint64_t check_up_to, uint64_t
 		err = query_numbers(catalog, catalog->writer, "PRAGMA user_version", format, 1);
 	if (err || *format > CATALOG_FORMAT)
 		return err ? err : -EPROTO;
+	catalog->format = *format ? *format : CATALOG_FORMAT;
 	err = catalog_execute(catalog, catalog->writer, "PRAGMA journal_mode = WAL");
 	if (!err && !*format)
 		err = catalog_execute(catalog, catalog->writer, catalog_schema);

@@ -14,7 +14,12 @@
 
 #define QUOTE(text) #text
 #define EXPANDED(macro) QUOTE(macro)
+#define SET_APPLICATION_ID "PRAGMA application_id = 1953064306;" /* "tier" */
 #define SET_FORMAT "PRAGMA user_version = " EXPANDED(CATALOG_FORMAT) ";"
+#define PLACE_TABLES                                                                           \
+	"CREATE TABLE drives (number INTEGER PRIMARY KEY, bytes INTEGER);"                     \
+	"CREATE TABLE slabs (id INTEGER PRIMARY KEY, drive INTEGER, cell_size INTEGER, cells " \
+	"BLOB);"
 
 enum statement {
 	/* The writing side. */
@@ -66,6 +71,7 @@ struct catalog {
 	int log_fd; /* of the WAL, for catalog_sync(); -1 until the catalog is open */
 	_Atomic uint64_t log_size;
 	_Atomic bool sync_failed; /* see K4 */
+	uint64_t format;          /* which is older than CATALOG_FORMAT until catalog_upgrade() */
 	struct facts facts;
 	struct totals totals;
 };
@@ -89,6 +95,8 @@ int catalog_error(struct catalog *catalog, sqlite3 *connection, int code);
 int catalog_note_failed_sync(struct catalog *catalog, int err);
 
 MUST_CHECK int catalog_execute(struct catalog *catalog, sqlite3 *connection, const char *sql);
+/* Ends the writing side's transaction, if it has one, after an error. Returns that, or -EIO. */
+MUST_CHECK int catalog_roll_back(struct catalog *catalog, int err);
 /* Returns 1 for a row, 0 at the end, or an error. */
 MUST_CHECK int catalog_step(struct catalog *catalog, sqlite3_stmt *statement);
 /* Steps a statement that returns no rows, and resets it. */

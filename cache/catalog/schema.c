@@ -1,8 +1,6 @@
 /* The tables, and the statements that read and write them. */
 #include "cache/catalog/private.h"
 
-#define APPLICATION_ID 1953064306 /* "tier" */
-
 #define NUMBER_COLUMN(type, column) ", " #column " INTEGER"
 #define TEXT_COLUMN(column) ", " #column " BLOB"
 #define SUMMARY_COLUMN(name) ", " #name " INTEGER"
@@ -23,7 +21,8 @@ const char catalog_schema[] =
 	"CREATE TABLE summary (one INTEGER PRIMARY KEY" CATALOG_FACTS(SUMMARY_COLUMN)
 	CATALOG_TOTALS(SUMMARY_COLUMN) ");"
 	"CREATE TABLE notes (kind BLOB, name BLOB, value BLOB, PRIMARY KEY (kind, name));"
-	"PRAGMA application_id = " EXPANDED(APPLICATION_ID) ";"
+	PLACE_TABLES
+	SET_APPLICATION_ID
 	SET_FORMAT
 	"COMMIT;";
 
@@ -31,7 +30,7 @@ const char *const catalog_statements[SQL_COUNT] = {
 	[SQL_BEGIN_WRITE] = "BEGIN IMMEDIATE",
 	[SQL_COMMIT] = "COMMIT",
 	[SQL_READ_TOTALLED] = "SELECT parent, size, object_size, disk_bytes, flags, pin, queue,"
-		" droppable, key IS NOT NULL FROM nodes WHERE ino = ?",
+		" droppable, key IS NOT NULL, stable, recorded FROM nodes WHERE ino = ?",
 	[SQL_INSERT] = "INSERT OR REPLACE INTO nodes VALUES (?" ROW_NUMBERS(NUMBER_MARK)
 		ROW_TEXTS(MARK) ", ?, ?, ?)",
 	[SQL_DELETE] = "DELETE FROM nodes WHERE ino = ?",

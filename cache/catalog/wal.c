@@ -44,5 +44,5 @@ int catalog_reset_log(struct catalog *catalog)
 	 * The first write after a complete checkpoint restarts the WAL, and pays for a sync. This
 	 * one changes nothing, and spares the next commit that cost.
 	 */
-	return err ? err : catalog_execute(catalog, catalog->writer, SET_FORMAT);
+	return err ? err : catalog_execute(catalog, catalog->writer, SET_APPLICATION_ID);
 }

@@ -91,7 +91,7 @@ struct engine {
 	/* These do not change once the engine has started. */
 	const struct engine_hooks *hooks;
 	struct memory *memory;
-	struct disk *disk;
+	struct disk *disk; /* of drive 0, which has the catalog */
 	struct catalog *catalog;
 	struct remote *remote;
 	struct caller background; /* gives up once `halting` is set */
@@ -121,6 +121,8 @@ struct engine {
 	struct engine_counters counters;
 
 	struct downloads downloads;
+	struct disk_drive *drives; /* MAX_DRIVES of them: see drives.h */
+	unsigned drive_count;      /* none from this number on is in use */
 	struct budget memory_budget, disk_budget;
 	uint64_t downloading; /* the part of memory_budget.used that downloads are filling */
 	uint64_t unwritten; /* the part of disk_budget.used that the filesystem does not show yet */

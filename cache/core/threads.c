@@ -3,16 +3,14 @@
 
 #include "util/thread.h"
 
-#include <sys/mman.h>
-
 /* A queue of jobs, and the threads that run them, which are started as they are needed. */
 struct pool {
 	const char *name;
 	struct list urgent, later;
 	pthread_cond_t work;
 	struct worker *workers;
-	unsigned limit, started, idle, queued;
-	bool moves_pages, closing;
+	unsigned limit, started, idle, queued, holds;
+	bool closing;
 };
 
 /* A thread that calls one function whenever that is due. */
@@ -42,7 +40,7 @@ static void *work(void *argument)
 	struct pool *pool = worker->pool;
 
 	engine_lock(engine);
-	while (pool->queued || !pool->closing) {
+	while (pool->queued || pool->holds || !pool->closing) {
 		struct list *link =
 		        list_shift(list_empty(&pool->urgent) ? &pool->later : &pool->urgent);
 
@@ -61,34 +59,15 @@ static void *work(void *argument)
 	return NULL;
 }
 
-static void worker_free(struct worker *worker)
-{
-	disk_ring_close(worker->ring);
-	free(worker->buffer);
-}
-
 static int pool_grow(struct engine *engine, struct pool *pool)
 {
 	struct worker *worker = &pool->workers[pool->started];
-	int err = 0;
 
 	*worker = (struct worker){.engine = engine, .pool = pool};
-	if (pool->moves_pages) {
-		worker->buffer = aligned_alloc(ENGINE_PAGE, ENGINE_PAGE);
-		if (!worker->buffer)
-			return -ENOMEM;
-		/*
-		 * A huge page goes to the device as one segment. Without one, I/O is only slower.
-		 */
-		madvise(worker->buffer, ENGINE_PAGE, MADV_HUGEPAGE);
-		if (engine->io_uring && (err = disk_ring_open(&worker->ring)))
-			log_warn("a disk thread has no io_uring: %s", strerror(-err));
-	}
-	err = thread_start(&worker->thread, pool->name, work, worker);
-	if (err) {
-		worker_free(worker);
+	int err = thread_start(&worker->thread, pool->name, work, worker);
+
+	if (err)
 		return err;
-	}
 	pool->started++;
 	pool->idle++;
 	return 0;
@@ -99,7 +78,7 @@ int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigne
 	struct pool *pool = &engine->threads->pools[id];
 
 	engine->threads_running = true;
-	*pool = (struct pool){.name = name, .limit = limit, .moves_pages = id == POOL_DISK};
+	*pool = (struct pool){.name = name, .limit = limit};
 	pool->workers = calloc(limit, sizeof(*pool->workers));
 	if (!pool->workers)
 		return -ENOMEM;
@@ -136,6 +115,19 @@ void pool_remove(struct engine *engine, enum pool_id id, struct job *job)
 	engine->threads->pools[id].queued--;
 }
 
+void pool_hold(struct engine *engine, enum pool_id id)
+{
+	engine->threads->pools[id].holds++;
+}
+
+void pool_release(struct engine *engine, enum pool_id id)
+{
+	struct pool *pool = &engine->threads->pools[id];
+
+	if (!--pool->holds && pool->closing)
+		pthread_cond_broadcast(&pool->work);
+}
+
 /* Runs what is queued, and ends the threads. Waits. */
 static void pool_stop(struct engine *engine, struct pool *pool)
 {
@@ -144,10 +136,8 @@ static void pool_stop(struct engine *engine, struct pool *pool)
 	pool->closing = true;
 	pthread_cond_broadcast(&pool->work);
 	engine_unlock(engine);
-	for (unsigned i = 0; i < pool->started; i++) {
+	for (unsigned i = 0; i < pool->started; i++)
 		pthread_join(pool->workers[i].thread, NULL);
-		worker_free(&pool->workers[i]);
-	}
 	engine_lock(engine);
 	pthread_cond_destroy(&pool->work);
 	free(pool->workers);

@@ -29,8 +29,6 @@ struct worker {
 	struct engine *engine;
 	struct pool *pool;
 	pthread_t thread;
-	struct disk_ring *ring; /* in POOL_DISK, if io_uring is on */
-	void *buffer;           /* in POOL_DISK: room for one page */
 };
 
 /* A piece of work, embedded in a struct of its owner's. */
@@ -46,6 +44,9 @@ bool pool_is_started(const struct engine *engine, enum pool_id id);
 void pool_add(struct engine *engine, enum pool_id id, struct job *job, bool urgent);
 /* Takes back a job that no worker has begun. */
 void pool_remove(struct engine *engine, enum pool_id id, struct job *job);
+/* Between these two the pool does not stop, since work that is under way will add a job. */
+void pool_hold(struct engine *engine, enum pool_id id);
+void pool_release(struct engine *engine, enum pool_id id);
 /* `run` is called locked, at once and whenever it is due. It returns when that is next, or 0. */
 MUST_CHECK int timer_start(struct engine *engine, enum timer_id id, const char *name,
                            int64_t (*run)(struct engine *engine));

@@ -45,11 +45,9 @@ static const struct engine_hooks hooks = {
 
 static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct problem *problem)
 {
-	struct disk_ring *ring = NULL;
-	int err = wanted == DISK_IO_THREADS ? 0 : disk_ring_open(&ring);
+	int err = wanted == DISK_IO_THREADS ? 0 : disk_probe_io_uring();
 
-	engine->io_uring = ring != NULL;
-	disk_ring_close(ring);
+	engine->io_uring = wanted != DISK_IO_THREADS && !err;
 	if (wanted == DISK_IO_THREADS)
 		text_copy(engine->io_uring_why, sizeof(engine->io_uring_why),
 		          "--disk-io is threads");
@@ -68,8 +66,8 @@ static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct pro
 static int create_modules(struct engine *engine)
 {
 	int (*const creators[])(struct engine *) = {
-	        nodes_create, space_create,   prefetcher_create, loans_create,
-	        index_create, uploads_create, handles_create,    maintenance_create};
+	        drives_create, nodes_create,   space_create,   prefetcher_create, loans_create,
+	        index_create,  uploads_create, handles_create, maintenance_create};
 	int err = 0;
 
 	for (size_t i = 0; !err && i < COUNT_OF(creators); i++)
@@ -94,8 +92,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 		catalog_close(engine->catalog);
 	if (engine->memory)
 		memory_close(engine->memory, discard_memory);
-	if (engine->disk)
-		disk_close(engine->disk);
+	drives_destroy(engine);
 	core_destroy(engine);
 }
 
@@ -190,6 +187,16 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	return unlock_and_return(engine, 0);
 }
 
+void engine_upgrade_format(struct engine *engine)
+{
+	engine_lock(engine);
+	int err = commit_upgrade(engine);
+
+	engine_unlock(engine);
+	if (err)
+		log_warn("the disk folder keeps its old format for now: %s", strerror(-err));
+}
+
 void engine_abandon(struct engine *engine)
 {
 	engine_lock(engine);
@@ -246,7 +253,8 @@ int engine_stop(struct engine *engine, int64_t drain)
 	 * A file that is not durable may have slots that the next start will find no row for, so
 	 * that start must sweep the disk folder.
 	 */
-	stored_facts(engine)->clean = !collected && !maintenance_sweep_is_due(engine);
+	stored_facts(engine)->clean =
+	        !collected && !disk_has_leaks(engine) && !maintenance_sweep_is_due(engine);
 	list_each (link, &node_lists(engine)->all) {
 		const struct node *node = CONTAINER_OF(link, struct node, link);
 
@@ -255,7 +263,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	}
 	facts_changed(engine);
 	if (!err)
-		err = disk_sync_all(engine->disk);
+		err = drives_sync(engine);
 	if (!err)
 		err = commit_durably(engine);
 	if (err)

@@ -27,6 +27,15 @@ MUST_CHECK int open_tiers(struct engine *engine, const struct engine_config *con
  */
 MUST_CHECK int recover_files(struct engine *engine, struct problem *problem);
 
+/* A start calls these three in this order: before the catalog is open, after, and once it is sure.
+ */
+MUST_CHECK int main_drive_open(struct engine *engine, const struct engine_config *config,
+                               struct problem *problem);
+MUST_CHECK int drives_open(struct engine *engine, const struct engine_config *config,
+                           struct problem *problem);
+/* Gives each new drive its identity, and notes where every drive is. Waits. */
+MUST_CHECK int drives_record(struct engine *engine);
+
 /* Restores what cannot wait of the journal, and opens the handles again. Waits. */
 MUST_CHECK int resume_files(struct engine *engine, const struct resumption *resumption);
 /* The timer that restores the rest, and clears the memory tier of all else. Waits. */

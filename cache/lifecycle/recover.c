@@ -198,18 +198,20 @@ static int spill_page(struct engine *engine, struct page *page, void *buffer)
 {
 	struct node *node = page->node;
 	uint32_t slot, length = page->length;
-	int err = disk_has_room(engine, page_unreserved(page))
-	                  ? slot_take(engine, node, length, &slot)
-	                  : -ENOSPC;
+	struct disk_drive *drive =
+	        disk_has_room(engine, page_unreserved(page)) ? drive_choose(engine, length) : NULL;
+	int err = drive ? slot_take(engine, page, drive, &slot) : -ENOSPC;
 
 	if (err)
 		return err;
+	struct drive_request write = slot_request(node, slot, DISK_WRITE);
+
+	write.data = buffer;
 	node->content.slots[slot - 1].hash = page_hash(buffer, length);
-	engine->disk_budget.used += footprint(length);
+	err = drives_run(engine, &write, 1);
 	page_set_slot(engine, page, slot, length);
 	page_left_memory(engine, page);
-	return disk_write(engine->disk, NULL, disk_name_of(node), buffer, length,
-	                  page_offset(slot - 1));
+	return err;
 }
 
 static int copy_page(struct engine *engine, struct memory_file *from, struct page *page,

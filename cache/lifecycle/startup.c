@@ -7,6 +7,7 @@
 #include "cache/node/journal.h"
 #include "cache/node/node.h"
 #include "cache/node/setup.h"
+#include "cache/node/slabs.h"
 #include "cache/space/space.h"
 #include "cache/upload/upload.h"
 #include "util/text.h"
@@ -84,6 +85,8 @@ static int record_start(struct engine *engine, const char *node_note)
 	if (!err)
 		err = commit_note(engine, SETUP, "memory", memory_facts(engine->memory)->path);
 	if (!err)
+		err = drives_record(engine);
+	if (!err)
 		disk_take_ballast(engine->disk);
 	return err == -ENOSPC && stored_totals(engine)->files ? 0 : err;
 }
@@ -92,8 +95,7 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
                             char last_memory[PATH_MAX], struct problem *problem)
 {
 	const char *dir = config->disk_dir;
-	int err = disk_open(dir, config->resumption ? config->resumption->disk_lock : -1,
-	                    &engine->disk, problem);
+	int err = main_drive_open(engine, config, problem);
 
 	if (!err)
 		err = open_catalog(engine, dir, config->resumption, problem);
@@ -106,7 +108,7 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
 		err = identity_check(engine, dir,
 		                     !config->resumption || config->resumption->remote_changed,
 		                     problem);
-	return err ? err : disk_prepare(engine->disk, problem);
+	return err ? err : drives_open(engine, config, problem);
 }
 
 static void point_to_set_aside(struct engine *engine, const char *dir)
@@ -128,12 +130,17 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	bool is_new = !stored_facts(engine)->node_id,
 	     crashed = !is_new && !stored_facts(engine)->clean;
 
+	if (!err && (err = slabs_load(engine, crashed)))
+		problem_set(problem, err,
+		            "cannot read the catalog in %s: %s; start again to have it checked",
+		            dir, strerror(-err));
 	if (!err && config->resumption && (err = journal_load(engine, config->journal)))
 		problem_set(problem, err,
 		            "cannot read the last server's journal: %s; unmount, and mount again",
 		            strerror(-err));
-	if (!err &&
-	    ((err = disk_budget_start(engine, config)) || (err = root_load(engine, config))))
+	if (!err)
+		disk_budget_start(engine);
+	if (!err && (err = root_load(engine, config)))
 		problem_set(problem, err,
 		            "cannot read the disk folder %s: %s; choose another with --disk-dir",
 		            dir, strerror(-err));

@@ -1,6 +1,8 @@
 /* Committing batches of dirty nodes, syncing them, and checkpointing the WAL. */
 #include "cache/node/private.h"
 
+#include "cache/catalog/places.h"
+
 /* The reclaim-disk timer is woken so long after the first change, and at once by so many. */
 #define COMMIT_DELAY (250 * MILLISECOND)
 #define COMMIT_BATCH 2048
@@ -287,6 +289,17 @@ int commit_durably(struct engine *engine)
 		}
 	}
 	return err ? err : catalog_health(engine->catalog);
+}
+
+int commit_upgrade(struct engine *engine)
+{
+	take_writing_side(engine);
+	engine_unlock(engine);
+	int err = catalog_upgrade(engine->catalog);
+
+	engine_lock(engine);
+	give_up_writing_side(engine);
+	return err;
 }
 
 int commit_note(struct engine *engine, const char *kind, const char *name, const char *value)

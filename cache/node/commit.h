@@ -47,6 +47,8 @@ void commit_if_possible(struct engine *engine);
 /* Commits one of the catalog's notes by itself, without a sync. NULL removes it. Waits. */
 MUST_CHECK int commit_note(struct engine *engine, const char *kind, const char *name,
                            const char *value);
+/* Brings the catalog to the present format, without waiting for a row that needs it. Waits. */
+MUST_CHECK int commit_upgrade(struct engine *engine);
 /* Restores the disk's ballast, and checkpoints the WAL if it is long or the disk full. Waits. */
 void commit_maintain_log(struct engine *engine);
 

@@ -1,8 +1,9 @@
 /*
  * A regular file's bytes. They are a sparse array of pages, of ENGINE_PAGE bytes each. A page's
- * bytes may be in the file's memory file, at their own offset; in a slot of its disk file, which is
- * one page's worth of it at any offset; or in its object. This module does the bookkeeping, and
- * cache/space/ and cache/data/ move the bytes.
+ * bytes may be in the file's memory file, at their own offset; in a slot; or in its object. A slot
+ * is on one of the drives: a page's worth of the file's disk file there, or for a small file, a
+ * cell of a slab (slabs.h). This module does the bookkeeping, and cache/space/ and cache/data/ move
+ * the bytes.
  *
  * The states of a page:
  *
@@ -56,10 +57,13 @@
  * V3  A durable version never points into the memory tier.
  * V4  Each page and each version that points to a slot holds a reference to it. A slot with none is
  *     dead, and counts against the disk budget until slots_free_dead() has punched it out.
+ *     One that was a cell is free at once, and leaves that to its slab.
  */
 #pragma once
 
 #include "cache/catalog/catalog.h"
+#include "cache/catalog/layout.h"
+#include "cache/core/drives.h"
 #include "cache/core/threads.h"
 #include "cache/node/loan_state.h"
 
@@ -101,7 +105,10 @@ struct page {
 /* A slot is free if it has no length, and dead if it has a length but no references. */
 struct slot {
 	uint64_t hash;
+	struct slot_place place;
 	uint32_t length, references;
+	uint32_t sync_failures; /* that its drive had had when it was written */
+	bool stray; /* it is dead after a crash, and may be on any of the file's drives */
 };
 
 /* Where a version has one page. */
@@ -154,7 +161,8 @@ struct content {
 	struct resident_file *resident;
 	struct version *committed, *durable; /* either may be NULL, and they may be the same */
 
-	struct slot *slots; /* slot n is slots[n - 1], at (n - 1) * ENGINE_PAGE */
+	struct slot *slots; /* slot n is slots[n - 1]; in a disk file, at (n - 1) * ENGINE_PAGE */
+	uint64_t store_drives; /* a bit for each drive that may have its disk file */
 	uint32_t slot_count, slot_room;
 	uint32_t first_free_slot; /* no element of `slots` before this one is free */
 	uint32_t live_slots, dead_slots;
@@ -294,19 +302,36 @@ const struct memory_usage *memory_usage(const struct engine *engine);
 
 /* Slots. */
 
-/* Takes a free slot, with one reference. The caller charges its length to the disk budget. */
-MUST_CHECK int slot_take(struct engine *engine, struct node *node, uint32_t length, uint32_t *slot);
+/* Takes a free slot on the drive for the page's bytes, with one reference, and charges for it. */
+MUST_CHECK int slot_take(struct engine *engine, const struct page *page, struct disk_drive *drive,
+                         uint32_t *slot);
+/* The request that reads or writes the whole slot. */
+struct drive_request slot_request(const struct node *node, uint32_t slot, enum disk_op op);
+/*
+ * Reads a slot to which the caller has a reference, perhaps through the link in staging/. -EBADMSG
+ * if it is damaged; any other error says nothing about it. Waits.
+ */
+MUST_CHECK int slot_read(struct engine *engine, const struct node *node, uint32_t slot, bool staged,
+                         void *buffer);
+/* Fills in a request for the node's disk file on each of the `drives`. Returns how many. */
+size_t store_requests(const struct node *node, uint64_t drives, enum disk_op op,
+                      struct drive_request *out);
 void slot_put(struct engine *engine, struct node *node, uint32_t slot);
 /* Makes every free slot dead, since after a crash it may hold bytes that no version points to. */
-MUST_CHECK int slots_free_orphans(struct engine *engine, struct node *node, uint64_t file_length);
+MUST_CHECK int slots_free_orphans(struct engine *engine, struct node *node, uint64_t drives,
+                                  uint64_t file_length);
 /* Whether any node has dead slots. */
 bool slots_are_dead(const struct engine *engine);
 /* Gives dead slots back to the filesystem and the budget. Waits. */
 void slots_free_dead(struct engine *engine);
 /* The same, after the commit and the sync that release the deferred versions. Waits. */
+MUST_CHECK int slots_collect(struct engine *engine);
+/* The same, and then idle cells go too. Waits. */
 MUST_CHECK int disk_collect(struct engine *engine);
-/* Whether disk_collect() has anything to give back. */
+/* Whether slots_collect() has anything to give back. */
 bool disk_has_garbage(const struct engine *engine);
+/* Whether something could not be given back, and so needs the sweep of a later start. */
+bool disk_has_leaks(const struct engine *engine);
 
 /* Versions. */
 

@@ -33,7 +33,7 @@ struct entry {
 	uint64_t memory_bytes;
 
 	uint64_t next_id, longest_path; /* the facts that cannot be worked out again */
-	uint64_t origin_limit;
+	uint64_t origin_limit, store_drives;
 	uint64_t lent, preallocated;
 	uint32_t page_count, slot_count;
 	int32_t write_error;
@@ -55,9 +55,10 @@ struct entry_page {
 	uint32_t length, charge, reserved;
 	uint32_t slot, saved, slot_length;
 	uint64_t slot_hash, hash;
+	struct slot_place place;
 };
 
-static_assert(sizeof(struct entry) == 248 && sizeof(struct entry_page) == 48 &&
+static_assert(sizeof(struct entry) == 256 && sizeof(struct entry_page) == 64 &&
                       ENTRY_PAGE_FLAGS == 0x28b,
               "the journal's layout has changed");
 

@@ -46,7 +46,19 @@ static const char *check_version(const struct node *node, const struct version *
 	return NULL;
 }
 
-static const char *check_content(const struct node *node, struct sums *sums)
+static const char *check_slot(const struct engine *engine, const struct node *node,
+                              const struct slot *slot)
+{
+	if (slot->place.slab)
+		REQUIRE(slot->references &&
+		        cell_is_live(engine, slot->place, footprint(slot->length)));
+	else if (slot->length && !slot->stray)
+		REQUIRE(node->row.store && node->content.store_drives >> slot->place.drive & 1);
+	return NULL;
+}
+
+static const char *check_content(const struct engine *engine, const struct node *node,
+                                 struct sums *sums)
 {
 	const struct content *content = &node->content;
 	uint64_t charged = 0;
@@ -63,12 +75,13 @@ static const char *check_content(const struct node *node, struct sums *sums)
 		sums->reserved += page->reserved;
 		sums->evicting += page->flags & PAGE_EVICTING ? page->charge : 0;
 	}
+	for (uint32_t i = 0; !broken && i < content->slot_count; i++) {
+		broken = check_slot(engine, node, &content->slots[i]);
+		live += content->slots[i].references != 0;
+	}
 	if (broken)
 		return broken;
-	for (uint32_t i = 0; i < content->slot_count; i++)
-		live += content->slots[i].references != 0;
 	REQUIRE(live == content->live_slots && pins <= content->busy);
-	REQUIRE(!live || node->row.store);
 	REQUIRE(charged == (content->resident ? content->resident->bytes : 0));
 	REQUIRE(!content->resident || content->resident->node == node);
 	REQUIRE(!content->durable || !content->durable->memory_id);
@@ -132,7 +145,7 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	sums->handles += node->handles - list_linked(&node->grace_link);
 	const char *broken = check_derived(engine, node);
 
-	return broken ? broken : check_content(node, sums);
+	return broken ? broken : check_content(engine, node, sums);
 }
 
 static const char *check_image_pages(const struct node *node, const struct image_pages *image)
@@ -195,8 +208,13 @@ static const char *check_sums(const struct engine *engine, const struct sums *su
                               uint64_t handles, unsigned saves)
 {
 	const struct nodes *nodes = engine->nodes;
-	uint64_t memory = nodes->journal.unrestored_bytes;
+	uint64_t memory = nodes->journal.unrestored_bytes, disk = sums->reserved;
 
+	for (unsigned i = 0; i < MAX_DRIVES; i++) {
+		REQUIRE(engine->drives[i].used < INT64_MAX);
+		disk += engine->drives[i].used;
+	}
+	REQUIRE(disk == engine->disk_budget.used);
 	list_each (link, &nodes->usage.resident)
 		memory += CONTAINER_OF(link, struct resident_file, link)->bytes;
 	/* Files that are being removed this moment are on no list, and still count. */

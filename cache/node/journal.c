@@ -106,6 +106,7 @@ void entry_describe(const struct engine *engine, const struct node *node, struct
 	        .next_id = engine->nodes->facts.next_id,
 	        .longest_path = engine->nodes->facts.longest_path,
 	        .origin_limit = content->origin_limit,
+	        .store_drives = content->store_drives,
 	        .memory_id = content->resident ? memory_file_id(content->resident->file) : 0,
 	        .memory_bytes = content->resident ? content->resident->bytes : 0,
 	        .lent = loan->lent,
@@ -144,6 +145,7 @@ bool entry_describe_page(const struct page *page, struct entry_page *out)
 	        .saved = page->saved,
 	        .slot_length = slot.length,
 	        .slot_hash = slot.hash,
+	        .place = slot.place,
 	        .hash = page->flags & PAGE_HASHED ? page->hash : 0,
 	};
 	return is_worth_an_entry(page);

@@ -40,11 +40,12 @@ static int read_row(struct engine *engine, const struct wanted *wanted, struct r
 static int load_content(struct engine *engine, struct node *node, const struct record *record)
 {
 	struct content *content = &node->content;
-	int err =
-	        record->durable.data ? version_decode(node, record->durable, &content->durable) : 0;
+	int err = record->durable.data
+	                  ? version_decode(engine, node, record->durable, &content->durable)
+	                  : 0;
 
 	if (!err && record->committed.data)
-		err = version_decode(node, record->committed, &content->committed);
+		err = version_decode(engine, node, record->committed, &content->committed);
 	if (err)
 		return err;
 	/* Only a crash leaves an unstable row with no node, and recovery picks its version. */

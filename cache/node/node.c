@@ -198,7 +198,7 @@ int nodes_create(struct engine *engine)
 	if (table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
 	    table_init(&nodes->by_key) || table_init(&nodes->by_old_place))
 		return -ENOMEM;
-	return absences_create(engine);
+	return slabs_create(engine) ? -ENOMEM : absences_create(engine);
 }
 
 void nodes_destroy(struct engine *engine)
@@ -208,6 +208,7 @@ void nodes_destroy(struct engine *engine)
 	if (!nodes)
 		return;
 	deferred_frees_release(engine, true);
+	slabs_destroy(engine);
 	resident_files_free(engine);
 	images_free(nodes->journal.images);
 	for (struct list *link; (link = list_shift(&nodes->lists.all));)

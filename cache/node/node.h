@@ -8,7 +8,7 @@
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
  *   journal.h   keeping nodes for the next process      departed.h  directories that may return
  *   lookup.h    finding nodes                           filter.h    answering misses
- *   attributes.h  modes, owners and mtimes
+ *   attributes.h  modes, owners and mtimes              slabs.h     the slots of small files
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
  * row in the catalog when it is first needed, and freed once it is idle and there are too many. A
@@ -193,7 +193,7 @@ static inline bool is_synced(const struct node *node)
 
 static inline struct disk_name disk_name_of(const struct node *node)
 {
-	return (struct disk_name){node->row.ino, node->row.store};
+	return (struct disk_name){.ino = node->row.ino, .id = node->row.store};
 }
 
 /* Whether the kernel or a client may be changing the memory file without telling the engine. */

@@ -6,6 +6,7 @@
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/node/setup.h"
+#include "cache/node/slabs.h"
 #include "cache/node/tree.h"
 
 /* One --class or --set. */
@@ -60,6 +61,8 @@ struct nodes {
 	struct list free_after_commit, free_after_sync; /* replaced versions, oldest first (V2) */
 	struct list with_dead_slots;                    /* nodes */
 	unsigned freeing_slots;                         /* threads that are giving slots back */
+	bool leaked;                                    /* some could not be given back */
+	struct slabs *slabs;
 
 	struct journal journal;
 
@@ -143,7 +146,10 @@ uint64_t versions_disk_bytes(const struct node *node);
 MUST_CHECK int version_encode(const struct node *node, const struct version *version,
                               struct blob *out);
 /* Also enters the version's slots in the node's content. -EUCLEAN if the blob is damaged. */
-MUST_CHECK int version_decode(struct node *node, struct blob blob, struct version **out);
+MUST_CHECK int version_decode(struct engine *engine, struct node *node, struct blob blob,
+                              struct version **out);
+/* Takes note of how a removal or a punch has ended. */
+void note_freed(struct engine *engine, int err);
 /* Gives the content at least `count` slots, the new ones free. */
 MUST_CHECK int slots_extend(struct content *content, uint32_t count);
 /* Forgets every resident file, and leaves the memory tier as it is. */

@@ -17,6 +17,21 @@ static bool is_settled(const struct image *image)
 	return image->flags & ENTRY_SETTLED;
 }
 
+/* No other file may get a cell that the image points to, however late it is restored (Z2). */
+static int claim_cell(struct engine *engine, const struct image *image)
+{
+	struct image_pages saved;
+
+	if (image->restored || !image->latest->entry->slot_count)
+		return 0;
+	int err = image_pages(image, &saved);
+
+	if (!err && saved.count && saved.pages->place.slab)
+		err = cell_claim(engine, saved.pages->place, footprint(saved.pages->slot_length));
+	free(saved.pages);
+	return err;
+}
+
 int journal_load(struct engine *engine, const struct shared_log *log)
 {
 	struct journal *journal = &engine->nodes->journal;
@@ -27,16 +42,17 @@ int journal_load(struct engine *engine, const struct shared_log *log)
 		return err;
 	facts->next_id = max_u64(facts->next_id, journal->images->last->next_id);
 	facts->longest_path = max_u64(facts->longest_path, journal->images->last->longest_path);
-	for (size_t i = 0; i < journal->images->count; i++) {
+	for (size_t i = 0; !err && i < journal->images->count; i++) {
 		struct image *image = &journal->images->all[i];
 
 		/* Such an image says nothing that the row does not. */
 		image->restored =
 		        is_settled(image) && !image->memory_id && !(image->flags & ENTRY_UNSTABLE);
 		journal->unrestored_bytes += is_settled(image) ? image->memory_bytes : 0;
+		err = claim_cell(engine, image);
 	}
 	engine->memory_budget.used += journal->unrestored_bytes;
-	return 0;
+	return err;
 }
 
 bool journal_has_image(const struct engine *engine, uint64_t ino)
@@ -97,10 +113,11 @@ static int restore_slot(struct engine *engine, struct page *page, const struct e
 	/* The catalog's totals count only the slots of its versions. */
 	if (!slot->references++) {
 		content->live_slots++;
-		engine->disk_budget.used += footprint(saved->slot_length);
+		drive_charge(engine, saved->place.drive, footprint(saved->slot_length));
 	}
 	slot->length = saved->slot_length;
 	slot->hash = saved->slot_hash;
+	slot->place = saved->place;
 	page->slot = saved->slot;
 	page->saved = saved->saved;
 	return 0;
@@ -199,6 +216,7 @@ static int restore_content(struct engine *engine, struct node *node, const struc
 	int err = restore_pages(engine, node, image);
 
 	content->origin_limit = entry->origin_limit;
+	content->store_drives |= entry->store_drives;
 	content->write_error = entry->write_error;
 	/* Only its memory file knows how long a direct writer has made the file. */
 	if (!err && content->resident && entry->flags & ENTRY_RESIZING &&
@@ -211,7 +229,7 @@ static int restore_content(struct engine *engine, struct node *node, const struc
 	 * for that write, so it cannot land on the slot's next content.
 	 */
 	if (!err && entry->slot_count > content->live_slots)
-		err = slots_free_orphans(engine, node, page_offset(entry->slot_count));
+		err = slots_free_orphans(engine, node, 0, page_offset(entry->slot_count));
 	if (err || is_linked(node))
 		return err ? err : compare_versions(engine, node);
 	if (content->committed || content->durable) {

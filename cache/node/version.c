@@ -1,17 +1,5 @@
-/*
- * Taking, comparing, storing and restoring versions. The catalog stores one as little-endian 64-bit
- * words:
- *
- *   size, origin_limit, memory_id, mirrors_object
- *   for each extent: index << 32 | slot, length << 32 | the slot's length, the slot's XXH3
- *   XXH3 of all the words before
- */
+/* Taking, comparing, storing and restoring versions. catalog/layout.h has their stored form. */
 #include "cache/node/private.h"
-
-#include <endian.h>
-
-#define HEADER_WORDS 4
-#define EXTENT_WORDS 3
 
 static struct version *version_new(size_t extents)
 {
@@ -148,74 +136,87 @@ uint64_t versions_disk_bytes(const struct node *node)
 	       slot_bytes(content, content->committed, content->durable);
 }
 
+static struct stored_extent stored_extent_of(const struct content *content,
+                                             const struct extent *extent)
+{
+	struct slot slot = extent->slot ? content->slots[extent->slot - 1] : (struct slot){0};
+
+	return (struct stored_extent){extent->index, extent->slot, extent->length,
+	                              slot.length,   slot.hash,    slot.place};
+}
+
 int version_encode(const struct node *node, const struct version *version, struct blob *out)
 {
-	size_t count = HEADER_WORDS + EXTENT_WORDS * (size_t)version->count;
-	uint64_t *words = malloc((count + 1) * sizeof(*words)), *word = words;
+	const struct content *content = &node->content;
+	struct stored_version stored = {
+	        .size = version->size,
+	        .origin_limit = version->origin_limit,
+	        .memory_id = version->memory_id,
+	        .store_drives = content->store_drives,
+	        .mirrors_object = version->mirrors_object,
+	        /* Only a first page can be in a slab. */
+	        .placed =
+	                content->store_drives > 1 ||
+	                (version->count && stored_extent_of(content, version->extents).place.slab),
+	        .count = version->count,
+	};
+	int err = layout_begin(&stored);
 
-	if (!words)
-		return -ENOMEM;
-	*word++ = htole64(version->size);
-	*word++ = htole64(version->origin_limit);
-	*word++ = htole64(version->memory_id);
-	*word++ = htole64(version->mirrors_object);
-	for (uint32_t i = 0; i < version->count; i++) {
-		const struct extent *extent = &version->extents[i];
-		struct slot slot =
-		        extent->slot ? node->content.slots[extent->slot - 1] : (struct slot){0};
-
-		*word++ = htole64((uint64_t)extent->index << 32 | extent->slot);
-		*word++ = htole64((uint64_t)extent->length << 32 | slot.length);
-		*word++ = htole64(slot.hash);
-	}
-	*word = htole64(page_hash(words, count * sizeof(*words)));
-	*out = (struct blob){words, (count + 1) * sizeof(*words)};
+	if (err)
+		return err;
+	for (uint32_t i = 0; i < version->count; i++)
+		layout_set_extent(&stored, i, stored_extent_of(content, &version->extents[i]));
+	*out = layout_finish(&stored);
 	return 0;
 }
 
-static int decode_extent(struct content *content, const uint64_t *words, struct version *version)
+static int decode_extent(struct content *content, struct stored_extent stored,
+                         struct version *version)
 {
-	uint64_t place = le64toh(words[0]), lengths = le64toh(words[1]);
-	struct extent extent = {(uint32_t)(place >> 32), (uint32_t)place,
-	                        (uint32_t)(lengths >> 32)};
+	int err = slots_extend(content, stored.slot);
 
-	if (extent.length > ENGINE_PAGE || (uint32_t)lengths > ENGINE_PAGE)
-		return -EUCLEAN;
-	int err = slots_extend(content, extent.slot);
-
-	if (!err && extent.slot) {
-		struct slot *slot = &content->slots[extent.slot - 1];
+	if (!err && stored.slot) {
+		struct slot *slot = &content->slots[stored.slot - 1];
 
 		content->live_slots += !slot->references++;
-		slot->length = (uint32_t)lengths;
-		slot->hash = le64toh(words[2]);
+		slot->length = stored.slot_length;
+		slot->hash = stored.hash;
+		slot->place = stored.place;
 	}
 	if (!err)
-		version->extents[version->count++] = extent;
+		version->extents[version->count++] =
+		        (struct extent){stored.index, stored.slot, stored.length};
 	return err;
 }
 
-int version_decode(struct node *node, struct blob blob, struct version **out)
+/* A cell that the slab's bitmap lacks may be another file's by now. */
+static bool has_its_cells(const struct engine *engine, const struct stored_version *stored)
 {
-	const uint64_t *words = blob.data;
-	size_t count = excess(blob.size / sizeof(*words), 1); /* without the hash */
+	struct stored_extent first =
+	        stored->count ? layout_extent(stored, 0) : (struct stored_extent){0};
 
-	if (blob.size % sizeof(*words) || count < HEADER_WORDS ||
-	    (count - HEADER_WORDS) % EXTENT_WORDS ||
-	    le64toh(words[count]) != page_hash(words, count * sizeof(*words)))
+	return !first.place.slab || cell_is_live(engine, first.place, footprint(first.slot_length));
+}
+
+int version_decode(struct engine *engine, struct node *node, struct blob blob, struct version **out)
+{
+	struct stored_version stored;
+	int err = layout_read(blob, &stored);
+
+	if (err || !has_its_cells(engine, &stored))
 		return -EUCLEAN;
-	struct version *version = version_new((count - HEADER_WORDS) / EXTENT_WORDS);
-	int err = 0;
+	struct version *version = version_new(stored.count);
 
 	if (!version)
 		return -ENOMEM;
-	version->size = le64toh(words[0]);
-	version->origin_limit = le64toh(words[1]);
-	version->memory_id = le64toh(words[2]);
-	version->mirrors_object = words[3] != 0;
+	version->size = stored.size;
+	version->origin_limit = stored.origin_limit;
+	version->memory_id = stored.memory_id;
+	version->mirrors_object = stored.mirrors_object;
 	version->slots_synced = !version->mirrors_object;
-	for (size_t at = HEADER_WORDS; !err && at < count; at += EXTENT_WORDS)
-		err = decode_extent(&node->content, words + at, version);
+	node->content.store_drives |= node->row.store ? stored.store_drives : 0;
+	for (uint32_t i = 0; !err && i < stored.count; i++)
+		err = decode_extent(&node->content, layout_extent(&stored, i), version);
 	*out = version;
 	return err;
 }

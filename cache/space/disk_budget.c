@@ -3,32 +3,33 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/grace.h"
+#include "cache/node/slabs.h"
 #include "util/units.h"
 
-/* Left free on the filesystem, for the catalog and the filesystem's own bookkeeping. */
-#define DISK_MARGIN (4 * MIB)
 /* How long a caller waits while no upload makes progress. */
 #define UPLOAD_TIMEOUT (10 * SECOND)
 /* How long it waits for files that could be dropped if they were not being read or saved. */
 #define BUSY_TIMEOUT SECOND
 
-/* Other programs use the filesystem too, so the limit follows what it can really give. */
+uint64_t disk_headroom(const struct engine *engine)
+{
+	return min_u64(engine->disk_budget.limit / 32, GIB);
+}
+
 bool disk_has_room(struct engine *engine, uint64_t bytes)
 {
 	struct budget *budget = &engine->disk_budget;
+	uint64_t idle = slabs_idle_bytes(engine), headroom = disk_headroom(engine);
 	int64_t now = clock_now();
-	uint64_t available;
 
 	assert_locked(engine);
-	if (now - budget->measured_at > MEASURE_EVERY &&
-	    !disk_available(engine->disk, &available)) {
-		uint64_t written = excess(budget->used, engine->unwritten);
-
+	if (now - budget->measured_at > MEASURE_EVERY) {
 		budget->measured_at = now;
-		budget->limit = min_u64(budget->size, excess(written + available, DISK_MARGIN));
+		drives_measure(engine);
 	}
-	if (stored_totals(engine)->droppable_bytes &&
-	    !budget_fits(budget, bytes + budget->limit / 32))
+	if ((stored_totals(engine)->droppable_bytes &&
+	     !budget_fits(budget, excess(bytes + headroom, idle))) ||
+	    (idle && !budget_fits(budget, bytes + headroom / 2)))
 		timer_wake(engine, TIMER_RECLAIM_DISK, MILLISECOND);
 	return budget_fits(budget, bytes);
 }
@@ -178,19 +179,9 @@ int disk_await_room_in_write_back(struct engine *engine, const struct caller *ca
 	return await_disk(engine, caller, node, bytes, true);
 }
 
-int disk_budget_start(struct engine *engine, const struct engine_config *config)
+void disk_budget_start(struct engine *engine)
 {
-	struct budget *budget = &engine->disk_budget;
-	uint64_t available = 0;
-	int err = disk_available(engine->disk, &available);
-	double share = (config->disk_percent > 0 ? config->disk_percent : 80) / 100;
-
-	budget->used = stored_totals(engine)->disk_bytes;
-	uint64_t by_share = (uint64_t)((double)(available + budget->used) * share);
-
-	budget->size = config->disk_size ? config->disk_size : max_u64(by_share, ENGINE_MIN_DISK);
-	budget->limit = budget->size;
+	drives_measure(engine);
 	/* The policy starts empty, so every file of earlier runs is untracked. */
 	engine->space->untracked_end = stored_totals(engine)->droppable_bytes ? INT64_MAX : 0;
-	return err;
 }

@@ -35,6 +35,45 @@ struct droppers {
 	uint64_t removing;             /* the bytes of the memory files that they are removing */
 };
 
+/* Pages that wait for a load or a save, by their jobs' links. */
+struct page_queue {
+	struct list urgent, later;
+};
+
+static inline void page_queue_init(struct page_queue *queue)
+{
+	list_init(&queue->urgent);
+	list_init(&queue->later);
+}
+
+static inline void page_queue_add(struct page_queue *queue, struct page *page, bool urgent)
+{
+	list_append(urgent ? &queue->urgent : &queue->later, &page->job.link);
+}
+
+/* NULL if the queue is empty. */
+static inline struct page *page_queue_first(const struct page_queue *queue)
+{
+	const struct list *list = list_empty(&queue->urgent) ? &queue->later : &queue->urgent;
+
+	return list_empty(list) ? NULL : CONTAINER_OF(list->next, struct page, job.link);
+}
+
+/* Whether nobody can want the file's pages any more. */
+static inline bool node_is_abandoned(const struct engine *engine, const struct node *node)
+{
+	return engine->abandoned || (!is_linked(node) && !node->handles);
+}
+
+/* What this module keeps for each drive. */
+struct drive_work {
+	struct page_queue loads;
+	unsigned load_batches;  /* that are being read, or checked and copied */
+	uint32_t sync_failures; /* of its slabs or its filesystem */
+	bool in_syncfs;
+	bool syncfs_failed; /* from then on, each file is synced by itself */
+};
+
 /* Guarded by the engine's lock. */
 struct space {
 	struct policy *memory_policy, *disk_policy;
@@ -60,9 +99,26 @@ struct space {
 
 	unsigned saves, write_backs; /* how many are under way */
 	uint64_t write_back_batch;   /* until it is synced, a power loss undoes a write-back */
-	bool in_syncfs;
-	bool syncfs_failed; /* from then on, each file is synced by itself */
+
+	struct page_queue queued_saves;
+	struct job saver; /* starts the next batch of them */
+	struct drive_work drives[MAX_DRIVES];
+	struct list slab_syncs; /* that are under way */
+	uint64_t slab_sync_tickets;
 };
+
+/* A version whose slots are to be synced. */
+struct unsynced {
+	struct node *node;
+	const struct version *version;
+	uint64_t drives; /* for sync_slots() itself */
+	int err;         /* -ERESTART has the file written back again */
+};
+
+/* Gives each of the files its result. Waits. */
+void sync_slots(struct engine *engine, struct unsynced *files, size_t count);
+/* How much of the disk budget is kept free, so that writers rarely wait for eviction. */
+uint64_t disk_headroom(const struct engine *engine);
 
 /* Whether the memory budget is lower than configured because the tmpfs cannot give more. */
 bool memory_is_limited_by_tmpfs(const struct engine *engine);

@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/node/slabs.h"
 #include "cache/node/walk.h"
 #include "cache/policy/policy.h"
 
@@ -170,23 +171,29 @@ static bool drop_victims(struct engine *engine, uint64_t bytes)
 	return count > 0;
 }
 
-int disk_make_room(struct engine *engine, uint64_t bytes)
+/* Idle cells count as room if they may `stay`, and otherwise go before any file does. Waits. */
+static int make_room(struct engine *engine, uint64_t bytes, bool stay)
 {
 	const struct budget *budget = &engine->disk_budget;
 	bool rescanned = false;
 
 	assert_locked(engine);
-	while (!disk_has_room(engine, bytes)) {
-		uint64_t slack = min_u64(budget->limit / 64, 64 * MIB);
+	while (!disk_has_room(engine, excess(bytes, stay ? slabs_idle_bytes(engine) : 0))) {
+		uint64_t slack = min_u64(budget->limit / 64, 64 * MIB),
+		         idle = slabs_idle_bytes(engine);
+		uint64_t lacking = budget->used + bytes + slack - budget->limit;
 
+		if (idle && !engine->abandoned && (!stay || !budget_fits(budget, 0))) {
+			slabs_trim(engine, lacking);
+			continue;
+		}
 		/* Two threads that chose at once would each drop all that is missing. */
 		if (engine->space->choosing_victims) {
 			engine_wait(engine, &engine->space_changed, NULL);
 			continue;
 		}
 		/* Garbage is collected first, so that no more files are dropped than needed. */
-		if (!disk_has_garbage(engine) &&
-		    !drop_victims(engine, budget->used + bytes + slack - budget->limit) &&
+		if (!disk_has_garbage(engine) && !drop_victims(engine, excess(lacking, idle)) &&
 		    !disk_has_garbage(engine)) {
 			if (rescanned || !stored_totals(engine)->droppable_bytes)
 				return disk_has_room(engine, bytes) ? 0 : -ENOSPC;
@@ -196,10 +203,15 @@ int disk_make_room(struct engine *engine, uint64_t bytes)
 			start_untracked_scan(engine->space, INT64_MAX);
 			continue;
 		}
-		if (disk_collect(engine) || engine->abandoned)
+		if (slots_collect(engine) || engine->abandoned)
 			return -ENOSPC;
 	}
 	return 0;
+}
+
+int disk_make_room(struct engine *engine, uint64_t bytes)
+{
+	return make_room(engine, bytes, false);
 }
 
 bool node_may_give_way(const struct node *node)
@@ -269,7 +281,7 @@ int disk_force_room(struct engine *engine, uint64_t bytes)
 /* Besides keeping some of the disk free, this timer makes the commits that nobody waits for. */
 int64_t reclaim_disk(struct engine *engine)
 {
-	uint64_t headroom = min_u64(engine->disk_budget.limit / 32, GIB);
+	uint64_t headroom = disk_headroom(engine);
 	int err = commit_is_due(engine) ? commit(engine) : commit_status(engine)->error;
 
 	slots_free_dead(engine);
@@ -277,12 +289,20 @@ int64_t reclaim_disk(struct engine *engine)
 	if (err)
 		return commit_status(engine)->committed_at + COMMIT_RETRY;
 	bool still_short =
-	        stored_totals(engine)->droppable_bytes && disk_make_room(engine, headroom);
+	        stored_totals(engine)->droppable_bytes && make_room(engine, headroom, true);
+
+	/* Half the headroom may stay idle, so that a full cache reuses cells and punches none. */
+	slabs_trim(engine,
+	           excess(engine->disk_budget.used + headroom / 2, engine->disk_budget.limit));
 
 	/* Asking for room woke this thread again, which would find nothing new. */
 	if (still_short)
 		timer_cancel(engine, TIMER_RECLAIM_DISK);
 	if (slots_are_dead(engine))
 		return clock_now();
-	return !commit_status(engine)->dirty_count ? 0 : clock_now() + COMMIT_POLL;
+	int64_t trim_at = slabs_trim_due(engine);
+
+	if (!commit_status(engine)->dirty_count)
+		return trim_at;
+	return clock_earlier(clock_now() + COMMIT_POLL, trim_at ? trim_at : INT64_MAX);
 }

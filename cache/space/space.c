@@ -15,6 +15,10 @@ int space_create(struct engine *engine)
 	if (!space)
 		return -ENOMEM;
 	list_init(&space->leftovers.files);
+	list_init(&space->slab_syncs);
+	page_queue_init(&space->queued_saves);
+	for (size_t i = 0; i < MAX_DRIVES; i++)
+		page_queue_init(&space->drives[i].loads);
 	int err = policy_create(entries, &space->memory_policy);
 
 	return err ? err : policy_create(disk_entries, &space->disk_policy);

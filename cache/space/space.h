@@ -17,7 +17,7 @@
  *               evict_page(), if the disk lacks it
  *     RESIDENT ------------------------------------> EVICTING | SAVING
  *      ^    |                                            |
- *      |    | evict_page(), otherwise                    | run_save()
+ *      |    | evict_page(), otherwise                    | end_save()
  *      |    v                                            |
  *      +- EVICTING <-------------------------------------+
  *      ^    |
@@ -176,6 +176,6 @@ int64_t write_back_run(struct engine *engine);
 /* Starting and stopping. */
 
 MUST_CHECK int space_create(struct engine *engine);
-/* Sizes the disk budget, once the catalog is open. */
-MUST_CHECK int disk_budget_start(struct engine *engine, const struct engine_config *config);
+/* Sizes the disk budget, once the drives are open. */
+void disk_budget_start(struct engine *engine);
 void space_destroy(struct engine *engine);

@@ -13,20 +13,17 @@
 #define WRITE_BACK_AGE (2 * SECOND)
 /* The most files in one batch. */
 #define BATCH 512
-/* Beyond this many files, one sync of the filesystem is quicker than one for each. */
-#define SYNC_EACH_UP_TO 16
 /* The most saves that are queued at once. It is low, so that other jobs find no long queue. */
-#define SAVE_WINDOW 24
+#define SAVE_WINDOW 24 /* for each drive */
+#define SMALL_SAVE_WINDOW 512
 
 /* One file's write-back. */
 struct attempt {
 	struct node *node;
 	struct version *version; /* which is to become durable */
-	struct disk_name name;
 	/* These five are the file's as of begin(). */
 	uint64_t size, revision, origin_limit;
 	uint32_t truncations, save_failures;
-	bool needs_sync;
 	int err; /* -ERESTART has the file written back again */
 };
 
@@ -85,7 +82,9 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 			index = page->index + 1;
 		} else if (page->flags & PAGE_SAVING || node->state & NODE_FROZEN) {
 			err = node_wait(engine, node, caller);
-		} else if (engine->space->saves >= SAVE_WINDOW) {
+		} else if (engine->space->saves >= (page->length <= 64 * KIB
+		                                            ? SMALL_SAVE_WINDOW
+		                                            : SAVE_WINDOW * engine->drive_count)) {
 			err = engine_wait(engine, &engine->space_changed, caller);
 		} else if (!disk_has_room(engine, missing)) {
 			err = node->class == CLASS_CACHE ? disk_make_room(engine, missing)
@@ -128,7 +127,6 @@ static int take_version(struct engine *engine, const struct caller *caller, stru
 	version->origin_limit = max_u64(version->origin_limit, attempt->origin_limit);
 	if (attempt->revision != content->revision)
 		version->revision = 0;
-	attempt->name = disk_name_of(node);
 	return 0;
 }
 
@@ -139,100 +137,22 @@ static bool needs_sync(const struct attempt *attempt)
 	       (attempt->node->class != CLASS_CACHE || attempt->size > ENGINE_WHOLE_FILE);
 }
 
-/* Reads a slot back, checks it, and writes it again. -ERESTART if its page was healed. Waits. */
-static int rewrite_slot(struct engine *engine, const struct attempt *attempt,
-                        const struct extent *extent, void *buffer)
-{
-	struct slot slot = attempt->node->content.slots[extent->slot - 1];
-	uint64_t offset = page_offset(extent->slot - 1);
-
-	engine_unlock(engine);
-	int err = disk_read(engine->disk, NULL, attempt->name, buffer, slot.length, offset);
-	bool damaged =
-	        err ? disk_error_is_damage(err) : page_hash(buffer, slot.length) != slot.hash;
-
-	if (!err && !damaged)
-		err = disk_write(engine->disk, NULL, attempt->name, buffer, slot.length, offset);
-	engine_lock(engine);
-	engine->counters.disk_written_bytes += err || damaged ? 0 : slot.length;
-	if (!damaged)
-		return err;
-	struct page *page = page_find(attempt->node, extent->index);
-
-	if (page && page->slot == extent->slot)
-		return !(page->flags & PAGE_LOADING) && page_heal(engine, page) ? -ERESTART : -EIO;
-	return -ERESTART;
-}
-
-/* After a failed sync, only writing the bytes again makes the next one cover them. Waits. */
-static int rewrite_unsynced(struct engine *engine, const struct attempt *attempt)
-{
-	void *buffer = aligned_alloc(DISK_BLOCK, ENGINE_PAGE);
-	int err = buffer ? 0 : -ENOMEM;
-
-	for (uint32_t i = 0; (!err || err == -ERESTART) && i < attempt->version->count; i++) {
-		const struct extent *extent = &attempt->version->extents[i];
-		const struct version *last = attempt->node->content.durable;
-		const struct extent *durable =
-		        last && last->slots_synced ? version_find(last, extent->index) : NULL;
-		int result = durable && durable->slot == extent->slot
-		                     ? 0
-		                     : rewrite_slot(engine, attempt, extent, buffer);
-
-		err = result ? result : err;
-	}
-	free(buffer);
-	return err;
-}
-
-/* Syncs one file, after writing its slots again if an earlier sync has failed. Waits. */
-static int sync_file(struct engine *engine, const struct attempt *attempt)
-{
-	int err = attempt->node->content.sync_in_doubt ? rewrite_unsynced(engine, attempt) : 0;
-
-	if (err)
-		return err;
-	engine_unlock(engine);
-	err = disk_sync(engine->disk, attempt->name);
-	engine_lock(engine);
-	engine->counters.disk_errors += err != 0;
-	attempt->node->content.sync_in_doubt = err != 0;
-	return err;
-}
-
-/* Syncs the slots of the attempts' versions, file by file or with one syncfs(). Waits. */
+/* Waits. */
 static void sync_data(struct engine *engine, struct attempt *attempts, size_t count)
 {
-	struct space *space = engine->space;
+	struct unsynced *files = calloc(count + 1, sizeof(*files));
 	size_t total = 0;
 
-	for (size_t i = 0; i < count; i++)
-		total += attempts[i].needs_sync = needs_sync(&attempts[i]);
-	/* syncfs() reports any file's failure once, to whoever asks first, so calls take turns. */
-	while (total > SYNC_EACH_UP_TO && space->in_syncfs)
-		engine_wait(engine, &engine->space_changed, NULL);
-	bool at_once = total > SYNC_EACH_UP_TO && disk_facts(engine->disk)->reliable_syncfs &&
-	               !space->syncfs_failed;
-	int err = 0;
-
-	if (at_once) {
-		space->in_syncfs = true;
-		engine_unlock(engine);
-		err = disk_sync_all(engine->disk);
-		engine_lock(engine);
-		space->in_syncfs = false;
-		space->syncfs_failed = err != 0;
-		pthread_cond_broadcast(&engine->space_changed);
-	}
-	for (size_t i = 0; i < count; i++) {
-		struct content *content = &attempts[i].node->content;
-
-		if (!attempts[i].needs_sync)
-			continue;
-		content->sync_in_doubt |= err != 0;
-		if (!at_once || content->sync_in_doubt)
-			attempts[i].err = sync_file(engine, &attempts[i]);
-	}
+	for (size_t i = 0; files && i < count; i++)
+		if (needs_sync(&attempts[i]))
+			files[total++] = (struct unsynced){.node = attempts[i].node,
+			                                   .version = attempts[i].version};
+	if (total)
+		sync_slots(engine, files, total);
+	for (size_t i = 0, at = 0; i < count; i++)
+		if (!files || (at < total && files[at].node == attempts[i].node))
+			attempts[i].err = files ? files[at++].err : -ENOMEM;
+	free(files);
 }
 
 /* Makes the attempt's version durable, or else marks the file as unsaved again. */

@@ -15,8 +15,8 @@ struct upload {
 	struct engine *engine;
 	struct node *node;
 	const struct version *version;
-	uint64_t taken; /* by read_page(), under the engine's lock */
-	int fd;         /* of the disk file, through its link in staging/; -1 if there is none */
+	uint64_t taken;  /* by read_page(), under the engine's lock */
+	uint64_t staged; /* a bit for each drive on which the disk file is linked into staging/ */
 	/* For a patch. */
 	const struct remote_call *call;
 	char base_key[KEY_SIZE], base_etag[REMOTE_ETAG_SIZE];
@@ -57,22 +57,13 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
                           void *buffer)
 {
 	struct engine *engine = upload->engine;
+	int err = slot_read(engine, upload->node, extent->slot,
+	                    !slot.place.slab && upload->staged >> slot.place.drive & 1, buffer);
 
-	engine_unlock(engine);
-	int err = upload->fd < 0 ? -EIO
-	                         : disk_read_staged(upload->fd, buffer, slot.length,
-	                                            page_offset(extent->slot - 1));
-	bool corrupt = !err && page_hash(buffer, slot.length) != slot.hash;
-
-	engine_lock(engine);
-	if (!err && !corrupt)
-		return 0;
+	if (err != -EBADMSG)
+		return err ? -EAGAIN : 0;
 	struct page *page = page_find(upload->node, extent->index);
 
-	engine->counters.checksum_failures += corrupt;
-	engine->counters.disk_errors += !corrupt;
-	if (!corrupt && !disk_error_is_damage(err))
-		return -EAGAIN;
 	if (!page || page->slot != extent->slot || page->flags & PAGE_LOADING)
 		return -ERESTART;
 	return page_heal(engine, page) ? -ERESTART : -EIO;
@@ -257,27 +248,54 @@ static int put(struct upload *upload, const char *key, struct remote_source *sou
 	return err;
 }
 
+/* A disk file that cannot be linked, as on a full disk, is read where it is. Waits. */
+static void stage(struct upload *upload)
+{
+	struct drive_request links[MAX_DRIVES];
+	uint64_t drives = 0;
+
+	for (uint32_t i = 0; i < upload->version->count; i++) {
+		struct slot_place place =
+		        upload->node->content.slots[upload->version->extents[i].slot - 1].place;
+
+		drives |= (uint64_t)!place.slab << place.drive;
+	}
+	size_t count = store_requests(upload->node, drives, DISK_STAGE, links);
+
+	drives_run(upload->engine, links, count);
+	for (size_t i = 0; i < count; i++)
+		upload->staged |= (uint64_t)!links[i].err << links[i].drive;
+}
+
+/* Waits. */
+static void unstage(const struct upload *upload)
+{
+	struct drive_request removals[MAX_DRIVES];
+	size_t count = store_requests(upload->node, upload->staged, DISK_REMOVE, removals);
+
+	for (size_t i = 0; i < count; i++)
+		removals[i].request.name.staged = true;
+	int err = drives_run(upload->engine, removals, count);
+
+	if (err)
+		log_warn("cannot remove a link from staging/: %s", strerror(-err));
+}
+
 int upload_version(struct engine *engine, struct node *node, const struct version *version,
                    const char *key, const struct remote_tags *tags, struct remote_call *call,
                    struct remote_object *out, uint64_t *copied)
 {
 	/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined apart */
 	_Static_assert(REMOTE_CHUNK == ENGINE_PAGE, "a chunk is read as one page");
-	struct upload upload = {
-	        .engine = engine, .node = node, .version = version, .fd = -1, .call = call};
+	struct upload upload = {.engine = engine, .node = node, .version = version, .call = call};
 	struct remote_source source = {
 	        .size = version->size, .tags = *tags, .read = read_page, .context = &upload};
-	struct disk_name name = disk_name_of(node);
 	bool *shared = NULL;
 
 	source.tags.keep = node->class == CLASS_KEEP;
-	engine_unlock(engine);
-	int err = version->count ? disk_stage(engine->disk, name, &upload.fd) : 0;
+	stage(&upload);
+	int err = find_shared_pages(&upload, &shared);
 
-	engine_lock(engine);
-	/* A missing disk file (-EIO) matters only if a page is not in memory either. */
-	if (!err || err == -EIO)
-		err = find_shared_pages(&upload, &shared);
 	/* The hashes of pages that are only in the object are not known. */
 	if (!err && !version->origin_limit)
 		err = compute_checksum(&upload, version->size, &source.tags.checksum);
@@ -287,11 +305,7 @@ int upload_version(struct engine *engine, struct node *node, const struct versio
 	if (!err)
 		err = put(&upload, key, &source, call, out);
 	free(shared);
-	if (upload.fd >= 0) {
-		engine_unlock(engine);
-		disk_unstage(engine->disk, name, upload.fd);
-		engine_lock(engine);
-	}
+	unstage(&upload);
 	out->tags = source.tags;
 	*copied = min_u64(upload.copied, version->size);
 	return err == -EIO ? problem_set(&call->problem, err, "its only copy is damaged") : err;

@@ -5,6 +5,8 @@
 #include <linux/magic.h>
 
 #define ZFS_MAGIC 0x2fc12fc1
+/* Just too large for a slab. */
+#define OWN_FILE (513 * KIB)
 
 static int make_directory(struct rig *rig)
 {
@@ -200,7 +202,7 @@ static void assert_each_file_is_synced(void)
 	struct rig *rig = start_engine(0);
 
 	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
-	rig_put_many(rig, "f", 40, KIB);
+	rig_put_many(rig, "f", 40, OWN_FILE);
 	assert_error(engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0}), EIO);
 	syscall_fault_clear();
 }
@@ -212,14 +214,14 @@ EngineTest(io_errors, files_that_a_failed_syncfs_covered_are_written_again)
 	struct rig *rig = start_engine(0);
 
 	fail_syscall(SYSCALL_SYNCFS, .path = "*", .error = EIO);
-	rig_put_many(rig, "f", 100, KIB);
+	rig_put_many(rig, "f", 40, OWN_FILE);
 	rig_sync(rig);
 	assert_that(syscall_fault_hits() > 0);
-	assert_that(counter_of(rig, disk_written_bytes) > 100 * KIB);
+	assert_that(counter_of(rig, disk_written_bytes) > 40 * OWN_FILE);
 
 	/* syncfs() reports an error only once, so later files must each be synced too. */
 	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
-	rig_put_many(rig, "later", 40, KIB);
+	rig_put_many(rig, "later", 40, OWN_FILE);
 	assert_error(engine_sync(rig->engine, &as_root, ENGINE_ROOT, &(struct report){0}), EIO);
 	syscall_fault_clear();
 }

@@ -49,6 +49,10 @@ struct rig *rig_create(const struct rig_config *config)
 	rig->config.sets = words_kept(config->sets);
 	rig->disk_dir = scratch_path(strf("disk%u", count++));
 	rig->drive = drive_create(rig->disk_dir);
+	for (size_t i = 0; i < MAX_EXTRA_DISKS; i++) {
+		rig->extra_dirs[i] = scratch_path(strf("extra%u%c", count - 1, (int)('a' + i)));
+		rig->extra_drives[i] = drive_create(rig->extra_dirs[i]);
+	}
 	rig->bucket = config->bucket;
 	if (rig->bucket)
 		rig->proxy = proxy_start(rig->bucket->port);
@@ -86,6 +90,7 @@ static void forget_engine(struct rig *rig)
 static int start(struct rig *rig, int journal, const struct resumption *resumption)
 {
 	const struct rig_config *given = &rig->config;
+	struct extra_disk extra_disks[MAX_EXTRA_DISKS];
 
 	assert_ok(shared_log_open("journal", journal, &rig->journal));
 	if (rig->bucket || given->folder)
@@ -95,6 +100,8 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	        .memory_dir = given->memory_parent,
 	        .memory = given->memory ? given->memory : 32 * MIB,
 	        .disk_size = given->disk ? given->disk : 128 * MIB,
+	        .extra_disks = extra_disks,
+	        .extra_disk_count = given->extra_disks,
 	        .disk_io = given->disk_io,
 	        .remote = rig->remote,
 	        .read_only = given->read_only,
@@ -108,6 +115,9 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	        .resumption = resumption,
 	};
 
+	for (size_t i = 0; i < given->extra_disks; i++)
+		extra_disks[i] =
+		        (struct extra_disk){.dir = rig->extra_dirs[i], .size = config.disk_size};
 	while (given->sets && given->sets[config.set_count])
 		config.set_count++;
 	int err = engine_start(&config, &rig->engine, &rig->problem);
@@ -151,13 +161,20 @@ void rig_stop(struct rig *rig)
 	forget_engine(rig);
 }
 
+static void set_offline(struct rig *rig, bool offline)
+{
+	drive_set_offline(rig->drive, offline);
+	for (size_t i = 0; i < MAX_EXTRA_DISKS; i++)
+		drive_set_offline(rig->extra_drives[i], offline);
+}
+
 void rig_kill(struct rig *rig)
 {
 	rig_check(rig);
 	/* Otherwise closing the catalog would checkpoint and sync it. */
-	drive_set_offline(rig->drive, true);
+	set_offline(rig, true);
 	engine_abandon(rig->engine);
-	drive_set_offline(rig->drive, false);
+	set_offline(rig, false);
 	forget_engine(rig);
 }
 
@@ -180,6 +197,8 @@ void rig_cut_power(struct rig *rig)
 	if (!rig->random)
 		rig->random = test_seed();
 	drive_lose_power(rig->drive, random_next(&rig->random));
+	for (size_t i = 0; i < rig->config.extra_disks; i++)
+		drive_lose_power(rig->extra_drives[i], random_next(&rig->random));
 }
 
 void rig_finish_all(void)

@@ -21,8 +21,11 @@
 	}                                        \
 	static void suite##_##name##_body(void)
 
+#define MAX_EXTRA_DISKS 3
+
 struct rig_config {
-	uint64_t memory, disk;      /* default 32 and 128 MiB */
+	uint64_t memory, disk; /* default 32 and 128 MiB */
+	unsigned extra_disks;  /* how many of rig.extra_dirs are given, each as large as `disk` */
 	struct test_bucket *bucket; /* reached through a proxy of the rig's own */
 	const char *folder;         /* or else a file:// remote */
 	const char *memory_parent;  /* optional: --memory-dir */
@@ -42,7 +45,8 @@ struct rig {
 	struct remote *remote;
 	struct test_bucket *bucket;
 	struct proxy *proxy;
-	struct drive *drive;
+	struct drive *drive, *extra_drives[MAX_EXTRA_DISKS];
+	const char *extra_dirs[MAX_EXTRA_DISKS];
 	uint64_t random; /* decides what a power loss keeps; from test_seed() unless it is set */
 	const char *disk_dir, *memory_dir;
 	struct problem problem; /* of the latest start */
@@ -117,7 +121,7 @@ struct placement rig_locate(struct rig *rig, const char *path);
 struct engine_status rig_status(struct rig *rig);
 #define counter_of(rig, name) (rig_status(rig).counters.name)
 #define gauge_of(rig, name) (rig_status(rig).gauges.name)
-/* The files of the disk tier, as a NULL-ended array. */
+/* The disk files and slabs of --disk-dir, as a NULL-ended array. */
 const char **rig_disk_copies(struct rig *rig);
 
 /* A report that gathers its findings as lines of "path: what". */

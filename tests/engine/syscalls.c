@@ -19,7 +19,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#define MAX_RING_REQUESTS 16
+#define MAX_RING_REQUESTS 256
 
 /* The library's own function, or a sanitizer's, which the ones below hide. */
 #define NEXT(name)                                       \
@@ -242,23 +242,39 @@ ssize_t pwrite64(int fd, const void *data, size_t length, off64_t offset)
 	return met.error ? fail_with(met.error) : written;
 }
 
+/* How many of the ring's results are of reads and writes, which have tags. */
+static unsigned count_tagged(struct io_uring *ring)
+{
+	struct io_uring_cqe *results[2 * MAX_RING_REQUESTS];
+	unsigned count = 0;
+
+	for (unsigned left = io_uring_peek_batch_cqe(ring, results, COUNT_OF(results)); left--;)
+		count += io_uring_cqe_get_data(results[left]) != NULL;
+	return count;
+}
+
 /*
- * While a fault is set or the drive is offline, each request becomes a no-op. The disk tier takes
- * that for a short transfer, and repeats it with pread() or pwrite(), where it meets the fault.
+ * While a fault is set or the drive is offline, each read and write becomes a no-op. The disk tier
+ * takes that for a short transfer, and repeats it with pread() or pwrite(), where it meets the
+ * fault. The call lasts until they have all ended, since only then are they reported to the drive.
  */
 int io_uring_submit_and_wait(struct io_uring *ring, unsigned wait_for)
 {
 	struct drive_change *changes[MAX_RING_REQUESTS] = {0};
 	struct drive *drives[MAX_RING_REQUESTS] = {0};
-	unsigned count = ring->sq.sqe_tail - ring->sq.sqe_head;
+	unsigned count = ring->sq.sqe_tail - ring->sq.sqe_head, transfers = 0;
 
 	if (count > MAX_RING_REQUESTS)
 		abort();
 	for (unsigned i = 0; i < count; i++) {
 		struct io_uring_sqe *request =
 		        &ring->sq.sqes[(ring->sq.sqe_head + i) & *ring->sq.kring_mask];
+		uint64_t tag = request->user_data;
 		struct target target;
 
+		if (!tag)
+			continue;
+		transfers++;
 		find_target(request->fd, NULL, &target);
 		drives[i] = target.drive;
 		if (armed || is_offline(&target))
@@ -266,9 +282,14 @@ int io_uring_submit_and_wait(struct io_uring *ring, unsigned wait_for)
 		else if (request->opcode == IORING_OP_WRITE)
 			changes[i] = begin_change(&target, DRIVE_WRITE, (off64_t)request->off,
 			                          request->len);
+		request->user_data = tag;
 	}
-	int submitted = NEXT(io_uring_submit_and_wait)(ring, wait_for);
+	int submitted =
+	        NEXT(io_uring_submit_and_wait)(ring, (unsigned)max_u64(wait_for, transfers));
 
+	for (unsigned ready;
+	     ready = io_uring_cq_ready(ring), submitted >= 0 && count_tagged(ring) < transfers;)
+		NEXT(io_uring_submit_and_wait)(ring, ready + 1);
 	for (unsigned i = 0; i < count; i++)
 		drive_end_change(drives[i], changes[i]);
 	return submitted;

@@ -1,0 +1,307 @@
+/* The drives of the disk tier. */
+#include "cache/core/drives.h"
+
+#include "util/thread.h"
+
+#include <sys/resource.h>
+
+/* Left free on the filesystem, for the catalog and the filesystem's own bookkeeping. */
+#define DISK_MARGIN (4 * MIB)
+
+static bool takes_slots(const struct disk_drive *drive)
+{
+	return !drive->failed && !drive->closed;
+}
+
+/* How many of the drives that take slots draw on this one's free space. */
+static unsigned count_sharers(const struct engine *engine, const struct disk_drive *drive)
+{
+	unsigned count = 0;
+
+	each_drive(other, engine) count +=
+	        takes_slots(other) &&
+	        disk_facts(other->disk)->device == disk_facts(drive->disk)->device;
+	return count;
+}
+
+/* Other programs use the filesystems too, so the limits follow what they can really give. */
+void drives_measure(struct engine *engine)
+{
+	struct budget *budget = &engine->disk_budget;
+	uint64_t size = 0, limit = 0, available;
+	unsigned open = 0;
+
+	each_drive(drive, engine)
+	{
+		if (!takes_slots(drive)) {
+			size += drive->used;
+			limit += drive->used;
+			continue;
+		}
+		if (!disk_available(drive->disk, &available))
+			drive->limit =
+			        min_u64(drive->size,
+			                excess(excess(drive->used, drive->writing) +
+			                               available / count_sharers(engine, drive),
+			                       DISK_MARGIN));
+		size += drive->size;
+		limit += drive->limit;
+		open++;
+	}
+	/* A page is not split, so all drives but one may be left with less room than one needs
+	 * (W2). */
+	budget->size = excess(size, excess(open, 1) * ENGINE_PAGE);
+	budget->limit = excess(limit, excess(open, 1) * ENGINE_PAGE);
+}
+
+/* Having room matters most, and then not being busy. Without room, the emptiest will do. */
+static bool is_better(const struct disk_drive *drive, const struct disk_drive *best,
+                      uint64_t length)
+{
+	uint64_t room = excess(drive->limit, drive->used),
+	         best_room = excess(best->limit, best->used);
+	bool busy = drive->write_batches >= MAX_WRITE_BATCHES;
+
+	if (room < length || best_room < length)
+		return room > best_room;
+	if (busy != (best->write_batches >= MAX_WRITE_BATCHES))
+		return !busy;
+	return drive->turn < best->turn;
+}
+
+struct disk_drive *drive_choose(struct engine *engine, uint64_t length)
+{
+	struct disk_drive *best = NULL;
+
+	assert_locked(engine);
+	each_drive(drive,
+	           engine) if (takes_slots(drive) &&
+	                       (!best || is_better(drive, best, round_up(length, DISK_BLOCK))))
+	        best = drive;
+	return best;
+}
+
+/* This is start-time fair queueing. A drive that was passed over saves up no turns. */
+void drive_take_turn(struct engine *engine, struct disk_drive *drive, uint64_t bytes)
+{
+	double now = drive->turn;
+
+	each_drive(other, engine) other->turn = other->turn > now ? other->turn - now : 0;
+	drive->turn = (double)(bytes * max_u64(drive->write_batches, 1)) /
+	              (double)(excess(drive->limit, drive->used) + drive->limit / 64 + 1);
+}
+
+void drive_charge(struct engine *engine, unsigned number, uint64_t bytes)
+{
+	assert_locked(engine);
+	engine->drives[number].used += bytes;
+	engine->disk_budget.used += bytes;
+}
+
+void drive_refund(struct engine *engine, unsigned number, uint64_t bytes)
+{
+	assert_locked(engine);
+	engine->drives[number].used -= bytes;
+	engine->disk_budget.used -= bytes;
+	engine->disk_budget.measured_at = 0;
+	pthread_cond_broadcast(&engine->space_changed);
+}
+
+static void batch_ended(void *context)
+{
+	struct drive_job *job = context;
+	struct engine *engine = job->engine;
+
+	engine_lock(engine);
+	list_remove(&job->link);
+	job->ended(job, true);
+	engine_unlock(engine);
+}
+
+void drive_submit(struct drive_job *job)
+{
+	assert_locked(job->engine);
+	if (job->drive->failed) {
+		job->ended(job, false);
+		return;
+	}
+	list_append(&job->drive->jobs, &job->link);
+	disk_batch_submit(job->batch, batch_ended, job);
+}
+
+/* One request of drives_run(). */
+struct awaited {
+	struct drive_job job;
+	size_t *left;
+	pthread_cond_t *all_ended;
+};
+
+static void awaited_ended(struct drive_job *job, bool on_drive_thread)
+{
+	struct awaited *awaited = CONTAINER_OF(job, struct awaited, job);
+
+	(void)on_drive_thread;
+	if (!--*awaited->left)
+		pthread_cond_signal(awaited->all_ended);
+}
+
+/* Called unlocked. */
+static struct disk_batch *batch_of(struct disk *disk, const struct drive_request *request)
+{
+	size_t length = request->data ? request->request.length : 0;
+	struct disk_batch *batch = disk_batch_new(disk, 1, round_up(length, DISK_BLOCK));
+
+	if (batch)
+		disk_batch_add(batch, request->request);
+	if (batch && length && request->request.op == DISK_WRITE)
+		memcpy(disk_batch_data(batch, 0), request->data, length);
+	return batch;
+}
+
+/* Called unlocked. Frees the batch. */
+static int result_of(const struct drive_job *job, const struct drive_request *request)
+{
+	if (!job->batch)
+		return job->drive ? -ENOMEM : -ENODEV;
+	int err = disk_batch_result(job->batch, 0);
+
+	if (!err && request->request.op == DISK_READ)
+		memcpy(request->data, disk_batch_data(job->batch, 0), request->request.length);
+	disk_batch_free(job->batch);
+	return err;
+}
+
+int drives_run(struct engine *engine, struct drive_request *requests, size_t count)
+{
+	struct awaited *all = count ? calloc(count, sizeof(*all)) : NULL;
+	pthread_cond_t all_ended;
+	size_t left = 0;
+	int err = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		struct disk_drive *drive = &engine->drives[requests[i].drive];
+
+		requests[i].err = -ENOMEM;
+		if (all)
+			all[i] = (struct awaited){{.engine = engine,
+			                           .drive = drive->failed ? NULL : drive,
+			                           .ended = awaited_ended},
+			                          &left,
+			                          &all_ended};
+	}
+	if (!all)
+		return count ? -ENOMEM : 0;
+	engine_unlock(engine);
+	for (size_t i = 0; i < count; i++)
+		if (all[i].job.drive)
+			left += (all[i].job.batch =
+			                 batch_of(all[i].job.drive->disk, &requests[i])) != NULL;
+	thread_cond_init(&all_ended);
+	engine_lock(engine);
+	for (size_t i = 0; i < count; i++)
+		if (all[i].job.batch)
+			drive_submit(&all[i].job);
+	while (left)
+		engine_wait(engine, &all_ended, NULL);
+	engine_unlock(engine);
+	pthread_cond_destroy(&all_ended);
+	for (size_t i = 0; i < count; i++) {
+		requests[i].err = result_of(&all[i].job, &requests[i]);
+		err = err ? err : requests[i].err;
+	}
+	free(all);
+	engine_lock(engine);
+	return err;
+}
+
+int drives_sync(struct engine *engine)
+{
+	struct drive_request requests[MAX_DRIVES];
+	size_t count = 0;
+
+	each_drive(drive, engine) if (!drive->failed) requests[count++] =
+	        (struct drive_request){.drive = drive->number, .request.op = DISK_SYNC_ALL};
+	return drives_run(engine, requests, count);
+}
+
+void drive_set_failed(struct engine *engine, struct disk_drive *drive, bool failed)
+{
+	assert_locked(engine);
+	assert_rule(W4, failed || !drive->failed || (drive->disk && !drive_oldest_request(drive)));
+	drive->failed = failed;
+	engine->disk_budget.measured_at = 0;
+	if (!failed)
+		return;
+	list_each (link, &drive->jobs) {
+		struct drive_job *job = CONTAINER_OF(link, struct drive_job, link);
+
+		/* Otherwise it has just ended, and the drive's thread is waiting for the lock. */
+		if (disk_batch_abandon(job->batch)) {
+			list_remove(link);
+			job->ended(job, false);
+		}
+	}
+}
+
+int64_t drive_oldest_request(const struct disk_drive *drive)
+{
+	return drive->disk ? disk_oldest_request(drive->disk) : 0;
+}
+
+int drive_prepare(const struct engine *engine, struct disk *disk, struct problem *problem)
+{
+	struct rlimit descriptors;
+	int err = disk_prepare(disk, problem);
+
+	if (getrlimit(RLIMIT_NOFILE, &descriptors))
+		descriptors.rlim_cur = 0;
+	if (!err && (err = disk_start(disk, engine->io_uring,
+	                              (unsigned)min_u64(descriptors.rlim_cur / 128 + 2, 8192))))
+		problem_set(problem, err, "cannot start a thread: %s; raise the limit on processes",
+		            strerror(-err));
+	return err;
+}
+
+int drive_attach(struct engine *engine, struct disk_drive *drive, struct problem *problem)
+{
+	struct disk_identity identity;
+	struct disk *disk;
+	int err = disk_read_identity(drive->dir, &identity);
+
+	if (err || identity.drive != drive->id)
+		return problem_set(problem, -ENODEV, "the drive at %s is missing: %s", drive->dir,
+		                   err ? strerror(-err) : "another is in its place");
+	err = disk_open(drive->dir, "--extra-disk", -1, &disk, problem);
+	if (err)
+		return err;
+	err = drive_prepare(engine, disk, problem);
+	if (err) {
+		disk_close(disk);
+		return err;
+	}
+	engine_lock(engine);
+	drive->disk = disk;
+	return unlock_and_return(engine, 0);
+}
+
+int drives_create(struct engine *engine)
+{
+	engine->drives = calloc(MAX_DRIVES, sizeof(*engine->drives));
+	for (unsigned i = 0; engine->drives && i < MAX_DRIVES; i++) {
+		engine->drives[i] = (struct disk_drive){.number = i, .failed = true};
+		list_init(&engine->drives[i].jobs);
+	}
+	return engine->drives ? 0 : -ENOMEM;
+}
+
+void drives_destroy(struct engine *engine)
+{
+	/* A drive's thread may still be releasing the lock, but none is waiting for it. */
+	for (unsigned i = 0; engine->drives && i < MAX_DRIVES; i++) {
+		assert(list_empty(&engine->drives[i].jobs));
+		if (engine->drives[i].disk)
+			disk_close(engine->drives[i].disk);
+		free(engine->drives[i].dir);
+	}
+	free(engine->drives);
+}

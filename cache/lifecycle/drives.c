@@ -1,0 +1,277 @@
+/*
+ * Finding the drives at a start. A drive is known by the identity that is written on it, whatever
+ * its path and its place among the options. A note in the catalog has its number, that identity,
+ * and where it was last. A drive that is not found keeps its number and its slots, as a failed one.
+ *
+ * The identity also names the disk folder that the drive belongs to, so that even without a catalog
+ * one's own drive can be told from another mount's.
+ */
+#include "cache/lifecycle/private.h"
+
+#include "cache/catalog/places.h"
+#include "cache/core/drives.h"
+#include "cache/node/commit.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define NOTE_KIND "drive"
+#define OPTION "--extra-disk"
+
+static int set_dir(struct engine *engine, struct disk_drive *drive, const char *dir)
+{
+	char *copy = strdup(dir);
+
+	if (!copy)
+		return -ENOMEM;
+	free(drive->dir);
+	drive->dir = copy;
+	engine->drive_count = (unsigned)max_u64(engine->drive_count, drive->number + 1);
+	return 0;
+}
+
+static int read_note(void *context, const char *name, const char *value)
+{
+	struct engine *engine = context;
+	unsigned long number = strtoul(name, NULL, 10);
+	char *dir;
+
+	if (!number || number >= MAX_DRIVES)
+		return -EUCLEAN;
+	engine->drives[number].id = strtoull(value, &dir, 16);
+	return set_dir(engine, &engine->drives[number], dir + (*dir == ' '));
+}
+
+int main_drive_open(struct engine *engine, const struct engine_config *config,
+                    struct problem *problem)
+{
+	struct disk_drive *drive = &engine->drives[0];
+	struct disk_identity identity;
+
+	if (!disk_read_identity(config->disk_dir, &identity) && identity.drive)
+		return problem_set(problem, -EINVAL,
+		                   "%s is an extra drive, and has no catalog; give it to " OPTION
+		                   ", and --disk-dir the folder that it was used with",
+		                   config->disk_dir);
+	if (set_dir(engine, drive, config->disk_dir))
+		return problem_set(problem, -ENOMEM, "out of memory");
+	int err = disk_open(config->disk_dir, "--disk-dir",
+	                    config->resumption ? config->resumption->disk_lock : -1, &drive->disk,
+	                    problem);
+
+	engine->disk = drive->disk;
+	drive->configured = true;
+	drive->failed = err != 0;
+	return err;
+}
+
+static struct disk_drive *with_id(struct engine *engine, uint64_t id)
+{
+	each_drive(drive, engine) if (drive->number && drive->id == id) return drive;
+	return NULL;
+}
+
+/* The drive that was last at this path, unless it has been found at another. */
+static struct disk_drive *expected_at(struct engine *engine, const char *dir)
+{
+	each_drive(drive, engine) if (!drive->configured && !strcmp(drive->dir, dir)) return drive;
+	return NULL;
+}
+
+/* Takes the folder for a drive that the catalog knows, if it has such an identity. */
+static int recognise(struct engine *engine, const char *dir, struct disk_drive **out,
+                     struct problem *problem)
+{
+	struct disk_identity identity;
+
+	*out = disk_read_identity(dir, &identity) ? NULL : with_id(engine, identity.drive);
+	if (!*out)
+		return 0;
+	if ((*out)->configured)
+		return problem_set(problem, -EINVAL,
+		                   "%s and %s are the same drive, or one is a copy of the other; "
+		                   "give " OPTION " only one of them",
+		                   (*out)->dir, dir);
+	(*out)->configured = true;
+	return set_dir(engine, *out, dir) ? problem_set(problem, -ENOMEM, "out of memory") : 0;
+}
+
+/* A new drive may hold only what a catalog of this disk folder wrote, and has lost since. */
+static int check_unknown(struct engine *engine, struct disk *disk, const char *dir,
+                         struct problem *problem)
+{
+	static const char *const names[] = {DISK_IDENTITY_FILE, NULL};
+	struct disk_identity identity, own;
+	char path[PATH_MAX], folder[64];
+	bool has_data = false;
+	int err = disk_read_identity(dir, &identity);
+	bool is_own = !err && identity.drive && !disk_read_identity(engine->drives[0].dir, &own) &&
+	              own.owner == identity.owner;
+	bool is_foreign = !err && !is_own;
+
+	if (!err || err == -ENOENT)
+		err = disk_has_data(disk, &has_data);
+	text_format(path, sizeof(path), "%s/catalog.db", dir);
+	if (!err && (is_foreign || (has_data && !is_own) || !access(path, F_OK)))
+		return problem_set(problem, -EEXIST,
+		                   "%s holds data of another disk folder than %s; "
+		                   "empty it, or choose another " OPTION,
+		                   dir, engine->drives[0].dir);
+	if (!err && has_data && !(err = disk_set_aside(disk, names, folder, sizeof(folder))))
+		log_error("the catalog does not know what %s held, which is set aside in %s", dir,
+		          folder);
+	return err ? problem_set(problem, err,
+	                         "cannot read %s: %s; mend that, or choose another " OPTION, dir,
+	                         strerror(-err))
+	           : 0;
+}
+
+/* It has no identity yet, and takes no slots, until drives_record(). */
+static int add_new(struct engine *engine, const char *dir, struct disk_drive **out,
+                   struct problem *problem)
+{
+	struct disk_drive *drive = &engine->drives[1];
+
+	while (drive < engine->drives + MAX_DRIVES && (drive->dir || drive->used))
+		drive++;
+	if (drive == engine->drives + MAX_DRIVES)
+		return problem_set(problem, -E2BIG,
+		                   "%s would make more than %d drives; leave out an " OPTION, dir,
+		                   MAX_DRIVES);
+	if (set_dir(engine, drive, dir))
+		return problem_set(problem, -ENOMEM, "out of memory");
+	int err = disk_open(dir, OPTION, -1, &drive->disk, problem);
+
+	if (!err)
+		err = check_unknown(engine, drive->disk, dir, problem);
+	if (!err)
+		err = drive_prepare(engine, drive->disk, problem);
+	drive->configured = true;
+	*out = drive;
+	return err;
+}
+
+/* A size of 0 is a share of what the drive holds and could still take. */
+static int set_size(struct disk_drive *drive, uint64_t size, double percent)
+{
+	uint64_t available = 0;
+	int err = drive->disk && !size ? disk_available(drive->disk, &available) : 0;
+	double share = (percent > 0 ? percent : 80) / 100;
+
+	drive->size = size ? size
+	                   : max_u64((uint64_t)((double)(available + drive->used) * share),
+	                             ENGINE_MIN_DISK);
+	drive->limit = drive->size;
+	return err;
+}
+
+/* Only a drive that another process has stops the start. Any other that is amiss has failed. */
+static int open_known(struct engine *engine, struct disk_drive *drive, struct problem *problem)
+{
+	drive->configured = true;
+	engine_unlock(engine);
+	int err = drive_attach(engine, drive, problem);
+
+	engine_lock(engine);
+	drive->failed = err != 0;
+	if (err && err != -EBUSY)
+		log_error("%s", problem->text);
+	return err == -EBUSY ? err : 0;
+}
+
+static int open_extra(struct engine *engine, const struct engine_config *config,
+                      struct problem *problem)
+{
+	struct disk_drive *found[MAX_DRIVES];
+	int err = config->extra_disk_count < MAX_DRIVES
+	                  ? 0
+	                  : problem_set(problem, -E2BIG, OPTION " may be given %d times at most",
+	                                MAX_DRIVES - 1);
+
+	for (size_t i = 0; !err && i < config->extra_disk_count; i++)
+		err = recognise(engine, config->extra_disks[i].dir, &found[i], problem);
+	for (size_t i = 0; !err && i < config->extra_disk_count; i++) {
+		const struct extra_disk *extra = &config->extra_disks[i];
+		struct disk_drive *drive = found[i] ? found[i] : expected_at(engine, extra->dir);
+
+		err = drive ? open_known(engine, drive, problem)
+		            : add_new(engine, extra->dir, &drive, problem);
+		if (err)
+			break;
+		drive->closed = extra->drain;
+		if (set_size(drive, extra->size, extra->percent))
+			drive->failed = true;
+	}
+	return err;
+}
+
+int drives_open(struct engine *engine, const struct engine_config *config, struct problem *problem)
+{
+	uint64_t bytes[MAX_DRIVES];
+	int err = catalog_each_note(engine->catalog, NOTE_KIND, read_note, engine);
+
+	if (!err)
+		err = catalog_drive_bytes(engine->catalog, bytes);
+	for (unsigned i = 0; !err && i < MAX_DRIVES; i++)
+		drive_charge(engine, i, bytes[i]);
+	if (!err)
+		err = set_size(&engine->drives[0], config->disk_size, config->disk_percent);
+	if (err)
+		return problem_set(
+		        problem, err,
+		        "cannot read the disk folder %s: %s; choose another with --disk-dir",
+		        config->disk_dir, strerror(-err));
+	err = open_extra(engine, config, problem);
+	return err ? err : drive_prepare(engine, engine->disk, problem);
+}
+
+static int choose_id(uint64_t *id)
+{
+	if (getrandom(id, sizeof(*id), 0) != sizeof(*id))
+		return -EIO;
+	*id |= 1;
+	return 0;
+}
+
+static int give_identity(struct engine *engine, struct disk_drive *drive)
+{
+	struct disk_identity identity = {0};
+	int err = disk_read_identity(engine->drives[0].dir, &identity);
+
+	if (err == -ENOENT && !(err = choose_id(&identity.owner)))
+		err = disk_write_identity(engine->disk, &identity);
+	if (!err)
+		err = choose_id(&identity.drive);
+	if (!err)
+		err = disk_write_identity(drive->disk, &identity);
+	if (!err)
+		drive->id = identity.drive;
+	return err;
+}
+
+static int record(struct engine *engine, struct disk_drive *drive)
+{
+	char name[16], value[PATH_MAX + 32];
+	bool is_new = !drive->id;
+	int err = is_new ? give_identity(engine, drive) : 0;
+
+	text_format(name, sizeof(name), "%u", drive->number);
+	text_format(value, sizeof(value), "%" PRIx64 " %s", drive->id, drive->dir);
+	if (!err)
+		err = commit_note(engine, NOTE_KIND, name, value);
+	/* A drive that had data and no note would be taken for that of a lost catalog. */
+	if (!err && is_new && !(err = catalog_sync(engine->catalog)))
+		drive_set_failed(engine, drive, false);
+	return err;
+}
+
+int drives_record(struct engine *engine)
+{
+	int err = 0;
+
+	each_drive(drive, engine) if (!err && drive->number && drive->disk) err =
+	        record(engine, drive);
+	return err;
+}
