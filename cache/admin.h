@@ -54,6 +54,13 @@ struct engine_status {
 
 void engine_status(struct engine *engine, struct engine_status *out);
 
+struct engine_room {
+	uint64_t memory_used, memory_limit, disk_used, disk_limit;
+};
+
+/* The budgets as they stand. Unlike the status, this commits nothing and asks no drive. */
+struct engine_room engine_room(struct engine *engine);
+
 /* Where a file's bytes are, or the sums over a tree. */
 struct placement {
 	uint64_t files, size, memory_bytes, disk_bytes, remote_bytes;

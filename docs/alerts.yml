@@ -29,6 +29,24 @@ groups:
           summary: "The bucket of {{ $labels.instance }} is failing"
           description: Local work goes on and uploads wait. tierctl doctor MOUNTPOINT says why.
 
+      - alert: TierfsClusterOutOfReach
+        expr: tierfs_cluster_shards_down > 0 or tierfs_cluster_shards > 0 and tierfs_cluster_joined == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach all of its cluster"
+          description: Blocks come through the bucket meanwhile. tierctl doctor MOUNTPOINT says why.
+
+      - alert: TierfsPeersFailing
+        expr: tierfs_peers_failing > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot read from {{ $value }} of its peers"
+          description: tierctl peers MOUNTPOINT names them, with the cause.
+
       - alert: TierfsUploadsBehind
         expr: tierfs_backlog_age_seconds > 900
         for: 5m

@@ -4,6 +4,7 @@
  *
  *    options/  reads flags, -o, the environment and the configuration file
  *    keeper/   keeps the mount alive from one server to the next
+ *    fleet/    opens the cluster and the peers, and reports on them
  *    fuse/     serves the kernel
  *    metrics/  reports on the running server
  *    service/  serves libtierfs

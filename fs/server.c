@@ -11,6 +11,7 @@
 
 #include "backends/open.h"
 #include "cache/admin.h"
+#include "fs/fleet/fleet.h"
 #include "fs/keeper/process.h"
 #include "fs/orders.h"
 #include "fs/socket/control.h"
@@ -28,6 +29,7 @@
 #include <unistd.h>
 
 #define PROBE_TIMEOUT (4 * SECOND)
+#define CLUSTER_PROBE_TIMEOUT (2 * SECOND)
 /* How long a stopping server may take to save to disk, in addition to its --drain-timeout. */
 #define SAVE_TIMEOUT (60 * SECOND)
 
@@ -42,6 +44,7 @@ struct server {
 	struct control *control;
 	struct metrics *metrics;
 	struct remote *remote; /* stays NULL without --remote */
+	struct fleet *fleet;   /* stays NULL without --cluster */
 	struct engine *engine;
 	struct mount *mount;
 
@@ -143,6 +146,29 @@ static int open_remote(struct server *server, struct problem *problem)
 	int err = remote_open(&config, &server->remote, problem);
 
 	return err || !server->orders.check ? err : probe_remote(server->remote, problem);
+}
+
+static int open_fleet(struct server *server, struct problem *problem)
+{
+	const struct orders *orders = &server->orders;
+	const struct cancel cancel = {.deadline = clock_now() + CLUSTER_PROBE_TIMEOUT,
+	                              .gone = stop_requested};
+
+	return fleet_open(&orders->options, orders->paths.mountpoint,
+	                  orders->check ? &cancel : NULL, &server->fleet, problem);
+}
+
+/* A certificate that has gone missing is no reason to leave a mount without a server. */
+static int listen_for_peers(struct server *server, struct problem *problem)
+{
+	int err = fleet_listen(server->fleet, &server->go.descriptors, problem);
+
+	if (!err || server->orders.check)
+		return err;
+	log_warn("this mount has left its cluster until the next restart: %s", problem->text);
+	fleet_close(server->fleet);
+	server->fleet = NULL;
+	return 0;
 }
 
 static void warn_of_tight_memory(const struct options *options)
@@ -336,6 +362,7 @@ static int report_ready(struct server *server, struct problem *problem)
 	mount_keep(server->mount, &kept);
 	control_keep(server->control, &kept);
 	metrics_keep(server->metrics, &kept);
+	fleet_keep(server->fleet, &kept);
 	int err = link_ready(
 	        &server->keeper,
 	        json_pack("{so so so so so}", "state", describe_state(server), "settings",
@@ -359,18 +386,21 @@ static int start_serving(struct server *server, struct problem *problem)
 	        .restarts = restarts(server),
 	        .covered = orders->paths.covered,
 	        .remote = server->remote,
+	        .fleet = server->fleet,
 	        .engine = server->engine,
 	        .mount = server->mount,
 	};
 	const struct control_targets targets = {
 	        .options = &orders->options,
 	        .remote = server->remote,
+	        .fleet = server->fleet,
 	        .engine = server->engine,
 	        .mount = server->mount,
 	        .metrics = server->metrics,
 	        .keeper = &server->keeper,
 	};
 
+	fleet_start(server->fleet, server->engine);
 	metrics_start(server->metrics, &sources);
 	process_choose_log(&orders->options);
 	metrics_log_status(server->metrics);
@@ -402,7 +432,9 @@ static int prepare(struct server *server, int channel, struct problem *problem)
 		err = process_open_log_file(options, problem);
 	else
 		process_choose_log(options);
-	return err ? err : open_remote(server, problem);
+	if (!err)
+		err = open_remote(server, problem);
+	return err ? err : open_fleet(server, problem);
 }
 
 static int start(struct server *server, struct problem *problem)
@@ -421,6 +453,8 @@ static int start(struct server *server, struct problem *problem)
 		err = retry_while_in_use(server, open_control, problem);
 	if (!err)
 		err = retry_while_in_use(server, open_metrics, problem);
+	if (!err)
+		err = retry_while_in_use(server, listen_for_peers, problem);
 	if (!err)
 		err = open_shared_memory(server, problem);
 	if (!err) {
@@ -469,8 +503,10 @@ static int stop(struct server *server, int64_t drain, struct problem *problem)
 		mount_stop(server->mount);
 	if (server->metrics)
 		metrics_close(server->metrics);
+	fleet_stop(server->fleet);
 	if (server->engine)
 		err = engine_stop(server->engine, drain);
+	fleet_close(server->fleet);
 	if (err)
 		problem_set(problem, err,
 		            "not everything could be saved to %s: %s; mend that "

@@ -38,7 +38,16 @@ LAYERS = {
         "cache/admin",
         "cache/lifecycle",
     ],
-    "fs": ["fs/options", "fs/keeper", "fs/fuse", "fs/metrics", "fs/service", "fs/socket", "fs"],
+    "fs": [
+        "fs/options",
+        "fs/keeper",
+        "fs/fleet",
+        "fs/fuse",
+        "fs/metrics",
+        "fs/service",
+        "fs/socket",
+        "fs",
+    ],
     "client": ["client"],
     "tools": ["tools/tierctl"],
 }

@@ -175,3 +175,19 @@ void cmdline_print_option(FILE *out, const struct cmdline_option *option, int co
 		fprintf(out, "%.*s\n%*s", (int)(blank - rest), rest, column, "");
 	fprintf(out, "%s\n", rest);
 }
+
+void cmdline_hide_passwords(char *const *words)
+{
+	for (; *words; words++) {
+		char *scheme = strcasestr(*words, "redis"), *other = strcasestr(*words, "valkey");
+
+		if (!scheme || (other && other < scheme))
+			scheme = other;
+
+		char *start = scheme ? strstr(scheme, "://") : NULL;
+		const char *end = start ? strrchr(start, '@') : NULL;
+
+		if (end)
+			memset(start + strlen("://"), '*', (size_t)(end - start) - strlen("://"));
+	}
+}

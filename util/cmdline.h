@@ -46,5 +46,11 @@ struct cmdline {
 MUST_CHECK int cmdline_parse(const struct cmdline *cmdline, char *const *words,
                              struct problem *problem);
 
+/*
+ * Overwrites the user and the password of each cluster's URL among a program's own arguments, which
+ * every user can read in the process list.
+ */
+void cmdline_hide_passwords(char *const *words);
+
 /* Prints an option's line of help. The description starts at `column`, and wraps. */
 void cmdline_print_option(FILE *out, const struct cmdline_option *option, int column);

@@ -40,12 +40,12 @@ int cluster_probe(struct cluster *cluster, const struct cancel *cancel, struct p
 	const struct login *login = router_login(cluster->router);
 	struct connection *connection;
 	struct problem why;
-	int err = connection_open(login, &login->url.endpoint, cancel, &connection, &why);
+	int err = valkey_connect(login, &login->url.endpoint, cancel, &connection, &why);
 
 	if (err)
 		return problem_set(problem, err, "--cluster %s: %s", login->url.shown, why.text);
 	router_note_connection(cluster->router, connection);
-	connection_close(connection);
+	valkey_disconnect(connection);
 	return 0;
 }
 

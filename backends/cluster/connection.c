@@ -84,8 +84,8 @@ static int connect_socket(struct connection *connection, const struct login *log
 	return problem_set(problem, -ENOMEM, "out of memory");
 }
 
-int connection_send(struct connection *connection, const char *data, size_t length, size_t *sent,
-                    struct problem *problem)
+int valkey_send(struct connection *connection, const char *data, size_t length, size_t *sent,
+                struct problem *problem)
 {
 	CURLcode result = curl_easy_send(connection->easy, data, length, sent);
 
@@ -96,7 +96,7 @@ int connection_send(struct connection *connection, const char *data, size_t leng
 	               : 0;
 }
 
-int connection_receive(struct connection *connection, redisReply **out, struct problem *problem)
+int valkey_receive(struct connection *connection, redisReply **out, struct problem *problem)
 {
 	char bytes[16 * KIB];
 	void *reply = NULL;
@@ -152,10 +152,10 @@ static int converse(struct connection *connection, const char **words, int count
 
 		sent = 0;
 		if (done < (size_t)length)
-			err = connection_send(connection, text + done, (size_t)length - done, &sent,
-			                      problem);
+			err = valkey_send(connection, text + done, (size_t)length - done, &sent,
+			                  problem);
 		if (!err && poll(&ready, 1, POLL_MS) > 0)
-			err = connection_receive(connection, reply, problem);
+			err = valkey_receive(connection, reply, problem);
 		if (!err && !*reply && (err = cancel_check(cancel)))
 			problem_set(problem, err, "it does not answer");
 	}
@@ -239,8 +239,8 @@ static int log_in(struct connection *connection, const struct login *login, cons
 	                     "it does not run scripts for this user; allow EVAL", cancel, problem);
 }
 
-int connection_open(const struct login *login, const struct endpoint *endpoint,
-                    const struct cancel *cancel, struct connection **out, struct problem *problem)
+int valkey_connect(const struct login *login, const struct endpoint *endpoint,
+                   const struct cancel *cancel, struct connection **out, struct problem *problem)
 {
 	char password[CREDENTIAL_SIZE];
 	int err = read_password(login, password, problem);
@@ -267,13 +267,13 @@ int connection_open(const struct login *login, const struct endpoint *endpoint,
 		                ? "; if it asks for clients' certificates, set tls-auth-clients no"
 		                : "; if it has TLS, write rediss://");
 	if (err)
-		connection_close(connection);
+		valkey_disconnect(connection);
 	else
 		*out = connection;
 	return err;
 }
 
-void connection_close(struct connection *connection)
+void valkey_disconnect(struct connection *connection)
 {
 	if (connection->multi && connection->easy)
 		curl_multi_remove_handle(connection->multi, connection->easy);
@@ -284,12 +284,12 @@ void connection_close(struct connection *connection)
 	free(connection);
 }
 
-int connection_socket(const struct connection *connection)
+int valkey_socket(const struct connection *connection)
 {
 	return connection->socket;
 }
 
-const union address *connection_local_address(const struct connection *connection)
+const union address *valkey_local_address(const struct connection *connection)
 {
 	return &connection->local;
 }

@@ -18,19 +18,19 @@ struct connection;
  * Connects, logs in, and checks that the user may run scripts. -EAGAIN and -ETIMEDOUT may pass;
  * -EACCES and -EPROTO are about the settings.
  */
-MUST_CHECK int connection_open(const struct login *login, const struct endpoint *endpoint,
-                               const struct cancel *cancel, struct connection **out,
-                               struct problem *problem);
-void connection_close(struct connection *connection);
-int connection_socket(const struct connection *connection);
-const union address *connection_local_address(const struct connection *connection);
+MUST_CHECK int valkey_connect(const struct login *login, const struct endpoint *endpoint,
+                              const struct cancel *cancel, struct connection **out,
+                              struct problem *problem);
+void valkey_disconnect(struct connection *connection);
+int valkey_socket(const struct connection *connection);
+const union address *valkey_local_address(const struct connection *connection);
 
 /* Sends what the socket takes now. TLS needs the rest offered again from the same address. */
-MUST_CHECK int connection_send(struct connection *connection, const char *data, size_t length,
-                               size_t *sent, struct problem *problem);
+MUST_CHECK int valkey_send(struct connection *connection, const char *data, size_t length,
+                           size_t *sent, struct problem *problem);
 /* Gives the next reply, or NULL if it has yet to arrive. The caller frees it. */
-MUST_CHECK int connection_receive(struct connection *connection, redisReply **out,
-                                  struct problem *problem);
+MUST_CHECK int valkey_receive(struct connection *connection, redisReply **out,
+                              struct problem *problem);
 
 /* Says what a server's error says, without the arguments that it may quote. Returns err. */
 int problem_from_reply(struct problem *problem, int err, const redisReply *reply);

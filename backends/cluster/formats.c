@@ -178,6 +178,22 @@ const redisReply *reply_element(const redisReply *reply, size_t index, int type)
 	return has && reply_is(reply->element[index], type) ? reply->element[index] : NULL;
 }
 
+/* The CRC-16 of the key, or of the part in its first braces, as Valkey's specification has it. */
+unsigned key_slot(const char *key)
+{
+	const char *open = strchr(key, '{'), *close = open ? strchr(open, '}') : NULL;
+	bool tagged = close && close > open + 1;
+	const char *end = tagged ? close : key + strlen(key);
+	unsigned crc = 0;
+
+	for (const char *at = tagged ? open + 1 : key; at < end; at++) {
+		crc ^= (unsigned)(unsigned char)*at << 8;
+		for (int bit = 0; bit < 8; bit++)
+			crc = (crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0)) & 0xffff;
+	}
+	return crc % SLOT_COUNT;
+}
+
 static bool take_integer(const redisReply *array, size_t index, long long max, unsigned *out)
 {
 	const redisReply *number = reply_element(array, index, REDIS_REPLY_INTEGER);

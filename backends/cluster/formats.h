@@ -39,6 +39,8 @@ bool reply_is_error(const redisReply *reply, const char *start);
 /* Returns NULL unless the reply is an array that has this element, of this type. */
 const redisReply *reply_element(const redisReply *reply, size_t index, int type);
 
+unsigned key_slot(const char *key);
+
 /* Which server has which slots. An empty host is that of the server that answered. */
 struct slot_range {
 	unsigned first, last;

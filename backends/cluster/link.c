@@ -46,7 +46,7 @@ struct link {
 	char stage[64 * KIB];
 };
 
-void link_abandon(struct command *command)
+void valkey_link_abandon(struct command *command)
 {
 	command->pending->command = NULL;
 	command->pending = NULL;
@@ -59,7 +59,7 @@ static void end_pending(struct link *link, struct pending *pending, redisReply *
 {
 	if (pending->command) {
 		pending->command->reply = reply;
-		link_abandon(pending->command);
+		valkey_link_abandon(pending->command);
 	} else {
 		freeReplyObject(reply);
 	}
@@ -115,8 +115,8 @@ static int send_queued(struct link *link, struct problem *problem)
 	while (!err && sent && has_unsent(link)) {
 		if (link->stage_start == link->stage_end)
 			fill_stage(link);
-		err = connection_send(link->connection, link->stage + link->stage_start,
-		                      link->stage_end - link->stage_start, &sent, problem);
+		err = valkey_send(link->connection, link->stage + link->stage_start,
+		                  link->stage_end - link->stage_start, &sent, problem);
 		link->stage_start += sent;
 	}
 	return err;
@@ -146,7 +146,7 @@ static int receive_replies(struct link *link, struct problem *problem)
 	redisReply *reply;
 	int err;
 
-	while (!(err = connection_receive(link->connection, &reply, problem)) && reply)
+	while (!(err = valkey_receive(link->connection, &reply, problem)) && reply)
 		if ((err = take_reply(link, reply, problem)))
 			break;
 	return err;
@@ -163,7 +163,7 @@ static void serve(struct link *link, struct problem *problem)
 {
 	while (!link->closing && !receive_replies(link, problem) && !send_queued(link, problem)) {
 		struct pollfd ready[] = {
-		        {connection_socket(link->connection),
+		        {valkey_socket(link->connection),
 		         has_unsent(link) ? POLLIN | POLLOUT : POLLIN, 0},
 		        {link->wake, POLLIN, 0},
 		};
@@ -189,7 +189,7 @@ static void come_up(struct link *link, struct connection *connection)
 	link->down = false;
 	link->connection = connection;
 	link->silent_since = link->queued_bytes ? clock_now() : 0;
-	link->shared->local = *connection_local_address(connection);
+	link->shared->local = *valkey_local_address(connection);
 }
 
 static void *keep_connected(void *context)
@@ -201,8 +201,8 @@ static void *keep_connected(void *context)
 		const struct cancel cancel = stoppable_cancel(&link->thread, CONNECT_TIMEOUT);
 		struct connection *connection = NULL;
 		struct problem problem = {""};
-		int err = connection_open(&link->shared->login, &link->endpoint, &cancel,
-		                          &connection, &problem);
+		int err = valkey_connect(&link->shared->login, &link->endpoint, &cancel,
+		                         &connection, &problem);
 		int64_t began = clock_now();
 
 		pthread_mutex_lock(&link->shared->lock);
@@ -214,7 +214,7 @@ static void *keep_connected(void *context)
 		go_down(link, &problem);
 		pthread_mutex_unlock(&link->shared->lock);
 		if (connection)
-			connection_close(connection);
+			valkey_disconnect(connection);
 		pause = clock_now() - began > LONGEST_PAUSE
 		                ? FIRST_PAUSE
 		                : clock_earlier(2 * pause, LONGEST_PAUSE);
@@ -222,7 +222,7 @@ static void *keep_connected(void *context)
 	return NULL;
 }
 
-int link_open(struct link_shared *shared, const struct endpoint *endpoint, struct link **out)
+int valkey_link_open(struct link_shared *shared, const struct endpoint *endpoint, struct link **out)
 {
 	struct link *link = calloc(1, sizeof(*link));
 
@@ -248,7 +248,7 @@ int link_open(struct link_shared *shared, const struct endpoint *endpoint, struc
 	return err;
 }
 
-void link_close(struct link *link)
+void valkey_link_close(struct link *link)
 {
 	pthread_mutex_lock(&link->shared->lock);
 	link->closing = true;
@@ -259,22 +259,17 @@ void link_close(struct link *link)
 	free(link);
 }
 
-const struct endpoint *link_endpoint(const struct link *link)
-{
-	return &link->endpoint;
-}
-
-const struct problem *link_trouble(const struct link *link)
+const struct problem *valkey_link_trouble(const struct link *link)
 {
 	return link->down ? &link->trouble : NULL;
 }
 
-int64_t link_silent_since(const struct link *link)
+int64_t valkey_link_silent_since(const struct link *link)
 {
 	return link->silent_since;
 }
 
-void link_queue(struct link *link, struct batch *batch, struct command *command, bool asking)
+void valkey_link_queue(struct link *link, struct batch *batch, struct command *command, bool asking)
 {
 	size_t lead = asking ? strlen(ASKING) : 0, length = lead + command->length;
 	bool has_room = !link->down && link->queued_bytes + length <= MAX_QUEUED_BYTES;
@@ -297,7 +292,7 @@ void link_queue(struct link *link, struct batch *batch, struct command *command,
 	batch->outstanding++;
 }
 
-void link_flush(struct link *link)
+void valkey_link_flush(struct link *link)
 {
 	if (!link->unflushed)
 		return;

@@ -4,7 +4,7 @@
  * come in the same order, and connects again after a failure.
  *
  * All links of a cluster share one mutex, which is never held across a wait. The caller holds it
- * for every function here but link_close().
+ * for every function here but valkey_link_close().
  */
 #pragma once
 
@@ -40,20 +40,20 @@ struct command {
 };
 
 /* Starts to connect. Commands wait for that first attempt, and for no later one. */
-MUST_CHECK int link_open(struct link_shared *shared, const struct endpoint *endpoint,
-                         struct link **out);
+MUST_CHECK int valkey_link_open(struct link_shared *shared, const struct endpoint *endpoint,
+                                struct link **out);
 /* Ends the outstanding commands, and frees the link. */
-void link_close(struct link *link);
+void valkey_link_close(struct link *link);
 
-const struct endpoint *link_endpoint(const struct link *link);
 /* Why the link is down, or NULL. */
-const struct problem *link_trouble(const struct link *link);
+const struct problem *valkey_link_trouble(const struct link *link);
 /* The clock_now() since which it has owed a reply and given none, or 0. */
-int64_t link_silent_since(const struct link *link);
+int64_t valkey_link_silent_since(const struct link *link);
 
 /* Queues a command, behind an ASKING if `asking`. One that the link cannot take gets no reply. */
-void link_queue(struct link *link, struct batch *batch, struct command *command, bool asking);
+void valkey_link_queue(struct link *link, struct batch *batch, struct command *command,
+                       bool asking);
 /* Sends what is queued, as far as that takes no wait. The link's thread sends the rest. */
-void link_flush(struct link *link);
+void valkey_link_flush(struct link *link);
 /* Ends an outstanding command with no reply. The server may still run it. */
-void link_abandon(struct command *command);
+void valkey_link_abandon(struct command *command);

@@ -30,22 +30,6 @@ struct router {
 	uint64_t failures;
 };
 
-/* The CRC-16 of the key, or of the part in its first braces, as Valkey's specification has it. */
-unsigned key_slot(const char *key)
-{
-	const char *open = strchr(key, '{'), *close = open ? strchr(open, '}') : NULL;
-	bool tagged = close && close > open + 1;
-	const char *end = tagged ? close : key + strlen(key);
-	unsigned crc = 0;
-
-	for (const char *at = tagged ? open + 1 : key; at < end; at++) {
-		crc ^= (unsigned)(unsigned char)*at << 8;
-		for (int bit = 0; bit < 8; bit++)
-			crc = (crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0)) & 0xffff;
-	}
-	return crc % SLOT_COUNT;
-}
-
 void command_format(struct command *command, const char *key, const struct word *words,
                     size_t count)
 {
@@ -113,9 +97,9 @@ int router_open(const struct cluster_config *config, struct router **out, struct
 static void close_links(struct shard *shard)
 {
 	if (shard->link)
-		link_close(shard->link);
+		valkey_link_close(shard->link);
 	if (shard->blocking_link)
-		link_close(shard->blocking_link);
+		valkey_link_close(shard->blocking_link);
 }
 
 void router_close(struct router *router)
@@ -159,7 +143,7 @@ static int find_shard(struct router *router, const struct endpoint *named, size_
 
 static bool has_been_silent(const struct link *link, int64_t duration, int64_t now)
 {
-	return link_silent_since(link) && now - link_silent_since(link) >= duration;
+	return valkey_link_silent_since(link) && now - valkey_link_silent_since(link) >= duration;
 }
 
 static void queue(struct router *router, size_t place, struct batch *batch, struct command *command,
@@ -168,9 +152,9 @@ static void queue(struct router *router, size_t place, struct batch *batch, stru
 	struct shard *shard = &router->shards[place];
 	struct link **link = route->blocking ? &shard->blocking_link : &shard->link;
 
-	if ((*link || !link_open(&router->shared, &shard->endpoint, link)) &&
+	if ((*link || !valkey_link_open(&router->shared, &shard->endpoint, link)) &&
 	    !has_been_silent(*link, route->patience, clock_now()))
-		link_queue(*link, batch, command, asking);
+		valkey_link_queue(*link, batch, command, asking);
 }
 
 /* Sends what is queued, and waits until every command has ended or been given up. */
@@ -179,7 +163,7 @@ static int complete(struct router *router, struct batch *batch, struct command *
 {
 	for (size_t i = 0; i < count; i++)
 		if (commands[i].link)
-			link_flush(commands[i].link);
+			valkey_link_flush(commands[i].link);
 	while (batch->outstanding) {
 		/* The caller's callback may take locks of its own. */
 		pthread_mutex_unlock(&router->shared.lock);
@@ -193,10 +177,10 @@ static int complete(struct router *router, struct batch *batch, struct command *
 
 			if (link &&
 			    (err || now >= limit || has_been_silent(link, route->patience, now)))
-				link_abandon(&commands[i]);
+				valkey_link_abandon(&commands[i]);
 			else if (link)
-				next = clock_earlier(next,
-				                     link_silent_since(link) + route->patience);
+				next = clock_earlier(next, valkey_link_silent_since(link) +
+				                                   route->patience);
 		}
 		if (err)
 			return err;
@@ -269,7 +253,7 @@ int router_run(struct router *router, struct command *commands, size_t count,
 
 static bool is_down(const struct shard *shard)
 {
-	return shard->link && link_trouble(shard->link);
+	return shard->link && valkey_link_trouble(shard->link);
 }
 
 /* The shards take turns, since one that is cut off from the rest keeps its old map. */
@@ -376,7 +360,7 @@ bool router_is_up(struct router *router)
 void router_note_connection(struct router *router, const struct connection *connection)
 {
 	pthread_mutex_lock(&router->shared.lock);
-	router->shared.local = *connection_local_address(connection);
+	router->shared.local = *valkey_local_address(connection);
 	pthread_mutex_unlock(&router->shared.lock);
 }
 
@@ -401,7 +385,7 @@ void router_stats(struct router *router, struct cluster_stats *out)
 		out->shards += owns[i];
 		if (owns[i] && is_down(&router->shards[i])) {
 			out->shards_down++;
-			out->problem = *link_trouble(router->shards[i].link);
+			out->problem = *valkey_link_trouble(router->shards[i].link);
 		}
 	}
 	pthread_mutex_unlock(&router->shared.lock);

@@ -24,7 +24,6 @@ struct word {
 void command_format(struct command *command, const char *key, const struct word *words,
                     size_t count);
 void commands_free(struct command *commands, size_t count);
-unsigned key_slot(const char *key);
 
 MUST_CHECK int router_open(const struct cluster_config *config, struct router **out,
                            struct problem *problem);

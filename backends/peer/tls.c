@@ -47,7 +47,7 @@ static const char *examine(const char *text, char pin[CLUSTER_PIN_SIZE])
 	return fault;
 }
 
-int tls_load(struct peers *peers, const char *path, struct problem *problem)
+int peer_tls_load(struct peers *peers, const char *path, struct problem *problem)
 {
 	peers->certificate = malloc(MAX_FILE);
 

@@ -6,6 +6,7 @@
 #include "fs/keeper/process.h"
 #include "fs/keeper/succession.h"
 #include "util/clock.h"
+#include "util/cmdline.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -618,6 +619,7 @@ int keeper_run(const struct options *options, const char *const *arguments, cons
 		text_copy(keeper.folder, sizeof(keeper.folder), "/");
 	child_installed_path(keeper.folder, keeper.installed);
 	keeper.arguments = words_encode(arguments);
+	cmdline_hide_passwords((char *const *)arguments);
 	keeper.changes = json_array();
 	if (!err)
 		err = process_prepare(&problem);

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "fs/fleet/fleet.h"
 #include "fs/fuse/mount.h"
 #include "fs/options/options.h"
 
@@ -21,8 +22,9 @@ struct metrics_sources {
 	const char *mountpoint, *disk_dir;
 	int64_t started; /* the clock_now() of the mount */
 	uint64_t restarts;
-	int covered;           /* the folder under the mount, or -1 */
-	struct remote *remote; /* optional */
+	int covered;               /* the folder under the mount, or -1 */
+	struct remote *remote;     /* optional */
+	const struct fleet *fleet; /* optional */
 	struct engine *engine;
 	struct mount *mount;
 };

@@ -117,6 +117,22 @@ static void print_remote(FILE *out, const struct remote_stats *remote)
 	             "Second requests sent because the first was slow", remote->hedges);
 }
 
+static void print_fleet(FILE *out, const struct fleet *fleet)
+{
+	struct fleet_figures now;
+
+	fleet_measure(fleet, &now);
+#define X(name, help) print_single(out, #name, "gauge", help, now.name);
+	FLEET_GAUGES(X)
+#undef X
+#define X(name, help) print_single(out, #name "_total", "counter", help, now.name);
+	FLEET_COUNTERS(X)
+#undef X
+#define X(name, help) print_single(out, "peer_" #name "_total", "counter", help, now.peers.name);
+	PEER_STATS(X)
+#undef X
+}
+
 static void print_histogram(FILE *out, const char *op, const struct histogram *histogram)
 {
 	const char *name = "tierfs_request_duration_seconds";
@@ -160,6 +176,7 @@ void prometheus_print(void *context, FILE *out)
 	print_engine(out, &engine);
 	print_drives(out, &engine);
 	print_remote(out, &engine.remote);
+	print_fleet(out, metrics->sources.fleet);
 	print_requests(out, metrics->latency);
 	print_single(out, "server_restarts_total", "counter",
 	             "Times that the server was replaced under the mount",

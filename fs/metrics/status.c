@@ -234,6 +234,7 @@ json_t *metrics_status_json(const struct metrics *metrics, bool privileged)
 	object = add_field(object, "remote_requests", remote_requests_json(&now.engine.remote));
 	object = add_field(object, "remote_retries", message_count(now.engine.remote.retries));
 	object = add_field(object, "remote_hedges", message_count(now.engine.remote.hedges));
+	object = add_field(object, "cluster", fleet_status_json(metrics->sources.fleet));
 	object = add_field(object, "requests", requests_json(metrics->latency));
 	object = add_field(object, "bucket_bounds_seconds", bounds_json());
 	object = add_field(object, "lock_profile", lock_profile_json(metrics->sources.engine));

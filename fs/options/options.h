@@ -49,6 +49,10 @@ struct options {
 	int64_t refresh, drain_timeout;
 	struct optional_number uid, gid, umask;
 
+	const char *cluster, *cluster_password_file, *cluster_ca;
+	const char *peer_listen, *peer_advertise, *peer_tls;
+	int64_t cluster_timeout, peer_timeout;
+
 	const char *root_class;
 	struct text_list sets;
 

@@ -78,7 +78,9 @@ static int refuse_name(struct problem *problem, const char *where, const char *l
 {
 	const char *meant = nearest_option(name).best;
 
-	if (strstr(name, "secret") || strstr(name, "access-key") || strstr(name, "passw"))
+	if (strstr(name, "cluster") && strstr(name, "passw"))
+		meant = "cluster-password-file";
+	else if (strstr(name, "secret") || strstr(name, "access-key") || strstr(name, "passw"))
 		return problem_set(problem, -EINVAL,
 		                   "%s%s%s: credentials are not options; "
 		                   "use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or --profile",
@@ -452,6 +454,10 @@ static void apply_special_values(struct options *options)
 		options->remote = NULL;
 	if (options->metrics && strcasecmp(options->metrics, "off") == 0)
 		options->metrics = NULL;
+	if (options->cluster && strcasecmp(options->cluster, "none") == 0)
+		options->cluster = NULL;
+	if (options->peer_listen && strcasecmp(options->peer_listen, "off") == 0)
+		options->peer_listen = NULL;
 	options->read_only |= options->mounted_ro;
 }
 

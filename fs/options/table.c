@@ -55,6 +55,26 @@ const struct option_spec option_table[] = {
         {NULL, "umask", "OCTAL", STORES(MASK, umask),
          "permissions that they lack (default: those that their directory lacks)", .max = 0777},
 
+        {"Fleet", "cluster", "URL", STORES(TEXT, cluster),
+         .help = "join the mounts that have the same remote, through valkey://host:port, redis:// "
+                 "or rediss://"},
+        {NULL, "cluster-password-file", "FILE", STORES(PATH, cluster_password_file),
+         .help = "read the cluster's password from here, rather than from its URL"},
+        {NULL, "cluster-ca", "FILE", STORES(PATH, cluster_ca),
+         .help = "the authorities of a rediss:// cluster (default: the system's)"},
+        {NULL, "cluster-timeout", "TIME", STORES(TIME, cluster_timeout),
+         "how long a lookup waits for the cluster", .preset = "50ms", .min = MILLISECOND,
+         .max = 60 * SECOND},
+        {NULL, "peer-listen", "ADDRESS:PORT", STORES(TEXT, peer_listen),
+         .help = "serve this mount's copies to the other members"},
+        {NULL, "peer-advertise", "ADDRESS:PORT", STORES(TEXT, peer_advertise),
+         .help = "where they reach that port, if it is behind NAT"},
+        {NULL, "peer-tls", "FILE", STORES(PATH, peer_tls),
+         .help = "a certificate with its key; all traffic with peers is then over TLS"},
+        {NULL, "peer-timeout", "TIME", STORES(TIME, peer_timeout),
+         "how long a peer may take for each MiB", .preset = "500ms", .min = MILLISECOND,
+         .max = 60 * SECOND},
+
         {"Classes", "class", "keep|cache|local", STORES(CHOICE_TEXT, root_class),
          .help = "the root directory's class: never lost, dropped when space runs out, or never "
                  "uploaded (default: keep)"},

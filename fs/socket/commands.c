@@ -152,7 +152,17 @@ static int run_doctor(struct job *job)
 	if (targets->remote)
 		health_check_remote(checks, targets->remote, targets->options->read_only,
 		                    &job->caller.cancel);
+	fleet_examine(targets->fleet, checks, &job->caller.cancel);
 	return set_result(job, json_pack("{so}", "checks", checks));
+}
+
+static int run_peers(struct job *job)
+{
+	if (!caller_is_privileged(&job->caller))
+		return problem_set(&job->report.problem, -EPERM,
+		                   "only root or the user who mounted it may list its peers");
+	return fleet_list(job->targets->fleet, job->request->after, &job->caller.cancel,
+	                  &job->result, &job->report.problem);
 }
 
 static int run_on_target(struct job *job)
@@ -206,6 +216,8 @@ static int run_job(struct job *job)
 		                                           caller_is_privileged(&job->caller)));
 	if (request->command == COMMAND_doctor)
 		return run_doctor(job);
+	if (request->command == COMMAND_peers)
+		return run_peers(job);
 	if (targets->options->mounted_ro && alters_files(request))
 		return problem_set(&job->report.problem, -EROFS, "it was mounted with -o ro");
 

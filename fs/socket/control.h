@@ -24,7 +24,8 @@ struct control;
 /* The parts that clients act on. They must stay valid until control_stop() returns. */
 struct control_targets {
 	const struct options *options;
-	struct remote *remote; /* optional */
+	struct remote *remote;     /* optional */
+	const struct fleet *fleet; /* optional */
 	struct engine *engine;
 	struct mount *mount;
 	const struct metrics *metrics;

@@ -2,6 +2,7 @@
 
 #include "util/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* A duration is limited so that adding it to the clock cannot overflow. */
@@ -97,6 +98,7 @@ static bool get_fields(const json_t *message, struct request *out)
 	        get_switch(message, "dry_run", &out->gc.dry_run);
 
 	out->gc.max_size = max_size < 0 ? UINT64_MAX : (uint64_t)max_size;
+	out->after = strtoull(message_get_text(message, "after"), NULL, 16);
 	out->to = find_tier(message_get_text(message, "to"));
 	return valid;
 }

@@ -8,6 +8,7 @@
 	X(status)           \
 	X(sync)             \
 	X(stat)             \
+	X(peers)            \
 	X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(doctor) X(follow) X(restart)
 
 #define REQUEST_MAX_ARGUMENTS 256
@@ -26,6 +27,7 @@ struct request {
 	enum tier to;        /* warm, evict */
 	bool pin, no_wait;   /* warm */
 	bool repair;         /* check */
+	uint64_t after;      /* peers: the last member of the page before */
 	struct gc_request gc;
 	char assignments[1024];   /* set; empty if it only reads the settings */
 	char arguments[16 * KIB]; /* restart: each ends in a NUL */

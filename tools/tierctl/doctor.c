@@ -145,7 +145,7 @@ static void examine_as_owner(json_t *checks, const char *path, const json_t *sta
 		           session.problem.text);
 	else if (!message_get_text(status, "remote")[0])
 		health_add(checks, "bucket", VERDICT_SKIPPED, "this mount has no remote");
-	else if (json_array_extend(checks, json_object_get(session.result, "checks")))
+	if (!err && json_array_extend(checks, json_object_get(session.result, "checks")))
 		health_add(checks, "bucket", VERDICT_FAILED, "the daemon's answer makes no sense");
 	session_close(&session);
 }

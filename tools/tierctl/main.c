@@ -26,6 +26,8 @@ static const struct command {
          FLAG_BIT(JSON) | FLAG_BIT(WATCH) | FLAG_BIT(INTERVAL), 0, 1, NULL},
         {NULL, "stat", "PATH...", "show where a file or a tree is", command_stat, TREE_FLAGS, 1,
          UNLIMITED, NULL},
+        {NULL, "peers", "[PATH]", "list the cluster's members, with their use and health",
+         command_peers, FLAG_BIT(JSON), 0, 1, NULL},
 
         {"Moving files between tiers", "sync", "[--timeout TIME] [PATH...]",
          "wait until closed files are in the lowest tier of their class", command_sync, TREE_FLAGS,

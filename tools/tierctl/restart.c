@@ -1,6 +1,7 @@
 /* The restart command. The daemon parses the options, so that they are declared only there. */
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
+#include "util/cmdline.h"
 #include "util/units.h"
 
 #include <errno.h>
@@ -38,6 +39,7 @@ static int parse(char **words, struct arguments *out, json_t *options)
 		else if (json_array_append_new(options, message_bytes(*word)))
 			return -ENOMEM;
 	}
+	cmdline_hide_passwords(words);
 	return 0;
 }
 

@@ -64,7 +64,7 @@ static uint64_t counter(const struct view *view, const char *name)
 static uint64_t all_hits(const struct view *view)
 {
 	return counter(view, "memory_hits") + counter(view, "disk_hits") +
-	       counter(view, "remote_hits");
+	       counter(view, "peer_hits") + counter(view, "remote_hits");
 }
 
 static uint64_t requests(const struct view *view, const char *group, const char *kind,
@@ -100,18 +100,25 @@ static void add_bytes(struct comma_list *list, const struct view *view, const ch
 	    what);
 }
 
+static struct screen_text share_of_hits(const struct view *view, const char *hits)
+{
+	uint64_t opens = all_hits(view);
+	struct screen_text share = {"no hits"};
+
+	if (opens)
+		text_format(share.text, sizeof(share.text), "%.1f%% of hits",
+		            100 * (double)counter(view, hits) / (double)opens);
+	return share;
+}
+
 static void print_tier(const struct view *view, const char *label, const char *hits, uint64_t part,
                        uint64_t whole)
 {
-	uint64_t opens = all_hits(view);
-	char use[64], share[32] = "no hits";
+	char use[64];
 
 	text_format(use, sizeof(use), "%s of %s", units_size(part).text, units_size(whole).text);
-	if (opens)
-		text_format(share, sizeof(share), "%.1f%% of hits",
-		            100 * (double)counter(view, hits) / (double)opens);
 	screen_row(STYLE_BOLD, label, INDENT, "%s  %-24s%16s",
-	           screen_bar(part, whole, BAR_WIDTH).text, use, share);
+	           screen_bar(part, whole, BAR_WIDTH).text, use, share_of_hits(view, hits).text);
 }
 
 static void print_drive(const json_t *drive)
@@ -167,6 +174,38 @@ static void print_local_tiers(const struct view *view)
 	print_tier(view, "disk", "disk_hits", gauge(view, "disk_used_bytes"),
 	           gauge(view, "disk_limit_bytes"));
 	print_drives(view);
+}
+
+static void print_peer_tier(const struct view *view)
+{
+	const json_t *cluster = json_object_get(view->now, "cluster");
+	const json_t *peers = json_object_get(cluster, "peers");
+	const json_t *before = nested_field(view->before, "cluster", "peers");
+	const char *problem = message_get_text(cluster, "problem");
+	const char *address = message_get_text(cluster, "address");
+	struct comma_list list = {""}, traffic = {""};
+
+	if (!json_is_object(cluster))
+		return;
+	for (int sent = 0; sent < 2; sent++) {
+		const char *name = sent ? "sent_bytes" : "received_bytes";
+		uint64_t bytes =
+		        excess(message_get_count(peers, name), message_get_count(before, name));
+
+		add(&traffic, "%s%s %s", units_size(as_rate(view, bytes)).text, rate_suffix(view),
+		    sent ? "sent" : "received");
+	}
+	screen_row(STYLE_BOLD, "peers", INDENT, "%-*s%16s", BAR_WIDTH + 28, traffic.text,
+	           share_of_hits(view, "peer_hits").text);
+	add(&list, "%s", message_get_text(cluster, "url"));
+	add(&list, "serving %s%s", address[0] ? "at " : "nobody", address);
+	if (message_get_count(peers, "failing"))
+		add(&list, "%s failing",
+		    screen_plural(message_get_count(peers, "failing"), "peer").text);
+	screen_row(STYLE_BAD, json_is_true(json_object_get(cluster, "joined")) ? "" : "  ALONE",
+	           INDENT, "%s", list.text);
+	if (problem[0])
+		screen_row(STYLE_BAD, "  FAILING", INDENT, "%s", problem);
 }
 
 static void print_remote_requests(const struct view *view)
@@ -392,6 +431,7 @@ static void print_screen(const struct view *view)
 	print_server(status);
 	putchar('\n');
 	print_local_tiers(view);
+	print_peer_tier(view);
 	print_remote_tier(view);
 	putchar('\n');
 	print_activity(view);

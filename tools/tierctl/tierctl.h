@@ -69,6 +69,7 @@ int run_on_each_path(const struct arguments *arguments,
 /* Each command returns the exit status. */
 int command_status(const struct arguments *arguments);
 int command_stat(const struct arguments *arguments);
+int command_peers(const struct arguments *arguments);
 int command_set(const struct arguments *arguments);
 int command_sync(const struct arguments *arguments);
 int command_warm(const struct arguments *arguments);
