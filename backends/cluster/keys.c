@@ -3,26 +3,24 @@
 
 #include <stdlib.h>
 
-#define QUOTED(number) #number
-#define DIGITS_OF(macro) QUOTED(macro)
-
 /*
  * Takes the member ARGV[1] out of a row of holders, and puts its new entry ARGV[2] in front unless
  * that is empty. A withdrawal does not lengthen the key's life.
  */
-static const char edit_holders[] =
-        "local old, row, at = redis.call('GET', KEYS[1]) or '', {ARGV[2]}, 1 "
-        "while at + 8 <= #old and #row < " DIGITS_OF(
-                CLUSTER_HOLDERS) " do "
-                                 "local last = at + 8 + old:byte(at + 8) "
-                                 "if last <= #old and old:sub(at, at + 7) ~= ARGV[1] then "
-                                 "row[#row + 1] = old:sub(at, last) end "
-                                 "at = last + 1 end "
-                                 "local new = table.concat(row) "
-                                 "if new == '' then return redis.call('DEL', KEYS[1]) end "
-                                 "if ARGV[2] == '' then return redis.call('SET', KEYS[1], new, "
-                                 "'KEEPTTL') end "
-                                 "return redis.call('SET', KEYS[1], new, 'PX', ARGV[3])";
+static const char edit_holders[] = "local old, at = redis.call('GET', KEYS[1]) or '', 1 "
+                                   "local row = ARGV[2] == '' and {} or {ARGV[2]} "
+                                   "while at + 8 <= #old and #row < 6 do "
+                                   "local last = at + 8 + old:byte(at + 8) "
+                                   "if last <= #old and old:sub(at, at + 7) ~= ARGV[1] then "
+                                   "row[#row + 1] = old:sub(at, last) end "
+                                   "at = last + 1 end "
+                                   "local new = table.concat(row) "
+                                   "if new == '' then return redis.call('DEL', KEYS[1]) end "
+                                   "if ARGV[2] == '' then return redis.call('SET', KEYS[1], new, "
+                                   "'KEEPTTL') end "
+                                   "return redis.call('SET', KEYS[1], new, 'PX', ARGV[3])";
+
+_Static_assert(CLUSTER_HOLDERS == 6, "the script has this number too");
 
 static const char take_claim[] =
         "local owner = redis.call('GET', KEYS[1]) or ARGV[1] "
