@@ -111,11 +111,12 @@ def cold_costs(mount: Tierfs, rounds: int, numbers: list[int]) -> dict[str, floa
     """Each round follows a remount, so that neither the kernel nor the daemon knows a name."""
     present = [name_of(number) for number in random.sample(numbers, len(numbers))]
     absent = [f"{name[:-1]}x" for name in present]
-    results: dict[str, list[float]] = {"stat": [], "miss": [], "memory": []}
+    results: dict[str, list[float]] = {"stat": [], "miss": [], "idle": [], "memory": []}
     for _ in range(rounds):
         mount.stop(timeout=3600)
         mount.start()
         await_rest(mount)
+        results["idle"].append(own_memory(mount))
         results["miss"].append(stat_cost(mount.path, absent, None))
         results["stat"].append(stat_cost(mount.path, present, KIB))
         results["memory"].append(own_memory(mount))
@@ -135,7 +136,7 @@ def cold_files(rig: Rig, plan: Plan) -> Table:
             numbers = [number for number in range(0, count, step) if number >= had]
             costs[count] = cold_costs(mount, plan.rounds, numbers)
         rig.discard(mount)
-    further = (costs[most]["memory"] - costs[some]["memory"]) * MIB / (most - some)
+    further = (costs[most]["idle"] - costs[some]["idle"]) * MIB / (most - some)
     table = Targets(f"at {most:,} files")
     for name, label in (("stat", "first stat"), ("miss", "miss")):
         label += f", µs, beside {few:,} files"
