@@ -112,6 +112,7 @@ clean:
 define HELP
 make            builds $(BUILD)/tierfs, $(BUILD)/tierctl and libtierfs; installs nothing
 make run        installs missing packages, builds, tries all three tiers, and leaves a mount
+make run-fleet  starts MinIO, Valkey and three mounts, and reads one's block on the others
 make test       installs what the tests need and runs them; `make check` only runs them
 make check-NAME runs tests/NAME alone; ARGS='--filter suite/test' goes to Criterion
 make check-matrix  other libraries, Linux 6.1 and arm64; check-matrix-LEG runs one leg

@@ -11,7 +11,19 @@ from pathlib import Path
 
 from rig import MIB, Rig, RigError
 
-from . import against_peers, alone, big_machine, chart, first_token, lock, machine, restarts, scale
+from . import (
+    against_peers,
+    alone,
+    big_machine,
+    chart,
+    first_token,
+    fleet,
+    fleet_size,
+    lock,
+    machine,
+    restarts,
+    scale,
+)
 from .load import Plan
 from .tables import Skip, Table, write_block
 
@@ -37,11 +49,19 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "big-blocks": big_machine.blocks,
     "big-lock": lock.lock,
     "big-drives": big_machine.drives,
+    "fleet-blocks": fleet.blocks,
+    "fleet-serial": fleet.serial,
+    "fleet-lookups": fleet.lookups,
+    "fleet-weights": fleet.weights,
+    "fleet-members": fleet_size.members,
+    "fleet-trace": fleet_size.trace,
 }
-#: The section `big` stands for these.
-BIG = [name for name in SECTIONS if name.startswith("big-")]
+#: Each of these names stands for the sections that start with it.
+GROUPS = {
+    group: [name for name in SECTIONS if name.startswith(f"{group}-")] for group in ("big", "fleet")
+}
 #: These take minutes.
-ON_REQUEST = ("order", "scale", "restarts", "first-token", *BIG)
+ON_REQUEST = ("order", "scale", "restarts", "first-token", *GROUPS["big"], *GROUPS["fleet"])
 
 
 def positive(text: str) -> int:
@@ -54,8 +74,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
         description=f"Sections; all but {', '.join(ON_REQUEST)} run by default:\n"
-        + "".join(f"  {name:<13}{section.__doc__}\n" for name, section in SECTIONS.items())
-        + f"  {'big':<13}The last {len(BIG)} together.\n",
+        + "".join(f"  {name:<15}{section.__doc__}\n" for name, section in SECTIONS.items())
+        + "".join(f"  {group:<15}Every {group}- section.\n" for group in GROUPS),
         epilog="The disk under test is that of $TIERFS_SCRATCH, or else of /var/tmp.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -65,15 +85,17 @@ def parse_arguments() -> argparse.Namespace:
     add("--mib", type=positive, default=128, help="the unit of all amounts of data (%(default)s)")
     add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
     add("--files", type=positive, default=500_000, help="for scale, restarts and big (%(default)s)")
+    add("--members", type=positive, default=200, help="for fleet-members (%(default)s)")
+    add("--trace", type=Path, help="for fleet-trace: lines of JSON, each with a list of hash_ids")
     add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
     options = parser.parse_args()
-    options.sections = [
-        name for given in options.sections for name in (BIG if given == "big" else [given])
-    ]
+    options.sections = [name for given in options.sections for name in GROUPS.get(given, [given])]
     for name in set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {name!r}; see --help")
     if not 32 <= options.mib <= 512:
         parser.error("--mib must be from 32 to 512")
+    if options.members < 2:
+        parser.error("--members must be 2 or more")
     if not options.docs.is_dir():
         parser.error(f"--docs: {options.docs} is not a directory")
     return options
@@ -95,7 +117,14 @@ def main() -> None:
     if missing:
         sys.exit(f"bench: install {', '.join(missing)}; conda-forge has current builds")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: stopped"))
-    plan = Plan(options.rounds, options.mib * MIB, options.seconds, options.files)
+    plan = Plan(
+        options.rounds,
+        options.mib * MIB,
+        options.seconds,
+        options.files,
+        options.members,
+        options.trace,
+    )
     with Rig() as rig:
         publish(options.docs, "machine", machine.describe(rig))
     failed = []

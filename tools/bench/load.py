@@ -1,5 +1,7 @@
 """The programs that make the load: tierctl bench and fio."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +16,8 @@ class Plan(NamedTuple):
     total: int  #: bytes; every amount of data is a multiple of this
     seconds: float  #: every duration is a multiple of this
     files: int
+    members: int = 200
+    trace: Path | None = None
 
 
 class Files(NamedTuple):
@@ -35,7 +39,7 @@ class Files(NamedTuple):
     def total(self) -> int:
         return self.size * self.number
 
-    def fresh(self, turn: int) -> "Files":
+    def fresh(self, turn: int) -> Files:
         """As many files again, under names that no other turn uses."""
         return self._replace(first=turn * self.number)
 

@@ -1,4 +1,5 @@
 # Mounts tierfs on /mnt/tierfs/kv of every node. Set the image and the remote before applying it.
+# fleet.yaml makes the nodes read each other's blocks.
 
 # An upgrade starts a second pod on the node. With system-node-critical, the scheduler would evict
 # engines to make room for it. With this class the new pod waits, and the old one goes on serving.
@@ -67,8 +68,10 @@ spec:
           envFrom:
             # AWS_ACCESS_KEY_ID and the like. Not needed with a service account's web identity.
             - secretRef: {name: tierfs, optional: true}
+            - configMapRef: {name: tierfs-fleet, optional: true}
           ports:
             - {name: metrics, containerPort: 9567}
+            - {name: peers, containerPort: 9568}
           readinessProbe:
             httpGet: {path: /ready, port: metrics}
             periodSeconds: 5
@@ -83,6 +86,7 @@ spec:
             - {name: mounts, mountPath: /mnt/tierfs, mountPropagation: Bidirectional}
             - {name: memory, mountPath: /memory}
             - {name: disk, mountPath: /var/lib/tierfs}
+            - {name: cluster, mountPath: /etc/tierfs-cluster, readOnly: true}
       # Both tiers are on the host, so that they outlast the container.
       volumes:
         - name: mounts
@@ -91,3 +95,5 @@ spec:
           hostPath: {path: /dev/shm/tierfs, type: DirectoryOrCreate}
         - name: disk
           hostPath: {path: /var/lib/tierfs, type: DirectoryOrCreate}
+        - name: cluster
+          secret: {secretName: tierfs-cluster, optional: true}
