@@ -6,7 +6,10 @@ DOCDIR ?= $(DATADIR)/doc/tierfs
 MOUNT ?= $(HOME)/tierfs-mount
 
 MAN_PAGES := $(notdir $(wildcard man/*.[1-8]))
-DOCUMENTS := LICENSE $(wildcard README.md docs/*)
+# What the docs link to is installed with them, at the same relative path.
+LINKED_FILES = $(shell grep -oh '].[.][.]/[[:alnum:]_./-]*' docs/*.md | cut -c6-)
+DOCUMENTS = $(sort LICENSE README.md CONTRIBUTING.md $(wildcard docs/* examples/*.py) $(LINKED_FILES))
+PROGRAMS := $(BUILD)/tierfs $(BUILD)/tierctl tools/packaging/with-tierfs
 man_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $1))/$1
 
 .PHONY: install-programs uninstall-programs deb run check-packaging
@@ -15,7 +18,7 @@ install: install-programs
 uninstall: uninstall-programs
 
 install-programs: all
-	install -D -m 755 -t '$(DESTDIR)$(BINDIR)' $(BUILD)/tierfs $(BUILD)/tierctl
+	install -D -m 755 -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
 	install -D -m 644 tools/tierctl/tierctl.bash '$(DESTDIR)$(COMPLETIONDIR)/tierctl'
 	ln -sf tierctl '$(DESTDIR)$(COMPLETIONDIR)/tierfs'
 	sed 's|@BINDIR@|$(BINDIR)|' tools/packaging/tierfs@.service.in | \
@@ -24,12 +27,12 @@ install-programs: all
 	@$(foreach file,$(DOCUMENTS),install -D -m 644 $(file) '$(DESTDIR)$(DOCDIR)/$(file)' &&) true
 
 uninstall-programs:
-	rm -f '$(DESTDIR)$(BINDIR)/tierfs' '$(DESTDIR)$(BINDIR)/tierctl' \
+	rm -f $(foreach program,$(notdir $(PROGRAMS)),'$(DESTDIR)$(BINDIR)/$(program)') \
 		'$(DESTDIR)$(COMPLETIONDIR)/tierctl' '$(DESTDIR)$(COMPLETIONDIR)/tierfs' \
 		'$(DESTDIR)$(UNITDIR)/tierfs@.service'
 	@rm -f $(foreach page,$(MAN_PAGES),'$(call man_path,$(page))') \
 		$(foreach file,$(DOCUMENTS),'$(DESTDIR)$(DOCDIR)/$(file)')
-	@rmdir '$(DESTDIR)$(DOCDIR)/docs' '$(DESTDIR)$(DOCDIR)' 2>/dev/null || true
+	@[ ! -d '$(DESTDIR)$(DOCDIR)' ] || find '$(DESTDIR)$(DOCDIR)' -type d -empty -delete
 
 deb:
 	@tools/setup/packages build deb
@@ -46,5 +49,5 @@ run:
 	@tools/setup/try-out $(BUILD) '$(MOUNT)'
 
 check-packaging: deb
-	@MAKE='$(MAKE)' tools/packaging/check $(BUILD) $(VERSION)
+	@MAKE='$(MAKE)' PYTHON='$(PYTHON)' tools/packaging/check $(BUILD) $(VERSION)
 	@tools/packaging/check-containers $(BUILD)
