@@ -8,6 +8,7 @@
 	X(memory_hits, "Files opened for reading that were in memory")                           \
 	X(disk_hits, "Files opened for reading that needed the disk")                            \
 	X(remote_hits, "Files opened for reading that needed the remote")                        \
+	X(peer_hits, "Files opened for reading that a peer supplied")                            \
 	X(misses, "Lookups of absent names, and opens of files that could not be had")           \
 	X(passthrough_opens, "Files whose reads went straight to the memory tier")               \
 	X(written_bytes, "Bytes that clients wrote")                                             \
@@ -18,6 +19,7 @@
 	X(uploaded_bytes, "Bytes of files uploaded")                                             \
 	X(upload_failures, "Uploads and deletions that failed and will be tried again")          \
 	X(downloaded_bytes, "Bytes of files downloaded")                                         \
+	X(peer_downloaded_bytes, "Bytes of files that came from peers, and passed their check")  \
 	X(memory_evicted_bytes, "Bytes that left memory to make room")                           \
 	X(disk_evictions, "Files that lost their local copies to make room, or by ttl")          \
 	X(dropped_files, "Files of class cache that lost their only copy")                       \

@@ -29,15 +29,18 @@
 /* Files up to this size are fetched and verified whole, before engine_open() returns. */
 #define ENGINE_WHOLE_FILE (64 * MIB)
 
+struct cluster;
 struct engine;
 struct handle;
+struct peers;
 struct receipt;
 struct remote;
 struct resumption;
 struct shared_log;
 
 enum disk_io { DISK_IO_AUTO, DISK_IO_URING, DISK_IO_THREADS };
-enum tier { TIER_NONE, TIER_MEMORY, TIER_DISK, TIER_REMOTE };
+/* TIER_PEER only ever says who has served an open. Otherwise a peer stands in for the remote. */
+enum tier { TIER_NONE, TIER_MEMORY, TIER_DISK, TIER_REMOTE, TIER_PEER };
 
 /* For objects that state no owner or mode. What is not set comes from their directory. */
 struct default_attributes {
@@ -78,6 +81,10 @@ struct engine_config {
 	gid_t root_gid;
 	mode_t root_mode;
 	struct default_attributes defaults;
+	/* Optional, as a pair, and they outlive the engine, which joins and serves by itself. */
+	struct cluster *cluster;
+	struct peers *peers;
+	int64_t peer_timeout; /* as in peer_config */
 	/* cache/resume.h explains these two. Both are optional, and the journal outlives the
 	 * engine. */
 	struct shared_log *journal;
@@ -100,6 +107,7 @@ struct caller {
 	 */
 	bool no_remote_wait;
 	int64_t began; /* by clock_now(); the engine's deadlines count from it. 0 means now. */
+	int64_t looked_ahead_at; /* from engine_look_ahead(), if the call is about its paths */
 	struct cancel cancel;
 	/* Optional. Called with cancel.context and the engine locked, before the call waits. */
 	void (*will_block)(void *context);
@@ -162,6 +170,12 @@ MUST_CHECK int engine_lookup(struct engine *engine, const struct caller *caller,
  */
 MUST_CHECK int engine_resolve(struct engine *engine, const struct caller *caller, uint64_t start,
                               const char *path, struct attributes *out);
+/*
+ * Asks the cluster, in one round trip, about those of the paths under `base` that are missing here.
+ * Returns what caller.looked_ahead_at is to be for their lookups, which then do not ask again.
+ */
+int64_t engine_look_ahead(struct engine *engine, const struct caller *caller, const char *base,
+                          const char *const *paths, size_t count);
 /* Whether the modes give the caller R_OK, W_OK and X_OK as wanted. */
 bool engine_permits(const struct caller *caller, const struct stat *stat, int wanted);
 /* The path from the root, with no leading slash; empty for the root. */

@@ -257,6 +257,9 @@ static int start_engine(struct server *server, struct problem *problem)
 	        .root_mode = root->st_mode & ALLPERMS,
 	        .defaults = {options->uid.given, options->gid.given, options->umask.given,
 	                     options->uid.value, options->gid.value, options->umask.value},
+	        .cluster = server->fleet ? server->fleet->cluster : NULL,
+	        .peers = server->fleet ? server->fleet->peers : NULL,
+	        .peer_timeout = options->peer_timeout,
 	        .journal = server->journal,
 	        .resumption = server->resumption,
 	};

@@ -33,6 +33,7 @@ LAYERS = {
         "cache/data",
         "cache/loan",
         "cache/index",
+        "cache/fleet",
         "cache/upload",
         "cache/namespace",
         "cache/admin",

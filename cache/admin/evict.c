@@ -69,9 +69,9 @@ static int evict_to_remote(struct admin_walk *walk, struct node *node)
 		err = node_wait(walk->engine, node, walk->caller);
 	if (err || node->handles || is_mapped_writable(node))
 		return err ? err : -EBUSY;
-	if (is_synced(node))
+	if (mirrors_origin(node))
 		content_forget_local(walk->engine, node);
-	return is_synced(node) || !node->row.size ? 0 : -ENODATA;
+	return mirrors_origin(node) || !node->row.size ? 0 : -ENODATA;
 }
 
 static int evict_file(struct admin_walk *walk, struct node *node)

@@ -2,6 +2,7 @@
 #include "cache/admin/private.h"
 
 #include "cache/data/data.h"
+#include "cache/fleet/fleet.h"
 #include "cache/node/commit.h"
 #include "cache/node/settings.h"
 #include "cache/node/slabs.h"
@@ -120,6 +121,8 @@ static void expire_node(struct engine *engine, struct node *node)
 	node_refresh(engine, node);
 	if (!node_may_drop(node) || !node->content.page_count)
 		return;
+	if (engine->fleet && !is_synced(node))
+		fleet_version_ending(engine, node);
 	node_drop(engine, node);
 	if (is_linked(node))
 		content_forget_local(engine, node);

@@ -30,6 +30,8 @@ enum row_flag {
 	ROW_RENAMED = 1 << 11,   /* a directory that has been renamed on this mount */
 	ROW_COVERS = 1 << 12,    /* the bucket has shown something of another kind under its name */
 
+	ROW_FROM_PEER = 1 << 30, /* a copy, as cache/fleet/fleet.h explains */
+
 	/* cache/node/attributes.h explains these five. */
 	ROW_ATTRIBUTES_CHECKED = 1 << 17,
 	ROW_ATTRIBUTES_ASSUMED = 1 << 18,
@@ -63,7 +65,7 @@ enum queue {
 #define ROW_NUMBERS(X)                                                                     \
 	X(uint64_t, parent) /* 0 for the root and for what has no name */                  \
 	X(uint64_t, size)                                                                  \
-	X(uint64_t, device)                                                                \
+	X(uint64_t, device) /* for a regular file, see node_timestamp() */                 \
 	X(int64_t, atime)                                                                  \
 	X(int64_t, mtime)                                                                  \
 	X(int64_t, ctime)                                                                  \
@@ -71,7 +73,7 @@ enum queue {
 	X(int64_t, since) /* the time of the oldest change that the bucket has not seen */ \
 	X(uint64_t, object_size)                                                           \
 	X(int64_t, object_mtime)                                                           \
-	X(uint64_t, checksum)   /* the object's, or 0; but see U7 */                       \
+	X(uint64_t, checksum)   /* the object's or a copy's, or 0; see U7 */               \
 	X(uint64_t, store)      /* the id in its disk file's name; 0 if it has none */     \
 	X(uint64_t, disk_bytes) /* of both versions together */                            \
 	X(uint32_t, mode)                                                                  \

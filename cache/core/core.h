@@ -39,6 +39,7 @@
 #define REMOTE_TIMEOUT (20 * SECOND)
 
 struct lock_timer;
+struct download;
 struct node;
 struct resident_file;
 
@@ -85,6 +86,18 @@ struct engine_hooks {
 	bool (*uploads_drop_spares)(struct engine *engine);
 	/* Some pinned file may not be in its tier, and should be loaded within `delay`. */
 	void (*load_pinned)(struct engine *engine, int64_t delay);
+
+	/* These are called only if the engine has a fleet. */
+
+	/* The node is about to lose its name, or its content to the bucket's news. Neither waits.
+	 */
+	void (*name_ending)(struct engine *engine, struct node *node);
+	void (*version_ending)(struct engine *engine, struct node *node);
+	/* Fills the run's pages and gives their hashes. -ENOENT if no peer does. Waits. */
+	int (*download_from_peers)(struct engine *engine, struct download *download,
+	                           uint64_t *hashes);
+	/* The file has pages from a peer, and has failed its checksum. */
+	void (*peer_was_wrong)(struct engine *engine, struct node *node);
 };
 
 struct engine {
@@ -134,6 +147,7 @@ struct engine {
 	struct prefetcher *prefetcher;
 	struct loans *loans;
 	struct index *index;
+	struct fleet *fleet; /* NULL without a cluster */
 	struct uploads *uploads;
 	struct handles *handles;
 	struct maintenance *maintenance;

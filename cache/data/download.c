@@ -1,4 +1,4 @@
-/* Downloading from the bucket: runs of pages, on the download workers, and symlinks' targets. */
+/* Downloading from the bucket or a peer: runs of pages, on workers, and symlinks' targets. */
 #include "cache/data/private.h"
 
 #include "backends/memory/window.h"
@@ -16,16 +16,6 @@
 /* A download makes progress each time that it gains this much. Less is a trickle. */
 #define PROGRESS_STEP (128 * KIB)
 
-/* One run. Its pages point to it from when it is queued until it ends. */
-struct download {
-	struct job job;
-	struct engine *engine;
-	struct node *node;
-	uint32_t index, count;
-	int64_t queued_at;
-	int64_t started_at, progress_at; /* 0 while it is queued */
-};
-
 /* What a download needs while the lock is released. Only its worker uses it. */
 struct transfer {
 	struct download *download;
@@ -35,7 +25,8 @@ struct transfer {
 	uint64_t offset, length;
 	uint64_t reached, noted; /* how far the bytes have come, and had at the last progress */
 	bool stalled;            /* it was cancelled for lack of progress */
-	bool hash; /* the pages are hashed, so that content_fetch() can verify the file */
+	bool verify; /* the pages are hashed, so that content_fetch() can verify the file */
+	bool share;  /* they are hashed in any case, so that peers can check what they get */
 	uint64_t hashes[LONG_RUN_PAGES];
 	struct remote_object object;
 	struct remote_call call;
@@ -47,7 +38,7 @@ static pthread_cond_t *ended_condition(struct engine *engine, const struct node 
 }
 
 /* The time since the download's last progress was well spent, which moves downloads.flowed_at. */
-static void note_progress(struct download *download)
+void download_note_progress(struct download *download)
 {
 	struct downloads *all = &download->engine->downloads;
 	int64_t now = clock_now(), share = 2 * (now - download->progress_at) / all->running;
@@ -105,7 +96,7 @@ static bool should_stop(void *context)
 		return false;
 	if (transfer->reached - transfer->noted >= PROGRESS_STEP) {
 		transfer->noted = transfer->reached;
-		note_progress(download);
+		download_note_progress(download);
 	}
 	bool unwanted = node->state & NODE_FROZEN || (!is_linked(node) && !node->handles);
 
@@ -133,8 +124,11 @@ static int transfer_run(struct transfer *transfer, struct remote *remote)
 		err = problem_set(&transfer->call.problem, -EAGAIN,
 		                  "next to nothing has come for %d s",
 		                  (int)(REMOTE_TIMEOUT / SECOND));
-	transfer->hash &= !err && transfer->object.tags.checksum != 0;
-	for (uint32_t i = 0; transfer->hash && i < pages_in(transfer->length); i++)
+	transfer->verify &= transfer->object.tags.checksum != 0;
+	uint32_t hashed =
+	        !err && (transfer->verify || transfer->share) ? pages_in(transfer->length) : 0;
+
+	for (uint32_t i = 0; i < hashed; i++)
 		transfer->hashes[i] =
 		        page_hash(memory_window_at(window, transfer->offset + page_offset(i)),
 		                  page_span(i, transfer->length));
@@ -212,6 +206,19 @@ static void download_end(struct download *download, uint64_t limit, const uint64
 	node_release(node);
 }
 
+static void begin_running(struct download *download)
+{
+	int64_t now = clock_now();
+
+	download->started_at = download->progress_at = now;
+	for (uint32_t i = 0; i < download->count; i++) {
+		struct page *page = page_find(download->node, download->index + i);
+
+		page->tried_at = page->tried_at ? page->tried_at : now;
+	}
+	download->engine->downloads.running++;
+}
+
 /* Asks the remote for the run. Waits. */
 static int request(struct download *download, struct transfer *transfer)
 {
@@ -221,19 +228,13 @@ static int request(struct download *download, struct transfer *transfer)
 
 	text_copy(transfer->key, sizeof(transfer->key), node->row.key);
 	text_copy(transfer->etag, sizeof(transfer->etag), node->row.etag);
-	download->started_at = download->progress_at = now;
-	for (uint32_t i = 0; i < download->count; i++) {
-		struct page *page = page_find(node, download->index + i);
-
-		page->tried_at = page->tried_at ? page->tried_at : now;
-	}
-	engine->downloads.running++;
+	begin_running(download);
 	engine_unlock(engine);
 	int err = transfer_run(transfer, engine->remote);
 
 	engine_lock(engine);
 	if (!err)
-		note_progress(download);
+		download_note_progress(download);
 	engine->downloads.running--;
 	err = err ? classify_error(transfer, err) : 0;
 	engine->downloads.failing = err == -EAGAIN;
@@ -250,11 +251,29 @@ static bool has_expired(const struct download *download)
 	return clock_now() - since >= REMOTE_TIMEOUT;
 }
 
-/* Waits. */
-static void run_download(struct worker *worker, struct job *job)
+/* Returns whether that has ended the download. If not, it may have become shorter. Waits. */
+static bool ask_peers(struct download *download)
 {
-	struct engine *engine = worker->engine;
-	struct download *download = CONTAINER_OF(job, struct download, job);
+	struct engine *engine = download->engine;
+	struct node *node = download->node;
+	uint64_t limit = node->content.origin_limit, hashes[LONG_RUN_PAGES];
+
+	begin_running(download);
+	int err = engine->hooks->download_from_peers(engine, download, hashes);
+
+	if (!err)
+		download_note_progress(download);
+	engine->downloads.running--;
+	if (err == -ENOENT && !is_peer_copy(node))
+		return false;
+	download_end(download, limit, err ? NULL : hashes, err == -ENOENT ? -EIO : err);
+	return true;
+}
+
+/* Waits. */
+static void ask_remote(struct download *download)
+{
+	struct engine *engine = download->engine;
 	struct node *node = download->node;
 	struct row *row = &node->row;
 	uint64_t limit = node->content.origin_limit, offset = page_offset(download->index);
@@ -263,7 +282,8 @@ static void run_download(struct worker *worker, struct job *job)
 	        .file = node->content.resident->file,
 	        .offset = offset,
 	        .length = min_u64(page_offset(download->count), excess(limit, offset)),
-	        .hash = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
+	        .verify = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
+	        .share = engine->fleet != NULL,
 	};
 	int err = -ESTALE;
 
@@ -272,12 +292,22 @@ static void run_download(struct worker *worker, struct job *job)
 		err = -ERESTART;
 	else if (engine->remote && row->key && row->etag && (is_linked(node) || node->handles))
 		err = request(download, &transfer);
-	if (!err && transfer.hash && is_synced(node)) {
+	if (!err && transfer.verify && is_synced(node)) {
 		row->checksum = transfer.object.tags.checksum;
 		row->flags |= ROW_UNVERIFIED | (transfer.object.tags.keep ? ROW_KEEP_OBJECT : 0);
 	}
 	engine->counters.downloaded_bytes += err ? 0 : transfer.length;
-	download_end(download, limit, !err && transfer.hash ? transfer.hashes : NULL, err);
+	download_end(download, limit,
+	             !err && (transfer.verify || transfer.share) ? transfer.hashes : NULL, err);
+}
+
+/* Waits. */
+static void run_download(struct worker *worker, struct job *job)
+{
+	struct download *download = CONTAINER_OF(job, struct download, job);
+
+	if (!worker->engine->fleet || has_expired(download) || !ask_peers(download))
+		ask_remote(download);
 }
 
 struct download *download_start(struct engine *engine, struct page *page, bool urgent)
@@ -291,11 +321,13 @@ struct download *download_start(struct engine *engine, struct page *page, bool u
 	                              .engine = engine,
 	                              .node = page->node,
 	                              .index = page->index,
+	                              .pool = has_peer_source(engine, page->node) ? POOL_PEER
+	                                                                          : POOL_DOWNLOAD,
 	                              .queued_at = clock_now()};
 	if (!all->count++ && !all->failing)
 		all->flowed_at = download->queued_at;
 	download_add(download, page);
-	pool_add(engine, POOL_DOWNLOAD, &download->job, urgent);
+	pool_add(engine, download->pool, &download->job, urgent);
 	return download;
 }
 
@@ -307,6 +339,29 @@ void download_add(struct download *download, struct page *page)
 	download->node->content.busy++;
 	page->flags |= PAGE_LOADING;
 	page->download = download;
+}
+
+int download_split(struct download *download, uint32_t count)
+{
+	struct engine *engine = download->engine;
+	struct download *rest = engine->halting ? NULL : malloc(sizeof(*rest));
+
+	assert(download->started_at && count && count < download->count);
+	if (!rest)
+		return engine->halting ? -ESHUTDOWN : -ENOMEM;
+	*rest = (struct download){.job.run = run_download,
+	                          .engine = engine,
+	                          .node = download->node,
+	                          .index = download->index + count,
+	                          .count = download->count - count,
+	                          .pool = download->pool,
+	                          .queued_at = clock_now()};
+	download->count = count;
+	for (uint32_t i = 0; i < rest->count; i++)
+		page_find(rest->node, rest->index + i)->download = rest;
+	engine->downloads.count++;
+	pool_add(engine, rest->pool, &rest->job, true);
+	return 0;
 }
 
 int downloads_stop(struct engine *engine, const struct caller *caller, struct node *node)
@@ -326,7 +381,7 @@ int downloads_stop(struct engine *engine, const struct caller *caller, struct no
 			continue;
 		}
 		if (download) {
-			pool_remove(engine, POOL_DOWNLOAD, &download->job);
+			pool_remove(engine, download->pool, &download->job);
 			download_end(download, 0, NULL, -ERESTART);
 		}
 		at++;

@@ -83,7 +83,7 @@ static bool prefetch_file(struct engine *engine, struct node *node)
 		return true;
 	enum tier source = content_source(node);
 
-	if (source == TIER_MEMORY || (source == TIER_REMOTE && remote_failing(engine->remote)))
+	if (source == TIER_MEMORY || (source == TIER_REMOTE && is_out_of_reach(engine, node)))
 		return true;
 	uint32_t reached = pages_start_loads(engine, node, 0, count, false);
 
@@ -171,7 +171,7 @@ static bool prefetch_range(struct engine *engine, struct node *node, const struc
 	uint32_t first = (uint32_t)(offset / ENGINE_PAGE), end = pages_in(offset + length);
 
 	if (!is_file(node) || !is_linked(node) || !length ||
-	    (offset < node->content.origin_limit && remote_failing(engine->remote)))
+	    (offset < node->content.origin_limit && is_out_of_reach(engine, node)))
 		return true;
 	uint32_t reached = pages_start_loads(engine, node, first, end, false);
 

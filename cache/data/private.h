@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/data/data.h"
+#include "cache/data/download.h"
 
 /* The length of a run from a remote that has proved quick. */
 #define LONG_RUN_PAGES 16
@@ -24,9 +25,6 @@ void download_add(struct download *download, struct page *page);
 /* From when the caller has been waiting in vain for the page, which may be NULL (D7). */
 int64_t download_waiting_since(const struct engine *engine, const struct caller *caller,
                                const struct page *page);
-/* engine_wait_for_remote() for the end of one of the node's downloads. Waits. */
-int download_wait(struct engine *engine, const struct caller *caller, const struct node *node,
-                  int64_t deadline);
 /* Ends the downloads of a frozen node, however many others are queued before them. Waits. */
 MUST_CHECK int downloads_stop(struct engine *engine, const struct caller *caller,
                               struct node *node);

@@ -69,6 +69,9 @@ static int truncate_file(struct engine *engine, const struct caller *caller, str
 		err = content_import_writes(engine, node);
 	if (err || size == node->row.size || (only_grow && size < node->row.size))
 		return err;
+	/* No peer could supply the pages of a changed file. */
+	if (size && is_peer_copy(node) && (err = content_materialize(engine, caller, node)))
+		return err;
 	err = disk_await_room_to_change(engine, caller, node, size, 0);
 	if (!err)
 		err = content_prepare_change(engine, node);

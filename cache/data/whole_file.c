@@ -74,6 +74,7 @@ void content_forget_local(struct engine *engine, struct node *node)
 	content_cut(engine, node, 0);
 	node->content.origin_limit = node->row.size;
 	node->row.flags &= ~ROW_UNVERIFIED;
+	node->sharing.supplier = 0;
 	node_mark_saved(engine, node);
 	node_changed(engine, node, CHANGED_ROW);
 }
@@ -86,7 +87,7 @@ static int discard_download(struct engine *engine, const struct caller *caller, 
 
 	while (!err && (content->busy || node->state & (NODE_FROZEN | NODE_WRITING_BACK)))
 		err = node_wait(engine, node, caller);
-	if (err || !is_synced(node))
+	if (err || !mirrors_origin(node))
 		return err;
 	if (content->resident &&
 	    (content->resident->loan.users || content->resident->loan.mapped_writable))
@@ -97,7 +98,7 @@ static int discard_download(struct engine *engine, const struct caller *caller, 
 
 static bool needs_verifying(const struct node *node)
 {
-	return node->row.flags & ROW_UNVERIFIED && is_synced(node) &&
+	return node->row.flags & ROW_UNVERIFIED && mirrors_origin(node) &&
 	       node->row.size <= ENGINE_WHOLE_FILE;
 }
 
@@ -128,7 +129,11 @@ int content_fetch(struct engine *engine, const struct caller *caller, struct nod
 			note_verified(engine, node);
 			return 0;
 		}
-		*mismatches += !matches;
+		/* A peer's bytes say nothing about the object. */
+		if (!matches && node->sharing.supplier)
+			engine->hooks->peer_was_wrong(engine, node);
+		else
+			*mismatches += !matches;
 		engine->counters.checksum_failures += !matches;
 		err = discard_download(engine, caller, node);
 		if (err)
@@ -245,7 +250,7 @@ int content_materialize(struct engine *engine, const struct caller *caller, stru
 	int err = 0;
 
 	/* More room would not help a file whose object is lost. */
-	if (content_needs_object(node))
+	if (content_needs_object(node) && !is_peer_copy(node))
 		err = node->row.etag ? disk_claim(engine, node) : -ESTALE;
 
 	while (!err && content_needs_object(node)) {

@@ -34,6 +34,15 @@ struct feed_key {
 	char text[sizeof(FEED_PREFIX) + 33];
 };
 
+/* An alias stands in for the node in a name (F6): the relay's tag, but for these bits of the node.
+ */
+#define FEED_ALIAS_BITS 24
+
+static inline uint64_t feed_alias(uint64_t tag, uint64_t node)
+{
+	return tag << FEED_ALIAS_BITS | (node & ((1U << FEED_ALIAS_BITS) - 1));
+}
+
 struct feed_key feed_key_of(struct feed_name name);
 /* False for a key that no mount wrote. */
 bool feed_name_of(const char *key, struct feed_name *out);

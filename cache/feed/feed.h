@@ -30,6 +30,9 @@
  *       replaced by one line that makes readers report a gap.
  *   F5  An entry stays for FEED_RETENTION_TICKS at least. A reader that was cut off for longer
  *       reports a gap.
+ *   F6  Mounts may have a faster way, a relay, to tell each other of changes. An entry that has
+ *       gone that way has an alias in its name. One of them reads the feed, and forwards the other
+ *       entries; the rest read it only while they cannot rely on the relay.
  */
 #pragma once
 
@@ -38,10 +41,28 @@
 #define FEED_PREFIX ".tierfs/feed/"
 
 struct feed;
+struct feed_entry;
 
 struct feed_change {
 	const char *key; /* when delivered: UTF-8, but like a listed key not always a valid path */
 	const struct remote_object *object; /* NULL for a deletion */
+};
+
+/* How long a mount that has stopped forwarding entries may keep the others from taking over. */
+#define FEED_RELAY_TERM (5 * SECOND)
+
+enum feed_duty { FEED_READS_ALL, FEED_RELAYS, FEED_RESTS };
+
+/* See F6. These run on the feed's threads, and may block for a moment. */
+struct feed_relay {
+	/* Called once a tick, unless the last poll has failed. */
+	enum feed_duty (*duty)(void *context);
+	/* The same number on all mounts that share the relay; 0 if it is not known. */
+	uint64_t (*tag)(void *context);
+	/* `own` says that the entry is about to be published here, and was not fetched. */
+	int (*forward)(void *context, uint64_t node, int64_t date, const struct feed_entry *entry,
+	               bool own);
+	void *context;
 };
 
 struct feed_config {
@@ -55,6 +76,7 @@ struct feed_config {
 	/* Reports a gap, which a listing of the bucket must fill. It runs on the same thread. */
 	void (*gap)(void *context);
 	void *context;
+	const struct feed_relay *relay; /* optional; outlives the feed */
 	int64_t tick; /* between polls, and the unit of the other intervals; 0 for a second */
 };
 

@@ -56,6 +56,10 @@ struct feed_reader {
 	int64_t horizon;         /* the newest entry's date, by the remote's clock */
 	bool failing, gap_pending;
 	int64_t next_gap_at;
+
+	enum feed_duty duty;
+	uint64_t tag;    /* the relay's, or 0 */
+	int64_t duty_at; /* when those two were last asked for */
 };
 
 static int64_t ticks(const struct feed_reader *reader, int64_t count)
@@ -87,6 +91,16 @@ static struct known *add_known(struct feed_reader *reader)
 	return &reader->known[reader->count++];
 }
 
+/* Whether the entry has anything for this node, or for those that it relays to (F6). */
+static bool is_wanted(const struct feed_reader *reader, uint64_t node)
+{
+	uint64_t own = reader->config->node;
+
+	if (reader->duty == FEED_RELAYS)
+		return node != feed_alias(reader->tag, node);
+	return node != own && node != feed_alias(reader->tag, own);
+}
+
 static int note_listed(void *context, const char *key, const struct remote_object *object)
 {
 	struct feed_reader *reader = context;
@@ -112,7 +126,7 @@ static int note_listed(void *context, const char *key, const struct remote_objec
 	        .mtime = object->mtime > 0 ? object->mtime : 0,
 	        .first_seen = clock_now(),
 	        .last_poll = reader->poll,
-	        .attempts_left = name.node == reader->config->node ? 0 : FETCH_ATTEMPTS,
+	        .attempts_left = is_wanted(reader, name.node) ? FETCH_ATTEMPTS : 0,
 	        .oversized = object->size > FEED_ENTRY_MAX,
 	};
 	return 0;
@@ -256,6 +270,10 @@ static void deliver_fetched(struct feed_reader *reader, struct fetch *fetch)
 	struct known *known = fetch->known;
 	int err = fetch->err;
 
+	if (!err && reader->duty == FEED_RELAYS && known->attempts_left > 1 &&
+	    config->relay->forward(config->relay->context, known->name.node, known->mtime,
+	                           &fetch->entry, false))
+		err = -EAGAIN;
 	/* Damage may have happened on the way, so that is worth another attempt too. */
 	if (!err || err == -ENOENT || err == -EFBIG || err == -EPROTONOSUPPORT)
 		known->attempts_left = 0;
@@ -264,6 +282,8 @@ static void deliver_fetched(struct feed_reader *reader, struct fetch *fetch)
 	if (err && !known->attempts_left)
 		log_warn("skipped %s: %s", feed_key_of(known->name).text, why_unreadable(err));
 	reader->gap_pending |= fetch->entry.lost || (err && !known->attempts_left);
+	if (err || known->name.node == config->node)
+		return;
 	if (fetch->entry.count && config->heard)
 		config->heard(config->context, known->name.node, known->mtime);
 	if (fetch->entry.count)
@@ -397,6 +417,24 @@ static void poll_once(struct feed_reader *reader, int64_t began)
 	}
 }
 
+/* Returns whether the reader has to poll in this tick (F6). */
+static bool take_duty(struct feed_reader *reader, int64_t now)
+{
+	const struct feed_relay *relay = reader->config->relay;
+	enum feed_duty before = reader->duty;
+
+	reader->duty = reader->failing ? FEED_READS_ALL : relay->duty(relay->context);
+	reader->tag = relay->tag(relay->context);
+	/* It starts afresh, from before the moment at which the last relay may have stopped. */
+	if (reader->duty != before && reader->duty != FEED_RESTS && reader->duty_at) {
+		reader->count = reader->sorted = 0;
+		reader->full_listing_at = 0;
+		reader->caught_up_at = reader->duty_at - 2 * FEED_RELAY_TERM;
+	}
+	reader->duty_at = now;
+	return reader->duty != FEED_RESTS;
+}
+
 static void *reader_main(void *context)
 {
 	struct feed_reader *reader = context;
@@ -404,7 +442,8 @@ static void *reader_main(void *context)
 
 	do {
 		began = clock_now();
-		poll_once(reader, began);
+		if (!reader->config->relay || take_duty(reader, began))
+			poll_once(reader, began);
 	} while (stoppable_sleep_until(&reader->thread,
 	                               (reader->failing ? clock_now() : began) + ticks(reader, 1)));
 	return NULL;

@@ -51,10 +51,11 @@ static uint64_t next_stamp(struct feed_writer *writer)
 }
 
 /* Every attempt has a new name (F2), so it does not matter if a failed one lands after all. */
-static int put_entry(struct feed_writer *writer, size_t size, struct problem *problem)
+static int put_entry(struct feed_writer *writer, uint64_t node, size_t size,
+                     struct problem *problem)
 {
 	const struct feed_config *config = writer->config;
-	struct feed_key key = feed_key_of((struct feed_name){next_stamp(writer), config->node});
+	struct feed_key key = feed_key_of((struct feed_name){next_stamp(writer), node});
 	struct cancel cancel = stoppable_cancel(&writer->thread, FEED_REQUEST_TIMEOUT);
 	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_RECENT};
 	struct remote_object object;
@@ -65,11 +66,29 @@ static int put_entry(struct feed_writer *writer, size_t size, struct problem *pr
 	return err;
 }
 
+/* Forwards the entry if there is a relay, and returns the node or the alias for its name (F6). */
+static uint64_t forward(struct feed_writer *writer, size_t size)
+{
+	const struct feed_config *config = writer->config;
+	const struct feed_relay *relay = config->relay;
+	uint64_t tag = relay ? relay->tag(relay->context) : 0;
+	struct feed_entry entry;
+
+	if (!tag || feed_entry_decode(writer->entry, size, &entry))
+		return config->node;
+	int err = relay->forward(relay->context, config->node, remote_clock(config->remote), &entry,
+	                         true);
+
+	feed_entry_free(&entry);
+	return err ? config->node : feed_alias(tag, config->node);
+}
+
 static int publish(struct feed_writer *writer, size_t size, struct problem *problem)
 {
 	feed_entry_seal(writer->entry, size);
 
-	int err = put_entry(writer, size, problem);
+	uint64_t node = forward(writer, size);
+	int err = put_entry(writer, node, size, problem);
 	int64_t delay =
 	        remote_clock(writer->config->remote) - (int64_t)writer->last_stamp * MICROSECOND;
 
@@ -78,7 +97,7 @@ static int publish(struct feed_writer *writer, size_t size, struct problem *prob
 	 * again.
 	 */
 	if (!err && delay > MAX_LATENESS)
-		err = put_entry(writer, size, problem);
+		err = put_entry(writer, node, size, problem);
 	return err;
 }
 

@@ -28,6 +28,8 @@ bool follows_bucket(const struct node *node)
 
 void remove_locally(struct engine *engine, struct node *node)
 {
+	if (engine->fleet)
+		engine->hooks->version_ending(engine, node);
 	node_set_key(engine, node, NULL, NULL);
 	node_remove(engine, node, true);
 }
@@ -205,6 +207,11 @@ static int apply_file(struct engine *engine, struct observation *seen, struct no
 		return err;
 	mark_implied(engine, dir);
 	err = node_child_if_any(engine, dir, name, &node);
+	if (node && is_peer_copy(node)) {
+		if (copy_outlasts(engine, node, seen->key, seen->object))
+			return 0;
+		node = NULL;
+	}
 	if (err || (node && !node_gives_way(engine, node, seen->object)))
 		return err ? err : claim_hidden_object(engine, node, seen);
 	err = node_make_default(engine, dir, name, seen->kind == KEY_SYMLINK ? S_IFLNK : S_IFREG,
@@ -437,7 +444,8 @@ int index_apply(struct engine *engine, const struct caller *caller, const char *
 			err = err > 0 ? 0 : err;
 			continue;
 		}
-		if (is_usable(engine, &seen, seen_at)) {
+		if (is_usable(engine, &seen, seen_at) &&
+		    (seen.object == &fresh || !copy_needs_checksum(engine, key, seen.object))) {
 			forbid_waits(engine);
 			err = apply(engine, &seen, holder);
 			allow_waits(engine);

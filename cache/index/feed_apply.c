@@ -151,7 +151,14 @@ static void relist(void *context)
 	engine_unlock(engine);
 }
 
-int index_start_feed(struct engine *engine)
+void index_take_changes(struct engine *engine, uint64_t node, int64_t date,
+                        const struct feed_change *changes, size_t count)
+{
+	note_publisher(engine, node, date);
+	deliver(engine, changes, count);
+}
+
+int index_start_feed(struct engine *engine, const struct feed_relay *relay)
 {
 	struct feed_config config = {
 	        .remote = engine->remote,
@@ -161,6 +168,7 @@ int index_start_feed(struct engine *engine)
 	        .heard = note_publisher,
 	        .gap = relist,
 	        .context = engine,
+	        .relay = relay,
 	};
 
 	assert_locked(engine);

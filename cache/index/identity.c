@@ -370,6 +370,46 @@ static int find_or_make_object(struct engine *engine, struct remote_call *call, 
 	return err;
 }
 
+static int note_lowest_object(void *context, const char *key, const struct remote_object *object)
+{
+	struct identity_object *lowest = context;
+	uint64_t before = lowest->name;
+
+	note_lowest_name(&lowest->name, key, object);
+	if (lowest->name != before)
+		*lowest = (struct identity_object){lowest->name, object->mtime,
+		                                   key_hash(object->etag)};
+	return 0;
+}
+
+int index_shared_identity(struct engine *engine, uint64_t *out)
+{
+	const struct identity *identity = engine->index->identity;
+	struct caller bounded = caller_until(&engine->background, clock_now() + START_TIMEOUT);
+	struct remote_call call = {.cancel = &bounded.cancel, .check = REMOTE_CHECK_RECENT};
+	struct identity_object object = {0};
+	struct remote_listing listing = {
+	        .prefix = IDENTITY_PREFIX, .visit = note_lowest_object, .context = &object};
+
+	identity_await_object(engine, &bounded);
+	engine_unlock(engine);
+	int err = remote_list(engine->remote, &call, &listing);
+
+	free(listing.token);
+	engine_lock(engine);
+	object = err ? identity->object : object;
+	/* A listing may date an object more finely than a HEAD does. */
+	const uint64_t words[] = {object.name, (uint64_t)(object.mtime / SECOND), object.etag_hash};
+
+	/* Mounts that may not write have no identity object, and go by the remote's address. */
+	if (object.name)
+		*out = page_hash(words, sizeof(words));
+	else
+		*out = identity->address[0] ? name_hash(key_hash(identity->url), identity->address)
+		                            : 0;
+	return err || *out ? err : -EAGAIN;
+}
+
 /* Finds or makes the remote's identity object, unless this mount is not allowed to. Waits. */
 static int ensure_object(struct identity *identity, struct remote_call *call)
 {

@@ -53,6 +53,8 @@
 
 #include "cache/node/tree.h"
 
+struct feed_change;
+struct feed_relay;
 struct rename_record;
 
 /* The shortest time between two passes, unless --refresh gives one. */
@@ -69,8 +71,8 @@ MUST_CHECK int identity_check(struct engine *engine, const char *dir, bool ask_n
                               struct problem *problem);
 /* Records the remote in the catalog, once the start has succeeded. Waits. */
 MUST_CHECK int identity_record(struct engine *engine);
-/* Starts the feed's threads. The engine must have a remote. */
-MUST_CHECK int index_start_feed(struct engine *engine);
+/* Starts the feed's threads. The engine must have a remote. `relay` is optional. */
+MUST_CHECK int index_start_feed(struct engine *engine, const struct feed_relay *relay);
 /* The body of TIMER_INDEX: lists the whole bucket. Returns when to run next. Waits. */
 int64_t index_run(struct engine *engine);
 /* The body of TIMER_ARRIVALS: takes in other mounts' renames. Returns when to run next. Waits. */
@@ -165,6 +167,25 @@ void index_object_lost(struct engine *engine, struct node *node, int err);
  * MinIO also lists `a/` while the object `a` is being written or deleted. Waits.
  */
 bool index_is_stale_marker(struct engine *engine, const char *key, int64_t seen_at);
+
+/* For the members of a cluster. */
+
+/*
+ * Gives a number on which all mounts of this remote agree. If the remote cannot be asked, it fails,
+ * and gives the catalog's guess or 0. Waits.
+ */
+MUST_CHECK int index_shared_identity(struct engine *engine, uint64_t *out);
+/* Applies an entry of the feed that has come by another way. Called unlocked. */
+void index_take_changes(struct engine *engine, uint64_t node, int64_t date,
+                        const struct feed_change *changes, size_t count);
+/* Makes a held copy a synced file, if nothing here speaks against a peer's word for it. Waits. */
+void index_settle_copy(struct engine *engine, struct node *copy,
+                       const struct remote_object *object);
+/*
+ * Removes a file that follows the bucket, or an empty directory that is only implied, and deletes
+ * no object. Returns false, and does nothing, for any other node.
+ */
+bool index_forget(struct engine *engine, struct node *node);
 
 /* Reporting this mount's own writes. */
 

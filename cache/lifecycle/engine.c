@@ -4,6 +4,7 @@
 #include "cache/admin.h"
 #include "cache/admin/maintenance.h"
 #include "cache/data/data.h"
+#include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
 #include "cache/loan/loan.h"
 #include "cache/namespace/namespace.h"
@@ -28,6 +29,8 @@ static void notify_modules(struct engine *engine, struct node *node, unsigned ch
 {
 	space_node_changed(engine, node, changes);
 	prefetch_node_changed(engine, node, changes);
+	if (engine->fleet)
+		fleet_node_changed(engine, node, changes);
 	uploads_node_changed(engine, node, changes);
 }
 
@@ -41,6 +44,10 @@ static const struct engine_hooks hooks = {
         .uploads_progress_at = uploads_progress_at,
         .uploads_drop_spares = uploads_drop_spares,
         .load_pinned = warm_pinned_soon,
+        .name_ending = fleet_name_ending,
+        .version_ending = fleet_version_ending,
+        .download_from_peers = fleet_download,
+        .peer_was_wrong = fleet_peer_was_wrong,
 };
 
 static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct problem *problem)
@@ -83,6 +90,8 @@ static void destroy(struct engine *engine, bool discard_memory)
 	maintenance_destroy(engine);
 	handles_destroy(engine);
 	uploads_destroy(engine);
+	if (engine->fleet)
+		fleet_destroy(engine);
 	index_destroy(engine);
 	loans_destroy(engine);
 	prefetcher_destroy(engine);
@@ -128,10 +137,12 @@ static int start_threads(struct engine *engine, bool resuming)
 	if (!err && engine->remote)
 		err = pool_start(engine, POOL_ATTRIBUTES, "attributes", engine->download_workers);
 	if (!err && engine->remote)
-		err = index_start_feed(engine);
+		err = index_start_feed(engine, engine->fleet ? fleet_relay(engine) : NULL);
 	for (size_t i = 0; !err && i < COUNT_OF(timers); i++)
 		if (engine->remote || !timers[i].needs_remote)
 			err = timer_start(engine, timers[i].id, timers[i].name, timers[i].run);
+	if (!err && engine->fleet)
+		err = fleet_join(engine);
 	if (!err && resuming)
 		err = timer_start(engine, TIMER_RESUME, "resume", resume_in_background);
 	return err;
@@ -140,6 +151,8 @@ static int start_threads(struct engine *engine, bool resuming)
 static void halt(struct engine *engine)
 {
 	engine->halting = true;
+	if (engine->fleet)
+		fleet_halt(engine);
 	if (engine->index)
 		index_stop_feed(engine);
 	threads_stop(engine);
@@ -158,7 +171,9 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	if (core_create(config, &hooks, &engine))
 		return problem_set(problem, -ENOMEM, "out of memory");
 	engine_lock(engine);
-	int err = create_modules(engine) ? problem_set(problem, -ENOMEM, "out of memory") : 0;
+	int err = create_modules(engine) || fleet_create(engine, config)
+	                  ? problem_set(problem, -ENOMEM, "out of memory")
+	                  : 0;
 
 	if (!err)
 		err = overrides_parse(engine, config, problem);
@@ -244,6 +259,8 @@ int engine_stop(struct engine *engine, int64_t drain)
 	/* The uploads may have freed the disk space that the first attempt lacked. */
 	if (err)
 		err = write_back_all(engine);
+	if (engine->fleet)
+		fleet_flush(engine);
 	halt(engine);
 	uploads_drop_spares(engine);
 	abort_orphans(engine);

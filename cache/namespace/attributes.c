@@ -2,6 +2,7 @@
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
+#include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
 #include "cache/node/attributes.h"
 #include "cache/node/settings.h"
@@ -38,7 +39,7 @@ void node_attributes(const struct node *node, struct attributes *out)
 	        .st_nlink = is_linked(node) ? (is_dir(node) ? 2 + row->subdirs : 1) : 0,
 	        .st_uid = row->uid,
 	        .st_gid = row->gid,
-	        .st_rdev = row->device,
+	        .st_rdev = is_file(node) ? 0 : row->device,
 	        .st_size = (off_t)(is_dir(node) ? DISK_BLOCK : row->size),
 	        .st_blksize = MIB,
 	        .st_blocks = (blkcnt_t)(round_up(min_u64(row->size, filled), DISK_BLOCK) / 512),
@@ -115,6 +116,9 @@ static void change_access(struct engine *engine, struct node *node, const struct
 	attributes_mark_unsent(node,
 	                       (changes & CHANGE_MODE ? REMOTE_MODE : 0) |
 	                               (changes & (CHANGE_UID | CHANGE_GID) ? REMOTE_OWNER : 0));
+	if (engine->fleet &&
+	    (row->mode != before.mode || row->uid != before.uid || row->gid != before.gid))
+		fleet_note_access(engine, node);
 	/* Other mounts take subdirectories that have no marker to be like this one. */
 	if (engine->remote && node->class == CLASS_CACHE && row->subdirs &&
 	    (row->mode & ~before.mode || row->uid != before.uid || row->gid != before.gid))

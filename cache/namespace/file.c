@@ -2,6 +2,7 @@
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
+#include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
@@ -51,7 +52,8 @@ static void await_readers(struct engine *engine, const struct caller *caller, st
 /*
  * Loads a small file whole, or else a page, and turns a failure into what open() should give:
  * -ESTALE to have the name looked up again, -ENOENT for a miss in a `cache` directory, and
- * otherwise -EIO. Waits.
+ * otherwise -EIO. A writer needs all of a peer's copy, as no peer has a changed file's pages.
+ * Waits.
  */
 static int fetch_for_open(struct handle *handle, const struct caller *caller)
 {
@@ -64,6 +66,8 @@ static int fetch_for_open(struct handle *handle, const struct caller *caller)
 	int err = node->row.size <= ENGINE_WHOLE_FILE ? content_fetch(engine, &bounded, node)
 	                                              : content_probe(engine, &bounded, node);
 
+	if (!err && handle->writable && is_peer_copy(node))
+		err = content_materialize(engine, &bounded, node);
 	if (!err || err == -EINTR || err == -EINPROGRESS ||
 	    (err == -ETIMEDOUT && cancel_check(&caller->cancel)))
 		return err;
@@ -83,6 +87,9 @@ static void count_read(struct handle *handle)
 	struct engine *engine = handle->engine;
 	struct node *node = handle->node;
 
+	if (engine->fleet)
+		handle->served_by = fleet_note_open(node, handle->served_by);
+	engine->counters.peer_hits += handle->served_by == TIER_PEER;
 	engine->counters.memory_hits += handle->served_by == TIER_MEMORY;
 	engine->counters.disk_hits += handle->served_by == TIER_DISK;
 	engine->counters.remote_hits += handle->served_by == TIER_REMOTE;
@@ -127,8 +134,11 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	    (handle->served_by > TIER_MEMORY || node->state & NODE_PREFETCHED))
 		prefetch_successors(engine, node);
 	/* Only open() can report a miss, so a large `cache` file has to show that it can be had. */
-	if (!err && (small ? handle->served_by > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED
-	                   : handle->served_by == TIER_REMOTE && node->class == CLASS_CACHE))
+	bool must_fetch =
+	        small ? handle->served_by > TIER_MEMORY || node->row.flags & ROW_UNVERIFIED
+	              : handle->served_by == TIER_REMOTE && node->class == CLASS_CACHE;
+
+	if (!err && (must_fetch || (handle->writable && is_peer_copy(node))))
 		err = fetch_for_open(handle, caller);
 	for (uint32_t i = 0; small && err != -EINPROGRESS && i < node->content.page_count; i++)
 		node->content.pages[i]->flags &= ~PAGE_READ_AHEAD;

@@ -2,6 +2,7 @@
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
+#include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
@@ -46,7 +47,7 @@ int commit_change(struct engine *engine, uint64_t ino)
 bool node_is_hidden(const struct engine *engine, const struct node *node)
 {
 	return node->class == CLASS_CACHE && node->content.origin_limit && !node->writers &&
-	       (remote_failing(engine->remote) || clock_now() < node->miss_until) &&
+	       (is_out_of_reach(engine, node) || clock_now() < node->miss_until) &&
 	       content_source(node) == TIER_REMOTE;
 }
 
@@ -119,7 +120,7 @@ static int learn_entry(struct engine *engine, const struct caller *caller, struc
 	return !err && gone ? node_child(engine, dir, name, node) : err;
 }
 
-/* Finds a name, asking the bucket if it has yet to be listed, and counts a miss. Waits. */
+/* Finds a name, asking the cluster, and the bucket if it is unlisted. Counts a miss. Waits. */
 static int find(struct engine *engine, const struct caller *caller, struct node *dir,
                 const char *name, struct node **out)
 {
@@ -130,6 +131,12 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 	node_release(dir);
 	if (!err)
 		err = node_child(engine, dir, name, out);
+	if (engine->fleet && (!err || err == -ENOENT) &&
+	    fleet_should_ask(engine, caller, dir, err ? NULL : *out)) {
+		fleet_ask(engine, caller, node_hold(dir), name);
+		node_release(dir);
+		err = node_child(engine, dir, name, out);
+	}
 	if (err == -ENOENT && !index_is_complete(engine)) {
 		err = index_ensure_name(engine, caller, node_hold(dir), name);
 		node_release(dir);
@@ -461,6 +468,8 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	if (!caller->is_kernel)
 		node_invalidate(engine, dir);
 	journal_sign(engine, caller, node);
+	if (engine->fleet)
+		fleet_note_removal(engine, node, false);
 	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
 		name_invalidate(engine, parent, name);
 	return unlock_and_return(engine, err ? err : await_name(engine, caller, parent, name));

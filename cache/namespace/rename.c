@@ -2,6 +2,7 @@
 #include "cache/namespace/private.h"
 
 #include "cache/data/data.h"
+#include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
 #include "cache/loan/loan.h"
 #include "cache/node/commit.h"
@@ -122,7 +123,26 @@ static int check(struct engine *engine, struct place *from, struct place *to, un
 
 #define NOTHING_TO_DO 1
 
-enum step { CHECK_CATALOG, LIST_SOURCE, LIST_TARGET, RECORD, SAVE_SOURCE, SAVE_TARGET, STEP_COUNT };
+enum step {
+	CHECK_CATALOG,
+	FETCH_SOURCE,
+	FETCH_TARGET,
+	LIST_SOURCE,
+	LIST_TARGET,
+	RECORD,
+	SAVE_SOURCE,
+	SAVE_TARGET,
+	STEP_COUNT
+};
+
+/* Peers serve a file only under its old name, so a copy needs all its bytes first. Waits. */
+static int fetch_copy(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	int err = content_materialize(engine, caller, node_hold(node));
+
+	node_release(node);
+	return err == -EIO || err == -ESTALE ? -ENOENT : err;
+}
 
 /* Waits. */
 static int prepare_record(struct engine *engine, const struct caller *caller, struct node *dir,
@@ -145,6 +165,10 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 
 	if (step == CHECK_CATALOG && (engine->read_only || commit_status(engine)->error))
 		return check_changeable(engine, from->dir);
+	if (step == FETCH_SOURCE && is_peer_copy(from->node))
+		return fetch_copy(engine, caller, from->node);
+	if (step == FETCH_TARGET && exchange && is_peer_copy(to->node))
+		return fetch_copy(engine, caller, to->node);
 	if (step == LIST_SOURCE && is_dir(from->node))
 		return prepare_dir(engine, caller, from->node, to);
 	if (step == LIST_TARGET && to->node && is_dir(to->node))
@@ -177,6 +201,17 @@ static int link_at(struct engine *engine, struct node *node, struct node *dir, c
 	return err;
 }
 
+/* `node` is about to take a name that `other`, if any, has now. */
+static void tell_fleet(struct engine *engine, struct node *node, struct node *other, bool exchange)
+{
+	if (is_linked(node))
+		fleet_note_rename(engine, node);
+	if (other && exchange)
+		fleet_note_rename(engine, other);
+	else if (other)
+		fleet_note_removal(engine, other, true);
+}
+
 /* Makes the change, without a wait, so that nobody sees a name missing or doubled. */
 static int apply(struct engine *engine, const struct caller *caller, const struct place *from,
                  const struct place *to, unsigned flags, struct rename *record, bool *promised)
@@ -196,6 +231,8 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 	if (is_dir(node) || (other && is_dir(other)))
 		stored_facts(engine)->longest_path +=
 		        other ? max_u64(here, there) - min_u64(here, there) : excess(there, here);
+	if (engine->fleet)
+		tell_fleet(engine, node, to->node, other);
 	upload_note_rename(engine, node, other ? NULL : to->node);
 	if (other) {
 		upload_note_rename(engine, other, NULL);
@@ -287,6 +324,8 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 
 	if (!copy)
 		return unlock_and_return(engine, err ? err : -ENOMEM);
+	if (engine->fleet)
+		tell_fleet(engine, node, to.node, false);
 	upload_note_rename(engine, node, to.node);
 	bool promised =
 	        (to.node && node_delete(engine, caller, to.node)) || node->class != CLASS_CACHE;

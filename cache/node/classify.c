@@ -7,7 +7,7 @@ bool node_is_uploaded(const struct engine *engine, const struct node *node)
 {
 	struct settings settings;
 
-	if (!engine->remote || !is_linked(node))
+	if (!engine->remote || !is_linked(node) || is_peer_copy(node))
 		return false;
 	/* A directory has an object for its settings, or a marker if no key would imply it. */
 	if (is_dir(node))
@@ -55,7 +55,7 @@ bool node_is_closing(const struct engine *engine, const struct node *node)
 bool node_is_droppable(const struct node *node)
 {
 	return is_file(node) && is_linked(node) && !node->row.pin &&
-	       (node->class == CLASS_CACHE || is_synced(node));
+	       (node->class == CLASS_CACHE || mirrors_origin(node));
 }
 
 enum queue node_queue(const struct engine *engine, const struct node *node)

@@ -8,7 +8,8 @@
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
  *   journal.h   keeping nodes for the next process      departed.h  directories that may return
  *   lookup.h    finding nodes                           filter.h    answering misses
- *   attributes.h  modes, owners and mtimes              slabs.h     the slots of small files
+ *   attributes.h  modes, owners and mtimes              sharing.h   a file's part in the fleet
+ * slabs.h     the slots of small files
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
  * row in the catalog when it is first needed, and freed once it is idle and there are too many. A
@@ -41,6 +42,7 @@
 
 #include "cache/node/content.h"
 #include "cache/node/lookup.h"
+#include "cache/node/sharing.h"
 #include "util/table.h"
 
 enum node_state {
@@ -73,6 +75,7 @@ enum change {
 	CHANGED_LEFT_MEMORY = 1 << 6, /* its resident file has been detached */
 	CHANGED_OBJECT_SEEN = 1 << 7, /* the bucket shows something unexpected at a key in doubt */
 	CHANGED_QUEUE = 1 << 8,       /* it is in another upload queue; only changes.c sets this */
+	CHANGED_LEFT_DISK = 1 << 9,   /* its disk copy has been dropped */
 };
 
 /* Why a node's upload has not succeeded yet. cache/upload/ allocates it at the first failure. */
@@ -134,6 +137,7 @@ struct node {
 	struct turn turn;
 	struct log_state log;
 	struct journal_place journal;
+	struct sharing sharing;
 	struct content content; /* of a regular file */
 
 	uint64_t batch;        /* the latest commit that took its row */
@@ -194,6 +198,49 @@ static inline bool is_synced(const struct node *node)
 static inline struct disk_name disk_name_of(const struct node *node)
 {
 	return (struct disk_name){.ino = node->row.ino, .id = node->row.store};
+}
+
+/* Whether it is a `cache` file that has come from a peer, and has no object (fleet/fleet.h). */
+static inline bool is_peer_copy(const struct node *node)
+{
+	return node->row.flags & ROW_FROM_PEER;
+}
+
+/* The caller reports the change of the row. */
+static inline void node_end_peer_copy(struct node *node)
+{
+	node->row.flags &= ~ROW_FROM_PEER;
+	node->row.checksum = 0;
+}
+
+/* Whether the bucket or a peer has the node's present content, whose checksum the row may have. */
+static inline bool mirrors_origin(const struct node *node)
+{
+	return is_synced(node) || is_peer_copy(node);
+}
+
+/* Whether a download of the file would turn to a peer that is known. */
+static inline bool has_peer_source(const struct engine *engine, const struct node *node)
+{
+	return engine->fleet && (is_peer_copy(node) || node->sharing.holders[0]);
+}
+
+/* Whether the pages that the file lacks are not worth asking for. */
+static inline bool is_out_of_reach(const struct engine *engine, const struct node *node)
+{
+	return !has_peer_source(engine, node) &&
+	       (is_peer_copy(node) || !engine->remote || remote_failing(engine->remote));
+}
+
+/* A regular file has no device, so that column keeps its timestamp in the fleet, or 0. */
+static inline int64_t node_timestamp(const struct node *node)
+{
+	return is_file(node) ? (int64_t)node->row.device : 0;
+}
+
+static inline void node_set_timestamp(struct node *node, int64_t timestamp)
+{
+	node->row.device = (uint64_t)timestamp;
 }
 
 /* Whether the kernel or a client may be changing the memory file without telling the engine. */

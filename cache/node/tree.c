@@ -27,6 +27,8 @@ void node_unlink(struct engine *engine, struct node *node)
 
 	assert_locked(engine);
 	assert_rule(N4, dir);
+	if (engine->fleet)
+		engine->hooks->name_ending(engine, node);
 	name_table_remove(engine, node);
 	absence_add(engine, &(struct wanted){dir->row.ino, node->row.name, node->by_name.hash});
 	node->row.name = NULL;

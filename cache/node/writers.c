@@ -13,6 +13,8 @@ void content_changed_from(struct engine *engine, struct node *node, uint64_t off
 	bool was_synced = is_synced(node);
 
 	assert_locked(engine);
+	if (is_peer_copy(node))
+		node_end_peer_copy(node);
 	node->content.revision++;
 	node->state = (node->state & ~NODE_UPLOAD_BLOCKED) | NODE_PAGES_CHANGED;
 	row->flags &= ~(ROW_SYNCED | ROW_UNVERIFIED | ROW_WAS_READ);

@@ -60,7 +60,7 @@ static void drop_disk_copy(struct engine *engine, struct node *node)
 			journal_note_page(engine, page);
 		}
 	}
-	node_changed(engine, node, CHANGED_PAGES);
+	node_changed(engine, node, CHANGED_PAGES | CHANGED_LEFT_DISK);
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
 }
 
@@ -73,7 +73,7 @@ void node_drop(struct engine *engine, struct node *node)
 		return;
 	}
 	engine->counters.disk_evictions++;
-	engine->counters.dropped_files++;
+	engine->counters.dropped_files += !is_peer_copy(node);
 	node_remove(engine, node, true);
 }
 

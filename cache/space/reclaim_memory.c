@@ -29,8 +29,12 @@ static bool page_may_be_evicted(const struct page *page, bool keep_read_ahead)
 /* Whether the disk lacks the page's bytes, and no save of them has started. */
 static bool needs_save(const struct page *page)
 {
+	const struct node *node = page->node;
+	/* A peer has the file too, and a second copy would only take the room of another block. */
+	bool spare = is_peer_copy(node) && !node->handles && !node->row.pin;
+
 	return !(page->flags & PAGE_SAVING) &&
-	       (page->flags & PAGE_DIRTY || (!page->slot && page->length));
+	       (page->flags & PAGE_DIRTY || (!page->slot && page->length && !spare));
 }
 
 /*

@@ -79,7 +79,9 @@ int serve_get(struct session *session, const struct step *step)
 		return err;
 	engine_handle_facts(handle, &facts);
 	step->result->size = facts.size;
-	step->result->tier = (uint8_t)facts.served_by;
+	/* Released clients know no peer tier. */
+	step->result->tier =
+	        (uint8_t)(facts.served_by == TIER_PEER ? TIER_REMOTE : facts.served_by);
 
 	if (wire->op == WIRE_RANGE && wire_fits(wire->offset, wire->length, facts.size))
 		return send_contents(session, step, handle, wire->offset, wire->length);

@@ -15,14 +15,15 @@
 static const struct {
 	step_handler *serve;
 	bool writes; /* it writes by key, so a read-only mount refuses it */
+	bool reads;  /* it looks its key up, which may be a peer's file */
 } handlers[WIRE_OP_COUNT] = {
         [WIRE_LIMITS] = {serve_limits, false},
-        [WIRE_STAT] = {serve_stat, false},
-        [WIRE_LOCATE] = {serve_locate, false},
-        [WIRE_HINT] = {serve_locate, false},
-        [WIRE_GET] = {serve_get, false},
-        [WIRE_VIEW] = {serve_get, false},
-        [WIRE_RANGE] = {serve_get, false},
+        [WIRE_STAT] = {serve_stat, false, true},
+        [WIRE_LOCATE] = {serve_locate, false, true},
+        [WIRE_HINT] = {serve_locate, false, true},
+        [WIRE_GET] = {serve_get, false, true},
+        [WIRE_VIEW] = {serve_get, false, true},
+        [WIRE_RANGE] = {serve_get, false, true},
         [WIRE_READ] = {serve_read, false},
         [WIRE_PUT] = {serve_put, true},
         [WIRE_CREATE] = {serve_create, true},
@@ -179,6 +180,32 @@ static int run_step(struct session *session, const struct step *step)
 	return handlers[op].serve(session, step);
 }
 
+static struct wire_step wire_step_at(const struct connection *connection, size_t index)
+{
+	struct wire_step step;
+
+	memcpy(&step, connection->body + index * sizeof(step), sizeof(step));
+	return step;
+}
+
+static bool reads_by_key(struct wire_step step)
+{
+	return step.op < WIRE_OP_COUNT && handlers[step.op].reads;
+}
+
+/* Has the cluster asked once for all the keys that the request reads. */
+static int64_t look_ahead(struct connection *connection)
+{
+	struct session *session = &connection->session;
+	const char *keys[WIRE_MAX_STEPS];
+	size_t count = 0;
+
+	for (size_t i = 0; i < connection->request.step_count; i++)
+		if (reads_by_key(wire_step_at(connection, i)))
+			keys[count++] = connection->keys[i];
+	return engine_look_ahead(session->engine, &session->caller, session->base, keys, count);
+}
+
 static int answer_request(struct connection *connection)
 {
 	const struct wire_request *request = &connection->request;
@@ -192,11 +219,13 @@ static int answer_request(struct connection *connection)
 	session->bounce_used = 0;
 	session->dir_cache.known = session->changed = false;
 	memset(connection->results, 0, reply_size);
+	int64_t looked_ahead_at = look_ahead(connection);
 
 	for (size_t i = 0; i < request->step_count; i++) {
-		struct step step = {.key = connection->keys[i], .result = &connection->results[i]};
+		struct step step = {wire_step_at(connection, i), connection->keys[i],
+		                    &connection->results[i]};
 
-		memcpy(&step.wire, connection->body + i * sizeof(step.wire), sizeof(step.wire));
+		session->caller.looked_ahead_at = reads_by_key(step.wire) ? looked_ahead_at : 0;
 		step.result->status = run_step(session, &step);
 		if (step.result->status == -EINTR && cancel_check(&session->caller.cancel))
 			return -ECONNRESET;

@@ -77,8 +77,39 @@ static void open_remote(struct rig *rig)
 	            rig->problem.text);
 }
 
+static int64_t peer_timeout(const struct rig *rig)
+{
+	return rig->config.peer_timeout ? rig->config.peer_timeout : WAIT_MAX;
+}
+
+static void open_cluster(struct rig *rig)
+{
+	const struct cluster_config cluster = {
+	        .url = rig->config.cluster, .name = rig->disk_dir, .timeout = WAIT_MAX};
+	int err = -EADDRINUSE;
+
+	assert_that(!cluster_open(&cluster, &rig->cluster, &rig->problem), "%s", rig->problem.text);
+	/* Another test may take a free port first. */
+	for (int tries = 0; err == -EADDRINUSE && tries < 8; tries++) {
+		rig->peer_port = free_port();
+		const struct peer_config peers = {
+		        .cluster = rig->cluster,
+		        .listen = rig->config.serves_nobody ? NULL
+		                                            : strf("127.0.0.1:%d", rig->peer_port),
+		        .inherited = -1,
+		        .timeout = peer_timeout(rig)};
+
+		err = peer_open(&peers, &rig->peers, &rig->problem);
+	}
+	assert_that(!err, "%s", rig->problem.text);
+}
+
 static void forget_engine(struct rig *rig)
 {
+	peer_close(rig->peers);
+	cluster_close(rig->cluster);
+	rig->peers = NULL;
+	rig->cluster = NULL;
 	if (rig->remote)
 		remote_close(rig->remote);
 	shared_log_close(rig->journal);
@@ -95,6 +126,8 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	assert_ok(shared_log_open("journal", journal, &rig->journal));
 	if (rig->bucket || given->folder)
 		open_remote(rig);
+	if (given->cluster)
+		open_cluster(rig);
 	struct engine_config config = {
 	        .disk_dir = rig->disk_dir,
 	        .memory_dir = given->memory_parent,
@@ -111,6 +144,9 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	        .sets = given->sets,
 	        .root_mode = 0755,
 	        .defaults = given->defaults,
+	        .cluster = rig->cluster,
+	        .peers = rig->peers,
+	        .peer_timeout = peer_timeout(rig),
 	        .journal = rig->journal,
 	        .resumption = resumption,
 	};

@@ -1,6 +1,7 @@
 /* An engine with no mount, driven by paths. Calls that return an error are safe on any thread. */
 #pragma once
 
+#include "backends/peer/peer.h"
 #include "cache/admin.h"
 #include "cache/resume.h"
 #include "tests/engine/drive.h"
@@ -36,6 +37,9 @@ struct rig_config {
 	int64_t refresh;
 	unsigned download_workers;
 	struct default_attributes defaults;
+	const char *cluster;  /* optional: its URL */
+	bool serves_nobody;   /* as without --peer-listen */
+	int64_t peer_timeout; /* default WAIT_MAX, which no loaded machine runs into */
 };
 
 struct rig {
@@ -43,6 +47,9 @@ struct rig {
 	struct engine *engine;    /* NULL while stopped */
 	struct shared_log *journal;
 	struct remote *remote;
+	struct cluster *cluster;
+	struct peers *peers;
+	int peer_port;
 	struct test_bucket *bucket;
 	struct proxy *proxy;
 	struct drive *drive, *extra_drives[MAX_EXTRA_DISKS];

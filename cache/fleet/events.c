@@ -1,0 +1,146 @@
+/* Turning what happens to nodes into timestamps, invalidations and announcements. */
+#include "cache/fleet/private.h"
+
+/* Whether any member may have learned of the file. */
+static bool has_been_closed(const struct node *node)
+{
+	return node_timestamp(node) || node->row.key || is_peer_copy(node);
+}
+
+/* Gives a `cache` file a timestamp if it needs one. Returns the flags of its announcement. */
+static unsigned stamp(struct engine *engine, struct node *node)
+{
+	struct sharing *sharing = &node->sharing;
+	uint64_t revision = node->content.revision;
+	bool written = node->content.complete.closed_revision == revision &&
+	               sharing->stamped_revision != revision && !mirrors_origin(node);
+	bool replaces = written && has_been_closed(node);
+
+	if (!written && !sharing->renamed)
+		return 0;
+	if (!has_been_closed(node))
+		sharing->announced = ANNOUNCED_NOTHING;
+	sharing->renamed = false;
+	sharing->stamped_revision = revision;
+	/* The close or the rename has reported a change of the row. */
+	timestamp_renew(engine, node);
+	return ANNOUNCE_CHECK | (replaces ? ANNOUNCE_NOTIFY : 0);
+}
+
+void fleet_node_changed(struct engine *engine, struct node *node, unsigned changes)
+{
+	if (!is_file(node))
+		return;
+	copies_node_changed(engine, node, changes);
+	if (!is_linked(node) || node->writers || node->class == CLASS_LOCAL)
+		return;
+	unsigned flags = node->class == CLASS_CACHE ? stamp(engine, node) : 0;
+	uint64_t summary = announcement_summary(engine->fleet, node);
+	uint64_t announced = node->sharing.announced;
+
+	/* A file that is only in the bucket has no record, unless it has just left this machine. */
+	if (!announced && summary == ANNOUNCED_NOTHING &&
+	    !(changes & (CHANGED_LEFT_MEMORY | CHANGED_LEFT_DISK)))
+		announced = summary;
+	if (flags || (summary != announced && !node->sharing.queued))
+		announce_node(engine, node, flags | (announced ? 0 : ANNOUNCE_CHECK));
+}
+
+void fleet_name_ending(struct engine *engine, struct node *node)
+{
+	uint64_t announced = node->sharing.announced;
+	char path[KEY_SIZE];
+
+	if (!is_file(node) || node->class == CLASS_LOCAL || announced == ANNOUNCED_NOTHING)
+		return;
+	node->sharing.announced = ANNOUNCED_NOTHING;
+	if ((announced || node_timestamp(node) || (node->content.page_count && !node->writers)) &&
+	    shared_path(engine, node, path))
+		announce_path(engine, path, NULL);
+}
+
+void fleet_version_ending(struct engine *engine, struct node *node)
+{
+	int64_t timestamp = node_timestamp(node);
+	char path[KEY_SIZE];
+
+	if (!is_file(node) || node->class != CLASS_CACHE || is_peer_copy(node) ||
+	    !shared_path(engine, node, path))
+		return;
+	invalidation_note(engine->fleet, KEY_OF_NAME, path, strlen(path),
+	                  timestamp ? timestamp : clock_earlier(node->row.mtime, clock_wall()),
+	                  false);
+}
+
+/* Tells all members that the node's path, and what is under it, has nothing from before now. */
+static void invalidate(struct engine *engine, struct node *node, bool orphans)
+{
+	struct fleet *fleet = engine->fleet;
+	struct fleet_record removal = {.kind = is_dir(node) ? RECORD_TREE_REMOVAL : RECORD_REMOVAL,
+	                               .flags = orphans ? RECORD_ORPHANS : 0};
+	char path[KEY_SIZE];
+
+	if (!shared_path(engine, node, path))
+		return;
+	removal.timestamp = clock_later(clock_wall(), invalidation_of(fleet, path).here);
+	if (is_file(node))
+		removal.timestamp = clock_later(removal.timestamp, node_timestamp(node));
+	invalidation_note(fleet, KEY_OF_NAME, path, strlen(path), removal.timestamp, true);
+	if (is_dir(node))
+		invalidation_note(fleet, KEY_OF_TREE, path, strlen(path), removal.timestamp, true);
+	/* The record of the removal takes the place of the node's. */
+	node->sharing.announced = ANNOUNCED_NOTHING;
+	announce_path(engine, path, &removal);
+}
+
+void fleet_note_removal(struct engine *engine, struct node *node, bool replaced)
+{
+	if (is_dir(node) ? node->class == CLASS_CACHE || node->row.text
+	                 : is_file(node) && node->class == CLASS_CACHE &&
+	                           (has_been_closed(node) || !node->writers))
+		invalidate(engine, node, !replaced && (is_dir(node) || !node->row.key));
+}
+
+/* Whether the file's name is the temporary one of a block, which is not worth a notice (G8). */
+static bool has_temporary_name(const struct node *node)
+{
+	return !has_been_closed(node) ||
+	       (!node->row.key && !is_peer_copy(node) && !node->sharing.served &&
+	        !announcement_notifies(node) && clock_wall() - node_timestamp(node) < UPLOAD_DELAY);
+}
+
+void fleet_note_rename(struct engine *engine, struct node *node)
+{
+	if (is_dir(node))
+		sweep_renamed(engine, node);
+	if (node->class != CLASS_CACHE || !(is_dir(node) || is_file(node)))
+		return;
+	if (is_dir(node) || !has_temporary_name(node))
+		invalidate(engine, node, is_file(node) && !node->row.key);
+	node->sharing.renamed = is_file(node);
+	/* The writer uploads the old name at most, so the file is this member's own from now on. */
+	if (is_peer_copy(node) && !node->content.origin_limit)
+		node_end_peer_copy(node);
+}
+
+void fleet_note_access(struct engine *engine, struct node *node)
+{
+	if (node->class != CLASS_CACHE || !is_linked(node) ||
+	    !(is_dir(node) || (is_file(node) && has_been_closed(node))))
+		return;
+	/* A file that is being written gets its timestamp and its notice when it is closed. */
+	if (is_file(node) && !(node->state & NODE_WRITTEN))
+		timestamp_renew(engine, node);
+	announce_node(engine, node, ANNOUNCE_NOTIFY | ANNOUNCE_RENEW);
+}
+
+enum tier fleet_note_open(struct node *node, enum tier found)
+{
+	struct sharing *sharing = &node->sharing;
+	bool from_peer = sharing->unread || (found == TIER_REMOTE && is_peer_copy(node));
+
+	sharing->unread = false;
+	sharing->hit_awaited =
+	        !from_peer && found == TIER_REMOTE && node->row.size > ENGINE_WHOLE_FILE;
+	return from_peer ? TIER_PEER : found;
+}
