@@ -100,7 +100,8 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
 	if (!err)
 		err = open_catalog(engine, dir, config->resumption, problem);
 	if (!err &&
-	    (err = catalog_each_note(engine->catalog, SETUP, read_memory_path, last_memory)))
+	    ((err = catalog_each_note(engine->catalog, SETUP, read_memory_path, last_memory)) ||
+	     (err = slabs_load(engine, !stored_facts(engine)->clean))))
 		problem_set(problem, err,
 		            "cannot read the catalog in %s: %s; start again to have it checked",
 		            dir, strerror(-err));
@@ -130,10 +131,6 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	bool is_new = !stored_facts(engine)->node_id,
 	     crashed = !is_new && !stored_facts(engine)->clean;
 
-	if (!err && (err = slabs_load(engine, crashed)))
-		problem_set(problem, err,
-		            "cannot read the catalog in %s: %s; start again to have it checked",
-		            dir, strerror(-err));
 	if (!err && config->resumption && (err = journal_load(engine, config->journal)))
 		problem_set(problem, err,
 		            "cannot read the last server's journal: %s; unmount, and mount again",
