@@ -25,18 +25,31 @@ void readers_close(struct readers *readers)
 	pthread_mutex_destroy(&readers->lock);
 }
 
-/* Ends an idle reader's view, unless that is as new as any. Called with readers->lock held. */
+/*
+ * Ends the view of a reader that this thread has made busy, unless that is as new as any. Called
+ * with readers->lock held, which it releases for SQLite's system calls.
+ */
 static void catch_up(struct catalog *catalog, struct reader *reader)
 {
 	struct readers *readers = &catalog->readers;
+	uint64_t generation = readers->generation;
 
-	if (reader->generation == readers->generation)
+	if (reader->generation == generation)
 		return;
+	pthread_mutex_unlock(&readers->lock);
 	/* Ending a transaction that only read cannot fail, once its statements are reset. */
 	if (!sqlite3_get_autocommit(reader->connection) &&
 	    catalog_run(catalog, reader->statements[SQL_END_VIEW]))
 		abort();
-	reader->generation = readers->generation;
+	pthread_mutex_lock(&readers->lock);
+	reader->generation = generation;
+	pthread_cond_broadcast(&readers->view_ended);
+}
+
+static void make_idle(struct readers *readers, struct reader *reader)
+{
+	reader->busy = false;
+	pthread_cond_signal(&readers->one_is_idle);
 	pthread_cond_broadcast(&readers->view_ended);
 }
 
@@ -58,8 +71,8 @@ struct reader *reader_take(struct catalog *catalog)
 	pthread_mutex_lock(&readers->lock);
 	while (!(reader = idle_reader(readers)))
 		pthread_cond_wait(&readers->one_is_idle, &readers->lock);
-	catch_up(catalog, reader);
 	reader->busy = true;
+	catch_up(catalog, reader);
 	pthread_mutex_unlock(&readers->lock);
 	return reader;
 }
@@ -69,9 +82,7 @@ void reader_give_back(struct catalog *catalog, struct reader *reader)
 	struct readers *readers = &catalog->readers;
 
 	pthread_mutex_lock(&readers->lock);
-	reader->busy = false;
-	catch_up(catalog, reader);
-	pthread_cond_signal(&readers->one_is_idle);
+	make_idle(readers, reader);
 	pthread_mutex_unlock(&readers->lock);
 }
 
@@ -90,10 +101,14 @@ void readers_end_views(struct catalog *catalog)
 	uint64_t generation = ++readers->generation;
 
 	for (struct reader *reader = readers->all; reader < readers->all + READERS; reader++) {
-		if (!reader->busy)
-			catch_up(catalog, reader);
-		while (reader->generation < generation)
+		/* Whoever takes the reader next ends its view too. */
+		while (reader->busy && reader->generation < generation)
 			pthread_cond_wait(&readers->view_ended, &readers->lock);
+		if (reader->generation < generation) {
+			reader->busy = true;
+			catch_up(catalog, reader);
+			make_idle(readers, reader);
+		}
 	}
 	pthread_mutex_unlock(&readers->lock);
 }

@@ -31,10 +31,19 @@ struct history {
 	bool wrote; /* the last use was a write */
 };
 
+/* How far one open has got among the successors of its file. */
+struct window {
+	uint64_t ino; /* the last file that it has come to */
+	uint64_t files, bytes;
+};
+
 /* Both tables are caches: a collision only costs a prefetch. */
 struct prefetcher {
 	struct successor links[LINKS];
 	struct history histories[THREADS];
+	/* One job goes on with a window whose next node has to be read from the catalog. */
+	struct job job;
+	struct window cold_window; /* the job's; its `ino` is 0 while there is no job */
 };
 
 int prefetcher_create(struct engine *engine)
@@ -128,20 +137,48 @@ void prefetch_on_use(struct engine *engine, struct node *node, uint32_t thread, 
 		history->last_stat = history->stat_bytes = history->stats = 0;
 }
 
+/* Returns true if it has stopped at a node that is not in memory. Waits only if `may_wait`. */
+static bool fill_window(struct engine *engine, struct window *window, bool may_wait)
+{
+	for (; window->files < READ_WINDOW && !engine->halting; window->files++) {
+		const struct successor link = *link_from(engine, window->ino);
+		struct node *node;
+
+		if (link.from != window->ino)
+			break;
+		if (!may_wait && !node_in_memory(engine, link.to))
+			return true;
+		if (node_get(engine, link.to, &node))
+			break;
+		window->ino = link.to;
+		window->bytes += node->row.size;
+		if (window->bytes > window_bytes(engine) || !prefetch_file(engine, node))
+			break;
+	}
+	return false;
+}
+
+/* Waits. */
+static void fill_cold_window(struct worker *worker, struct job *job)
+{
+	struct prefetcher *prefetcher = CONTAINER_OF(job, struct prefetcher, job);
+
+	fill_window(worker->engine, &prefetcher->cold_window, true);
+	prefetcher->cold_window.ino = 0;
+}
+
 void prefetch_successors(struct engine *engine, struct node *node)
 {
-	uint64_t bytes = 0;
+	struct prefetcher *prefetcher = engine->prefetcher;
+	struct window window = {.ino = node->row.ino};
 
 	assert_locked(engine);
-	for (int i = 0; i < READ_WINDOW; i++) {
-		const struct successor *link = link_from(engine, node->row.ino);
-
-		if (link->from != node->row.ino || node_get(engine, link->to, &node))
-			return;
-		bytes += node->row.size;
-		if (bytes > window_bytes(engine) || !prefetch_file(engine, node))
-			return;
-	}
+	/* If the job is taken, the client's next open tries again. */
+	if (!fill_window(engine, &window, false) || prefetcher->cold_window.ino)
+		return;
+	prefetcher->cold_window = window;
+	prefetcher->job.run = fill_cold_window;
+	pool_add(engine, POOL_DOWNLOAD, &prefetcher->job, true);
 }
 
 void prefetch_outcome(struct engine *engine, struct node *node, bool used)
