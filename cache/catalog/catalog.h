@@ -84,8 +84,8 @@ MUST_CHECK int catalog_write(struct catalog *catalog, const struct record *recor
 /* Writes a note, in a transaction of its own. A NULL value removes it. */
 MUST_CHECK int catalog_set_note(struct catalog *catalog, const char *kind, const char *name,
                                 const char *value);
-/* Makes the WAL start over, if catalog_checkpoint() has copied all of it. */
-MUST_CHECK int catalog_reset_log(struct catalog *catalog);
+/* Makes the WAL start over, if catalog_checkpoint() has copied all of it, and cuts it to `keep`. */
+MUST_CHECK int catalog_reset_log(struct catalog *catalog, uint64_t keep);
 
 /* These may run beside both sides. */
 

@@ -25,6 +25,9 @@ static const char connection_settings[] =
         "PRAGMA journal_size_limit = 4194304; PRAGMA temp_store = MEMORY;"
         "PRAGMA cell_size_check = ON;";
 
+/* Each new name changes a page of its own, and the pages of the largest commit have to fit. */
+static const char writer_settings[] = "PRAGMA journal_mode = WAL; PRAGMA cache_size = -32768;";
+
 struct file_path catalog_path(const struct catalog *catalog, const char *suffix)
 {
 	struct file_path path;
@@ -194,7 +197,7 @@ static int open_database(struct catalog *catalog, uint64_t check_up_to, uint64_t
 	if (err || *format > CATALOG_FORMAT)
 		return err ? err : -EPROTO;
 	catalog->format = *format ? *format : CATALOG_FORMAT;
-	err = catalog_execute(catalog, catalog->writer, "PRAGMA journal_mode = WAL");
+	err = catalog_execute(catalog, catalog->writer, writer_settings);
 	if (!err && !*format)
 		err = catalog_execute(catalog, catalog->writer, catalog_schema);
 	if (!err && (size <= check_up_to || !access(catalog_path(catalog, SUSPECT).text, F_OK)))
@@ -210,6 +213,8 @@ static int open_database(struct catalog *catalog, uint64_t check_up_to, uint64_t
 	if (!err)
 		err = prepare_statements(catalog, catalog->writer, catalog->statements, 0,
 		                         SQL_BEGIN_VIEW);
+	if (!err)
+		err = update_prepare(catalog);
 	if (!err)
 		err = load_summary(catalog);
 	if (err)
@@ -295,6 +300,7 @@ void catalog_close(struct catalog *catalog)
 {
 	for (int i = 0; i < SQL_BEGIN_VIEW; i++)
 		sqlite3_finalize(catalog->statements[i]);
+	sqlite3_finalize(catalog->update);
 	readers_close(&catalog->readers);
 	sqlite3_close(catalog->checkpointer);
 	/* The last connection to close checkpoints the WAL, if the catalog is sound (K4). */

@@ -67,6 +67,7 @@ struct catalog {
 	char open_error[160]; /* SQLite's own words, if it could not be opened */
 	sqlite3 *writer, *checkpointer;
 	sqlite3_stmt *statements[SQL_BEGIN_VIEW]; /* those of the writing side */
+	sqlite3_stmt *update;                     /* see update_prepare() */
 	struct readers readers;
 	int log_fd; /* of the WAL, for catalog_sync(); -1 until the catalog is open */
 	_Atomic uint64_t log_size;
@@ -105,6 +106,12 @@ MUST_CHECK int catalog_run(struct catalog *catalog, sqlite3_stmt *statement);
 int catalog_bind_text(sqlite3_stmt *statement, int index, const char *text);
 /* Copies bytes, which may be NULL, to the heap, with a NUL after them. False without memory. */
 bool catalog_copy_bytes(void **to, const void *from, size_t size);
+
+/*
+ * Prepares the statement that rewrites a row whose parent, name and mode are as they were. It takes
+ * the parameters of SQL_INSERT, and changes no other row.
+ */
+MUST_CHECK int update_prepare(struct catalog *catalog);
 
 void readers_init(struct readers *readers);
 void readers_close(struct readers *readers);

@@ -2,7 +2,9 @@
 #include "cache/catalog/private.h"
 
 #include "util/blocking.h"
+#include "util/text.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 int catalog_health(const struct catalog *catalog)
@@ -34,9 +36,10 @@ int catalog_checkpoint(struct catalog *catalog)
 	                             "PRAGMA wal_checkpoint(PASSIVE)");
 }
 
-int catalog_reset_log(struct catalog *catalog)
+int catalog_reset_log(struct catalog *catalog, uint64_t keep)
 {
 	assert_may_block();
+	char sql[128];
 	int err = catalog_health(catalog);
 
 	readers_end_views(catalog);
@@ -44,5 +47,7 @@ int catalog_reset_log(struct catalog *catalog)
 	 * The first write after a complete checkpoint restarts the WAL, and pays for a sync. This
 	 * one changes nothing, and spares the next commit that cost.
 	 */
-	return err ? err : catalog_execute(catalog, catalog->writer, SET_APPLICATION_ID);
+	text_format(sql, sizeof(sql), "PRAGMA journal_size_limit = %" PRIu64 ";" SET_APPLICATION_ID,
+	            keep);
+	return err ? err : catalog_execute(catalog, catalog->writer, sql);
 }

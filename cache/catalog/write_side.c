@@ -4,6 +4,7 @@
 #include "cache/catalog/places.h"
 #include "cache/engine.h"
 #include "util/blocking.h"
+#include "util/text.h"
 
 /* Adds a row to the totals if `sign` is 1, and subtracts it if `sign` is UINT64_MAX. */
 static void count_row(struct totals *totals, const struct row *row, bool has_key, uint64_t sign)
@@ -79,11 +80,41 @@ static int bind_blob(sqlite3_stmt *statement, int index, struct blob blob)
 	return sqlite3_bind_blob64(statement, index, blob.data, blob.size, SQLITE_STATIC);
 }
 
-static int write_record(struct catalog *catalog, const struct record *record, struct sums *sums)
+/*
+ * Names are hashes, so each has its own page of the index, which a commit writes and a checkpoint
+ * writes again. SQLite leaves an index alone only if the statement sets none of its columns.
+ */
+int update_prepare(struct catalog *catalog)
+{
+	sqlite3_stmt *all = catalog->readers.all[0].statements[SQL_READ];
+	sqlite3_str *set = sqlite3_str_new(NULL), *where = sqlite3_str_new(NULL);
+	int sets = 0;
+
+	sqlite3_str_appendall(set, "UPDATE nodes SET");
+	for (int i = 1; i < sqlite3_bind_parameter_count(catalog->statements[SQL_INSERT]); i++) {
+		const char *column = sqlite3_column_name(all, i);
+
+		if (text_equal(column, "parent") || text_equal(column, "name") ||
+		    text_equal(column, "mode"))
+			sqlite3_str_appendf(where, " AND +%s IS ?%d", column, i + 1);
+		else
+			sqlite3_str_appendf(set, "%s %s = ?%d", sets++ ? "," : "", column, i + 1);
+	}
+	sqlite3_str_appendf(set, " WHERE ino = ?1%s", sqlite3_str_value(where));
+	int code = sqlite3_str_errcode(set) ? sqlite3_str_errcode(set) : sqlite3_str_errcode(where);
+
+	if (!code)
+		code = sqlite3_prepare_v3(catalog->writer, sqlite3_str_value(set), -1,
+		                          SQLITE_PREPARE_PERSISTENT, &catalog->update, NULL);
+	sqlite3_free(sqlite3_str_finish(set));
+	sqlite3_free(sqlite3_str_finish(where));
+	return catalog_error(catalog, catalog->writer, code);
+}
+
+static int run_on_record(struct catalog *catalog, sqlite3_stmt *statement,
+                         const struct record *record)
 {
 	const struct row *row = &record->row;
-	sqlite3_stmt *statement = catalog->statements[record->remove ? SQL_DELETE : SQL_INSERT];
-	int err = record->existed ? uncount_stored_row(catalog, row->ino, sums) : 0;
 	int at = 1, failed = sqlite3_bind_int64(statement, at++, (int64_t)row->ino);
 
 	if (!record->remove) {
@@ -96,13 +127,23 @@ static int write_record(struct catalog *catalog, const struct record *record, st
 		failed |= bind_blob(statement, at++, row->xattrs);
 		failed |= bind_blob(statement, at++, record->durable);
 		failed |= bind_blob(statement, at, record->committed);
-		count_row(&sums->totals, row, row->key, 1);
-		if (!err)
-			err = places_count(&sums->places, record->durable, record->committed, true);
 	}
-	if (err || failed)
-		return err ? err : -EIO;
-	return catalog_run(catalog, statement);
+	return failed ? -EIO : catalog_run(catalog, statement);
+}
+
+static int write_record(struct catalog *catalog, const struct record *record, struct sums *sums)
+{
+	int err = record->existed ? uncount_stored_row(catalog, record->row.ino, sums) : 0;
+
+	if (err || record->remove)
+		return err ? err : run_on_record(catalog, catalog->statements[SQL_DELETE], record);
+	count_row(&sums->totals, &record->row, record->row.key, 1);
+	err = places_count(&sums->places, record->durable, record->committed, true);
+	if (!err && record->existed)
+		err = run_on_record(catalog, catalog->update, record);
+	if (err || (record->existed && sqlite3_changes(catalog->writer)))
+		return err;
+	return run_on_record(catalog, catalog->statements[SQL_INSERT], record);
 }
 
 static int write_summary(struct catalog *catalog, const struct facts *facts,

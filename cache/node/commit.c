@@ -9,9 +9,11 @@
 /* Whatever has woken it, it commits once the last commit is this old or so many nodes are dirty. */
 #define COMMIT_DUE_AGE (200 * MILLISECOND)
 #define COMMIT_DUE_COUNT 1024
+/* A log of the first size is checkpointed within a second, and one of the second at once. */
 #define CHECKPOINT_LOG_AT (4 * MIB)
+#define LONG_LOG (32 * MIB)
 /* The most nodes that a commit goes through in one hold of the lock (L5). */
-#define SLICE 256
+#define SLICE 128
 
 /* The nodes that a commit has taken, which it holds, and the rows that it is to write. */
 struct batch {
@@ -90,6 +92,14 @@ static void take_writing_side(struct engine *engine)
 	engine->nodes->commits.committing = true;
 }
 
+/* A checkpoint takes three syncs and holds commits up, but a small disk has no room to put it off.
+ */
+static bool log_is_long(const struct engine *engine)
+{
+	return catalog_log_size(engine->catalog) >=
+	       max_u64(CHECKPOINT_LOG_AT, min_u64(LONG_LOG, engine->disk_budget.limit / 128));
+}
+
 static void note_outcome(struct engine *engine, uint64_t batch, int err)
 {
 	struct nodes *nodes = engine->nodes;
@@ -110,8 +120,7 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 	nodes->commits.committed_batch = batch;
 	catalog_summary(engine->catalog, NULL, &nodes->totals);
 	deferred_frees_release(engine, false);
-	timer_wake(engine, TIMER_WRITE_BACK,
-	           catalog_log_size(engine->catalog) >= CHECKPOINT_LOG_AT ? 0 : SECOND);
+	timer_wake(engine, TIMER_WRITE_BACK, log_is_long(engine) ? 0 : SECOND);
 }
 
 static int batch_reserve(struct batch *batch, size_t more)
@@ -350,6 +359,9 @@ void commit_maintain_log(struct engine *engine)
 	if (catalog_log_size(engine->catalog) < CHECKPOINT_LOG_AT &&
 	    engine->nodes->commits.error != -ENOSPC)
 		return;
+	/* A log that is filling fast keeps its blocks, which it would only allocate again. */
+	uint64_t keep =
+	        catalog_log_size(engine->catalog) >= LONG_LOG ? 2 * LONG_LOG : CHECKPOINT_LOG_AT;
 	int err = checkpoint_log(engine);
 
 	take_writing_side(engine);
@@ -357,7 +369,7 @@ void commit_maintain_log(struct engine *engine)
 		err = checkpoint_log(engine);
 	engine_unlock(engine);
 	if (!err)
-		err = catalog_reset_log(engine->catalog);
+		err = catalog_reset_log(engine->catalog, keep);
 	engine_lock(engine);
 	give_up_writing_side(engine);
 	if (err)

@@ -281,7 +281,7 @@ Test(lookups, the_log_starts_over_although_reads_never_stop)
 
 		wait_until(reads > before + COUNT_OF(readers));
 		assert_ok(catalog_checkpoint(catalog));
-		assert_ok(catalog_reset_log(catalog));
+		assert_ok(catalog_reset_log(catalog, MIB));
 		assert_that(catalog_log_size(catalog) < 16 * KIB);
 	}
 	stop_reading = true;
