@@ -10,7 +10,7 @@ struct pool {
 	pthread_cond_t work;
 	struct worker *workers;
 	unsigned limit, started, idle, queued, holds;
-	bool closing;
+	bool growing, closing;
 };
 
 /* A thread that calls one function whenever that is due. */
@@ -33,6 +33,49 @@ struct threads *threads_new(void)
 	return calloc(1, sizeof(struct threads));
 }
 
+static void *work(void *argument);
+
+/* Counts a new worker as idle. Its thread is yet to be started. */
+static struct worker *enlist(struct engine *engine, struct pool *pool)
+{
+	struct worker *worker = &pool->workers[pool->started++];
+
+	*worker = (struct worker){.engine = engine, .pool = pool};
+	pool->idle++;
+	return worker;
+}
+
+/* Takes the count back if the thread could not be started. */
+static int note_start(struct pool *pool, int err)
+{
+	pool->started -= err != 0;
+	pool->idle -= err != 0;
+	return err;
+}
+
+/* The last idle worker starts another before it takes a job, so that one is always ready. */
+static bool needs_worker(const struct pool *pool)
+{
+	return pool->queued && pool->idle == 1 && pool->started < pool->limit && !pool->closing;
+}
+
+/* Waits. */
+static int add_worker(struct engine *engine, struct pool *pool)
+{
+	assert(!pool->growing);
+	struct worker *worker = enlist(engine, pool);
+
+	pool->growing = true;
+	engine_unlock(engine);
+	int err = thread_start(&worker->thread, pool->name, work, worker);
+
+	engine_lock(engine);
+	pool->growing = false;
+	if (note_start(pool, err))
+		log_warn("cannot start another %s thread: %s", pool->name, strerror(-err));
+	return err;
+}
+
 static void *work(void *argument)
 {
 	struct worker *worker = argument;
@@ -41,6 +84,8 @@ static void *work(void *argument)
 
 	engine_lock(engine);
 	while (pool->queued || pool->holds || !pool->closing) {
+		while (needs_worker(pool) && !add_worker(engine, pool))
+			continue;
 		struct list *link =
 		        list_shift(list_empty(&pool->urgent) ? &pool->later : &pool->urgent);
 
@@ -51,26 +96,12 @@ static void *work(void *argument)
 			pool->idle--;
 			job->run(worker, job);
 			pool->idle++;
-		} else {
+		} else if (pool->holds || !pool->closing) {
 			engine_wait_until(engine, &pool->work, 0);
 		}
 	}
 	engine_unlock(engine);
 	return NULL;
-}
-
-static int pool_grow(struct engine *engine, struct pool *pool)
-{
-	struct worker *worker = &pool->workers[pool->started];
-
-	*worker = (struct worker){.engine = engine, .pool = pool};
-	int err = thread_start(&worker->thread, pool->name, work, worker);
-
-	if (err)
-		return err;
-	pool->started++;
-	pool->idle++;
-	return 0;
 }
 
 int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigned limit)
@@ -85,7 +116,9 @@ int pool_start(struct engine *engine, enum pool_id id, const char *name, unsigne
 	list_init(&pool->urgent);
 	list_init(&pool->later);
 	thread_cond_init(&pool->work);
-	return pool_grow(engine, pool);
+	struct worker *first = enlist(engine, pool);
+
+	return note_start(pool, thread_start(&first->thread, name, work, first));
 }
 
 bool pool_is_started(const struct engine *engine, enum pool_id id)
@@ -99,12 +132,7 @@ void pool_add(struct engine *engine, enum pool_id id, struct job *job, bool urge
 
 	assert_locked(engine);
 	list_append(urgent ? &pool->urgent : &pool->later, &job->link);
-	if (++pool->queued > pool->idle && pool->started < pool->limit && !pool->closing) {
-		int err = pool_grow(engine, pool);
-
-		if (err)
-			log_warn("cannot start another %s thread: %s", pool->name, strerror(-err));
-	}
+	pool->queued++;
 	pthread_cond_signal(&pool->work);
 }
 
@@ -135,6 +163,8 @@ static void pool_stop(struct engine *engine, struct pool *pool)
 		return;
 	pool->closing = true;
 	pthread_cond_broadcast(&pool->work);
+	while (pool->growing)
+		engine_pause(engine);
 	engine_unlock(engine);
 	for (unsigned i = 0; i < pool->started; i++)
 		pthread_join(pool->workers[i].thread, NULL);

@@ -116,7 +116,8 @@ static bool memory_is_short(const struct engine *engine)
 
 	return !budget_fits(&engine->memory_budget,
 	                    excess(memory_headroom(engine), usage->evicting)) ||
-	       usage->files > engine->memory_file_limit / 8 * 7;
+	       excess(usage->files, usage->dead_files + usage->evicting_pages) >
+	               engine->memory_file_limit / 8 * 7;
 }
 
 void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)

@@ -9,6 +9,8 @@
 /* A batch has at most this many pages (L5), and ends once it has this many bytes. */
 #define BATCH_PAGES 256
 #define BATCH_BYTES (32 * MIB)
+/* Whole files are removed so many at a time, which releases the lock (L5). */
+#define FILES_PER_REMOVAL 64
 /* After a batch that has freed nothing, eviction goes on this much later. */
 #define RETRY_DELAY (100 * MILLISECOND)
 
@@ -16,7 +18,8 @@ struct batch {
 	struct page *pages[BATCH_PAGES];
 	size_t count;
 	bool must_commit;
-	uint64_t removing; /* its part of droppers.removing */
+	unsigned detached; /* files that it has yet to remove */
+	uint64_t removing; /* their part of droppers.removing */
 };
 
 static int by_file_and_index(const void *a, const void *b)
@@ -83,6 +86,7 @@ static int drop_run(struct engine *engine, struct batch *batch, struct page **pa
 	engine->counters.memory_evicted_bytes += bytes;
 	if (whole) {
 		resident_file_detach(engine, node, bytes);
+		batch->detached++;
 		batch->removing += bytes;
 		engine->space->droppers.removing += bytes;
 	}
@@ -98,6 +102,14 @@ static uint32_t run_length(const struct batch *batch, size_t at)
 	       pages[count]->index == pages[0]->index + count)
 		count++;
 	return count;
+}
+
+/* Waits. */
+static void remove_detached(struct engine *engine, struct batch *batch)
+{
+	memory_collect(engine);
+	engine->space->droppers.removing -= batch->removing;
+	batch->removing = batch->detached = 0;
 }
 
 /* Returns whether it has freed anything. Waits. */
@@ -120,9 +132,10 @@ static bool drop_batch(struct engine *engine, struct batch *batch)
 			content_release(engine, node);
 		}
 		freed |= dropped;
+		if (batch->detached == FILES_PER_REMOVAL)
+			remove_detached(engine, batch);
 	}
-	memory_collect(engine);
-	engine->space->droppers.removing -= batch->removing;
+	remove_detached(engine, batch);
 	return freed;
 }
 

@@ -51,11 +51,17 @@ static int fill_standard_descriptors(void)
  * their full size. One arena adds little contention: the engine allocates under its own lock, and
  * small blocks come from a cache in each thread.
  */
-static void use_one_arena(void)
+static void tune_allocator(void)
 {
 #ifdef M_ARENA_MAX
 	if (!mallopt(M_ARENA_MAX, 1))
 		log_debug("the allocator has no limit on arenas");
+#endif
+#ifdef M_MXFAST
+	/* Small blocks are otherwise merged all at once, by a thread that may hold the engine's
+	 * lock. */
+	if (!mallopt(M_MXFAST, 0))
+		log_debug("the allocator keeps its fast bins");
 #endif
 }
 
@@ -67,7 +73,7 @@ int process_prepare(struct problem *problem)
 	struct rlimit files;
 	int err = fill_standard_descriptors();
 
-	use_one_arena();
+	tune_allocator();
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = max_u64(files.rlim_cur, min_u64(files.rlim_max, MAX_DESCRIPTORS));
 		if (setrlimit(RLIMIT_NOFILE, &files))
