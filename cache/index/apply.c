@@ -388,7 +388,7 @@ static bool is_usable(const struct engine *engine, const struct observation *see
 	       (seen->kind != KEY_SETTINGS || !seen->object || seen->body);
 }
 
-/* index_would_change(), which also loads all that apply() looks up (Q1). Waits. */
+/* index_would_change(), which also loads all that apply() looks up (N5). Waits. */
 static int prepare_to_apply(struct engine *engine, const struct observation *seen,
                             struct node **holder)
 {

@@ -67,7 +67,7 @@ MUST_CHECK int index_prune(struct engine *engine, struct node *dir);
 
 /* Files that have come from a peer. */
 
-/* Whether a copy has the key's path, and only a HEAD can tell if the object is the same (Q1). */
+/* Whether a copy has the key's path, and only a HEAD can tell if the object is the same (N5). */
 bool copy_needs_checksum(struct engine *engine, const char *key,
                          const struct remote_object *object);
 /* An object has turned up at the copy's path. Returns false if the copy has made way for it. */

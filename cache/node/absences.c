@@ -1,6 +1,6 @@
 /*
  * The latest inode numbers, names and keys that are known to belong to no node outside memory, like
- * the kernel's negative dentries (Q1, Q3). Their number is fixed, so adding one cannot fail.
+ * the kernel's negative dentries (N5, N7). Their number is fixed, so adding one cannot fail.
  */
 #include "cache/node/private.h"
 

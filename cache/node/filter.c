@@ -8,9 +8,9 @@
 #define BITS_SET 5
 /* A new filter has room for twice the catalog's names and keys, and for this many more. */
 #define SPARE_ENTRIES 16384
-/* The timer reads so many at a time, and then pauses, which leaves half of a core and the drive. */
+/* The timer reads so many at a time, which takes about as long as the pause that follows. */
 #define BATCH 2048
-#define PAUSE (500 * MICROSECOND)
+#define PAUSE MILLISECOND
 #define RETRY (60 * SECOND)
 
 /* All bits of an entry are in one word, so that a miss costs one cache line. */
@@ -174,7 +174,7 @@ int64_t filter_run(struct engine *engine)
 
 	lookups->filter_failed = err;
 	if (err && !engine->halting)
-		log_warn("cannot read the catalog's names: %s; until then, misses are slower",
+		log_warn("cannot read the catalog's names: %s; misses are slower until that works",
 		         strerror(-err));
 	return err ? clock_now() + RETRY : 0;
 }

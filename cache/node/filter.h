@@ -1,6 +1,6 @@
 /*
  * A Bloom filter of the names and keys of all nodes that are not in memory, so that a miss needs no
- * read of the catalog (Q3).
+ * read of the catalog (N7).
  *
  * A node is added when it is freed. Nothing can be taken out, so a timer builds a new filter from
  * the catalog at the start, and whenever the old one is full or mostly of names that are gone. A

@@ -1,4 +1,4 @@
-/* Making nodes from their rows, which are read without the lock (L2, Q2). */
+/* Making nodes from their rows, which are read without the lock (L2, N6). */
 #include "cache/node/private.h"
 
 #include <inttypes.h>

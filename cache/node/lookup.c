@@ -59,7 +59,7 @@ struct node *node_child_in_memory(struct engine *engine, const struct node *dir,
 
 /* Blocks. */
 
-struct block *block_begin(struct engine *engine, struct block *block)
+void block_begin(struct engine *engine, struct block *block)
 {
 	struct lookups *lookups = &engine->nodes->lookups;
 
@@ -67,7 +67,6 @@ struct block *block_begin(struct engine *engine, struct block *block)
 	forbid_waits(engine);
 	if (!lookups->running)
 		lookups->running = block;
-	return block;
 }
 
 /* Brings the wanted node into memory, or notes its absence. Takes over the text. Waits. */
@@ -204,7 +203,7 @@ int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 
 int node_child(struct engine *engine, struct node *dir, const char *name, struct node **out)
 {
-	/* By Q2, this keeps the caller's pointer good. */
+	/* By N6, this keeps the caller's pointer good. */
 	dir->found_at = engine->nodes->lookups.trims;
 	return dir->row.children ? find(engine, by_text(dir->row.ino, name), out) : -ENOENT;
 }

@@ -16,12 +16,12 @@
  * sets its results anew in each run, changes nothing on the word of a failed lookup, and is left
  * only through its end. A block inside another is just a part of the outer one's body.
  *
- * Q1  After a lookup or a block, repeating its lookups does not wait, until the next wait or
+ * N5  After a lookup or a block, repeating its lookups does not wait, until the next wait or
  *     nodes_trim(). Neither does looking up a name that has been taken away since.
- * Q2  While a lookup or a block waits, no node is freed that has been found or committed since it
- *     began. So a row that it reads is current unless its node is in memory (N1), what one run has
- *     loaded is there for the next, and pointers from before the block stay good.
- * Q3  The filter and the absences speak only of nodes that are not in memory. They are brought up
+ * N6  While a lookup or a block waits, no node is freed that has been found or committed since it
+ *     began. So a row that it reads is current unless its node is in memory (N1), and what one run
+ *     has loaded is there for the next. Any other node that the body uses has to be held.
+ * N7  The filter and the absences speak only of nodes that are not in memory. They are brought up
  *     to date when a node is freed, so neither ever denies a node that exists.
  */
 #pragma once
@@ -66,12 +66,12 @@ struct block {
 	int error;             /* of a load that has failed; every later cold lookup gets it */
 };
 
-#define atomically(engine)                                                          \
-	for (struct block block, *running = block_begin((engine), &block); running; \
+/* The comma shows the compiler that the body runs at least once. */
+#define atomically(engine)                                                                    \
+	for (struct block block, *running = (block_begin((engine), &block), &block); running; \
 	     running = block_end(running))
 
-__attribute__((returns_nonnull)) struct block *block_begin(struct engine *engine,
-                                                           struct block *block);
+void block_begin(struct engine *engine, struct block *block);
 /* Returns the block if its body has to run again, and otherwise NULL. Waits. */
 struct block *block_end(struct block *block);
 /* Whether this run of the block will not count, for a body that cannot tell from its results. */
