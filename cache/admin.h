@@ -65,6 +65,8 @@ struct engine_room engine_room(struct engine *engine);
 struct placement {
 	uint64_t files, size, memory_bytes, disk_bytes, remote_bytes;
 	uint64_t pinned_files;
+	uint64_t hits;    /* opens for reading, on this node */
+	int64_t last_use; /* the date of the latest such open or write; 0 without files */
 	enum tier pinned; /* of a single file */
 	enum file_class class;
 };

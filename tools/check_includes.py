@@ -29,6 +29,7 @@ LAYERS = {
         "cache/catalog",
         "cache/feed",
         "cache/node",
+        "cache/traffic",
         "cache/space",
         "cache/data",
         "cache/loan",

@@ -2,8 +2,8 @@
  * What tierctl and the daemon say to each other: JSON objects, one a line.
  *
  * A connection carries one request: {"version", "command", "path", ...}. The daemon answers with
- * any number of {"progress": tally} and {"finding": {"path", "what"}}, and then one
- * {"done": {"errno", "error", "result"}}. Both sides ignore fields that they do not know.
+ * any number of {"progress": tally}, {"finding": {"path", "what"}} and {"row": object}, and then
+ * one {"done": {"errno", "error", "result"}}. Both sides ignore fields that they do not know.
  */
 #pragma once
 

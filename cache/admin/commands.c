@@ -5,6 +5,7 @@
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
 #include "cache/node/extension.h"
+#include "cache/node/hits.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/upload/upload.h"
@@ -14,9 +15,8 @@ struct locating {
 	struct placement *placement;
 };
 
-static int add_placement(struct admin_walk *walk, struct node *node)
+void placement_add(struct placement *placement, const struct node *node)
 {
-	struct placement *placement = CONTAINER_OF(walk, struct locating, walk)->placement;
 	const struct content *content = &node->content;
 
 	for (uint32_t i = 0; i < content->page_count; i++)
@@ -27,6 +27,13 @@ static int add_placement(struct admin_walk *walk, struct node *node)
 	placement->disk_bytes += content_disk_bytes(node);
 	placement->remote_bytes += is_synced(node) ? node->row.size : 0;
 	placement->pinned_files += node->row.pin != TIER_NONE;
+	placement->hits += hits_of(node);
+	placement->last_use = clock_later(placement->last_use, last_use_of(node));
+}
+
+static int add_placement(struct admin_walk *walk, struct node *node)
+{
+	placement_add(CONTAINER_OF(walk, struct locating, walk)->placement, node);
 	return 0;
 }
 

@@ -29,6 +29,8 @@ MUST_CHECK int admin_walk_files(struct admin_walk *walk,
 /* Unlocks, and sums up what went wrong. */
 MUST_CHECK int admin_walk_end(struct admin_walk *walk, int err);
 
+/* Asks the bucket for the node's mode and owner, if they matter and are unknown. Waits. */
+MUST_CHECK int admin_walk_learn_rights(const struct admin_walk *walk, struct node *node);
 bool caller_may(const struct caller *caller, const struct node *node, enum access access);
 bool caller_may_remove(const struct caller *caller, const struct node *node);
 /* Fails, with a message, on a mount that has no remote. */
@@ -38,6 +40,8 @@ MUST_CHECK int admin_walk_fail(struct admin_walk *walk, const struct node *node,
                                const char *what);
 /* Counts a file that is done, and reports progress now and then. Waits. */
 void admin_walk_advance(struct admin_walk *walk, uint64_t bytes);
+/* Adds a file to the sums. */
+void placement_add(struct placement *placement, const struct node *node);
 /* A visit that only adds to the totals. */
 int admin_walk_count(struct admin_walk *walk, struct node *node);
 

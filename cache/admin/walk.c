@@ -36,7 +36,7 @@ bool caller_may_remove(const struct caller *caller, const struct node *node)
 }
 
 /* Root may do anything, so its commands are spared the requests. Waits. */
-static int learn_rights(const struct admin_walk *walk, struct node *node)
+int admin_walk_learn_rights(const struct admin_walk *walk, struct node *node)
 {
 	return walk->caller->uid ? index_ensure_attributes(walk->engine, walk->caller, node) : 0;
 }
@@ -64,7 +64,7 @@ int admin_walk_begin(struct admin_walk *walk, struct engine *engine, const struc
 	if (err)
 		return err;
 	walk->top = node_hold(top);
-	err = learn_rights(walk, top);
+	err = admin_walk_learn_rights(walk, top);
 	if (err)
 		return err;
 	return caller_may(caller, top, is_dir(top) ? ACCESS_READ : access) ? 0 : -EACCES;
@@ -137,7 +137,7 @@ static int visit_permitted(void *context, struct node *node)
 
 	if (!is_dir(node) && !is_file(node))
 		return 0;
-	int err = learn_rights(walk, node);
+	int err = admin_walk_learn_rights(walk, node);
 
 	if (err || !is_linked(node))
 		return err ? err : TREE_SKIP;

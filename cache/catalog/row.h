@@ -80,7 +80,7 @@ enum queue {
 	X(uint32_t, uid)                                                                   \
 	X(uint32_t, gid)                                                                   \
 	X(uint32_t, children)                                                              \
-	X(uint32_t, subdirs)                                                               \
+	X(uint32_t, subdirs)  /* a regular file has its hit count here; see hits.h */      \
 	X(uint32_t, flags)    /* enum row_flag */                                          \
 	X(uint8_t, pin)       /* enum tier */                                              \
 	X(uint8_t, queue)     /* enum queue */                                             \

@@ -143,6 +143,7 @@ struct engine {
 	/* Each of these is private to one module. */
 	struct threads *threads;
 	struct nodes *nodes;
+	struct traffic_state *traffic;
 	struct space *space;
 	struct prefetcher *prefetcher;
 	struct loans *loans;
@@ -266,6 +267,7 @@ struct caller caller_until(const struct caller *caller, int64_t deadline);
 bool budget_fits(const struct budget *budget, uint64_t bytes);
 /* How much of the memory budget is kept free, so that writers rarely wait for eviction. */
 uint64_t memory_headroom(const struct engine *engine);
+uint64_t memory_headroom_of(uint64_t limit);
 
 /* Checksums, which are part of the stored formats. Neither needs the lock. */
 

@@ -10,6 +10,7 @@
 /* Threads stop in this order, timers first, since each may still need those after it. */
 enum timer_id {
 	TIMER_RESUME,
+	TIMER_SIMULATE,
 	TIMER_FILTER,
 	TIMER_STREAM,
 	TIMER_NEWS,

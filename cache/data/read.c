@@ -2,6 +2,7 @@
 #include "cache/data/private.h"
 
 #include "backends/memory/window.h"
+#include "cache/traffic/traffic.h"
 
 /* Below this, a copy costs less than a mapping. */
 #define MIN_MAPPED_READ (128 * KIB)
@@ -103,7 +104,7 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	int err;
 
 	node->content.busy++;
-	engine->counters.read_bytes += length;
+	traffic_count_read(engine, node, length);
 	engine_unlock(engine);
 	if (to->buffer)
 		err = copy_out(file, offset, length, to->buffer);

@@ -4,6 +4,7 @@
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 
 int node_freeze(struct engine *engine, const struct caller *caller, struct node *node)
 {
@@ -308,7 +309,7 @@ static int write_locked(struct engine *engine, const struct caller *caller, stru
 		                                : store_retrying(engine, caller, &write);
 
 	if (!err && write.data)
-		engine->counters.written_bytes += write.end - write.offset;
+		traffic_count_written(engine, node, write.end - write.offset);
 	if (err && err != -ERESTART && err != -EINPROGRESS &&
 	    (write.answered || node->class == CLASS_CACHE))
 		content_fail_writers(engine, node, err);

@@ -11,10 +11,12 @@
 #include "cache/node/commit.h"
 #include "cache/node/filter.h"
 #include "cache/node/grace.h"
+#include "cache/node/hits.h"
 #include "cache/node/node.h"
 #include "cache/node/settings.h"
 #include "cache/node/setup.h"
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 #include "cache/upload/upload.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -27,6 +29,7 @@
 /* The modules that react to a change of a node, in the order in which they must. */
 static void notify_modules(struct engine *engine, struct node *node, unsigned changes)
 {
+	traffic_node_changed(engine, node, changes);
 	space_node_changed(engine, node, changes);
 	prefetch_node_changed(engine, node, changes);
 	if (engine->fleet)
@@ -73,8 +76,8 @@ static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct pro
 static int create_modules(struct engine *engine)
 {
 	int (*const creators[])(struct engine *) = {
-	        drives_create, nodes_create,   space_create,   prefetcher_create, loans_create,
-	        index_create,  uploads_create, handles_create, maintenance_create};
+	        drives_create, nodes_create, traffic_create, space_create,   prefetcher_create,
+	        loans_create,  index_create, uploads_create, handles_create, maintenance_create};
 	int err = 0;
 
 	for (size_t i = 0; !err && i < COUNT_OF(creators); i++)
@@ -96,6 +99,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 	loans_destroy(engine);
 	prefetcher_destroy(engine);
 	space_destroy(engine);
+	traffic_destroy(engine);
 	nodes_destroy(engine);
 	if (engine->catalog)
 		catalog_close(engine->catalog);
@@ -122,6 +126,7 @@ static int start_threads(struct engine *engine, bool resuming)
 	        {TIMER_WRITE_BACK, "write-back", write_back_run, false},
 	        {TIMER_DISPATCH, "dispatch", dispatch_run, false},
 	        {TIMER_FILTER, "filter", filter_run, false},
+	        {TIMER_SIMULATE, "simulate", traffic_simulate, false},
 	        {TIMER_MAINTENANCE, "maintenance", maintenance_run, false},
 	};
 	int err = pool_start(engine, POOL_DISK, "disk", DISK_WORKERS);
@@ -251,6 +256,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	handles_close_all(engine);
 	grace_expire(engine, INT64_MAX);
 	loans_test_due(engine, true);
+	hits_save_all(engine);
 	int err = write_back_all(engine);
 
 	finish_uploads(engine, drain);

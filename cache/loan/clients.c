@@ -2,6 +2,7 @@
 #include "cache/loan/private.h"
 
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 
 #include <fcntl.h>
 
@@ -29,7 +30,7 @@ int engine_lend(struct handle *handle, uint64_t to_read, int *fd)
 	int err = reopen(engine, node->content.resident->file, O_RDONLY, fd);
 
 	loan_user_left(engine, node->content.resident);
-	engine->counters.read_bytes += err ? 0 : to_read;
+	traffic_count_read(engine, node, err ? 0 : to_read);
 	return unlock_and_return(engine, err);
 }
 
@@ -98,7 +99,7 @@ int engine_lend_writable(struct handle *handle, const struct caller *caller, uin
 		return unlock_and_return(engine, err);
 	content_changed(engine, node);
 	handle->lent_writable = true;
-	engine->counters.written_bytes += size;
+	traffic_count_written(engine, node, size);
 	loan_begin(engine, node, size);
 	err = allocate_pages(engine, caller, node);
 	return unlock_and_return(

@@ -9,6 +9,7 @@
 
 #include "cache/data/data.h"
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 
 /* Whether the handle is a writer, and the only handle, of an empty `cache` file. */
 static bool is_fresh_cache_file(const struct handle *handle)
@@ -93,7 +94,7 @@ void direct_writes_import(struct engine *engine, struct node *node)
 	node->content.resident->loan.direct--;
 	journal_note(engine, node);
 	engine->loans->direct_estimate = err ? engine->loans->direct_estimate : node->row.size;
-	engine->counters.written_bytes += node->row.size;
+	traffic_count_written(engine, node, node->row.size);
 }
 
 /* Allocates the pages from `offset` on again, and frees those past `size`. Called unlocked. */

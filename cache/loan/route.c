@@ -1,6 +1,8 @@
 /* Choosing how the kernel serves an open file: through the daemon, or by passthrough. */
 #include "cache/loan/private.h"
 
+#include "cache/traffic/traffic.h"
+
 /* A smaller file gains little, and is often one that is held open while it grows, like a log. */
 #define MIN_PASSTHROUGH_SIZE (32 * KIB)
 
@@ -120,7 +122,7 @@ int engine_route(struct handle *handle, const struct passthrough *passthrough, e
 	*id = node->content.resident->loan.backing_id;
 	note_writer(handle);
 	engine->counters.passthrough_opens += !handle->writable;
-	engine->counters.read_bytes += handle->writable ? 0 : node->row.size;
+	traffic_count_read(engine, node, handle->writable ? 0 : node->row.size);
 	if (handle->allowance)
 		direct_writes_preallocate(handle);
 	return unlock_and_return(engine, 0);

@@ -120,7 +120,7 @@ static void change_access(struct engine *engine, struct node *node, const struct
 	    (row->mode != before.mode || row->uid != before.uid || row->gid != before.gid))
 		fleet_note_access(engine, node);
 	/* Other mounts take subdirectories that have no marker to be like this one. */
-	if (engine->remote && node->class == CLASS_CACHE && row->subdirs &&
+	if (engine->remote && node->class == CLASS_CACHE && is_dir(node) && row->subdirs &&
 	    (row->mode & ~before.mode || row->uid != before.uid || row->gid != before.gid))
 		dir_needs_walk(engine, node);
 }

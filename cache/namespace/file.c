@@ -6,29 +6,37 @@
 #include "cache/index/index.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
+#include "cache/node/hits.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
 #include "cache/node/settings.h"
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 #include "cache/upload/upload.h"
 
 #include <fcntl.h>
 
 #define READER_RELEASE_TIMEOUT (100 * MILLISECOND)
 
-void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write)
+void node_used(struct engine *engine, struct node *node, uint32_t thread, enum tier served_by)
 {
+	bool write = served_by == TIER_NONE;
 	int64_t now = engine_time(engine), ttl = (int64_t)stored_facts(engine)->shortest_ttl;
 
 	if (!is_linked(node))
 		return;
-	space_note_use(engine, node, thread, write);
+	bool follows = space_note_use(engine, node, thread, write);
+
+	traffic_note_use(engine, node, &(struct file_use){thread, follows, served_by});
+	if (!write)
+		hits_add(node, now);
 	prefetch_on_use(engine, node, thread, write);
 	/*
 	 * Writing the row at every read would be costly, so `used` may lag by an eighth of the
 	 * shortest ttl. Expiry allows for that.
 	 */
 	if (write || now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND)) {
+		hits_save(engine, node);
 		node->row.used = now;
 		node_changed(engine, node, CHANGED_ROW);
 	}
@@ -78,7 +86,7 @@ static int fetch_for_open(struct handle *handle, const struct caller *caller)
 	/* The name is a miss for a second, so that the client can write the block again. */
 	node->miss_until = clock_now() + SECOND;
 	node_invalidate(engine, node);
-	engine->counters.misses++;
+	traffic_count_miss(engine, node->parent);
 	return handle->writable && content_source(node) == TIER_REMOTE ? -ESTALE : -ENOENT;
 }
 
@@ -94,7 +102,7 @@ static void count_read(struct handle *handle)
 	engine->counters.disk_hits += handle->served_by == TIER_DISK;
 	engine->counters.remote_hits += handle->served_by == TIER_REMOTE;
 	prefetch_outcome(engine, node, true);
-	node_used(engine, node, handle->thread, false);
+	node_used(engine, node, handle->thread, handle->served_by);
 	if (node->class == CLASS_CACHE && !is_synced(node) && !(node->row.flags & ROW_WAS_READ)) {
 		node->row.flags |= ROW_WAS_READ;
 		node_changed(engine, node, CHANGED_STATE);
@@ -110,6 +118,7 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 	int err = 0;
 
 	if (handle->writable) {
+		traffic_note_discard(engine, node);
 		await_readers(engine, caller, node);
 		upload_offer(engine, caller, node);
 	}
@@ -187,7 +196,7 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	if (is_stale(node))
 		return unlock_and_return(engine, -ESTALE);
 	if (node_is_hidden(engine, node) && !(flags & O_TRUNC)) {
-		engine->counters.misses++;
+		traffic_count_miss(engine, node->parent);
 		return unlock_and_return(engine, writable ? -ESTALE : -ENOENT);
 	}
 	err = handle_new(engine, caller, node, writable, &handle);

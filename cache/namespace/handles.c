@@ -126,7 +126,7 @@ void handle_close(struct handle *handle)
 	handle_unroute(handle);
 	if (handle->writable) {
 		if (node->state & NODE_WRITTEN && node->writers == 1)
-			node_used(engine, node, handle->thread, true);
+			node_used(engine, node, handle->thread, TIER_NONE);
 		node_writer_left(engine, node);
 	}
 	list_remove(&handle->link);

@@ -13,6 +13,7 @@
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 #include "cache/upload/upload.h"
 #include "util/text.h"
 
@@ -150,7 +151,7 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 	if (!err && node_is_hidden(engine, *out))
 		err = -ENOENT;
 	if (err == -ENOENT) {
-		engine->counters.misses++;
+		traffic_count_miss(engine, dir);
 		space_note_miss(engine, caller->thread);
 	}
 	return err;
@@ -292,6 +293,7 @@ bool node_delete(struct engine *engine, const struct caller *caller, struct node
 	bool promised = node->class != CLASS_CACHE || node->state & NODE_IN_CATALOG;
 
 	node->row.ctime = clock_wall();
+	traffic_note_discard(engine, node);
 	space_note_delete(engine, node);
 	upload_note_removal(engine, node);
 	grace_begin(engine, node, caller);

@@ -15,8 +15,9 @@ MUST_CHECK int handle_new(struct engine *engine, const struct caller *caller, st
 void handle_close(struct handle *handle);
 /* After removing a name: has a marker sent if only open files are left, which imply nothing yet. */
 void dir_mark_if_only_open(struct engine *engine, struct node *dir);
-/* Counts a read or a write of the file for eviction, prefetching and expiry. */
-void node_used(struct engine *engine, struct node *node, uint32_t thread, bool write);
+/* Counts a use of the file for eviction, prefetching, expiry and reports. A write is served by
+ * TIER_NONE. */
+void node_used(struct engine *engine, struct node *node, uint32_t thread, enum tier served_by);
 
 /* A name in a directory. place_resolve() finds `dir`, and `node`, which is NULL if it is free. */
 struct place {

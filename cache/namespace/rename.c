@@ -12,6 +12,7 @@
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
+#include "cache/traffic/traffic.h"
 #include "cache/upload/upload.h"
 
 #include <stdio.h>
@@ -245,6 +246,8 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 	int err = link_at(engine, node, to->dir, name, hash);
 	int other_err = other ? link_at(engine, other, from->dir, other_name, hash) : 0;
 
+	if (!other)
+		traffic_note_rename(engine, node, hash, caller->thread);
 	journal_sign(engine, caller, node);
 	dir_changed(engine, from->dir);
 	dir_mark_if_only_open(engine, from->dir);
@@ -337,7 +340,8 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	node_invalidate(engine, to.dir);
 	if (!node_is_durable(node))
 		node_mark_unsaved(engine, node);
-	node_used(engine, node, handle->thread, true);
+	traffic_note_published(engine, node);
+	node_used(engine, node, handle->thread, TIER_NONE);
 	handle->writable = false;
 	node_writer_left(engine, node);
 	if (promised && !(err = commit_change(engine, to.parent)))

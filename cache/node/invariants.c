@@ -135,7 +135,8 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	REQUIRE(!is_linked(node) || !list_linked(&node->grace_link));
 	REQUIRE(row->key || !(row->flags & (ROW_SYNCED | ROW_MOVED)));
 	REQUIRE(is_linked(node) || !row->key || row->queue || node->state & NODE_SENDING);
-	REQUIRE(row->subdirs <= row->children && row->ino < engine->nodes->facts.next_id);
+	REQUIRE((is_file(node) || row->subdirs <= row->children) &&
+	        row->ino < engine->nodes->facts.next_id);
 	/* No other node has its key (U1). */
 	for (const struct table_link *link = row->key ? &node->by_key : NULL;
 	     link && (link = table_find(&engine->nodes->by_key, link->hash, link));)

@@ -3,6 +3,7 @@
 
 #include "cache/node/entry.h"
 #include "cache/node/filter.h"
+#include "cache/node/hits.h"
 
 /* So many nodes stay in memory, besides one for each resident file. */
 #define IDLE_NODES 32768
@@ -145,6 +146,8 @@ void nodes_trim(struct engine *engine)
 	for (size_t tries = min_u64(4 * over, TRIM_TRIES); over && tries; tries--) {
 		struct node *node = CONTAINER_OF(list_shift(&nodes->lists.all), struct node, link);
 
+		if (!node->content.resident && !node->holds)
+			hits_save(engine, node);
 		if (!is_idle(engine, node)) {
 			/* If nothing else is going to commit its pages, this makes it idle. */
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&

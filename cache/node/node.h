@@ -8,6 +8,7 @@
  *   grace.h     keeping a removed file readable         setup.h     start, stop and self-check
  *   journal.h   keeping nodes for the next process      departed.h  directories that may return
  *   lookup.h    finding nodes                           filter.h    answering misses
+ *   hits.h      a file's hit count and last use
  *   attributes.h  modes, owners and mtimes              sharing.h   a file's part in the fleet
  * slabs.h     the slots of small files
  *
@@ -142,6 +143,7 @@ struct node {
 
 	uint64_t batch;        /* the latest commit that took its row */
 	uint64_t found_at;     /* nodes_trim()'s count when a lookup last gave it (Q2) */
+	int64_t read_at;       /* when it was last opened for reading, by engine_time(); or 0 */
 	int64_t unsaved_since; /* when it joined node_lists.unsaved */
 	int64_t delayed_at;    /* when its upload was last put off */
 	int64_t upload_due;    /* and until when */
@@ -156,12 +158,14 @@ struct node {
 	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
 	uint32_t holds;             /* by children, handles, jobs and callers */
 	uint32_t handles;
+	uint32_t unsaved_hits;  /* see hits.h */
 	uint32_t writers;       /* writable handles, and one more while it is mapped writable */
 	uint32_t daemon_routes; /* handles whose I/O the kernel sends to the daemon */
 	uint32_t remote_fsyncs; /* callers of fsync who are waiting for its upload */
 	uint16_t state;         /* enum node_state */
 	uint16_t changes;       /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
+	bool just_written;      /* its last use was a write */
 	bool name_never_cached; /* the kernel was told so when it last got the name */
 	bool fsync_will_return; /* one got -EINPROGRESS; this lasts for one attempt at the upload */
 };

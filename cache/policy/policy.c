@@ -65,6 +65,7 @@ struct policy {
 	uint32_t resident_count, ghost_count;
 	double resident_bytes; /* by size class, so within a factor of 1.5 */
 	bool overflowed;
+	uint32_t in_use_age; /* IN_USE_AGE, or less if the policy sees only a sample */
 
 	uint32_t now;                 /* the clock (E4) */
 	uint32_t refreshed_at, swept; /* entries up to `swept` are counted for the next refresh */
@@ -258,8 +259,8 @@ static double value_of(const struct policy *policy, const struct policy_entry *e
 		return 0;
 	/* A request that is still running may need the file. This beats any rank, as none is
 	 * above 2. */
-	if (age < IN_USE_AGE && (age + 1) * bytes < policy->resident_bytes / 2)
-		return 100.0 * (IN_USE_AGE - age);
+	if (age < policy->in_use_age && (age + 1) * bytes < policy->resident_bytes / 2)
+		return 100.0 * (policy->in_use_age - age);
 
 	/* Until ranks are learnt, recency weighted by use decides. Later it is too small to matter.
 	 */
@@ -376,6 +377,7 @@ int policy_create(uint32_t max_entries, struct policy **out)
 		free(policy);
 		return err;
 	}
+	policy->in_use_age = IN_USE_AGE;
 	*out = policy;
 	return 0;
 }
@@ -388,7 +390,7 @@ void policy_destroy(struct policy *policy)
 	free(policy);
 }
 
-void policy_use(struct policy *policy, const struct policy_use *use)
+bool policy_use(struct policy *policy, const struct policy_use *use)
 {
 	tick(policy);
 
@@ -396,6 +398,7 @@ void policy_use(struct policy *policy, const struct policy_use *use)
 	struct policy_entry *entry = entry_at(policy, index);
 	struct run *run = run_of(policy, use->thread);
 	uint32_t before = continues(run, entry, use->write) ? run->previous : 0;
+	bool follows = before != 0;
 
 	observe(policy, entry, HAZARD_USED);
 	detach(policy, index);
@@ -418,6 +421,7 @@ void policy_use(struct policy *policy, const struct policy_use *use)
 	run->wrote = use->write;
 	run->last_misses = run->misses;
 	run->misses = 0;
+	return follows;
 }
 
 void policy_miss(struct policy *policy, uint32_t thread)
@@ -495,6 +499,29 @@ uint64_t policy_evict(struct policy *policy)
 
 	make_ghost(policy, index, STATE_EVICTED);
 	return ino;
+}
+
+void policy_sample(struct policy *policy, uint64_t threshold,
+                   void (*forgotten)(void *context, uint64_t ino), void *context)
+{
+	policy->in_use_age = max_u64(threshold / (UINT64_MAX / IN_USE_AGE), 1);
+	for (uint32_t index = 1; index <= policy->store.reached; index++) {
+		const struct policy_entry *entry = entry_at(policy, index);
+
+		if (entry->state == STATE_FREE || entry->name < threshold)
+			continue;
+		if (is_resident(entry))
+			forgotten(context, entry->ino);
+		forget(policy, index, HAZARD_FORGOTTEN);
+	}
+}
+
+uint64_t policy_resident(const struct policy *policy, uint64_t name)
+{
+	const struct policy_entry *entry =
+	        entry_at(policy, policy_store_find(&policy->store, name));
+
+	return is_resident(entry) ? entry->ino : 0;
 }
 
 bool policy_holds(const struct policy *policy, uint64_t name)

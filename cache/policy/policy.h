@@ -43,8 +43,11 @@ struct policy_use {
 MUST_CHECK int policy_create(uint32_t max_entries, struct policy **out);
 void policy_destroy(struct policy *policy);
 
-/* The file was opened for reading, or written and closed. It is resident from now on. */
-void policy_use(struct policy *policy, const struct policy_use *use);
+/*
+ * The file was opened for reading, or written and closed. It is resident from now on. Returns
+ * whether it follows the thread's previous file in a chain.
+ */
+bool policy_use(struct policy *policy, const struct policy_use *use);
 /* A thread looked for a name that does not exist. Inference engines do that before every write. */
 void policy_miss(struct policy *policy, uint32_t thread);
 /*
@@ -59,7 +62,15 @@ void policy_rename(struct policy *policy, uint64_t from, uint64_t to);
 void policy_remove(struct policy *policy, uint64_t name, uint64_t ino);
 /* Turns the least valuable resident into a ghost and returns its ino, or 0 if there is none. */
 uint64_t policy_evict(struct policy *policy);
+/*
+ * For a simulation: from now on the policy sees only the names under the threshold. It forgets the
+ * others, and reports the residents among them. Unlike the other calls (E3), it visits every entry.
+ */
+void policy_sample(struct policy *policy, uint64_t threshold,
+                   void (*forgotten)(void *context, uint64_t ino), void *context);
 
+/* The ino of the resident with this name, or 0. */
+uint64_t policy_resident(const struct policy *policy, uint64_t name);
 /* Whether the name is resident. */
 bool policy_holds(const struct policy *policy, uint64_t name);
 /* Whether residents were forgotten, for want of entries, since the last call. */

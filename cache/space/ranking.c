@@ -3,17 +3,19 @@
 
 #include "cache/policy/policy.h"
 
-void space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write)
+bool space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write)
 {
 	struct policy_use use = {node->by_name.hash, node->row.ino, node->row.size, thread, write};
 
 	assert_locked(engine);
 	policy_use(engine->space->memory_policy, &use);
-	policy_use(engine->space->disk_policy, &use);
+	bool follows = policy_use(engine->space->disk_policy, &use);
+
 	if (write && node->class == CLASS_CACHE)
 		fresh_add(engine, node);
 	else
 		fresh_note_read(engine, node);
+	return follows;
 }
 
 void space_note_miss(struct engine *engine, uint32_t thread)

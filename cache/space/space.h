@@ -143,8 +143,8 @@ uint64_t write_back_pending_files(const struct engine *engine);
 
 /* What the eviction policies are told. `thread` is the client's. */
 
-/* The file was opened for reading, or written and closed. */
-void space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write);
+/* The file was opened for reading, or written and closed. Returns whether it continues a chain. */
+bool space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write);
 /* A lookup found nothing. */
 void space_note_miss(struct engine *engine, uint32_t thread);
 /* The node has a new name. `old_hash` was its by_name.hash. */

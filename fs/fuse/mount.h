@@ -19,10 +19,12 @@ struct mount;
 
 enum passthrough_mode { PASSTHROUGH_AUTO, PASSTHROUGH_ON, PASSTHROUGH_OFF };
 
+/* The kernel's requests, and then the steps of libtierfs, which fs/service/ reports. */
 /* clang-format off */
 #define MOUNT_OPS(X) \
 	X(lookup) X(getattr) X(setattr) X(create) X(open) X(read) X(write) X(flush) \
-	X(fsync) X(mkdir) X(unlink) X(rename) X(readdir) X(other)
+	X(fsync) X(mkdir) X(unlink) X(rename) X(readdir) X(other) \
+	X(lib_exists) X(lib_get) X(lib_read) X(lib_put) X(lib_write) X(lib_remove) X(lib_other)
 /* clang-format on */
 
 enum mount_op {

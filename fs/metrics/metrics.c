@@ -71,7 +71,13 @@ void metrics_close(struct metrics *metrics)
 	free(metrics);
 }
 
-void metrics_record(struct metrics *metrics, struct engine *engine, const struct mount_event *event)
+bool metrics_want_paths(const struct metrics *metrics)
+{
+	return metrics->access_log != NULL;
+}
+
+void metrics_record(const struct metrics *metrics, struct engine *engine,
+                    const struct mount_event *event)
 {
 	latency_record(metrics->latency, event);
 	if (metrics->access_log) {

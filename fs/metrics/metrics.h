@@ -43,8 +43,10 @@ void metrics_stop(struct metrics *metrics);
 void metrics_close(struct metrics *metrics);
 
 /* Records a finished request. `engine` supplies its path. Any thread may call it. */
-void metrics_record(struct metrics *metrics, struct engine *engine,
+void metrics_record(const struct metrics *metrics, struct engine *engine,
                     const struct mount_event *event);
+/* Whether an event's `ino` and `name` are used. */
+bool metrics_want_paths(const struct metrics *metrics);
 /* Makes the access log reopen its file, for logrotate. */
 void metrics_reopen_log(struct metrics *metrics);
 

@@ -154,7 +154,7 @@ static void print_requests(FILE *out, struct latency *latency)
 	struct histogram histograms[MOUNT_OP_COUNT];
 
 	declare(out, "request_duration_seconds", "histogram",
-	        "Time that the daemon took to answer the kernel");
+	        "Time that the daemon took to answer the kernel, or a step of a library call");
 	for (enum mount_op op = 0; op < MOUNT_OP_COUNT; op++) {
 		latency_read(latency, op, &histograms[op]);
 		print_histogram(out, latency_op_name(op), &histograms[op]);

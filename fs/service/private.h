@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cache/engine.h"
+#include "fs/metrics/metrics.h"
 #include "util/wire.h"
 
 /* How often a key is looked up again if its file is replaced between the lookup and the open. */
@@ -37,6 +38,7 @@ struct dir_cache {
 
 struct session {
 	struct engine *engine;
+	const struct metrics *metrics; /* optional */
 	struct caller caller;
 	bool read_only;
 	mode_t umask;
@@ -102,6 +104,17 @@ MUST_CHECK int session_may_remove(const struct session *session, const struct st
                                   const struct stat *file);
 MUST_CHECK int session_may_put(struct session *session, const struct stat *parent,
                                const char *name);
+
+/* events.c: reporting steps. */
+
+struct step_event {
+	int64_t began; /* the caller sets it for a request's first step, and the next follows on */
+	struct mount_event event;
+	char name[PATH_MAX];
+};
+
+void step_event_begin(struct session *session, const struct step *step, struct step_event *out);
+void step_event_end(struct session *session, const struct step *step, struct step_event *record);
 
 /* A handler runs one step, and returns the status for its result. */
 typedef int step_handler(struct session *session, const struct step *step);

@@ -52,6 +52,7 @@ struct connection {
 	char body[WIRE_MAX_STEPS * sizeof(struct wire_step) + WIRE_MAX_KEY_BYTES];
 	const char *keys[WIRE_MAX_STEPS];
 	struct wire_result results[WIRE_MAX_STEPS];
+	struct step_event event;
 };
 
 /* Accepts no descriptors, so the kernel closes any that a client sends. */
@@ -219,6 +220,7 @@ static int answer_request(struct connection *connection)
 	session->bounce_used = 0;
 	session->dir_cache.known = session->changed = false;
 	memset(connection->results, 0, reply_size);
+	connection->event.began = clock_now();
 	int64_t looked_ahead_at = look_ahead(connection);
 
 	for (size_t i = 0; i < request->step_count; i++) {
@@ -226,7 +228,9 @@ static int answer_request(struct connection *connection)
 		                    &connection->results[i]};
 
 		session->caller.looked_ahead_at = reads_by_key(step.wire) ? looked_ahead_at : 0;
+		step_event_begin(session, &step, &connection->event);
 		step.result->status = run_step(session, &step);
+		step_event_end(session, &step, &connection->event);
 		if (step.result->status == -EINTR && cancel_check(&session->caller.cancel))
 			return -ECONNRESET;
 	}
@@ -270,6 +274,7 @@ void service_run(const struct service *service, int socket, const struct caller 
 	connection->mount = service->mount;
 	connection->socket = socket;
 	connection->session.engine = service->engine;
+	connection->session.metrics = service->metrics;
 	connection->session.caller = *peer;
 	connection->session.read_only = service->read_only;
 

@@ -6,13 +6,14 @@
 #pragma once
 
 #include "cache/engine.h"
-#include "fs/fuse/mount.h"
+#include "fs/metrics/metrics.h"
 
 struct service {
 	struct engine *engine;
 	struct mount *mount; /* optional */
 	bool read_only;      /* mounted with ro */
 	int32_t share; /* a client that says it has more connections than this gets no other */
+	const struct metrics *metrics; /* optional */
 };
 
 /*

@@ -1,6 +1,7 @@
 #include "fs/socket/commands.h"
 
 #include "backends/health.h"
+#include "fs/socket/traffic.h"
 #include "util/log.h"
 
 #include <string.h>
@@ -81,7 +82,7 @@ static int run_stat(struct job *job)
 	bool pinned = tree ? at.files && at.pinned_files == at.files : at.pinned != TIER_NONE;
 
 	/* clang-format off */
-	return set_result(job, json_pack("{ss so so so so so ss sb ss? so}",
+	return set_result(job, json_pack("{ss so so so so so ss sb ss? so so so}",
 	        "type", tree ? "directory" : "file",
 	        "files", message_count(at.files),
 	        "size", message_count(at.size),
@@ -91,8 +92,30 @@ static int run_stat(struct job *job)
 	        "class", settings_class_name(at.class),
 	        "pinned", pinned,
 	        "pinned_to", tree ? NULL : request_tier_name(at.pinned),
-	        "pinned_files", message_count(at.pinned_files)));
+	        "pinned_files", message_count(at.pinned_files),
+	        "hits", message_count(at.hits),
+	        "last_use", at.files ? json_integer(at.last_use / SECOND) : json_null()));
 	/* clang-format on */
+}
+
+static void send_directory_use(void *context, const struct directory_use *use)
+{
+	const struct job *job = context;
+
+	send_message(job->socket,
+	             json_pack("{so}", "row", directory_use_json(use, job->request->placement)));
+}
+
+static int run_advise(struct job *job)
+{
+	struct engine_status status;
+	struct advice advice;
+	int err = engine_advise(job->targets->engine, &advice);
+
+	if (err)
+		return err;
+	engine_status(job->targets->engine, &status);
+	return set_result(job, advice_json(&advice, &status));
 }
 
 static json_t *settings_json(const struct settings *settings)
@@ -179,6 +202,9 @@ static int run_on_target(struct job *job)
 		return engine_sync(engine, caller, ino, report);
 	case COMMAND_stat:
 		return run_stat(job);
+	case COMMAND_top:
+		return engine_top(engine, caller, ino, request->placement, send_directory_use,
+		                  report);
 	case COMMAND_warm:
 		return engine_warm(engine, caller, ino, &warm, report);
 	case COMMAND_unpin:
@@ -214,6 +240,8 @@ static int run_job(struct job *job)
 	if (request->command == COMMAND_status)
 		return set_result(job, metrics_status_json(targets->metrics,
 		                                           caller_is_privileged(&job->caller)));
+	if (request->command == COMMAND_advise)
+		return run_advise(job);
 	if (request->command == COMMAND_doctor)
 		return run_doctor(job);
 	if (request->command == COMMAND_peers)
@@ -227,7 +255,7 @@ static int run_job(struct job *job)
 		return err;
 	job->target = found.stat;
 	err = run_on_target(job);
-	if (request->command != COMMAND_stat)
+	if (request->command != COMMAND_stat && request->command != COMMAND_top)
 		mount_flush_invalidations(targets->mount);
 	return err;
 }

@@ -164,7 +164,7 @@ static void serve_library(struct connection *connection)
 	int32_t share =
 	        connection->room > SCARCE_ROOM ? INT32_MAX : (int32_t)connection->room / SHARES;
 	struct service service = {targets->engine, targets->mount, targets->options->mounted_ro,
-	                          share};
+	                          share, targets->metrics};
 
 	service_run(&service, connection->fd, &connection->peer);
 }

@@ -94,6 +94,7 @@ static bool get_fields(const json_t *message, struct request *out)
 	        get_number(message, "max_size", INT64_MAX, &max_size) &&
 	        get_switch(message, "pin", &out->pin) &&
 	        get_switch(message, "no_wait", &out->no_wait) &&
+	        get_switch(message, "placement", &out->placement) &&
 	        get_switch(message, "repair", &out->repair) &&
 	        get_switch(message, "dry_run", &out->gc.dry_run);
 

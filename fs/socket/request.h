@@ -7,6 +7,8 @@
 #define REQUEST_COMMANDS(X) \
 	X(status)           \
 	X(sync)             \
+	X(top)              \
+	X(advise)           \
 	X(stat)             \
 	X(peers)            \
 	X(warm) X(unpin) X(evict) X(set) X(gc) X(refresh) X(check) X(doctor) X(follow) X(restart)
@@ -26,6 +28,7 @@ struct request {
 	int64_t timeout;     /* negative if there is none */
 	enum tier to;        /* warm, evict */
 	bool pin, no_wait;   /* warm */
+	bool placement;      /* top */
 	bool repair;         /* check */
 	uint64_t after;      /* peers: the last member of the page before */
 	struct gc_request gc;

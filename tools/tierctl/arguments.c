@@ -13,9 +13,11 @@
 static const struct cmdline_option flag_table[FLAG_COUNT] = {
         [FLAG_JSON] = {"json", NULL, .help = "print a line of JSON for each path"},
         [FLAG_TIMEOUT] = {"timeout", "TIME", .help = "stop waiting after this long"},
-        [FLAG_WATCH] = {"watch", NULL, .help = "keep showing it, with rates and latency"},
+        [FLAG_WATCH] = {"watch", NULL, .help = "keep showing it, with rates in place of totals"},
         [FLAG_INTERVAL] = {"interval", "TIME",
                            .help = "between two screens of --watch (default: 1s)"},
+        [FLAG_SORT] = {"sort", "KEY", .help = "bytes, hits or traffic (default: bytes)"},
+        [FLAG_ENDURANCE] = {"endurance", "SIZE", .help = "the rated writes (TBW) of each drive"},
         [FLAG_TO] = {"to", "TIER", .help = "the tier where the files are to be"},
         [FLAG_PIN] = {"pin", NULL, .help = "keep them there until unpinned, also after a restart"},
         [FLAG_NO_WAIT] = {"no-wait", NULL, .help = "return at once; a later warm joins the work"},

@@ -1,6 +1,7 @@
 /* The commands stat and set, which show where a file is and what a directory's settings are. */
 #include "tools/tierctl/screen.h"
 #include "tools/tierctl/session.h"
+#include "util/clock.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -18,6 +19,18 @@ static void print_share(const json_t *placement, const char *label, const char *
 
 	screen_row(STYLE_PLAIN, label, INDENT, "%s %9s", screen_bar(bytes, size, BAR_WIDTH).text,
 	           units_size(bytes).text);
+}
+
+/* An older daemon reports no use, and neither has an empty directory any. */
+static void print_use(const json_t *placement)
+{
+	uint64_t last = message_get_count(placement, "last_use");
+	int64_t ago = (int64_t)excess((uint64_t)(clock_wall() / SECOND), last);
+
+	if (last)
+		screen_row(STYLE_PLAIN, "  use", INDENT, "%s, last used %s ago",
+		           screen_plural(message_get_count(placement, "hits"), "hit").text,
+		           units_time(ago * SECOND).text);
 }
 
 static void print_placement(const char *path, const json_t *placement)
@@ -39,6 +52,7 @@ static void print_placement(const char *path, const json_t *placement)
 	print_share(placement, "  memory", "memory_bytes");
 	print_share(placement, "  disk", "disk_bytes");
 	print_share(placement, "  remote", "remote_bytes");
+	print_use(placement);
 }
 
 static int stat_path(const struct arguments *arguments, const char *path)

@@ -18,6 +18,7 @@
 
 #define LINE_SIZE (2 * PATH_MAX)
 #define ERASE_LINE "\r\033[K"
+#define CLEAR_SCREEN "\033[H\033[J"
 #define PROGRESS_BAR 16
 
 struct line {
@@ -36,6 +37,11 @@ static bool is_terminal(int fd)
 bool screen_is_terminal(void)
 {
 	return is_terminal(STDOUT_FILENO);
+}
+
+void screen_next_page(bool first)
+{
+	fputs(screen_is_terminal() ? CLEAR_SCREEN : first ? "" : "\n", stdout);
 }
 
 static bool has_colour(void)

@@ -25,6 +25,8 @@ bool screen_json(json_t *object);
 
 /* Returns true if stdout is a terminal that understands escape codes. */
 bool screen_is_terminal(void);
+/* Begins one of a series of screens: it clears a terminal, and elsewhere leaves a blank line. */
+void screen_next_page(bool first);
 
 /* This is returned by value, so that a call can be an argument of printf(). */
 struct screen_text {

@@ -82,6 +82,7 @@ static int await_outcome(struct session *session, int64_t deadline)
 
 		const json_t *progress = json_object_get(message, "progress");
 		const json_t *finding = json_object_get(message, "finding");
+		json_t *row = json_object_get(message, "row");
 		const json_t *done = json_object_get(message, "done");
 
 		session->elapsed = clock_now() - began;
@@ -89,6 +90,8 @@ static int await_outcome(struct session *session, int64_t deadline)
 			screen_progress(session->label, progress, session->elapsed);
 		if (finding)
 			err = add_finding(session, finding);
+		if (row && json_array_append(session->rows, row))
+			err = problem_set(&session->problem, -ENOMEM, "out of memory");
 		if (done)
 			err = take_outcome(session, done);
 		over = done != NULL;
@@ -133,6 +136,7 @@ static int attempt(struct session *session, const char *command, json_t *fields)
 	session->reader.fd = -1;
 	session->reader.used = 0;
 	session->findings = json_array();
+	session->rows = json_array();
 	session->finding_count = 0;
 
 	int err = send_request(session, command, fields);
@@ -199,6 +203,7 @@ void session_close(struct session *session)
 		close(session->reader.fd);
 	json_decref(session->result);
 	json_decref(session->findings);
+	json_decref(session->rows);
 }
 
 void session_print_findings(const struct session *session, size_t max, bool as_errors)

@@ -18,6 +18,7 @@ struct session {
 	/* session_run() sets the rest. */
 	json_t *result;   /* may be set after a failure too */
 	json_t *findings; /* [{"path", "what"}], with paths as this process sees them */
+	json_t *rows;     /* of a table that may be too long for one message */
 	uint64_t finding_count;
 	struct problem problem;
 	bool reached;  /* the daemon was found; `problem` then does not name the path */

@@ -7,14 +7,11 @@
 
 #include <stdarg.h>
 #include <string.h>
-#include <time.h>
 
 #define INDENT 10
 #define BAR_WIDTH 24
 #define MAX_OPS_SHOWN 5
 #define MAX_OPS 32
-#define MIN_INTERVAL (100 * MILLISECOND)
-#define CLEAR_SCREEN "\033[H\033[J"
 
 struct view {
 	const json_t *now;
@@ -453,9 +450,8 @@ static int show_once(const struct arguments *arguments, const char *path, json_t
 	int err = session_run(&session, "status", json_object());
 
 	if (!err && !has_flag(arguments, FLAG_JSON)) {
-		bool redraws = has_flag(arguments, FLAG_WATCH) && screen_is_terminal();
-
-		fputs(redraws ? CLEAR_SCREEN : *last ? "\n" : "", stdout);
+		if (has_flag(arguments, FLAG_WATCH))
+			screen_next_page(!*last);
 		print_screen(&(struct view){session.result, *last});
 	}
 	json_decref(*last);
@@ -469,30 +465,21 @@ static int show_once(const struct arguments *arguments, const char *path, json_t
 
 static int show_path(const struct arguments *arguments, const char *path)
 {
-	int64_t interval = has_flag(arguments, FLAG_INTERVAL)
-	                           ? arguments->flags[FLAG_INTERVAL].number
-	                           : SECOND;
-	const struct timespec pause = {interval / SECOND, interval % SECOND};
 	json_t *last = NULL;
 
 	setvbuf(stdout, NULL, _IOFBF, 0); /* writing a whole screen at once avoids flicker */
 
 	int status = show_once(arguments, path, &last);
 
-	while (status == EXIT_SUCCESS && has_flag(arguments, FLAG_WATCH) && fflush(stdout) == 0) {
-		nanosleep(&pause, NULL);
+	while (status == EXIT_SUCCESS && has_flag(arguments, FLAG_WATCH) && watch_pause(arguments))
 		status = show_once(arguments, path, &last);
-	}
 	json_decref(last);
 	return status;
 }
 
 int command_status(const struct arguments *arguments)
 {
-	if (has_flag(arguments, FLAG_INTERVAL) &&
-	    (!has_flag(arguments, FLAG_WATCH) ||
-	     arguments->flags[FLAG_INTERVAL].number < MIN_INTERVAL))
-		return screen_fail(EXIT_USAGE, "--interval goes with --watch, and is at least %s",
-		                   units_time(MIN_INTERVAL).text);
-	return run_on_each_path(arguments, show_path);
+	int status = watch_check_interval(arguments, has_flag(arguments, FLAG_WATCH));
+
+	return status ? status : run_on_each_path(arguments, show_path);
 }

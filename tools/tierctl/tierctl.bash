@@ -26,6 +26,8 @@ _tierctl() {
 		_tierfs_offer 'disk remote'
 	elif [[ $previous == --to ]]; then
 		_tierfs_offer 'memory disk'
+	elif [[ $previous == --sort ]]; then
+		_tierfs_offer 'bytes hits traffic'
 	elif [[ $command == restart && $word == -* ]]; then
 		_tierfs_offer "$(_tierfs_flags "${program%tierctl}tierfs" |
 			grep -Evx -e '--(disk-dir|memory-dir|socket|passthrough|page-cache)' \

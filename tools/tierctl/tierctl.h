@@ -14,6 +14,8 @@ enum flag {
 	FLAG_TIMEOUT,
 	FLAG_WATCH,
 	FLAG_INTERVAL,
+	FLAG_SORT,
+	FLAG_ENDURANCE,
 	FLAG_TO,
 	FLAG_PIN,
 	FLAG_NO_WAIT,
@@ -66,10 +68,17 @@ void arguments_print_help(unsigned allowed);
 int run_on_each_path(const struct arguments *arguments,
                      int (*run)(const struct arguments *arguments, const char *path));
 
+/* Gives EXIT_USAGE, with a message, if --interval is too short or the command does not repeat. */
+int watch_check_interval(const struct arguments *arguments, bool repeats);
+/* Shows the screen, and waits until the next is due. Returns false if nobody reads them. */
+bool watch_pause(const struct arguments *arguments);
+
 /* Each command returns the exit status. */
 int command_status(const struct arguments *arguments);
 int command_stat(const struct arguments *arguments);
 int command_peers(const struct arguments *arguments);
+int command_top(const struct arguments *arguments);
+int command_advise(const struct arguments *arguments);
 int command_set(const struct arguments *arguments);
 int command_sync(const struct arguments *arguments);
 int command_warm(const struct arguments *arguments);
