@@ -1,7 +1,5 @@
 #include "util/hex.h"
 
-#include <string.h>
-
 static const char alphabet[] = "0123456789abcdef";
 
 char *hex_encode(char *out, const void *data, size_t length)
@@ -16,6 +14,14 @@ char *hex_encode(char *out, const void *data, size_t length)
 	return out;
 }
 
+/* Returns -1 for any other character. */
+static int value_of(char digit)
+{
+	if (digit >= '0' && digit <= '9')
+		return digit - '0';
+	return digit >= 'a' && digit <= 'f' ? digit - 'a' + 10 : -1;
+}
+
 bool hex_decode(void *out, const char *text, size_t digits)
 {
 	unsigned char *bytes = out;
@@ -23,12 +29,11 @@ bool hex_decode(void *out, const char *text, size_t digits)
 	if (digits % 2)
 		return false;
 	for (size_t i = 0; i < digits; i += 2) {
-		const char *high = memchr(alphabet, text[i], 16);
-		const char *low = high ? memchr(alphabet, text[i + 1], 16) : NULL;
+		int high = value_of(text[i]), low = value_of(text[i + 1]);
 
-		if (!low)
+		if (high < 0 || low < 0)
 			return false;
-		bytes[i / 2] = (unsigned char)((high - alphabet) << 4 | (low - alphabet));
+		bytes[i / 2] = (unsigned char)(high << 4 | low);
 	}
 	return true;
 }

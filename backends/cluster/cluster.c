@@ -159,13 +159,13 @@ struct route background_route(const struct cluster *cluster, const struct cancel
 
 struct name name_of_key(const struct identity *identity, char kind, const char *key)
 {
-	unsigned char whole[DIGEST_BYTES + CLUSTER_KEY_MAX], sum[DIGEST_BYTES];
+	unsigned char whole[DIGEST_BYTES + CLUSTER_KEY_MAX + 1], sum[DIGEST_BYTES];
 	size_t length = strlen(key);
 	char hex[HEX_SIZE(DIGEST_BYTES)];
 	struct name name;
 
 	assert(length <= CLUSTER_KEY_MAX);
-	memcpy(mempcpy(whole, identity->scope, DIGEST_BYTES), key, length);
+	memcpy(mempcpy(whole, identity->scope, DIGEST_BYTES), key, length + 1);
 	digest(whole, DIGEST_BYTES + length, sum);
 	text_format(name.text, sizeof(name.text), "tierfs:%c:%s", kind,
 	            hex_encode(hex, sum, sizeof(sum)));

@@ -117,7 +117,7 @@ int cluster_find(struct cluster *cluster, struct cluster_lookup *lookups, size_t
 		err = router_run(cluster->router, call.commands, count, &route);
 	for (size_t i = 0; i < count; i++) {
 		const redisReply *reply = call.count ? call.commands[i].reply : NULL;
-		bool found = reply_is(reply, REDIS_REPLY_STRING);
+		bool found = reply && reply_is(reply, REDIS_REPLY_STRING);
 
 		lookups[i].count =
 		        found ? holders_parse(reply->str, reply->len, lookups[i].holders) : 0;

@@ -10,14 +10,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define CONNECT_TIMEOUT (3 * SECOND)
-/* A connection that has been silent for this long is given up, as its host may be gone. */
-#define MAX_SILENCE (3 * SECOND)
 #define FIRST_PAUSE (50 * MILLISECOND)
 #define LONGEST_PAUSE SECOND
 #define MAX_QUEUED_BYTES (32 * MIB)
 #define IDLE_POLL_MS 500
-#define ASKING "*1\r\n$6\r\nASKING\r\n"
+
+static const char asking_command[] = "*1\r\n$6\r\nASKING\r\n";
 
 /* A command that has yet to be answered. It outlives a caller who stops waiting. */
 struct pending {
@@ -126,17 +124,20 @@ static int send_queued(struct link *link, struct problem *problem)
 static int take_reply(struct link *link, redisReply *reply, struct problem *problem)
 {
 	struct list *queue = list_empty(&link->sent) ? &link->unsent : &link->sent;
-	struct pending *oldest =
-	        list_empty(queue) ? NULL : CONTAINER_OF(queue->next, struct pending, link);
+	struct list *first = list_shift(queue);
+	struct pending *oldest = first ? CONTAINER_OF(first, struct pending, link) : NULL;
 	/* After a failover, the name may lead to the new primary while this one is a replica. */
 	bool fits = oldest && (queue == &link->sent || oldest->replies > 1) &&
 	            !reply_is_error(reply, "READONLY");
 	int err = fits ? 0 : problem_from_reply(problem, -EAGAIN, reply);
 
-	if (err || --oldest->replies)
-		freeReplyObject(reply);
-	else
+	if (fits && !--oldest->replies) {
 		end_pending(link, oldest, reply);
+	} else {
+		freeReplyObject(reply);
+		if (first)
+			list_prepend(queue, first);
+	}
 	link->silent_since = link->queued_bytes ? clock_now() : 0;
 	return err;
 }
@@ -169,7 +170,8 @@ static void serve(struct link *link, struct problem *problem)
 		};
 		eventfd_t count;
 
-		if (link->silent_since && clock_now() - link->silent_since > MAX_SILENCE) {
+		if (link->silent_since &&
+		    clock_now() - link->silent_since > link->shared->max_silence) {
 			problem_set(problem, 0, "it does not answer");
 			return;
 		}
@@ -198,7 +200,8 @@ static void *keep_connected(void *context)
 	int64_t pause = FIRST_PAUSE;
 
 	do {
-		const struct cancel cancel = stoppable_cancel(&link->thread, CONNECT_TIMEOUT);
+		const struct cancel cancel =
+		        stoppable_cancel(&link->thread, link->shared->max_silence);
 		struct connection *connection = NULL;
 		struct problem problem = {""};
 		int err = valkey_connect(&link->shared->login, &link->endpoint, &cancel,
@@ -271,14 +274,14 @@ int64_t valkey_link_silent_since(const struct link *link)
 
 void valkey_link_queue(struct link *link, struct batch *batch, struct command *command, bool asking)
 {
-	size_t lead = asking ? strlen(ASKING) : 0, length = lead + command->length;
+	size_t lead = asking ? sizeof(asking_command) - 1 : 0, length = lead + command->length;
 	bool has_room = !link->down && link->queued_bytes + length <= MAX_QUEUED_BYTES;
 	struct pending *pending = has_room ? malloc(sizeof(*pending) + length) : NULL;
 
 	if (!pending)
 		return;
 	*pending = (struct pending){.command = command, .replies = 1 + asking, .length = length};
-	memcpy(pending->text, ASKING, lead);
+	memcpy(pending->text, asking_command, lead);
 	memcpy(pending->text + lead, command->text, command->length);
 	list_append(&link->unsent, &pending->link);
 	if (!link->queued_bytes)

@@ -16,6 +16,7 @@ struct pending;
 /* What the links of one cluster share. */
 struct link_shared {
 	struct login login;
+	int64_t max_silence; /* after which a connection is given up, as its host may be gone */
 	pthread_mutex_t lock;
 	union address local; /* of the latest connection; zero before the first */
 	uint64_t round_trips, commands;

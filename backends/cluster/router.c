@@ -10,6 +10,7 @@
 
 #define MAX_WORDS 16
 #define MAX_REDIRECTS 3
+#define SILENCE_BEYOND_TIMEOUT (3 * SECOND)
 /* A server that keeps answering gets this much longer, so one that drips cannot hold a call. */
 #define EXTRA_TIME SECOND
 #define EXTRA_TIME_EACH (100 * MICROSECOND)
@@ -90,6 +91,7 @@ int router_open(const struct cluster_config *config, struct router **out, struct
 	}
 	router->shards[0].endpoint = login->url.endpoint;
 	router->shard_limit = 1;
+	router->shared.max_silence = config->timeout + SILENCE_BEYOND_TIMEOUT;
 	*out = router;
 	return 0;
 }

@@ -164,7 +164,5 @@ void peer_stats(struct peers *peers, struct peer_stats *out)
 #define X(name, help) out->name = peers->name;
 	PEER_STATS(X)
 #undef X
-	pthread_mutex_lock(&peers->thread.lock);
-	out->failing = peers->failing;
-	pthread_mutex_unlock(&peers->thread.lock);
+	out->failing = roster_count_failing(peers);
 }

@@ -28,8 +28,7 @@ struct peers {
 	/* It asks failing peers whether they are back. Its lock guards the fields below it. */
 	struct stoppable thread;
 	struct table roster;
-	struct list by_use; /* the same entries, with the latest used last */
-	unsigned failing;
+	struct list by_use;             /* the same entries, with the latest used last */
 	CURLM *idle[IDLE_SESSIONS_MAX]; /* a stack, so that the warmest connections are reused */
 	size_t idle_count;
 };
@@ -74,3 +73,4 @@ void roster_stop(struct peers *peers);
 MUST_CHECK int roster_locate(struct peers *peers, struct transfer *transfer,
                              const struct cancel *cancel);
 void roster_note_failure(struct peers *peers, uint64_t member, const char *why);
+unsigned roster_count_failing(struct peers *peers);

@@ -45,7 +45,6 @@ static struct entry *least_used(struct peers *peers)
 
 static void forget(struct peers *peers, struct entry *entry)
 {
-	peers->failing -= entry->failing;
 	table_remove(&peers->roster, &entry->by_id);
 	list_remove(&entry->by_use);
 	free(entry);
@@ -83,7 +82,6 @@ static void set_failing(struct peers *peers, struct entry *entry, int64_t pause)
 
 	entry->ping_at = entry->failing ? clock_later(entry->ping_at, ping_at) : ping_at;
 	entry->pause = FIRST_PAUSE;
-	peers->failing += !entry->failing;
 	entry->failing = true;
 	pthread_cond_broadcast(&peers->thread.changed);
 }
@@ -148,7 +146,8 @@ void peer_blame(struct peers *peers, uint64_t member)
 	}
 	pthread_mutex_unlock(&peers->thread.lock);
 	peers->failures++;
-	log_warn("the peer %016" PRIx64 " has sent wrong bytes, and is left out for a while",
+	log_warn("the peer %016" PRIx64
+	         " has sent wrong bytes, or too slowly, and is left out for a while",
 	         member);
 }
 
@@ -162,6 +161,21 @@ bool peer_is_failing(struct peers *peers, uint64_t member)
 	return failing;
 }
 
+/* A member that has left the cluster is nobody's fault, though keys may name it for a while. */
+unsigned roster_count_failing(struct peers *peers)
+{
+	unsigned count = 0;
+
+	pthread_mutex_lock(&peers->thread.lock);
+	list_each (at, &peers->by_use) {
+		const struct entry *entry = CONTAINER_OF(at, struct entry, by_use);
+
+		count += entry->failing && entry->member.address[0];
+	}
+	pthread_mutex_unlock(&peers->thread.lock);
+	return count;
+}
+
 /* Copies the members whose ping is due. Returns how many, and lowers *next to the next one's time.
  */
 static size_t take_due(struct peers *peers, struct cluster_member *out, int64_t *next)
@@ -169,9 +183,7 @@ static size_t take_due(struct peers *peers, struct cluster_member *out, int64_t 
 	int64_t now = clock_now();
 	size_t count = 0;
 
-	if (!peers->failing)
-		return 0;
-	list_each (at, &peers->by_use) {
+	for (struct list *at = peers->by_use.next; at != &peers->by_use; at = at->next) {
 		struct entry *entry = CONTAINER_OF(at, struct entry, by_use);
 
 		if (entry->failing && entry->ping_at <= now && count < PINGS_AT_ONCE)
@@ -195,7 +207,6 @@ static void take_answer(struct peers *peers, const struct cluster_member *member
 		entry->ping_at = clock_now() + entry->pause;
 	} else {
 		entry->failing = false;
-		peers->failing--;
 	}
 }
 

@@ -3,6 +3,7 @@
 #include "tests/backends/fleet_rig.h"
 
 #include <signal.h>
+#include <sys/wait.h>
 
 #define KEYS 60
 
@@ -230,13 +231,13 @@ Test(cluster, that_is_frozen_costs_one_deadline_and_mixes_up_no_answers)
 	wait_until(!update(a, CLUSTER_ANNOUNCE, "early", "e") &&
 	           !update(a, CLUSTER_ANNOUNCE, "late", "l"));
 	process_signal(valkey->server, SIGSTOP);
-	wait_until(strcmp(holders(a, "early"), "error") == 0);
+	assert_sys(waitpid(valkey->server->pid, NULL, WUNTRACED));
 
 	uint64_t sent = stats_of(a).commands;
 
 	for (int i = 0; i < 200; i++)
 		assert_text(holders(a, "early"), "error");
-	/* Only heartbeats were sent, and no lookup waited for an answer. */
+	/* A lookup that is not sent waits for nothing. */
 	assert_that(stats_of(a).commands - sent < 100);
 	process_signal(valkey->server, SIGCONT);
 
@@ -412,8 +413,13 @@ static bool finds_all_in_three_round_trips(struct cluster *cluster)
 /* Starts to move a key's slot from the first shard to the second, and moves the key. */
 static unsigned migrate_a_key(const struct sharded *shards)
 {
-	const char *key = strf(
-	        "%.41s", strstr(test_valkey_ask(shards->servers[0], "KEYS tierfs:k:*"), "tierfs"));
+	const char *all = test_valkey_ask(shards->servers[0], "KEYS tierfs:k:*"), *key = "~";
+
+	/* The least is the same in every run, and has its slot to itself. */
+	for (const char *at = all; (at = strstr(at + 1, "tierfs"));)
+		if (strcmp(at, key) < 0)
+			key = strf("%.*s", (int)strcspn(at, "\r"), at);
+
 	unsigned slot = key_slot(key);
 
 	assert_text(test_valkey_ask(shards->servers[0], strf("CLUSTER KEYSLOT %s", key)),

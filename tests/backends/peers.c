@@ -333,7 +333,9 @@ Test(peers, that_have_failed_are_left_out_until_they_answer_wherever_that_is)
 	for (int i = 0; i < 10; i++)
 		assert_error(get_one(reader, 1, "key"), EAGAIN);
 	assert_that(peer_is_failing(reader->peers, 1));
-	assert_that(stats_of(reader).failures == 1 && stats_of(reader).failing == 1);
+	assert_equal(stats_of(reader).failures, 1);
+	/* Once its record has no address, it counts as one that has left. */
+	wait_until(!stats_of(reader).failing);
 	open_peers(a);
 	wait_until(!peer_is_failing(reader->peers, 1));
 	assert_ok(get_one(reader, 1, "key"));
@@ -392,6 +394,7 @@ Test(peers, whose_answers_are_malformed_are_failing_and_overrun_nothing)
 
 		assert_error(peer_get(reader->peers, &get, 1, NULL), EAGAIN);
 		assert_that(peer_is_failing(reader->peers, i + 1));
+		assert_that(stats_of(reader).failing > 0);
 		assert_text(buffer + 4, "kept");
 		impostor_finish(impostor);
 		stop(a);

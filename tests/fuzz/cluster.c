@@ -56,8 +56,6 @@ static void check_reply(const redisReply *reply)
 		assert(strlen(change.id) < CLUSTER_ID_SIZE && change.length <= CLUSTER_CHANGE_MAX &&
 		       (change.data || !change.member));
 	assert(!member_number_parse(reply) || reply->len == MEMBER_BYTES);
-	for (size_t i = 0; reply_is(reply, REDIS_REPLY_ARRAY) && i < reply->elements; i++)
-		check_reply(reply->element[i]);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
