@@ -403,6 +403,7 @@ static int start_serving(struct server *server, struct problem *problem)
 	        .keeper = &server->keeper,
 	};
 
+	engine_upgrade_format(server->engine);
 	fleet_start(server->fleet, server->engine);
 	metrics_start(server->metrics, &sources);
 	process_choose_log(&orders->options);

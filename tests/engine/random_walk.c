@@ -75,7 +75,8 @@ static struct walk *start_node(struct rig_config config, FILE *trace, const char
 	struct walk *walk = test_alloc(sizeof(*walk));
 
 	config.memory = ENGINE_MIN_MEMORY;
-	config.disk = (config.bucket || config.folder ? 48 : 160) * MIB;
+	config.disk = (config.bucket || config.folder ? 48 : 160) * MIB / (1 + config.extra_disks) +
+	              config.extra_disks * MIB;
 	config.sets = WORDS("k class=keep", "m class=keep", "s class=keep", "l class=local",
 	                    "c class=cache", "d class=cache");
 	walk->rig = rig_start(rig_create(&config));
@@ -94,6 +95,32 @@ static void check_at_the_end(struct walk *walk)
 	walk_compare_tree(walk, walk->keep_folder, true);
 	walk_compare_tree(walk, "l", true);
 	step_sync(walk);
+}
+
+static void remove_all(struct rig *rig, const char *folder)
+{
+	char *names = (char *)rig_names(rig, folder), *rest;
+
+	for (char *name = strtok_r(names, " ", &rest); name; name = strtok_r(NULL, " ", &rest)) {
+		const char *path = strf("%s/%s", folder, name);
+
+		if (rig_unlink(rig, path) == -EISDIR)
+			remove_all(rig, path);
+	}
+}
+
+/* Whatever the crashes were, no cell, slab or disk file has leaked. */
+static void check_that_the_drives_empty(struct walk *walk)
+{
+	struct rig *rig = walk->rig;
+
+	walk_close_all(walk);
+	for (const char *const *folder = WORDS(walk->keep_folder, walk->cache_folder, "l"); *folder;
+	     folder++)
+		remove_all(rig, *folder);
+	advance_until(SECOND, !gauge_of(rig, disk_used_bytes) && !rig_disk_copies(rig)[0]);
+	for (size_t i = 0; i < rig->config.extra_disks; i++)
+		advance_until(SECOND, !folder_files(strf("%s/data", rig->extra_dirs[i]))[0]);
 }
 
 static void take_a_walk(struct rig_config config, bool two_nodes)
@@ -125,6 +152,8 @@ static void take_a_walk(struct rig_config config, bool two_nodes)
 		assert_that(!walk_tree_difference(newcomer, walk));
 		assert_that(!two_nodes || !walk_tree_difference(newcomer, walk->peer));
 	}
+	if (!two_nodes)
+		check_that_the_drives_empty(walk);
 	assert_sys(fclose(trace));
 }
 
@@ -133,11 +162,17 @@ EngineTest(model, without_a_remote)
 	take_a_walk((struct rig_config){0}, false);
 }
 
+EngineTest(model, with_three_drives)
+{
+	take_a_walk((struct rig_config){.extra_disks = 2}, false);
+}
+
 EngineTest(model, with_a_folder)
 {
-	take_a_walk(
-	        (struct rig_config){.folder = scratch_folder("remote"), .disk_io = DISK_IO_THREADS},
-	        false);
+	take_a_walk((struct rig_config){.folder = scratch_folder("remote"),
+	                                .extra_disks = 1,
+	                                .disk_io = DISK_IO_THREADS},
+	            false);
 }
 
 EngineTest(model, with_two_nodes_on_a_failing_bucket)

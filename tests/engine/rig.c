@@ -50,7 +50,7 @@ struct rig *rig_create(const struct rig_config *config)
 	rig->disk_dir = scratch_path(strf("disk%u", count++));
 	rig->drive = drive_create(rig->disk_dir);
 	for (size_t i = 0; i < MAX_EXTRA_DISKS; i++) {
-		rig->extra_dirs[i] = scratch_path(strf("extra%u%c", count - 1, (int)('a' + i)));
+		rig->extra_dirs[i] = strf("%s%c", rig->disk_dir, (int)('a' + i));
 		rig->extra_drives[i] = drive_create(rig->extra_dirs[i]);
 	}
 	rig->bucket = config->bucket;

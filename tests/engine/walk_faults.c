@@ -164,9 +164,10 @@ static void note_saved(struct save *save, size_t changes_ago)
 	model_made_durable(save->entry, changes_ago);
 }
 
+/* Matches on each of the node's drives, whose names begin alike. */
 static const char *in_disk_folder(const struct walk *walk, const char *pattern)
 {
-	return strf("*%s/%s", strrchr(walk->rig->disk_dir, '/'), pattern);
+	return strf("*%s*/%s", strrchr(walk->rig->disk_dir, '/'), pattern);
 }
 
 /* A fault on the writes or the syncs of the node's data files or catalog log. */
@@ -245,6 +246,8 @@ void step_frozen_drive(struct walk *walk)
 	wait_until(syscall_fault_hits() || background_done(fsync));
 	if (!pick(walk, 3)) {
 		drive_set_offline(walk->rig->drive, true);
+		for (size_t i = 0; i < walk->rig->config.extra_disks; i++)
+			drive_set_offline(walk->rig->extra_drives[i], true);
 		syscall_fault_clear();
 		if (!background_result(fsync))
 			note_saved(&save, 0);
@@ -278,7 +281,8 @@ void step_change_during_write_back(struct walk *walk)
 		return;
 	struct open_file *open = walk_open(walk, held);
 
-	walk_write(walk, open, 0, 100);
+	/* The file is to be too large for a slab, so that the fault can name it. */
+	walk_write(walk, open, MIB, 100);
 	walk_close(open);
 	struct save save = {.walk = walk, .open = walk_open(walk, changed)};
 
@@ -301,6 +305,7 @@ void step_fill_disk(struct walk *walk)
 {
 	struct rig *rig = walk->rig;
 	uint64_t size = 0, seed = random_next(&walk->random);
+	uint64_t room = rig->config.disk * (1 + rig->config.extra_disks);
 	int err;
 
 	walk_heal_remote(walk);
@@ -309,10 +314,10 @@ void step_fill_disk(struct walk *walk)
 	struct handle *filler = rig_opened(rig, FILLER, O_RDWR | O_CREAT);
 
 	while (!(err = rig_write_at(filler, seed, size, MIB)))
-		assert_that((size += MIB) <= rig->config.disk, "more was accepted than fits");
+		assert_that((size += MIB) <= room, "more was accepted than fits");
 	assert_error(err, ENOSPC);
 	rig_fsync(rig, FILLER);
-	assert_that(gauge_of(rig, disk_used_bytes) <= rig->config.disk);
+	assert_that(gauge_of(rig, disk_used_bytes) <= room);
 	assert_ok(rig_verify_at(filler, seed, 0, size));
 	assert_ok(rig_close(filler));
 	assert_ok(rig_unlink(rig, FILLER));

@@ -390,9 +390,10 @@ void step_move_between_tiers(struct walk *walk)
 	      path, err);
 }
 
+/* Half of the blocks go into slabs, which they share with the other small files. */
 static uint64_t block_size(size_t index)
 {
-	return (index % 4 + 1) * 700 * KIB;
+	return (index / 2 % 4 + 1) * (index % 2 ? 8 * KIB : 700 * KIB);
 }
 
 void step_block(struct walk *walk)
