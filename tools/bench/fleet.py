@@ -126,12 +126,11 @@ def serial(rig: Rig, plan: Plan) -> Table:
         far = (*CACHE, "--remote", f"s3://{rig.minio.bucket}/kv", "--endpoint", endpoint)
         for _ in range(plan.rounds):
             for tier, start in (("peer", rig.member), ("remote", rig.mount)):
-                reader = start(*far, **room)
+                reader = start(*far, "--peer-listen", "off", **room)
                 wait_until(partial(reader.figure, "indexed"), "the first listing")
                 times[tier].append(read_in_turn(reader.path, contents))
                 if not reader.figure(f"{tier}_hits"):
                     raise RigError(f"no block came from the {tier} tier")
-                reader.stop()
                 rig.discard(reader)
     (first, rest), (far_first, far_rest) = (map(median, zip(*it)) for it in times.values())
     table = Targets("ms for a block of 1 MiB, beside a bucket 30 ms away")
