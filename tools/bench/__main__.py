@@ -12,6 +12,7 @@ from pathlib import Path
 from rig import MIB, Rig, RigError
 
 from . import (
+    advice,
     against_peers,
     alone,
     big_machine,
@@ -43,6 +44,7 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "lmcache": alone.lmcache,
     "scale": scale.scale,
     "restarts": restarts.restarts,
+    "advice": advice.advice,
     "first-token": first_token.first_token,
     "big-puts": big_machine.puts,
     "big-files": big_machine.cold_files,
@@ -61,7 +63,15 @@ GROUPS = {
     group: [name for name in SECTIONS if name.startswith(f"{group}-")] for group in ("big", "fleet")
 }
 #: These take minutes.
-ON_REQUEST = ("order", "scale", "restarts", "first-token", *GROUPS["big"], *GROUPS["fleet"])
+ON_REQUEST = (
+    "order",
+    "scale",
+    "restarts",
+    "advice",
+    "first-token",
+    *GROUPS["big"],
+    *GROUPS["fleet"],
+)
 
 
 def positive(text: str) -> int:
@@ -86,7 +96,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
     add("--files", type=positive, default=500_000, help="for scale, restarts and big (%(default)s)")
     add("--members", type=positive, default=200, help="for fleet-members (%(default)s)")
-    add("--trace", type=Path, help="for fleet-trace: lines of JSON, each with a list of hash_ids")
+    add("--trace", type=Path, help="for advice and fleet-trace: JSON lines with hash_ids")
     add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
     options = parser.parse_args()
     options.sections = [name for given in options.sections for name in GROUPS.get(given, [given])]
