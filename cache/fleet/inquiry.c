@@ -4,8 +4,6 @@
 #include "util/text.h"
 
 #define MAX_LOOKUPS 4096
-/* An object's date may have been rounded down by this much. */
-#define DATE_ROUNDING SECOND
 
 /* Returns the key's hash. */
 static uint64_t format_key(char key[CLUSTER_KEY_SIZE], char kind, const char *path, size_t length)
@@ -148,8 +146,7 @@ bool inquiry_judge(struct fleet *fleet, const struct inquiry *inquiry, const cha
 {
 	const struct cluster_lookup *lookup =
 	        take_removals(fleet, inquiry, KEY_OF_NAME, path, strlen(path));
-	int64_t own = 0;
-	struct fleet_record record;
+	struct fleet_record record, own = {0};
 
 	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
 		if (!take_removals(fleet, inquiry, KEY_OF_TREE, path, (size_t)(slash - path)))
@@ -164,13 +161,15 @@ bool inquiry_judge(struct fleet *fleet, const struct inquiry *inquiry, const cha
 		/* What this member has said is no news to it, but it outdates the earlier records.
 		 */
 		if (lookup->holders[i].member == fleet->self)
-			own = record.kind == RECORD_FILE ? record.timestamp : 0;
+			own = record;
 		else
 			weigh(out, &record);
 	}
-	if (out->latest.kind &&
-	    (out->latest.timestamp < own ||
-	     (out->invalid.here && out->latest.timestamp <= out->invalid.here))) {
+	const struct fleet_record *latest = &out->latest;
+	bool outdated = own.kind == RECORD_FILE && latest->timestamp < own.timestamp &&
+	                !name_one_version(latest, &own);
+
+	if (latest->kind && (outdated || (out->invalid.here && latest->timestamp <= out->invalid.here))) {
 		out->latest = (struct fleet_record){0};
 		out->contested = true;
 	}
@@ -194,10 +193,17 @@ void inquiry_take_holders(struct fleet *fleet, const struct inquiry *inquiry, co
 		const struct cluster_holder *holder =
 		        &lookup->holders[(i + fleet->self % CLUSTER_HOLDERS) % lookup->count];
 
-		if (holder->member != fleet->self && read_record(holder, &record) &&
-		    record.flags & RECORD_HELD && is_same_version(node, &record) &&
-		    !peer_is_failing(fleet->peers, holder->member))
+		if (holder->member == fleet->self || !read_record(holder, &record) ||
+		    !is_same_version(node, &record))
+			continue;
+		if (record.flags & RECORD_HELD && !peer_is_failing(fleet->peers, holder->member))
 			sharing->holders[count++] = holder->member;
+		/* A listing shows no checksum, so the pages are checked against the announced one. */
+		if (has_object(node) && !node->row.checksum && record.checksum && !sharing->distrusts &&
+		    node->row.size <= ENGINE_WHOLE_FILE) {
+			node->row.checksum = record.checksum;
+			node_changed(fleet->engine, node, CHANGED_ROW);
+		}
 	}
 }
 
@@ -211,7 +217,10 @@ bool verdict_apply(struct engine *engine, struct node *node, const struct verdic
 	if (!is_same_version(node, latest)) {
 		if (latest->kind == RECORD_FILE)
 			void_until = clock_later(void_until, latest->timestamp - 1);
-		return !invalidate_file(engine, node, void_until, DATE_ROUNDING, false);
+		bool known = node->row.etag && key_hash(node->row.etag) == verdict->invalid.object;
+
+		return !invalidate_file(engine, node, void_until,
+		                        known ? KNOWN_OBJECT_SLACK : NEW_OBJECT_SLACK, false);
 	}
 	if (latest->timestamp > node_timestamp(node)) {
 		record_adopt(engine, node, latest);

@@ -37,6 +37,14 @@ void invalidation_note(struct fleet *fleet, char kind, const char *path, size_t 
 		entry->everywhere = clock_later(entry->everywhere, timestamp);
 }
 
+void invalidation_note_object(struct fleet *fleet, const struct node *node, int64_t timestamp)
+{
+	const char *key = node->row.key;
+
+	invalidation_note(fleet, KEY_OF_NAME, key, strlen(key), timestamp, true);
+	entry_for(fleet, hash_of(KEY_OF_NAME, key, strlen(key)))->object = key_hash(node->row.etag);
+}
+
 static void add_entry(struct fleet *fleet, uint64_t hash, struct invalidation *sum)
 {
 	const struct invalidation *entry = entry_for(fleet, hash);
@@ -45,6 +53,7 @@ static void add_entry(struct fleet *fleet, uint64_t hash, struct invalidation *s
 		return;
 	sum->here = clock_later(sum->here, entry->here);
 	sum->everywhere = clock_later(sum->everywhere, entry->everywhere);
+	sum->object = sum->object ? sum->object : entry->object;
 }
 
 struct invalidation invalidation_of(struct fleet *fleet, const char *path)

@@ -5,11 +5,6 @@
 #include "cache/node/attributes.h"
 #include "cache/node/walk.h"
 
-/*
- * A notice is fresh, so a file that was here before it is older, unless its object is dated well
- * after it. An upload takes a while, and its date is rounded.
- */
-#define SLACK (-2 * SECOND)
 /* The most directories that one removal takes away. Any others stay, empty. */
 #define MAX_PRUNED 1024
 
@@ -28,7 +23,7 @@ static int remove_if_older(void *context, struct node *node)
 	node_refresh(removal->engine, node);
 	if (is_dir(node) && node->class == CLASS_CACHE && removal->dir_count < MAX_PRUNED)
 		removal->dirs[removal->dir_count++] = node->row.ino;
-	invalidate_file(removal->engine, node, record->timestamp, SLACK,
+	invalidate_file(removal->engine, node, record->timestamp, KNOWN_OBJECT_SLACK,
 	                record->flags & RECORD_ORPHANS);
 	return 0;
 }
@@ -53,7 +48,7 @@ static void take_version(struct engine *engine, struct node *node,
                          const struct fleet_record *record)
 {
 	if (!is_same_version(node, record)) {
-		invalidate_file(engine, node, record->timestamp - 1, SLACK, false);
+		invalidate_file(engine, node, record->timestamp - 1, KNOWN_OBJECT_SLACK, false);
 	} else if (record->timestamp > node_timestamp(node) && !node->writers) {
 		record_adopt(engine, node, record);
 		node_invalidate(engine, node);
@@ -79,7 +74,7 @@ void notice_apply(struct engine *engine, const struct notice *notice)
 	} else if (!node || node->class != CLASS_CACHE) {
 		return;
 	} else if (record->kind == RECORD_REMOVAL) {
-		invalidate_file(engine, node, record->timestamp, SLACK,
+		invalidate_file(engine, node, record->timestamp, KNOWN_OBJECT_SLACK,
 		                record->flags & RECORD_ORPHANS);
 	} else if (record->kind == RECORD_FILE && is_file(node)) {
 		take_version(engine, node, record);

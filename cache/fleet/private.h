@@ -16,6 +16,12 @@
 #define MAX_HASHED_SIZE (64 * GIB)
 /* What the cluster has said about a file is good for this long. */
 #define ANSWER_LIFETIME SECOND
+/*
+ * An object that was known before an invalidation is older than that, unless it is dated well after
+ * it: an upload takes a while. Of any other object, the date may have been rounded down.
+ */
+#define KNOWN_OBJECT_SLACK (-2 * SECOND)
+#define NEW_OBJECT_SLACK SECOND
 /* The most announcements in one round trip. */
 #define ANNOUNCE_BATCH 256
 
@@ -31,6 +37,7 @@ struct invalidation {
 	uint64_t hash;
 	int64_t everywhere; /* because a client has removed or replaced them */
 	int64_t here;       /* no earlier; here they have expired, or the bucket has moved on */
+	uint64_t object; /* a hash of the ETag that the file had here when it was invalidated, or 0 */
 };
 
 /* Guarded by the engine's lock, but for the first group and the feed's duty. */
@@ -56,7 +63,7 @@ struct fleet {
 	uint64_t dirs_generation; /* of the cluster, when those were announced */
 
 	/* sweep.c */
-	bool sweep_due;
+	bool sweep_due, sweeping;
 	uint64_t swept_generation;
 	int64_t swept_at;
 	unsigned unpaused;         /* how many files it has visited since its last pause */
@@ -75,7 +82,7 @@ struct fleet {
 	struct cluster_reader reader;
 	_Atomic int64_t steady_at; /* from when the stream stands in for the feed; 0 while down */
 	int64_t read_at;           /* when the stream was last read */
-	enum feed_duty duty;       /* this and the next belong to the feed's reader */
+	_Atomic enum feed_duty duty;       /* this and the next belong to the feed's reader */
 	int64_t duty_at;
 	struct list news; /* entries of the feed, yet to be applied */
 	size_t news_bytes;
@@ -121,6 +128,8 @@ bool invalidate_file(struct engine *engine, struct node *node, int64_t timestamp
 /* `kind` is KEY_OF_NAME or KEY_OF_TREE. */
 void invalidation_note(struct fleet *fleet, char kind, const char *path, size_t length,
                        int64_t timestamp, bool everywhere);
+/* Notes that the file's object is among the versions that are void. */
+void invalidation_note_object(struct fleet *fleet, const struct node *node, int64_t timestamp);
 /* Sums up what is known of the path and of the directories above it. */
 struct invalidation invalidation_of(struct fleet *fleet, const char *path);
 

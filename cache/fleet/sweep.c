@@ -124,6 +124,7 @@ int64_t sweep_run(struct engine *engine)
 
 	if (!cluster_is_up(fleet->cluster))
 		return clock_now() + POLL;
+	fleet->sweeping = true;
 	walk_renamed(engine);
 	if (fleet->sweep_due || generation != fleet->swept_generation ||
 	    clock_now() - fleet->swept_at >= record_lifetime(engine) / 3) {
@@ -133,5 +134,6 @@ int64_t sweep_run(struct engine *engine)
 		if (sweep(engine))
 			sweep_soon(engine);
 	}
+	fleet->sweeping = false;
 	return clock_now() + POLL;
 }

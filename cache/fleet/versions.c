@@ -86,11 +86,13 @@ static void describe_ancestors(const struct node *node, struct fleet_record *rec
 void record_describe(const struct node *node, struct fleet_record *out)
 {
 	const struct row *row = &node->row;
+	bool assumed = row->flags & ROW_ATTRIBUTES_ASSUMED && !node_timestamp(node) &&
+	               !(attributes_unsent(node) & ACCESS_FIELDS);
 
 	*out = (struct fleet_record){
 	        .kind = is_dir(node) ? RECORD_DIR : RECORD_FILE,
 	        .flags = (node->class == CLASS_CACHE ? RECORD_CACHE : 0) |
-	                 (row->flags & ROW_ATTRIBUTES_ASSUMED ? RECORD_ASSUMED : 0),
+	                 (assumed ? RECORD_ASSUMED : 0),
 	        .mode = (uint16_t)(row->mode & ALLPERMS),
 	        .uid = row->uid,
 	        .gid = row->gid,
@@ -159,6 +161,9 @@ bool invalidate_file(struct engine *engine, struct node *node, int64_t timestamp
 	/* A pin passes to the next version only if the bucket's news brings that. */
 	if ((own ? own : row->ctime) > timestamp || (row->pin && has_object(node) && !orphaned))
 		return false;
+	/* A listing may show the object again before it is replaced or deleted. */
+	if (has_object(node))
+		invalidation_note_object(engine->fleet, node, timestamp);
 	if ((orphaned && !engine->read_only) || !index_forget(engine, node))
 		node_remove(engine, node, true);
 	return true;

@@ -41,7 +41,7 @@ def assert_same(answer, recomputed):
 
 
 class Mounts(NamedTuple):
-    """Two nodes that share a bucket."""
+    """Two nodes that share a bucket or a cluster."""
 
     first: Tierfs
     second: Tierfs
@@ -50,6 +50,19 @@ class Mounts(NamedTuple):
 def cache_mount(rig, prefix="kv"):
     """One more node, with empty local tiers."""
     return rig.mount("--class", "cache", memory=MEMORY, disk=DISK, remote=True, prefix=prefix)
+
+
+def members(rig):
+    """Two nodes with no bucket, so that a block can reach the other only from its peer."""
+    return Mounts(*(rig.member("--class", "cache", memory=MEMORY, disk=DISK) for _ in range(2)))
+
+
+def wait_until_announced(writer, reader):
+    """A listing shows only what a node has asked for, so this asks for each file by name."""
+    wait_until(
+        lambda: all((reader.path / name).exists() for name in files_in(writer.path)),
+        "the reader to find the writer's files",
+    )
 
 
 def files_in(folder):

@@ -94,12 +94,12 @@ class Sglang:
     def update_weights(self, model, **fields):
         self.command("/update_weights_from_disk", model_path=str(model), **fields)
 
-    def attach_plugin(self, path):
+    def attach_plugin(self, path, **options):
         """Replaces the storage backend."""
         self.command("/hicache/storage-backend", "DELETE")
         self.command(
             "/hicache/storage-backend",
             "PUT",
             hicache_storage_backend="dynamic",
-            hicache_storage_backend_extra_config_json=plugin_config(path),
+            hicache_storage_backend_extra_config_json=plugin_config(path, **options),
         )

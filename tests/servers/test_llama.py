@@ -3,7 +3,15 @@
 from contextlib import suppress
 
 import pytest
-from harness import TOLERANCE, Answer, assert_same, long_prompt, wait_until_shared
+from harness import (
+    TOLERANCE,
+    Answer,
+    assert_same,
+    long_prompt,
+    members,
+    wait_until_announced,
+    wait_until_shared,
+)
 from rig import HttpError, wait_until
 from rig.llama import Llama
 from tierfs import Client
@@ -64,6 +72,17 @@ def test_a_prompt_hits_on_a_cold_mount(rig, models, mounts, recomputed, saved):
     reader = Llama(rig, models.original, mounts.second.path, *OPTIONS)
     assert_hit(ask_from(reader, saved), recomputed)
     assert mounts.second.figure("downloaded_bytes") >= (mounts.first.path / saved).stat().st_size
+
+
+def test_a_prompt_hits_on_a_peer(rig, models, recomputed):
+    first, second = members(rig)
+    saver = Llama(rig, models.original, first.path, *OPTIONS)
+    ask(saver)
+    saver.save("prompt.bin")
+    wait_until_announced(first, second)
+    reader = Llama(rig, models.original, second.path, *OPTIONS)
+    assert_hit(ask_from(reader, "prompt.bin"), recomputed)
+    assert second.figure("peer_hits") == 1
 
 
 def test_answers_stay_right(mounts, writer, recomputed, saved, disturbance):

@@ -14,8 +14,10 @@ from harness import (
     cache_mount,
     files_in,
     long_prompt,
+    members,
     python_of,
     subscribed_to,
+    wait_until_announced,
     wait_until_shared,
 )
 from rig import frozen, wait_until
@@ -138,6 +140,20 @@ def shared(first, mounts, old):
 
 def test_a_cold_mount_hits(second, shared, old):
     assert_hit(second.ask_afresh(PROMPT, shared), old)
+
+
+def test_a_peer_hits(rig, mounts, second, old):
+    writer, reader = members(rig)
+    salt = new_salt()
+    try:
+        second.attach_plugin(writer.path)
+        assert_computed(second.ask_afresh(PROMPT, salt), old)
+        wait_until_announced(writer, reader)
+        second.attach_plugin(reader.path)
+        assert_hit(second.ask_afresh(PROMPT, salt), old)
+    finally:
+        second.attach_plugin(mounts.second.path, timeout=300)
+    assert reader.figure("peer_hits") >= PAGES
 
 
 def test_pages_are_where_the_last_release_stored_them(mounts, shared):

@@ -1,0 +1,69 @@
+#include "tests/engine/members.h"
+
+#include "cache/fleet/private.h"
+
+struct test_valkey *the_valkey(void)
+{
+	static struct test_valkey *valkey;
+
+	return valkey = valkey ? valkey : test_valkey_start(NULL);
+}
+
+struct rig *member_create(struct rig_config config)
+{
+	config.cluster = the_valkey()->url;
+	return rig_create(&config);
+}
+
+struct rig *member_start(struct rig *rig)
+{
+	await_announcements(rig_start(rig));
+	return rig;
+}
+
+static bool has_caught_up(struct engine *engine)
+{
+	struct fleet *fleet = engine->fleet;
+
+	engine_lock(engine);
+	return unlock_and_return(engine, fleet->steady_at && !fleet->queued && !fleet->sweep_due &&
+	                                         !fleet->sweeping && !fleet->walk_count &&
+	                                         fleet->swept_generation ==
+	                                                 cluster_generation(fleet->cluster));
+}
+
+void await_announcements(struct rig *rig)
+{
+	wait_until(has_caught_up(rig->engine));
+}
+
+static bool has_heard_of(struct engine *engine, const char *path)
+{
+	engine_lock(engine);
+	return unlock_and_return(engine, invalidation_of(engine->fleet, path).everywhere != 0);
+}
+
+void pass_notices(struct rig *from, struct rig *to)
+{
+	static unsigned count;
+	const char *marker = strf("marker%u", count++);
+
+	/* The stream keeps its order, so one more notice shows when the others have arrived. */
+	await_announcements(from);
+	engine_lock(from->engine);
+	announce_path(from->engine, marker,
+	              &(struct fleet_record){.kind = RECORD_REMOVAL, .timestamp = clock_wall()});
+	engine_unlock(from->engine);
+	wait_until(has_heard_of(to->engine, marker));
+}
+
+void share(struct rig *rig, const char *path, uint64_t seed, uint64_t size)
+{
+	assert_ok(rig_put(rig, path, seed, size));
+	await_announcements(rig);
+}
+
+uint64_t valkey_keys(void)
+{
+	return strtoull(test_valkey_ask(the_valkey(), "DBSIZE") + 1, NULL, 10);
+}
