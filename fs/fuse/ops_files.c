@@ -3,6 +3,8 @@
  */
 #include "fs/fuse/private.h"
 
+#include "fs/fuse/retries.h"
+
 #include <fcntl.h>
 
 /* NULL if the file was lost with an earlier server. */
@@ -90,6 +92,7 @@ static void op_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 		flags = (flags & O_WRONLY ? O_WRONLY : O_RDWR) | O_CREAT;
 	int err = engine_open(call.engine, &call.caller, ino, flags, &handle);
 
+	err = retry_after_open(call.caller.thread, ino, err);
 	if (err)
 		call_end(&call, err);
 	else

@@ -1,6 +1,7 @@
 /* Operations on names and attributes. */
 #include "fs/fuse/private.h"
 
+#include "fs/fuse/retries.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -37,8 +38,9 @@ static void op_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_lookup, parent, name);
-	end_with_entry(&call, engine_lookup(call.engine, &call.caller, parent, name, &attributes),
-	               &attributes);
+	int err = engine_lookup(call.engine, &call.caller, parent, name, &attributes);
+
+	end_with_entry(&call, retry_after_lookup(call.caller.thread, &attributes, err), &attributes);
 }
 
 /*
@@ -60,8 +62,9 @@ static void op_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 
 	(void)file;
 	call_begin(&call, request, MOUNT_OP_getattr, ino, NULL);
-	end_with_attributes(&call, engine_getattr(call.engine, &call.caller, ino, &attributes),
-	                    &attributes);
+	int err = engine_getattr(call.engine, &call.caller, ino, &attributes);
+
+	end_with_attributes(&call, retry_after_getattr(call.caller.thread, ino, err), &attributes);
 }
 
 static void op_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *values, int given,
