@@ -55,7 +55,7 @@ def puts(rig: Rig, plan: Plan) -> Table:
         rig.discard(mount)
     table = Targets(f"puts of 1 KiB a second, at {plan.files:,} files")
     table.compare(f"beside {few:,} files", at_most[0], median(at_few), at_least=0.7)
-    table.compare("beside the last release", *at_most, at_least=5)
+    table.compare("beside the last release", at_most[0], at_most[1], at_least=5)
     return table
 
 
