@@ -42,6 +42,7 @@ struct mount_event {
 	uint64_t ino;     /* the file, or the directory that holds `name` */
 	const char *name; /* optional */
 	uint64_t offset, length;
+	enum tier served_by; /* of an open for reading, or a get */
 	uid_t uid;
 	uint32_t thread;
 };

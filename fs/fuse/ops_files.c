@@ -59,6 +59,7 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 		return;
 	}
 	engine_handle_facts(handle, &facts);
+	call->event.served_by = file->writable ? TIER_NONE : facts.served_by;
 	file->ino = facts.ino;
 	file->backing_id = open_reply.backing_id;
 	file->route = (uint8_t)route;

@@ -199,12 +199,17 @@ static json_t *path_json(const char *path, const char *name)
 /* Returns the line without a newline, for the caller to free, or NULL if memory runs out. */
 static char *format_line(const struct mount_event *event, const char *path)
 {
-	json_t *line = json_pack("{so ss so so so si sI sI sI}", "time", time_json(), "op",
+	static const char *const tiers[] = {[TIER_MEMORY] = "memory",
+	                                    [TIER_DISK] = "disk",
+	                                    [TIER_REMOTE] = "remote",
+	                                    [TIER_PEER] = "peer"};
+	json_t *line = json_pack("{so ss so so so si sI sI sI ss*}", "time", time_json(), "op",
 	                         latency_op_name(event->op), "path", path_json(path, event->name),
 	                         "offset", message_count(event->offset), "length",
 	                         message_count(event->length), "errno", -event->result,
 	                         "microseconds", (json_int_t)(event->duration / MICROSECOND), "uid",
-	                         (json_int_t)event->uid, "thread", (json_int_t)event->thread);
+	                         (json_int_t)event->uid, "thread", (json_int_t)event->thread,
+	                         "tier", event->result ? NULL : tiers[event->served_by]);
 	char *text = line ? json_dumps(line, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
 
 	json_decref(line);

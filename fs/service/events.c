@@ -69,6 +69,7 @@ void step_event_begin(struct session *session, const struct step *step, struct s
 	        .uid = session->caller.uid,
 	        .thread = session->caller.thread,
 	};
+	session->served_by = TIER_NONE;
 	if (session->metrics && metrics_want_paths(session->metrics))
 		name_file(session, step, out);
 }
@@ -80,6 +81,7 @@ void step_event_end(struct session *session, const struct step *step, struct ste
 
 	event->result = step->result->status;
 	event->duration = now - record->began;
+	event->served_by = session->served_by;
 	record->began = now;
 	/* In these steps the client says only how much room it has. */
 	if (step->wire.op == WIRE_GET || step->wire.op == WIRE_VIEW)

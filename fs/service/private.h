@@ -52,7 +52,8 @@ struct session {
 	char *bounce;
 	size_t bounce_used;
 	struct dir_cache dir_cache;
-	bool changed; /* a step changed something that the kernel may have cached */
+	enum tier served_by; /* of the current step's get */
+	bool changed;        /* a step changed something that the kernel may have cached */
 	struct wire_fds fds;
 	struct handle *lent_handles[WIRE_MAX_FDS]; /* closed after their lent descriptors */
 	size_t lent_count;

@@ -79,6 +79,7 @@ int serve_get(struct session *session, const struct step *step)
 		return err;
 	engine_handle_facts(handle, &facts);
 	step->result->size = facts.size;
+	session->served_by = facts.served_by;
 	/* Released clients know no peer tier. */
 	step->result->tier =
 	        (uint8_t)(facts.served_by == TIER_PEER ? TIER_REMOTE : facts.served_by);

@@ -84,6 +84,26 @@ Test(cluster, members_are_listed_with_their_use_and_health)
 	wait_until(!listed(a, hidden_id));
 }
 
+Test(cluster, hits_show_in_the_status_and_the_access_log)
+{
+	const char *url = test_valkey_start(NULL)->url, *log = scratch_path("access.log");
+	struct test_mount *a =
+	        joined(mount_tierfs(.options = WORDS("--cluster", url, "--peer-listen", "0",
+	                                             "--class", "cache", PATIENT)));
+	struct test_mount *b =
+	        joined(mount_tierfs(.options = WORDS("--cluster", url, "--access-log", log,
+	                                             "--class", "cache", PATIENT)));
+
+	write_text(in_mount(a, "block"), "shared");
+	wait_until(path_exists(in_mount(b, "block")));
+	assert_text(read_text(in_mount(b, "block")), "shared");
+	wait_until(strstr(read_text(log), "\"tier\":\"peer\""));
+	assert_contains(succeeds(run_tierctl("status", b->path)),
+	                "peers     6 B received, 0 B sent");
+	assert_text(read_text(in_mount(b, "block")), "shared");
+	wait_until(strstr(read_text(log), "\"tier\":\"memory\""));
+}
+
 Test(cluster, of_a_thousand_members_is_listed_whole_and_as_text)
 {
 	struct test_valkey *valkey = test_valkey_start(NULL);
