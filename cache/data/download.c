@@ -200,6 +200,10 @@ static void download_end(struct download *download, uint64_t limit, const uint64
 		page->flags |= err ? 0 : PAGE_IN_OBJECT;
 		page_end_load(engine, page, page_span(index + i, limit), err);
 	}
+	/* Weights stay open for as long as they are served, and peers should know of them by then.
+	 */
+	if (engine->fleet && !err && node->handles && node->row.size > ENGINE_WHOLE_FILE)
+		node_changed(engine, node, CHANGED_USERS);
 	pthread_cond_broadcast(&engine->space_changed);
 	pthread_cond_broadcast(&engine->downloads.any_ended);
 	pthread_cond_broadcast(ended_condition(engine, node));

@@ -417,12 +417,39 @@ static void poll_once(struct feed_reader *reader, int64_t began)
 	}
 }
 
+static int ignore_listed(void *context, const char *key, const struct remote_object *object)
+{
+	(void)context, (void)key, (void)object;
+	return 0;
+}
+
+/* The cheapest request that shows whether the feed can be read. */
+static int probe(struct feed_reader *reader)
+{
+	struct cancel cancel = stoppable_cancel(&reader->thread, FEED_REQUEST_TIMEOUT);
+	struct remote_call call = {.cancel = &cancel, .check = REMOTE_CHECK_NONE};
+	struct remote_listing listing = {
+	        .prefix = FEED_PREFIX, .max_keys = 1, .visit = ignore_listed};
+	int err = remote_list(reader->config->remote, &call, &listing);
+
+	free(listing.token);
+	return err;
+}
+
 /* Returns whether the reader has to poll in this tick (F6). */
 static bool take_duty(struct feed_reader *reader, int64_t now)
 {
 	const struct feed_relay *relay = reader->config->relay;
 	enum feed_duty before = reader->duty;
 
+	/* It leaves the relaying to others then. Nothing else would notice that the remote is back.
+	 */
+	if (before != FEED_READS_ALL &&
+	    (reader->failing || remote_failing(reader->config->remote)) &&
+	    (reader->failing = probe(reader) != 0)) {
+		reader->duty = FEED_RESTS;
+		return false;
+	}
 	reader->duty = reader->failing ? FEED_READS_ALL : relay->duty(relay->context);
 	reader->tag = relay->tag(relay->context);
 	/* It starts afresh, from before the moment at which the last relay may have stopped. */

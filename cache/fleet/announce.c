@@ -14,6 +14,7 @@
 /* This is enough for a temporary name to be renamed first, as a rule. */
 #define ANNOUNCE_DELAY MILLISECOND
 #define RETRY_PAUSE (100 * MILLISECOND)
+#define MAX_DOUBLINGS 5
 /* A batch is sent once its checksums have taken this many bytes. */
 #define BATCH_BYTES (32 * MIB)
 
@@ -291,7 +292,7 @@ static void add_dir(struct batch *batch, const struct node *dir, const char *pat
 	add_notice(batch, path, &record);
 }
 
-/* With `outdates`, the records of other members are all of earlier versions. */
+/* With `outdates`, other members have records of earlier versions. All of theirs are dropped. */
 static void add_file(struct engine *engine, struct batch *batch, struct announcement *announcement,
                      const char *path, bool outdates)
 {
@@ -335,8 +336,13 @@ static void add_node(struct engine *engine, struct batch *batch, struct announce
 	char path[KEY_SIZE];
 	bool outdates = false;
 
-	if (!shared_path(engine, node, path) || node->writers)
+	if (node->writers)
 		return;
+	/* A name that cannot be a key is not shared, and there is no use in trying again. */
+	if (!shared_path(engine, node, path)) {
+		node->sharing.announced = announcement_summary(engine->fleet, node);
+		return;
+	}
 	if (is_dir(node)) {
 		add_dir(batch, node, path);
 		return;
@@ -348,10 +354,9 @@ static void add_node(struct engine *engine, struct batch *batch, struct announce
 			return;
 		} else if (node_timestamp(node) &&
 		           verdict.latest.timestamp <= node_timestamp(node)) {
-			bool shared = is_same_version(node, &verdict.latest);
-
-			outdates = !shared && (verdict.latest.kind || verdict.contested);
-			announcement->flags |= outdates || verdict.contested ? ANNOUNCE_NOTIFY : 0;
+			outdates = verdict.contested ||
+			           (verdict.latest.kind && !is_same_version(node, &verdict.latest));
+			announcement->flags |= outdates ? ANNOUNCE_NOTIFY : 0;
 		}
 	}
 	add_file(engine, batch, announcement, path, outdates);
@@ -473,7 +478,11 @@ static void send_batch(struct engine *engine)
 	free(batch.notices);
 	if (batch.failed) {
 		memset(fleet->dirs, 0, sizeof(fleet->dirs));
-		fleet->retry_at = clock_now() + RETRY_PAUSE;
+		if (fleet->retry_at <= clock_now())
+			fleet->retry_at = clock_now() + (RETRY_PAUSE << min_u64(fleet->failures++,
+			                                                        MAX_DOUBLINGS));
+	} else if (batch.count && batch.taken[batch.count - 1]->retried) {
+		fleet->failures = 0;
 	}
 	for (size_t i = 0; i < batch.count; i++)
 		finish(engine, batch.taken[i], batch.failed);

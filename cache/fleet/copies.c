@@ -10,7 +10,7 @@
  * A copy with no bytes promises what only its holder can keep, so it lasts no longer than this. By
  * then the holder's upload has usually ended too.
  */
-#define RECENT_TIME (5 * SECOND)
+#define RECENT_TIME(fleet) clock_later(5 * SECOND, 2 * (fleet)->patience)
 /* The most copies that are looked at without releasing the lock. */
 #define COPIES_BATCH 64
 
@@ -32,8 +32,8 @@ static void leave(struct list *link, struct node *node)
 static void mark_recent(struct engine *engine, struct node *node)
 {
 	join(&engine->fleet->recent, &node->sharing.recent_link, node);
-	node->sharing.recent_until = clock_now() + RECENT_TIME;
-	timer_wake(engine, TIMER_COPIES, RECENT_TIME);
+	node->sharing.recent_until = clock_now() + RECENT_TIME(engine->fleet);
+	timer_wake(engine, TIMER_COPIES, RECENT_TIME(engine->fleet));
 }
 
 static void set_kept(struct fleet *fleet, struct node *node, bool kept)

@@ -51,6 +51,10 @@ void fleet_name_ending(struct engine *engine, struct node *node)
 	uint64_t announced = node->sharing.announced;
 	char path[KEY_SIZE];
 
+	/* Its object is about to be deleted or moved, and peers' records will name it for a while.
+	 */
+	if (node->row.key)
+		fleet_version_ending(engine, node);
 	if (!is_file(node) || node->class == CLASS_LOCAL || announced == ANNOUNCED_NOTHING)
 		return;
 	node->sharing.announced = ANNOUNCED_NOTHING;

@@ -94,7 +94,7 @@ enum tier fleet_note_open(struct node *node, enum tier found);
 
 void fleet_node_changed(struct engine *engine, struct node *node, unsigned changes);
 void fleet_name_ending(struct engine *engine, struct node *node);
-/* Also for a file whose ttl has passed. */
+/* Also for a file that has expired, of which other members need no notice. */
 void fleet_version_ending(struct engine *engine, struct node *node);
 /* Waits. */
 MUST_CHECK int fleet_download(struct engine *engine, struct download *download, uint64_t *hashes);

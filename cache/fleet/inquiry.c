@@ -169,7 +169,8 @@ bool inquiry_judge(struct fleet *fleet, const struct inquiry *inquiry, const cha
 	bool outdated = own.kind == RECORD_FILE && latest->timestamp < own.timestamp &&
 	                !name_one_version(latest, &own);
 
-	if (latest->kind && (outdated || (out->invalid.here && latest->timestamp <= out->invalid.here))) {
+	if (latest->kind &&
+	    (outdated || (out->invalid.here && latest->timestamp <= out->invalid.here))) {
 		out->latest = (struct fleet_record){0};
 		out->contested = true;
 	}
@@ -198,9 +199,10 @@ void inquiry_take_holders(struct fleet *fleet, const struct inquiry *inquiry, co
 			continue;
 		if (record.flags & RECORD_HELD && !peer_is_failing(fleet->peers, holder->member))
 			sharing->holders[count++] = holder->member;
-		/* A listing shows no checksum, so the pages are checked against the announced one. */
-		if (has_object(node) && !node->row.checksum && record.checksum && !sharing->distrusts &&
-		    node->row.size <= ENGINE_WHOLE_FILE) {
+		/* A listing shows no checksum, so the pages are checked against the announced one.
+		 */
+		if (has_object(node) && !node->row.checksum && record.checksum &&
+		    !sharing->distrusts && node->row.size <= ENGINE_WHOLE_FILE) {
 			node->row.checksum = record.checksum;
 			node_changed(fleet->engine, node, CHANGED_ROW);
 		}

@@ -37,7 +37,8 @@ struct invalidation {
 	uint64_t hash;
 	int64_t everywhere; /* because a client has removed or replaced them */
 	int64_t here;       /* no earlier; here they have expired, or the bucket has moved on */
-	uint64_t object; /* a hash of the ETag that the file had here when it was invalidated, or 0 */
+	uint64_t object; /* a hash of the ETag that the file had here when it was invalidated, or 0
+	                  */
 };
 
 /* Guarded by the engine's lock, but for the first group and the feed's duty. */
@@ -56,6 +57,7 @@ struct fleet {
 	struct list queue, retries;
 	size_t queued; /* announcements in those lists, or being sent or hashed */
 	int64_t retry_at;
+	unsigned failures; /* since a retry last worked */
 	struct announced_dir {
 		uint64_t ino;
 		int64_t at;
@@ -80,9 +82,9 @@ struct fleet {
 
 	/* stream.c */
 	struct cluster_reader reader;
-	_Atomic int64_t steady_at; /* from when the stream stands in for the feed; 0 while down */
-	int64_t read_at;           /* when the stream was last read */
-	_Atomic enum feed_duty duty;       /* this and the next belong to the feed's reader */
+	_Atomic int64_t steady_at;   /* from when the stream stands in for the feed; 0 while down */
+	int64_t read_at;             /* when the stream was last read */
+	_Atomic enum feed_duty duty; /* this and the next belong to the feed's reader */
 	int64_t duty_at;
 	struct list news; /* entries of the feed, yet to be applied */
 	size_t news_bytes;

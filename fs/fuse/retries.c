@@ -68,8 +68,8 @@ int retry_after_getattr(uint32_t thread, uint64_t ino, int err)
 int retry_after_open(uint32_t thread, uint64_t ino, int err)
 {
 	uint64_t state = err == -EINPROGRESS ? 0 : take(thread);
-	bool is_retry =
-	        state == state_of(thread, ino, LOOKED_UP) || state == state_of(thread, ino, STATTED);
+	bool is_retry = state == state_of(thread, ino, LOOKED_UP) ||
+	                state == state_of(thread, ino, STATTED);
 
 	return err == -ESTALE ? refuse(thread, is_retry) : err;
 }

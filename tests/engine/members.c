@@ -63,6 +63,16 @@ void share(struct rig *rig, const char *path, uint64_t seed, uint64_t size)
 	await_announcements(rig);
 }
 
+int verify_shared(struct rig *rig, const char *path, uint64_t seed, uint64_t size)
+{
+	int err = 0;
+
+	if (!rig_has(rig, path))
+		return -ENOENT;
+	wait_until((err = rig_verify(rig, path, seed, size)) != -ENOENT && err != -EIO);
+	return err;
+}
+
 uint64_t valkey_keys(void)
 {
 	return strtoull(test_valkey_ask(the_valkey(), "DBSIZE") + 1, NULL, 10);

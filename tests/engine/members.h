@@ -16,5 +16,8 @@ void await_announcements(struct rig *rig);
 void pass_notices(struct rig *from, struct rig *to);
 /* rig_put(), and await_announcements(). */
 void share(struct rig *rig, const char *path, uint64_t seed, uint64_t size);
+/* rig_verify() of a name that is there. A slow machine may turn a read into a miss, so it retries.
+ */
+MUST_CHECK int verify_shared(struct rig *rig, const char *path, uint64_t seed, uint64_t size);
 /* How many keys Valkey has. */
 uint64_t valkey_keys(void);

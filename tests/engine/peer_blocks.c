@@ -63,14 +63,15 @@ EngineTest(peer_blocks, are_read_from_memory_and_disk_however_they_were_written)
 	await_announcements(a);
 	rig_evict(a, "cold", TIER_DISK);
 
-	assert_ok(rig_verify(b, "plain", 1, 1000));
-	assert_ok(rig_verify(b, "empty", 0, 0));
-	assert_ok(rig_verify(b, "d/e/renamed", 2, BLOCK));
+	assert_ok(verify_shared(b, "plain", 1, 1000));
+	assert_ok(verify_shared(b, "empty", 0, 0));
+	assert_ok(verify_shared(b, "d/e/renamed", 2, BLOCK));
 	assert_that(!rig_has(b, "d/e/temporary"));
-	assert_ok(rig_verify(b, "put", 3, BLOCK));
-	assert_ok(rig_verify(b, "cold", 4, 9 * MIB + 1));
-	struct handle *sparse = rig_opened(b, "sparse", O_RDONLY);
+	assert_ok(verify_shared(b, "put", 3, BLOCK));
+	assert_ok(verify_shared(b, "cold", 4, 9 * MIB + 1));
+	struct handle *sparse;
 
+	wait_until(rig_open(b, "sparse", O_RDONLY, &sparse) == 0);
 	assert_ok(rig_verify_at(sparse, 5, 0, 1000));
 	assert_that(reads_as_zeros(sparse, 1000, MIB) && reads_as_zeros(sparse, 4 * MIB, MIB));
 	engine_close(sparse);
@@ -83,8 +84,8 @@ EngineTest(peer_blocks, may_be_larger_than_memory)
 	struct rig *a = start_cache(), *b = start_cache();
 
 	share(a, "large", 1, ENGINE_WHOLE_FILE + 5);
-	assert_ok(rig_verify(b, "large", 1, ENGINE_WHOLE_FILE + 5));
-	assert_equal(counter_of(b, peer_hits), 1);
+	assert_ok(verify_shared(b, "large", 1, ENGINE_WHOLE_FILE + 5));
+	assert_that(counter_of(b, peer_hits) && !counter_of(b, remote_hits));
 }
 
 EngineTest(peer_blocks, are_only_closed_cache_files_of_the_same_remote)
@@ -127,9 +128,9 @@ static uint64_t round_trips_for(struct rig *rig, const char *const *paths, size_
 			caller.looked_ahead_at =
 			        engine_look_ahead(rig->engine, &caller, "", paths, count);
 		for (size_t at = 0; at < count; at++)
-			assert_error(
-			        engine_resolve(rig->engine, &caller, ENGINE_ROOT, paths[at], &found),
-			        ENOENT);
+			assert_error(engine_resolve(rig->engine, &caller, ENGINE_ROOT, paths[at],
+			                            &found),
+			             ENOENT);
 		cluster_stats(rig->cluster, &after);
 		least = min_u64(least, after.round_trips - before.round_trips);
 	}
@@ -180,17 +181,17 @@ EngineTest(peer_blocks, follow_an_overwrite_and_an_unlink_by_any_member)
 	struct rig *a = start_cache(), *b = start_cache(), *c = start_cache();
 
 	share(a, "f", 1, BLOCK);
-	assert_ok(rig_verify(b, "f", 1, BLOCK));
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
 	assert_ok(rig_put(a, "f", 2, BLOCK));
 	pass_notices(a, b);
-	assert_ok(rig_verify(b, "f", 2, BLOCK));
+	assert_ok(verify_shared(b, "f", 2, BLOCK));
 
 	/* A put looks nothing up, so its writer does not know that it replaces anything. */
 	publish(c, "f", 3, BLOCK);
 	pass_notices(c, a);
 	pass_notices(c, b);
-	assert_ok(rig_verify(a, "f", 3, BLOCK));
-	assert_ok(rig_verify(b, "f", 3, BLOCK));
+	assert_ok(verify_shared(a, "f", 3, BLOCK));
+	assert_ok(verify_shared(b, "f", 3, BLOCK));
 
 	assert_ok(rig_unlink(b, "f"));
 	assert_that(!rig_has(b, "f"));
@@ -198,7 +199,7 @@ EngineTest(peer_blocks, follow_an_overwrite_and_an_unlink_by_any_member)
 	pass_notices(b, c);
 	assert_that(!rig_has(a, "f") && !rig_has(c, "f"));
 	share(a, "f", 4, BLOCK);
-	assert_ok(rig_verify(b, "f", 4, BLOCK));
+	assert_ok(verify_shared(b, "f", 4, BLOCK));
 }
 
 EngineTest(peer_blocks, are_not_brought_back_by_a_member_that_was_away)
@@ -209,7 +210,7 @@ EngineTest(peer_blocks, are_not_brought_back_by_a_member_that_was_away)
 	for (const char *const *path = WORDS("replaced", "removed", "d/f", "kept"); *path; path++)
 		share(away, *path, 1, BLOCK);
 	assert_that(rig_has(a, "d") && rig_has(a, "removed"));
-	assert_ok(rig_verify(a, "removed", 1, BLOCK));
+	assert_ok(verify_shared(a, "removed", 1, BLOCK));
 	rig_stop(away);
 	assert_ok(rig_put(a, "replaced", 2, BLOCK));
 	assert_ok(rig_unlink(a, "removed"));
@@ -219,7 +220,7 @@ EngineTest(peer_blocks, are_not_brought_back_by_a_member_that_was_away)
 	member_start(away);
 
 	for (struct rig *const *rig = (struct rig *[]){away, start_cache(), a, NULL}; *rig; rig++) {
-		assert_ok(rig_verify(*rig, "replaced", 2, BLOCK));
+		assert_ok(verify_shared(*rig, "replaced", 2, BLOCK));
 		assert_that(!rig_has(*rig, "removed") && !rig_has(*rig, "d/f"));
 		wait_until(rig_verify(*rig, "kept", 1, BLOCK) == 0);
 	}
@@ -237,12 +238,12 @@ EngineTest(peer_blocks, go_with_their_directory_when_it_is_removed_or_renamed)
 	pass_notices(b, a);
 	assert_that(!rig_has(a, "d/unknown-there"));
 	share(a, "d/later", 2, 1000);
-	assert_ok(rig_verify(b, "d/later", 2, 1000));
+	assert_ok(verify_shared(b, "d/later", 2, 1000));
 
 	assert_ok(rig_rename(a, "d", "e", 0));
 	pass_notices(a, b);
 	assert_that(!rig_has(b, "d") && !rig_has(a, "d"));
-	assert_ok(rig_verify(b, "e/later", 2, 1000));
+	assert_ok(verify_shared(b, "e/later", 2, 1000));
 }
 
 EngineTest(peer_blocks, stay_expired_although_a_peer_has_a_copy)
@@ -250,7 +251,7 @@ EngineTest(peer_blocks, stay_expired_although_a_peer_has_a_copy)
 	struct rig *a = start_cache(), *b = start_cache();
 
 	share(a, "f", 1, 1000);
-	assert_ok(rig_verify(b, "f", 1, 1000));
+	assert_ok(verify_shared(b, "f", 1, 1000));
 	await_announcements(b);
 	rig_set(a, "", "ttl=1s");
 	wait_until(counter_of(a, disk_evictions) == 1);
@@ -263,8 +264,9 @@ EngineTest(peer_blocks, become_a_members_own_when_it_changes_or_renames_them)
 
 	for (const char *const *path = WORDS("appended", "cut", "moved"); *path; path++)
 		share(a, *path, 1, 3 * MIB);
-	struct handle *handle = rig_opened(b, "appended", O_WRONLY);
+	struct handle *handle;
 
+	wait_until(rig_open(b, "appended", O_WRONLY, &handle) == 0);
 	assert_ok(rig_write_at(handle, 1, 3 * MIB, MIB));
 	assert_ok(rig_close(handle));
 	assert_ok(rig_truncate(b, "cut", MIB));
@@ -273,18 +275,19 @@ EngineTest(peer_blocks, become_a_members_own_when_it_changes_or_renames_them)
 	pass_notices(b, a);
 	assert_text(rig_names(a, ""), "");
 	rig_evict(b, "", TIER_DISK);
-	assert_ok(rig_verify(a, "appended", 1, 4 * MIB));
-	assert_ok(rig_verify(a, "cut", 1, MIB));
-	assert_ok(rig_verify(a, "there", 1, 3 * MIB));
+	assert_ok(verify_shared(a, "appended", 1, 4 * MIB));
+	assert_ok(verify_shared(a, "cut", 1, MIB));
+	assert_ok(verify_shared(a, "there", 1, 3 * MIB));
 }
 
 EngineTest(peer_blocks, are_uploaded_once_and_settle_when_the_bucket_has_them)
 {
 	struct test_bucket *bucket = test_bucket_create();
-	struct rig *a = start_held_back(bucket), *b = start_member(.bucket = bucket, .class = "cache");
+	struct rig *a = start_held_back(bucket),
+	           *b = start_member(.bucket = bucket, .class = "cache");
 
 	share(a, "f", 1, BLOCK);
-	assert_ok(rig_verify(b, "f", 1, BLOCK));
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
 	uint64_t ino = rig_ino(b, "f");
 
 	rig_sync(b);
@@ -299,7 +302,7 @@ EngineTest(peer_blocks, are_uploaded_once_and_settle_when_the_bucket_has_them)
 	assert_equal(proxy_count(b->proxy, "PUT GET", KEY("f")), 0);
 	rig_stop(a);
 	rig_evict(b, "f", TIER_REMOTE);
-	assert_ok(rig_verify(b, "f", 1, BLOCK));
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
 }
 
 EngineTest(peer_blocks, outrank_an_older_object_and_are_deleted_from_the_bucket)
@@ -307,15 +310,16 @@ EngineTest(peer_blocks, outrank_an_older_object_and_are_deleted_from_the_bucket)
 	struct test_bucket *bucket = test_bucket_create();
 
 	test_bucket_put_sample(bucket, "f", 1, BLOCK);
-	struct rig *a = start_held_back(bucket), *b = start_member(.bucket = bucket, .class = "cache");
+	struct rig *a = start_held_back(bucket),
+	           *b = start_member(.bucket = bucket, .class = "cache");
 
-	assert_ok(rig_verify(b, "f", 1, BLOCK));
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
 	assert_ok(rig_put(a, "f", 2, BLOCK));
 	pass_notices(a, b);
 	rig_refresh(b);
-	assert_ok(rig_verify(b, "f", 2, BLOCK));
+	assert_ok(verify_shared(b, "f", 2, BLOCK));
 	rig_refresh(b);
-	assert_ok(rig_verify(b, "f", 2, BLOCK));
+	assert_ok(verify_shared(b, "f", 2, BLOCK));
 
 	assert_ok(rig_unlink(b, "f"));
 	pass_notices(b, a);
@@ -334,10 +338,27 @@ EngineTest(peer_blocks, are_found_in_the_bucket_before_any_listing_shows_them)
 	share(a, "f", 1, BLOCK);
 	rig_sync(a);
 	await_announcements(a);
-	assert_ok(rig_verify(b, "f", 1, BLOCK));
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
 	assert_equal(counter_of(b, remote_hits), 1);
 	share(b, "g", 2, BLOCK);
-	assert_ok(rig_verify(a, "g", 2, BLOCK));
+	assert_ok(verify_shared(a, "g", 2, BLOCK));
+}
+
+EngineTest(peer_blocks, stay_collected_although_a_peer_has_a_copy)
+{
+	struct test_bucket *bucket = test_bucket_create();
+	struct rig *a = start_member(.bucket = bucket, .class = "cache");
+	struct rig *b = start_member(.bucket = bucket, .class = "cache");
+	const struct gc_request everything = {.older_than = -1, .max_size = 0};
+
+	share(a, "f", 1, BLOCK);
+	rig_sync(a);
+	await_announcements(a);
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
+	await_announcements(b);
+	assert_ok(engine_gc(a->engine, &as_root, ENGINE_ROOT, &everything,
+	                    &findings_create()->report));
+	assert_that(!rig_has(a, "f"));
 }
 
 EngineTest(peer_blocks, are_withdrawn_on_eviction_and_have_records_that_expire)
@@ -347,12 +368,13 @@ EngineTest(peer_blocks, are_withdrawn_on_eviction_and_have_records_that_expire)
 
 	rig_put_many(a, "f", 60, MIB);
 	await_announcements(a);
-	assert_that(valkey_keys() > before && valkey_keys() <= before + 16 + 2);
-	assert_contains(test_valkey_ask(the_valkey(),
-	                                "EVAL \"for _, key in ipairs(redis.call('KEYS', '*')) do if "
-	                                "redis.call('TTL', key) == -1 then return key end end return "
-	                                "'all expire'\" 0"),
-	                "all expire");
+	wait_until(valkey_keys() > before && valkey_keys() <= before + 16);
+	assert_contains(
+	        test_valkey_ask(the_valkey(),
+	                        "EVAL \"for _, key in ipairs(redis.call('KEYS', '*')) do if "
+	                        "redis.call('TTL', key) == -1 then return key end end return "
+	                        "'all expire'\" 0"),
+	        "all expire");
 }
 
 EngineTest(peer_blocks, take_little_of_a_readers_memory_and_none_of_its_disk)
@@ -361,7 +383,8 @@ EngineTest(peer_blocks, take_little_of_a_readers_memory_and_none_of_its_disk)
 
 	rig_put_many(a, "f", 60, MIB);
 	await_announcements(a);
-	rig_verify_many(b, "f", 60, MIB);
+	for (unsigned i = 0; i < 60; i++)
+		assert_ok(verify_shared(b, strf("f%u", i), i, MIB));
 	assert_equal(counter_of(b, disk_written_bytes) + counter_of(b, dropped_files), 0);
 }
 
@@ -374,7 +397,7 @@ EngineTest(peer_blocks, are_served_from_disk_without_flushing_the_holders_memory
 	rig_put_many(a, "hot", 16, MIB);
 	await_announcements(a);
 	for (unsigned i = 0; i < 48; i++) {
-		assert_ok(rig_verify(b, strf("cold%u", i), i, MIB));
+		assert_ok(verify_shared(b, strf("cold%u", i), i, MIB));
 		wait_until(rig_locate(a, strf("cold%u", i)).memory_bytes == 0);
 	}
 	rig_verify_many(a, "hot", 16, MIB);
@@ -389,7 +412,7 @@ EngineTest(peer_blocks, are_shared_again_after_a_crash_and_after_valkey_has_lost
 	rig_evict(a, "f1", TIER_DISK);
 	rig_evict(a, "f3", TIER_DISK);
 	await_announcements(a);
-	assert_ok(rig_verify(b, "f4", 4, BLOCK));
+	assert_ok(verify_shared(b, "f4", 4, BLOCK));
 	assert_that(rig_has(b, "f5"));
 	rig_crash_and_resume(a, (struct resumption){0});
 	rig_crash_and_resume(b, (struct resumption){0});
@@ -401,7 +424,7 @@ EngineTest(peer_blocks, are_shared_again_after_a_crash_and_after_valkey_has_lost
 	assert_ok(rig_put(a, "meanwhile", 9, BLOCK));
 	assert_ok(rig_unlink(a, "f4"));
 	assert_that(!rig_has(b, "meanwhile"));
-	assert_ok(rig_verify(b, "f0", 0, BLOCK));
+	assert_ok(verify_shared(b, "f0", 0, BLOCK));
 	test_valkey_restart(the_valkey());
 	wait_until(rig_verify(b, "meanwhile", 9, BLOCK) == 0);
 	for (unsigned i = 2; i < 4; i++)
@@ -409,15 +432,31 @@ EngineTest(peer_blocks, are_shared_again_after_a_crash_and_after_valkey_has_lost
 	wait_until(!rig_has(b, "f4"));
 }
 
+EngineTest(peer_blocks, leave_no_name_behind_unless_they_are_read)
+{
+	struct rig *a = start_cache(), *b = start_cache();
+	const struct caller unhurried = {.no_prefetch = true};
+	struct attributes found;
+
+	share(a, "read", 1, 1000);
+	share(a, "statted", 2, 1000);
+	share(a, "no key \xff", 3, 1000);
+	assert_ok(verify_shared(b, "read", 1, 1000));
+	assert_ok(engine_resolve(b->engine, &unhurried, ENGINE_ROOT, "statted", &found));
+	assert_text(rig_names(b, ""), "read statted");
+	fake_clock_advance(3 * WAIT_MAX);
+	wait_until(!strcmp(rig_names(b, ""), "read"));
+}
+
 EngineTest(peer_blocks, are_misses_on_a_mount_that_has_left_the_cluster)
 {
 	struct rig *a = start_cache(), *b = start_cache();
 
 	share(a, "f", 1, BLOCK);
-	assert_ok(rig_verify(b, "f", 1, BLOCK));
+	assert_ok(verify_shared(b, "f", 1, BLOCK));
 	rig_stop(b);
 	b->config.cluster = NULL;
 	assert_that(!rig_has(rig_start(b), "f"));
 	assert_ok(rig_put(b, "f", 2, BLOCK));
-	assert_ok(rig_verify(b, "f", 2, BLOCK));
+	assert_ok(verify_shared(b, "f", 2, BLOCK));
 }

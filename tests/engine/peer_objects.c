@@ -26,13 +26,13 @@ EngineTest(peer_objects, come_from_a_holder_of_the_very_version_that_the_bucket_
 {
 	struct pair pair = start_pair("keep", 0);
 
-	assert_ok(rig_verify(pair.reader, "f", 1, SIZE));
+	assert_ok(verify_shared(pair.reader, "f", 1, SIZE));
 	assert_equal(counter_of(pair.reader, peer_hits), 1);
 	assert_equal(counter_of(pair.reader, downloaded_bytes), 0);
 
 	test_bucket_put_sample(pair.reader->bucket, "f", 2, SIZE);
 	rig_refresh(pair.reader);
-	assert_ok(rig_verify(pair.reader, "f", 2, SIZE));
+	assert_ok(verify_shared(pair.reader, "f", 2, SIZE));
 	assert_equal(counter_of(pair.reader, downloaded_bytes), SIZE);
 }
 
@@ -43,9 +43,14 @@ EngineTest(peer_objects, do_not_come_from_a_holder_that_has_changed_its_file)
 
 	proxy_inject(pair.holder->proxy, .kind = FAULT_HOLD, .methods = "PUT");
 	assert_ok(rig_write_at(handle, 2, 0, SIZE));
-	assert_ok(rig_verify(pair.reader, "f", 1, SIZE));
+	assert_ok(verify_shared(pair.reader, "f", 1, SIZE));
 	assert_equal(counter_of(pair.reader, peer_hits), 0);
 	assert_ok(rig_close(handle));
+}
+
+static bool can_refresh(struct rig *rig)
+{
+	return !engine_refresh(rig->engine, &as_root, ENGINE_ROOT, &findings_create()->report);
 }
 
 EngineTest(peer_objects, are_hits_while_the_bucket_is_down)
@@ -53,8 +58,9 @@ EngineTest(peer_objects, are_hits_while_the_bucket_is_down)
 	struct pair pair = start_pair("cache", 0);
 
 	proxy_inject(pair.reader->proxy, .kind = FAULT_DROP);
-	wait_until(gauge_of(pair.reader, remote_failing));
-	assert_ok(rig_verify(pair.reader, "f", 1, SIZE));
+	wait_until(!can_refresh(pair.reader) && gauge_of(pair.reader, remote_failing));
+	assert_ok(verify_shared(pair.reader, "f", 1, SIZE));
+	assert_equal(counter_of(pair.reader, peer_hits), 1);
 }
 
 static int read_weights(struct rig *rig)
@@ -125,9 +131,7 @@ static struct impostor *replace_handler(struct rig *rig, bool hashes_match, bool
 
 static void assert_bucket_serves(struct pair pair)
 {
-	/* A slow machine may make a miss of one attempt, but none may have a wrong byte. */
-	for (int err; (err = rig_verify(pair.reader, "f", 1, SIZE)); let_pass(10 * MILLISECOND))
-		assert_error(err, ENOENT);
+	assert_ok(verify_shared(pair.reader, "f", 1, SIZE));
 	rig_sync(pair.reader);
 	assert_that(test_bucket_has_sample(pair.reader->bucket, "f", 1, SIZE));
 	assert_equal(counter_of(pair.reader, peer_hits) + gauge_of(pair.reader, remote_failing), 0);
@@ -162,14 +166,15 @@ EngineTest(peer_objects, come_from_the_bucket_if_a_peer_hangs)
 
 EngineTest(peer_objects, that_only_a_wrong_peer_has_are_misses)
 {
-	struct rig *holder = start_member(.class = "cache"), *reader = start_member(.class = "cache");
+	struct rig *holder = start_member(.class = "cache"),
+	           *reader = start_member(.class = "cache");
 
 	share(holder, "f", 1, SIZE);
 	struct impostor *impostor = replace_handler(holder, true, false);
 
 	assert_error(rig_verify(reader, "f", 1, SIZE), ENOENT);
-	assert_that(impostor->requests);
-	assert_ok(rig_verify(holder, "f", 1, SIZE));
+	wait_until(impostor->requests);
+	assert_ok(verify_shared(holder, "f", 1, SIZE));
 }
 
 static bool has_duty(struct rig *rig)

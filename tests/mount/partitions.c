@@ -61,18 +61,19 @@ static void add_node(struct network *network, size_t node, const char *remote)
 	   strf("/proc/%d/fd/%d", getpid(), network->hub));
 	ip("address", "add", strf("%s/24", address), "dev", "eth0");
 	ip("link", "set", "eth0", "up");
-	if (run_program("tc", "qdisc", "add", "dev", "eth0", "root", "netem", "delay", "1ms", "loss",
-	                "0.1%")
+	if (run_program("tc", "qdisc", "add", "dev", "eth0", "root", "netem", "delay", "1ms",
+	                "loss", "0.1%")
 	            .status &&
 	    !node)
 		cr_log_info("this kernel has no netem, so the links have no delay and no loss");
 	enter(network->hub);
 	ip("link", "set", port, "master", "bridge0", "up");
 	enter(network->namespaces[node]);
-	network->nodes[node] = mount_tierfs(
-	                .options = WORDS("--remote", remote, "--set", "kv class=cache upload=never",
-	                                 "--cluster", strf("valkey://" HUB ":%d", network->valkey->port),
-	                                 "--peer-listen", strf("%s:7000", address)));
+	network->nodes[node] =
+	        mount_tierfs(.options = WORDS("--remote", remote, "--set",
+	                                      "kv class=cache upload=never", "--cluster",
+	                                      strf("valkey://" HUB ":%d", network->valkey->port),
+	                                      "--peer-listen", strf("%s:7000", address)));
 	enter(network->hub);
 }
 
@@ -89,7 +90,8 @@ static struct network *network_create(void)
 	ip("link", "add", "name", "bridge0", "address", "02:00:00:00:00:01", "type", "bridge");
 	ip("address", "add", HUB "/24", "dev", "bridge0");
 	ip("link", "set", "bridge0", "up");
-	network->valkey = test_valkey_start(WORDS("--bind", "127.0.0.1", HUB, "--protected-mode", "no"));
+	network->valkey =
+	        test_valkey_start(WORDS("--bind", "127.0.0.1", HUB, "--protected-mode", "no"));
 	for (size_t node = 0; node < NODES; node++)
 		add_node(network, node, remote);
 	return network;
@@ -146,7 +148,8 @@ static void stock_victim(struct network *network)
 	test_mount_sync(victim);
 	enter(network->hub);
 	for (size_t node = 0; node < NODES; node++)
-		wait_until(path_exists(in_mount(network->nodes[node], "weights%u", network->round)));
+		wait_until(
+		        path_exists(in_mount(network->nodes[node], "weights%u", network->round)));
 }
 
 static void note_result(struct load *load, int64_t began, int err, bool may_miss)
@@ -186,10 +189,12 @@ static void *run_load(void *context)
 			let_pass(5 * MILLISECOND);
 		else if (read == load->node - 1)
 			note_result(load, began,
-			            sample_verify(in_mount(mount, "weights%u", round), 1, WEIGHTS), false);
+			            sample_verify(in_mount(mount, "weights%u", round), 1, WEIGHTS),
+			            false);
 		else
 			note_result(load, began,
-			            get_block(mount, strf("stock%u-%u", round, (unsigned)read)), true);
+			            get_block(mount, strf("stock%u-%u", round, (unsigned)read)),
+			            true);
 		read += load->disturbed;
 		load->done = read >= BLOCKS;
 	}
