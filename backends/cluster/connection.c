@@ -133,7 +133,7 @@ int problem_from_reply(struct problem *problem, int err, const redisReply *reply
 
 	const char *quoted = strstr(reply->str, ", with args");
 
-	return problem_set(problem, err, "it says: %.*s",
+	return problem_set(problem, err, "the server says: %.*s",
 	                   (int)min_u64(quoted ? (size_t)(quoted - reply->str) : reply->len, 200),
 	                   reply->str);
 }

@@ -192,7 +192,7 @@ static void print_peer_tier(const struct view *view)
 		add(&traffic, "%s%s %s", units_size(as_rate(view, bytes)).text, rate_suffix(view),
 		    sent ? "sent" : "received");
 	}
-	screen_row(STYLE_BOLD, "peers", INDENT, "%-*s%16s", BAR_WIDTH + 28, traffic.text,
+	screen_row(STYLE_BOLD, "peers", INDENT, "%-*s%16s", BAR_WIDTH + 26, traffic.text,
 	           share_of_hits(view, "peer_hits").text);
 	add(&list, "%s", message_get_text(cluster, "url"));
 	add(&list, "serving %s%s", address[0] ? "at " : "nobody", address);
