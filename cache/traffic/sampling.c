@@ -1,4 +1,4 @@
-/* Turning what clients do into samples for the simulations, on the clients' own threads (W3). */
+/* Turning what clients do into samples for the simulations, on the clients' own threads (Y3). */
 #include "cache/traffic/private.h"
 
 #include "cache/core/threads.h"

@@ -2,9 +2,9 @@
  * Watching what clients do, for `tierctl top`, `tierctl advise` and the metrics. directories.c
  * counts by directory, and curve.c passes a sample of the files on to simulations of the policy.
  *
- * W1  Nothing here changes what the engine does, and nothing is stored.
- * W2  Its memory is bounded, whatever the number of files and directories.
- * W3  A client's call does a few additions, and neither waits nor allocates. The simulations run on
+ * Y1  Nothing here changes what the engine does, and nothing is stored.
+ * Y2  Its memory is bounded, whatever the number of files and directories.
+ * Y3  A client's call does a few additions, and neither waits nor allocates. The simulations run on
  *     a timer's thread without the lock, and take a bounded number of samples a second.
  */
 #pragma once

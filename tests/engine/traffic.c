@@ -7,9 +7,10 @@
 #include <math.h>
 
 #define BLOCK (32 * KIB)
-/* Of these, about 80 are sampled, so that the passes give enough lookups. */
+/* Of these, about 80 are sampled, so that 16 lookups of each are enough. */
 #define BLOCKS 640
-#define PASSES 16
+#define PASSES 4
+#define REPEATS 4
 
 static struct advice advice_of(struct rig *rig)
 {
@@ -43,29 +44,31 @@ EngineTest(advice, sees_that_a_larger_cache_would_have_had_blocks_that_were_writ
 
 	for (unsigned pass = 0; pass < PASSES; pass++) {
 		for (unsigned block = 0; block < BLOCKS; block++)
-			get_or_fill(rig, block, pass);
+			for (unsigned repeat = 0; repeat < REPEATS; repeat++)
+				get_or_fill(rig, block, pass);
 		advice = advice_of(rig);
 		assert_that(pass || !advice.point_count, "one pass is too little to advise on");
 	}
-	assert_that(advice.lookups == BLOCKS * PASSES && !advice.skipped);
-	assert_that(advice.local_hits / advice.lookups < 0.8);
-	assert_that(fabs(best_ratio(&advice) - (PASSES - 1.0) / PASSES) < 0.03, "%f",
+	assert_that(advice.lookups == BLOCKS * PASSES * REPEATS && !advice.skipped);
+	assert_that(advice.local_hits / advice.lookups < 0.9);
+	assert_that(fabs(best_ratio(&advice) - (1 - 1.0 / (PASSES * REPEATS))) < 0.02, "%f",
 	            best_ratio(&advice));
 	assert_that(advice.now.local.full && !advice.points[advice.point_count - 1].full);
 	assert_that(advice.double_disk.local.hit_ratio > advice.now.local.hit_ratio);
 	assert_that(advice.disk_written_bytes > 0 && advice.uploads == 0);
 }
 
-EngineTest(advice, promises_nothing_to_a_client_that_never_reads)
+EngineTest(advice, promises_no_hit_for_a_block_that_is_overwritten_unasked)
 {
 	struct rig *rig = start_engine(.memory = 64 * MIB, .class = "cache");
 	struct advice advice;
 
-	for (unsigned pass = 0; pass < PASSES; pass++) {
+	for (unsigned pass = 0; pass < 2; pass++)
 		rig_put_many(rig, "", BLOCKS, 100);
-		advice = advice_of(rig);
-	}
-	assert_that(best_ratio(&advice) < 0.001, "%f", best_ratio(&advice));
+	for (unsigned pass = 2; pass < 16; pass++)
+		rig_verify_many(rig, "", BLOCKS, 100);
+	advice = advice_of(rig);
+	assert_that(fabs(best_ratio(&advice) - 14.0 / 16) < 0.001, "%f", best_ratio(&advice));
 }
 
 EngineTest(advice, counts_the_uploads_of_blocks_that_are_never_read)

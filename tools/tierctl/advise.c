@@ -66,7 +66,7 @@ static void print_traffic(const json_t *advice)
 	           screen_count(message_get_count(advice, "samples")).text);
 	if (json_is_object(measured))
 		screen_row(STYLE_PLAIN, "", INDENT,
-		           "%.1f%% hit in memory, and %.1f%% in memory or on disk",
+		           "%.1f%% hit in memory, prefetch included, and %.1f%% locally",
 		           100 * number(measured, "memory_hit_ratio"),
 		           100 * number(measured, "local_hit_ratio"));
 	if (skipped)
@@ -157,13 +157,14 @@ static void print_drives(const json_t *drives)
 	else
 		text_format(life, sizeof(life), "%.1f days", years * DAYS_A_YEAR);
 	screen_row(STYLE_BOLD, "drives", INDENT,
-	           "At %s a day, %s would last %s from new, with an endurance of %s each.%s",
+	           "At %s a day, %s would last %s from new, if a drive endures %s.%s",
 	           size_text(drives, "written_bytes_per_day").text,
 	           screen_plural(message_get_count(drives, "count"), "drive").text, life,
 	           size_text(drives, "endurance_bytes").text,
 	           json_is_true(json_object_get(drives, "endurance_assumed"))
-	                   ? " That assumes one write of the disk tier a day for five years; give "
-	                     "the drive's rated TBW as --endurance."
+	                   ? " That assumes drives no larger than the disk tier, rated for one "
+	                     "write a "
+	                     "day over five years. Give yours with --endurance TBW."
 	                   : "");
 }
 
@@ -172,7 +173,8 @@ static void print_advice(const json_t *advice)
 	print_traffic(advice);
 	if (json_is_true(json_object_get(advice, "enough"))) {
 		print_chart(advice);
-		print_doubling(advice, "memory", "double_memory", "memory", "hits in memory");
+		print_doubling(advice, "memory", "double_memory", "memory",
+		               "hits in memory, prefetch aside,");
 		print_doubling(advice, "disk", "double_disk", "local", "local hits");
 		print_uploads(json_object_get(advice, "uploads"));
 	} else {
