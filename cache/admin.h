@@ -52,7 +52,10 @@ struct engine_status {
 	int64_t refresh;
 };
 
+/* It answers within seconds, whatever the drives do. */
 void engine_status(struct engine *engine, struct engine_status *out);
+/* Fails if a drive is in a state in which no other process could take this engine's place. */
+MUST_CHECK int engine_check_restart(struct engine *engine, struct problem *problem);
 
 struct engine_room {
 	uint64_t memory_used, memory_limit, disk_used, disk_limit;

@@ -68,7 +68,7 @@ struct engine_config {
 	size_t extra_disk_count;
 	bool bounds_disk_writes;
 	uint64_t disk_writes;  /* then: the bytes of `cache` files that each drive takes in a day */
-	int64_t drive_timeout; /* a drive that holds a request this long has failed; 0: 10 s */
+	int64_t drive_timeout; /* a drive that holds a probe this long has failed; 0: 4 s */
 	enum disk_io disk_io;
 	struct remote *remote;                     /* optional; outlives the engine */
 	bool read_only;                            /* never changes the bucket */

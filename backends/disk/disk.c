@@ -181,6 +181,11 @@ static bool syncfs_reports_errors(int folder)
 	       !fstatfs(folder, &filesystem) && filesystem.f_type != ZFS_MAGIC;
 }
 
+int disk_clear_staging(struct disk *disk)
+{
+	return io_each_entry(disk->folder, "staging", remove_staged, NULL);
+}
+
 int disk_prepare(struct disk *disk, struct problem *problem)
 {
 	struct stat folder;
@@ -192,7 +197,7 @@ int disk_prepare(struct disk *disk, struct problem *problem)
 		probe_direct_io(disk);
 		disk->facts.device = folder.st_dev;
 		disk->facts.reliable_syncfs = syncfs_reports_errors(disk->folder);
-		err = io_each_entry(disk->folder, "staging", remove_staged, NULL);
+		err = disk_clear_staging(disk);
 	}
 	return err ? unusable(disk, err, problem) : 0;
 }

@@ -5,6 +5,9 @@
  *   data/slabs/0-ID  a slab, with the saved bytes of many small files
  *   staging/ID.tmp   a link to a disk file, while it is being uploaded
  *   drive            its identity, once the tier has had more than one drive
+ *   used-by          on an extra drive, the disk folder that had it last
+ *   new-drive        made by an operator, to have a blank folder take a missing drive's place
+ *   probe            see probe.h
  *
  * queue.h reads and writes the data, directly where the filesystem allows. Every call is
  * thread-safe.
@@ -16,6 +19,9 @@
 #define DISK_BLOCK 4096
 #define MAX_DRIVES 64
 #define DISK_IDENTITY_FILE "drive"
+#define DISK_PROBE_FILE "probe"
+#define DISK_USER_FILE "used-by"
+#define DISK_NEW_DRIVE "new-drive"
 
 struct disk;
 
@@ -65,6 +71,13 @@ bool disk_find_set_aside(struct disk *disk, char *folder, size_t size);
 MUST_CHECK int disk_read_identity(const char *path, struct disk_identity *out);
 /* Replaces the identity in one step, durably. */
 MUST_CHECK int disk_write_identity(struct disk *disk, const struct disk_identity *identity);
+
+/* Gives the identity to a folder that has DISK_NEW_DRIVE, and neither data nor an identity. */
+MUST_CHECK int disk_adopt_blank(const char *path, const struct disk_identity *identity);
+/* Removes all that tierfs has put in a closed drive's folder, if that has this identity. */
+MUST_CHECK int disk_erase(const char *path, uint64_t drive);
+/* Removes the links that uploads have left in staging/. */
+MUST_CHECK int disk_clear_staging(struct disk *disk);
 
 /* Visits every disk file and slab with its length, until `visit` returns nonzero. */
 MUST_CHECK int disk_each(struct disk *disk,

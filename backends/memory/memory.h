@@ -43,6 +43,14 @@ void memory_close(struct memory *memory, bool discard);
 const struct memory_facts *memory_facts(const struct memory *memory);
 /* Records that the folder and the catalog agree, so that the next start may trust the folder. */
 MUST_CHECK int memory_mark_valid(struct memory *memory);
+/* The tier keeps a number that grows with each commit, to show a catalog that has lost some. */
+void memory_set_mark(struct memory *memory, uint64_t mark);
+uint64_t memory_mark(const struct memory *memory);
+/* It also keeps a list of the files whose rows the next start must not believe. */
+MUST_CHECK int memory_withdraw(struct memory *memory, uint64_t ino);
+MUST_CHECK int memory_each_withdrawn(struct memory *memory,
+                                     int (*visit)(void *context, uint64_t ino), void *context);
+MUST_CHECK int memory_forget_withdrawn(struct memory *memory);
 /* Removes each file for which `wanted` returns 0, and stops at one for which it gives an error. */
 MUST_CHECK int memory_sweep(struct memory *memory, int (*wanted)(void *context, uint64_t id),
                             void *context);

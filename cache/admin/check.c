@@ -15,6 +15,11 @@ struct checking {
 	bool repair;
 	char *buffer;    /* of RUN_PAGES pages */
 	uint64_t offset; /* of its first byte in the object */
+
+	/* Of the file in hand: a failed drive that has some of its pages, and whether it still
+	 * does. */
+	const char *failed_dir;
+	bool stranded;
 };
 
 static struct checking *checking_of(struct admin_walk *walk)
@@ -47,13 +52,26 @@ static int check_disk(struct checking *checking, struct node *node, uint32_t *da
 
 		index = content->pages[at]->index;
 		err = cancel_check(&checking->walk.caller->cancel);
-		if (err || !slot || (err = check_slot(checking, node, slot)) != -EBADMSG)
+		if (err || !slot)
 			continue;
-		err = 0;
+		const struct disk_drive *drive =
+		        page_drive(checking->walk.engine, content->pages[at]);
+		int result = check_slot(checking, node, slot);
 		struct page *page = page_find(node, index);
+
+		if (result != -EBADMSG && result != -ENODEV) {
+			err = result;
+			continue;
+		}
 
 		if (!page || page->slot != slot || page->flags & PAGE_LOADING)
 			continue;
+		if (result == -ENODEV) {
+			checking->failed_dir = drive->dir;
+			checking->stranded |=
+			        !checking->repair || !page_rescue(checking->walk.engine, page);
+			continue;
+		}
 		++*damaged;
 		*left += !checking->repair || !page_heal(checking->walk.engine, page);
 	}
@@ -149,7 +167,7 @@ static int report_damage(struct admin_walk *walk, const char *path, const char *
                          bool repaired)
 {
 	struct report *report = walk->report;
-	char what[200];
+	char what[PATH_MAX + 200];
 
 	text_format(what, sizeof(what), "%s; %s", damage,
 	            repaired                    ? "repaired"
@@ -167,11 +185,13 @@ static int check_file(struct admin_walk *walk, struct node *node)
 {
 	struct checking *checking = checking_of(walk);
 	uint32_t damaged = 0, left = 0;
-	char path[PATH_MAX], damage[100];
+	char path[PATH_MAX], damage[PATH_MAX + 100];
 	int bad = 0;
 
 	if (node_path(node, path, sizeof(path)))
 		text_copy(path, sizeof(path), node_display_path(node).text);
+	checking->failed_dir = NULL;
+	checking->stranded = false;
 	int remote = check_object(checking, node);
 	bool object_bad = remote == -ENOENT || remote == -ESTALE || remote == -EBADMSG;
 	int err = check_disk(checking, node, &damaged, &left);
@@ -184,6 +204,11 @@ static int check_file(struct admin_walk *walk, struct node *node)
 		bad |= report_damage(
 		        walk, path, damage,
 		        !is_linked(node) || (!left && !(object_bad && content_needs_object(node))));
+	}
+	if (checking->failed_dir) {
+		text_format(damage, sizeof(damage), "part of it is on the failed drive %s",
+		            checking->failed_dir);
+		bad |= report_damage(walk, path, damage, !checking->stranded);
 	}
 	if (object_bad)
 		bad |= report_damage(

@@ -35,16 +35,27 @@ void maintenance_begin_run(struct engine *engine, bool crashed)
 	engine->maintenance->first_id = stored_facts(engine)->next_id;
 }
 
+void maintenance_drive_returned(struct engine *engine, unsigned drive)
+{
+	if (disk_has_leaks(engine)) {
+		engine->maintenance->unswept |= (uint64_t)1 << drive;
+		engine->maintenance->first_id = stored_facts(engine)->next_id;
+	}
+	timer_wake(engine, TIMER_MAINTENANCE, 0);
+}
+
 bool maintenance_sweep_is_due(const struct engine *engine)
 {
-	each_drive(drive,
-	           engine) if (engine->maintenance->unswept >> drive->number & 1) return true;
+	each_drive (drive, engine)
+		if (engine->maintenance->unswept >> drive->number & 1)
+			return true;
 	return false;
 }
 
 struct sweep {
 	struct engine *engine;
 	const struct disk_drive *drive;
+	uint64_t first_id;
 };
 
 /* Returns 1 if no row names the file, and otherwise frees its unnamed slots. Waits. */
@@ -71,7 +82,7 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 	struct drive_request removal = {.drive = sweep->drive->number,
 	                                .request = {DISK_REMOVE, name}};
 
-	if (engine->halting || name.id >= engine->maintenance->first_id)
+	if (engine->halting || name.id >= sweep->first_id)
 		return engine->halting ? -ESHUTDOWN : 0;
 	engine_lock(engine);
 	int result = is_orphan(sweep, name, length);
@@ -81,29 +92,32 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 }
 
 /* A crash leaves files and slots that the catalog never named, or names no longer. Waits. */
-static int sweep_drive(struct engine *engine, const struct disk_drive *drive)
+static int sweep_drive(struct engine *engine, struct disk_drive *drive)
 {
-	struct sweep sweep = {engine, drive};
+	struct sweep sweep = {engine, drive, engine->maintenance->first_id};
 	int err = commit_durably(engine);
 
 	if (!err)
 		err = slabs_sweep(engine, drive->number);
+	if (err || drive->failed)
+		return err ? err : -ENODEV;
+	drive->users++;
 	engine_unlock(engine);
-	if (!err)
-		err = disk_each(drive->disk, sweep_file, &sweep);
+	err = disk_each(drive->disk, sweep_file, &sweep);
 	engine_lock(engine);
+	drive->users--;
 	return err;
 }
 
 /* A drive that has failed is swept once it is back. Waits. */
 static void sweep_drives(struct engine *engine)
 {
-	each_drive(drive, engine)
-	{
+	each_drive (drive, engine) {
 		uint64_t bit = (uint64_t)1 << drive->number;
+		uint64_t changes = engine->drive_changes;
 
 		if (engine->maintenance->unswept & bit && !drive->failed &&
-		    !sweep_drive(engine, drive))
+		    !sweep_drive(engine, drive) && changes == engine->drive_changes)
 			engine->maintenance->unswept &= ~bit;
 	}
 }

@@ -26,5 +26,7 @@ void maintenance_destroy(struct engine *engine);
 /* Called once the root is loaded. After a crash, the disk folder will be swept. */
 void maintenance_begin_run(struct engine *engine, bool crashed);
 bool maintenance_sweep_is_due(const struct engine *engine);
+/* Has what was deleted while the drive had failed freed now. */
+void maintenance_drive_returned(struct engine *engine, unsigned drive);
 /* The maintenance timer's function. Waits. */
 int64_t maintenance_run(struct engine *engine);

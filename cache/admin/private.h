@@ -47,7 +47,7 @@ int admin_walk_count(struct admin_walk *walk, struct node *node);
 
 /* Guarded by the engine's lock. */
 struct maintenance {
-	uint64_t first_id; /* of this run: no file with a later id is an orphan */
+	uint64_t first_id; /* no file with a later id is an orphan */
 	uint64_t unswept;  /* a bit for each drive that may hold what no row names */
 	int64_t expiry_due;
 	uint64_t expiry_ttl; /* the shortest ttl that expiry_due was set for */

@@ -40,6 +40,7 @@
 
 struct lock_timer;
 struct download;
+struct disk_drive;
 struct node;
 struct resident_file;
 
@@ -86,6 +87,8 @@ struct engine_hooks {
 	bool (*uploads_drop_spares)(struct engine *engine);
 	/* Some pinned file may not be in its tier, and should be loaded within `delay`. */
 	void (*load_pinned)(struct engine *engine, int64_t delay);
+	/* The drive has failed, or serves again. It may not wait. */
+	void (*drive_changed)(struct engine *engine, const struct disk_drive *drive);
 
 	/* These are called only if the engine has a fleet. */
 
@@ -134,14 +137,17 @@ struct engine {
 	struct engine_counters counters;
 
 	struct downloads downloads;
-	struct disk_drive *drives; /* MAX_DRIVES of them: see drives.h */
-	unsigned drive_count;      /* none from this number on is in use */
+	struct disk_drive *drives;  /* MAX_DRIVES of them: see drives.h */
+	unsigned drive_count;       /* none from this number on is in use */
+	uint64_t unreadable_drives; /* a bit for each that takes no reads */
+	uint64_t drive_changes;     /* how often one has failed or come back */
 	struct budget memory_budget, disk_budget;
 	uint64_t downloading; /* the part of memory_budget.used that downloads are filling */
 	uint64_t unwritten; /* the part of disk_budget.used that the filesystem does not show yet */
 
 	/* Each of these is private to one module. */
 	struct threads *threads;
+	struct health *health;
 	struct nodes *nodes;
 	struct traffic_state *traffic;
 	struct space *space;

@@ -6,8 +6,10 @@
  * W1  disk_budget.used is what the drives hold, plus the pages' reservations.
  * W2  While the disk budget has room for a page, so has some one drive.
  * W3  Every request to a drive that has failed ends at once with -ENODEV, in flight or not. That is
- *     never taken for damage.
- * W4  Such a request may still land, so a drive serves again only once its queue is empty.
+ *     never taken for damage. Reads are the exception, for as long as the drive is `readable`.
+ * W4  Such a request may still land, so a drive serves again only once they have all ended.
+ *
+ * health.h decides when a drive has failed, and when it is back.
  */
 #pragma once
 
@@ -24,9 +26,16 @@ struct disk_drive {
 	unsigned number;
 	bool configured; /* the options name it */
 	bool failed;
-	bool closed; /* it takes no new slots */
+	bool closed;         /* it is being emptied, and takes no new slots */
+	bool readable;       /* although it has failed */
+	const char *failure; /* see drive_failure() */
+	int64_t failed_at;
+	char *former_dir; /* once it has been forgotten, for a status that is still being shown */
+	unsigned users;   /* threads that may use `disk` without the lock, besides its saves */
 
-	uint64_t size;    /* as configured */
+	double percent; /* of what its filesystem can give, if that decides the size; or 0 */
+	uint64_t written, available; /* what it held, and what was free, when last measured */
+	uint64_t size;               /* as configured */
 	uint64_t limit;   /* the size, or less while the filesystem cannot give that much */
 	uint64_t used;    /* by slots, live or dead, and by idle cells */
 	uint64_t writing; /* the part of that which is on its way */
@@ -44,13 +53,19 @@ struct disk_drive {
 
 /* Room. */
 
-/* Works out each drive's limit, and from them the disk budget's size and limit. */
+static inline bool drive_takes_slots(const struct disk_drive *drive)
+{
+	return !drive->failed && !drive->closed;
+}
+
+/* Works out each drive's limit from its latest measurement, and from them the disk budget's. */
 void drives_measure(struct engine *engine);
 /*
- * The drive for a slot of `length` bytes, or NULL if none takes slots. Drives take turns, in
- * proportion to their free space and against their load. It is busy only if all with room are.
+ * The drive for a slot of `length` bytes, or NULL if none in the mask takes slots. Drives take
+ * turns, in proportion to their free space and against their load. It is busy only if all with room
+ * are.
  */
-struct disk_drive *drive_choose(struct engine *engine, uint64_t length);
+struct disk_drive *drive_choose(struct engine *engine, uint64_t length, uint64_t mask);
 /* Ends the drive's turn, for a slot of that many bytes. */
 void drive_take_turn(struct engine *engine, struct disk_drive *drive, uint64_t bytes);
 /* These count bytes against the drive and the disk budget, and give them back (W1). */
@@ -59,17 +74,24 @@ void drive_refund(struct engine *engine, unsigned number, uint64_t bytes);
 
 /* I/O. */
 
+static inline bool drive_accepts(const struct disk_drive *drive, enum disk_op op)
+{
+	return !drive->failed || (drive->readable && op == DISK_READ);
+}
+
 /* A batch that is on its way. */
 struct drive_job {
 	struct list link;
 	struct engine *engine;
 	struct disk_drive *drive;
 	struct disk_batch *batch;
+	int64_t began;
 	/* Called locked, perhaps within drive_submit(). Only on the drive's thread may it wait. */
 	void (*ended)(struct drive_job *job, bool on_drive_thread);
 };
 
-/* All but the link must be filled in. The caller frees the batch once the job has ended. */
+/* The link and the time need not be filled in. The caller frees the batch once the job has ended.
+ */
 void drive_submit(struct drive_job *job);
 
 struct drive_request {
@@ -79,7 +101,10 @@ struct drive_request {
 	int err;
 };
 
-/* Makes the requests side by side, gives each its result, and returns the first error. Waits. */
+/*
+ * Makes the requests side by side, gives each its result, and returns the first error. That is
+ * -ENODEV if a probe shows that the drive has failed (W6). Waits.
+ */
 int drives_run(struct engine *engine, struct drive_request *requests, size_t count);
 /* Syncs the filesystem of every drive that has not failed. Waits. */
 MUST_CHECK int drives_sync(struct engine *engine);
@@ -87,11 +112,17 @@ MUST_CHECK int drives_sync(struct engine *engine);
 /* Failing and returning. */
 
 void drive_set_failed(struct engine *engine, struct disk_drive *drive, bool failed);
+void drive_set_readable(struct engine *engine, struct disk_drive *drive, bool readable);
+/* Whether a request from before its failure has yet to end (W4). */
+bool drive_has_old_requests(const struct disk_drive *drive);
+/* How long the oldest read or write that somebody waits for has taken so far. */
+int64_t drive_transfer_age(const struct disk_drive *drive);
 /* When the drive's oldest request was made, by clock_now(), abandoned or not. 0 if it has none. */
 int64_t drive_oldest_request(const struct disk_drive *drive);
 /*
- * Opens a drive that was not found, if its folder now has its identity, and -ENODEV otherwise. It
- * stays failed. Called unlocked, and by one thread at a time, which the drive may block.
+ * Opens a drive that was not found, if its folder now has its identity or is marked as its
+ * replacement, and -ENODEV otherwise. It stays failed. Called unlocked, and by one thread at a
+ * time, which the drive may block.
  */
 MUST_CHECK int drive_attach(struct engine *engine, struct disk_drive *drive,
                             struct problem *problem);

@@ -133,3 +133,6 @@ void prefetch_outcome(struct engine *engine, struct node *node, bool used);
 void prefetch_node_changed(struct engine *engine, struct node *node, unsigned changes);
 MUST_CHECK int prefetcher_create(struct engine *engine);
 void prefetcher_destroy(struct engine *engine);
+
+/* Starts a save of each page on a drive that is being emptied. A write-back follows. Waits. */
+MUST_CHECK int content_leave_closed_drives(struct engine *engine, struct node *node);

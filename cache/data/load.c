@@ -1,6 +1,7 @@
 /* Getting a range of pages into memory, from disk or from the bucket. */
 #include "cache/data/private.h"
 
+#include "cache/core/health.h"
 #include "cache/node/commit.h"
 #include "cache/space/space.h"
 
@@ -213,6 +214,21 @@ static bool fails_at_once(const struct node *node)
 	       (node->class == CLASS_CACHE && node->row.size <= ENGINE_WHOLE_FILE);
 }
 
+/* After a load has met a failed drive: 0 once every drive of the range is back (W7). Waits. */
+static int await_drives(struct engine *engine, const struct caller *caller, const struct node *node,
+                        uint32_t first, uint32_t end)
+{
+	int err = node->class == CLASS_CACHE ? -EIO : 0;
+
+	for (uint32_t index = first; !err && index < end; index++) {
+		const struct page *page = page_find(node, index);
+
+		if (page && !(page->flags & PAGE_RESIDENT) && page_is_on_failed_drive(engine, page))
+			err = drive_await_return(engine, caller, page_drive(engine, page)->number);
+	}
+	return err;
+}
+
 int pages_load(struct engine *engine, const struct caller *caller, struct node *node,
                uint32_t first, uint32_t end)
 {
@@ -230,6 +246,8 @@ int pages_load(struct engine *engine, const struct caller *caller, struct node *
 		if (!err && (err = await_range(engine, &begun, node, first, end)) == -ENOSPC)
 			err = memory_await_eviction(engine, &begun, node,
 			                            charge_for(engine, node, first), &full_since);
+		if (err == -ENODEV)
+			err = await_drives(engine, &begun, node, first, end);
 		if (err == -EAGAIN)
 			err = fails_at_once(node) ? -EIO
 			                          : pause_before_retry(engine, &begun, node, first);

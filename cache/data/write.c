@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/node/offline.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 
@@ -29,6 +30,9 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	bool has_versions = content->committed || content->durable || content->withdrawing;
 
 	assert_locked(engine);
+	if (node->class != CLASS_CACHE && catalog_is_offline(engine) &&
+	    catalog_await_online(engine, NULL))
+		return -EIO;
 	node->flushed_at = 0;
 	if (node->class != CLASS_CACHE || !has_versions) {
 		node->state |= NODE_WRITTEN;
@@ -41,7 +45,7 @@ int content_prepare_change(struct engine *engine, struct node *node)
 	node_set_committed(engine, node, NULL);
 	node_set_durable(engine, node, NULL);
 	if (!err)
-		err = commit(engine);
+		err = commit_or_withdraw(engine, node->row.ino);
 	content->withdrawing = err != 0;
 	node_thaw(engine, node);
 	return err;

@@ -13,6 +13,7 @@
  */
 #include "cache/lifecycle/private.h"
 
+#include "cache/core/drives.h"
 #include "cache/node/commit.h"
 #include "cache/node/tree.h"
 #include "util/io.h"
@@ -21,6 +22,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #define NOTE_KIND "setup"
 #define NOTE_NAME "node"
@@ -46,13 +48,13 @@ static int read_note(void *context, const char *name, const char *value)
 	return 0;
 }
 
-/* Tells a catalog file from its copies, and with `device` from those in snapshots. 0 if absent. */
-static uint64_t catalog_mark(const char *dir, uint64_t *device)
+/* Tells a file from its copies, and with `device` from those in snapshots. 0 if it is absent. */
+static uint64_t file_mark(const char *dir, const char *name, uint64_t *device)
 {
 	char path[PATH_MAX];
 	struct statx file = {0};
 
-	if (!text_format(path, sizeof(path), "%s/catalog.db", dir) ||
+	if (!text_format(path, sizeof(path), "%s/%s", dir, name) ||
 	    statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &file))
 		return 0;
 	*device = (uint64_t)file.stx_dev_major << 32 | file.stx_dev_minor;
@@ -64,7 +66,7 @@ static void describe(const char *dir, struct birthplace *out)
 	char boot[64];
 	uint64_t device = 0;
 
-	out->numbers[CATALOG] = catalog_mark(dir, &device);
+	out->numbers[CATALOG] = file_mark(dir, "catalog.db", &device);
 	out->numbers[BOOT] =
 	        io_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof(boot))
 	                ? (uint64_t)clock_wall()
@@ -109,4 +111,57 @@ int node_id_choose(struct engine *engine, const struct memory_config *memory, bo
 int node_id_record(struct engine *engine, const char *note)
 {
 	return note[0] ? commit_note(engine, NOTE_KIND, NOTE_NAME, note) : 0;
+}
+
+/*
+ * A copy of a disk folder knows the original's extra drives, and would free their files. So each
+ * drive has the marks of its own identity and of its catalog, and that catalog's folder.
+ */
+static void describe_user(const char *drive_dir, const char *disk_dir, char out[NODE_NOTE_SIZE])
+{
+	uint64_t device;
+
+	text_format(out, NODE_NOTE_SIZE, "%016" PRIx64 " %016" PRIx64 " %s",
+	            file_mark(drive_dir, DISK_IDENTITY_FILE, &device),
+	            file_mark(disk_dir, "catalog.db", &device), disk_dir);
+}
+
+#define MARKS_LENGTH 34
+
+static bool read_user(const char *dir, char path[PATH_MAX], char out[NODE_NOTE_SIZE])
+{
+	return text_format(path, PATH_MAX, "%s/" DISK_USER_FILE, dir) &&
+	       !io_read_text(AT_FDCWD, path, out, NODE_NOTE_SIZE) && strlen(out) > MARKS_LENGTH;
+}
+
+int drive_check_user(const struct engine *engine, const char *dir, struct problem *problem)
+{
+	char path[PATH_MAX], noted[NODE_NOTE_SIZE], own[NODE_NOTE_SIZE], other[NODE_NOTE_SIZE];
+
+	if (!read_user(dir, path, noted))
+		return 0;
+	describe_user(dir, engine->drives[0].dir, own);
+	describe_user(dir, noted + MARKS_LENGTH, other);
+	if (!strncmp(noted, own, MARKS_LENGTH) || strcmp(noted, other) != 0)
+		return 0;
+	return problem_set(problem, -EEXIST,
+	                   "%s belongs to the disk folder %s, of which this one is a copy; "
+	                   "give --extra-disk a copy of the drive too, or move that folder away",
+	                   dir, noted + MARKS_LENGTH);
+}
+
+void drive_note_user(const struct engine *engine, const char *dir)
+{
+	char path[PATH_MAX], noted[NODE_NOTE_SIZE], own[NODE_NOTE_SIZE];
+
+	describe_user(dir, engine->drives[0].dir, own);
+	if (read_user(dir, path, noted) && !strcmp(noted, own))
+		return;
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	int err = fd < 0 ? -errno : io_write_at(fd, own, strlen(own), 0);
+
+	if (fd >= 0)
+		close(fd);
+	if (err)
+		log_warn("cannot write %s: %s", path, strerror(-err));
 }

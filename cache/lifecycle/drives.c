@@ -10,6 +10,7 @@
 
 #include "cache/catalog/places.h"
 #include "cache/core/drives.h"
+#include "cache/core/health.h"
 #include "cache/node/commit.h"
 #include "util/text.h"
 
@@ -69,14 +70,24 @@ int main_drive_open(struct engine *engine, const struct engine_config *config,
 
 static struct disk_drive *with_id(struct engine *engine, uint64_t id)
 {
-	each_drive(drive, engine) if (drive->number && drive->id == id) return drive;
+	each_drive (drive, engine)
+		if (drive->number && drive->id == id)
+			return drive;
 	return NULL;
 }
 
 /* The drive that was last at this path, unless it has been found at another. */
 static struct disk_drive *expected_at(struct engine *engine, const char *dir)
 {
-	each_drive(drive, engine) if (!drive->configured && !strcmp(drive->dir, dir)) return drive;
+	each_drive (drive, engine)
+		if (!drive->configured && !strcmp(drive->dir, dir))
+			return drive;
+	/* If another drive has taken a missing one's path, the two may have changed places. */
+	each_drive (drive, engine)
+		each_drive (other, engine)
+			if (!drive->configured && other->configured &&
+			    !strcmp(drive->dir, other->dir))
+				return set_dir(engine, drive, dir) ? NULL : drive;
 	return NULL;
 }
 
@@ -94,6 +105,10 @@ static int recognise(struct engine *engine, const char *dir, struct disk_drive *
 		                   "%s and %s are the same drive, or one is a copy of the other; "
 		                   "give " OPTION " only one of them",
 		                   (*out)->dir, dir);
+	int err = drive_check_user(engine, dir, problem);
+
+	if (err)
+		return err;
 	(*out)->configured = true;
 	return set_dir(engine, *out, dir) ? problem_set(problem, -ENOMEM, "out of memory") : 0;
 }
@@ -114,7 +129,8 @@ static int check_unknown(struct engine *engine, struct disk *disk, const char *d
 	if (!err || err == -ENOENT)
 		err = disk_has_data(disk, &has_data);
 	text_format(path, sizeof(path), "%s/catalog.db", dir);
-	if (!err && (is_foreign || (has_data && !is_own) || !access(path, F_OK)))
+	if (!err && (is_foreign || (has_data && (!is_own || stored_facts(engine)->node_id)) ||
+	             !access(path, F_OK)))
 		return problem_set(problem, -EEXIST,
 		                   "%s holds data of another disk folder than %s; "
 		                   "empty it, or choose another " OPTION,
@@ -153,32 +169,22 @@ static int add_new(struct engine *engine, const char *dir, struct disk_drive **o
 	return err;
 }
 
-/* A size of 0 is a share of what the drive holds and could still take. */
-static int set_size(struct disk_drive *drive, uint64_t size, double percent)
+static void set_size(struct disk_drive *drive, uint64_t size, double percent)
 {
-	uint64_t available = 0;
-	int err = drive->disk && !size ? disk_available(drive->disk, &available) : 0;
-	double share = (percent > 0 ? percent : 80) / 100;
-
-	drive->size = size ? size
-	                   : max_u64((uint64_t)((double)(available + drive->used) * share),
-	                             ENGINE_MIN_DISK);
-	drive->limit = drive->size;
-	return err;
+	drive->size = size;
+	drive->percent = size ? 0 : percent > 0 ? percent : 80;
 }
 
 /* Only a drive that another process has stops the start. Any other that is amiss has failed. */
 static int open_known(struct engine *engine, struct disk_drive *drive, struct problem *problem)
 {
 	drive->configured = true;
-	engine_unlock(engine);
-	int err = drive_attach(engine, drive, problem);
-
-	engine_lock(engine);
-	drive->failed = err != 0;
-	if (err && err != -EBUSY)
-		log_error("%s", problem->text);
-	return err == -EBUSY ? err : 0;
+	if (drive_open_in_time(engine, drive) != -EBUSY)
+		return 0;
+	return problem_set(problem, -EBUSY,
+	                   "the drive %s is in use by another tierfs; stop that one, or choose "
+	                   "another " OPTION,
+	                   drive->dir);
 }
 
 static int open_extra(struct engine *engine, const struct engine_config *config,
@@ -196,13 +202,15 @@ static int open_extra(struct engine *engine, const struct engine_config *config,
 		const struct extra_disk *extra = &config->extra_disks[i];
 		struct disk_drive *drive = found[i] ? found[i] : expected_at(engine, extra->dir);
 
+		/* It has been emptied and forgotten. */
+		if (!drive && extra->drain)
+			continue;
 		err = drive ? open_known(engine, drive, problem)
 		            : add_new(engine, extra->dir, &drive, problem);
 		if (err)
 			break;
 		drive->closed = extra->drain;
-		if (set_size(drive, extra->size, extra->percent))
-			drive->failed = true;
+		set_size(drive, extra->size, extra->percent);
 	}
 	return err;
 }
@@ -216,8 +224,7 @@ int drives_open(struct engine *engine, const struct engine_config *config, struc
 		err = catalog_drive_bytes(engine->catalog, bytes);
 	for (unsigned i = 0; !err && i < MAX_DRIVES; i++)
 		drive_charge(engine, i, bytes[i]);
-	if (!err)
-		err = set_size(&engine->drives[0], config->disk_size, config->disk_percent);
+	set_size(&engine->drives[0], config->disk_size, config->disk_percent);
 	if (err)
 		return problem_set(
 		        problem, err,
@@ -264,6 +271,8 @@ static int record(struct engine *engine, struct disk_drive *drive)
 	/* A drive that had data and no note would be taken for that of a lost catalog. */
 	if (!err && is_new && !(err = catalog_sync(engine->catalog)))
 		drive_set_failed(engine, drive, false);
+	if (!err && !drive->failed)
+		drive_note_user(engine, drive->dir);
 	return err;
 }
 
@@ -271,7 +280,36 @@ int drives_record(struct engine *engine)
 {
 	int err = 0;
 
-	each_drive(drive, engine) if (!err && drive->number && drive->disk) err =
-	        record(engine, drive);
+	each_drive (drive, engine)
+		if (!err && drive->number && drive->disk)
+			err = record(engine, drive);
 	return err;
+}
+
+bool drive_forget(struct engine *engine, struct disk_drive *drive)
+{
+	char name[16];
+
+	/* A power loss must bring back no row that points to it. */
+	if (commit_durably(engine))
+		return false;
+	drive->configured = false;
+	drive_set_failed(engine, drive, true);
+	text_format(name, sizeof(name), "%u", drive->number);
+	if (!drive_try_close(engine, drive) || commit_note(engine, NOTE_KIND, name, NULL))
+		return false;
+	facts_changed(engine);
+	if (commit_durably(engine))
+		return false;
+	engine_unlock(engine);
+	int err = disk_erase(drive->dir, drive->id);
+
+	engine_lock(engine);
+	if (err)
+		log_warn("cannot remove tierfs's folders from %s: %s", drive->dir, strerror(-err));
+	log_info("the drive %s is empty, and no longer used", drive->dir);
+	drive->former_dir = drive->dir;
+	drive->dir = NULL;
+	drives_measure(engine);
+	return true;
 }

@@ -3,6 +3,7 @@
 
 #include "cache/admin.h"
 #include "cache/admin/maintenance.h"
+#include "cache/core/health.h"
 #include "cache/data/data.h"
 #include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
@@ -37,6 +38,16 @@ static void notify_modules(struct engine *engine, struct node *node, unsigned ch
 	uploads_node_changed(engine, node, changes);
 }
 
+static void drive_changed(struct engine *engine, const struct disk_drive *drive)
+{
+	space_drive_changed(engine);
+	if (drive->failed)
+		return;
+	maintenance_drive_returned(engine, drive->number);
+	uploads_expedite(engine, clock_now());
+	timer_wake(engine, TIMER_DRAIN, 0);
+}
+
 static const struct engine_hooks hooks = {
         .apply_changes = nodes_apply_changes,
         .node_changed = notify_modules,
@@ -47,6 +58,7 @@ static const struct engine_hooks hooks = {
         .uploads_progress_at = uploads_progress_at,
         .uploads_drop_spares = uploads_drop_spares,
         .load_pinned = warm_pinned_soon,
+        .drive_changed = drive_changed,
         .name_ending = fleet_name_ending,
         .version_ending = fleet_version_ending,
         .download_from_peers = fleet_download,
@@ -105,6 +117,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 		catalog_close(engine->catalog);
 	if (engine->memory)
 		memory_close(engine->memory, discard_memory);
+	health_destroy(engine);
 	drives_destroy(engine);
 	core_destroy(engine);
 }
@@ -128,10 +141,16 @@ static int start_threads(struct engine *engine, bool resuming)
 	        {TIMER_FILTER, "filter", filter_run, false},
 	        {TIMER_SIMULATE, "simulate", traffic_simulate, false},
 	        {TIMER_MAINTENANCE, "maintenance", maintenance_run, false},
+	        {TIMER_HEALTH, "health", health_run, false},
+	        {TIMER_ALLOWANCE, "allowance", allowance_run, false},
+	        {TIMER_DRAIN, "drain", drain_run, false},
 	};
 	int err = pool_start(engine, POOL_DISK, "disk", DISK_WORKERS);
 
 	engine->started_at = clock_now();
+	/* One thread commits, and one syncs. */
+	if (!err)
+		err = pool_start(engine, POOL_COMMIT, "commit", 2);
 	if (!err)
 		err = pool_start(engine, POOL_DROP, "drop", MAX_DROPPERS);
 	if (!err)
@@ -176,7 +195,8 @@ int engine_start(const struct engine_config *config, struct engine **out, struct
 	if (core_create(config, &hooks, &engine))
 		return problem_set(problem, -ENOMEM, "out of memory");
 	engine_lock(engine);
-	int err = create_modules(engine) || fleet_create(engine, config)
+	int err = create_modules(engine) || health_create(engine, config) ||
+	                          fleet_create(engine, config)
 	                  ? problem_set(problem, -ENOMEM, "out of memory")
 	                  : 0;
 
@@ -268,6 +288,7 @@ int engine_stop(struct engine *engine, int64_t drain)
 	if (engine->fleet)
 		fleet_flush(engine);
 	halt(engine);
+	allowance_stop(engine);
 	uploads_drop_spares(engine);
 	abort_orphans(engine);
 	int collected = disk_collect(engine);

@@ -35,6 +35,15 @@ MUST_CHECK int drives_open(struct engine *engine, const struct engine_config *co
                            struct problem *problem);
 /* Gives each new drive its identity, and notes where every drive is. Waits. */
 MUST_CHECK int drives_record(struct engine *engine);
+/* Lets go of a drive that has been emptied. False if that has to be tried again. Waits. */
+bool drive_forget(struct engine *engine, struct disk_drive *drive);
+/* The body of TIMER_DRAIN. Returns when to run next, or 0. Waits. */
+int64_t drain_run(struct engine *engine);
+/* Refuses an extra drive of the disk folder that this one is a copy of, while that is there. */
+MUST_CHECK int drive_check_user(const struct engine *engine, const char *dir,
+                                struct problem *problem);
+/* Writes on an extra drive that this disk folder has it. */
+void drive_note_user(const struct engine *engine, const char *dir);
 
 /* Restores what cannot wait of the journal, and opens the handles again. Waits. */
 MUST_CHECK int resume_files(struct engine *engine, const struct resumption *resumption);

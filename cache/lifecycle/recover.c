@@ -30,6 +30,7 @@ struct recovery {
 	struct named_file *files;
 	size_t file_count, file_room;
 	uint64_t rolled_back, lost;
+	bool memory_matches; /* the memory tier is still as the catalog describes it */
 };
 
 static int remember(struct recovery *recovery, struct named_file file)
@@ -160,9 +161,12 @@ static int recover_file(void *context, struct node *node)
 	struct recovery *recovery = context;
 	struct engine *engine = recovery->engine;
 	const struct version *committed = node->content.committed;
-	int err = !committed || !memory_facts(engine->memory)->survived ? -ENOENT
-	          : committed->memory_id ? adopt_memory(recovery, node)
-	                                 : restore_committed(engine, node);
+
+	if (!is_linked(node))
+		return 0;
+	int err = !committed || !recovery->memory_matches ? -ENOENT
+	          : committed->memory_id                  ? adopt_memory(recovery, node)
+	                                                  : restore_committed(engine, node);
 
 	if (err == -ENOENT)
 		err = roll_back(recovery, node);
@@ -198,8 +202,9 @@ static int spill_page(struct engine *engine, struct page *page, void *buffer)
 {
 	struct node *node = page->node;
 	uint32_t slot, length = page->length;
-	struct disk_drive *drive =
-	        disk_has_room(engine, page_unreserved(page)) ? drive_choose(engine, length) : NULL;
+	struct disk_drive *drive = disk_has_room(engine, page_unreserved(page))
+	                                   ? drive_choose(engine, length, UINT64_MAX)
+	                                   : NULL;
 	int err = drive ? slot_take(engine, page, drive, &slot) : -ENOSPC;
 
 	if (err)
@@ -284,11 +289,41 @@ static void log_outcome(const struct recovery *recovery)
 		         recovery->rolled_back, recovery->lost);
 }
 
+/* Removes a `cache` file that the last run changed while its catalog was offline (C6). */
+static int remove_withdrawn(void *context, uint64_t ino)
+{
+	struct engine *engine = context;
+	struct node *node;
+	int err = node_get(engine, ino, &node);
+
+	if (!err && is_file(node) && is_linked(node)) {
+		dir_changed(engine, node->parent);
+		node_remove(engine, node, false);
+	}
+	return err == -ESTALE ? 0 : err;
+}
+
+/* A drive that died may have lost commits, as at a power loss, while the machine stayed up. */
+static bool memory_matches_catalog(const struct engine *engine)
+{
+	struct facts stored;
+	struct totals totals;
+
+	catalog_summary(engine->catalog, &stored, &totals);
+	return memory_facts(engine->memory)->survived &&
+	       memory_mark(engine->memory) <= stored.next_id;
+}
+
 int recover_files(struct engine *engine, struct problem *problem)
 {
-	struct recovery recovery = {.engine = engine, .problem = problem};
-	int err = scan_walk(engine, &engine->background, SCAN_UNSTABLE, QUEUE_NONE,
-	                    &(struct position){0}, recover_file, &recovery);
+	struct recovery recovery = {.engine = engine,
+	                            .problem = problem,
+	                            .memory_matches = memory_matches_catalog(engine)};
+	int err = memory_each_withdrawn(engine->memory, remove_withdrawn, engine);
+
+	if (!err)
+		err = scan_walk(engine, &engine->background, SCAN_UNSTABLE, QUEUE_NONE,
+		                &(struct position){0}, recover_file, &recovery);
 
 	/* Sweeping comes first, to make room for the copies. */
 	if (!err)

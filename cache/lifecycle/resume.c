@@ -11,6 +11,7 @@
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/node/offline.h"
 #include "cache/space/space.h"
 
 static void take_hold(struct engine *engine, const struct replayed *replayed)
@@ -75,6 +76,22 @@ static int reopen(struct engine *engine, const struct resumption *resumption,
 	return err == -ENOMEM ? err : 0;
 }
 
+static int stop_at_first(void *context, uint64_t ino)
+{
+	(void)context, (void)ino;
+	return 1;
+}
+
+/* If the last process ended with its catalog offline, any new name may have been a guess (C8). */
+static void resume_guesses(struct engine *engine, const struct replayed *all, size_t count)
+{
+	if (!memory_each_withdrawn(engine->memory, stop_at_first, NULL))
+		return;
+	for (size_t i = 0; i < count; i++)
+		if (all[i].node->parent)
+			guess_add(engine, all[i].node);
+}
+
 int resume_files(struct engine *engine, const struct resumption *resumption)
 {
 	struct replayed *all;
@@ -83,6 +100,8 @@ int resume_files(struct engine *engine, const struct resumption *resumption)
 
 	for (size_t i = 0; !err && i < count; i++)
 		take_hold(engine, &all[i]);
+	if (!err)
+		resume_guesses(engine, all, count);
 	if (!err)
 		err = reopen(engine, resumption, all, count);
 	for (size_t i = 0; !err && i < count; i++)

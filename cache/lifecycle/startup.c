@@ -101,7 +101,8 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
 		err = open_catalog(engine, dir, config->resumption, problem);
 	if (!err &&
 	    ((err = catalog_each_note(engine->catalog, SETUP, read_memory_path, last_memory)) ||
-	     (err = slabs_load(engine, !stored_facts(engine)->clean))))
+	     (err = slabs_load(engine, !stored_facts(engine)->clean)) ||
+	     (err = allowance_start(engine, config))))
 		problem_set(problem, err,
 		            "cannot read the catalog in %s: %s; start again to have it checked",
 		            dir, strerror(-err));

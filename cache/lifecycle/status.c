@@ -2,10 +2,12 @@
 #include "cache/lifecycle/private.h"
 
 #include "cache/admin.h"
+#include "cache/core/health.h"
 #include "cache/index/index.h"
 #include "cache/loan/loan.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
+#include "cache/node/offline.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
 #include "util/text.h"
@@ -13,7 +15,7 @@
 void engine_statfs(struct engine *engine, struct statvfs *out)
 {
 	engine_lock(engine);
-	disk_has_room(engine, 0);
+	drives_await_samples(engine);
 	uint64_t limit = engine->disk_budget.limit;
 	uint64_t taken = excess(engine->disk_budget.used, stored_totals(engine)->droppable_bytes);
 	fsfilcnt_t spare_files = (fsfilcnt_t)1 << 32;
@@ -37,6 +39,10 @@ static uint64_t backlog_age(struct engine *engine)
 {
 	int64_t now = engine_time(engine), oldest = now;
 
+	/* The scan must not enter a drive that may hold it (W5). */
+	if (drive_is_frozen(engine, &engine->drives[CATALOG_DRIVE]))
+		return 0;
+
 	for (enum queue queue = QUEUE_KEEP; queue <= QUEUE_CACHE; queue++) {
 		struct position first;
 		size_t count = 1;
@@ -46,6 +52,46 @@ static uint64_t backlog_age(struct engine *engine)
 			oldest = first.time;
 	}
 	return (uint64_t)((now - oldest) / SECOND);
+}
+
+static void describe_drives(const struct engine *engine, struct engine_status *out)
+{
+	/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined apart */
+	_Static_assert(ENGINE_MAX_DRIVES == MAX_DRIVES, "every drive is listed");
+	each_drive (drive, engine)
+		out->drives[out->drive_count++] = (struct drive_status){
+		        .dir = drive->dir,
+		        .failure = drive_failure(drive),
+		        .limit = drive->limit,
+		        .used = drive->used,
+		        .silent_for = drive_silent_for(engine, drive),
+		        .draining = drive->closed,
+		};
+}
+
+int engine_check_restart(struct engine *engine, struct problem *problem)
+{
+	int err = 0;
+
+	engine_lock(engine);
+	each_drive (drive, engine)
+		drive_suspect(engine, drive);
+	drives_await_verdicts(engine);
+	each_drive (drive, engine) {
+		if (drive->failed && drive_is_frozen(engine, drive))
+			err = problem_set(
+			        problem, -EBUSY,
+			        "the drive %s does not answer, and the running server cannot end "
+			        "until it does; thaw or detach it first",
+			        drive->dir);
+		else if (drive->failed && drive->number == CATALOG_DRIVE)
+			err = problem_set(
+			        problem, -EIO,
+			        "the drive %s has failed, so a new server could not open the "
+			        "catalog; mend it first",
+			        drive->dir);
+	}
+	return unlock_and_return(engine, err);
 }
 
 void engine_status(struct engine *engine, struct engine_status *out)
@@ -72,16 +118,13 @@ void engine_status(struct engine *engine, struct engine_status *out)
 		remote_stats(engine->remote, &out->remote);
 	engine_lock(engine);
 	/* The totals come from the catalog, so it is brought up to date first. */
-	commit_if_possible(engine);
+	commit_by(engine, drives_probe_for_report(engine));
 	memory_measure(engine);
-	disk_has_room(engine, 0);
+	drives_await_samples(engine);
+	uint64_t oldest_change = backlog_age(engine);
 	const struct totals *totals = stored_totals(engine);
 
-	out->drives[out->drive_count++] = (struct drive_status){
-	        .dir = disk_path(engine->disk),
-	        .limit = engine->disk_budget.limit,
-	        .used = engine->disk_budget.used,
-	};
+	describe_drives(engine, out);
 	out->counters = engine->counters;
 	out->gauges = (struct engine_gauges){
 	        .files = totals->files,
@@ -97,7 +140,8 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	        .unsaved_files = write_back_pending_files(engine),
 	        .backlog_files = totals->backlog_files,
 	        .backlog_bytes = totals->backlog_bytes,
-	        .backlog_age_seconds = backlog_age(engine),
+	        .backlog_age_seconds = oldest_change,
+	        .catalog_offline = catalog_is_offline(engine),
 	        .remote_failing = engine->remote && remote_failing(engine->remote),
 	        .indexed = index_is_complete(engine),
 	};

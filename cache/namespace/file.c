@@ -9,6 +9,7 @@
 #include "cache/node/hits.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
+#include "cache/node/offline.h"
 #include "cache/node/settings.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
@@ -35,7 +36,8 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, enum t
 	 * Writing the row at every read would be costly, so `used` may lag by an eighth of the
 	 * shortest ttl. Expiry allows for that.
 	 */
-	if (write || now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND)) {
+	if (write || (now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND) &&
+	              !catalog_is_offline(engine))) {
 		hits_save(engine, node);
 		node->row.used = now;
 		node_changed(engine, node, CHANGED_ROW);

@@ -1,6 +1,7 @@
 /* Finding, making, listing and removing names. */
 #include "cache/namespace/private.h"
 
+#include "cache/core/health.h"
 #include "cache/data/data.h"
 #include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
@@ -10,6 +11,7 @@
 #include "cache/node/grace.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
+#include "cache/node/offline.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
@@ -28,25 +30,38 @@ int check_changeable(struct engine *engine, const struct node *node)
 	 */
 	if (node->class == CLASS_CACHE)
 		return 0;
-	int err = catalog_health(engine->catalog);
+	int err = catalog_await_online(engine, NULL);
 
 	return !err && commit_status(engine)->error ? commit(engine) : err;
 }
 
-int commit_change(struct engine *engine, uint64_t ino)
+/* Others may have seen the change, so it stays, and the commit is tried again. */
+static int note_uncommitted(struct engine *engine, uint64_t ino)
 {
-	assert_locked(engine);
-	if (!commit(engine))
-		return 0;
-	/* Others may have seen the change, so it stays, and the commit is tried again. */
 	timer_wake(engine, TIMER_RECLAIM_DISK, SECOND);
 	if (engine->watcher.attributes_changed)
 		engine->watcher.attributes_changed(engine->watcher.context, ino);
 	return -EIO;
 }
 
+int commit_change(struct engine *engine, uint64_t ino)
+{
+	assert_locked(engine);
+	return commit(engine) ? note_uncommitted(engine, ino) : 0;
+}
+
+int commit_removal(struct engine *engine, uint64_t dir, uint64_t cached)
+{
+	if (!cached)
+		return commit_change(engine, dir);
+	return commit_or_withdraw(engine, cached) ? note_uncommitted(engine, dir) : 0;
+}
+
 bool node_is_hidden(const struct engine *engine, const struct node *node)
 {
+	if (node->class == CLASS_CACHE && !node->writers && !is_synced(node) &&
+	    content_is_stranded(engine, node))
+		return true;
 	return node->class == CLASS_CACHE && node->content.origin_limit && !node->writers &&
 	       (is_out_of_reach(engine, node) || clock_now() < node->miss_until) &&
 	       content_source(node) == TIER_REMOTE;
@@ -472,7 +487,9 @@ static int remove_name(struct engine *engine, const struct caller *caller, uint6
 	journal_sign(engine, caller, node);
 	if (engine->fleet)
 		fleet_note_removal(engine, node, false);
-	if (node_delete(engine, caller, node) && (err = commit_change(engine, parent)))
+	uint64_t cached = cached_ino(node);
+
+	if (node_delete(engine, caller, node) && (err = commit_removal(engine, parent, cached)))
 		name_invalidate(engine, parent, name);
 	return unlock_and_return(engine, err ? err : await_name(engine, caller, parent, name));
 }
@@ -546,10 +563,16 @@ int engine_readdir(struct engine *engine, const struct caller *caller, uint64_t 
 		err = index_ensure_listed(engine, caller, node, false);
 	/* The entries come from the catalog, which is behind only if the directory has changed. */
 	if (!err && !node_is_committed(engine, node))
-		err = commit(engine);
-	node_release(node);
-	if (!err)
+		err = commit_unless_offline(engine);
+	if (!err && !catalog_is_offline(engine))
 		err = rows_each_after(engine, dir, from, *count, add_entry, &listing);
+	if (err == -EIO)
+		drive_confirm_failure(engine, CATALOG_DRIVE);
+	if (!listing.count && (!err || err == -EIO) && catalog_is_offline(engine)) {
+		listing.count = *count;
+		err = dir_list_offline(engine, node, from, entries, &listing.count);
+	}
+	node_release(node);
 	*count = listing.count;
 	return unlock_and_return(engine, !err || unless_remote_failed(err) ? err : -EIO);
 }

@@ -50,3 +50,15 @@ bool node_is_hidden(const struct engine *engine, const struct node *node);
 
 /* Sets the node's ctime after a change of its attributes, and has its row written. */
 void attributes_changed(struct engine *engine, const struct caller *caller, struct node *node);
+
+/* The inode number of a node of class `cache`, and 0 for any other, or for none. */
+static inline uint64_t cached_ino(const struct node *node)
+{
+	return node && node->class == CLASS_CACHE ? node->row.ino : 0;
+}
+
+/* commit_change() after a name's removal. That of a `cached` node needs no catalog (C6). Waits. */
+MUST_CHECK int commit_removal(struct engine *engine, uint64_t dir, uint64_t cached);
+/* engine_readdir() while the catalog is offline. The caller holds the directory. Waits. */
+MUST_CHECK int dir_list_offline(struct engine *engine, const struct node *dir, const char *after,
+                                struct dir_entry *entries, size_t *count);

@@ -9,6 +9,7 @@
 #include "cache/node/grace.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
+#include "cache/node/offline.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/space/space.h"
@@ -164,6 +165,10 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 {
 	bool exchange = flags & RENAME_EXCHANGE;
 
+	/* A directory may have files of other classes under it, and an exchange is no removal. */
+	if (step == CHECK_CATALOG && catalog_is_offline(engine) && !engine->read_only &&
+	    (from->node->class != CLASS_CACHE || is_dir(from->node) || exchange))
+		return catalog_await_online(engine, caller);
 	if (step == CHECK_CATALOG && (engine->read_only || commit_status(engine)->error))
 		return check_changeable(engine, from->dir);
 	if (step == FETCH_SOURCE && is_peer_copy(from->node))
@@ -279,11 +284,14 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 			err = check(engine, &from, &to, flags);
 	}
 	forbid_waits(engine);
+	uint64_t replaced =
+	        err || flags & RENAME_EXCHANGE || is_dir(from.node) ? 0 : cached_ino(to.node);
+
 	if (!err && from.node != to.node)
 		err = apply(engine, caller, &from, &to, flags, record, &promised);
 	allow_waits(engine);
 	rename_end(engine, record);
-	if (promised && commit_change(engine, new_parent)) {
+	if (promised && commit_removal(engine, new_parent, replaced)) {
 		name_invalidate(engine, parent, name);
 		name_invalidate(engine, new_parent, new_name);
 		err = -EIO;
@@ -330,6 +338,7 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	if (engine->fleet)
 		tell_fleet(engine, node, to.node, false);
 	upload_note_rename(engine, node, to.node);
+	uint64_t replaced = cached_ino(to.node);
 	bool promised =
 	        (to.node && node_delete(engine, caller, to.node)) || node->class != CLASS_CACHE;
 
@@ -344,7 +353,7 @@ int engine_publish(struct handle *handle, const struct caller *caller, const cha
 	node_used(engine, node, handle->thread, TIER_NONE);
 	handle->writable = false;
 	node_writer_left(engine, node);
-	if (promised && !(err = commit_change(engine, to.parent)))
+	if (promised && !(err = commit_removal(engine, to.parent, replaced)))
 		err = await_name(engine, caller, to.parent, name);
 	return unlock_and_return(engine, err);
 }

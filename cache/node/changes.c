@@ -110,6 +110,7 @@ static void apply(struct engine *engine, struct node *node)
 		node->changes |= CHANGED_QUEUE;
 	if (node->changes & CHANGED_USERS)
 		release_unused(engine, node);
+	offline_settle(engine, node);
 	unsigned changes = node->changes;
 
 	node->changes = 0;

@@ -2,6 +2,7 @@
 #include "cache/node/private.h"
 
 #include "cache/catalog/places.h"
+#include "cache/core/health.h"
 
 /* The reclaim-disk timer is woken so long after the first change, and at once by so many. */
 #define COMMIT_DELAY (250 * MILLISECOND)
@@ -81,15 +82,28 @@ static void give_up_writing_side(struct engine *engine)
 {
 	assert_rule(C2, engine->nodes->commits.committing);
 	engine->nodes->commits.committing = false;
+	catalog_call_end(&engine->nodes->writing);
 	pthread_cond_broadcast(&engine->catalog_changed);
 }
 
-/* Waits. */
-static void take_writing_side(struct engine *engine)
+static void own_writing_side(struct engine *engine)
 {
-	while (engine->nodes->commits.committing)
-		engine_wait(engine, &engine->catalog_changed, NULL);
+	assert_rule(C2, !engine->nodes->commits.committing);
 	engine->nodes->commits.committing = true;
+	catalog_call_begin(engine, &engine->nodes->writing, false);
+}
+
+/* Waits. */
+static int take_writing_side(struct engine *engine)
+{
+	while (engine->nodes->commits.committing || catalog_is_offline(engine)) {
+		if (!catalog_is_offline(engine))
+			engine_wait(engine, &engine->catalog_changed, NULL);
+		else if (catalog_await_online(engine, NULL))
+			return -EIO;
+	}
+	own_writing_side(engine);
+	return 0;
 }
 
 /* A checkpoint takes three syncs and holds commits up, but a small disk has no room to put it off.
@@ -119,6 +133,7 @@ static void note_outcome(struct engine *engine, uint64_t batch, int err)
 	            nodes->commits.committed_batch < batch && batch < nodes->commits.open_batch);
 	nodes->commits.committed_batch = batch;
 	catalog_summary(engine->catalog, NULL, &nodes->totals);
+	offline_note_commit(engine);
 	deferred_frees_release(engine, false);
 	timer_wake(engine, TIMER_WRITE_BACK, log_is_long(engine) ? 0 : SECOND);
 }
@@ -211,23 +226,33 @@ static int commit_batch(struct engine *engine)
 	struct nodes *nodes = engine->nodes;
 	struct batch batch = {0};
 
-	assert_rule(C2, !nodes->commits.committing);
-	nodes->commits.committing = true;
+	own_writing_side(engine);
+	nodes->commits.taking = true;
 	int err = take_dirty_nodes(engine, &batch);
+
+	nodes->commits.taking = false;
+	/* The memory tier's mark has to grow with every commit. */
+	nodes->facts.next_id++;
 	uint64_t number = nodes->commits.open_batch++;
 	struct facts facts = nodes->facts;
+	bool recovered = nodes->recovered;
 	/* Once recovery is committed, no row points into the memory tier of an earlier run. */
-	bool validate = nodes->recovered && !nodes->memory_valid;
+	bool validate = recovered && !nodes->memory_valid;
 
 	engine_unlock(engine);
 	if (!err)
 		err = write_batch(engine, batch.records, batch.count, &facts);
+	if (!err && recovered)
+		memory_set_mark(engine->memory, facts.next_id);
 	bool validated = validate && !err && !memory_mark_valid(engine->memory);
 
 	for (size_t i = 0; i < batch.count; i++)
 		record_free(&batch.records[i]);
 	free(batch.records);
 	engine_lock(engine);
+	/* Those who wait for this commit are to know whether the catalog is offline. */
+	if (err == -EIO)
+		drive_confirm_failure(engine, CATALOG_DRIVE);
 	nodes->memory_valid |= validated;
 	/* The nodes are dirty again before any later batch can count them as committed (C4). */
 	for (size_t i = 0; err && i < batch.taken; i++)
@@ -239,24 +264,31 @@ static int commit_batch(struct engine *engine)
 	return err;
 }
 
-int commit(struct engine *engine)
+uint64_t commit_wanted(struct engine *engine)
 {
-	const struct commit_status *commits = &engine->nodes->commits;
-
-	assert_locked(engine);
 	nodes_apply_changes(engine);
 	/*
 	 * With nothing dirty, it is enough that the batch before the open one is committed. A
 	 * commit that has taken only some slices always leaves a dirty node.
 	 */
-	uint64_t wanted = commits->open_batch - list_empty(&engine->nodes->dirty);
+	return engine->nodes->commits.open_batch - list_empty(&engine->nodes->dirty);
+}
+
+int commit(struct engine *engine)
+{
+	const struct commit_status *commits = &engine->nodes->commits;
 	int err = 0;
 
-	while (!err && commits->committed_batch < wanted) {
+	assert_locked(engine);
+	for (uint64_t wanted = commit_wanted(engine); !err && commits->committed_batch < wanted;) {
 		if (engine->abandoned)
 			err = -ESHUTDOWN;
+		else if (catalog_is_offline(engine))
+			err = catalog_await_online(engine, NULL);
 		else if (commits->committing)
 			engine_wait(engine, &engine->catalog_changed, NULL);
+		else if (!list_empty(&engine->nodes->offline.guesses))
+			err = guesses_check_next(engine);
 		else
 			err = commit_batch(engine);
 	}
@@ -265,8 +297,7 @@ int commit(struct engine *engine)
 
 void commit_if_possible(struct engine *engine)
 {
-	if (!engine->nodes->commits.error && commit(engine))
-		timer_wake(engine, TIMER_RECLAIM_DISK, SECOND);
+	commit_by(engine, 0);
 }
 
 int commit_durably(struct engine *engine)
@@ -277,19 +308,27 @@ int commit_durably(struct engine *engine)
 
 	while (!err && nodes->commits.synced_batch < wanted) {
 		uint64_t batch = nodes->commits.committed_batch;
+		struct catalog_call call;
 
+		if (catalog_is_offline(engine)) {
+			err = catalog_await_online(engine, NULL);
+			continue;
+		}
 		if (nodes->syncing) {
 			engine_wait(engine, &engine->catalog_changed, NULL);
 			continue;
 		}
 		nodes->syncing = true;
+		catalog_call_begin(engine, &call, false);
 		engine_unlock(engine);
 		err = catalog_sync(engine->catalog);
 		engine_lock(engine);
+		catalog_call_end(&call);
 		nodes->syncing = false;
 		pthread_cond_broadcast(&engine->catalog_changed);
 		if (err) {
 			engine->counters.disk_errors++;
+			drive_suspect(engine, &engine->drives[CATALOG_DRIVE]);
 			nodes->commits.error = err;
 		} else {
 			assert_rule(C3, nodes->commits.synced_batch < batch);
@@ -302,7 +341,8 @@ int commit_durably(struct engine *engine)
 
 int commit_upgrade(struct engine *engine)
 {
-	take_writing_side(engine);
+	if (take_writing_side(engine))
+		return -EIO;
 	engine_unlock(engine);
 	int err = catalog_upgrade(engine->catalog);
 
@@ -315,7 +355,8 @@ int commit_note(struct engine *engine, const char *kind, const char *name, const
 {
 	if (engine->abandoned)
 		return -ESHUTDOWN;
-	take_writing_side(engine);
+	if (take_writing_side(engine))
+		return -EIO;
 	engine_unlock(engine);
 	int err = catalog_set_note(engine->catalog, kind, name, value);
 
@@ -364,7 +405,8 @@ void commit_maintain_log(struct engine *engine)
 	        catalog_log_size(engine->catalog) >= LONG_LOG ? 2 * LONG_LOG : CHECKPOINT_LOG_AT;
 	int err = checkpoint_log(engine);
 
-	take_writing_side(engine);
+	if (take_writing_side(engine))
+		return;
 	if (!err)
 		err = checkpoint_log(engine);
 	engine_unlock(engine);
@@ -405,6 +447,8 @@ void facts_load(struct engine *engine)
 int commit_recovery(struct engine *engine)
 {
 	engine->nodes->recovered = true;
+	/* The last run's list of withdrawn files has been acted on. */
+	engine->nodes->offline.withdrawn_until = engine->nodes->commits.open_batch;
 	facts_changed(engine);
 	return commit_durably(engine);
 }

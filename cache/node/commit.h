@@ -15,6 +15,8 @@
  * C2  One thread at a time owns the catalog's writing side, and uses it without the lock.
  * C3  Batches are committed, and synced, in order: synced_batch <= committed_batch < open_batch.
  * C4  A commit that fails loses nothing: its nodes join the open batch again.
+ *
+ * offline.h says what happens while none can succeed.
  */
 #pragma once
 
@@ -32,6 +34,7 @@ struct commit_status {
 	uint64_t synced_batch;    /* the latest that survives a power loss */
 	size_t dirty_count;       /* nodes in the open batch */
 	bool committing;          /* some thread owns the catalog's writing side */
+	bool taking;              /* and is still taking nodes out of the open batch */
 	int error;                /* of the latest commit or sync, until a commit succeeds */
 	int64_t committed_at;     /* when the latest commit ended, even if it failed */
 };
@@ -42,7 +45,8 @@ struct commit_status {
 MUST_CHECK int commit(struct engine *engine);
 /* Makes them survive a power loss. Waits. */
 MUST_CHECK int commit_durably(struct engine *engine);
-/* commit() for a caller that has promised nothing. The reclaim-disk timer retries it. Waits. */
+/* The same for a caller that has promised nothing (C5). The reclaim-disk timer retries it. Waits.
+ */
 void commit_if_possible(struct engine *engine);
 /* Commits one of the catalog's notes by itself, without a sync. NULL removes it. Waits. */
 MUST_CHECK int commit_note(struct engine *engine, const char *kind, const char *name,

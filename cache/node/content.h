@@ -139,6 +139,7 @@ struct resident_file {
 	uint32_t pages;         /* that have a charge */
 	uint32_t cursor;        /* the page that eviction looks at next */
 	uint64_t batch;         /* once dead, the commit that must come before its removal */
+	bool recorded; /* a row may point into it; once dead, one that has to be believed (C6) */
 	struct loan loan;
 };
 
@@ -227,6 +228,12 @@ static inline uint32_t page_unreserved(const struct page *page)
 
 /* Finding pages, and where their bytes are. */
 
+/* The drive of the page's slot, which it must have. */
+struct disk_drive *page_drive(const struct engine *engine, const struct page *page);
+bool page_is_on_failed_drive(const struct engine *engine, const struct page *page);
+/* Whether some page is on no tier here but a drive that cannot be read. */
+bool content_is_stranded(const struct engine *engine, const struct node *node);
+
 /* NULL if the page has no struct. */
 struct page *page_find(const struct node *node, uint32_t index);
 /* The position in content.pages of the first page from `index` on. */
@@ -273,6 +280,8 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index);
 void content_changed(struct engine *engine, struct node *node);
 /* The same, when the bytes before `offset` are as they were. */
 void content_changed_from(struct engine *engine, struct node *node, uint64_t offset);
+/* Notes that its pages are going to other slots, so that it needs a write-back and no upload. */
+void content_moved(struct engine *engine, struct node *node);
 /* Makes the present content the complete version. */
 void content_note_complete(struct engine *engine, struct node *node);
 /* Finds, and makes dirty, the pages that were written while it was mapped writable. Waits. */

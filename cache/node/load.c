@@ -1,6 +1,8 @@
 /* Making nodes from their rows, which are read without the lock (L2, N6). */
 #include "cache/node/private.h"
 
+#include "cache/core/health.h"
+
 #include <inttypes.h>
 
 /* A longer chain of parents can only be a cycle in a damaged catalog. */
@@ -29,12 +31,21 @@ void read_end(struct engine *engine, bool unlocked)
 /* Every lookup's read of the catalog is made here. Waits. */
 static int read_row(struct engine *engine, const struct wanted *wanted, struct record *out)
 {
+	struct catalog_call call;
+
+	if (catalog_is_unreadable(engine) && drive_await_return(engine, NULL, CATALOG_DRIVE))
+		return -EIO;
+	catalog_call_begin(engine, &call, true);
 	bool unlocked = read_begin(engine);
 	int err = wanted->text ? catalog_find(engine->catalog, wanted->number, wanted->text, out)
 	                       : catalog_read(engine->catalog, wanted->number, out);
 
 	read_end(engine, unlocked);
-	return err == -EUCLEAN ? -EIO : err;
+	catalog_call_end(&call);
+	if (err != -EIO && err != -EUCLEAN)
+		return err;
+	engine->nodes->offline.read_failed |= drive_confirm_failure(engine, CATALOG_DRIVE);
+	return -EIO;
 }
 
 static int load_content(struct engine *engine, struct node *node, const struct record *record)
@@ -99,10 +110,12 @@ static int read_node(struct engine *engine, const struct wanted *wanted, struct 
 static int enter_loaded(struct engine *engine, struct node *node, struct node *dir)
 {
 	struct settings settings;
+	bool outdated;
+	int err = guess_check_row(engine, node, &outdated);
 
 	node->parent = dir;
-	int err = is_dir(node) && is_linked(node) ? dir_load_settings(engine, node) : 0;
-
+	if (!err && is_dir(node) && is_linked(node))
+		err = dir_load_settings(engine, node);
 	if (err)
 		return err;
 	node_settings(node, &settings);
@@ -112,6 +125,8 @@ static int enter_loaded(struct engine *engine, struct node *node, struct node *d
 	if (dir)
 		name_table_add(engine, node, dir);
 	journal_restore_settled(engine, node);
+	if (outdated)
+		node_remove(engine, node, false);
 	return 0;
 }
 

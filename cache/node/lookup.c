@@ -97,6 +97,7 @@ struct block *block_end(struct block *block)
 	if (!list_linked(&block->link)) {
 		block->trims = nodes->lookups.trims;
 		block->batch = nodes->commits.committed_batch;
+		block->next_id = nodes->facts.next_id;
 		list_append(&nodes->lookups.waiting, &block->link);
 	}
 	block->cold = false;
@@ -121,10 +122,24 @@ bool lookups_need(const struct engine *engine, const struct node *node)
 		return false;
 	const struct block *oldest = CONTAINER_OF(waiting->next, struct block, link);
 
+	/* A read that a drive holds for ever must not keep every file that comes and goes. */
+	if (!is_linked(node) && !(node->state & NODE_IN_CATALOG) &&
+	    node->row.ino >= CONTAINER_OF(waiting->prev, struct block, link)->next_id)
+		return false;
 	return node->found_at >= oldest->trims || node->batch > oldest->batch;
 }
 
 /* Lookups. */
+
+/* Whether the lookup is of a name that is taken to be absent, without the catalog's word (C8). */
+static bool is_guessed(struct engine *engine, const struct wanted *wanted)
+{
+	const struct node *dir = wanted->text && names_are_guessed(engine)
+	                                 ? node_in_memory(engine, wanted->number)
+	                                 : NULL;
+
+	return dir && dir->class == CLASS_CACHE;
+}
 
 /* Returns -EAGAIN if the lookup is cold. */
 static int find_warm(struct engine *engine, const struct wanted *wanted, struct node **out)
@@ -136,7 +151,7 @@ static int find_warm(struct engine *engine, const struct wanted *wanted, struct 
 		return 0;
 	}
 	return (wanted->text && filter_denies(engine, wanted->hash)) ||
-	                       absence_known(engine, wanted)
+	                       absence_known(engine, wanted) || is_guessed(engine, wanted)
 	               ? -ENOENT
 	               : -EAGAIN;
 }
@@ -193,7 +208,13 @@ int node_get(struct engine *engine, uint64_t ino, struct node **out)
 
 int node_get_live(struct engine *engine, uint64_t ino, struct node **out)
 {
-	int err = node_get(engine, ino, out);
+	bool unreadable = catalog_is_unreadable(engine) && !node_in_memory(engine, ino);
+	int err = unreadable ? -EIO : node_get(engine, ino, out);
+
+	/* The client then asks by name, and the directory's class decides between a miss and EIO.
+	 */
+	if (err == -EIO && catalog_is_unreadable(engine))
+		return -ESTALE;
 
 	if (err || is_linked(*out) || (*out)->handles || (*out)->departure)
 		return err == -EUCLEAN ? -EIO : err;

@@ -61,6 +61,7 @@ struct block {
 	struct engine *engine;
 	struct list link;      /* in lookups.waiting, from its first wait on */
 	uint64_t trims, batch; /* nodes_trim()'s count and the committed batch, as of that wait */
+	uint64_t next_id;      /* and the next inode number */
 	bool cold;             /* a lookup has failed in this run */
 	struct wanted wanted;  /* the first such lookup's, with a text on the heap */
 	int error;             /* of a load that has failed; every later cold lookup gets it */

@@ -149,6 +149,7 @@ void nodes_trim(struct engine *engine)
 		if (!node->content.resident && !node->holds)
 			hits_save(engine, node);
 		if (!is_idle(engine, node)) {
+			offline_forget(engine, node);
 			/* If nothing else is going to commit its pages, this makes it idle. */
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&
 			    !node->holds)
@@ -192,14 +193,15 @@ int nodes_create(struct engine *engine)
 	        &nodes->free_after_sync, &nodes->with_dead_slots, &nodes->usage.resident,
 	        &nodes->usage.large,     &nodes->usage.droppable, &nodes->dead,
 	        &nodes->journal.pending, &nodes->journal.bases,   &nodes->departures,
-	        &nodes->lookups.waiting};
+	        &nodes->offline.guesses, &nodes->lookups.waiting};
 
 	for (size_t i = 0; i < COUNT_OF(lists); i++)
 		list_init(lists[i]);
 	nodes->commits.open_batch = 1;
 	nodes->walk_due = true;
 	if (table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
-	    table_init(&nodes->by_key) || table_init(&nodes->by_old_place))
+	    table_init(&nodes->by_key) || table_init(&nodes->by_old_place) ||
+	    table_init(&nodes->offline.by_name))
 		return -ENOMEM;
 	return slabs_create(engine) ? -ENOMEM : absences_create(engine);
 }
@@ -213,6 +215,7 @@ void nodes_destroy(struct engine *engine)
 	deferred_frees_release(engine, true);
 	slabs_destroy(engine);
 	resident_files_free(engine);
+	guesses_free(engine);
 	images_free(nodes->journal.images);
 	for (struct list *link; (link = list_shift(&nodes->lists.all));)
 		node_free(CONTAINER_OF(link, struct node, link));

@@ -158,6 +158,7 @@ struct node {
 	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
 	uint32_t holds;             /* by children, handles, jobs and callers */
 	uint32_t handles;
+	uint32_t withdrawn_in;  /* the open batch when it was last withdrawn (C6), cut short */
 	uint32_t unsaved_hits;  /* see hits.h */
 	uint32_t writers;       /* writable handles, and one more while it is mapped writable */
 	uint32_t daemon_routes; /* handles whose I/O the kernel sends to the daemon */

@@ -318,3 +318,32 @@ void content_cut(struct engine *engine, struct node *node, uint32_t index)
 	if (discard)
 		resident_file_detach(engine, node, bytes);
 }
+
+struct disk_drive *page_drive(const struct engine *engine, const struct page *page)
+{
+	return &engine->drives[page->node->content.slots[page->slot - 1].place.drive];
+}
+
+bool page_is_on_failed_drive(const struct engine *engine, const struct page *page)
+{
+	return page->slot && page_drive(engine, page)->failed;
+}
+
+bool content_is_stranded(const struct engine *engine, const struct node *node)
+{
+	for (uint32_t i = 0; engine->unreadable_drives && i < node->content.page_count; i++) {
+		const struct page *page = node->content.pages[i];
+
+		if (page->slot && !(page->flags & PAGE_RESIDENT) &&
+		    !drive_accepts(page_drive(engine, page), DISK_READ))
+			return true;
+	}
+	return false;
+}
+
+void content_moved(struct engine *engine, struct node *node)
+{
+	if (node->content.durable)
+		node->content.durable->revision = 0;
+	node_changed(engine, node, CHANGED_PAGES);
+}

@@ -1,9 +1,11 @@
 /* What only this module's files share. */
 #pragma once
 
+#include "cache/core/health.h"
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
+#include "cache/node/offline.h"
 #include "cache/node/settings.h"
 #include "cache/node/setup.h"
 #include "cache/node/slabs.h"
@@ -37,6 +39,23 @@ struct lookups {
 	bool filter_failed; /* the latest build has, and the timer will try again by itself */
 };
 
+/* A job of POOL_COMMIT, which is queued or running while job.run is set. */
+struct committer {
+	struct job job;
+	uint64_t begun, ended; /* how many of its runs have */
+	int error;             /* of the latest */
+};
+
+/* See offline.h. */
+struct offline {
+	struct committer committer, syncer;
+	uint64_t withdrawn_until; /* the batch that ends the list of withdrawn files, or 0 */
+	struct list guesses;
+	struct table by_name; /* the same */
+	bool read_failed;     /* since the drive has failed */
+	bool closed;          /* until the next mount (C8) */
+};
+
 /* Guarded by the engine's lock. */
 struct nodes {
 	struct node *root;
@@ -53,6 +72,8 @@ struct nodes {
 	struct facts facts;
 	struct totals totals;
 	struct commit_status commits;
+	struct catalog_call writing; /* while commits.committing is set */
+	struct offline offline;
 	struct list dirty; /* the nodes of the open batch */
 	bool syncing;      /* some thread is in catalog_sync() */
 	bool recovered;    /* recovery is over */
@@ -116,6 +137,24 @@ void expiry_note_ttl(struct engine *engine, int64_t ttl);
 
 /* Whether the catalog has all that is needed to load the node again (N1). */
 bool row_says_all(const struct engine *engine, const struct node *node);
+
+/* While the catalog is offline. */
+
+/* The batch that has, or will have, every change so far. */
+uint64_t commit_wanted(struct engine *engine);
+/* Follows each commit that has succeeded. */
+void offline_note_commit(struct engine *engine);
+/* Takes a removed node that has no row out of the open batch (C7). */
+void offline_settle(struct engine *engine, struct node *node);
+/* Removes a `cache` file that has no row, if it is idle (C7). */
+void offline_forget(struct engine *engine, struct node *node);
+/* Whether no row can be read now. */
+bool catalog_is_unreadable(const struct engine *engine);
+/* For a node that is being loaded: whether a guess has outdated it. -EIO if it is a directory. */
+MUST_CHECK int guess_check_row(struct engine *engine, const struct node *node, bool *outdated);
+/* Loads the row that has the oldest guess's name, if there is one, and ends that guess. Waits. */
+MUST_CHECK int guesses_check_next(struct engine *engine);
+void guesses_free(struct engine *engine);
 
 /* The journal. */
 

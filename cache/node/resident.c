@@ -16,6 +16,7 @@ int resident_file_attach(struct engine *engine, struct node *node, struct memory
 	}
 	resident->file = file;
 	resident->node = node;
+	resident->recorded = true;
 	list_append(&engine->nodes->usage.resident, &resident->link);
 	engine->nodes->usage.files++;
 	node->content.resident = resident;
@@ -28,9 +29,13 @@ int resident_file_make(struct engine *engine, struct node *node)
 	assert_locked(engine);
 	if (node->content.resident)
 		return 0;
-	return resident_file_attach(
+	int err = resident_file_attach(
 	        engine, node,
 	        memory_file_new(engine->memory, engine->nodes->facts.next_id++, node->row.size));
+
+	if (!err)
+		node->content.resident->recorded = false;
+	return err;
 }
 
 void resident_file_detach(struct engine *engine, struct node *node, uint64_t bytes)
@@ -47,6 +52,7 @@ void resident_file_detach(struct engine *engine, struct node *node, uint64_t byt
 	if (node->state & NODE_IN_CATALOG)
 		resident->batch =
 		        list_linked(&node->dirty_link) ? nodes->commits.open_batch : node->batch;
+	resident->recorded &= node->class != CLASS_CACHE;
 	resident->bytes = bytes;
 	engine->memory_budget.used += bytes;
 	list_remove(&resident->large_link);
@@ -71,7 +77,7 @@ void memory_collect(struct engine *engine)
 	nodes_apply_changes(engine);
 	list_each (link, &nodes->dead)
 		batch = max_u64(batch, CONTAINER_OF(link, struct resident_file, link)->batch);
-	if (batch > nodes->commits.committed_batch && commit(engine))
+	if (batch > nodes->commits.committed_batch && commit_unless_offline(engine))
 		timer_wake(engine, TIMER_RECLAIM_MEMORY, SECOND);
 	list_init(&ready);
 	list_each (link, &nodes->dead) {
@@ -79,7 +85,8 @@ void memory_collect(struct engine *engine)
 		        CONTAINER_OF(link, struct resident_file, link);
 
 		if (resident->loan.lent || resident->loan.testing ||
-		    resident->batch > nodes->commits.committed_batch)
+		    (resident->batch > nodes->commits.committed_batch &&
+		     (resident->recorded || !catalog_is_offline(engine))))
 			continue;
 		list_remove(link);
 		list_append(&ready, link);

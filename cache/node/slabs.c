@@ -279,7 +279,10 @@ static uint64_t punch_idle(struct engine *engine, struct slab *slab)
 		set_idle(engine->nodes->slabs, slab, cell, false);
 	slab->punching++;
 	file_slab(engine, slab);
-	note_freed(engine, drives_run(engine, punches, count));
+	int err = drives_run(engine, punches, count);
+
+	note_freed(engine, err);
+	slab->unswept |= err == -ENODEV;
 	for (size_t i = 0; i < count; i++) {
 		const struct disk_request *punch = &punches[i].request;
 

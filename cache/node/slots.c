@@ -1,6 +1,8 @@
 /* A node's slots: taking them, reading them, and giving them back to the filesystem. */
 #include "cache/node/private.h"
 
+#include "cache/core/health.h"
+
 int slots_extend(struct content *content, uint32_t count)
 {
 	if (count > content->slot_room) {
@@ -106,6 +108,8 @@ int slot_read(struct engine *engine, const struct node *node, uint32_t number, b
 	engine->counters.disk_read_bytes += slot.length;
 	engine->counters.disk_errors += err != 0;
 	engine->counters.checksum_failures += corrupt;
+	if (corrupt && drive_confirm_failure(engine, slot.place.drive))
+		return -ENODEV;
 	return corrupt || disk_error_is_damage(err) ? -EBADMSG : err;
 }
 
@@ -234,10 +238,10 @@ void slots_free_dead(struct engine *engine)
 
 int slots_collect(struct engine *engine)
 {
-	int err = commit(engine);
+	int err = commit_unless_offline(engine);
 
 	if (!err && !list_empty(&engine->nodes->free_after_sync))
-		err = commit_durably(engine);
+		err = commit_durably_unless_offline(engine);
 	slots_free_dead(engine);
 	while (engine->nodes->freeing_slots)
 		engine_wait(engine, &engine->space_changed, &engine->background);

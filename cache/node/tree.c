@@ -14,6 +14,8 @@ void node_link(struct engine *engine, struct node *node, struct node *dir, char 
 	node->row.parent = dir->row.ino;
 	node->state &= ~NODE_UNLINKED;
 	name_table_add(engine, node, dir);
+	if (names_are_guessed(engine))
+		guess_add(engine, node);
 	dir->row.children++;
 	dir->row.subdirs += is_dir(node);
 	facts->longest_path = max_u64(facts->longest_path, node_path_length(node));

@@ -29,6 +29,7 @@ int version_take(struct node *node, uint64_t size, bool memory, struct version *
 		if (memory && page->flags & PAGE_DIRTY && page->length) {
 			extent = (struct extent){page->index, 0, page->length};
 			version->memory_id = memory_file_id(content->resident->file);
+			content->resident->recorded = true;
 		} else if (page->slot) {
 			content->slots[page->slot - 1].references++;
 		} else {

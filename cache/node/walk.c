@@ -19,6 +19,8 @@ struct level {
 int rows_each_after(struct engine *engine, uint64_t parent, const char *after, size_t limit,
                     text_visit *visit, void *context)
 {
+	if (catalog_is_unreadable(engine))
+		return -EIO;
 	engine_unlock(engine);
 	int err = catalog_each_after(engine->catalog, parent, after, limit, visit, context);
 
@@ -29,6 +31,10 @@ int rows_each_after(struct engine *engine, uint64_t parent, const char *after, s
 int rows_scan(struct engine *engine, enum scan scan, enum queue queue, struct position after,
               struct position *found, size_t *count)
 {
+	if (catalog_is_unreadable(engine)) {
+		*count = 0;
+		return -EIO;
+	}
 	bool unlocked = read_begin(engine);
 	int err = catalog_scan(engine->catalog, scan, queue, after, found, count);
 

@@ -529,6 +529,13 @@ bool policy_holds(const struct policy *policy, uint64_t name)
 	return is_resident(entry_at(policy, policy_store_find(&policy->store, name)));
 }
 
+bool policy_was_reused(const struct policy *policy, uint64_t name)
+{
+	uint32_t index = policy_store_find(&policy->store, name);
+
+	return index && entry_at(policy, index)->uses > 1;
+}
+
 bool policy_overflowed(struct policy *policy)
 {
 	bool overflowed = policy->overflowed;

@@ -73,5 +73,7 @@ void policy_sample(struct policy *policy, uint64_t threshold,
 uint64_t policy_resident(const struct policy *policy, uint64_t name);
 /* Whether the name is resident. */
 bool policy_holds(const struct policy *policy, uint64_t name);
+/* Whether the name has been used more than once, as far as that is remembered. */
+bool policy_was_reused(const struct policy *policy, uint64_t name);
 /* Whether residents were forgotten, for want of entries, since the last call. */
 bool policy_overflowed(struct policy *policy);

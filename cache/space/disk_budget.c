@@ -1,8 +1,10 @@
 /* The disk budget: its limit, waiting for room in it, and when to say that there will be none. */
 #include "cache/space/private.h"
 
+#include "cache/core/health.h"
 #include "cache/node/commit.h"
 #include "cache/node/grace.h"
+#include "cache/node/offline.h"
 #include "cache/node/slabs.h"
 #include "util/units.h"
 
@@ -23,6 +25,12 @@ bool disk_has_room(struct engine *engine, uint64_t bytes)
 	int64_t now = clock_now();
 
 	assert_locked(engine);
+	if (now - engine->space->sampled_at > MEASURE_EVERY) {
+		engine->space->sampled_at = now;
+		each_drive (drive, engine)
+			if (drive_takes_slots(drive))
+				drive_sample_space(engine, drive);
+	}
 	if (now - budget->measured_at > MEASURE_EVERY) {
 		budget->measured_at = now;
 		drives_measure(engine);
@@ -111,8 +119,8 @@ static bool room_may_come(const struct engine *engine, const struct node *node, 
 	bool removed_files_in_grace =
 	        !list_empty(&node_lists(engine)->in_grace) && waited < 2 * GRACE_PERIOD;
 
-	return others_uploading(engine, node) || others_writing_back || files_busy ||
-	       removed_files_in_grace;
+	return drives_may_thaw(engine) || others_uploading(engine, node) || others_writing_back ||
+	       files_busy || removed_files_in_grace;
 }
 
 /* Tries each way to free disk space, for as long as one may still work. Waits. */
@@ -126,6 +134,7 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 	engine->counters.space_waits++;
 	caller_blocks(caller);
 	for (;;) {
+		drives_await_samples(engine);
 		int err = disk_force_room(engine, bytes);
 
 		if (err == -ENOSPC && engine->hooks->uploads_drop_spares(engine))
@@ -145,6 +154,8 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 		if (saved != engine->counters.disk_written_bytes &&
 		    !(needs_remote && engine->remote && remote_failing(engine->remote)))
 			progress_at = clock_now();
+		if (drives_may_thaw(engine))
+			progress_at = clock_now();
 		saved = engine->counters.disk_written_bytes;
 		progress_at = clock_later(progress_at,
 		                          needs_remote ? engine->hooks->uploads_progress_at(engine)
@@ -155,6 +166,8 @@ static int await_disk(struct engine *engine, const struct caller *caller, const 
 			/* The last upload may have ended while the catalog was being written. */
 			if (!disk_force_room(engine, bytes))
 				return 0;
+			if (catalog_is_offline(engine))
+				return -EIO;
 			explain_refusal(engine, node);
 			return -ENOSPC;
 		}
@@ -179,8 +192,19 @@ int disk_await_room_in_write_back(struct engine *engine, const struct caller *ca
 	return await_disk(engine, caller, node, bytes, true);
 }
 
+void space_drive_changed(struct engine *engine)
+{
+	engine->space->saves_paused_until = engine->space->memory_stuck_since = 0;
+	timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
+	timer_wake(engine, TIMER_RECLAIM_DISK, 0);
+	timer_wake(engine, TIMER_WRITE_BACK, 0);
+}
+
 void disk_budget_start(struct engine *engine)
 {
+	each_drive (drive, engine)
+		if (drive->disk)
+			drive_sample_space(engine, drive);
 	drives_measure(engine);
 	/* The policy starts empty, so every file of earlier runs is untracked. */
 	engine->space->untracked_end = stored_totals(engine)->droppable_bytes ? INT64_MAX : 0;

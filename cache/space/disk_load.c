@@ -5,7 +5,9 @@
  */
 #include "cache/space/private.h"
 
+#include "cache/core/health.h"
 #include "cache/node/journal.h"
+#include "cache/node/offline.h"
 
 #define MAX_LOAD_BATCHES 24
 /* A batch is checked and copied by one thread, so it ends once it has this much. */
@@ -54,6 +56,36 @@ void page_end_load(struct engine *engine, struct page *page, uint32_t length, in
 	content_release(engine, node);
 }
 
+/* From now on the page comes from the object, or else it needs a new save. */
+static void give_up_slot(struct engine *engine, struct page *page)
+{
+	struct node *node = page->node;
+
+	page_set_slot(engine, page, 0, 0);
+	node_changed(engine, node, CHANGED_ROW);
+	if (is_synced(node)) {
+		node->content.origin_limit = node->row.size;
+	} else {
+		node->content.revision++;
+		page_make_dirty(engine, page);
+	}
+}
+
+bool page_rescue(struct engine *engine, struct page *page)
+{
+	struct node *node = page->node;
+	bool in_memory =
+	        (page->flags & (PAGE_RESIDENT | PAGE_DROPPING | PAGE_SAVING)) == PAGE_RESIDENT;
+
+	/* A page that can be saved nowhere would only fill the memory. */
+	if (is_synced(node) ? remote_failing(engine->remote)
+	                    : !in_memory || !drive_choose(engine, 0, UINT64_MAX) ||
+	                              catalog_is_offline(engine))
+		return false;
+	give_up_slot(engine, page);
+	return true;
+}
+
 bool page_heal(struct engine *engine, struct page *page)
 {
 	struct node *node = page->node;
@@ -73,27 +105,20 @@ bool page_heal(struct engine *engine, struct page *page)
 	         node_display_path(node).text, in_memory ? "memory" : "the remote");
 	engine->counters.healed_files += !(node->state & NODE_HEAL_COUNTED);
 	node->state |= NODE_HEAL_COUNTED;
-	page_set_slot(engine, page, 0, 0);
-	node_changed(engine, node, CHANGED_ROW);
-	/* From now on the page comes from the object, or else it needs a new save. */
-	if (is_synced(node)) {
-		node->content.origin_limit = node->row.size;
-	} else {
-		node->content.revision++;
-		page_make_dirty(engine, page);
-	}
+	give_up_slot(engine, page);
 	return true;
 }
 
-/* Ends with -ERESTART if the slot is damaged and the page can be had elsewhere. Waits. */
+/* Ends with -ERESTART if the slot cannot be read and the page can be had elsewhere. Waits. */
 static void page_end_disk_load(struct engine *engine, const struct load *load)
 {
 	int err = load->err;
 
-	if (load->corrupt || (!load->loaded && disk_error_is_damage(err)))
+	if (err == -ENODEV || (!load->loaded && load->slot.length &&
+	                       drive_confirm_failure(engine, load->slot.place.drive)))
+		err = page_rescue(engine, load->page) ? -ERESTART : -ENODEV;
+	else if (load->corrupt || (!load->loaded && disk_error_is_damage(err)))
 		err = page_heal(engine, load->page) ? -ERESTART : -EIO;
-	else if (err == -ENODEV)
-		err = -EIO;
 	page_end_load(engine, load->page, load->length, err);
 	pool_release(engine, POOL_DISK);
 }
@@ -139,6 +164,7 @@ static void finish_batch(struct engine *engine, struct load_batch *batch)
 	disk_batch_free(batch->io.batch);
 	engine_lock(engine);
 	engine->space->drives[drive->number].load_batches--;
+	drive->users--;
 	start_batches(engine, drive);
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct load *load = &batch->loads[i];
@@ -185,7 +211,7 @@ static size_t fill_batch(struct engine *engine, struct disk_drive *drive, struct
 		list_remove(&page->job.link);
 		if (node_is_abandoned(engine, page->node)) {
 			refuse(engine, page, -ESTALE);
-		} else if (!batch || drive->failed) {
+		} else if (!batch || !drive_accepts(drive, DISK_READ)) {
 			refuse(engine, page, batch ? -ENODEV : -ENOMEM);
 		} else {
 			batch->loads[batch->count++] =
@@ -221,6 +247,7 @@ static void start_batch(struct engine *engine, struct disk_drive *drive)
 	batch->io = (struct drive_job){
 	        .engine = engine, .drive = drive, .batch = io, .ended = batch_read};
 	engine->space->drives[drive->number].load_batches++;
+	drive->users++;
 	drive_submit(&batch->io);
 }
 

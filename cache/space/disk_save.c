@@ -9,6 +9,8 @@
 /* How long eviction starts no save after one has failed. */
 #define PAUSE_AFTER_FAILURE (500 * MILLISECOND)
 #define BATCH_PAGES 256
+/* A save's error when --disk-writes leaves no drive for it. */
+#define NOT_ALLOWED (-EDQUOT)
 
 struct save {
 	struct page *page;
@@ -31,12 +33,15 @@ static void note_failed_save(struct engine *engine, struct page *page, int err)
 	struct node *node = page->node;
 
 	node->content.save_failures++;
-	node->content.save_error = err == -ENODEV ? -EIO : err;
-	if (err == -ESTALE)
+	node->content.save_error = err == -ENODEV ? -EIO : err == NOT_ALLOWED ? -ENOSPC : err;
+	if (err == -ESTALE || err == NOT_ALLOWED)
 		return;
 	if (page->flags & PAGE_DIRTY && node->class != CLASS_CACHE)
 		page_set_reserved(engine, page,
 		                  (uint32_t)max_u64(page->reserved, footprint(page->length)));
+	/* The drive's failure has been logged, and the others take saves at once. */
+	if (err == -ENODEV && drive_choose(engine, 0, UINT64_MAX))
+		return;
 	engine->counters.disk_errors++;
 	engine->disk_budget.measured_at = 0;
 	engine->space->saves_paused_until = clock_now() + PAUSE_AFTER_FAILURE;
@@ -136,9 +141,12 @@ static int take_slot(struct engine *engine, struct disk_drive *drive, struct pag
 		page_set_reserved(engine, page, 0);
 		return -ESTALE;
 	}
+	if (!(allowance_drives(engine, page) >> drive->number & 1))
+		return NOT_ALLOWED;
 	int err = page->length ? slot_take(engine, page, drive, slot) : 0;
 
 	if (!err) {
+		allowance_spend(engine, drive->number, page);
 		page->flags &= ~PAGE_REWRITTEN;
 		page_set_reserved(engine, page, 0);
 	}
@@ -179,7 +187,8 @@ static bool fits(const struct save_batch *batch, const struct page *page)
 
 	return !page->writers && batch->count < BATCH_PAGES &&
 	       batch->bytes + footprint(page->length) <= DISK_BUFFER_SIZE &&
-	       drive->used + footprint(page->length) <= drive->limit;
+	       drive->used + footprint(page->length) <= drive->limit &&
+	       allowance_drives(batch->io.engine, page) >> drive->number & 1;
 }
 
 /* Called unlocked, while writers are kept out, so each copy is a state that its page really had. */
@@ -243,7 +252,8 @@ static void run_saves(struct worker *worker, struct job *job)
 {
 	struct engine *engine = worker->engine;
 	struct page *page = page_queue_first(&engine->space->queued_saves);
-	struct disk_drive *drive = page ? drive_choose(engine, page->length) : NULL;
+	uint64_t allowed = page ? allowance_drives(engine, page) : 0;
+	struct disk_drive *drive = page ? drive_choose(engine, page->length, allowed) : NULL;
 
 	(void)job;
 	if (!page || (drive && drive->write_batches >= MAX_WRITE_BATCHES))
@@ -252,7 +262,7 @@ static void run_saves(struct worker *worker, struct job *job)
 
 	list_remove(&page->job.link);
 	if (!batch) {
-		end_save(engine, page, 0, drive ? -ENOMEM : -ENODEV);
+		end_save(engine, page, 0, drive ? -ENOMEM : allowed ? -ENODEV : NOT_ALLOWED);
 		pthread_cond_broadcast(&engine->space_changed);
 		call_worker(engine);
 		return;

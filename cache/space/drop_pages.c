@@ -5,6 +5,7 @@
 #include "cache/space/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/offline.h"
 
 /* A batch has at most this many pages (L5), and ends once it has this many bytes. */
 #define BATCH_PAGES 256
@@ -18,6 +19,7 @@ struct batch {
 	struct page *pages[BATCH_PAGES];
 	size_t count;
 	bool must_commit;
+	bool offline;      /* the catalog is, so there has been no commit */
 	unsigned detached; /* files that it has yet to remove */
 	uint64_t removing; /* their part of droppers.removing */
 };
@@ -67,8 +69,10 @@ static int drop_run(struct engine *engine, struct batch *batch, struct page **pa
 	bool whole =
 	        resident->pages == count && node->content.busy == count && !resident->loan.lent;
 	uint64_t bytes = 0;
-	int err = 0;
+	int err = batch->offline ? content_withdraw(engine, node, whole) : 0;
 
+	if (err)
+		return err;
 	if (!whole) {
 		engine_unlock(engine);
 		err = memory_punch(resident->file, page_offset(pages[0]->index),
@@ -115,8 +119,11 @@ static void remove_detached(struct engine *engine, struct batch *batch)
 /* Returns whether it has freed anything. Waits. */
 static bool drop_batch(struct engine *engine, struct batch *batch)
 {
-	int err = batch->must_commit ? commit(engine) : 0;
+	int err = batch->must_commit ? commit_unless_offline(engine) : 0;
 	bool freed = false;
+
+	batch->offline = err && catalog_is_offline(engine);
+	err = batch->offline ? 0 : err;
 
 	if (err)
 		engine->space->saves_paused_until = clock_now() + SECOND;

@@ -1,6 +1,8 @@
 /* The memory budget: its limit, waiting for room in it, and when to say that there will be none. */
 #include "cache/space/private.h"
 
+#include "cache/core/health.h"
+
 /* How long a refusal by the tmpfs holds the limit down. */
 #define CEILING_LIFETIME SECOND
 /* How long a caller keeps trying a tmpfs that refuses it. */
@@ -92,6 +94,10 @@ int memory_await_room(struct engine *engine, const struct caller *caller, const 
 	while (!err && !memory_has_room(engine, node, bytes)) {
 		int64_t stuck = engine->space->memory_stuck_since;
 
+		/* Eviction goes on once a drive has answered, or has been given up. */
+		if (drives_are_slow(engine) ||
+		    (node->class != CLASS_CACHE && drives_may_thaw(engine)))
+			began = clock_now();
 		if (stuck && clock_now() - (stuck > began ? stuck : began) > STUCK_TIMEOUT) {
 			err = refuse(engine, node);
 			break;

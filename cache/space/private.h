@@ -65,8 +65,17 @@ static inline bool node_is_abandoned(const struct engine *engine, const struct n
 	return engine->abandoned || (!is_linked(node) && !node->handles);
 }
 
+/* What a drive has spent of --disk-writes. */
+struct allowance {
+	double spent;
+	int64_t at;       /* by engine_time(), at which that was so */
+	uint64_t advance; /* what its note has paid for beyond that */
+	bool due;         /* the note is to be written again */
+};
+
 /* What this module keeps for each drive. */
 struct drive_work {
+	struct allowance allowance;
 	struct page_queue loads;
 	unsigned load_batches;  /* that are being read, or checked and copied */
 	uint32_t sync_failures; /* of its slabs or its filesystem */
@@ -80,6 +89,9 @@ struct space {
 	struct leftovers leftovers;
 	struct fresh fresh;
 	struct droppers droppers;
+	bool bounds_writes;
+	uint64_t daily_writes; /* then, for each drive */
+	int64_t sampled_at;    /* when the drives were last asked for their free space */
 	uint64_t claimed_for_uploads, claimed_for_readers; /* the sums of content.claim */
 
 	uint64_t memory_ceiling; /* what fitted when the tmpfs last refused an allocation */
@@ -140,6 +152,12 @@ void disk_claim_check(struct engine *engine, struct node *node);
 
 /* Sees to it that the pages on memory_usage.droppable are dropped. */
 void droppers_wake(struct engine *engine);
+
+/* --disk-writes. */
+
+/* The mask of the drives whose allowance would cover a save of the page. */
+uint64_t allowance_drives(const struct engine *engine, const struct page *page);
+void allowance_spend(struct engine *engine, unsigned drive, const struct page *page);
 
 /* Fresh files (S8). */
 

@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/node/offline.h"
 #include "cache/node/slabs.h"
 #include "cache/node/walk.h"
 #include "cache/policy/policy.h"
@@ -39,13 +40,12 @@ static void keep_hash(struct page *page)
 	}
 }
 
-/* The object has every byte, so no page needs a slot or a save, unless one is using it. */
-static void drop_disk_copy(struct engine *engine, struct node *node)
+/* A page that is being loaded or saved keeps its slot or its save. */
+void node_rely_on_object(struct engine *engine, struct node *node)
 {
 	struct content *content = &node->content;
 
 	assert_rule(S6, is_synced(node) && !node->row.pin);
-	engine->counters.disk_evictions++;
 	content->origin_limit = node->row.size;
 	for (uint32_t i = 0; i < content->page_count; i++) {
 		struct page *page = content->pages[i];
@@ -62,6 +62,12 @@ static void drop_disk_copy(struct engine *engine, struct node *node)
 	}
 	node_changed(engine, node, CHANGED_PAGES | CHANGED_LEFT_DISK);
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
+}
+
+static void drop_disk_copy(struct engine *engine, struct node *node)
+{
+	engine->counters.disk_evictions++;
+	node_rely_on_object(engine, node);
 }
 
 void node_drop(struct engine *engine, struct node *node)
@@ -183,6 +189,10 @@ static int make_room(struct engine *engine, uint64_t bytes, bool stay)
 		         idle = slabs_idle_bytes(engine);
 		uint64_t lacking = budget->used + bytes + slack - budget->limit;
 
+		/* Dropping files from drives that take nothing new would make no room. */
+		if (!drive_choose(engine, 0, UINT64_MAX))
+			return -ENOSPC;
+
 		if (idle && !engine->abandoned && (!stay || !budget_fits(budget, 0))) {
 			slabs_trim(engine, lacking);
 			continue;
@@ -270,6 +280,7 @@ int disk_force_room(struct engine *engine, uint64_t bytes)
 	int err = disk_make_room(engine, bytes);
 
 	while (err && !engine->abandoned && !commit_status(engine)->error &&
+	       !catalog_is_offline(engine) &&
 	       (drop_copies_in_use(engine, excess(budget->used + bytes, budget->limit), true) ||
 	        fresh_release_for(engine, TIER_DISK))) {
 		/* The versions hold the slots until the next commit. */
@@ -282,12 +293,16 @@ int disk_force_room(struct engine *engine, uint64_t bytes)
 int64_t reclaim_disk(struct engine *engine)
 {
 	uint64_t headroom = disk_headroom(engine);
-	int err = commit_is_due(engine) ? commit(engine) : commit_status(engine)->error;
+	int err = commit_is_due(engine) ? commit_unless_offline(engine)
+	                                : commit_status(engine)->error;
 
 	slots_free_dead(engine);
 	nodes_trim(engine);
+	if (catalog_is_offline(engine))
+		return clock_now() + COMMIT_RETRY;
 	if (err)
-		return commit_status(engine)->committed_at + COMMIT_RETRY;
+		return clock_later(commit_status(engine)->committed_at + COMMIT_RETRY,
+		                   clock_now() + COMMIT_POLL);
 	bool still_short =
 	        stored_totals(engine)->droppable_bytes && make_room(engine, headroom, true);
 

@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/grace.h"
+#include "cache/node/offline.h"
 #include "cache/policy/policy.h"
 
 /* The most files that eviction looks at in one hold of the lock (L5). */
@@ -79,10 +80,13 @@ static bool evict_page(struct engine *engine, struct page *page)
 	uint64_t margin = deserves_disk(engine, page) ? 0 : engine->disk_budget.limit / 8;
 
 	if (needs_save(page) && clock_now() >= engine->space->saves_paused_until &&
-	    !would_crowd_disk(engine, page) && disk_has_room(engine, missing + margin)) {
+	    allowance_drives(engine, page) && !would_crowd_disk(engine, page) &&
+	    disk_has_room(engine, missing + margin)) {
 		page_start_save(engine, page, true);
 	} else if (page->flags & PAGE_DIRTY && !(page->flags & PAGE_SAVING)) {
 		return false;
+	} else if (needs_save(page) && !allowance_drives(engine, page)) {
+		engine->counters.disk_skipped_bytes += page->length;
 	}
 	page_set_evicting(engine, page, true);
 	return true;
@@ -103,12 +107,19 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 	for (uint32_t left = content->page_count; left && evicted < bytes; left--) {
 		struct resident_file *resident = content->resident;
 
-		if (!resident || !content->page_count || node->state & NODE_FROZEN)
+		if (!resident || !content->page_count || node->state & NODE_FROZEN ||
+		    content_awaits_catalog(engine, node))
 			break;
 		struct page *page =
 		        content->pages[page_seek(node, resident->cursor) % content->page_count];
-		uint64_t missing =
-		        page_may_be_evicted(page, keep_read_ahead) ? missing_reservation(page) : 0;
+
+		if (page_may_be_evicted(page, keep_read_ahead) && !(page->flags & PAGE_DIRTY) &&
+		    page_is_on_failed_drive(engine, page))
+			page_rescue(engine, page);
+		bool allowed = allowance_drives(engine, page);
+		uint64_t missing = allowed && page_may_be_evicted(page, keep_read_ahead)
+		                           ? missing_reservation(page)
+		                           : 0;
 
 		if (missing && may_wait && deserves_disk(engine, page) &&
 		    !disk_has_room(engine, missing)) {
@@ -127,6 +138,7 @@ static uint64_t evict_pages(struct engine *engine, struct node *node, uint64_t b
 		} else if (node_may_drop(node) && !is_synced(node) &&
 		           !fresh_spare(engine, node, TIER_MEMORY)) {
 			evicted += resident->bytes;
+			engine->counters.disk_skipped_bytes += allowed ? 0 : node->row.size;
 			node_drop(engine, node);
 		}
 	}

@@ -106,6 +106,8 @@ uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t byt
 bool node_may_drop(const struct node *node);
 /* Drops the file's disk copy, or removes the whole file if the bucket does not have it. */
 void node_drop(struct engine *engine, struct node *node);
+/* Has an unpinned, synced file do without slots and saves, since its object has every byte. */
+void node_rely_on_object(struct engine *engine, struct node *node);
 
 /* Moving pages between memory and disk. The node is signalled when a load or a save ends. */
 
@@ -122,6 +124,21 @@ unsigned space_saves_in_flight(const struct engine *engine);
  * Otherwise it logs the loss, and removes the file if it is of class `cache`.
  */
 bool page_heal(struct engine *engine, struct page *page);
+/* The same for a slot on a drive that has failed, except that the only copy is left as it is. */
+bool page_rescue(struct engine *engine, struct page *page);
+/* This module's part of the drive_changed hook. */
+void space_drive_changed(struct engine *engine);
+
+/* --disk-writes. */
+
+/* Whether the file is to be uploaded from memory, so that its upload costs no drive a write. */
+bool allowance_spares_upload(const struct engine *engine, const struct node *node);
+/* Reads what the drives have spent, once they are open. */
+MUST_CHECK int allowance_start(struct engine *engine, const struct engine_config *config);
+/* The body of TIMER_ALLOWANCE, which records that. Returns when to run next, or 0. Waits. */
+int64_t allowance_run(struct engine *engine);
+/* Records it exactly, for a stop. Waits. */
+void allowance_stop(struct engine *engine);
 
 /* Write-back. */
 

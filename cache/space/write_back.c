@@ -6,8 +6,10 @@
  */
 #include "cache/space/private.h"
 
+#include "cache/core/health.h"
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/node/offline.h"
 
 /* The timer writes a file back this long after its first unsaved change. */
 #define WRITE_BACK_AGE (2 * SECOND)
@@ -42,6 +44,10 @@ static int begin(struct engine *engine, struct attempt *attempt)
 
 	while (node->state & NODE_FROZEN)
 		node_wait(engine, node, NULL);
+	/* A slot on a failed drive cannot be synced, but its bytes may still be in memory. */
+	for (uint32_t i = 0; !is_synced(node) && i < content->page_count; i++)
+		if (page_is_on_failed_drive(engine, content->pages[i]))
+			page_rescue(engine, content->pages[i]);
 	node_mark_saved(engine, node);
 	*attempt = (struct attempt){
 	        .node = node,
@@ -86,6 +92,8 @@ static int start_saves(struct engine *engine, const struct caller *caller,
 		                                            ? SMALL_SAVE_WINDOW
 		                                            : SAVE_WINDOW * engine->drive_count)) {
 			err = engine_wait(engine, &engine->space_changed, caller);
+		} else if (!allowance_drives(engine, page)) {
+			err = -ENOSPC;
 		} else if (!disk_has_room(engine, missing)) {
 			err = node->class == CLASS_CACHE ? disk_make_room(engine, missing)
 			                                 : disk_await_room_in_write_back(
@@ -236,6 +244,25 @@ static int run_batch(struct engine *engine, const struct caller *caller, struct 
 	return err;
 }
 
+/*
+ * After an error, gives -ERESTART if a drive has failed or come back since there had been so many
+ * changes, or if one may yet thaw (W7). The timer does not wait for that. Waits.
+ */
+static int outlast_drive(struct engine *engine, const struct caller *caller, uint64_t drive_changes,
+                         int err)
+{
+	drives_await_verdicts(engine);
+	while (engine->drive_changes == drive_changes) {
+		if (caller == &engine->background || !drives_may_thaw(engine))
+			return err;
+		int gave_up = engine_wait(engine, &engine->space_changed, caller);
+
+		if (gave_up)
+			return gave_up;
+	}
+	return -ERESTART;
+}
+
 int write_back(struct engine *engine, const struct caller *caller, struct node **nodes,
                size_t count)
 {
@@ -244,8 +271,13 @@ int write_back(struct engine *engine, const struct caller *caller, struct node *
 
 	assert_locked(engine);
 	caller_blocks(caller);
-	while (err == -ERESTART)
+	while (err == -ERESTART) {
+		uint64_t drive_changes = engine->drive_changes;
+
 		err = run_batch(engine, caller, nodes, attempts, count);
+		if (err == -EIO || err == -EROFS)
+			err = outlast_drive(engine, caller, drive_changes, err);
+	}
 	free(attempts);
 	return err;
 }
@@ -322,6 +354,9 @@ int64_t write_back_run(struct engine *engine)
 	const struct commit_status *commits = commit_status(engine);
 	const struct list *unsaved = &node_lists(engine)->unsaved;
 	int64_t now = clock_now();
+
+	if (catalog_is_offline(engine))
+		return 0;
 	/* Files that are nearly due go too, so that batches form. */
 	int err = write_back_unsaved(engine, &engine->background, root_node(engine),
 	                             now - WRITE_BACK_AGE + 250 * MILLISECOND);

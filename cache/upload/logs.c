@@ -61,6 +61,8 @@ int log_freeze(struct engine *engine, const struct caller *caller, struct node *
 	        .taken_at = engine_time(engine),
 	        .closed_at = order_closed_at(engine, node),
 	};
+	if (is_file(node) && allowance_spares_upload(engine, node) && !node_is_durable(node))
+		return version_take(node, size, true, &out->version);
 	int err = is_file(node) ? write_back(engine, caller, &node, 1) : 0;
 	struct version *durable = node->content.durable;
 

@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
+#include "cache/node/offline.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
 #include "cache/upload/order.h"
@@ -194,6 +195,8 @@ int64_t dispatch_run(struct engine *engine)
 	struct uploads *uploads = engine->uploads;
 
 	assert_locked(engine);
+	if (catalog_is_offline(engine))
+		return 0;
 	uploads->walk_failing = walk_changed_dirs_if_due(engine) != 0;
 	if (uploads->walk_failing)
 		timer_wake(engine, TIMER_DISPATCH, SECOND);

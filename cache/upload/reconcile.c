@@ -79,6 +79,9 @@ static int freeze_version(struct engine *engine, struct sending *sending, struct
 		err = 0;
 	if (err)
 		return err;
+	if (content_is_stranded(engine, node))
+		return problem_set(problem, -EAGAIN,
+		                   "part of it is only on a drive that has failed");
 	err = choose_version(engine, node, &sending->frozen);
 	if (err && err != -ERESTART)
 		return problem_set(problem, err == -EIO ? -EAGAIN : err,
@@ -168,9 +171,13 @@ static int finish_write(struct engine *engine, struct sending *sending)
 		queue_tombstone(engine, sending->target, node->row.since);
 	}
 	int err = node_set_object(engine, node, &sending->object);
+	bool from_memory = sending->frozen.version && sending->frozen.version->memory_id;
 
-	if (!err && node->content.revision == sending->frozen.revision) {
+	if (!err && node->content.revision == sending->frozen.revision &&
+	    !(from_memory && (node->writers || node->row.pin))) {
 		node->row.flags |= ROW_SYNCED;
+		if (from_memory)
+			node_rely_on_object(engine, node);
 		node->state |= is_file(node) ? NODE_PAGES_CHANGED : 0;
 		/* The next patch can then copy what this one has sent. */
 		if (sending->frozen.version && node->content.origin_limit)

@@ -17,6 +17,7 @@ struct upload {
 	const struct version *version;
 	uint64_t taken;  /* by read_page(), under the engine's lock */
 	uint64_t staged; /* a bit for each drive on which the disk file is linked into staging/ */
+	uint64_t drive_changes; /* the engine's, as of then */
 	/* For a patch. */
 	const struct remote_call *call;
 	char base_key[KEY_SIZE], base_etag[REMOTE_ETAG_SIZE];
@@ -60,6 +61,10 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
 	int err = slot_read(engine, upload->node, extent->slot,
 	                    !slot.place.slab && upload->staged >> slot.place.drive & 1, buffer);
 
+	/* A drive that has failed and come back has lost the link. */
+	if (err == -EBADMSG && upload->staged >> slot.place.drive & 1 &&
+	    engine->drive_changes != upload->drive_changes)
+		err = slot_read(engine, upload->node, extent->slot, false, buffer);
 	if (err != -EBADMSG)
 		return err ? -EAGAIN : 0;
 	struct page *page = page_find(upload->node, extent->index);
@@ -67,6 +72,34 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
 	if (!page || page->slot != extent->slot || page->flags & PAGE_LOADING)
 		return -ERESTART;
 	return page_heal(engine, page) ? -ERESTART : -EIO;
+}
+
+static bool is_unchanged(const struct upload *upload)
+{
+	const struct node *node = upload->node;
+
+	return node->content.revision == upload->version->revision && !node->writers &&
+	       !(node->state & NODE_FROZEN);
+}
+
+/* Reads a page that has no slot. -ERESTART unless memory has had those bytes throughout. Waits. */
+static int read_unsaved(struct upload *upload, const struct extent *extent, void *buffer)
+{
+	struct engine *engine = upload->engine;
+	struct page *page = page_find(upload->node, extent->index);
+
+	if (!is_unchanged(upload) || !page ||
+	    (page->flags & (PAGE_RESIDENT | PAGE_DROPPING)) != PAGE_RESIDENT)
+		return -ERESTART;
+	struct memory_file *file = upload->node->content.resident->file;
+
+	page_pin(engine, page);
+	engine_unlock(engine);
+	int err = memory_read(file, buffer, extent->length, page_offset(extent->index));
+
+	engine_lock(engine);
+	page_unpin(engine, page);
+	return is_unchanged(upload) ? err : -ERESTART;
 }
 
 struct fetched_page {
@@ -109,7 +142,7 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 
 	engine_lock(engine);
 	const struct slot *slots = upload->node->content.slots;
-	struct slot slot = extent && slots ? slots[extent->slot - 1] : (struct slot){0};
+	struct slot slot = extent && extent->slot ? slots[extent->slot - 1] : (struct slot){0};
 	/* A truncation can leave a slot longer than the page. */
 	void *scratch =
 	        slot.length > length ? aligned_alloc(DISK_BLOCK, footprint(slot.length)) : buffer;
@@ -120,6 +153,8 @@ static int read_page(void *context, uint64_t offset, void *buffer, size_t length
 		err = -ENOMEM;
 	else if (!is_linked(upload->node))
 		err = -ERESTART;
+	else if (extent && !extent->slot)
+		err = read_unsaved(upload, extent, scratch);
 	else if (extent && !read_from_memory(upload, extent, slot, scratch))
 		err = read_from_disk(upload, extent, slot, scratch);
 	else if (!extent && filled)
@@ -147,8 +182,9 @@ static int compute_checksum(struct upload *upload, uint64_t size, uint64_t *chec
 
 	for (uint32_t index = 0; !err && index < count; index++) {
 		const struct extent *extent = version_find(version, index);
-		const struct slot *slot =
-		        extent ? &upload->node->content.slots[extent->slot - 1] : NULL;
+		const struct slot *slot = extent && extent->slot
+		                                  ? &upload->node->content.slots[extent->slot - 1]
+		                                  : NULL;
 		uint32_t span = page_span(index, size), whole = page_span(index, version->size);
 
 		if (slot && slot->length == span && extent->length == span) {
@@ -255,13 +291,14 @@ static void stage(struct upload *upload)
 	uint64_t drives = 0;
 
 	for (uint32_t i = 0; i < upload->version->count; i++) {
-		struct slot_place place =
-		        upload->node->content.slots[upload->version->extents[i].slot - 1].place;
+		uint32_t slot = upload->version->extents[i].slot;
 
-		drives |= (uint64_t)!place.slab << place.drive;
+		if (slot && !upload->node->content.slots[slot - 1].place.slab)
+			drives |= (uint64_t)1 << upload->node->content.slots[slot - 1].place.drive;
 	}
 	size_t count = store_requests(upload->node, drives, DISK_STAGE, links);
 
+	upload->drive_changes = upload->engine->drive_changes;
 	drives_run(upload->engine, links, count);
 	for (size_t i = 0; i < count; i++)
 		upload->staged |= (uint64_t)!links[i].err << links[i].drive;
@@ -277,7 +314,7 @@ static void unstage(const struct upload *upload)
 		removals[i].request.name.staged = true;
 	int err = drives_run(upload->engine, removals, count);
 
-	if (err)
+	if (err && err != -ENODEV)
 		log_warn("cannot remove a link from staging/: %s", strerror(-err));
 }
 

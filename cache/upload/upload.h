@@ -55,6 +55,7 @@
  *   U3  A key is committed as in doubt before a write to it is sent, so that after a crash the next
  *       run watches it. The write clears its own mark only if every request was answered.
  *   U4  An upload sends one durable version. Its slots never change (V1), so writers need not wait.
+ *       Under --disk-writes a `cache` file goes from memory instead, and again if it changes.
  *   U5  No key is written that would give the bucket both `a` and `a/b`, since stores disagree
  *       about what that means.
  *   U6  When a `keep` directory is renamed, no key under the new name is written before the

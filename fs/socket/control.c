@@ -1,5 +1,6 @@
 #include "fs/socket/control.h"
 
+#include "cache/admin.h"
 #include "fs/service/service.h"
 #include "fs/socket/commands.h"
 #include "fs/socket/listener.h"
@@ -131,11 +132,13 @@ static void restart(struct connection *connection, const struct request *request
 	for (size_t i = 0; i < request->argument_count; i++, word += strlen(word) + 1)
 		words[i] = word;
 	if (caller_is_privileged(&connection->peer))
-		err = link_request_restart(connection->control->targets.keeper, words,
-		                           request->folder, connection->fd);
+		err = engine_check_restart(connection->control->targets.engine, &problem);
 	else
 		err = problem_set(&problem, -EPERM,
 		                  "only root or the user who mounted it may restart it");
+	if (!err)
+		err = link_request_restart(connection->control->targets.keeper, words,
+		                           request->folder, connection->fd);
 	if (err)
 		commands_send_result(connection->fd, err, &problem, NULL);
 }

@@ -135,6 +135,9 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	        .disk_size = given->disk ? given->disk : 128 * MIB,
 	        .extra_disks = extra_disks,
 	        .extra_disk_count = given->extra_disks,
+	        .bounds_disk_writes = given->disk_writes,
+	        .disk_writes = given->disk_writes,
+	        .drive_timeout = given->drives_time_out ? 0 : INT64_MAX / 64,
 	        .disk_io = given->disk_io,
 	        .remote = rig->remote,
 	        .read_only = given->read_only,
@@ -152,8 +155,9 @@ static int start(struct rig *rig, int journal, const struct resumption *resumpti
 	};
 
 	for (size_t i = 0; i < given->extra_disks; i++)
-		extra_disks[i] =
-		        (struct extra_disk){.dir = rig->extra_dirs[i], .size = config.disk_size};
+		extra_disks[i] = (struct extra_disk){.dir = rig->extra_dirs[i],
+		                                     .size = config.disk_size,
+		                                     .drain = given->drained >> i & 1};
 	while (given->sets && given->sets[config.set_count])
 		config.set_count++;
 	int err = engine_start(&config, &rig->engine, &rig->problem);
@@ -214,16 +218,21 @@ void rig_kill(struct rig *rig)
 	forget_engine(rig);
 }
 
+void rig_resume(struct rig *rig, int journal, struct resumption resumption)
+{
+	assert_that(journal >= 0 && resumption.disk_lock >= 0);
+	assert_that(start(rig, journal, &resumption) == 0, "%s", rig->problem.text);
+	assert_sys(close(journal));
+	assert_sys(close(resumption.disk_lock));
+}
+
 void rig_crash_and_resume(struct rig *rig, struct resumption resumption)
 {
 	int journal = dup(shared_log_fd(rig->journal));
 
 	resumption.disk_lock = dup(engine_disk_lock(rig->engine));
-	assert_that(journal >= 0 && resumption.disk_lock >= 0);
 	rig_kill(rig);
-	assert_that(start(rig, journal, &resumption) == 0, "%s", rig->problem.text);
-	assert_sys(close(journal));
-	assert_sys(close(resumption.disk_lock));
+	rig_resume(rig, journal, resumption);
 }
 
 void rig_cut_power(struct rig *rig)

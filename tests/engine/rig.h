@@ -27,6 +27,9 @@
 struct rig_config {
 	uint64_t memory, disk; /* default 32 and 128 MiB */
 	unsigned extra_disks;  /* how many of rig.extra_dirs are given, each as large as `disk` */
+	unsigned drained;      /* a bit for each of those that has a size of 0 instead */
+	bool drives_time_out;  /* otherwise no jump of the clock makes one count as frozen */
+	uint64_t disk_writes;  /* optional */
 	struct test_bucket *bucket; /* reached through a proxy of the rig's own */
 	const char *folder;         /* or else a file:// remote */
 	const char *memory_parent;  /* optional: --memory-dir */
@@ -83,6 +86,8 @@ void rig_stop(struct rig *rig);
 void rig_kill(struct rig *rig);
 /* Kills the engine, and starts another from its journal, with these files open again. */
 void rig_crash_and_resume(struct rig *rig, struct resumption resumption);
+/* Its second half. It closes the journal and the disk folder's lock, which are copies. */
+void rig_resume(struct rig *rig, int journal, struct resumption resumption);
 /* Like rig_kill(), but also empties the memory tier, and keeps, loses or tears each unsynced change
  * to the disk. */
 void rig_cut_power(struct rig *rig);
