@@ -237,9 +237,11 @@ struct drive_request slab_sync_request(const struct engine *engine, struct slot_
 	};
 }
 
-void slab_note_synced(struct engine *engine, struct slot_place place)
+void slab_note_synced(struct engine *engine, struct slot_place place, int err)
 {
-	find_slab(engine, place.slab)->named = true;
+	/* The sync may have failed because the file was deleted, and the next write makes another.
+	 */
+	find_slab(engine, place.slab)->named = !err;
 }
 
 uint64_t slabs_idle_bytes(const struct engine *engine)

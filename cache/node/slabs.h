@@ -32,9 +32,9 @@ void cell_put(struct engine *engine, struct slot_place place);
 MUST_CHECK int cell_claim(struct engine *engine, struct slot_place place, uint32_t size);
 bool cell_is_live(const struct engine *engine, struct slot_place place, uint32_t size);
 
-/* The sync that makes the writes to a live cell durable, and the news that it has succeeded. */
+/* The sync that makes the writes to a live cell durable, and how that has ended. */
 struct drive_request slab_sync_request(const struct engine *engine, struct slot_place place);
-void slab_note_synced(struct engine *engine, struct slot_place place);
+void slab_note_synced(struct engine *engine, struct slot_place place, int err);
 
 /* The part of disk_budget.used that idle cells take. */
 uint64_t slabs_idle_bytes(const struct engine *engine);

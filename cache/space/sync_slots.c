@@ -144,8 +144,7 @@ static void run_slab_syncs(struct engine *engine, struct slab_sync *syncs,
 		list_remove(&syncs[i].link);
 		engine->counters.disk_errors += requests[i].err != 0;
 		space->drives[requests[i].drive].sync_failures += requests[i].err != 0;
-		if (!requests[i].err)
-			slab_note_synced(engine, syncs[i].place);
+		slab_note_synced(engine, syncs[i].place, requests[i].err);
 	}
 	pthread_cond_broadcast(&engine->space_changed);
 	for (uint64_t ticket = space->slab_sync_tickets; has_rival(space, syncs, count, ticket);)
@@ -188,8 +187,7 @@ static void sync_filesystems(struct engine *engine, struct unsynced *files, size
 	struct drive_request requests[MAX_DRIVES];
 	size_t wanted = 0;
 
-	each_drive(drive, engine)
-	{
+	each_drive (drive, engine) {
 		size_t users = 0;
 
 		for (size_t i = 0; i < count; i++)

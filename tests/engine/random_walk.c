@@ -33,6 +33,7 @@ static const struct {
         {step_disk_error, 2},
         {step_frozen_drive, 2},
         {step_change_during_write_back, 2},
+        {step_tempt_to_reuse_a_cell, 2},
         {step_sync, 1},
         {step_remote_fault, 3},
         {step_change_during_upload, 1},

@@ -302,3 +302,22 @@ EngineTest(slabs, damage_to_one_cell_spares_its_neighbours)
 	assert_error(rig_verify(rig, "f1", 1, BLOCK), ENOENT);
 	assert_ok(rig_verify(rig, "f2", 2, BLOCK));
 }
+
+EngineTest(slabs, one_that_somebody_deleted_is_made_again_and_its_name_synced)
+{
+	struct rig *rig = start_engine(0);
+
+	assert_ok(rig_put(rig, "first", 1, BLOCK));
+	rig_fsync(rig, "first");
+	fake_clock_stop();
+	assert_sys(unlink(rig_disk_copies(rig)[0]));
+	assert_ok(rig_put(rig, "second", 2, BLOCK));
+	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, "second")), EIO);
+	fail_syscall(SYSCALL_SYNC, .path = "*/data/slabs");
+	rig_fsync(rig, "second");
+	assert_equal(syscall_fault_hits(), 1);
+	syscall_fault_clear();
+	fake_clock_resume();
+	rig_cut_power(rig);
+	assert_ok(rig_verify(rig_start(rig), "second", 2, BLOCK));
+}

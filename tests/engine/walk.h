@@ -71,6 +71,7 @@ void walk_truncate(struct walk *walk, struct open_file *open, size_t size);
 void walk_change(struct walk *walk, struct open_file *open);
 void walk_close(struct open_file *open);
 void walk_close_all(struct walk *walk);
+void walk_remove(struct walk *walk, const char *path);
 void walk_fsync(struct walk *walk, const char *path);
 /* Compares the names under the folder, and optionally the bytes, with the model's. */
 void walk_compare_tree(struct walk *walk, const char *folder, bool bytes);
@@ -98,6 +99,7 @@ void step_resume(struct walk *walk);
 void step_disk_error(struct walk *walk);
 void step_frozen_drive(struct walk *walk);
 void step_change_during_write_back(struct walk *walk);
+void step_tempt_to_reuse_a_cell(struct walk *walk);
 void step_fill_disk(struct walk *walk);
 
 /* walk_remote.c: the bucket, its faults, and the others who use it. */

@@ -300,6 +300,34 @@ void step_change_during_write_back(struct walk *walk)
 	restart(walk, rig_cut_power);
 }
 
+/* A small file is fsynced and removed, and others of its size are saved before the power fails. */
+void step_tempt_to_reuse_a_cell(struct walk *walk)
+{
+	const char *path = walk_pick_file_path(walk, "l");
+	const struct warm_request to_disk = {.to = TIER_DISK};
+
+	/* With a remote, the names would have to be synced before the power loss. */
+	if (!path || walk->rig->remote)
+		return;
+	struct open_file *open = walk_open(walk, path);
+
+	walk_truncate(walk, open, 0);
+	walk_write(walk, open, 0, 100);
+	walk_close(open);
+	flush_open_files(walk);
+	walk_fsync(walk, path);
+	walk_remove(walk, path);
+	/* Each drive gets its turn. */
+	for (unsigned i = 0; i < 3 * (1 + walk->rig->config.extra_disks); i++) {
+		const char *block = strf("%s/other%u", walk->cache_folder, i);
+
+		assert_ok(rig_put(walk->rig, block, random_next(&walk->random), 100));
+		assert_ok(engine_warm(walk->rig->engine, &as_root, rig_ino(walk->rig, block),
+		                      &to_disk, &(struct report){0}));
+	}
+	restart(walk, rig_cut_power);
+}
+
 /* Every write that was accepted before the disk refused one must have room to be saved. */
 void step_fill_disk(struct walk *walk)
 {

@@ -290,7 +290,7 @@ void step_mkdir(struct walk *walk)
 	model_add(&walk->model, path, false);
 }
 
-static void remove_path(struct walk *walk, const char *path)
+void walk_remove(struct walk *walk, const char *path)
 {
 	struct model_entry *entry = model_find(&walk->model, path);
 
@@ -308,7 +308,7 @@ static void remove_path(struct walk *walk, const char *path)
 
 void step_remove(struct walk *walk)
 {
-	remove_path(walk, pick_path(walk));
+	walk_remove(walk, pick_path(walk));
 }
 
 /* Renames move entries deeper than any step picks, so a long walk would pile them up. */
@@ -326,7 +326,7 @@ void walk_prune(struct walk *walk)
 		}
 		if (count < MODEL_ENTRIES / 2 && strlen(deepest) < MODEL_PATH / 2)
 			return;
-		remove_path(walk, strf("%s", deepest));
+		walk_remove(walk, strf("%s", deepest));
 	}
 }
 
