@@ -116,7 +116,16 @@ static bool is_idle(const struct engine *engine, const struct node *node)
 	       !lookups_need(engine, node);
 }
 
-/* From now on, only the catalog has the node (Q3). */
+/*
+ * Only memory says that an upload has failed, and nodes that wait for each other's keys go by that
+ * to end their wait. So such nodes stay, unless there are too many of them as well.
+ */
+static bool keeps_its_failure(const struct node *node, size_t over)
+{
+	return node->retry && node->row.since && over < IDLE_NODES;
+}
+
+/* From now on, only the catalog has the node (N7). */
 static void leave_memory(struct engine *engine, struct node *node)
 {
 	filter_note_freed(engine, node);
@@ -148,7 +157,7 @@ void nodes_trim(struct engine *engine)
 
 		if (!node->content.resident && !node->holds)
 			hits_save(engine, node);
-		if (!is_idle(engine, node)) {
+		if (!is_idle(engine, node) || keeps_its_failure(node, over)) {
 			offline_forget(engine, node);
 			/* If nothing else is going to commit its pages, this makes it idle. */
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&

@@ -36,7 +36,7 @@
  *     Applying them never waits, and causes no further change to be left pending for that node.
  * N3  A pointer to a node is good only until the next wait or nodes_trim(), unless the node is
  *     held or its content is busy. A lookup may wait, so whoever needs an earlier node after it
- *     holds that node, or makes both lookups in one block (lookup.h).
+ *     holds that node, or makes both lookups in one block (lookup.h, which has N5 to N7).
  * N4  Every linked node but the root has one parent, and holds it, so its path is all in memory.
  */
 #pragma once
@@ -142,7 +142,7 @@ struct node {
 	struct content content; /* of a regular file */
 
 	uint64_t batch;        /* the latest commit that took its row */
-	uint64_t found_at;     /* nodes_trim()'s count when a lookup last gave it (Q2) */
+	uint64_t found_at;     /* nodes_trim()'s count when a lookup last gave it (N6) */
 	int64_t read_at;       /* when it was last opened for reading, by engine_time(); or 0 */
 	int64_t unsaved_since; /* when it joined node_lists.unsaved */
 	int64_t delayed_at;    /* when its upload was last put off */

@@ -115,7 +115,7 @@ MUST_CHECK bool read_begin(struct engine *engine);
 void read_end(struct engine *engine, bool unlocked);
 /* Loads the wanted node with its ancestors, if there is one that is not in memory. Waits. */
 MUST_CHECK int node_load(struct engine *engine, const struct wanted *wanted);
-/* Whether Q2 keeps the node in memory. */
+/* Whether N6 keeps the node in memory. */
 bool lookups_need(const struct engine *engine, const struct node *node);
 MUST_CHECK int absences_create(struct engine *engine);
 void absences_destroy(struct engine *engine);

@@ -1,8 +1,10 @@
 /* Lookups that read the catalog without the lock, and what may happen while they do. */
+#include "tests/engine/cold_catalog.h"
 #include "tests/engine/rig.h"
 
 #include "cache/node/commit.h"
 #include "cache/node/filter.h"
+#include "cache/node/keys.h"
 
 #include <stdio.h>
 
@@ -31,6 +33,8 @@ static void forget_nodes(struct rig *rig)
 
 	engine_lock(engine);
 	assert_ok(commit(engine));
+	/* The journal holds the nodes of a commit until it has been written. */
+	nodes_apply_changes(engine);
 	lookup_seam.cold = true;
 	for (size_t before = 0; before != nodes_in_memory(engine);) {
 		before = nodes_in_memory(engine);
@@ -195,6 +199,39 @@ EngineTest(lookups, a_frozen_catalog_stops_no_hit_and_is_read_side_by_side)
 		assert_ok(background_result(lookups[i]));
 }
 
+EngineTest(lookups, an_open_does_not_wait_for_the_rows_of_the_files_that_it_prefetches)
+{
+	lookup_seam = (struct lookup_seam){.after_read = after_read};
+	struct rig *rig = start_engine(.class = "cache");
+
+	rig_put_many(rig, "b", 10, 64 * KIB);
+	rig_evict(rig, "", TIER_DISK);
+	forget_nodes(rig);
+	assert_that(rig_has(rig, "b0"));
+	marked = true;
+	assert_ok(rig_verify(rig, "b0", 0, 64 * KIB));
+	assert_equal(reads, 0);
+	wait_until(gauge_of(rig, memory_used_bytes) >= 640 * KIB);
+}
+
+/* The deletion waits for the marker, until it sees that the marker is waiting for it. */
+EngineTest(lookups, a_directory_replaces_a_file_in_the_bucket_although_idle_nodes_are_freed)
+{
+	const char *folder = scratch_folder("remote");
+
+	make_catalog_cold();
+	struct rig *rig = start_engine(.folder = folder);
+	struct stat status;
+
+	assert_ok(rig_put(rig, "a", 1, KIB));
+	rig_sync(rig);
+	assert_ok(rig_unlink(rig, "a"));
+	assert_ok(rig_mkdir(rig, "a"));
+	rig_sync(rig);
+	assert_sys(stat(strf("%s/a", folder), &status));
+	assert_that(S_ISDIR(status.st_mode));
+}
+
 static struct filter_status filter_of(struct rig *rig)
 {
 	engine_lock(rig->engine);
@@ -244,6 +281,26 @@ EngineTest(lookups, the_filter_grows_and_shrinks_and_denies_no_name_that_exists)
 	assert_that(filter_of(rig).bytes < smallest + 100);
 	assert_equal(count_present(rig, 0, 1000), 10);
 	assert_that(reads < 50, "%u lookups read the catalog", reads);
+}
+
+EngineTest(lookups, the_filter_has_every_key)
+{
+	const char *folder = scratch_folder("remote");
+	const unsigned count = 2100; /* more than the filter reads at a time */
+
+	lookup_seam = (struct lookup_seam){0};
+	for (unsigned i = 0; i < count; i++)
+		write_text(strf("%s/%u", folder, i), "");
+	struct rig *rig = start_engine(.folder = folder);
+
+	rig_stop(rig);
+	rig_start(rig);
+	wait_until(filter_of(rig).builds == 1);
+	/* No node has been freed in this run, so the keys can only have come from the catalog. */
+	engine_lock(rig->engine);
+	for (unsigned i = 0; i < count; i++)
+		assert_that(!filter_denies(rig->engine, key_hash(strf("%u", i))), "%u", i);
+	engine_unlock(rig->engine);
 }
 
 static atomic_bool stop_reading;
