@@ -177,17 +177,18 @@ static void make_many(struct rig *rig, unsigned first, unsigned count)
 
 EngineTest(lookups, a_frozen_catalog_stops_no_hit_and_is_read_side_by_side)
 {
+	lookup_seam = (struct lookup_seam){0};
 	struct rig *rig = start_engine(.sets = WORDS("kv class=cache"));
 	struct background *lookups[3];
 
 	make_many(rig, 0, 2000);
-	rig_stop(rig);
-	struct handle *hot = rig_opened(rig_start(rig), "hot", O_RDWR | O_CREAT);
-
-	assert_ok(rig_write_at(hot, 1, 0, 64 * KIB));
-	assert_ok(rig_close(hot));
+	/* The walk that --set has queued would load the nodes again. */
+	rig_sync(rig);
+	forget_nodes(rig);
 	assert_that(rig_has(rig, "kv"));
-	fail_syscall(SYSCALL_READ, .path = "*/catalog.db", .freeze = true);
+	/* Its commit empties the readers' caches. */
+	assert_ok(rig_put(rig, "hot", 1, 64 * KIB));
+	fail_syscall(SYSCALL_READ, .path = "*/catalog.db*", .freeze = true);
 	for (size_t i = 0; i < COUNT_OF(lookups); i++)
 		lookups[i] = background_start(stat_next_cold, rig);
 	wait_until(next_cold == COUNT_OF(lookups) && syscall_fault_hits() >= COUNT_OF(lookups));
