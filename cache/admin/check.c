@@ -46,13 +46,14 @@ static int check_disk(struct checking *checking, struct node *node, uint32_t *da
 	const struct content *content = &node->content;
 	int err = 0;
 
-	for (uint32_t index = 0, at; !err && (at = page_seek(node, index)) < content->page_count;
+	for (uint32_t index = 0, at;
+	     !err && !(err = caller_check(checking->walk.engine, checking->walk.caller)) &&
+	     (at = page_seek(node, index)) < content->page_count;
 	     index++) {
 		uint32_t slot = content->pages[at]->slot;
 
 		index = content->pages[at]->index;
-		err = cancel_check(&checking->walk.caller->cancel);
-		if (err || !slot)
+		if (!slot)
 			continue;
 		const struct disk_drive *drive =
 		        page_drive(checking->walk.engine, content->pages[at]);

@@ -66,7 +66,7 @@ static int ask_about_doubt(void *context, struct node *node)
 {
 	const struct admin_walk *walk = context;
 	struct problem problem;
-	int err = cancel_check(&walk->caller->cancel);
+	int err = caller_check(walk->engine, walk->caller);
 
 	while (!err && node->state & NODE_SENDING)
 		err = node_wait(walk->engine, node, walk->caller);

@@ -114,7 +114,7 @@ int engine_evict(struct engine *engine, const struct caller *caller, uint64_t in
 		err = await_releases(engine, caller, walk->top);
 	/* A file that could not be uploaded is reported by the walk below. */
 	if (!err && to == TIER_REMOTE && sync_tree(engine, caller, walk->top, &synced))
-		err = cancel_check(&caller->cancel);
+		err = caller_check(engine, caller);
 	if (!err)
 		err = admin_walk_files(walk, start_eviction);
 	eviction.release_deadline = clock_now() + RELEASE_TIMEOUT;

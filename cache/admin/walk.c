@@ -100,7 +100,7 @@ static void report_finding(struct admin_walk *walk, const struct node *node, con
 
 int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err, const char *what)
 {
-	int cancelled = cancel_check(&walk->caller->cancel);
+	int cancelled = caller_check(walk->engine, walk->caller);
 
 	if (cancelled)
 		return cancelled;

@@ -257,6 +257,8 @@ int engine_wait_for_remote(struct engine *engine, pthread_cond_t *condition,
                            const struct caller *caller, int64_t deadline);
 /* Waits for the condition to be signalled, or for the deadline, unless that is 0. */
 void engine_wait_until(struct engine *engine, pthread_cond_t *condition, int64_t deadline);
+/* cancel_check(), without the lock if that has to ask whether a client is there. Waits. */
+int caller_check(struct engine *engine, const struct caller *caller);
 /* Warns the caller that its thread is about to block. engine_wait() does that by itself. */
 void caller_blocks(const struct caller *caller);
 /* When the call began, or `progress_at` if that is later: what a deadline counts from. */

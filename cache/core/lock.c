@@ -79,20 +79,23 @@ struct caller caller_until(const struct caller *caller, int64_t deadline)
 	return bounded;
 }
 
-static int wait_and_check(struct engine *engine, pthread_cond_t *condition,
-                          const struct caller *caller, int64_t until)
+int caller_check(struct engine *engine, const struct caller *caller)
 {
-	caller_blocks(caller);
-	engine_wait_until(engine, condition, until);
-	if (!caller || caller->cancel.gone == engine->background.cancel.gone ||
-	    !caller->cancel.gone)
-		return caller ? cancel_check(&caller->cancel) : 0;
-	/* Asking whether a client has gone takes system calls, and a thousand of them may wait. */
+	if (!caller->cancel.gone || caller->cancel.gone == engine->background.cancel.gone)
+		return cancel_check(&caller->cancel);
 	engine_unlock(engine);
 	int err = cancel_check(&caller->cancel);
 
 	engine_lock(engine);
 	return err;
+}
+
+static int wait_and_check(struct engine *engine, pthread_cond_t *condition,
+                          const struct caller *caller, int64_t until)
+{
+	caller_blocks(caller);
+	engine_wait_until(engine, condition, until);
+	return caller ? caller_check(engine, caller) : 0;
 }
 
 int engine_wait(struct engine *engine, pthread_cond_t *condition, const struct caller *caller)

@@ -287,7 +287,7 @@ static int sweep(struct pass *pass, int64_t began)
 		}
 		if (!err && more) {
 			engine_yield(engine);
-			err = cancel_check(&pass->caller->cancel);
+			err = caller_check(engine, pass->caller);
 		}
 	}
 	return err;

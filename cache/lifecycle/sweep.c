@@ -2,6 +2,7 @@
 #include "cache/lifecycle/private.h"
 
 #include "cache/node/commit.h"
+#include "cache/node/walk.h"
 #include "cache/space/space.h"
 
 struct shared_file {
@@ -15,13 +16,6 @@ struct sweep {
 	struct shared_file *shared;
 	size_t shared_count;
 };
-
-static int compare_ids(const void *a, const void *b)
-{
-	uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-
-	return (first > second) - (first < second);
-}
 
 static int note_shared(struct sweep *sweep, struct memory_file *file)
 {
@@ -45,7 +39,7 @@ static int is_needed(void *context, uint64_t id)
 	struct memory_file *file;
 
 	if (id >= wanted->first_new ||
-	    bsearch(&id, wanted->ids, wanted->count, sizeof(id), compare_ids))
+	    bsearch(&id, wanted->ids, wanted->count, sizeof(id), compare_u64))
 		return 1;
 	int err = memory_file_adopt(sweep->engine->memory, id, &file);
 
@@ -64,7 +58,7 @@ int sweep_memory_files(struct engine *engine, struct memory_ids *wanted)
 	struct facts *facts = stored_facts(engine);
 
 	engine_unlock(engine);
-	qsort(wanted->ids, wanted->count, sizeof(*wanted->ids), compare_ids);
+	qsort(wanted->ids, wanted->count, sizeof(*wanted->ids), compare_u64);
 	int err = memory_sweep(engine->memory, is_needed, &sweep);
 
 	engine_lock(engine);

@@ -210,7 +210,7 @@ int await_releases(struct engine *engine, const struct caller *caller, const str
 	       clock_now() - began < RELEASE_TIMEOUT) {
 		caller_blocks(caller);
 		engine_wait_until(engine, &engine->remote_changed, clock_now() + MILLISECOND);
-		err = cancel_check(&caller->cancel);
+		err = caller_check(engine, caller);
 	}
 	loans_test_due(engine, true);
 	return err ? err : loans_test_writable(engine, top);

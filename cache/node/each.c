@@ -20,3 +20,10 @@ void nodes_each(struct engine *engine, void (*visit)(void *context, struct node 
 		allow_waits(engine);
 	}
 }
+
+int compare_u64(const void *a, const void *b)
+{
+	uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+	return (first > second) - (first < second);
+}

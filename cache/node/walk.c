@@ -60,7 +60,7 @@ static int pause_walk(struct engine *engine, const struct caller *caller)
 	/* A walk that changes every node must not outrun the commits. */
 	int err = engine->nodes->commits.dirty_count > MAX_DIRTY ? commit(engine) : 0;
 
-	return err ? err : cancel_check(&caller->cancel);
+	return err ? err : caller_check(engine, caller);
 }
 
 /* Waits. */

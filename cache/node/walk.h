@@ -19,6 +19,8 @@ MUST_CHECK int tree_walk(struct engine *engine, const struct caller *caller, str
 MUST_CHECK int scan_walk(struct engine *engine, const struct caller *caller, enum scan scan,
                          enum queue queue, struct position *position,
                          int (*visit)(void *context, struct node *node), void *context);
+/* For qsort() and bsearch() on inode numbers and ids. */
+int compare_u64(const void *a, const void *b);
 /*
  * Visits the nodes that are in memory, in no order. Each that stays there is visited, and may be
  * twice. Unlike those above, this visit may not wait, nor make or load a node. Waits.

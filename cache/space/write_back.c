@@ -10,11 +10,14 @@
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/node/offline.h"
+#include "cache/node/walk.h"
 
 /* The timer writes a file back this long after its first unsaved change. */
 #define WRITE_BACK_AGE (2 * SECOND)
 /* The most files in one batch. */
 #define BATCH 512
+/* The most that are chosen from the unsaved list in one hold of the lock. */
+#define UNSAVED_PER_HOLD 4096
 /* The most saves that are queued at once. It is low, so that other jobs find no long queue. */
 #define SAVE_WINDOW 24 /* for each drive */
 #define SMALL_SAVE_WINDOW 512
@@ -286,12 +289,91 @@ int write_back(struct engine *engine, const struct caller *caller, struct node *
  * Writes files back in batches, and frees `inos`, which is NULL if it could not be allocated. It
  * takes inode numbers because the lists of nodes change whenever the lock is released. Waits.
  */
-static int write_back_inodes(struct engine *engine, const struct caller *caller, uint64_t *inos,
-                             size_t total)
-{
-	int first_err = inos ? 0 : -ENOMEM;
+/* The files under `top` that are to be written back. */
+struct selection {
+	const struct node *top;
+	int64_t before; /* an unsaved file is chosen if it has been so since then */
+	uint64_t *inos;
+	size_t count, room;
+	int err;
+};
 
-	for (size_t at = 0; inos && at < total && !cancel_check(&caller->cancel);) {
+static void select_node(struct selection *selection, const struct node *node)
+{
+	if (selection->err || !node_is_under(node, selection->top))
+		return;
+	if (selection->count == selection->room) {
+		size_t room = max_u64(2 * selection->room, BATCH);
+		uint64_t *inos = reallocarray(selection->inos, room, sizeof(*inos));
+
+		selection->err = inos ? 0 : -ENOMEM;
+		if (!inos)
+			return;
+		selection->inos = inos;
+		selection->room = room;
+	}
+	selection->inos[selection->count++] = node->row.ino;
+}
+
+static void select_if_unsaved(void *context, struct node *node)
+{
+	struct selection *selection = context;
+
+	if (list_linked(&node->unsaved_link) && node->unsaved_since <= selection->before)
+		select_node(selection, node);
+}
+
+static void select_if_cached(void *context, struct node *node)
+{
+	if (is_file(node) && node->class == CLASS_CACHE && !node->writers && !is_synced(node) &&
+	    !node_is_durable(node))
+		select_node(context, node);
+}
+
+/* Chooses from the head of the unsaved list. Returns false if that leaves some out (L5). */
+static bool select_oldest(struct engine *engine, struct selection *selection)
+{
+	size_t left = UNSAVED_PER_HOLD;
+
+	list_each (link, &node_lists(engine)->unsaved) {
+		const struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
+
+		if (node->unsaved_since > selection->before)
+			break;
+		if (!left--)
+			return false;
+		select_node(selection, node);
+	}
+	return true;
+}
+
+/* Chooses from all nodes, and leaves each file once, in the order of their creation. Waits. */
+static void select_from_all(struct engine *engine, struct selection *selection,
+                            void (*select)(void *context, struct node *node))
+{
+	size_t count = 0;
+
+	nodes_each(engine, select, selection);
+	if (!selection->count)
+		return;
+	engine_unlock(engine);
+	qsort(selection->inos, selection->count, sizeof(*selection->inos), compare_u64);
+	for (size_t i = 0; i < selection->count; i++)
+		if (!count || selection->inos[i] != selection->inos[count - 1])
+			selection->inos[count++] = selection->inos[i];
+	selection->count = count;
+	engine_lock(engine);
+}
+
+/* Frees the selection's array. Waits. */
+static int write_back_selected(struct engine *engine, const struct caller *caller,
+                               const struct selection *selection)
+{
+	uint64_t *inos = selection->inos;
+	size_t total = selection->count;
+	int first_err = selection->err;
+
+	for (size_t at = 0; at < total && !caller_check(engine, caller);) {
 		struct node *nodes[BATCH];
 		size_t count = 0;
 
@@ -307,25 +389,18 @@ static int write_back_inodes(struct engine *engine, const struct caller *caller,
 			first_err = commit_durably(engine);
 	}
 	free(inos);
-	return first_err || !total ? first_err : cancel_check(&caller->cancel);
+	return first_err || !total ? first_err : caller_check(engine, caller);
 }
 
 int write_back_unsaved(struct engine *engine, const struct caller *caller, const struct node *top,
                        int64_t before)
 {
-	uint64_t *inos = malloc((node_lists(engine)->unsaved_count + 1) * sizeof(*inos));
-	size_t count = 0;
+	struct selection selection = {.top = top, .before = before};
 
 	assert_locked(engine);
-	list_each (link, &node_lists(engine)->unsaved) {
-		const struct node *node = CONTAINER_OF(link, struct node, unsaved_link);
-
-		if (!inos || node->unsaved_since > before)
-			break;
-		if (node_is_under(node, top))
-			inos[count++] = node->row.ino;
-	}
-	return write_back_inodes(engine, caller, inos, count);
+	if (!select_oldest(engine, &selection))
+		select_from_all(engine, &selection, select_if_unsaved);
+	return write_back_selected(engine, caller, &selection);
 }
 
 int write_back_cached(struct engine *engine, const struct caller *caller, const struct node *top)
@@ -334,18 +409,10 @@ int write_back_cached(struct engine *engine, const struct caller *caller, const 
 
 	if (err)
 		return err;
-	uint64_t *inos = malloc(nodes_in_memory(engine) * sizeof(*inos));
-	size_t count = 0;
+	struct selection selection = {.top = top};
 
-	assert_locked(engine);
-	list_each (link, &node_lists(engine)->all) {
-		const struct node *node = CONTAINER_OF(link, struct node, link);
-
-		if (inos && is_file(node) && node->class == CLASS_CACHE && !node->writers &&
-		    !is_synced(node) && !node_is_durable(node) && node_is_under(node, top))
-			inos[count++] = node->row.ino;
-	}
-	err = write_back_inodes(engine, caller, inos, count);
+	select_from_all(engine, &selection, select_if_cached);
+	err = write_back_selected(engine, caller, &selection);
 	return err == -ENOSPC ? 0 : err;
 }
 
@@ -353,13 +420,16 @@ int64_t write_back_run(struct engine *engine)
 {
 	const struct commit_status *commits = commit_status(engine);
 	const struct list *unsaved = &node_lists(engine)->unsaved;
-	int64_t now = clock_now();
 
 	if (catalog_is_offline(engine))
 		return 0;
 	/* Files that are nearly due go too, so that batches form. */
-	int err = write_back_unsaved(engine, &engine->background, root_node(engine),
-	                             now - WRITE_BACK_AGE + 250 * MILLISECOND);
+	struct selection selection = {.top = root_node(engine),
+	                              .before = clock_now() - WRITE_BACK_AGE + 250 * MILLISECOND};
+
+	/* The next run takes those that are left out. */
+	select_oldest(engine, &selection);
+	int err = write_back_selected(engine, &engine->background, &selection);
 
 	if (err && !engine->halting)
 		log_error("cannot save files to disk: %s; they stay in memory", strerror(-err));
