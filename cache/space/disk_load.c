@@ -1,7 +1,7 @@
 /*
  * Loading pages from their slots. Each drive has its own queue of them, and a few batches in
- * flight. A load that finds the drive idle goes alone and at once, and those that have to wait go
- * together.
+ * flight. A load that somebody waits for goes at once. One that is ahead of its reader waits, as in
+ * Nagle's algorithm, until a batch is full or an earlier one has been read.
  */
 #include "cache/space/private.h"
 
@@ -151,7 +151,7 @@ static void check_and_copy(struct load *load, const struct disk_batch *io, size_
 		                         page_offset(load->page->index));
 }
 
-static void start_batches(struct engine *engine, struct disk_drive *drive);
+static void start_batches(struct engine *engine, struct disk_drive *drive, bool flush);
 
 /* Waits. */
 static void finish_batch(struct engine *engine, struct load_batch *batch)
@@ -165,7 +165,7 @@ static void finish_batch(struct engine *engine, struct load_batch *batch)
 	engine_lock(engine);
 	engine->space->drives[drive->number].load_batches--;
 	drive->users--;
-	start_batches(engine, drive);
+	start_batches(engine, drive, false);
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct load *load = &batch->loads[i];
 
@@ -186,8 +186,12 @@ static void run_finish(struct worker *worker, struct job *job)
 static void batch_read(struct drive_job *io, bool on_drive_thread)
 {
 	struct load_batch *batch = CONTAINER_OF(io, struct load_batch, io);
+	struct drive_work *work = &io->engine->space->drives[io->drive->number];
 
-	if (on_drive_thread && io->engine->space->drives[io->drive->number].load_batches == 1) {
+	work->reading--;
+	if (on_drive_thread)
+		start_batches(io->engine, io->drive, true);
+	if (on_drive_thread && work->load_batches == 1) {
 		finish_batch(io->engine, batch);
 		return;
 	}
@@ -198,10 +202,10 @@ static void batch_read(struct drive_job *io, bool on_drive_thread)
 /* Moves queued pages to the batch, which is NULL without memory. Returns the bytes to be read. */
 static size_t fill_batch(struct engine *engine, struct disk_drive *drive, struct load_batch *batch)
 {
-	struct page_queue *queue = &engine->space->drives[drive->number].loads;
+	struct drive_work *work = &engine->space->drives[drive->number];
 	size_t bytes = 0;
 
-	for (struct page *page; bytes < BATCH_BYTES && (page = page_queue_first(queue));) {
+	for (struct page *page; bytes < BATCH_BYTES && (page = page_queue_first(&work->loads));) {
 		const struct content *content = &page->node->content;
 		const struct slot *slot = &content->slots[page->slot - 1];
 
@@ -209,6 +213,7 @@ static size_t fill_batch(struct engine *engine, struct disk_drive *drive, struct
 		              bytes + footprint(slot->length) > DISK_BUFFER_SIZE))
 			break;
 		list_remove(&page->job.link);
+		work->queued_bytes -= footprint(slot->length);
 		if (node_is_abandoned(engine, page->node)) {
 			refuse(engine, page, -ESTALE);
 		} else if (!batch || !drive_accepts(drive, DISK_READ)) {
@@ -247,21 +252,26 @@ static void start_batch(struct engine *engine, struct disk_drive *drive)
 	batch->io = (struct drive_job){
 	        .engine = engine, .drive = drive, .batch = io, .ended = batch_read};
 	engine->space->drives[drive->number].load_batches++;
+	engine->space->drives[drive->number].reading++;
 	drive->users++;
 	drive_submit(&batch->io);
 }
 
-static void start_batches(struct engine *engine, struct disk_drive *drive)
+/* With `flush`, or while the drive has no other, a batch need not be full. */
+static void start_batches(struct engine *engine, struct disk_drive *drive, bool flush)
 {
-	struct drive_work *work = &engine->space->drives[drive->number];
+	const struct drive_work *work = &engine->space->drives[drive->number];
 
-	while (work->load_batches < MAX_LOAD_BATCHES && page_queue_first(&work->loads))
+	while (work->load_batches < MAX_LOAD_BATCHES && work->queued_bytes &&
+	       (flush || !work->reading || work->queued_bytes >= BATCH_BYTES ||
+	        !list_empty(&work->loads.urgent)))
 		start_batch(engine, drive);
 }
 
 void page_start_disk_load(struct engine *engine, struct page *page, bool urgent)
 {
-	unsigned drive = page->node->content.slots[page->slot - 1].place.drive;
+	const struct slot *slot = &page->node->content.slots[page->slot - 1];
+	struct drive_work *work = &engine->space->drives[slot->place.drive];
 
 	assert_locked(engine);
 	assert_rule(S1, page->charge);
@@ -269,6 +279,7 @@ void page_start_disk_load(struct engine *engine, struct page *page, bool urgent)
 	page->flags |= PAGE_LOADING;
 	page->node->content.busy++;
 	pool_hold(engine, POOL_DISK);
-	page_queue_add(&engine->space->drives[drive].loads, page, urgent);
-	start_batches(engine, &engine->drives[drive]);
+	page_queue_add(&work->loads, page, urgent);
+	work->queued_bytes += footprint(slot->length);
+	start_batches(engine, &engine->drives[slot->place.drive], false);
 }

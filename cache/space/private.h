@@ -77,6 +77,8 @@ struct allowance {
 struct drive_work {
 	struct allowance allowance;
 	struct page_queue loads;
+	uint64_t queued_bytes;  /* of those */
+	unsigned reading;       /* batches that the drive has in hand */
 	unsigned load_batches;  /* that are being read, or checked and copied */
 	uint32_t sync_failures; /* of its slabs or its filesystem */
 	bool in_syncfs;
