@@ -27,6 +27,7 @@ int catalog_upgrade(struct catalog *catalog)
 	 * Once the database's own header has the format, an older tierfs refuses it unopened. Until
 	 * then it finds the format in the WAL, so a checkpoint that has to come later will do.
 	 */
+	readers_end_views(catalog);
 	err = catalog_execute(catalog, catalog->writer, "PRAGMA wal_checkpoint(PASSIVE)");
 	return err == -ENOSPC || err == -EBUSY ? 0 : err;
 }

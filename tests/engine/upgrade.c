@@ -58,6 +58,15 @@ EngineTest(upgrade, leaves_the_old_files_where_they_are_until_they_go)
 	wait_until(!gauge_of(rig, disk_used_bytes) && !rig_disk_copies(rig)[0]);
 }
 
+EngineTest(upgrade, shows_in_the_header_at_once_although_the_catalog_has_been_read)
+{
+	struct rig *rig = rig_start(with_format_1((struct rig_config){0}));
+
+	assert_that(rig_has(rig, "model/cut"));
+	engine_upgrade_format(rig->engine);
+	assert_equal(format_in_header(rig), 2);
+}
+
 EngineTest(upgrade, is_not_made_by_a_start_that_is_refused)
 {
 	struct rig *rig = with_format_1((struct rig_config){.extra_disks = 1});
