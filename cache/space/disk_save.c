@@ -8,7 +8,8 @@
 
 /* How long eviction starts no save after one has failed. */
 #define PAUSE_AFTER_FAILURE (500 * MILLISECOND)
-#define BATCH_PAGES 256
+/* A batch begins and ends in one hold of the lock each (L5). */
+#define BATCH_PAGES 64
 /* A save's error when --disk-writes leaves no drive for it. */
 #define NOT_ALLOWED (-EDQUOT)
 

@@ -90,13 +90,13 @@ EngineTest(slabs, neighbours_are_written_in_one_request_and_synced_by_one_call)
 	struct rig *rig = start_engine(0);
 
 	fake_clock_stop();
-	rig_put_many(rig, "f", 200, KIB);
+	rig_put_many(rig, "f", 60, KIB);
 	fail_syscall(SYSCALL_WRITE | SYSCALL_SYNC, .path = SLABS);
 	rig_stop(rig);
 	assert_equal(syscall_fault_hits(), 2);
 	syscall_fault_clear();
 	fake_clock_resume();
-	rig_verify_many(rig_start(rig), "f", 200, KIB);
+	rig_verify_many(rig_start(rig), "f", 60, KIB);
 }
 
 EngineTest(slabs, an_fsync_costs_one_sync_and_a_put_no_open)
