@@ -25,8 +25,8 @@ static void after_read(struct engine *engine)
 	wait_until(!stopped);
 }
 
-/* Commits, and frees every node that may go. */
-static void forget_nodes(struct rig *rig)
+/* Commits, and frees every node that may go. Returns how many are left. */
+static size_t forget_nodes(struct rig *rig)
 {
 	struct engine *engine = rig->engine;
 	bool was_cold = lookup_seam.cold;
@@ -41,18 +41,30 @@ static void forget_nodes(struct rig *rig)
 		nodes_trim(engine);
 	}
 	lookup_seam.cold = was_cold;
+	size_t left = nodes_in_memory(engine);
+
 	engine_unlock(engine);
+	return left;
 }
+
+/* Another thread's commit or walk may hold many nodes for a while. */
+static void forget_all_but_top(struct rig *rig)
+{
+	wait_until(forget_nodes(rig) <= 2);
+}
+
+static uint64_t ino_of_a;
 
 /* An engine with no filter, and with a, a/b and a/b/c only in its catalog. */
 static struct rig *start_with_cold_tree(void)
 {
 	lookup_seam = (struct lookup_seam){.cold = true, .after_read = after_read};
-	struct rig *rig = start_engine(.class = "local");
+	struct rig *rig = start_engine(.memory = 16 * MIB);
 
 	assert_ok(rig_mkdir(rig, "a"));
 	assert_ok(rig_mkdir(rig, "a/b"));
 	assert_ok(rig_mkdir(rig, "a/b/c"));
+	ino_of_a = rig_ino(rig, "a");
 	forget_nodes(rig);
 	return rig;
 }
@@ -92,16 +104,30 @@ EngineTest(lookups, a_row_that_is_overtaken_by_a_rename_does_not_count)
 	assert_that(rig_has(rig, "z/b/c") && !rig_has(rig, "a"));
 }
 
+/* It holds the directory, so that the one read which counts is that of the name. */
 static int make_a_new(struct rig *rig)
 {
+	struct engine *engine = rig->engine;
+	struct attributes made;
+	struct node *dir;
+
+	engine_lock(engine);
+	assert_ok(node_get(engine, ino_of_a, &dir));
+	node_hold(dir);
+	engine_unlock(engine);
 	marked = true;
-	return rig_mkdir(rig, "a/new");
+	int err = engine_make(engine, &as_root, ino_of_a, "new",
+	                      &(struct new_node){.mode = S_IFDIR | 0755}, &made);
+
+	engine_lock(engine);
+	node_release(dir);
+	return unlock_and_return(engine, err);
 }
 
 EngineTest(lookups, an_absence_that_is_overtaken_by_a_creation_does_not_count)
 {
 	struct rig *rig = start_with_cold_tree();
-	struct background *creation = stop_after(2, make_a_new, rig);
+	struct background *creation = stop_after(1, make_a_new, rig);
 
 	assert_ok(rig_mkdir(rig, "a/new"));
 	assert_error(let_finish(creation, rig), EEXIST);
@@ -113,7 +139,7 @@ EngineTest(lookups, an_absence_that_is_overtaken_by_a_creation_does_not_count)
 EngineTest(lookups, nothing_is_made_in_a_directory_that_is_removed_meanwhile)
 {
 	struct rig *rig = start_with_cold_tree();
-	struct background *creation = stop_after(2, make_a_new, rig);
+	struct background *creation = stop_after(1, make_a_new, rig);
 
 	assert_ok(rig_rename(rig, "a/b", "b", 0));
 	assert_ok(rig_rmdir(rig, "a"));
@@ -184,7 +210,7 @@ EngineTest(lookups, a_frozen_catalog_stops_no_hit_and_is_read_side_by_side)
 	make_many(rig, 0, 2000);
 	/* The walk that --set has queued would load the nodes again. */
 	rig_sync(rig);
-	forget_nodes(rig);
+	forget_all_but_top(rig);
 	assert_that(rig_has(rig, "kv"));
 	/* Its commit empties the readers' caches. */
 	assert_ok(rig_put(rig, "hot", 1, 64 * KIB));
@@ -207,7 +233,7 @@ EngineTest(lookups, an_open_does_not_wait_for_the_rows_of_the_files_that_it_pref
 
 	rig_put_many(rig, "b", 10, 64 * KIB);
 	rig_evict(rig, "", TIER_DISK);
-	forget_nodes(rig);
+	forget_all_but_top(rig);
 	assert_that(rig_has(rig, "b0"));
 	marked = true;
 	assert_ok(rig_verify(rig, "b0", 0, 64 * KIB));
@@ -263,11 +289,11 @@ EngineTest(lookups, the_filter_grows_and_shrinks_and_denies_no_name_that_exists)
 	uint64_t smallest = filter_of(rig).bytes;
 
 	make_many(rig, 0, MANY);
-	forget_nodes(rig);
+	forget_all_but_top(rig);
 	assert_equal(count_present(rig, 0, MANY), MANY);
 	wait_until(filter_of(rig).bytes > smallest);
 	assert_that(filter_of(rig).bytes < smallest + (uint64_t)3 * MANY);
-	forget_nodes(rig);
+	forget_all_but_top(rig);
 	assert_equal(count_present(rig, MANY, 1000), 0);
 	assert_that(reads < 50, "%u misses read the catalog", reads);
 	/* The next run has its filter from the catalog alone. */
@@ -277,7 +303,7 @@ EngineTest(lookups, the_filter_grows_and_shrinks_and_denies_no_name_that_exists)
 	assert_equal(count_present(rig, 0, MANY), MANY);
 	for (unsigned i = 10; i < MANY; i++)
 		assert_ok(rig_rmdir(rig, strf("kv/%u", i)));
-	forget_nodes(rig);
+	forget_all_but_top(rig);
 	wait_until(filter_of(rig).builds > 1);
 	assert_that(filter_of(rig).bytes < smallest + 100);
 	assert_equal(count_present(rig, 0, 1000), 10);
