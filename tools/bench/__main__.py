@@ -55,8 +55,8 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "fleet-serial": fleet.serial,
     "fleet-lookups": fleet.lookups,
     "fleet-weights": fleet.weights,
-    "fleet-members": fleet_size.members,
     "fleet-trace": fleet_size.trace,
+    "fleet-members": fleet_size.members,
 }
 #: Each of these names stands for the sections that start with it.
 GROUPS = {

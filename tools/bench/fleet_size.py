@@ -21,7 +21,9 @@ BLOCK = 32 * KIB
 #: The measured node writes a block and reads another's this often, in seconds.
 STEP = 0.05
 #: Each of the others writes a block once in this many steps.
-OTHERS_STEPS = 100
+OTHERS_STEPS = 300
+#: A new member polls the bucket's feed for its first seconds, like a mount with no cluster.
+SETTLING = 5
 NODES = 4
 
 
@@ -71,17 +73,26 @@ class Workload:
         return requests / self.steps / STEP, 1000 * cpu / self.steps / STEP, max(rates)
 
 
+def measure_fleet(rig: Rig, plan: Plan, size: int, prefix: str) -> tuple[float, float, float]:
+    """All join while the bucket is empty. Only the measured node lists it again, as one machine
+    could not carry the listings of 200."""
+
+    def join(*options: str) -> Tierfs:
+        return rig.member(*CACHE, *options, remote=True, prefix=prefix, memory=32 * MIB)
+
+    others = [join("--refresh", "1h") for _ in range(size - 1)]
+    node = join()
+    time.sleep(SETTLING * plan.seconds)
+    figures = Workload(node, max(1, round(OTHERS_STEPS * plan.seconds))).measure(others)
+    for mount in (node, *others):
+        rig.discard(mount)
+    return figures
+
+
 def members(rig: Rig, plan: Plan) -> Table:
     """One node's requests and CPU among --members mounts, beside ten."""
-
-    def join() -> Tierfs:
-        return rig.member(*CACHE, remote=True, memory=32 * MIB, disk=128 * MIB)
-
-    others = [join() for _ in range(min(FEW, plan.members) - 1)]
-    workload = Workload(join(), max(1, round(15 * plan.seconds / STEP)))
-    few = workload.measure(others)
-    others += [join() for _ in range(plan.members - 1 - len(others))]
-    many = workload.measure(others)
+    few = measure_fleet(rig, plan, min(FEW, plan.members), "few")
+    many = measure_fleet(rig, plan, plan.members, "many")
     table = Targets(f"a second, among {plan.members} members beside {min(FEW, plan.members)}")
     table.compare("one node's requests", many[0], few[0], at_most=1.5)
     table.compare("its ms of CPU", many[1], few[1], at_most=1.5)
