@@ -3,7 +3,7 @@
 #include "tests/engine/members.h"
 
 #define SIZE (3 * MIB)
-#define WEIGHTS (ENGINE_WHOLE_FILE + 8 * MIB)
+#define WEIGHTS (17 * MIB)
 
 struct pair {
 	struct rig *holder, *reader;
@@ -77,7 +77,7 @@ EngineTest(peer_objects, are_downloaded_once_by_members_that_load_them_together)
 
 	test_bucket_put_sample(bucket, "weights", 1, WEIGHTS);
 	for (size_t i = 0; i < COUNT_OF(rigs); i++)
-		rigs[i] = start_member(.bucket = bucket, .memory = 128 * MIB);
+		rigs[i] = start_member(.bucket = bucket, .memory = 64 * MIB);
 	for (size_t i = 0; i < COUNT_OF(rigs); i++)
 		readers[i] = background_start(read_weights, rigs[i]);
 	for (size_t i = 0; i < COUNT_OF(rigs); i++)
@@ -88,6 +88,22 @@ EngineTest(peer_objects, are_downloaded_once_by_members_that_load_them_together)
 	}
 	assert_that(downloaded <= WEIGHTS / 5 * 6, "%.2f copies", (double)downloaded / WEIGHTS);
 	assert_that(hits >= 2);
+}
+
+EngineTest(peer_objects, that_are_large_come_in_part_from_whoever_has_downloaded_that_part)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "large", 1, ENGINE_WHOLE_FILE + MIB);
+	for (uint64_t turn = 0; turn < 2; turn++) {
+		struct rig *rig = start_member(.bucket = bucket);
+		struct handle *handle = rig_opened(rig, "large", O_RDONLY);
+
+		assert_ok(rig_verify_at(handle, 1, 40 * MIB, 1000));
+		engine_close(handle);
+		assert_equal(counter_of(rig, peer_hits), turn);
+		assert_equal(counter_of(rig, downloaded_bytes), turn ? 0 : ENGINE_PAGE);
+	}
 }
 
 /* A handler in the place of a member's own, which answers every request with other bytes. */
