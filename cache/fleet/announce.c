@@ -70,14 +70,22 @@ static bool is_offered(const struct fleet *fleet, const struct node *node)
 	return fleet->serves && is_held(node) && (node->row.size || !mirrors_origin(node));
 }
 
+static uint64_t summary_of(const struct node *node, bool offered)
+{
+	return (node->content.revision + (uint64_t)node_timestamp(node)) << 3 | 4 |
+	       (has_object(node) ? 2 : 0) | offered;
+}
+
+bool is_announced_as_held(const struct node *node)
+{
+	return node->sharing.announced == summary_of(node, true);
+}
+
 uint64_t announcement_summary(const struct fleet *fleet, const struct node *node)
 {
 	bool offered = is_offered(fleet, node);
 
-	if (!offered && !has_new_object(node))
-		return ANNOUNCED_NOTHING;
-	return (node->content.revision + (uint64_t)node_timestamp(node)) << 3 | 4 |
-	       (has_object(node) ? 2 : 0) | offered;
+	return offered || has_new_object(node) ? summary_of(node, offered) : ANNOUNCED_NOTHING;
 }
 
 static void enqueue(struct engine *engine, struct announcement *announcement)
@@ -163,11 +171,6 @@ void announcements_free(struct fleet *fleet)
 }
 
 /* Taking a batch. */
-
-static bool needs_checksum(const struct node *node)
-{
-	return is_held(node) && !has_object(node) && !version_checksum(node);
-}
 
 /* Returns whether the file has a checksum now, or has changed. Waits. */
 static bool hash(struct engine *engine, struct announcement *announcement)
@@ -336,8 +339,11 @@ static void add_node(struct engine *engine, struct batch *batch, struct announce
 	char path[KEY_SIZE];
 	bool outdates = false;
 
-	if (node->writers)
+	/* It is checked once they have left, which finds the versions that it outdates. */
+	if (node->writers) {
+		node->sharing.announced = 0;
 		return;
+	}
 	/* A name that cannot be a key is not shared, and there is no use in trying again. */
 	if (!shared_path(engine, node, path)) {
 		node->sharing.announced = announcement_summary(engine->fleet, node);

@@ -12,15 +12,16 @@ static unsigned stamp(struct engine *engine, struct node *node)
 {
 	struct sharing *sharing = &node->sharing;
 	uint64_t revision = node->content.revision;
-	bool written = node->content.complete.closed_revision == revision &&
+	bool written = !node->writers && node->content.complete.closed_revision == revision &&
 	               sharing->stamped_revision != revision && !mirrors_origin(node);
 	bool replaces = written && has_been_closed(node);
+	bool renamed = sharing->renamed && !(node->state & NODE_WRITTEN);
 
-	if (!written && !sharing->renamed)
+	sharing->renamed = false;
+	if (!written && !renamed)
 		return 0;
 	if (!has_been_closed(node))
 		sharing->announced = ANNOUNCED_NOTHING;
-	sharing->renamed = false;
 	sharing->stamped_revision = revision;
 	/* The close or the rename has reported a change of the row. */
 	timestamp_renew(engine, node);
@@ -32,15 +33,21 @@ void fleet_node_changed(struct engine *engine, struct node *node, unsigned chang
 	if (!is_file(node))
 		return;
 	copies_node_changed(engine, node, changes);
-	if (!is_linked(node) || node->writers || node->class == CLASS_LOCAL)
+	if (changes & (CHANGED_LEFT_MEMORY | CHANGED_WRITERS) && !node->content.busy)
+		node->sharing.loaded = false;
+	if (!is_linked(node) || node->class == CLASS_LOCAL)
 		return;
 	unsigned flags = node->class == CLASS_CACHE ? stamp(engine, node) : 0;
+	bool left = changes & (CHANGED_LEFT_MEMORY | CHANGED_LEFT_DISK);
+
+	/* Most changes are the end of a read, and a large file's pages are too many to look at. */
+	if (node->writers || (!flags && !left && is_announced_as_held(node)))
+		return;
 	uint64_t summary = announcement_summary(engine->fleet, node);
 	uint64_t announced = node->sharing.announced;
 
 	/* A file that is only in the bucket has no record, unless it has just left this machine. */
-	if (!announced && summary == ANNOUNCED_NOTHING &&
-	    !(changes & (CHANGED_LEFT_MEMORY | CHANGED_LEFT_DISK)))
+	if (!announced && summary == ANNOUNCED_NOTHING && !left)
 		announced = summary;
 	if (flags || (summary != announced && !node->sharing.queued))
 		announce_node(engine, node, flags | (announced ? 0 : ANNOUNCE_CHECK));
@@ -143,7 +150,7 @@ enum tier fleet_note_open(struct node *node, enum tier found)
 	struct sharing *sharing = &node->sharing;
 	bool from_peer = sharing->unread || (found == TIER_REMOTE && is_peer_copy(node));
 
-	sharing->unread = false;
+	sharing->unread = sharing->loaded = false;
 	sharing->hit_awaited =
 	        !from_peer && found == TIER_REMOTE && node->row.size > ENGINE_WHOLE_FILE;
 	return from_peer ? TIER_PEER : found;

@@ -104,6 +104,8 @@ bool is_shareable(const struct node *node);
 bool is_held(const struct node *node);
 /* The checksum of the file's content, or 0 if it is not known. */
 uint64_t version_checksum(const struct node *node);
+/* Whether it is held, and its version has no name until checksum_compute() gives it one. */
+bool needs_checksum(const struct node *node);
 bool is_same_version(const struct node *node, const struct fleet_record *record);
 /* The path under which the node is shared. False if it has none that can be a key. */
 bool shared_path(const struct engine *engine, const struct node *node, char path[KEY_SIZE]);
@@ -181,6 +183,8 @@ enum announce_flag {
 
 /* What sharing.announced is to become. */
 uint64_t announcement_summary(const struct fleet *fleet, const struct node *node);
+/* Whether the cluster has a record of the present version, which says that it is held. */
+bool is_announced_as_held(const struct node *node);
 /* Has the node's record brought up to date, after all that is queued. */
 void announce_node(struct engine *engine, struct node *node, unsigned flags);
 /* Whether a notice about the node is queued. */
@@ -226,7 +230,6 @@ struct range {
 
 	/* The rest is range.c's own. */
 	struct page *pages[RANGE_PAGES]; /* NULL for a hole */
-	uint64_t loaded;                 /* from disk, for this */
 	struct memory_window window;
 	bool mapped;
 	void *copy;

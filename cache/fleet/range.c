@@ -8,6 +8,12 @@
 /* Below this, a copy costs less than a mapping. */
 #define MIN_MAPPED (128 * KIB)
 
+static uint64_t range_length(const struct range *range)
+{
+	return min_u64(page_offset(range->count),
+	               excess(range->node->row.size, page_offset(range->first)));
+}
+
 /* Gives the hash that was taken when the page came, was saved or was announced, if there is one. */
 static bool find_hash(const struct node *node, uint32_t index, uint64_t *out)
 {
@@ -42,7 +48,7 @@ static int load_from_disk(struct engine *engine, const struct caller *caller, st
 	       page_source(node, page_find(node, end), end) == TIER_DISK)
 		end++;
 	end = pages_start_loads(engine, node, index, end, true);
-	range->loaded += page_offset(end - index);
+	node->sharing.loaded = true;
 	return end > index ? 0 : -ENOMEM;
 }
 
@@ -105,8 +111,7 @@ int range_open(struct engine *engine, const struct caller *caller, struct range 
 {
 	struct node *node = range->node;
 	uint64_t revision = node->content.revision;
-	uint64_t length =
-	        min_u64(page_offset(range->count), node->row.size - page_offset(range->first));
+	uint64_t length = range_length(range);
 	uint32_t lengths[RANGE_PAGES] = {0};
 	bool known[RANGE_PAGES] = {0};
 	int err = 0;
@@ -154,16 +159,18 @@ void range_close(struct engine *engine, struct range *range)
 		engine_lock(engine);
 	}
 	for (uint32_t i = 0; i < range->count; i++) {
-		struct page *page = range->loaded ? page_find(node, range->first + i) : NULL;
+		struct page *page = node->sharing.loaded ? page_find(node, range->first + i) : NULL;
 
 		if (page && !node->handles)
 			page->flags &= ~PAGE_READ_AHEAD;
 		if (range->pages[i])
 			page_unpin(engine, range->pages[i]);
 	}
-	if (range->loaded && !node->handles && node->row.pin != TIER_MEMORY && !engine->halting &&
-	    !(node->state & (NODE_PREFETCHED | NODE_WARMING)))
-		node_evict_pages(engine, node, range->loaded);
+	if (!node->sharing.loaded || !node->content.resident || node->handles || engine->halting ||
+	    node->row.pin == TIER_MEMORY || node->state & (NODE_PREFETCHED | NODE_WARMING))
+		return;
+	node->content.resident->cursor = range->first;
+	node_evict_pages(engine, node, range_length(range));
 }
 
 /* Waits. */

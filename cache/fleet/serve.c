@@ -4,7 +4,7 @@
  */
 #include "cache/fleet/private.h"
 
-#include "cache/node/commit.h"
+#include "cache/node/offline.h"
 #include "cache/space/space.h"
 #include "util/text.h"
 
@@ -68,15 +68,22 @@ static int await_downloads(struct engine *engine, const struct caller *caller,
 	return 0;
 }
 
+static bool is_in_memory(const struct range *range)
+{
+	for (uint32_t index = range->first; index < range->first + range->count; index++)
+		if (page_source(range->node, page_find(range->node, index), index) > TIER_MEMORY)
+			return false;
+	return true;
+}
+
 /* Waits. */
 static int await_turn(struct engine *engine, const struct caller *caller, struct reply *reply,
                       uint64_t bytes)
 {
 	struct fleet *fleet = engine->fleet;
 	/* What comes from disk takes the room that is kept free, so it should fit in that. */
-	uint64_t share = content_source(reply->range.node) == TIER_MEMORY
-	                         ? engine->memory_budget.limit / 4
-	                         : memory_headroom(engine);
+	uint64_t share = is_in_memory(&reply->range) ? engine->memory_budget.limit / 4
+	                                             : memory_headroom(engine);
 
 	while (fleet->serving && fleet->serving + bytes > share) {
 		int err =
@@ -96,7 +103,7 @@ static void note_read(struct engine *engine, struct node *node)
 	int64_t now = engine_time(engine), ttl = (int64_t)stored_facts(engine)->shortest_ttl;
 
 	space_note_use(engine, node, PEER_THREAD, false);
-	if (now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND)) {
+	if (now - node->row.used > (ttl ? ttl / 8 : 3600 * SECOND) && !catalog_is_offline(engine)) {
 		node->row.used = now;
 		node_changed(engine, node, CHANGED_ROW);
 	}
@@ -121,8 +128,7 @@ static bool has_version(struct engine *engine, struct node *node,
                         const struct fleet_record *version)
 {
 	/* A node that has been loaded from the catalog has its checksum in its slots' hashes. */
-	if (is_held(node) && !has_object(node) && !version_checksum(node) &&
-	    checksum_compute(engine, node))
+	if (needs_checksum(node) && checksum_compute(engine, node))
 		return false;
 	return is_shareable(node) && is_same_version(node, version);
 }

@@ -16,7 +16,7 @@
 #define PUBLISH_TIMEOUT SECOND
 /* The remote's identity is looked at often at first, as members that start together make several.
  */
-#define SCOPE_MIN_PAUSE (250 * MILLISECOND)
+#define SCOPE_MIN_PAUSE (50 * MILLISECOND)
 #define SCOPE_MAX_PAUSE (60 * SECOND)
 
 /* A message with an entry of the feed. It begins with its link, by which it is freed. */
@@ -122,7 +122,8 @@ static void join(struct engine *engine)
 	uint64_t identity = 0;
 	char scope[SCOPE_SIZE];
 	int err = engine->remote ? index_shared_identity(engine, &identity) : 0;
-	int64_t pause = err && !fleet->scope[0] ? 0 : clock_now() - engine->started_at;
+	int64_t age = clock_now() - engine->started_at;
+	int64_t pause = err && !fleet->scope[0] ? clock_earlier(age, SECOND) : age;
 
 	fleet->scope_due =
 	        clock_now() + clock_earlier(clock_later(pause, SCOPE_MIN_PAUSE), SCOPE_MAX_PAUSE);

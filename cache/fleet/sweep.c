@@ -6,11 +6,13 @@
 #include "cache/fleet/private.h"
 
 #include "cache/node/journal.h"
+#include "cache/node/offline.h"
 #include "cache/node/walk.h"
 
 /* A sweep pauses this long after each ANNOUNCE_BATCH files. */
 #define PAUSE (100 * MILLISECOND)
 #define POLL (250 * MILLISECOND)
+#define PAUSE_AFTER_ERROR (10 * SECOND)
 
 void sweep_soon(struct engine *engine)
 {
@@ -111,7 +113,7 @@ static int sweep(struct engine *engine)
 		err = visit(engine, node);
 		node_release(node);
 	}
-	for (size_t i = 0; !err && i < COUNT_OF(scans); i++)
+	for (size_t i = 0; !err && i < COUNT_OF(scans) && !catalog_is_offline(engine); i++)
 		err = scan_walk(engine, &engine->background, scans[i], QUEUE_NONE,
 		                &(struct position){0}, visit_on_disk, engine);
 	return err;
@@ -121,6 +123,7 @@ int64_t sweep_run(struct engine *engine)
 {
 	struct fleet *fleet = engine->fleet;
 	uint64_t generation = cluster_generation(fleet->cluster);
+	int err = 0;
 
 	if (!cluster_is_up(fleet->cluster))
 		return clock_now() + POLL;
@@ -131,9 +134,10 @@ int64_t sweep_run(struct engine *engine)
 		fleet->sweep_due = false;
 		fleet->swept_generation = generation;
 		fleet->swept_at = clock_now();
-		if (sweep(engine))
-			sweep_soon(engine);
+		err = sweep(engine);
 	}
+	if (err)
+		sweep_soon(engine);
 	fleet->sweeping = false;
-	return clock_now() + POLL;
+	return clock_now() + (err && err != -EAGAIN ? PAUSE_AFTER_ERROR : POLL);
 }

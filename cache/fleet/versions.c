@@ -34,6 +34,11 @@ uint64_t version_checksum(const struct node *node)
 	                                                                 : 0;
 }
 
+bool needs_checksum(const struct node *node)
+{
+	return !has_object(node) && !version_checksum(node) && is_held(node);
+}
+
 bool is_same_version(const struct node *node, const struct fleet_record *record)
 {
 	uint64_t checksum = version_checksum(node);

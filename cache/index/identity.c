@@ -401,12 +401,17 @@ int index_shared_identity(struct engine *engine, uint64_t *out)
 	/* A listing may date an object more finely than a HEAD does. */
 	const uint64_t words[] = {object.name, (uint64_t)(object.mtime / SECOND), object.etag_hash};
 
+	/* A first mount is about to make the object, and would have to join anew. */
+	bool expected = !engine->read_only && !identity->object_job_done &&
+	                clock_now() - engine->started_at < 2 * OBJECT_TIMEOUT;
+
 	/* Mounts that may not write have no identity object, and go by the remote's address. */
 	if (object.name)
 		*out = page_hash(words, sizeof(words));
 	else
-		*out = identity->address[0] ? name_hash(key_hash(identity->url), identity->address)
-		                            : 0;
+		*out = identity->address[0] && !expected
+		               ? name_hash(key_hash(identity->url), identity->address)
+		               : 0;
 	return err || *out ? err : -EAGAIN;
 }
 

@@ -22,6 +22,7 @@ struct sharing {
 
 	bool renamed;     /* it needs a new timestamp */
 	bool served;      /* some peer has read it */
+	bool loaded;      /* it is in memory only because a peer has asked for it */
 	bool distrusts;   /* a peer's bytes have failed its checksum */
 	bool unread;      /* a peer has sent pages, and the next open is that peer's hit */
 	bool hit_awaited; /* it is large, and was opened before anybody had sent pages */

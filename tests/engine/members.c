@@ -1,6 +1,7 @@
 #include "tests/engine/members.h"
 
 #include "cache/fleet/private.h"
+#include "cache/index/index.h"
 
 struct test_valkey *the_valkey(void)
 {
@@ -15,9 +16,25 @@ struct rig *member_create(struct rig_config config)
 	return rig_create(&config);
 }
 
+/* On a slow machine, a first member may join before the remote has its identity object. */
+static bool has_final_scope(struct engine *engine)
+{
+	uint64_t identity = 0;
+
+	engine_lock(engine);
+	if (engine->remote)
+		index_await_settings(engine);
+	int err = engine->remote ? index_shared_identity(engine, &identity) : 0;
+
+	return unlock_and_return(engine,
+	                         !err && strtoull(engine->fleet->scope, NULL, 16) == identity);
+}
+
 struct rig *member_start(struct rig *rig)
 {
 	await_announcements(rig_start(rig));
+	wait_until(has_final_scope(rig->engine));
+	await_announcements(rig);
 	return rig;
 }
 

@@ -280,6 +280,26 @@ EngineTest(peer_blocks, become_a_members_own_when_it_changes_or_renames_them)
 	assert_ok(verify_shared(a, "there", 1, 3 * MIB));
 }
 
+EngineTest(peer_blocks, are_announced_under_a_name_that_they_got_while_open)
+{
+	struct rig *a = start_cache(), *b = start_cache();
+
+	share(a, "old", 1, 1000);
+	struct handle *unchanged = rig_opened(a, "old", O_RDWR);
+	struct handle *written = rig_opened(a, "temporary", O_WRONLY | O_CREAT);
+
+	assert_ok(rig_write_at(written, 2, 0, 1000));
+	assert_ok(rig_rename(a, "old", "f", 0));
+	assert_ok(rig_rename(a, "temporary", "g", 0));
+	assert_ok(rig_close(unchanged));
+	assert_ok(rig_close(written));
+	rig_check(a);
+	await_announcements(a);
+	assert_ok(verify_shared(b, "f", 1, 1000));
+	assert_ok(verify_shared(b, "g", 2, 1000));
+	assert_that(!rig_has(b, "old") && !rig_has(b, "temporary"));
+}
+
 EngineTest(peer_blocks, are_uploaded_once_and_settle_when_the_bucket_has_them)
 {
 	struct test_bucket *bucket = test_bucket_create();
