@@ -124,7 +124,8 @@ static int ask_once(struct engine *engine, struct node *node, bool follow, struc
 	if (!unexpected && !err)
 		note_date(engine, node, &object);
 	/* What a peer sends is then checked against the bucket's own word. */
-	if (engine->fleet && !unexpected && is_file(node) && is_synced(node) && !node->row.checksum) {
+	if (engine->fleet && !unexpected && is_file(node) && is_synced(node) &&
+	    !node->row.checksum) {
 		node->row.checksum = object.tags.checksum;
 		node_changed(engine, node, CHANGED_ROW);
 	}

@@ -181,7 +181,7 @@ static int find_cold(struct engine *engine, struct wanted wanted, struct node **
 	atomically (engine) {
 		err = find_warm(engine, &wanted, out);
 		if (err == -EAGAIN)
-			err = fail_cold(running, &wanted);
+			err = fail_cold(engine->nodes->lookups.running, &wanted);
 	}
 	free(copy);
 	return err;
