@@ -184,7 +184,7 @@ static struct disk_request run_request(const struct item *item)
 	return request;
 }
 
-static void *work(void *disk);
+static void *work(void *context);
 
 /* Called locked. */
 static int add_worker(struct disk *disk)

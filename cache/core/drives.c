@@ -90,11 +90,11 @@ struct disk_drive *drive_choose(struct engine *engine, uint64_t length, uint64_t
 void drive_take_turn(struct engine *engine, struct disk_drive *drive, uint64_t bytes)
 {
 	double now = drive->turn;
+	uint64_t room = excess(drive->limit, drive->used) + drive->limit / 64 + 1;
 
 	each_drive (other, engine)
 		other->turn = other->turn > now ? other->turn - now : 0;
-	drive->turn = (double)(bytes * max_u64(drive->write_batches, 1)) /
-	              (double)(excess(drive->limit, drive->used) + drive->limit / 64 + 1);
+	drive->turn = (double)(bytes * max_u64(drive->write_batches, 1)) / (double)room;
 }
 
 void drive_charge(struct engine *engine, unsigned number, uint64_t bytes)

@@ -323,7 +323,7 @@ int64_t slabs_trim_due(const struct engine *engine)
 
 void slabs_trim(struct engine *engine, uint64_t bytes)
 {
-	const struct list *list = &engine->nodes->slabs->to_trim;
+	struct list *list = &engine->nodes->slabs->to_trim;
 	/* What is only old goes a little at a time, since the timer that asks has other duties. */
 	unsigned unforced = 16;
 
@@ -331,10 +331,12 @@ void slabs_trim(struct engine *engine, uint64_t bytes)
 	while (!engine->abandoned && !list_empty(list) &&
 	       (bytes || (slabs_trim_due(engine) <= clock_now() && unforced--))) {
 		struct slab *slab = CONTAINER_OF(list->next, struct slab, idle_link);
+		bool empty = !slab->live && !slab->punching;
 
+		if (empty)
+			list_shift(list);
 		engine->nodes->freeing_slots++;
-		bytes = excess(bytes, slab->live || slab->punching ? punch_idle(engine, slab)
-		                                                   : remove_slab(engine, slab));
+		bytes = excess(bytes, empty ? remove_slab(engine, slab) : punch_idle(engine, slab));
 		engine->nodes->freeing_slots--;
 	}
 }

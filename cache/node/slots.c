@@ -78,37 +78,36 @@ void slot_put(struct engine *engine, struct node *node, uint32_t slot)
 	}
 }
 
-struct drive_request slot_request(const struct node *node, uint32_t number, enum disk_op op)
+struct drive_request slot_request(const struct node *node, uint32_t slot, enum disk_op op)
 {
-	const struct slot *slot = &node->content.slots[number - 1];
-	struct disk_request request = {op, disk_name_of(node), page_offset(number - 1),
-	                               slot->length};
+	const struct slot *at = &node->content.slots[slot - 1];
+	struct disk_request request = {op, disk_name_of(node), page_offset(slot - 1), at->length};
 
-	if (slot->place.slab) {
-		request.name = (struct disk_name){.id = slot->place.slab};
-		request.offset = (uint64_t)slot->place.cell * footprint(slot->length);
+	if (at->place.slab) {
+		request.name = (struct disk_name){.id = at->place.slab};
+		request.offset = (uint64_t)at->place.cell * footprint(at->length);
 	}
-	return (struct drive_request){.drive = slot->place.drive, .request = request};
+	return (struct drive_request){.drive = at->place.drive, .request = request};
 }
 
-int slot_read(struct engine *engine, const struct node *node, uint32_t number, bool staged,
+int slot_read(struct engine *engine, const struct node *node, uint32_t slot, bool staged,
               void *buffer)
 {
-	struct drive_request read = slot_request(node, number, DISK_READ);
-	struct slot slot = node->content.slots[number - 1];
+	struct drive_request read = slot_request(node, slot, DISK_READ);
+	struct slot expected = node->content.slots[slot - 1];
 
 	read.data = buffer;
 	read.request.name.staged = staged;
 	int err = drives_run(engine, &read, 1);
 
 	engine_unlock(engine);
-	bool corrupt = !err && page_hash(buffer, slot.length) != slot.hash;
+	bool corrupt = !err && page_hash(buffer, expected.length) != expected.hash;
 
 	engine_lock(engine);
-	engine->counters.disk_read_bytes += slot.length;
+	engine->counters.disk_read_bytes += expected.length;
 	engine->counters.disk_errors += err != 0;
 	engine->counters.checksum_failures += corrupt;
-	if (corrupt && drive_confirm_failure(engine, slot.place.drive))
+	if (corrupt && drive_confirm_failure(engine, expected.place.drive))
 		return -ENODEV;
 	return corrupt || disk_error_is_damage(err) ? -EBADMSG : err;
 }

@@ -154,8 +154,8 @@ static void run_slab_syncs(struct engine *engine, struct slab_sync *syncs,
 /* One sync of a slab covers all its cells. Waits. */
 static int sync_slabs(struct engine *engine, struct unsynced *files, size_t count)
 {
-	struct slab_sync *syncs = calloc(count, sizeof(*syncs));
-	struct drive_request *requests = calloc(count, sizeof(*requests));
+	struct slab_sync *syncs = calloc(count + 1, sizeof(*syncs));
+	struct drive_request *requests = calloc(count + 1, sizeof(*requests));
 	size_t slabs = 0;
 	int err = syncs && requests ? 0 : -ENOMEM;
 

@@ -261,7 +261,7 @@ EngineTest(slabs, a_cell_that_only_the_journal_knows_is_kept)
 	assert_ok(rig_write_at(file, 1000, 0, BLOCK));
 	assert_ok(rig_close(file));
 	rig_evict(rig, "", TIER_DISK);
-	file = rig_opened(rig, "f", O_WRONLY);
+	rig_opened(rig, "f", O_WRONLY);
 	assert_ok(rig_unlink(rig, "f"));
 	rig_fsync(rig, "");
 	rig_crash_and_resume(rig, (struct resumption){.files = &resumed, .file_count = 1});
