@@ -73,8 +73,9 @@ static int pin_page(struct engine *engine, const struct caller *caller, struct r
 			loads += page->flags & PAGE_LOADING ? 1 : 0;
 			err = node_wait(engine, node, caller);
 		} else if (source == TIER_DISK) {
-			err = loads && page->error ? -ENOENT
-			                           : load_from_disk(engine, caller, range, index);
+			err = loads && page && page->error
+			              ? -ENOENT
+			              : load_from_disk(engine, caller, range, index);
 		} else {
 			range->pages[index - range->first] = source == TIER_MEMORY ? page : NULL;
 			if (source == TIER_MEMORY)
@@ -138,7 +139,7 @@ int range_open(struct engine *engine, const struct caller *caller, struct range 
 	if (err || node->writers || revision != node->content.revision)
 		return err ? err : -ENOENT;
 	for (uint32_t i = 0; i < range->count; i++) {
-		if (known[i] || lengths[i] != page_span(i, length))
+		if (known[i] || !range->pages[i] || lengths[i] != page_span(i, length))
 			continue;
 		range->pages[i]->hash = range->hashes[i];
 		range->pages[i]->flags |= PAGE_HASHED;

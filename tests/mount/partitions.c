@@ -12,6 +12,7 @@
 #define NODES 3
 #define VICTIM 0
 #define HUB "10.77.0.1"
+#define HUB_WITH_MASK "10.77.0.1/24"
 #define BLOCKS 6
 #define BLOCK (256 * KIB)
 #define WEIGHTS (5 * MIB)
@@ -88,7 +89,7 @@ static struct network *network_create(void)
 		test_skip("iproute2 is not installed");
 	network->hub = new_namespace();
 	ip("link", "add", "name", "bridge0", "address", "02:00:00:00:00:01", "type", "bridge");
-	ip("address", "add", HUB "/24", "dev", "bridge0");
+	ip("address", "add", HUB_WITH_MASK, "dev", "bridge0");
 	ip("link", "set", "bridge0", "up");
 	network->valkey =
 	        test_valkey_start(WORDS("--bind", "127.0.0.1", HUB, "--protected-mode", "no"));
@@ -299,7 +300,7 @@ static void freeze_valkey(struct network *network, bool on)
 static void cut_off_valkey(struct network *network, bool on)
 {
 	(void)network;
-	ip("address", on ? "delete" : "add", HUB "/24", "dev", "bridge0");
+	ip("address", on ? "delete" : "add", HUB_WITH_MASK, "dev", "bridge0");
 }
 
 static void flush_valkey(struct network *network, bool on)
