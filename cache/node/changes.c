@@ -111,6 +111,8 @@ static void apply(struct engine *engine, struct node *node)
 	if (node->changes & CHANGED_USERS)
 		release_unused(engine, node);
 	offline_settle(engine, node);
+	if (node->changes & (CHANGED_USERS | CHANGED_REMOVED))
+		node_demote_if_gone(engine, node);
 	unsigned changes = node->changes;
 
 	node->changes = 0;

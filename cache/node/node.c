@@ -141,6 +141,21 @@ static void leave_memory(struct engine *engine, struct node *node)
 	node_free(node);
 }
 
+/* Nobody will ask for such a node again, so it is not worth a place among the idle ones. */
+static bool is_gone_for_good(const struct node *node)
+{
+	return is_file(node) && node->class == CLASS_CACHE && !is_linked(node) && !node->row.key &&
+	       !node->handles;
+}
+
+void node_demote_if_gone(struct engine *engine, struct node *node)
+{
+	if (!is_gone_for_good(node))
+		return;
+	list_remove(&node->link);
+	list_prepend(&engine->nodes->lists.all, &node->link);
+}
+
 void nodes_trim(struct engine *engine)
 {
 	struct nodes *nodes = engine->nodes;
@@ -152,9 +167,14 @@ void nodes_trim(struct engine *engine)
 	if (!lookup_seam.cold && nodes->by_ino.count < nodes->trimmed_to + TRIM_EVERY &&
 	    nodes->trimmed_batch == nodes->commits.committed_batch)
 		return;
-	for (size_t tries = min_u64(4 * over, TRIM_TRIES); over && tries; tries--) {
-		struct node *node = CONTAINER_OF(list_shift(&nodes->lists.all), struct node, link);
+	for (size_t tried = 0, tries = 4 * over;
+	     tried < TRIM_TRIES && !list_empty(&nodes->lists.all); tried++) {
+		struct node *node = CONTAINER_OF(nodes->lists.all.next, struct node, link);
 
+		if ((!over || tried >= tries) &&
+		    !(is_gone_for_good(node) && node_is_committed(engine, node)))
+			break;
+		list_remove(&node->link);
 		if (!node->content.resident && !node->holds)
 			hits_save(engine, node);
 		if (!is_idle(engine, node) || keeps_its_failure(node, over)) {
@@ -167,7 +187,7 @@ void nodes_trim(struct engine *engine)
 			continue;
 		}
 		leave_memory(engine, node);
-		over--;
+		over = excess(over, 1);
 	}
 	nodes->trimmed_to = nodes->by_ino.count;
 	nodes->trimmed_batch = nodes->commits.committed_batch;

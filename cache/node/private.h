@@ -130,6 +130,8 @@ void absences_forget(struct engine *engine, uint64_t hash);
 
 /* The upload queue that the node belongs in. */
 enum queue node_queue(const struct engine *engine, const struct node *node);
+/* Makes a `cache` file that has been removed the first that nodes_trim() frees. */
+void node_demote_if_gone(struct engine *engine, struct node *node);
 /* Puts the node in the open batch. */
 void node_mark_dirty(struct engine *engine, struct node *node);
 /* Notes that some directory has this ttl, or 0 for none. The shortest sets the pace of expiry. */
