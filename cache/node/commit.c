@@ -208,12 +208,22 @@ static int take_dirty_nodes(struct engine *engine, struct batch *batch)
 	return err ? err : take_slice(engine, batch, *dirty);
 }
 
+/* A memory file that no row points into any more can be evicted with the catalog offline. */
+static void note_if_memory_is_free(const struct engine *engine, const struct node *node)
+{
+	const struct content *content = &node->content;
+
+	if (content->resident && node_is_committed(engine, node))
+		content->resident->recorded = content->committed && content->committed->memory_id;
+}
+
 /* Lets go of the nodes, which the commit may have settled (J5). Waits. */
 static void release_nodes(struct engine *engine, const struct batch *batch)
 {
 	for (size_t i = 0; i < batch->taken; i++) {
 		if (i && i % SLICE == 0)
 			engine_pause(engine);
+		note_if_memory_is_free(engine, batch->nodes[i]);
 		journal_note(engine, batch->nodes[i]);
 		node_release(batch->nodes[i]);
 	}
