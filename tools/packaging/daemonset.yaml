@@ -59,6 +59,8 @@ spec:
             - --memory=32G
             - --memory-dir=/memory
             - --disk-dir=/var/lib/tierfs
+            # For each further drive that is mounted under the host's /drives, with the volume below:
+            # - --extra-disk=/drives/1/tierfs
             - --socket=/mnt/tierfs/kv.sock
             - --metrics=0.0.0.0:9567
             - --take-over
@@ -86,6 +88,7 @@ spec:
             - {name: mounts, mountPath: /mnt/tierfs, mountPropagation: Bidirectional}
             - {name: memory, mountPath: /memory}
             - {name: disk, mountPath: /var/lib/tierfs}
+            # - {name: drives, mountPath: /drives, mountPropagation: HostToContainer}
             - {name: cluster, mountPath: /etc/tierfs-cluster, readOnly: true}
       # Both tiers are on the host, so that they outlast the container.
       volumes:
@@ -95,5 +98,7 @@ spec:
           hostPath: {path: /dev/shm/tierfs, type: DirectoryOrCreate}
         - name: disk
           hostPath: {path: /var/lib/tierfs, type: DirectoryOrCreate}
+        # - name: drives
+        #   hostPath: {path: /drives, type: Directory}
         - name: cluster
           secret: {secretName: tierfs-cluster, optional: true}
