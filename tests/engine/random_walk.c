@@ -98,27 +98,21 @@ static void check_at_the_end(struct walk *walk)
 	step_sync(walk);
 }
 
-static void remove_all(struct rig *rig, const char *folder)
-{
-	char *names = (char *)rig_names(rig, folder), *rest;
-
-	for (char *name = strtok_r(names, " ", &rest); name; name = strtok_r(NULL, " ", &rest)) {
-		const char *path = strf("%s/%s", folder, name);
-
-		if (rig_unlink(rig, path) == -EISDIR)
-			remove_all(rig, path);
-	}
-}
-
 /* Whatever the crashes were, no cell, slab or disk file has leaked. */
 static void check_that_the_drives_empty(struct walk *walk)
 {
 	struct rig *rig = walk->rig;
+	char *blocks = (char *)rig_names(rig, walk->cache_folder), *rest;
 
 	walk_close_all(walk);
-	for (const char *const *folder = WORDS(walk->keep_folder, walk->cache_folder, "l"); *folder;
-	     folder++)
-		remove_all(rig, *folder);
+	for (size_t i = 0; i < MODEL_ENTRIES; i++)
+		if (walk->model.entries[i].path[0] && walk->model.entries[i].file)
+			assert_ok(rig_unlink(rig, walk->model.entries[i].path));
+	for (char *name = strtok_r(blocks, " ", &rest); name; name = strtok_r(NULL, " ", &rest)) {
+		int err = rig_unlink(rig, strf("%s/%s", walk->cache_folder, name));
+
+		assert_that(!err || err == -ENOENT, "%s", strerror(-err));
+	}
 	advance_until(SECOND, !gauge_of(rig, disk_used_bytes) && !rig_disk_copies(rig)[0]);
 	for (size_t i = 0; i < rig->config.extra_disks; i++)
 		advance_until(SECOND, !folder_files(strf("%s/data", rig->extra_dirs[i]))[0]);
