@@ -40,7 +40,8 @@ static uint64_t backlog_age(struct engine *engine)
 	int64_t now = engine_time(engine), oldest = now;
 
 	/* The scan must not enter a drive that may hold it (W5). */
-	if (drive_is_frozen(engine, &engine->drives[CATALOG_DRIVE]))
+	if (!stored_totals(engine)->backlog_files ||
+	    drive_is_frozen(engine, &engine->drives[CATALOG_DRIVE]))
 		return 0;
 
 	for (enum queue queue = QUEUE_KEEP; queue <= QUEUE_CACHE; queue++) {
@@ -62,7 +63,7 @@ static void describe_drives(const struct engine *engine, struct engine_status *o
 		out->drives[out->drive_count++] = (struct drive_status){
 		        .dir = drive->dir,
 		        .failure = drive_failure(drive),
-		        .limit = drive->limit,
+		        .limit = drive->failed && !drive->closed ? drive->size : drive->limit,
 		        .used = drive->used,
 		        .silent_for = drive_silent_for(engine, drive),
 		        .draining = drive->closed,

@@ -1,6 +1,7 @@
 /* Listing a directory while the catalog is offline: its rows, overridden by the nodes in memory. */
 #include "cache/namespace/private.h"
 
+#include "cache/core/health.h"
 #include "cache/node/offline.h"
 #include "cache/node/walk.h"
 #include "util/text.h"
@@ -73,8 +74,11 @@ int dir_list_offline(struct engine *engine, const struct node *dir, const char *
 {
 	struct merge merge = {.dir = dir, .after = after, .entries = entries, .room = *count};
 	bool cache = dir->class == CLASS_CACHE;
-	int err = cache && names_are_guessed(engine) ? 0 : merge_rows(engine, &merge);
+	bool waits = !cache && drive_is_frozen(engine, &engine->drives[CATALOG_DRIVE]);
+	int err = waits ? drive_await_return(engine, NULL, CATALOG_DRIVE) : 0;
 
+	if (!err && !(cache && names_are_guessed(engine)))
+		err = merge_rows(engine, &merge);
 	nodes_each(engine, insert_child, &merge);
 	*count = merge.count;
 	return cache ? 0 : err;

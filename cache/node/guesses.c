@@ -22,7 +22,15 @@ bool catalog_is_unreadable(const struct engine *engine)
 {
 	const struct disk_drive *drive = &engine->drives[CATALOG_DRIVE];
 
-	return drive->failed && (!drive->readable || engine->nodes->offline.read_failed);
+	/* A reader writes to the mapping of the WAL's index, which a frozen filesystem blocks. */
+	return drive->failed && (!drive->readable || engine->nodes->offline.read_failed ||
+	                         drive_is_frozen(engine, drive));
+}
+
+bool offline_backlog_is_full(const struct engine *engine)
+{
+	return engine->nodes->commits.dirty_count > engine->memory_file_limit + SPARE_DIRTY_NODES &&
+	       catalog_is_offline(engine);
 }
 
 bool names_are_guessed(const struct engine *engine)
@@ -30,9 +38,7 @@ bool names_are_guessed(const struct engine *engine)
 	const struct nodes *nodes = engine->nodes;
 
 	return catalog_is_unreadable(engine) || !list_empty(&nodes->offline.guesses) ||
-	       nodes->offline.closed ||
-	       (nodes->commits.dirty_count > engine->memory_file_limit + SPARE_DIRTY_NODES &&
-	        catalog_is_offline(engine));
+	       nodes->offline.closed || offline_backlog_is_full(engine);
 }
 
 static struct guess *find_guess(const struct engine *engine, uint64_t parent, const char *name)

@@ -33,7 +33,9 @@ static int read_row(struct engine *engine, const struct wanted *wanted, struct r
 {
 	struct catalog_call call;
 
-	if (catalog_is_unreadable(engine) && drive_await_return(engine, NULL, CATALOG_DRIVE))
+	/* Only a client asks by name, so no timer waits for the drive (W7). */
+	if (catalog_is_unreadable(engine) &&
+	    (!wanted->text || !wanted->number || drive_await_return(engine, NULL, CATALOG_DRIVE)))
 		return -EIO;
 	catalog_call_begin(engine, &call, true);
 	bool unlocked = read_begin(engine);

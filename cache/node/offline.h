@@ -38,6 +38,8 @@ bool content_awaits_catalog(const struct engine *engine, const struct node *node
 /* Makes it safe to free some of another file's memory, or the `whole` of it, with no commit. */
 MUST_CHECK int content_withdraw(struct engine *engine, struct node *node, bool whole);
 
+/* Whether there are too many dirty nodes (C7). Then none is made for what the bucket shows. */
+bool offline_backlog_is_full(const struct engine *engine);
 /* Whether a name in a `cache` directory that is not in memory is taken to be absent (C8). */
 bool names_are_guessed(const struct engine *engine);
 /* Whether a row with this name is outdated, as the name was given out on such a guess. */

@@ -80,6 +80,8 @@ void node_remove(struct engine *engine, struct node *node, bool invalidate)
 int node_make_default(struct engine *engine, struct node *dir, const char *name, mode_t type,
                       struct node **out)
 {
+	if (offline_backlog_is_full(engine))
+		return -EIO;
 	char *copy = strdup(name);
 	int err = copy ? node_new(engine, type, out) : -ENOMEM;
 
