@@ -178,5 +178,8 @@ EngineTest(model, with_two_nodes_on_a_failing_bucket)
 EngineTest(model, with_a_cold_catalog)
 {
 	make_catalog_cold();
-	take_a_walk((struct rig_config){.bucket = test_bucket_create()}, true);
+	if (soaking())
+		take_a_walk((struct rig_config){.bucket = test_bucket_create()}, true);
+	else
+		take_a_walk((struct rig_config){.folder = scratch_folder("remote")}, false);
 }
