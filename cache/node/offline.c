@@ -106,6 +106,14 @@ int commit_or_withdraw(struct engine *engine, uint64_t ino)
 	return node ? withdraw(engine, node) : 0;
 }
 
+void offline_note_removal(struct engine *engine, struct node *node)
+{
+	if (is_file(node) && node->class == CLASS_CACHE && catalog_is_offline(engine) &&
+	    withdraw(engine, node))
+		log_warn(
+		        "the memory tier is full, so a crash may bring an older `cache` file back");
+}
+
 static bool row_may_point_into_memory(const struct engine *engine, const struct node *node)
 {
 	const struct content *content = &node->content;

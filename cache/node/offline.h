@@ -33,6 +33,8 @@ void commit_by(struct engine *engine, int64_t deadline);
 
 /* Sees to it that no crash brings back the `cache` file as its row has it (C6). Waits. */
 MUST_CHECK int commit_or_withdraw(struct engine *engine, uint64_t ino);
+/* Withdraws a `cache` file that is being dropped or replaced, if the catalog is offline. */
+void offline_note_removal(struct engine *engine, struct node *node);
 /* Whether the file's pages have to stay in memory until the catalog is back (V2). */
 bool content_awaits_catalog(const struct engine *engine, const struct node *node);
 /* Makes it safe to free some of another file's memory, or the `whole` of it, with no commit. */

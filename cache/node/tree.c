@@ -64,6 +64,7 @@ void node_remove(struct engine *engine, struct node *node, bool invalidate)
 	/* This node's view of the class is no reason to delete what another wrote as `keep`. */
 	if (is_file(node) && node->class == CLASS_CACHE)
 		node->row.flags |= ROW_DISCARDED;
+	offline_note_removal(engine, node);
 	node->row.flags &= ~(ROW_WALK | ROW_MOVED);
 	/* In that queue, an unlinked node could pass for one whose deletion has been sent. */
 	if (node->row.queue == QUEUE_DOUBT)

@@ -199,6 +199,22 @@ EngineTest(dead_catalog, a_crash_brings_back_no_block_that_was_changed_meanwhile
 	assert_ok(rig_verify(rig, "kv/unsaved1", 1, MIB));
 }
 
+EngineTest(dead_catalog, a_crash_brings_back_no_block_that_was_a_miss_and_was_written_again)
+{
+	struct rig *rig = start_with_kv(0);
+
+	rig_put_many(rig, "kv/f", 2, MIB);
+	rig_evict(rig, "kv", TIER_DISK);
+	rig_sync(rig);
+	break_all_but_syncs(rig);
+	advance_until(SECOND, ask_status(rig));
+	assert_that(!rig_has(rig, "kv/f0"));
+	assert_ok(rig_put(rig, "kv/f0", 10, MIB));
+	rig_kill(rig);
+	syscall_fault_clear();
+	assert_text(rig_names(rig_start(rig), "kv"), "f1");
+}
+
 EngineTest(dead_catalog, a_block_that_was_changed_meanwhile_is_kept_once_it_is_committed)
 {
 	struct rig *rig = start_with_kv(0);
