@@ -28,6 +28,7 @@ struct fetch {
 	char path[KEY_SIZE], version[PEER_VERSION_MAX];
 	uint64_t size, checksum;
 	int64_t give_up_at; /* no further get begins after this */
+	int64_t unanswered; /* the time that the cluster's silence has taken */
 };
 
 /* Called unlocked and often, so it never waits for the lock. */
@@ -98,6 +99,30 @@ static void note_supplied(const struct fetch *fetch, const struct peer_get *get)
 	row->flags |= row->checksum ? ROW_UNVERIFIED : 0;
 }
 
+/* Waits. */
+static void pause_briefly(struct engine *engine)
+{
+	for (int64_t until = clock_now() + BUSY_PAUSE; !engine->halting && clock_now() < until;)
+		engine_wait_until(engine, &engine->fleet->changed, until);
+}
+
+/*
+ * Whether to repeat a question that the cluster has left unanswered. Its timeout suits a lookup,
+ * and a download from the bucket costs much more than a moment's wait. Waits.
+ */
+static bool may_ask_again(struct fetch *fetch, int64_t asked_at)
+{
+	struct engine *engine = fetch->engine;
+
+	if (fetch->unanswered > engine->fleet->patience / 2 || engine->halting ||
+	    !cluster_is_up(engine->fleet->cluster))
+		return false;
+	pause_briefly(engine);
+	fetch->unanswered += clock_now() - asked_at;
+	fetch->give_up_at += clock_now() - asked_at;
+	return true;
+}
+
 /* One get. Waits. */
 static int get_once(struct fetch *fetch, uint64_t member)
 {
@@ -156,8 +181,7 @@ static int get_from(struct fetch *fetch, uint64_t member, bool claimed)
 		if (err != -EBUSY && (err != -EBADMSG || mismatches++))
 			break;
 		if (err == -EBUSY && clock_now() - began < HANDLER_WAIT(engine->fleet) / 2) {
-			for (int64_t until = clock_now() + BUSY_PAUSE; clock_now() < until;)
-				engine_wait_until(engine, &engine->fleet->changed, until);
+			pause_briefly(engine);
 		} else if (err == -EBUSY && claimed && clock_now() < limit) {
 			download_note_progress(download);
 			fetch->give_up_at = clock_now() + engine->fleet->patience;
@@ -171,17 +195,30 @@ static int get_from(struct fetch *fetch, uint64_t member, bool claimed)
 	return !err || err == -ENOSPC || err == -ENOMEM ? err : -ENOENT;
 }
 
+/* A block is seldom wanted by several members at once, so its claim would be wasted. */
+static bool is_worth_claiming(const struct node *node)
+{
+	return node->class == CLASS_KEEP || node->row.size > ENGINE_WHOLE_FILE;
+}
+
 /* Waits. */
 static void find_holders(struct fetch *fetch)
 {
 	struct engine *engine = fetch->engine;
+	struct node *node = fetch->download->node;
+	const struct sharing *sharing = &node->sharing;
 	struct inquiry inquiry = {0};
+	int64_t asked_at;
 
-	engine_unlock(engine);
 	inquiry_add(&inquiry, KEY_OF_NAME, fetch->path, strlen(fetch->path));
-	inquiry_send(engine->fleet, &inquiry, &engine->background.cancel);
-	engine_lock(engine);
-	inquiry_take_holders(engine->fleet, &inquiry, fetch->path, fetch->download->node);
+	do {
+		asked_at = clock_now();
+		engine_unlock(engine);
+		inquiry_send(engine->fleet, &inquiry, &engine->background.cancel);
+		engine_lock(engine);
+		inquiry_take_holders(engine->fleet, &inquiry, fetch->path, node);
+	} while (sharing->asked_at < asked_at && !sharing->holders[0] &&
+	         (is_peer_copy(node) || is_worth_claiming(node)) && may_ask_again(fetch, asked_at));
 	inquiry_free(&inquiry);
 }
 
@@ -233,12 +270,15 @@ struct claims {
 	char names[RANGE_PAGES][CLAIM_NAME_SIZE];
 };
 
-/* Called unlocked. */
-static void release_claims(struct fleet *fleet, const struct cluster_claim *claims, size_t count)
+/* Waits. */
+static void release_claims(struct engine *engine, const struct cluster_claim *claims, size_t count)
 {
-	if (count &&
-	    cluster_release(fleet->cluster, claims, count, &fleet->engine->background.cancel))
+	if (!count)
+		return;
+	engine_unlock(engine);
+	if (cluster_release(engine->fleet->cluster, claims, count, &engine->background.cancel))
 		log_debug("some claims of pages are left to expire");
+	engine_lock(engine);
 }
 
 /*
@@ -259,17 +299,22 @@ static uint64_t claim_run(struct fetch *fetch, struct claims *claims)
 		            download->index + i);
 		claims->all[i] = (struct cluster_claim){claims->names[i], 0};
 	}
-	engine_unlock(engine);
-	if (cluster_claim(fleet->cluster, claims->all, count, CLAIM_LIFETIME,
-	                  &engine->background.cancel))
-		log_debug("pages that could not be claimed come from the bucket");
+	int64_t asked_at;
+	int err;
+
+	do {
+		asked_at = clock_now();
+		engine_unlock(engine);
+		err = cluster_claim(fleet->cluster, claims->all, count, CLAIM_LIFETIME,
+		                    &engine->background.cancel);
+		engine_lock(engine);
+	} while (err && may_ask_again(fetch, asked_at));
 	while (same < count && claims->all[same].owner == claims->all[0].owner)
 		same++;
 	for (uint32_t i = fleet->serves ? same : 0; i < count; i++)
 		if (claims->all[i].owner == fleet->self)
 			spare[spares++] = claims->all[i];
-	release_claims(fleet, spare, spares);
-	engine_lock(engine);
+	release_claims(engine, spare, spares);
 	return same < count && download_split(download, same) ? 0 : claims->all[0].owner;
 }
 
@@ -289,11 +334,7 @@ static int share_download(struct fetch *fetch)
 		err = get_from(fetch, owner, true);
 		if (err != -ENOENT)
 			break;
-		size_t count = fetch->download->count;
-
-		engine_unlock(engine);
-		release_claims(engine->fleet, claims.all, count);
-		engine_lock(engine);
+		release_claims(engine, claims.all, fetch->download->count);
 	}
 	return err;
 }
@@ -327,8 +368,7 @@ int fleet_download(struct engine *engine, struct download *download, uint64_t *h
 		find_holders(&fetch);
 		err = get_from_holders(&fetch);
 	}
-	/* A block is seldom wanted by several members at once, so its claim would be wasted. */
-	if (err == -ENOENT && up && (node->class == CLASS_KEEP || fetch.size > ENGINE_WHOLE_FILE))
+	if (err == -ENOENT && up && is_worth_claiming(node))
 		err = share_download(&fetch);
 	return err;
 }

@@ -153,7 +153,8 @@ struct verdict {
 	bool contested;             /* the records of other members name more than one version */
 };
 
-/* These three are called unlocked. What does not fit is left unanswered. */
+/* inquiry_send() is called unlocked, and the first two may be. What does not fit is left
+ * unanswered. */
 
 /* Asks for the records of the first `length` bytes of the path. */
 void inquiry_add(struct inquiry *inquiry, char kind, const char *path, size_t length);
