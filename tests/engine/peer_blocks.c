@@ -226,6 +226,19 @@ EngineTest(peer_blocks, are_not_brought_back_by_a_member_that_was_away)
 	}
 }
 
+EngineTest(peer_blocks, that_were_written_after_a_removal_outrank_it_after_a_restart)
+{
+	struct rig *a = start_cache(), *b = start_cache();
+
+	share(b, "f", 1, BLOCK);
+	assert_ok(rig_unlink(b, "f"));
+	pass_notices(b, a);
+	share(a, "f", 2, BLOCK);
+	rig_stop(a);
+	assert_ok(verify_shared(member_start(a), "f", 2, BLOCK));
+	assert_ok(verify_shared(b, "f", 2, BLOCK));
+}
+
 EngineTest(peer_blocks, go_with_their_directory_when_it_is_removed_or_renamed)
 {
 	struct rig *a = start_cache(), *b = start_cache();
