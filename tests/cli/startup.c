@@ -45,6 +45,10 @@ Test(startup, a_bad_path_is_one_line_with_the_fix)
 	const char *const cases[][3] = {
 	        {"--disk-dir", file, "--disk-dir"},
 	        {"--disk-dir", strf("%s/state", point), "outside"},
+	        {"--extra-disk", file, "another --extra-disk"},
+	        {"--extra-disk", strf("%s/drive", point), "outside"},
+	        {"--extra-disk", scratch_path("link"), "the same folder"},
+	        {"--extra-disk", scratch_path("disk/drive"), "inside the other"},
 	        {"--remote", strf("file://%s", scratch_root()), "a folder of its own"},
 	        {"--remote", strf("file://localhost%s", scratch_root()), "a folder of its own"},
 	        {"--remote", strf("FILE://%s", point), "outside"},
@@ -59,6 +63,7 @@ Test(startup, a_bad_path_is_one_line_with_the_fix)
 
 	require_fuse();
 	write_text(file, "precious");
+	assert_sys(symlink(scratch_folder("disk"), scratch_path("link")));
 	assert_contains(refusal(point, start_at(scratch_path("absent"), "-f")), "mkdir");
 	assert_contains(refusal(point, start_at(file, "-f")), "choose a folder");
 	for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -32,6 +32,7 @@ static const struct {
         {step_resume, 4},
         {step_disk_error, 2},
         {step_frozen_drive, 2},
+        {step_failed_drive, 2},
         {step_change_during_write_back, 2},
         {step_tempt_to_reuse_a_cell, 2},
         {step_sync, 1},

@@ -98,6 +98,7 @@ void step_restart(struct walk *walk);
 void step_resume(struct walk *walk);
 void step_disk_error(struct walk *walk);
 void step_frozen_drive(struct walk *walk);
+void step_failed_drive(struct walk *walk);
 void step_change_during_write_back(struct walk *walk);
 void step_tempt_to_reuse_a_cell(struct walk *walk);
 void step_fill_disk(struct walk *walk);

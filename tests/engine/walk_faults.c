@@ -351,3 +351,23 @@ void step_fill_disk(struct walk *walk)
 	assert_ok(rig_unlink(rig, FILLER));
 	walk_fsync(walk, "l");
 }
+
+/* A drive fails for a while. The cache goes on, and the other files are whole afterwards. */
+void step_failed_drive(struct walk *walk)
+{
+	struct rig *rig = walk->rig;
+	size_t drive = pick(walk, 1 + rig->config.extra_disks);
+	/* A catalog that cannot be read may not know even the `cache` folder. */
+	bool readable = !drive || pick(walk, 2);
+
+	step_await_write_back(walk);
+	trace(walk, "drive %zu %s", drive, readable ? "turns read-only" : "dies");
+	fail_syscall(SYSCALL_WRITE | (readable ? 0 : SYSCALL_READ), .error = readable ? EROFS : EIO,
+	             .path = drive ? strf("%s/*", rig->extra_dirs[drive - 1])
+	                           : strf("%s/[!m]*", rig->disk_dir));
+	for (uint64_t left = 1 + pick(walk, 8); left; left--)
+		step_block(walk);
+	syscall_fault_clear();
+	advance_until(250 * MILLISECOND, !rig_status(rig).drives[drive].failure);
+	walk_compare_tree(walk, "l", true);
+}

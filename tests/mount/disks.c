@@ -2,13 +2,8 @@
 #include "tests/mount/helpers.h"
 
 #include <sqlite3.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
-
-/* From linux/ext4.h, which older systems lack. */
-#define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
-#define EXT4_GOING_FLAGS_NOLOGFLUSH 2
 
 static struct test_mount *mount_on(struct volume volume, const char *const *options)
 {
@@ -19,17 +14,12 @@ static struct test_mount *mount_on(struct volume volume, const char *const *opti
 /* The filesystem stops with its cache and journal unwritten, and the memory tier goes too. */
 static void cut_power(struct test_mount *mount, struct volume volume)
 {
-	int fd = opened(volume.path, O_RDONLY | O_DIRECTORY);
-
-	assert_sys(ioctl(fd, EXT4_IOC_SHUTDOWN, &(uint32_t){EXT4_GOING_FLAGS_NOLOGFLUSH}));
-	assert_sys(close(fd));
+	volume_shut_down(volume);
 	if (process_running(mount->daemon))
 		test_mount_kill(mount);
 	if (is_mounted(mount->memory_dir))
 		assert_sys(umount2(mount->memory_dir, MNT_DETACH));
-	/* The kernel takes a moment to tear down a dead process's io_uring. */
-	wait_until(umount(volume.path) == 0);
-	wait_until(!succeeds(run_program("losetup", "-j", volume.image))[0]);
+	volume_unmount(volume);
 	volume_mount(volume);
 	test_mount_start(mount);
 }

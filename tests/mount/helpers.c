@@ -1,5 +1,12 @@
 #include "tests/mount/helpers.h"
 
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+
+/* From linux/ext4.h, which older systems lack. */
+#define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
+#define EXT4_GOING_FLAGS_NOLOGFLUSH 2
+
 __attribute__((constructor)) static void configure(void)
 {
 	tests_mostly_wait();
@@ -83,4 +90,24 @@ struct volume volume_create(uint64_t size)
 	succeeds(run_program("mkfs.ext4", "-qF", "-b", "4096", "-m", "0", volume.image));
 	volume_mount(volume);
 	return volume;
+}
+
+void volume_sync(struct volume volume)
+{
+	succeeds(run_program("sync", "-f", volume.path));
+}
+
+void volume_shut_down(struct volume volume)
+{
+	int fd = opened(volume.path, O_RDONLY | O_DIRECTORY);
+
+	assert_sys(ioctl(fd, EXT4_IOC_SHUTDOWN, &(uint32_t){EXT4_GOING_FLAGS_NOLOGFLUSH}));
+	assert_sys(close(fd));
+}
+
+void volume_unmount(struct volume volume)
+{
+	/* The kernel takes a moment to tear down an io_uring. */
+	wait_until(umount(volume.path) == 0);
+	wait_until(!succeeds(run_program("losetup", "-j", volume.image))[0]);
 }

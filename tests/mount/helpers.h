@@ -32,3 +32,8 @@ struct volume {
 
 struct volume volume_create(uint64_t size);
 void volume_mount(struct volume volume);
+void volume_sync(struct volume volume);
+/* The filesystem stops with its cache and journal unwritten, and gives EIO from then on. */
+void volume_shut_down(struct volume volume);
+/* Waits until nobody uses it. */
+void volume_unmount(struct volume volume);
