@@ -178,12 +178,12 @@ void nodes_trim(struct engine *engine)
 		if (!node->content.resident && !node->holds)
 			hits_save(engine, node);
 		if (!is_idle(engine, node) || keeps_its_failure(node, over)) {
+			list_append(&nodes->lists.all, &node->link);
 			offline_forget(engine, node);
 			/* If nothing else is going to commit its pages, this makes it idle. */
 			if (node->state & NODE_PAGES_CHANGED && !node->content.resident &&
 			    !node->holds)
 				node_mark_dirty(engine, node);
-			list_append(&nodes->lists.all, &node->link);
 			continue;
 		}
 		leave_memory(engine, node);

@@ -164,7 +164,6 @@ static void finish_batch(struct engine *engine, struct load_batch *batch)
 	disk_batch_free(batch->io.batch);
 	engine_lock(engine);
 	engine->space->drives[drive->number].load_batches--;
-	drive->users--;
 	start_batches(engine, drive, false);
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct load *load = &batch->loads[i];
@@ -174,6 +173,8 @@ static void finish_batch(struct engine *engine, struct load_batch *batch)
 		engine->counters.disk_errors += load->err && !load->loaded;
 		page_end_disk_load(engine, load);
 	}
+	/* Closing the drive joins its threads, and this one may just have waited for a probe. */
+	drive->users--;
 	free(batch);
 }
 
