@@ -13,7 +13,7 @@
 
 /* Starts the daemon in the background, as users do. */
 #define start_at(point, ...) \
-	run_tierfs(point, SMALL, strf("--disk-dir=%s", scratch_path("disk")), __VA_ARGS__)
+	run_tierfs(point, SMALL, strf("-odisk-dir=%s", scratch_path("disk")), __VA_ARGS__)
 
 static pid_t adopt_daemon(const char *point)
 {
@@ -45,7 +45,7 @@ Test(startup, a_bad_path_is_one_line_with_the_fix)
 	const char *const cases[][3] = {
 	        {"--disk-dir", file, "--disk-dir"},
 	        {"--disk-dir", strf("%s/state", point), "outside"},
-	        {"--extra-disk", file, "another --extra-disk"},
+	        {"--extra-disk", file, "--extra-disk"},
 	        {"--extra-disk", strf("%s/drive", point), "outside"},
 	        {"--extra-disk", scratch_path("link"), "the same folder"},
 	        {"--extra-disk", scratch_path("disk/drive"), "inside the other"},
@@ -70,6 +70,15 @@ Test(startup, a_bad_path_is_one_line_with_the_fix)
 		assert_contains(refusal(point, start_at(point, cases[i][0], cases[i][1])),
 		                cases[i][2]);
 	assert_text(read_text(file), "precious");
+}
+
+Test(startup, a_repeated_disk_dir_is_told_of_extra_disk)
+{
+	struct test_mount *mount =
+	        mount_tierfs(.options = WORDS("--disk-dir", scratch_path("last")));
+
+	assert_contains(test_mount_log(mount), "--extra-disk");
+	assert_that(path_exists(scratch_path("last/catalog.db")));
 }
 
 Test(startup, a_machine_without_fuse_is_told_how_to_get_it)

@@ -143,6 +143,7 @@ EngineTest(dead_catalog, a_cache_outlives_a_frozen_drive_and_other_writers_wait_
 	struct background *writer = background_start(fill_and_save, rig);
 
 	advance_until(MILLISECOND, background_done(writer));
+	assert_ok(background_result(writer));
 	freeze_drive(rig);
 	writer = background_start(put_kept, rig);
 	fake_clock_run_for(5 * SECOND);

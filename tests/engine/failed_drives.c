@@ -215,6 +215,24 @@ EngineTest(failed_drives, writers_go_on_without_one_that_is_frozen)
 	rig_verify_many(rig_start(rig), "own/large", 4, 12 * MIB);
 }
 
+EngineTest(failed_drives, one_that_is_frozen_does_not_hold_up_a_start)
+{
+	struct rig *rig = start_with_drives(0);
+
+	fill(rig);
+	rig_stop(rig);
+	rig->config.drives_time_out = true;
+	fake_clock_stop();
+	fail_syscall(SYSCALL_WRITE, .path = strf("%s/*", rig->extra_dirs[0]), .freeze = true);
+	run_while_time_passes(rig_try_start, rig, 100 * MILLISECOND);
+	run_while_time_passes(check_restart, rig, 100 * MILLISECOND);
+	assert_contains(rig->problem.text, "does not answer");
+	syscall_fault_clear();
+	fake_clock_resume();
+	wait_until(!first_extra(rig).failure && !rig_status(rig).drives[2].failure);
+	assert_all_whole(rig);
+}
+
 EngineTest(failed_drives, check_names_the_files_that_are_on_one)
 {
 	struct rig *rig = start_with_drives(.folder = scratch_folder("remote"));
