@@ -105,7 +105,8 @@ void invalidator_flush(struct invalidator *invalidator)
 /*
  * In some kernels no signal ends the wait for a directory's lock. If the server is killed then,
  * this thread lives until the next server has answered the request that holds the lock. So it must
- * not keep the server's descriptors open, whose end lets that next server start.
+ * not keep the server's descriptors open, whose end lets that next server start. Nor may it keep
+ * stdout and stderr, as whoever reads those would wait on after the daemon has left the terminal.
  */
 static void leave_descriptors(const struct invalidator *invalidator)
 {
@@ -113,8 +114,7 @@ static void leave_descriptors(const struct invalidator *invalidator)
 
 	/* The C library has no wrapper before glibc 2.34. */
 	if (syscall(SYS_close_range, device + 1, ~0U, CLOSE_RANGE_UNSHARE) ||
-	    (device > STDERR_FILENO + 1 &&
-	     syscall(SYS_close_range, STDERR_FILENO + 1, device - 1, 0)))
+	    syscall(SYS_close_range, 0, device - 1, 0))
 		log_warn("a crash may leave the mount hanging, as close_range() fails: %s",
 		         strerror(errno));
 }
