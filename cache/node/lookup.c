@@ -69,6 +69,17 @@ void block_begin(struct engine *engine, struct block *block)
 		lookups->running = block;
 }
 
+/* From now until the block is taken off the list, N6 holds for it. */
+static void start_waiting(struct block *block)
+{
+	struct nodes *nodes = block->engine->nodes;
+
+	block->trims = nodes->lookups.trims;
+	block->batch = nodes->commits.committed_batch;
+	block->next_id = nodes->facts.next_id;
+	list_append(&nodes->lookups.waiting, &block->link);
+}
+
 /* Brings the wanted node into memory, or notes its absence. Takes over the text. Waits. */
 static int resolve(struct engine *engine, const struct wanted *wanted)
 {
@@ -94,12 +105,8 @@ struct block *block_end(struct block *block)
 		list_remove(&block->link);
 		return NULL;
 	}
-	if (!list_linked(&block->link)) {
-		block->trims = nodes->lookups.trims;
-		block->batch = nodes->commits.committed_batch;
-		block->next_id = nodes->facts.next_id;
-		list_append(&nodes->lookups.waiting, &block->link);
-	}
+	if (!list_linked(&block->link))
+		start_waiting(block);
 	block->cold = false;
 	block->error = resolve(engine, &block->wanted);
 	forbid_waits(engine);
@@ -112,6 +119,17 @@ bool block_will_repeat(const struct engine *engine)
 	const struct block *block = engine->nodes->lookups.running;
 
 	return block && block->cold;
+}
+
+int node_load_outside_block(struct engine *engine, const struct wanted *wanted)
+{
+	struct block block = {.engine = engine};
+
+	start_waiting(&block);
+	int err = node_load(engine, wanted);
+
+	list_remove(&block.link);
+	return err;
 }
 
 bool lookups_need(const struct engine *engine, const struct node *node)

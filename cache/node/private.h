@@ -113,8 +113,13 @@ void key_table_remove(struct engine *engine, struct node *node);
 /* These go around a read of the catalog, which is made without the lock. Both wait. */
 MUST_CHECK bool read_begin(struct engine *engine);
 void read_end(struct engine *engine, bool unlocked);
-/* Loads the wanted node with its ancestors, if there is one that is not in memory. Waits. */
+/*
+ * Loads the wanted node with its ancestors, if there is one that is not in memory. It relies on N6,
+ * so only a block that is waiting may call it. Waits.
+ */
 MUST_CHECK int node_load(struct engine *engine, const struct wanted *wanted);
+/* The same for any other caller, which may ask for a name that is in memory as well. Waits. */
+MUST_CHECK int node_load_outside_block(struct engine *engine, const struct wanted *wanted);
 /* Whether N6 keeps the node in memory. */
 bool lookups_need(const struct engine *engine, const struct node *node);
 MUST_CHECK int absences_create(struct engine *engine);

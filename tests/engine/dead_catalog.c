@@ -1,7 +1,7 @@
 /* The drive that has the catalog dies, turns read-only or freezes. */
 #include "tests/engine/rig.h"
 
-#include "cache/node/node.h"
+#include "cache/node/offline.h"
 
 #define BLOCKS 40
 
@@ -252,6 +252,14 @@ EngineTest(dead_catalog, a_memory_tier_that_is_ahead_of_its_catalog_is_not_trust
 }
 
 /* No row is in memory after a start, so each name has to be guessed. */
+static void restart_and_break(struct rig *rig)
+{
+	rig_stop(rig);
+	assert_that(rig_has(rig_start(rig), "kv"));
+	break_all_but_syncs(rig);
+	advance_until(SECOND, ask_status(rig));
+}
+
 static struct rig *start_cold_and_break(void)
 {
 	struct rig *rig = start_with_kv(0);
@@ -259,10 +267,7 @@ static struct rig *start_cold_and_break(void)
 	assert_ok(rig_mkdir(rig, "kv/d"));
 	rig_put_many(rig, "kv/f", 3, KIB);
 	rig_put_many(rig, "f", 1, KIB);
-	rig_stop(rig);
-	assert_that(rig_has(rig_start(rig), "kv"));
-	break_all_but_syncs(rig);
-	advance_until(SECOND, ask_status(rig));
+	restart_and_break(rig);
 	return rig;
 }
 
@@ -284,6 +289,59 @@ EngineTest(dead_catalog, a_name_that_was_given_out_again_has_no_older_version_af
 		rig_stop(rig);
 		rig_start(rig);
 	}
+}
+
+static _Thread_local bool is_test_thread, is_slower_thread;
+static atomic_bool stop_readers, slower_has_read;
+
+static void stop_after_read(struct engine *engine)
+{
+	(void)engine;
+	if (is_test_thread || !stop_readers)
+		return;
+	if (is_slower_thread)
+		slower_has_read = true;
+	wait_until(!stop_readers);
+}
+
+static bool is_online(struct rig *rig)
+{
+	engine_lock(rig->engine);
+	return unlock_and_return(rig->engine, !catalog_is_offline(rig->engine));
+}
+
+static int commit_and_trim(struct rig *rig)
+{
+	is_slower_thread = !is_test_thread;
+	engine_lock(rig->engine);
+	int err = commit_durably(rig->engine);
+
+	nodes_apply_changes(rig->engine);
+	nodes_trim(rig->engine);
+	return unlock_and_return(rig->engine, err);
+}
+
+EngineTest(dead_catalog, two_threads_that_check_one_guess_bring_no_older_version_back)
+{
+	lookup_seam.after_read = stop_after_read;
+	struct rig *rig = start_with_kv(0);
+
+	/* An empty file has no slots to free, which would keep its node in memory. */
+	assert_ok(rig_put(rig, "kv/f0", 0, 0));
+	restart_and_break(rig);
+	assert_ok(rig_put(rig, "kv/f0", 10, KIB));
+	is_test_thread = true;
+	stop_readers = true;
+	syscall_fault_clear();
+	advance_until(500 * MILLISECOND, is_online(rig));
+	struct background *slower = background_start(commit_and_trim, rig);
+
+	wait_until(slower_has_read);
+	assert_ok(commit_and_trim(rig));
+	stop_readers = false;
+	assert_ok(background_result(slower));
+	rig_sync(rig);
+	assert_ok(rig_verify(rig, "kv/f0", 10, KIB));
 }
 
 EngineTest(dead_catalog, the_next_server_checks_the_names_that_were_guessed)
