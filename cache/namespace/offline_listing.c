@@ -45,6 +45,15 @@ static void insert_child(void *context, struct node *node)
 		insert(merge, node->row.ino, node->row.mode, node->row.name);
 }
 
+/* A node that is in memory now may have left it by the time that the nodes are visited. */
+static bool is_current(struct engine *engine, uint64_t dir, const struct dir_entry *row)
+{
+	const struct node *node = node_in_memory(engine, row->ino);
+
+	return node ? node->row.parent == dir && !strcmp(node->row.name, row->name)
+	            : !name_was_guessed(engine, dir, row->name);
+}
+
 /* Waits. */
 static int merge_rows(struct engine *engine, struct merge *merge)
 {
@@ -59,8 +68,7 @@ static int merge_rows(struct engine *engine, struct merge *merge)
 
 		err = rows_each_after(engine, dir, after, rows.room, insert_row, &rows);
 		for (const struct dir_entry *row = entries; row < entries + rows.count; row++) {
-			if (!node_in_memory(engine, row->ino) &&
-			    !name_was_guessed(engine, dir, row->name))
+			if (is_current(engine, dir, row))
 				insert(merge, row->ino, row->type, row->name);
 			text_copy(after, sizeof(after), row->name);
 		}

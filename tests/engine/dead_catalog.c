@@ -389,3 +389,33 @@ EngineTest(dead_catalog, the_nodes_in_memory_stay_bounded)
 	assert_that(nodes < 300, "%zu nodes", nodes);
 	mend_drive(rig);
 }
+
+static unsigned reads;
+
+static void free_nodes_at_second_read(struct engine *engine)
+{
+	if (!is_test_thread || ++reads != 2)
+		return;
+	engine_lock(engine);
+	lookup_seam.cold = true;
+	nodes_trim(engine);
+	lookup_seam.cold = false;
+	engine_unlock(engine);
+}
+
+EngineTest(dead_catalog, a_listing_has_the_names_whose_nodes_are_freed_meanwhile)
+{
+	lookup_seam = (struct lookup_seam){.after_read = free_nodes_at_second_read};
+	struct rig *rig = start_engine(0);
+
+	/* These are more rows than a listing reads at a time. */
+	for (unsigned i = 0; i < 100; i++)
+		assert_ok(rig_mkdir(rig, strf("%u", i)));
+	const char *names = rig_names(rig, "");
+
+	make_read_only(rig);
+	advance_until(SECOND, ask_status(rig));
+	is_test_thread = true;
+	assert_text(rig_names(rig, ""), names);
+	mend_drive(rig);
+}
