@@ -67,18 +67,19 @@ static struct node *apply_entry(struct engine *engine, const struct inquiry *inq
 	struct fleet *fleet = engine->fleet;
 	struct verdict verdict;
 	struct node *node;
+	bool answered;
 
-	if (node_child_if_any(engine, dir, name, &node) || !is_linked(dir))
-		return NULL;
-	node_refresh(engine, dir);
-	if (dir->class != CLASS_CACHE || (node && !is_file(node)) || !is_in_place(dir, path, name))
-		return node;
-	bool answered = inquiry_judge(fleet, inquiry, path, &verdict);
-
-	if (answered && node && !verdict_apply(engine, node, &verdict) &&
-	    node_child_if_any(engine, dir, name, &node))
-		return NULL;
-	if (answered && !node && verdict.latest.kind && is_linked(dir)) {
+	/* If the file goes, perhaps during a wait, what was found before that no longer counts. */
+	do {
+		if (node_child_if_any(engine, dir, name, &node) || !is_linked(dir))
+			return NULL;
+		node_refresh(engine, dir);
+		if (dir->class != CLASS_CACHE || (node && !is_file(node)) ||
+		    !is_in_place(dir, path, name))
+			return node;
+		answered = inquiry_judge(fleet, inquiry, path, &verdict);
+	} while (answered && node && !verdict_apply(engine, node, &verdict));
+	if (answered && !node && verdict.latest.kind) {
 		if (copy_make(engine, dir, name, &verdict.latest, &node))
 			return NULL;
 		copy_settle_by_record(engine, node_hold(node), &verdict.latest);

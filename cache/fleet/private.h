@@ -168,7 +168,7 @@ bool inquiry_judge(struct fleet *fleet, const struct inquiry *inquiry, const cha
 /* Notes in the node who holds its version. */
 void inquiry_take_holders(struct fleet *fleet, const struct inquiry *inquiry, const char *path,
                           struct node *node);
-/* Brings a `cache` file in line with the verdict on its path. False if that has removed it. */
+/* Brings a `cache` file in line with the verdict on its path. False if it is gone now. Waits. */
 bool verdict_apply(struct engine *engine, struct node *node, const struct verdict *verdict);
 
 /* announce.c */

@@ -1,6 +1,6 @@
 /* Lookups that read the catalog without the lock, and what may happen while they do. */
 #include "tests/engine/cold_catalog.h"
-#include "tests/engine/rig.h"
+#include "tests/engine/members.h"
 
 #include "cache/node/commit.h"
 #include "cache/node/filter.h"
@@ -184,6 +184,50 @@ EngineTest(lookups, a_rename_sees_both_of_its_ends_at_one_instant)
 	assert_ok(rig_rename(rig, "a", "y", 0));
 	assert_error(let_finish(renaming, rig), ENOENT);
 	assert_text(rig_names(rig, ""), "y");
+}
+
+static int find_without_bytes(struct rig *rig, struct attributes *out)
+{
+	struct caller caller = as_root;
+
+	caller.no_prefetch = true;
+	return engine_lookup(rig->engine, &caller, ENGINE_ROOT, "f", out);
+}
+
+static int stat_f(struct rig *rig)
+{
+	struct attributes found;
+
+	marked = true;
+	return find_without_bytes(rig, &found);
+}
+
+/* The cluster's answer names an object, so the lookup reads the catalog for that key's holder. */
+EngineTest(lookups, an_answer_of_the_cluster_that_is_overtaken_by_a_removal_does_not_count)
+{
+	lookup_seam = (struct lookup_seam){.cold = true, .after_read = after_read};
+	struct test_bucket *bucket = test_bucket_create();
+	struct rig *writer = start_member(.bucket = bucket, .class = "cache"),
+	           *reader = start_member(.bucket = bucket, .class = "cache");
+	struct attributes found;
+
+	proxy_inject(reader->proxy, .kind = FAULT_HOLD, .methods = "GET HEAD");
+	proxy_inject(writer->proxy, .kind = FAULT_HOLD, .methods = "PUT", .except = ".tierfs");
+	share(writer, "f", 1, KIB);
+	assert_ok(find_without_bytes(reader, &found));
+	proxy_heal(writer->proxy);
+	rig_sync(writer);
+	await_announcements(writer);
+	/* A copy that knows of no holder is asked about again. */
+	engine_lock(reader->engine);
+	node_in_memory(reader->engine, found.stat.st_ino)->sharing.holders[0] = 0;
+	engine_unlock(reader->engine);
+	struct background *lookup = stop_after(1, stat_f, reader);
+
+	assert_ok(engine_unlink(reader->engine, &as_root, ENGINE_ROOT, "f"));
+	assert_error(let_finish(lookup, reader), ENOENT);
+	assert_that(!rig_has(reader, "f"));
+	proxy_heal(reader->proxy);
 }
 
 static atomic_uint next_cold;
