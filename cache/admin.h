@@ -103,6 +103,16 @@ MUST_CHECK int engine_set(struct engine *engine, const struct caller *caller, ui
                           const char *assignments, struct report *report);
 /* The settings in force. Only those that the directory sets itself count as given. */
 MUST_CHECK int engine_settings(struct engine *engine, uint64_t dir, struct settings *out);
+
+/* What lies under a directory that has settings. */
+struct dir_usage {
+	uint64_t local_bytes;     /* what max-size bounds */
+	uint64_t droppable_bytes; /* the part of those that can be evicted */
+	uint64_t remote_bytes;    /* what remote-size bounds: the objects of `cache` files */
+};
+
+/* -ENODATA for anything but such a directory. */
+MUST_CHECK int engine_usage(struct engine *engine, uint64_t dir, struct dir_usage *out);
 /* False while the bucket may hold settings that this mount has yet to read. */
 bool engine_knows_settings(struct engine *engine);
 
@@ -113,6 +123,7 @@ MUST_CHECK int engine_refresh(struct engine *engine, const struct caller *caller
 struct gc_request {
 	int64_t older_than; /* negative: no limit on age */
 	uint64_t max_size;  /* UINT64_MAX: no limit on size */
+	bool by_use; /* an object is as old as its last use by any node, and not as its upload */
 	bool dry_run;
 };
 

@@ -31,6 +31,9 @@
 	X(healed_files, "Files whose bad copy was replaced from another tier")                   \
 	X(space_waits, "Requests that waited for memory or disk space")                          \
 	X(space_refusals, "Requests refused with ENOSPC")                                        \
+	X(quota_evictions, "Files that lost their local copies to a max-size")                   \
+	X(quota_refusals, "Requests refused with EDQUOT")                                        \
+	X(remote_evictions, "Objects that this mount deleted to keep a remote-size")             \
 	X(listings, "Completed listings of the whole bucket")                                    \
 	X(remote_changes, "Changes by other nodes and tools that were taken in")
 

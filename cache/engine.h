@@ -245,6 +245,8 @@ MUST_CHECK int engine_setxattr(struct engine *engine, const struct caller *calle
 /* The lowest tier that the files there are sure to reach; TIER_NONE if they may be dropped. */
 MUST_CHECK int engine_assured_tier(struct engine *engine, uint64_t ino, enum tier *out);
 void engine_statfs(struct engine *engine, struct statvfs *out);
+/* Narrows what engine_statfs() has given to the max-size of the directories above a node. */
+void engine_bound_statfs(struct engine *engine, uint64_t ino, struct statvfs *numbers);
 
 /* Files. */
 

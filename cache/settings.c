@@ -14,7 +14,7 @@
 
 static const struct {
 	const char *name;
-	const char *values[4]; /* in the order of the setting's enum; none for a time or a text */
+	const char *values[4]; /* in the order of the setting's enum; none for a number or a text */
 	const char *choices;
 } known[SETTING_COUNT] = {
         [SETTING_CLASS] = {"class", {"keep", "cache", "local"}, "keep, cache or local"},
@@ -26,14 +26,27 @@ static const struct {
                                  {"eventual", "close-to-open"},
                                  "eventual or close-to-open"},
         [SETTING_REVISION] = {"revision", {NULL}, NULL},
+        [SETTING_MAX_SIZE] = {"max-size", {NULL}, NULL},
+        [SETTING_REMOTE_SIZE] = {"remote-size", {NULL}, NULL},
 };
+
+static bool is_size(enum setting setting)
+{
+	return setting == SETTING_MAX_SIZE || setting == SETTING_REMOTE_SIZE;
+}
 
 /* The revision is no number, so this gives 0 for it. */
 static int64_t get(const struct settings *settings, enum setting setting)
 {
-	const int64_t values[SETTING_COUNT] = {settings->class, settings->upload,
-	                                       settings->fsync, settings->ttl,
-	                                       settings->order, settings->consistency};
+	const int64_t values[SETTING_COUNT] = {settings->class,
+	                                       settings->upload,
+	                                       settings->fsync,
+	                                       settings->ttl,
+	                                       settings->order,
+	                                       settings->consistency,
+	                                       0,
+	                                       (int64_t)settings->max_size,
+	                                       (int64_t)settings->remote_size};
 
 	return values[setting];
 }
@@ -52,12 +65,38 @@ static void put(struct settings *settings, enum setting setting, int64_t value)
 		settings->consistency = (enum consistency_rule)value;
 	else if (setting == SETTING_TTL)
 		settings->ttl = value;
+	else if (setting == SETTING_MAX_SIZE)
+		settings->max_size = (uint64_t)value;
+	else if (setting == SETTING_REMOTE_SIZE)
+		settings->remote_size = (uint64_t)value;
 	settings->given |= 1U << setting;
+}
+
+/* A bound is the same on every node, so it cannot be a percentage. */
+static int parse_size(enum setting setting, const char *text, int64_t *value,
+                      struct problem *problem)
+{
+	char shown[SETTINGS_TEXT_SIZE];
+	uint64_t size = 0;
+
+	if (!strcasecmp(text, "none"))
+		return 0;
+	if (units_parse_size(text, 0, &size, NULL) || size < SETTINGS_SIZE_MIN)
+		return problem_set(
+		        problem, -EINVAL,
+		        "%s cannot be '%.64s'; use a size of at least %s, like 512M or 2T, "
+		        "or none",
+		        known[setting].name, text_escape(shown, sizeof(shown), text),
+		        units_size(SETTINGS_SIZE_MIN).text);
+	*value = (int64_t)size;
+	return 0;
 }
 
 static int parse_value(enum setting setting, const char *text, int64_t *value,
                        struct problem *problem)
 {
+	if (is_size(setting))
+		return parse_size(setting, text, value, problem);
 	if (setting == SETTING_TTL)
 		return strcasecmp(text, "none") ? units_parse_time(text, value, problem) : 0;
 	for (*value = 0; known[setting].values[*value]; ++*value)
@@ -111,10 +150,11 @@ static int parse_one(struct settings *settings, char *word, struct problem *prob
 		                   word);
 	*text++ = '\0';
 	if (setting == SETTING_COUNT)
-		return problem_set(problem, -EINVAL,
-		                   "there is no setting '%s'; use class, ttl, "
-		                   "upload, fsync, order, consistency or revision",
-		                   word);
+		return problem_set(
+		        problem, -EINVAL,
+		        "there is no setting '%s'; use class, ttl, "
+		        "upload, fsync, order, consistency, revision, max-size or remote-size",
+		        word);
 	bool inherit = !strcasecmp(text, "inherit");
 	int err = 0;
 
@@ -151,12 +191,34 @@ int settings_parse(struct settings *settings, const char *text, struct problem *
 	return 0;
 }
 
+int settings_check_class(uint64_t remote_size, enum file_class class, struct problem *problem)
+{
+	if (!remote_size || class == CLASS_CACHE)
+		return 0;
+	return problem_set(
+	        problem, -EINVAL,
+	        "remote-size deletes objects, so it is only for class cache, and this is "
+	        "%s; add class=cache, or use max-size",
+	        settings_class_name(class));
+}
+
 bool settings_assigns(const char *text, enum setting setting)
 {
 	for (; *(text += strspn(text, SPACE)); text += strcspn(text, SPACE))
 		if (setting_named(text, strcspn(text, "=")) == setting)
 			return true;
 	return false;
+}
+
+/* Exactly, in the largest unit that allows that. */
+static void format_size(uint64_t bytes, char *out, size_t size)
+{
+	static const char *const suffixes[] = {"", "K", "M", "G", "T"};
+	size_t unit = 0;
+
+	for (; unit + 1 < COUNT_OF(suffixes) && bytes % KIB == 0; unit++)
+		bytes /= KIB;
+	text_format(out, size, "%" PRIu64 "%s", bytes, suffixes[unit]);
 }
 
 void settings_value(const struct settings *settings, enum setting setting, char *out, size_t size)
@@ -176,9 +238,13 @@ void settings_value(const struct settings *settings, enum setting setting, char 
 		text_copy(out, size, settings->revision[0] ? settings->revision : "none");
 		return;
 	}
-	if (setting != SETTING_TTL || !value) {
+	if (known[setting].choices || !value) {
 		text_copy(out, size,
-		          setting == SETTING_TTL ? "none" : known[setting].values[value]);
+		          known[setting].choices ? known[setting].values[value] : "none");
+		return;
+	}
+	if (is_size(setting)) {
+		format_size((uint64_t)value, out, size);
 		return;
 	}
 	while (unit + 1 < COUNT_OF(units) && value % units[unit].length)

@@ -17,6 +17,8 @@ enum setting {
 	SETTING_ORDER,
 	SETTING_CONSISTENCY,
 	SETTING_REVISION,
+	SETTING_MAX_SIZE,
+	SETTING_REMOTE_SIZE,
 	SETTING_COUNT
 };
 
@@ -27,6 +29,8 @@ enum setting {
 #define SETTINGS_BASIC ((1U << SETTING_ORDER) - 1)
 
 #define SETTINGS_REVISION_MAX 128
+/* Files count in whole blocks, and a smaller size is likely to have lost its unit. */
+#define SETTINGS_SIZE_MIN (4 * KIB)
 
 /* Zeroed, it has the defaults and sets nothing. */
 struct settings {
@@ -37,11 +41,13 @@ struct settings {
 	int64_t ttl;           /* 0: none */
 	enum order_rule order; /* counts only for `keep` */
 	enum consistency_rule consistency;
+	/* Each bounds the directory that gives it, with all that is under it. 0: none. */
+	uint64_t max_size, remote_size;
 	/* Names the weights whose KV cache is kept here. Only clients act on it. "": none. */
 	char revision[SETTINGS_REVISION_MAX + 1];
 };
 
-#define SETTINGS_TEXT_SIZE 256
+#define SETTINGS_TEXT_SIZE 320
 /* The largest object of settings that is read. */
 #define SETTINGS_OBJECT_MAX (4 * KIB)
 
@@ -52,6 +58,9 @@ struct settings {
 MUST_CHECK int settings_parse(struct settings *settings, const char *text, struct problem *problem);
 /* Whether a text that settings_parse() accepts assigns to the setting, if only `inherit`. */
 bool settings_assigns(const char *text, enum setting setting);
+/* Refuses a remote-size, unless it is 0, for a directory of any class but `cache`. */
+MUST_CHECK int settings_check_class(uint64_t remote_size, enum file_class class,
+                                    struct problem *problem);
 /* The given settings, as settings_parse() reads them. */
 void settings_format(const struct settings *settings, char text[SETTINGS_TEXT_SIZE]);
 /* Applies the words of an extension that this version understands. */

@@ -39,6 +39,9 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $$(call test_objects,$$*) \
 # These run on the fake clock, which takes the place of util/clock.c.
 $(BUILD)/tests/engine $(BUILD)/tests/feed: $(call test_objects,support/clock)
 
+# tests/engine/overrides.c counts the comparisons of texts.
+$(BUILD)/tests/engine: TEST_LIBS += -Wl,--wrap=strcmp
+
 ifneq ($(findstring thread,$(SANITIZE)),)
 $(TEST_PROGRAMS): $(call test_objects,support/tsan)
 endif

@@ -8,6 +8,7 @@
 #include "cache/node/hits.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
+#include "cache/space/quotas.h"
 #include "cache/upload/upload.h"
 
 struct locating {
@@ -169,6 +170,23 @@ static int store_texts(struct engine *engine, struct node *dir, struct settings 
 	return 0;
 }
 
+/* The class that the directory would have with these stored settings. */
+static enum file_class class_with(const struct engine *engine, const struct node *dir,
+                                  struct settings stored)
+{
+	struct settings settings = {0}, outer;
+	char path[PATH_MAX];
+	const struct settings *override =
+	        node_path(dir, path, sizeof(path)) ? NULL : override_for(engine, path);
+
+	if (override)
+		settings = *override;
+	settings_inherit(&settings, &stored);
+	node_settings(dir->parent, &outer);
+	settings_inherit(&settings, &outer);
+	return settings.class;
+}
+
 static int store_settings(struct engine *engine, struct node *dir, const char *assignments,
                           struct problem *problem)
 {
@@ -181,6 +199,9 @@ static int store_settings(struct engine *engine, struct node *dir, const char *a
 	settings_parse_extension(&settings, old);
 	int err = settings_parse(&settings, assignments, problem);
 
+	if (!err && settings_assigns(assignments, SETTING_REMOTE_SIZE))
+		err = settings_check_class(settings.remote_size, class_with(engine, dir, settings),
+		                           problem);
 	if (err)
 		return err;
 	char *extension = settings_format_extension(&settings, old);
@@ -195,6 +216,15 @@ static int store_settings(struct engine *engine, struct node *dir, const char *a
 	err = dir_load_settings(engine, dir);
 	dir_needs_walk(engine, dir);
 	return err;
+}
+
+/* Waits. */
+static void warn_if_overdrawn(const struct admin_walk *walk)
+{
+	struct problem warning;
+
+	if (walk->top->account && quota_is_overdrawn(walk->top->account, &warning))
+		admin_walk_report(walk, walk->top, warning.text);
 }
 
 int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
@@ -222,5 +252,7 @@ int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
 		err = tree_walk(engine, caller, walk.top, node_release_class, engine);
 	if (!err)
 		err = walk_changed_dirs(engine, caller);
+	if (!err)
+		warn_if_overdrawn(&walk);
 	return admin_walk_end(&walk, err ? err : commit_durably(engine));
 }

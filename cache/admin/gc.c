@@ -1,7 +1,8 @@
-/* tierctl gc: deleting the oldest objects of a `cache` directory. */
+/* tierctl gc: deleting the oldest, or least recently used, objects of a `cache` directory. */
 #include "cache/admin/private.h"
 
 #include "cache/index/index.h"
+#include "cache/index/uses.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
 
@@ -15,6 +16,7 @@
 struct collection {
 	struct admin_walk walk;
 	const struct gc_request *request;
+	struct known_uses uses;
 	int64_t from, width; /* the date at which the first bin starts, and each bin's span */
 	uint64_t bins[AGE_BINS];
 	int64_t oldest, newest;
@@ -24,18 +26,35 @@ struct collection {
 	uint64_t spared;
 };
 
+bool object_is_collectable(struct engine *engine, struct node *node)
+{
+	node_refresh(engine, node);
+	return node->class == CLASS_CACHE && is_synced(node) && node->parent && !node->row.pin &&
+	       !(node->row.flags & ROW_KEEP_OBJECT) && !node->writers;
+}
+
+void object_collect(struct engine *engine, const struct caller *caller, struct node *node)
+{
+	node_delete(engine, caller, node);
+	node->row.flags |= ROW_DISCARDED;
+	node_changed(engine, node, CHANGED_ROW);
+}
+
 static bool is_collectable(struct admin_walk *walk, struct node *node)
 {
-	node_refresh(walk->engine, node);
-	return node->class == CLASS_CACHE && is_synced(node) && node->parent && !node->row.pin &&
-	       !(node->row.flags & ROW_KEEP_OBJECT) && !node->writers &&
-	       caller_may_remove(walk->caller, node);
+	return object_is_collectable(walk->engine, node) && caller_may_remove(walk->caller, node);
+}
+
+static int64_t date_of(const struct collection *collection, const struct node *node)
+{
+	return collection->request->by_use && is_synced(node) ? uses_latest(&collection->uses, node)
+	                                                      : node->row.object_mtime;
 }
 
 static int measure_object(struct admin_walk *walk, struct node *node)
 {
 	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
-	int64_t time = node->row.object_mtime;
+	int64_t time = date_of(collection, node);
 
 	if (!is_collectable(walk, node))
 		return 0;
@@ -49,7 +68,7 @@ static int measure_object(struct admin_walk *walk, struct node *node)
 static int bin_object(struct admin_walk *walk, struct node *node)
 {
 	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
-	int64_t offset = node->row.object_mtime - collection->from;
+	int64_t offset = date_of(collection, node) - collection->from;
 
 	if (is_collectable(walk, node) && offset >= 0 && offset / collection->width < AGE_BINS)
 		collection->bins[offset / collection->width] += node->row.size;
@@ -82,7 +101,7 @@ static int find_cut(struct collection *collection, uint64_t surplus)
 static int collect_object(struct admin_walk *walk, struct node *node)
 {
 	struct collection *collection = CONTAINER_OF(walk, struct collection, walk);
-	int64_t time = node->row.object_mtime;
+	int64_t time = date_of(collection, node);
 	uint64_t size = node->row.size;
 
 	if (!is_collectable(walk, node) || time > collection->cut ||
@@ -90,11 +109,8 @@ static int collect_object(struct admin_walk *walk, struct node *node)
 		return 0;
 	if (time == collection->cut)
 		collection->at_cut = excess(collection->at_cut, size);
-	if (!collection->request->dry_run) {
-		node_delete(walk->engine, walk->caller, node);
-		node->row.flags |= ROW_DISCARDED;
-		node_changed(walk->engine, node, CHANGED_ROW);
-	}
+	if (!collection->request->dry_run)
+		object_collect(walk->engine, walk->caller, node);
 	admin_walk_advance(walk, size);
 	return 0;
 }
@@ -166,6 +182,8 @@ static int collect(struct collection *collection)
 	                                      : remote_clock(engine->remote) - request->older_than;
 
 	err = index_refresh(engine, walk->caller, walk->top, &report->problem);
+	if (!err && request->by_use)
+		err = uses_read(engine, walk->caller, &collection->uses, &report->problem);
 	/* What was spared has made no room, so other objects may have to go in its place. */
 	for (int round = 0; !err && round < MAX_ROUNDS && (!round || collection->spared); round++)
 		err = collect_once(collection, cut);
@@ -178,5 +196,7 @@ int engine_gc(struct engine *engine, const struct caller *caller, uint64_t dir,
 	struct collection collection = {.request = request};
 	int err = admin_walk_begin(&collection.walk, engine, caller, dir, ACCESS_LOOK, report);
 
-	return admin_walk_end(&collection.walk, err ? err : collect(&collection));
+	err = admin_walk_end(&collection.walk, err ? err : collect(&collection));
+	free(collection.uses.set.all);
+	return err;
 }

@@ -30,3 +30,5 @@ bool maintenance_sweep_is_due(const struct engine *engine);
 void maintenance_drive_returned(struct engine *engine, unsigned drive);
 /* The maintenance timer's function. Waits. */
 int64_t maintenance_run(struct engine *engine);
+/* The body of TIMER_REMOTE_SIZE. Returns when to run next, or 0. Waits. */
+int64_t remote_size_run(struct engine *engine);

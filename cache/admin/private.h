@@ -35,6 +35,8 @@ bool caller_may(const struct caller *caller, const struct node *node, enum acces
 bool caller_may_remove(const struct caller *caller, const struct node *node);
 /* Fails, with a message, on a mount that has no remote. */
 MUST_CHECK int admin_walk_need_remote(const struct admin_walk *walk);
+/* Tells the caller something about a node. Waits. */
+void admin_walk_report(const struct admin_walk *walk, const struct node *node, const char *what);
 /* Counts and reports a node that failed. Fails only if the caller has given up. Waits. */
 MUST_CHECK int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err,
                                const char *what);
@@ -45,6 +47,11 @@ void placement_add(struct placement *placement, const struct node *node);
 /* A visit that only adds to the totals. */
 int admin_walk_count(struct admin_walk *walk, struct node *node);
 
+/* Whether gc and remote-size may delete the file's object. */
+bool object_is_collectable(struct engine *engine, struct node *node);
+/* Removes such a file. Its object is spared if it proves to have been written as `keep` (U8). */
+void object_collect(struct engine *engine, const struct caller *caller, struct node *node);
+
 /* Guarded by the engine's lock. */
 struct maintenance {
 	uint64_t first_id; /* no file with a later id is an orphan */
@@ -54,6 +61,8 @@ struct maintenance {
 	bool warm_due;       /* some pinned file may not be in its tier */
 	bool pinning;        /* one request pins files at a time, so that they all fit */
 	struct list warm_requests;
+	uint64_t pin_requests;    /* how many there have been */
+	int64_t lease_refused_at; /* when another mount last had one that remote_size.c asked for */
 };
 
 /* Loads the pinned files if that is due, and what was asked for without waiting. Waits. */

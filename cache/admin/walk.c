@@ -86,7 +86,7 @@ int admin_walk_end(struct admin_walk *walk, int err)
 	               : err;
 }
 
-static void report_finding(struct admin_walk *walk, const struct node *node, const char *what)
+void admin_walk_report(const struct admin_walk *walk, const struct node *node, const char *what)
 {
 	struct report *report = walk->report;
 	char path[PATH_MAX];
@@ -106,7 +106,7 @@ int admin_walk_fail(struct admin_walk *walk, const struct node *node, int err, c
 		return cancelled;
 	walk->first_error = walk->first_error ? walk->first_error : err;
 	if (walk->report->tally.failures++ < MAX_FINDINGS)
-		report_finding(walk, node, what ? what : strerror(-err));
+		admin_walk_report(walk, node, what ? what : strerror(-err));
 	return 0;
 }
 

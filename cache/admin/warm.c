@@ -4,6 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/node/commit.h"
 #include "cache/node/walk.h"
+#include "cache/space/quotas.h"
 #include "util/units.h"
 
 #define WINDOW 64
@@ -107,7 +108,12 @@ static int measure_file(struct admin_walk *walk, struct node *node)
 	if (node->row.pin != warming->request.to &&
 	    !(warming->request.to == TIER_DISK && already_counted))
 		warming->new_pins += node->row.size;
-	return admin_walk_count(walk, node);
+	int err = warming->request.pin
+	                  ? quota_plan_pin(node, walk->engine->maintenance->pin_requests,
+	                                   &walk->report->problem)
+	                  : 0;
+
+	return err ? err : admin_walk_count(walk, node);
 }
 
 static void set_pin(struct engine *engine, struct node *node, enum tier pin)
@@ -161,6 +167,7 @@ static int pin_files(struct warming *warming)
 	if (err)
 		return err;
 	engine->maintenance->pinning = true;
+	engine->maintenance->pin_requests++;
 	err = commit(engine);
 	if (!err)
 		err = admin_walk_files(walk, measure_file);

@@ -1,7 +1,7 @@
 /* What the catalog's files share: the connections and their statements. */
 #pragma once
 
-#include "cache/catalog/catalog.h"
+#include "cache/catalog/holdings.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -20,6 +20,19 @@
 	"CREATE TABLE drives (number INTEGER PRIMARY KEY, bytes INTEGER);"                     \
 	"CREATE TABLE slabs (id INTEGER PRIMARY KEY, drive INTEGER, cell_size INTEGER, cells " \
 	"BLOB);"
+#define HOLDING_TABLES                                                                   \
+	"CREATE TABLE accounts (ino INTEGER PRIMARY KEY, kept INTEGER, pending INTEGER," \
+	" droppable INTEGER, remote INTEGER);"                                           \
+	"CREATE TABLE evictable (account INTEGER, used INTEGER, ino INTEGER,"            \
+	" PRIMARY KEY (account, used, ino)) WITHOUT ROWID;"
+
+/* Where the numbers are in a row of the table `nodes`. */
+enum column {
+	COLUMN_ino,
+#define X(type, column) COLUMN_##column,
+	ROW_NUMBERS(X)
+#undef X
+};
 
 enum statement {
 	/* The writing side. */
@@ -72,7 +85,7 @@ struct catalog {
 	int log_fd; /* of the WAL, for catalog_sync(); -1 until the catalog is open */
 	_Atomic uint64_t log_size;
 	_Atomic bool sync_failed; /* see K4 */
-	uint64_t format;          /* which is older than CATALOG_FORMAT until catalog_upgrade() */
+	_Atomic uint64_t format;  /* which is older than CATALOG_FORMAT until catalog_upgrade() */
 	struct facts facts;
 	struct totals totals;
 };
@@ -112,6 +125,27 @@ bool catalog_copy_bytes(void **to, const void *from, size_t size);
  * the parameters of SQL_INSERT, and changes no other row.
  */
 MUST_CHECK int update_prepare(struct catalog *catalog);
+
+/* What a transaction has yet to write to the table of accounts, and the statements for holdings. */
+struct account_changes {
+	struct {
+		uint64_t account;
+		struct usage usage;
+	} all[16];
+	size_t count;
+	sqlite3_stmt *add_to_sums, *delete_sums, *insert_file, *delete_file;
+};
+
+/* Binds the record's holding over the column that it takes. Returns SQLite's code. */
+int holding_bind(sqlite3_stmt *statement, const struct record *record);
+/* Reads one, from a result that has those two columns of `nodes`. */
+struct holding holding_at(sqlite3_stmt *statement, int children, int object_size);
+/* Notes that a row with this holding is being stored, or else replaced or deleted. */
+MUST_CHECK int holdings_count(struct catalog *catalog, struct account_changes *changes,
+                              uint64_t ino, int64_t used, const struct holding *holding,
+                              bool stored);
+/* Writes the rest, unless there has been an error, and frees the statements. */
+MUST_CHECK int holdings_end(struct catalog *catalog, struct account_changes *changes, int err);
 
 void readers_init(struct readers *readers);
 void readers_close(struct readers *readers);

@@ -104,13 +104,31 @@ struct row {
 	struct blob xattrs;
 };
 
+/* Whether a file's local bytes can be given up. The last is never stored. */
+enum standing {
+	STANDING_KEPT,      /* no: it is pinned, or nothing else will have it */
+	STANDING_PENDING,   /* once it is uploaded */
+	STANDING_DROPPABLE, /* yes */
+	STANDING_OPEN,      /* not before it is closed: it is being written, or is removed */
+	STANDING_COUNT
+};
+
+/* What a regular file counts towards the bounds above it (holdings.h). Zeroed, it is nothing. */
+struct holding {
+	uint64_t account; /* the inode number of that account's directory */
+	uint64_t local_bytes, remote_bytes;
+	uint8_t standing;
+	bool evictable; /* it is droppable, and under a max-size */
+};
+
 /* A row with its versions, which cache/node/version.c encodes. All it points to is on the heap. */
 struct record {
 	struct row row;
 	struct blob durable;   /* the column `stable` */
 	struct blob committed; /* the column `recorded`, and only if the row is unstable */
-	bool existed;          /* for catalog_write(): the catalog may have this row already */
-	bool remove;           /* and the row is to be deleted, so only row.ino counts */
+	struct holding holding;
+	bool existed; /* for catalog_write(): the catalog may have this row already */
+	bool remove;  /* and the row is to be deleted, so only row.ino counts */
 };
 
 /* Even after a failure, the copy is to be freed. */

@@ -22,6 +22,7 @@ const char catalog_schema[] =
 	CATALOG_TOTALS(SUMMARY_COLUMN) ");"
 	"CREATE TABLE notes (kind BLOB, name BLOB, value BLOB, PRIMARY KEY (kind, name));"
 	PLACE_TABLES
+	HOLDING_TABLES
 	SET_APPLICATION_ID
 	SET_FORMAT
 	"COMMIT;";
@@ -30,7 +31,8 @@ const char *const catalog_statements[SQL_COUNT] = {
 	[SQL_BEGIN_WRITE] = "BEGIN IMMEDIATE",
 	[SQL_COMMIT] = "COMMIT",
 	[SQL_READ_TOTALLED] = "SELECT parent, size, object_size, disk_bytes, flags, pin, queue,"
-		" droppable, key IS NOT NULL, stable, recorded FROM nodes WHERE ino = ?",
+		" droppable, key IS NOT NULL, stable, recorded, used, children"
+		" FROM nodes WHERE ino = ?",
 	[SQL_INSERT] = "INSERT OR REPLACE INTO nodes VALUES (?" ROW_NUMBERS(NUMBER_MARK)
 		ROW_TEXTS(MARK) ", ?, ?, ?)",
 	[SQL_DELETE] = "DELETE FROM nodes WHERE ino = ?",

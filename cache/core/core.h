@@ -155,6 +155,7 @@ struct engine {
 	struct loans *loans;
 	struct index *index;
 	struct fleet *fleet; /* NULL without a cluster */
+	struct uses *uses;
 	struct uploads *uploads;
 	struct handles *handles;
 	struct maintenance *maintenance;

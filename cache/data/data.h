@@ -98,8 +98,6 @@ MUST_CHECK int content_copy_to_disk(struct engine *engine, const struct caller *
  */
 MUST_CHECK int content_materialize(struct engine *engine, const struct caller *caller,
                                    struct node *node);
-/* Forgets every local copy of a synced file that is not busy. */
-void content_forget_local(struct engine *engine, struct node *node);
 
 /* Changing the bytes. */
 

@@ -3,6 +3,7 @@
 
 #include "cache/core/health.h"
 #include "cache/node/commit.h"
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 
 #define RETRY_PAUSE (200 * MILLISECOND)
@@ -58,8 +59,9 @@ static int charge_page(struct engine *engine, struct node *node, uint32_t index,
 	return err;
 }
 
-uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t first, uint32_t end,
-                           bool urgent)
+/* pages_start_loads(). Pages that are `needed` go beyond a max-size if they have to (Q2). */
+static uint32_t start_loads(struct engine *engine, struct node *node, uint32_t first, uint32_t end,
+                            bool urgent, bool needed)
 {
 	uint32_t index = first;
 	struct download *run = NULL;
@@ -80,6 +82,7 @@ uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t fi
 		if (!memory_has_room(engine, node,
 		                     bytes + (urgent ? 0 : engine->memory_budget.wanted)) ||
 		    (tier == TIER_REMOTE && !may_download(engine, bytes)) ||
+		    (tier == TIER_REMOTE && !quota_admit_load(engine, node, bytes, needed)) ||
 		    charge_page(engine, node, index, &page))
 			break;
 		if (tier == TIER_DISK) {
@@ -92,6 +95,14 @@ uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t fi
 		}
 	}
 	return index;
+}
+
+uint32_t pages_start_loads(struct engine *engine, struct node *node, uint32_t first, uint32_t end,
+                           bool urgent)
+{
+	/* A small file that is being opened is needed whole. */
+	return start_loads(engine, node, first, end, urgent,
+	                   urgent && node->row.size <= ENGINE_WHOLE_FILE);
 }
 
 /* When the caller stops waiting for the download of a page (D7). */
@@ -140,7 +151,7 @@ static int start_range(struct engine *engine, const struct caller *caller, struc
 			                             deadline);
 		else if (!memory_has_room(engine, node, bytes))
 			err = memory_await_room(engine, caller, node, bytes);
-		else if (pages_start_loads(engine, node, first, end, true) == first)
+		else if (start_loads(engine, node, first, end, true, true) == first)
 			err = -ENOMEM;
 		if (err)
 			return err;
@@ -229,6 +240,17 @@ static int await_drives(struct engine *engine, const struct caller *caller, cons
 	return err;
 }
 
+/* What a download from this page on is going to add: the rest of a small file, or else a run. */
+static uint64_t unloaded_bytes(const struct engine *engine, const struct node *node, uint32_t first)
+{
+	uint64_t limit = memory_footprint(engine, node->content.origin_limit);
+
+	return min_u64(excess(limit, node->content.local_bytes),
+	               limit <= ENGINE_WHOLE_FILE ? limit
+	                                          : min_u64(excess(limit, page_offset(first)),
+	                                                    page_offset(RUN_PAGES)));
+}
+
 int pages_load(struct engine *engine, const struct caller *caller, struct node *node,
                uint32_t first, uint32_t end)
 {
@@ -240,6 +262,8 @@ int pages_load(struct engine *engine, const struct caller *caller, struct node *
 	const struct caller begun = caller_begun(caller);
 
 	do {
+		if (to_load(node, first) == TIER_REMOTE || node->row.size <= ENGINE_WHOLE_FILE)
+			quota_make_room_to_load(engine, node, unloaded_bytes(engine, node, first));
 		memory_measure(engine);
 		int err = start_range(engine, &begun, node, first, end);
 

@@ -3,6 +3,7 @@
 
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 
 #include <fcntl.h>
@@ -22,6 +23,7 @@ static void cut_to(struct engine *engine, struct node *node, uint64_t size)
 		last->length = (uint32_t)min_u64(last->length, size % ENGINE_PAGE);
 		last->saved = (uint32_t)min_u64(last->saved, size % ENGINE_PAGE);
 		last->flags &= ~PAGE_HASHED;
+		page_recount(engine, last);
 		journal_note_page(engine, last);
 	}
 }
@@ -150,6 +152,8 @@ static int check_could_fit(const struct engine *engine, const struct node *node,
 
 	if (node->class == CLASS_CACHE)
 		room += engine->memory_budget.limit;
+	if (!quota_could_fit(node, excess(length, node->content.local_bytes)))
+		return -EDQUOT;
 	return length > room ? -ENOSPC : 0;
 }
 

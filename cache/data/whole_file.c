@@ -68,17 +68,6 @@ static int matches_checksum(const struct node *node)
 	return checksum_add_up(hashes, count) == node->row.checksum;
 }
 
-void content_forget_local(struct engine *engine, struct node *node)
-{
-	assert_locked(engine);
-	content_cut(engine, node, 0);
-	node->content.origin_limit = node->row.size;
-	node->row.flags &= ~ROW_UNVERIFIED;
-	node->sharing.supplier = 0;
-	node_mark_saved(engine, node);
-	node_changed(engine, node, CHANGED_ROW);
-}
-
 /* Forgets what was downloaded, so that it is fetched again. -EIO if it is on loan. Waits. */
 static int discard_download(struct engine *engine, const struct caller *caller, struct node *node)
 {

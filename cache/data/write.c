@@ -4,6 +4,7 @@
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/node/offline.h"
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 
@@ -88,7 +89,7 @@ static uint32_t reservation_after(const struct write *write, const struct page *
 static int await_room_to_upload(struct engine *engine, const struct caller *caller,
                                 const struct write *write)
 {
-	const struct node *node = write->node;
+	struct node *node = write->node;
 	uint64_t growth = excess(write->end, max_u64(write->offset, node->row.size));
 
 	/* An overwrite of a file that has changed already takes nothing that was not counted. */
@@ -104,7 +105,7 @@ static int await_pages_and_room(struct engine *engine, const struct caller *call
 	struct node *node = write->node;
 
 	for (;;) {
-		uint64_t memory = 0, disk = 0;
+		uint64_t memory = 0, disk = 0, local = 0;
 		bool copying = false;
 
 		memory_measure(engine);
@@ -125,10 +126,14 @@ static int await_pages_and_room(struct engine *engine, const struct caller *call
 			copying |= page && page->flags & PAGE_COPYING;
 			memory += charge_after(engine, write, page, index) -
 			          (page ? page->charge : 0);
+			local += excess(charge_after(engine, write, page, index),
+			                page ? page->counted : 0);
 			disk += reservation_after(write, page, index) - (page ? page->reserved : 0);
 		}
 		if (copying)
 			err = node_wait(engine, node, caller);
+		else if (!quota_has_room(node, local))
+			err = quota_await_room(engine, caller, node, local);
 		else if (disk && !disk_has_room(engine, disk))
 			err = disk_await_room(engine, caller, node, disk);
 		else if (!memory_has_room(engine, node, memory))

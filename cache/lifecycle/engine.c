@@ -7,6 +7,7 @@
 #include "cache/data/data.h"
 #include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
+#include "cache/index/uses.h"
 #include "cache/loan/loan.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
@@ -16,6 +17,7 @@
 #include "cache/node/node.h"
 #include "cache/node/settings.h"
 #include "cache/node/setup.h"
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 #include "cache/upload/upload.h"
@@ -88,8 +90,9 @@ static int choose_disk_io(struct engine *engine, enum disk_io wanted, struct pro
 static int create_modules(struct engine *engine)
 {
 	int (*const creators[])(struct engine *) = {
-	        drives_create, nodes_create, traffic_create, space_create,   prefetcher_create,
-	        loans_create,  index_create, uploads_create, handles_create, maintenance_create};
+	        drives_create,     nodes_create,   traffic_create,    space_create,
+	        prefetcher_create, loans_create,   index_create,      uses_create,
+	        uploads_create,    handles_create, maintenance_create};
 	int err = 0;
 
 	for (size_t i = 0; !err && i < COUNT_OF(creators); i++)
@@ -107,6 +110,7 @@ static void destroy(struct engine *engine, bool discard_memory)
 	uploads_destroy(engine);
 	if (engine->fleet)
 		fleet_destroy(engine);
+	uses_destroy(engine);
 	index_destroy(engine);
 	loans_destroy(engine);
 	prefetcher_destroy(engine);
@@ -140,6 +144,8 @@ static int start_threads(struct engine *engine, bool resuming)
 	        {TIMER_DISPATCH, "dispatch", dispatch_run, false},
 	        {TIMER_FILTER, "filter", filter_run, false},
 	        {TIMER_SIMULATE, "simulate", traffic_simulate, false},
+	        {TIMER_QUOTAS, "quotas", quotas_run, false},
+	        {TIMER_REMOTE_SIZE, "remote-size", remote_size_run, true},
 	        {TIMER_MAINTENANCE, "maintenance", maintenance_run, false},
 	        {TIMER_HEALTH, "health", health_run, false},
 	        {TIMER_ALLOWANCE, "allowance", allowance_run, false},
@@ -232,6 +238,7 @@ void engine_upgrade_format(struct engine *engine)
 	engine_lock(engine);
 	int err = commit_upgrade(engine);
 
+	rules_note_upgrade(engine);
 	engine_unlock(engine);
 	if (err)
 		log_warn("the disk folder keeps its old format for now: %s", strerror(-err));
@@ -321,8 +328,10 @@ int engine_stop(struct engine *engine, int64_t drain)
 int engine_check_invariants(struct engine *engine, struct problem *problem)
 {
 	engine_lock(engine);
-	return unlock_and_return(engine, nodes_check(engine, handles_count(engine),
-	                                             space_saves_in_flight(engine), problem));
+	int err =
+	        nodes_check(engine, handles_count(engine), space_saves_in_flight(engine), problem);
+
+	return unlock_and_return(engine, err ? err : accounts_check(engine, problem));
 }
 
 void engine_watch(struct engine *engine, const struct engine_watcher *watcher)

@@ -3,6 +3,7 @@
 
 #include "cache/admin/maintenance.h"
 #include "cache/index/index.h"
+#include "cache/node/accounts.h"
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/node/node.h"
@@ -101,6 +102,7 @@ static int open_disk_folder(struct engine *engine, const struct engine_config *c
 		err = open_catalog(engine, dir, config->resumption, problem);
 	if (!err &&
 	    ((err = catalog_each_note(engine->catalog, SETUP, read_memory_path, last_memory)) ||
+	     (err = accounts_read(engine)) ||
 	     (err = slabs_load(engine, !stored_facts(engine)->clean)) ||
 	     (err = allowance_start(engine, config))))
 		problem_set(problem, err,
@@ -164,6 +166,8 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	                         : recover_files(engine, &cause);
 	if (!err)
 		journal_start(engine, config->journal);
+	if (!err)
+		err = accounts_load_dirs(engine);
 	if (!err)
 		err = uploads_load_orphans(engine);
 	if (!err)

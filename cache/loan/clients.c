@@ -1,6 +1,7 @@
 /* Lending a memory file to a client of the library, as a descriptor to read or to fill. */
 #include "cache/loan/private.h"
 
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 
@@ -42,9 +43,11 @@ static int await_writable_room(struct engine *engine, const struct caller *calle
 
 	while (!err) {
 		memory_measure(engine);
-		if (!loan_make_room(engine, node, bytes))
+		if (!quota_allows_loan(node, bytes) || !loan_make_room(engine, node, bytes))
 			return -EAGAIN;
-		if (node->class != CLASS_CACHE && !disk_has_room(engine, bytes))
+		if (!quota_has_room(node, bytes))
+			err = quota_await_room(engine, caller, node, bytes);
+		else if (node->class != CLASS_CACHE && !disk_has_room(engine, bytes))
 			err = disk_await_room(engine, caller, node, bytes);
 		else if (!memory_has_room(engine, node, bytes))
 			err = memory_await_room(engine, caller, node, bytes);

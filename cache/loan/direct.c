@@ -8,16 +8,21 @@
 #include "cache/loan/private.h"
 
 #include "cache/data/data.h"
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 
-/* Whether the handle is a writer, and the only handle, of an empty `cache` file. */
+/*
+ * Whether the handle is a writer, and the only handle, of an empty `cache` file. Under a max-size
+ * each write has to be seen, so that it can be refused.
+ */
 static bool is_fresh_cache_file(const struct handle *handle)
 {
 	const struct node *node = handle->node;
 
 	return handle->writable && node->class == CLASS_CACHE && !node->row.size &&
-	       node->handles == 1 && !node->content.resident && !(node->state & NODE_FROZEN);
+	       node->handles == 1 && !node->content.resident && !(node->state & NODE_FROZEN) &&
+	       !node_is_bounded(node);
 }
 
 /* Waits. */

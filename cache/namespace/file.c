@@ -4,6 +4,7 @@
 #include "cache/data/data.h"
 #include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
+#include "cache/index/uses.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/hits.h"
@@ -29,8 +30,10 @@ void node_used(struct engine *engine, struct node *node, uint32_t thread, enum t
 	bool follows = space_note_use(engine, node, thread, write);
 
 	traffic_note_use(engine, node, &(struct file_use){thread, follows, served_by});
-	if (!write)
+	if (!write) {
 		hits_add(node, now);
+		uses_note(engine, node);
+	}
 	prefetch_on_use(engine, node, thread, write);
 	/*
 	 * Writing the row at every read would be costly, so `used` may lag by an eighth of the

@@ -5,6 +5,7 @@
 #include "cache/data/data.h"
 #include "cache/fleet/fleet.h"
 #include "cache/index/index.h"
+#include "cache/node/accounts.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/departed.h"
@@ -433,6 +434,7 @@ int engine_create_unnamed(struct engine *engine, const struct caller *caller, ui
 		return unlock_and_return(engine, err);
 	node_set_owner(node, caller, dir);
 	node->state |= NODE_ANONYMOUS | NODE_WRITTEN;
+	node_join_account(engine, node, dir);
 	(*out)->parent_ino = parent;
 	return unlock_and_return(engine, 0);
 }

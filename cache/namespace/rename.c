@@ -12,6 +12,7 @@
 #include "cache/node/offline.h"
 #include "cache/node/settings.h"
 #include "cache/node/walk.h"
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 #include "cache/upload/upload.h"
@@ -131,6 +132,8 @@ enum step {
 	FETCH_TARGET,
 	LIST_SOURCE,
 	LIST_TARGET,
+	ROOM_AT_TARGET,
+	ROOM_AT_SOURCE,
 	RECORD,
 	SAVE_SOURCE,
 	SAVE_TARGET,
@@ -158,6 +161,18 @@ static int prepare_record(struct engine *engine, const struct caller *caller, st
 	return err;
 }
 
+/* Waits. */
+static int make_room(struct engine *engine, const struct caller *caller, struct node *node,
+                     const struct place *to)
+{
+	struct node *target = node_hold(to->dir);
+	int err = quota_await_move(engine, caller, node_hold(node), target, to->node);
+
+	node_release(node);
+	node_release(target);
+	return err;
+}
+
 /* Takes one of the steps that may wait. NOTHING_TO_DO means that it did not wait. */
 static int prepare(struct engine *engine, const struct caller *caller, enum step step,
                    const struct place *from, const struct place *to, unsigned flags,
@@ -179,6 +194,10 @@ static int prepare(struct engine *engine, const struct caller *caller, enum step
 		return prepare_dir(engine, caller, from->node, to);
 	if (step == LIST_TARGET && to->node && is_dir(to->node))
 		return prepare_dir(engine, caller, to->node, exchange ? from : to);
+	if (step == ROOM_AT_TARGET && quota_is_entered(from->node, to->dir))
+		return make_room(engine, caller, from->node, to);
+	if (step == ROOM_AT_SOURCE && exchange && quota_is_entered(to->node, from->dir))
+		return make_room(engine, caller, to->node, from);
 	/* Recording an exchange would hide both names, so that a crash could leave neither. */
 	if (step == RECORD && is_dir(from->node) && !exchange)
 		return prepare_record(engine, caller, from->node, to, record);
@@ -201,7 +220,8 @@ static int link_at(struct engine *engine, struct node *node, struct node *dir, c
 	node_delay_upload(node, 0);
 	int err = is_dir(node) ? dir_load_settings(engine, node) : 0;
 
-	if (is_dir(node) && (engine->remote || overrides_exist(engine)))
+	if (is_dir(node) &&
+	    (engine->remote || overrides_exist(engine) || accounts_of(engine)->by_ino.count))
 		dir_needs_walk(engine, node);
 	node_changed(engine, node, CHANGED_USERS);
 	return err;
@@ -260,6 +280,12 @@ static int apply(struct engine *engine, const struct caller *caller, const struc
 	return err ? err : other_err;
 }
 
+static bool moves_dir_across_bound(const struct place *from, const struct place *to)
+{
+	return (is_dir(from->node) || (to->node && is_dir(to->node))) &&
+	       bound_of(account_of(from->dir)) != bound_of(account_of(to->dir));
+}
+
 int engine_rename(struct engine *engine, const struct caller *caller, uint64_t parent,
                   const char *name, uint64_t new_parent, const char *new_name, unsigned flags)
 {
@@ -283,6 +309,8 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 		else if (!err)
 			err = check(engine, &from, &to, flags);
 	}
+	bool recount = !err && from.node != to.node && moves_dir_across_bound(&from, &to);
+
 	forbid_waits(engine);
 	uint64_t replaced =
 	        err || flags & RENAME_EXCHANGE || is_dir(from.node) ? 0 : cached_ino(to.node);
@@ -296,6 +324,10 @@ int engine_rename(struct engine *engine, const struct caller *caller, uint64_t p
 		name_invalidate(engine, new_parent, new_name);
 		err = -EIO;
 	}
+	/* The bounds count the files at their new place when the call returns, or else soon (M3).
+	 */
+	if (recount && !err && walk_changed_dirs(engine, caller))
+		log_debug("a renamed directory is left to be counted in the background");
 	if (!err && promised && !(err = await_name(engine, caller, new_parent, new_name)))
 		err = await_name(engine, caller, parent, name);
 	return unlock_and_return(engine, err);

@@ -110,6 +110,7 @@ static void apply(struct engine *engine, struct node *node)
 		node->changes |= CHANGED_QUEUE;
 	if (node->changes & CHANGED_USERS)
 		release_unused(engine, node);
+	node_recount(engine, node);
 	offline_settle(engine, node);
 	if (node->changes & (CHANGED_USERS | CHANGED_REMOVED))
 		node_demote_if_gone(engine, node);

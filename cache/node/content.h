@@ -97,6 +97,7 @@ struct page {
 	uint32_t length;   /* the same for memory */
 	uint32_t charge;   /* bytes taken from the memory budget */
 	uint32_t reserved; /* bytes taken from the disk budget, for its next save */
+	uint32_t counted;  /* its part of content.local_bytes */
 	uint16_t flags;
 	uint16_t pins, writers; /* requests using it, and of those, copying into it */
 	int16_t error;          /* of its last load */
@@ -158,6 +159,7 @@ struct content {
 	uint32_t page_count, page_room;
 	uint64_t origin_limit; /* below this offset, the object supplies what is not local (P1) */
 	uint64_t revision;     /* grows with every change of the bytes */
+	uint64_t local_bytes;  /* in memory or on disk, with each page counted once */
 	struct complete complete;
 	struct resident_file *resident;
 	struct version *committed, *durable; /* either may be NULL, and they may be the same */
@@ -276,6 +278,8 @@ void page_unpin(struct engine *engine, struct page *page);
 void content_release(struct engine *engine, struct node *node);
 /* Frees the pages from `index` on, none of which may be in use (P3). */
 void content_cut(struct engine *engine, struct node *node, uint32_t index);
+/* Forgets every local copy of a synced file that is not busy. */
+void content_forget_local(struct engine *engine, struct node *node);
 /* Notes that the file's bytes have changed, so that it needs a write-back and an upload. */
 void content_changed(struct engine *engine, struct node *node);
 /* The same, when the bytes before `offset` are as they were. */

@@ -89,15 +89,6 @@ static const char *check_content(const struct engine *engine, const struct node 
 	return check_version(node, content->committed);
 }
 
-/* A directory's new settings or path reach its descendants only with the walk. */
-static bool awaits_walk(const struct node *node)
-{
-	while ((node = node->parent))
-		if (node->row.flags & ROW_WALK)
-			return true;
-	return false;
-}
-
 /* Works out again all that changes.c derives, so that a change which nobody reported is found. */
 static const char *check_derived(const struct engine *engine, const struct node *node)
 {
@@ -107,7 +98,7 @@ static const char *check_derived(const struct engine *engine, const struct node 
 
 	node_settings(node, &settings);
 	REQUIRE(!node->changes && !list_linked(&node->changed_link));
-	if (awaits_walk(node))
+	if (walk_is_due_at(node->parent))
 		return NULL;
 	REQUIRE(!is_linked(node) || node->class == settings.class);
 	/* A writer's changes are reported when it leaves, and an upload's when it ends. */

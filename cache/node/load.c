@@ -94,6 +94,7 @@ static int read_node(struct engine *engine, const struct wanted *wanted, struct 
 		return overridden ? -ENOENT : -ENOMEM;
 	}
 	node->row = record.row;
+	node->stored = record.holding;
 	node->content.revision = 1;
 	node->state = only_journaled ? 0 : NODE_IN_CATALOG;
 	err = node->row.parent && !node->row.name ? -EUCLEAN : load_content(engine, node, &record);
@@ -126,6 +127,7 @@ static int enter_loaded(struct engine *engine, struct node *node, struct node *d
 	key_table_add(engine, node);
 	if (dir)
 		name_table_add(engine, node, dir);
+	node_enter_account(engine, node);
 	journal_restore_settled(engine, node);
 	if (outdated)
 		node_remove(engine, node, false);

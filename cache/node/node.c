@@ -138,6 +138,7 @@ static void leave_memory(struct engine *engine, struct node *node)
 	key_table_remove(engine, node);
 	table_remove(&engine->nodes->by_ino, &node->by_ino);
 	journal_forget(engine, node);
+	node_leave_account(engine, node);
 	node_free(node);
 }
 
@@ -228,7 +229,8 @@ int nodes_create(struct engine *engine)
 		list_init(lists[i]);
 	nodes->commits.open_batch = 1;
 	nodes->walk_due = true;
-	if (table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
+	if (accounts_create(engine) || table_init(&nodes->overrides_by_path) ||
+	    table_init(&nodes->by_ino) || table_init(&nodes->by_name) ||
 	    table_init(&nodes->by_key) || table_init(&nodes->by_old_place) ||
 	    table_init(&nodes->offline.by_name))
 		return -ENOMEM;
@@ -251,6 +253,8 @@ void nodes_destroy(struct engine *engine)
 	for (size_t i = 0; i < nodes->override_count; i++)
 		free(nodes->overrides[i].path);
 	free(nodes->overrides);
+	table_free(&nodes->overrides_by_path);
+	accounts_destroy(engine);
 	absences_destroy(engine);
 	free(nodes->lookups.filter);
 	table_free(&nodes->by_ino);

@@ -10,6 +10,7 @@
  *   lookup.h    finding nodes                           filter.h    answering misses
  *   hits.h      a file's hit count and last use
  *   attributes.h  modes, owners and mtimes              sharing.h   a file's part in the fleet
+ *   accounts.h  what a directory holds
  * slabs.h     the slots of small files
  *
  * A node is a file, directory, symlink or special file that is in memory. It is loaded from its
@@ -24,6 +25,7 @@
  *   1. It gives the node the class that its directories' settings say.
  *   2. It moves the node to the upload queue that its state calls for.
  *   3. After CHANGED_USERS, it frees the pages and the memory file that nobody needs any more.
+ *      It brings what the node counts in its account up to date.
  *   4. Unless only STATE, ROW or PAGES changed, it tells the modules above, through
  *      engine_hooks.node_changed, and wakes the threads in node_wait().
  *   5. Once all have been through those, it writes what has changed to the journal.
@@ -132,7 +134,9 @@ struct node {
 	struct table_link by_ino, by_name, by_key;
 	struct list link; /* in node_lists.all */
 	struct list changed_link, dirty_link, unsaved_link, dead_slots_link, grace_link;
-	struct settings *settings; /* of a directory that has any, stored or from the options */
+	struct settings *settings;   /* of a directory that has any, stored or from the options */
+	struct account *account;     /* a directory's own, or the one that a file is in; or NULL */
+	struct holding live, stored; /* of a file: what it counts there, and what its row says */
 	struct retry_state *retry;
 	struct departure *departure; /* see departed.h */
 	struct turn turn;
@@ -166,7 +170,8 @@ struct node {
 	uint16_t state;         /* enum node_state */
 	uint16_t changes;       /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
-	bool just_written;      /* its last use was a write */
+	bool just_written; /* its last use was a write */
+	bool passed_over;  /* its bound has found it in use, and has yet to be offered it again */
 	bool name_never_cached; /* the kernel was told so when it last got the name */
 	bool fsync_will_return; /* one got -EINPROGRESS; this lasts for one attempt at the upload */
 };

@@ -4,6 +4,8 @@
 #include "util/text.h"
 
 #define SPACE " \t"
+/* This tells the facts of a catalog whose rows have holdings from those of format 1. */
+#define RULES_HOLDINGS 1
 
 static bool is_assignment(const char *word)
 {
@@ -53,22 +55,62 @@ static int normalize_path(char *path)
 	return 0;
 }
 
+static struct override *find_override(const struct engine *engine, const char *path)
+{
+	uint64_t hash = key_hash(path);
+
+	for (struct table_link *link = NULL;
+	     (link = table_find(&engine->nodes->overrides_by_path, hash, link));)
+		if (!strcmp(CONTAINER_OF(link, struct override, by_path)->path, path))
+			return CONTAINER_OF(link, struct override, by_path);
+	return NULL;
+}
+
+const struct settings *override_for(const struct engine *engine, const char *path)
+{
+	const struct override *override = find_override(engine, path);
+
+	return override ? &override->settings : NULL;
+}
+
+static int parse_override(char *path, const char *assignments, struct settings *out,
+                          struct problem *problem)
+{
+	if (!path)
+		return problem_set(problem, -ENOMEM, "out of memory");
+	if (normalize_path(path))
+		return problem_set(problem, -EINVAL,
+		                   "the directory must lie inside the mount, with no '..'");
+	int err = settings_parse(out, assignments, problem);
+
+	return err || !(out->given & 1U << SETTING_CLASS)
+	               ? err
+	               : settings_check_class(out->remote_size, out->class, problem);
+}
+
+/* Where two options give a directory the same setting, the later wins. */
 static int add_override(struct engine *engine, const char *dir, size_t length,
                         const char *assignments, struct problem *problem)
 {
-	struct override *override = &engine->nodes->overrides[engine->nodes->override_count];
+	struct nodes *nodes = engine->nodes;
+	struct settings settings = {0};
+	char *path = strndup(dir, length);
+	int err = parse_override(path, assignments, &settings, problem);
+	struct override *override = err ? NULL : find_override(engine, path);
 
-	override->path = strndup(dir, length);
-	if (!override->path)
-		return problem_set(problem, -ENOMEM, "out of memory");
-	engine->nodes->override_count++;
-	if (normalize_path(override->path))
-		return problem_set(problem, -EINVAL,
-		                   "the directory must lie inside the mount, with no '..'");
-	int err = settings_parse(&override->settings, assignments, problem);
-
-	expiry_note_ttl(engine, override->settings.ttl);
-	return err;
+	if (err || override)
+		free(path);
+	if (err)
+		return err;
+	if (!override) {
+		override = &nodes->overrides[nodes->override_count++];
+		override->path = path;
+		table_add(&nodes->overrides_by_path, &override->by_path, key_hash(path));
+	}
+	settings_inherit(&settings, &override->settings);
+	override->settings = settings;
+	expiry_note_ttl(engine, settings.ttl);
+	return 0;
 }
 
 int overrides_parse(struct engine *engine, const struct engine_config *config,
@@ -138,11 +180,23 @@ int overrides_apply(struct engine *engine, bool make_dirs, struct problem *probl
 		settings_format(&override->settings, text);
 		rules = name_hash(name_hash(rules, override->path), text);
 	}
+	rules ^= engine->nodes->accounts.stored ? RULES_HOLDINGS : 0;
 	/* Under other options, any node may have another class or belong in another queue. */
 	if (rules != engine->nodes->facts.rules)
 		dir_needs_walk(engine, engine->nodes->root);
 	engine->nodes->facts.rules = rules;
 	return 0;
+}
+
+void rules_note_upgrade(struct engine *engine)
+{
+	struct nodes *nodes = engine->nodes;
+
+	if (nodes->accounts.stored || !catalog_has_holdings(engine->catalog))
+		return;
+	nodes->accounts.stored = true;
+	nodes->facts.rules ^= RULES_HOLDINGS;
+	dir_needs_walk(engine, nodes->root);
 }
 
 bool overrides_exist(const struct engine *engine)

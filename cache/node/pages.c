@@ -151,6 +151,7 @@ void page_set_charge(struct engine *engine, struct page *page, uint32_t charge)
 	else if (memory_is_short(engine))
 		timer_wake(engine, TIMER_RECLAIM_MEMORY, 0);
 	page->charge = charge;
+	page_recount(engine, page);
 }
 
 void page_set_reserved(struct engine *engine, struct page *page, uint32_t bytes)
@@ -172,6 +173,7 @@ void page_set_slot(struct engine *engine, struct page *page, uint32_t slot, uint
 		slot_put(engine, page->node, page->slot);
 	page->slot = slot;
 	page->saved = saved;
+	page_recount(engine, page);
 	journal_note_page(engine, page);
 	page->node->state |= NODE_PAGES_CHANGED;
 }
@@ -346,4 +348,15 @@ void content_moved(struct engine *engine, struct node *node)
 	if (node->content.durable)
 		node->content.durable->revision = 0;
 	node_changed(engine, node, CHANGED_PAGES);
+}
+
+void content_forget_local(struct engine *engine, struct node *node)
+{
+	assert_locked(engine);
+	content_cut(engine, node, 0);
+	node->content.origin_limit = node->row.size;
+	node->row.flags &= ~ROW_UNVERIFIED;
+	node->sharing.supplier = 0;
+	node_mark_saved(engine, node);
+	node_changed(engine, node, CHANGED_ROW);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/core/health.h"
+#include "cache/node/accounts.h"
 #include "cache/node/commit.h"
 #include "cache/node/journal.h"
 #include "cache/node/keys.h"
@@ -11,9 +12,10 @@
 #include "cache/node/slabs.h"
 #include "cache/node/tree.h"
 
-/* One --class or --set. */
+/* What --class and --set say about one directory. */
 struct override {
 	char *path;
+	struct table_link by_path;
 	struct settings settings;
 };
 
@@ -67,6 +69,8 @@ struct nodes {
 
 	struct override *overrides;
 	size_t override_count;
+	struct table overrides_by_path;
+	struct accounts accounts;
 	bool walk_due; /* some directory may have ROW_WALK */
 
 	struct facts facts;

@@ -120,6 +120,7 @@ static int restore_slot(struct engine *engine, struct page *page, const struct e
 	slot->place = saved->place;
 	page->slot = saved->slot;
 	page->saved = saved->saved;
+	page_recount(engine, page);
 	return 0;
 }
 

@@ -67,7 +67,6 @@ void expiry_note_ttl(struct engine *engine, int64_t ttl)
 
 int dir_load_settings(struct engine *engine, struct node *dir)
 {
-	const struct nodes *nodes = engine->nodes;
 	struct settings settings = {0}, stored = {0};
 	struct problem problem;
 	char path[PATH_MAX];
@@ -78,17 +77,19 @@ int dir_load_settings(struct engine *engine, struct node *dir)
 	if (dir->row.text && extension_text(dir))
 		settings_parse_extension(&stored, extension_text(dir));
 	expiry_note_ttl(engine, stored.ttl);
-	/* The first value that a setting inherits stands, so the last override comes first. */
-	if (nodes->override_count && !node_path(dir, path, sizeof(path)))
-		for (size_t i = nodes->override_count; i--;)
-			if (!strcmp(path, nodes->overrides[i].path))
-				settings_inherit(&settings, &nodes->overrides[i].settings);
+	const struct settings *override =
+	        overrides_exist(engine) && !node_path(dir, path, sizeof(path))
+	                ? override_for(engine, path)
+	                : NULL;
+
+	if (override)
+		settings = *override;
 	settings_inherit(&settings, &stored);
 	if (!dir->settings && settings.given)
 		dir->settings = malloc(sizeof(settings));
 	if (dir->settings)
 		*dir->settings = settings;
-	return dir->settings || !settings.given ? 0 : -ENOMEM;
+	return dir->settings || !settings.given ? dir_update_account(engine, dir) : -ENOMEM;
 }
 
 void dir_needs_walk(struct engine *engine, struct node *dir)
@@ -103,6 +104,13 @@ void dir_needs_walk(struct engine *engine, struct node *dir)
 	}
 	node_changed(engine, dir, CHANGED_ROW);
 	timer_wake(engine, TIMER_DISPATCH, 0);
+}
+
+bool walk_is_due_at(const struct node *node)
+{
+	while (node && !(node->row.flags & ROW_WALK))
+		node = node->parent;
+	return node;
 }
 
 struct walk {
@@ -156,6 +164,7 @@ static int walk_dir(void *context, struct node *dir)
 		return node_release_class(walk->engine, dir);
 	if (!err && revision == dir->content.revision) {
 		dir->row.flags &= ~ROW_WALK;
+		accounts_note_walk(walk->engine, dir);
 		node_changed(walk->engine, dir, CHANGED_ROW);
 	}
 	return err;

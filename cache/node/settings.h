@@ -24,11 +24,15 @@ void dir_hold_class(struct engine *engine, struct node *dir, enum file_class bef
 int node_release_class(void *engine, struct node *node);
 /* Works dir->settings out again, after the directory's text or path has changed. */
 MUST_CHECK int dir_load_settings(struct engine *engine, struct node *dir);
+/* The settings that the options give the directory with this path, or NULL. */
+const struct settings *override_for(const struct engine *engine, const char *path);
 /* Whether --class or --set was given. */
 bool overrides_exist(const struct engine *engine);
 
 /* Marks a directory whose descendants have a new path or new settings. */
 void dir_needs_walk(struct engine *engine, struct node *dir);
+/* Whether the node, which may be NULL, or a directory above it is marked. */
+bool walk_is_due_at(const struct node *node);
 /* Brings the descendants of every marked directory up to date. Waits. */
 MUST_CHECK int walk_changed_dirs(struct engine *engine, const struct caller *caller);
 /* The same, if any directory has been marked since the last call. Waits. */

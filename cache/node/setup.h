@@ -23,3 +23,5 @@ MUST_CHECK int nodes_check(const struct engine *engine, uint64_t handles, unsign
                            struct problem *problem);
 /* Frees every node, and leaves the files and the catalog as they are. */
 void nodes_destroy(struct engine *engine);
+/* Call after commit_upgrade(). A walk then counts the files of format 1 in their accounts. */
+void rules_note_upgrade(struct engine *engine);

@@ -238,6 +238,7 @@ int content_restore(struct engine *engine, struct node *node, const struct versi
 			node->content.slots[extent->slot - 1].references++;
 			page->slot = extent->slot;
 			page->saved = extent->length;
+			page_recount(engine, page);
 			continue;
 		}
 		/* Writes that came after the commit may have gone anywhere in the page. */

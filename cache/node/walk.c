@@ -42,6 +42,17 @@ int rows_scan(struct engine *engine, enum scan scan, enum queue queue, struct po
 	return err;
 }
 
+int rows_next_evictable(struct engine *engine, uint64_t account, struct position *position)
+{
+	if (catalog_is_unreadable(engine))
+		return -EIO;
+	bool unlocked = read_begin(engine);
+	int err = catalog_next_evictable(engine->catalog, account, position);
+
+	read_end(engine, unlocked);
+	return err;
+}
+
 static int collect(void *context, uint64_t ino, uint32_t mode, const char *name)
 {
 	struct level *level = context;

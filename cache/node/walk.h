@@ -34,3 +34,6 @@ MUST_CHECK int rows_each_after(struct engine *engine, uint64_t parent, const cha
 /* catalog_scan(), without the lock. Waits. */
 MUST_CHECK int rows_scan(struct engine *engine, enum scan scan, enum queue queue,
                          struct position after, struct position *found, size_t *count);
+/* catalog_next_evictable(), without the lock. Waits. */
+MUST_CHECK int rows_next_evictable(struct engine *engine, uint64_t account,
+                                   struct position *position);

@@ -70,14 +70,26 @@ static int refuse_change(struct engine *engine, const struct node *node, uint64_
 	return -ENOSPC;
 }
 
+/* The download for an upload is never refused, so the change that calls for it is. Waits. */
+static int await_quota_to_change(struct engine *engine, const struct caller *caller,
+                                 struct node *node, uint64_t end, uint64_t added)
+{
+	uint64_t limit = min_u64(node->content.origin_limit, end);
+	uint64_t missing = excess(limit, node->content.local_bytes);
+
+	return missing && limit <= ENGINE_WHOLE_FILE && node->class != CLASS_CACHE
+	               ? quota_await_room(engine, caller, node, missing + added)
+	               : 0;
+}
+
 /*
  * A change is accepted only while the rest of its file would fit at once. So the file that was
  * changed last can always be uploaded, which gives the one before it its room back.
  */
-int disk_await_room_to_change(struct engine *engine, const struct caller *caller,
-                              const struct node *node, uint64_t end, uint64_t added)
+int disk_await_room_to_change(struct engine *engine, const struct caller *caller, struct node *node,
+                              uint64_t end, uint64_t added)
 {
-	int err = 0;
+	int err = await_quota_to_change(engine, caller, node, end, added);
 
 	assert_locked(engine);
 	for (bool collected = false; !err; collected = true) {

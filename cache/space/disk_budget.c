@@ -8,8 +8,6 @@
 #include "cache/node/slabs.h"
 #include "util/units.h"
 
-/* How long a caller waits while no upload makes progress. */
-#define UPLOAD_TIMEOUT (10 * SECOND)
 /* How long it waits for files that could be dropped if they were not being read or saved. */
 #define BUSY_TIMEOUT SECOND
 

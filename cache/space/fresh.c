@@ -72,15 +72,30 @@ static struct fresh_file *next_to_leave(struct fresh *fresh, enum tier tier)
 	return oldest;
 }
 
+static bool awaits_rename(const struct fresh *fresh, const struct fresh_file *file)
+{
+	int64_t now = clock_now();
+
+	return !file->renamed && now < fresh->renames_until &&
+	       now - file->written_at < RENAME_TIMEOUT;
+}
+
+enum freshness fresh_state(struct engine *engine, const struct node *node)
+{
+	struct fresh *fresh = &engine->space->fresh;
+	const struct fresh_file *file = is_synced(node) ? NULL : find(fresh, node->row.ino);
+
+	if (!file || clock_now() - file->written_at > FRESH_PERIOD)
+		return NOT_FRESH;
+	return awaits_rename(fresh, file) ? FRESH_UNTIL_RENAMED : FRESH;
+}
+
 bool fresh_release_for(struct engine *engine, enum tier tier)
 {
 	struct fresh *fresh = &engine->space->fresh;
 	struct fresh_file *file = next_to_leave(fresh, tier);
-	int64_t now = clock_now();
 
-	if (!file)
-		return false;
-	if (!file->renamed && now < fresh->renames_until && now - file->written_at < RENAME_TIMEOUT)
+	if (!file || awaits_rename(fresh, file))
 		return false;
 	release(engine, file);
 	return true;

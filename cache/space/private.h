@@ -1,10 +1,15 @@
 /* The state of cache/space/, and what its files call in each other. */
 #pragma once
 
+#include "cache/space/quotas.h"
 #include "cache/space/space.h"
 
 /* A budget's limit is worked out again once it is this old. */
 #define MEASURE_EVERY (10 * MILLISECOND)
+
+/* How long a caller waits for room while no upload makes progress. */
+#define UPLOAD_TIMEOUT (10 * SECOND)
+#define MAX_FRESH 256
 
 struct leftovers {
 	struct list files; /* not locked: only recovery, and then one timer, use it */
@@ -21,7 +26,7 @@ struct fresh_file {
 };
 
 struct fresh {
-	struct fresh_file files[256]; /* oldest first */
+	struct fresh_file files[MAX_FRESH]; /* oldest first */
 	size_t count;
 	uint64_t bytes;
 	bool any_spared; /* since the list was last empty; otherwise a read need not search it */
@@ -161,8 +166,29 @@ void droppers_wake(struct engine *engine);
 uint64_t allowance_drives(const struct engine *engine, const struct page *page);
 void allowance_spend(struct engine *engine, unsigned drive, const struct page *page);
 
+/* Bounds (quotas.h). */
+
+bool bound_fits(const struct account *bound, uint64_t bytes);
+/* The innermost bound that the bytes do not fit, of those that `moved`, if any, is not under. */
+struct account *bound_lacking(struct account *account, uint64_t bytes, const struct node *moved);
+/*
+ * Evicts from the held bound until `bytes` fit, but one batch at most, and never `own`. With
+ * `insist` it tries every file that can go. Returns whether it got anywhere. Waits.
+ */
+bool bound_evict(struct engine *engine, struct account *bound, uint64_t bytes,
+                 const struct node *own, bool insist);
+/* Drops a file from both local tiers, as far as its readers allow. Needs node_may_drop(). Waits. */
+void node_give_up_copies(struct engine *engine, struct node *node);
+/* Starts evicting the clean pages that have no slot and are not in use, without saving them. */
+void node_evict_unsaved(struct engine *engine, struct node *node);
+/* Enters a file that has not been used in the policies of its bounds. */
+void quota_admit(struct engine *engine, const struct node *node);
+
 /* Fresh files (S8). */
 
+enum freshness { NOT_FRESH, FRESH, FRESH_UNTIL_RENAMED };
+
+enum freshness fresh_state(struct engine *engine, const struct node *node);
 void fresh_add(struct engine *engine, const struct node *node);
 /* The file has been read, so the policies' earlier choice of it no longer holds. */
 void fresh_note_read(struct engine *engine, const struct node *node);

@@ -11,6 +11,7 @@ bool space_note_use(struct engine *engine, const struct node *node, uint32_t thr
 	policy_use(engine->space->memory_policy, &use);
 	bool follows = policy_use(engine->space->disk_policy, &use);
 
+	quota_note_use(engine, node, &use);
 	if (write && node->class == CLASS_CACHE)
 		fresh_add(engine, node);
 	else
@@ -30,6 +31,7 @@ void space_note_rename(struct engine *engine, const struct node *node, uint64_t 
 	assert_locked(engine);
 	policy_rename(engine->space->memory_policy, old_hash, node->by_name.hash);
 	policy_rename(engine->space->disk_policy, old_hash, node->by_name.hash);
+	quota_note_rename(engine, node, old_hash);
 	fresh_note_rename(engine, node);
 }
 
@@ -38,6 +40,7 @@ void space_forget(struct engine *engine, const struct node *node)
 	assert_locked(engine);
 	policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
 	policy_remove(engine->space->disk_policy, node->by_name.hash, node->row.ino);
+	quota_forget(node);
 	fresh_remove(engine, node);
 }
 
@@ -65,6 +68,7 @@ void space_node_changed(struct engine *engine, struct node *node, unsigned chang
 		policy_remove(engine->space->memory_policy, node->by_name.hash, node->row.ino);
 	if (changes & CHANGED_USERS) {
 		offer_for_eviction(engine, node);
+		quota_offer(engine, node);
 		disk_claim_check(engine, node);
 	}
 }

@@ -155,6 +155,17 @@ uint64_t node_evict_pages(struct engine *engine, struct node *node, uint64_t byt
 	return evicted;
 }
 
+void node_evict_unsaved(struct engine *engine, struct node *node)
+{
+	for (uint32_t i = 0; i < node->content.page_count; i++) {
+		struct page *page = node->content.pages[i];
+
+		if (!page->slot && !(page->flags & PAGE_DIRTY) && page_may_be_evicted(page, true))
+			page_set_evicting(engine, page, true);
+	}
+	droppers_wake(engine);
+}
+
 /* Called after each file that eviction looks at. Waits. */
 static void pace(struct engine *engine)
 {

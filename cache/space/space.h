@@ -86,7 +86,7 @@ MUST_CHECK int disk_force_room(struct engine *engine, uint64_t bytes);
  * adds `added`. Gives -ENOSPC, and logs why, if there will be none. Waits, unless there is room.
  */
 MUST_CHECK int disk_await_room_to_change(struct engine *engine, const struct caller *caller,
-                                         const struct node *node, uint64_t end, uint64_t added);
+                                         struct node *node, uint64_t end, uint64_t added);
 /* Gives -ENOSPC, and logs why, if the whole file would not fit once others had made way. Waits. */
 MUST_CHECK int disk_check_copy(struct engine *engine, const struct node *node);
 /*

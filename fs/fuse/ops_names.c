@@ -40,7 +40,8 @@ static void op_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	call_begin(&call, request, MOUNT_OP_lookup, parent, name);
 	int err = engine_lookup(call.engine, &call.caller, parent, name, &attributes);
 
-	end_with_entry(&call, retry_after_lookup(call.caller.thread, &attributes, err), &attributes);
+	end_with_entry(&call, retry_after_lookup(call.caller.thread, &attributes, err),
+	               &attributes);
 }
 
 /*
@@ -197,6 +198,7 @@ static void op_statfs(fuse_req_t request, fuse_ino_t ino)
 
 	call_begin(&call, request, MOUNT_OP_other, ino, NULL);
 	engine_statfs(call.engine, &numbers);
+	engine_bound_statfs(call.engine, ino, &numbers);
 	call_replied(&call, fuse_reply_statfs(request, &numbers));
 }
 

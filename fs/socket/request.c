@@ -96,6 +96,7 @@ static bool get_fields(const json_t *message, struct request *out)
 	        get_switch(message, "no_wait", &out->no_wait) &&
 	        get_switch(message, "placement", &out->placement) &&
 	        get_switch(message, "repair", &out->repair) &&
+	        get_switch(message, "by_use", &out->gc.by_use) &&
 	        get_switch(message, "dry_run", &out->gc.dry_run);
 
 	out->gc.max_size = max_size < 0 ? UINT64_MAX : (uint64_t)max_size;

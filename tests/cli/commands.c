@@ -99,6 +99,9 @@ Test(commands, set_refresh_and_gc)
 	assert_contains(succeeds(run_tierctl("gc", blocks, "--max-size=0", "--dry-run")),
 	                "1 file (5 B) would be deleted");
 	assert_equal(json_number_at(tierctl_json("gc", blocks, "--older-than=1d"), "files"), 0);
+	assert_equal(
+	        json_number_at(tierctl_json("gc", blocks, "--older-than=1d", "--by-use"), "files"),
+	        0);
 	assert_that(test_bucket_has(bucket, "blocks/old"));
 	succeeds(run_tierctl("gc", blocks, "--max-size=0"));
 	test_mount_sync(mount);

@@ -24,6 +24,7 @@ static const struct cmdline_option flag_table[FLAG_COUNT] = {
         [FLAG_OLDER_THAN] = {"older-than", "TIME", .help = "delete objects older than this"},
         [FLAG_MAX_SIZE] = {"max-size", "SIZE",
                            .help = "delete the oldest until the rest fit in this"},
+        [FLAG_BY_USE] = {"by-use", NULL, .help = "go by the last use on any node, not the upload"},
         [FLAG_DRY_RUN] = {"dry-run", NULL, .help = "only say what would go"},
         [FLAG_REPAIR] = {"repair", NULL, .help = "replace bad copies from another tier"},
         [FLAG_LAZY] = {"lazy", NULL, .help = "detach it even if it is in use"},

@@ -50,10 +50,11 @@ static const struct command {
         {"Directories and the bucket", "set", "DIR [name=value]...",
          "change or print a directory's settings, such as its class", command_set, FLAG_BIT(JSON),
          1, UNLIMITED, NULL},
-        {NULL, "gc", "DIR... --older-than TIME | --max-size SIZE [--dry-run]",
+        {NULL, "gc", "DIR... --older-than TIME | --max-size SIZE [OPTION]...",
          "delete the oldest objects of a cache directory from the bucket", command_gc,
-         TREE_FLAGS | FLAG_BIT(OLDER_THAN) | FLAG_BIT(MAX_SIZE) | FLAG_BIT(DRY_RUN), 1, UNLIMITED,
-         NULL},
+         TREE_FLAGS | FLAG_BIT(OLDER_THAN) | FLAG_BIT(MAX_SIZE) | FLAG_BIT(BY_USE) |
+                 FLAG_BIT(DRY_RUN),
+         1, UNLIMITED, NULL},
         {NULL, "refresh", "PATH...", "list the bucket now, for what other tools changed",
          command_refresh, TREE_FLAGS, 1, UNLIMITED, NULL},
 
