@@ -1,12 +1,39 @@
 #include "fs/keeper/channel.h"
 
+#include "util/io.h"
 #include "util/log.h"
 #include "util/wire.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+/* A packet has to fit in the socket's buffer, which has about 200 KiB, with those before it. */
+#define MAX_INLINE (32 * KIB)
+#define IN_FILE "@"
+
+/* A keeper must never wait for a server that has stopped reading. */
+static ssize_t send_text(int channel, const char *text, struct wire_fds *fds)
+{
+	size_t length = strlen(text);
+
+	if (length <= MAX_INLINE)
+		return wire_send(channel, text, length, fds, MSG_DONTWAIT);
+	int file = memfd_create("tierfs-packet", MFD_CLOEXEC);
+
+	if (file < 0)
+		return -errno;
+	ssize_t sent = io_write_at(file, text, length, 0);
+
+	fds->fds[fds->count++] = file;
+	if (!sent)
+		sent = wire_send(channel, IN_FILE, strlen(IN_FILE), fds, MSG_DONTWAIT);
+	close(file);
+	return sent;
+}
 
 int channel_send(int channel, const char *type, json_t *fields,
                  const struct descriptors *descriptors)
@@ -22,8 +49,7 @@ int channel_send(int channel, const char *type, json_t *fields,
 	failed |= json_object_set_new(fields, "descriptors", names) != 0;
 	failed |= json_object_set_new(fields, "type", json_string(type)) != 0;
 	char *text = failed ? NULL : json_dumps(fields, JSON_COMPACT);
-	/* A keeper must never wait for a server that has stopped reading. */
-	ssize_t sent = text ? wire_send(channel, text, strlen(text), &fds, MSG_DONTWAIT) : -ENOMEM;
+	ssize_t sent = text ? send_text(channel, text, &fds) : -ENOMEM;
 
 	free(text);
 	json_decref(fields);
@@ -54,6 +80,23 @@ static int name_descriptors(struct packet *packet, struct wire_fds *fds)
 	return 0;
 }
 
+/* Takes the file from the descriptors, if the text is in one. NULL if it cannot be parsed. */
+static json_t *parse_text(const char *text, size_t size, struct wire_fds *fds)
+{
+	if (size != strlen(IN_FILE) || memcmp(text, IN_FILE, size) != 0 || !fds->count)
+		return json_loadb(text, size, 0, NULL);
+	int file = fds->fds[--fds->count];
+	struct stat stat;
+	char *whole = fstat(file, &stat) ? NULL : malloc((size_t)stat.st_size + 1);
+	json_t *body = whole && !io_read_at(file, whole, (size_t)stat.st_size, 0, &size)
+	                       ? json_loadb(whole, size, 0, NULL)
+	                       : NULL;
+
+	free(whole);
+	close(file);
+	return body;
+}
+
 static ssize_t next_size(int channel, bool wait)
 {
 	ssize_t size = TEMP_FAILURE_RETRY(
@@ -76,7 +119,7 @@ int channel_receive(int channel, bool wait, struct packet *out)
 	char *text = malloc((size_t)size);
 
 	size = text ? wire_receive(channel, text, (size_t)size, &fds, 0) : -ENOMEM;
-	*out = (struct packet){.body = size < 0 ? NULL : json_loadb(text, (size_t)size, 0, NULL)};
+	*out = (struct packet){.body = size < 0 ? NULL : parse_text(text, (size_t)size, &fds)};
 	free(text);
 	int err = size < 0 ? (int)size : name_descriptors(out, &fds);
 

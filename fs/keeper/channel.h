@@ -15,6 +15,9 @@
  *                                         <-- failed {errno, error}, at any step of its start
  *
  * A keeper that takes a mount over speaks to the running keeper as a server would.
+ *
+ * A long object, as with thousands of settings, goes in a memfd. That is the last descriptor, and
+ * the packet is just "@".
  */
 #pragma once
 
