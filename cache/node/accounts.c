@@ -10,6 +10,14 @@ struct accounts *accounts_of(const struct engine *engine)
 	return &engine->nodes->accounts;
 }
 
+struct account *account_after(const struct engine *engine, const struct account *account)
+{
+	struct list *all = &accounts_of(engine)->all,
+	            *next = account ? account->link.next : all->next;
+
+	return next == all ? NULL : CONTAINER_OF(next, struct account, link);
+}
+
 struct account *account_find(const struct engine *engine, uint64_t ino)
 {
 	struct table_link *link =

@@ -77,18 +77,18 @@ struct accounts {
 
 struct accounts *accounts_of(const struct engine *engine);
 
-#define each_account(at, engine)                                                        \
-	for (struct account *at =                                                       \
-	             CONTAINER_OF(accounts_of(engine)->all.next, struct account, link); \
-	     &at->link != &accounts_of(engine)->all;                                    \
-	     at = CONTAINER_OF(at->link.next, struct account, link))
+#define each_account(at, engine)                                      \
+	for (struct account * (at) = account_after(engine, NULL); at; \
+	     (at) = account_after(engine, at))
+/* The next in accounts.all, or with NULL the first. NULL at the end. */
+struct account *account_after(const struct engine *engine, const struct account *account);
 
 /* A directory's own account or the nearest above it, or the one that a file is in. May be NULL. */
 struct account *account_of(const struct node *node);
 /* The nearest bound, from this account up. Both may be NULL. */
 struct account *bound_of(struct account *account);
 #define each_bound(bound, from) \
-	for (struct account *bound = bound_of(from); bound; bound = bound_of(bound->parent))
+	for (struct account * (bound) = bound_of(from); bound; (bound) = bound_of((bound)->parent))
 uint64_t account_local_bytes(const struct account *account);
 /* A pointer to an account is good across a wait only between these two. */
 struct account *account_hold(struct account *account);

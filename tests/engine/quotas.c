@@ -375,7 +375,7 @@ EngineTest(quotas, many_files_are_brought_down_in_batches_while_writers_go_on)
 	rig_put_many(rig, "d/old", 2500, 1);
 	uint64_t each = held_by(rig, "d") / 2500;
 
-	rig_set(rig, "d", strf("max-size=%llu", (unsigned long long)(100 * each)));
+	rig_set(rig, "d", strf("max-size=%llu", 100ULL * each));
 	rig_put_many(rig, "d/new", 20, 1);
 	wait_until(held_by(rig, "d") == 100 * each);
 	assert_equal(rig_locate(rig, "d").files, 100);

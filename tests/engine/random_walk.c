@@ -80,9 +80,9 @@ static struct walk *start_node(struct rig_config config, FILE *trace, const char
 	config.disk = (config.bucket || config.folder ? 48 : 160) * MIB / (1 + config.extra_disks) +
 	              config.extra_disks * MIB;
 	/* Only the bound on `c` is reached. The invariants check the sums of them all. */
-	config.sets = WORDS("k class=keep max-size=1G", "m class=keep", "s class=keep",
-	                    "l class=local max-size=1G", "c class=cache max-size=10M",
-	                    "d class=cache");
+	config.sets =
+	        WORDS("k class=keep max-size=1G", "m class=keep", "s class=keep",
+	              "l class=local max-size=1G", "c class=cache max-size=10M", "d class=cache");
 	walk->rig = rig_start(rig_create(&config));
 	walk->name = name;
 	walk->keep_folder = keep_folder;

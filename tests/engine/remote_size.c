@@ -115,7 +115,8 @@ EngineTest(remote_size, never_deletes_what_was_written_as_keep)
 EngineTest(remote_size, waits_for_the_holder_of_the_lease_and_takes_over_when_it_dies)
 {
 	const char *folder = scratch_folder("remote");
-	const char *lease = strf("%s/" LEASES_PREFIX "%016" PRIx64 "/%016x", folder, key_hash("kv"), 2);
+	const char *lease =
+	        strf("%s/" LEASES_PREFIX "%016" PRIx64 "/%016x", folder, key_hash("kv"), 2);
 	struct rig *rig = start_engine(.folder = folder, .sets = WORDS("kv class=cache"));
 
 	upload(rig, "kv/", 20);
