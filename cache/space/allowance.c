@@ -62,12 +62,16 @@ uint64_t allowance_drives(const struct engine *engine, const struct page *page)
 	if (!is_counted(engine, page->node))
 		return UINT64_MAX;
 	double most = (double)depth(engine->space) - (double)needed(engine, page);
-	uint64_t drives = 0;
+	uint64_t allowed = 0, with_room = 0;
 
-	each_drive (drive, engine)
-		if (drive_takes_slots(drive) && spent(engine, drive->number) <= most)
-			drives |= (uint64_t)1 << drive->number;
-	return drives;
+	each_drive (drive, engine) {
+		uint64_t bit = (uint64_t)drive_takes_slots(drive) << drive->number;
+
+		allowed |= spent(engine, drive->number) <= most ? bit : 0;
+		with_room |= drive->used + footprint(page->length) <= drive->limit ? bit : 0;
+	}
+	/* The disk budget's room may all be on drives that have spent their allowance (W2). */
+	return with_room ? allowed & with_room : allowed;
 }
 
 bool allowance_spares_upload(const struct engine *engine, const struct node *node)

@@ -52,6 +52,20 @@ EngineTest(disk_writes, are_counted_for_each_drive)
 	}
 }
 
+EngineTest(disk_writes, take_no_drive_beyond_its_size_while_another_has_room)
+{
+	struct rig *rig = start_bounded(.disk = 16 * MIB);
+
+	rig_put_many(rig, "own/f", 14, MIB);
+	rig_stop(rig);
+	rig->config.extra_disks = 1;
+	flood(rig_start(rig));
+	flood(rig);
+	uint64_t used = rig_status(rig).drives[0].used;
+
+	assert_that(used <= 16 * MIB, "%" PRIu64, used);
+}
+
 EngineTest(disk_writes, are_not_forgotten_at_a_stop_or_a_crash)
 {
 	struct rig *rig = start_bounded(0);
