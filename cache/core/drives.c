@@ -290,8 +290,10 @@ void drive_set_failed(struct engine *engine, struct disk_drive *drive, bool fail
 	assert_rule(W4,
 	            failed || !drive->failed || (drive->disk && !drive_has_old_requests(drive)));
 	engine->drive_changes += failed != drive->failed;
-	if (failed && !drive->failed)
+	if (failed && !drive->failed) {
 		drive->failed_at = clock_now();
+		drive->sync_failures++;
+	}
 	drive->failed = failed;
 	drive_set_readable(engine, drive, failed && drive->readable);
 }

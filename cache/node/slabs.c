@@ -24,7 +24,8 @@ struct slab {
 	uint32_t
 	        cursor; /* where the search for an idle cell starts, so that saves get neighbours */
 	unsigned punching;     /* threads */
-	bool named;            /* its name is durable */
+	uint32_t sync_failures; /* that its drive had had at the slab's last sync */
+	bool named;            /* its name was durable then */
 	bool unswept;          /* see Z3 */
 	uint64_t *idle;        /* a bitmap, or NULL while no cell is idle */
 	uint64_t taken[WORDS]; /* the cells that are live, idle, or being punched */
@@ -230,18 +231,23 @@ int cell_claim(struct engine *engine, struct slot_place place, uint32_t size)
 
 struct drive_request slab_sync_request(const struct engine *engine, struct slot_place place)
 {
+	const struct slab *slab = find_slab(engine, place.slab);
+	/* After a failure the file may be a new one: it was deleted, or the drive was replaced. */
+	bool named = slab->named && slab->sync_failures == engine->drives[place.drive].sync_failures;
+
 	return (struct drive_request){
 	        .drive = place.drive,
-	        .request = {.op = find_slab(engine, place.slab)->named ? DISK_SYNC_DATA : DISK_SYNC,
-	                    .name.id = place.slab},
+	        .request = {.op = named ? DISK_SYNC_DATA : DISK_SYNC, .name.id = place.slab},
 	};
 }
 
 void slab_note_synced(struct engine *engine, struct slot_place place, int err)
 {
-	/* The sync may have failed because the file was deleted, and the next write makes another.
-	 */
-	find_slab(engine, place.slab)->named = !err;
+	const struct disk_drive *drive = &engine->drives[place.drive];
+	struct slab *slab = find_slab(engine, place.slab);
+
+	slab->named = !err && !drive->failed;
+	slab->sync_failures = drive->sync_failures;
 }
 
 uint64_t slabs_idle_bytes(const struct engine *engine)

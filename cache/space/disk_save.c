@@ -168,8 +168,7 @@ static void add_page(struct engine *engine, struct save_batch *batch, struct pag
 		return;
 	}
 	page->flags |= PAGE_COPYING;
-	node->content.slots[slot - 1].sync_failures =
-	        engine->space->drives[drive->number].sync_failures;
+	node->content.slots[slot - 1].sync_failures = drive->sync_failures;
 	batch->saves[batch->count++] = (struct save){
 	        .page = page,
 	        .file = node->content.resident->file,

@@ -85,7 +85,6 @@ struct drive_work {
 	uint64_t queued_bytes;  /* of those */
 	unsigned reading;       /* batches that the drive has in hand */
 	unsigned load_batches;  /* that are being read, or checked and copied */
-	uint32_t sync_failures; /* of its slabs or its filesystem */
 	bool in_syncfs;
 	bool syncfs_failed; /* from then on, each file is synced by itself */
 };

@@ -3,9 +3,9 @@
  * once.
  *
  * Linux reports a failed write-back once, and then calls the bytes clean. So after a failed sync,
- * a slot counts only once it has been written again. A disk file's failure concerns that file. A
- * slab's concerns cells that nobody has asked to sync yet, so it is counted for the drive, and a
- * cell is in doubt if the count has grown since it was written.
+ * a slot counts only once it has been written again. A disk file's failure concerns that file. That
+ * of a slab, a filesystem or the whole drive concerns slots that nobody has asked to sync yet. So it
+ * is counted for the drive, and a slot is in doubt if the count has grown since it was written.
  */
 #include "cache/space/private.h"
 
@@ -42,10 +42,21 @@ static bool is_durable(const struct unsynced *file, uint32_t at)
 	return durable && durable->slot == extent->slot;
 }
 
-static bool cell_in_doubt(const struct engine *engine, const struct slot *slot)
+/* A cell may be in a durable version and yet never have been synced (S5). */
+static bool slot_in_doubt(const struct engine *engine, const struct unsynced *file, uint32_t at)
 {
-	return slot->place.slab &&
-	       slot->sync_failures != engine->space->drives[slot->place.drive].sync_failures;
+	const struct slot *slot = slot_at(file, at);
+
+	return slot->sync_failures != engine->drives[slot->place.drive].sync_failures &&
+	       (slot->place.slab || !is_durable(file, at));
+}
+
+static bool has_slot_in_doubt(const struct engine *engine, const struct unsynced *file)
+{
+	for (uint32_t i = 0; i < file->version->count; i++)
+		if (slot_in_doubt(engine, file, i))
+			return true;
+	return false;
 }
 
 /* Reads a slot back, checks it, and writes it again. -ERESTART if its page was healed. Waits. */
@@ -54,7 +65,7 @@ static int rewrite_slot(struct engine *engine, const struct unsynced *file, uint
 {
 	const struct extent *extent = &file->version->extents[at];
 	struct drive_request write = slot_request(file->node, extent->slot, DISK_WRITE);
-	uint32_t failures = engine->space->drives[write.drive].sync_failures;
+	uint32_t failures = engine->drives[write.drive].sync_failures;
 	int err = slot_read(engine, file->node, extent->slot, false, buffer);
 
 	write.data = buffer;
@@ -79,7 +90,7 @@ static int rewrite_in_doubt(struct engine *engine, const struct unsynced *file)
 	int err = 0;
 
 	for (uint32_t i = 0; (!err || err == -ERESTART) && i < file->version->count; i++) {
-		if (!cell_in_doubt(engine, slot_at(file, i)) &&
+		if (!slot_in_doubt(engine, file, i) &&
 		    (!file->node->content.sync_in_doubt || is_durable(file, i)))
 			continue;
 		buffer = buffer ? buffer : malloc(ENGINE_PAGE);
@@ -143,7 +154,7 @@ static void run_slab_syncs(struct engine *engine, struct slab_sync *syncs,
 	for (size_t i = 0; i < count; i++) {
 		list_remove(&syncs[i].link);
 		engine->counters.disk_errors += requests[i].err != 0;
-		space->drives[requests[i].drive].sync_failures += requests[i].err != 0;
+		engine->drives[requests[i].drive].sync_failures += requests[i].err != 0;
 		slab_note_synced(engine, syncs[i].place, requests[i].err);
 	}
 	pthread_cond_broadcast(&engine->space_changed);
@@ -172,8 +183,6 @@ static int sync_slabs(struct engine *engine, struct unsynced *files, size_t coun
 
 		if (cell)
 			files[i].err = requests[find_slab_sync(syncs, slabs, cell->place.slab)].err;
-		if (cell && !files[i].err && cell_in_doubt(engine, cell))
-			files[i].err = -ERESTART;
 	}
 	free(syncs);
 	free(requests);
@@ -208,7 +217,7 @@ static void sync_filesystems(struct engine *engine, struct unsynced *files, size
 
 		work[request->drive].in_syncfs = false;
 		work[request->drive].syncfs_failed = request->err != 0;
-		work[request->drive].sync_failures += request->err != 0;
+		engine->drives[request->drive].sync_failures += request->err != 0;
 		for (size_t i = 0; i < count; i++) {
 			struct content *content = &files[i].node->content;
 
@@ -252,8 +261,8 @@ void sync_slots(struct engine *engine, struct unsynced *files, size_t count)
 		files[i].drives = drives_to_sync(engine, &files[i]);
 	sync_filesystems(engine, files, count);
 	for (size_t i = 0; i < count; i++) {
-		/* A file that has come into doubt on one drive is written again on all. */
-		if (files[i].node->content.sync_in_doubt)
+		/* What is written again needs another sync, on each of the file's drives. */
+		if (files[i].node->content.sync_in_doubt || has_slot_in_doubt(engine, &files[i]))
 			files[i].drives = drives_to_sync(engine, &files[i]);
 		files[i].err = rewrite_in_doubt(engine, &files[i]);
 		if (files[i].err)
@@ -263,6 +272,10 @@ void sync_slots(struct engine *engine, struct unsynced *files, size_t count)
 
 	if (!err)
 		err = sync_disk_files(engine, files, count);
-	for (size_t i = 0; i < count; i++)
-		files[i].err = err ? err : files[i].err == -ENODEV ? -EIO : files[i].err;
+	for (size_t i = 0; i < count; i++) {
+		if (err || files[i].err == -ENODEV)
+			files[i].err = err ? err : -EIO;
+		else if (!files[i].err && has_slot_in_doubt(engine, &files[i]))
+			files[i].err = -ERESTART;
+	}
 }

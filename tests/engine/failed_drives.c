@@ -269,6 +269,56 @@ EngineTest(failed_drives, a_blank_one_takes_its_place_once_it_is_marked)
 	rig_verify_many(rig_start(rig), "own/large", 4, 12 * MIB);
 }
 
+EngineTest(failed_drives, what_one_took_before_it_failed_is_written_again_for_an_fsync)
+{
+	struct rig *rig = start_with_drives(0);
+
+	assert_ok(rig_put(rig, "own/witness", 1, 12 * MIB));
+	rig_fsync(rig, "own/witness");
+	rig_evict(rig, "own/witness", TIER_DISK);
+	fake_clock_stop();
+	assert_ok(rig_put(rig, "own/f", 2, 12 * MIB));
+	assert_ok(engine_warm(rig->engine, &as_root, rig_ino(rig, "own/f"),
+	                      &(struct warm_request){.to = TIER_DISK}, &(struct report){0}));
+	break_first_extra(rig);
+	/* The read has the drive probed before any write-back is due. */
+	assert_error(rig_verify(rig, "own/witness", 1, 12 * MIB), EIO);
+	/* The drive gives up on its unsynced writes, and no later sync reports that. */
+	drive_sync(rig->extra_drives[0], NULL, true);
+	syscall_fault_clear();
+	fake_clock_advance(SECOND);
+	wait_for_idle_threads();
+	advance_until(SECOND, !first_extra(rig).failure);
+	rig_fsync(rig, "own/f");
+	fake_clock_resume();
+	rig_cut_power(rig);
+	assert_ok(rig_verify(rig_start(rig), "own/f", 2, 12 * MIB));
+}
+
+static void save_small_files(struct rig *rig, const char *prefix)
+{
+	for (unsigned i = 0; i < FILES; i++) {
+		assert_ok(rig_put(rig, strf("%s%u", prefix, i), i, SMALL));
+		rig_fsync(rig, strf("%s%u", prefix, i));
+	}
+}
+
+EngineTest(failed_drives, a_slab_that_is_made_again_on_a_blank_one_has_its_name_synced)
+{
+	struct rig *rig = start_with_drives(0);
+
+	save_small_files(rig, "own/old");
+	pull_first_extra(rig);
+	advance_until(SECOND, first_extra(rig).failure);
+	assert_sys(mkdir(rig->extra_dirs[0], 0700));
+	write_text(strf("%s/new-drive", rig->extra_dirs[0]), "");
+	advance_until(SECOND, !first_extra(rig).failure);
+	fail_syscall(SYSCALL_SYNC, .path = strf("%s/data/slabs", rig->extra_dirs[0]));
+	save_small_files(rig, "own/new");
+	assert_that(syscall_fault_hits());
+	syscall_fault_clear();
+}
+
 EngineTest(failed_drives, a_copy_of_the_disk_folder_does_not_get_the_drives_of_the_original)
 {
 	struct rig *rig = start_with_drives(0);
