@@ -271,6 +271,8 @@ static int record(struct engine *engine, struct disk_drive *drive)
 	/* A drive that had data and no note would be taken for that of a lost catalog. */
 	if (!err && is_new && !(err = catalog_sync(engine->catalog)))
 		drive_set_failed(engine, drive, false);
+	if (err && is_new)
+		drive->id = 0;
 	if (!err && !drive->failed)
 		drive_note_user(engine, drive->dir);
 	return err;
@@ -284,6 +286,22 @@ int drives_record(struct engine *engine)
 		if (!err && drive->number && drive->disk)
 			err = record(engine, drive);
 	return err;
+}
+
+void drives_leave_out_new(struct engine *engine)
+{
+	each_drive (drive, engine) {
+		if (!drive->number || drive->id)
+			continue;
+		log_warn("there is no room to record the new drive %s, so it is not used; "
+		         "free some space, and run `tierctl restart`",
+		         drive->dir);
+		disk_close(drive->disk);
+		free(drive->dir);
+		drive->disk = NULL;
+		drive->dir = NULL;
+		drive->configured = false;
+	}
 }
 
 bool drive_forget(struct engine *engine, struct disk_drive *drive)

@@ -35,6 +35,8 @@ MUST_CHECK int drives_open(struct engine *engine, const struct engine_config *co
                            struct problem *problem);
 /* Gives each new drive its identity, and notes where every drive is. Waits. */
 MUST_CHECK int drives_record(struct engine *engine);
+/* Lets go of the new drives that could not be recorded, whose data no later start would know. */
+void drives_leave_out_new(struct engine *engine);
 /* Lets go of a drive that has been emptied. False if that has to be tried again. Waits. */
 bool drive_forget(struct engine *engine, struct disk_drive *drive);
 /* The body of TIMER_DRAIN. Returns when to run next, or 0. Waits. */

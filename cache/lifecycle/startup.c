@@ -89,7 +89,10 @@ static int record_start(struct engine *engine, const char *node_note)
 		err = drives_record(engine);
 	if (!err)
 		disk_take_ballast(engine->disk);
-	return err == -ENOSPC && stored_totals(engine)->files ? 0 : err;
+	if (err != -ENOSPC || !stored_totals(engine)->files)
+		return err;
+	drives_leave_out_new(engine);
+	return 0;
 }
 
 static int open_disk_folder(struct engine *engine, const struct engine_config *config,

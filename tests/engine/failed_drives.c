@@ -319,6 +319,28 @@ EngineTest(failed_drives, a_slab_that_is_made_again_on_a_blank_one_has_its_name_
 	syscall_fault_clear();
 }
 
+EngineTest(failed_drives, a_new_one_takes_nothing_unless_the_catalog_has_recorded_it)
+{
+	struct rig *rig = start_engine(.class = "local");
+
+	rig_put_many(rig, "old", 2, SMALL);
+	rig_stop(rig);
+	rig->config.extra_disks = 1;
+	/* The disk fills just as the drive gets its identity. */
+	fail_syscall(SYSCALL_SYNC, .path = strf("%s/drive.tmp", rig->extra_dirs[0]),
+	             .freeze = true);
+	struct background *start = background_start(rig_try_start, rig);
+
+	wait_until(syscall_fault_hits());
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = ENOSPC, .times = 1);
+	assert_ok(background_result(start));
+	advance_until(SECOND, rig_status(rig).drive_count == 1 || !first_extra(rig).failure);
+	assert_ok(rig_put(rig, "new", 1, 12 * MIB));
+	rig_stop(rig);
+	assert_ok(rig_verify(rig_start(rig), "new", 1, 12 * MIB));
+	assert_that(rig_status(rig).drive_count == 2 && !first_extra(rig).failure);
+}
+
 EngineTest(failed_drives, a_copy_of_the_disk_folder_does_not_get_the_drives_of_the_original)
 {
 	struct rig *rig = start_with_drives(0);
