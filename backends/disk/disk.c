@@ -1,4 +1,4 @@
-/* A drive's folder: claiming it, its identity, setting it aside, listing it, and its room. */
+/* A drive's folder: claiming it, setting it aside, listing it, and its room. */
 #include "backends/disk/private.h"
 
 #include "util/clock.h"
@@ -20,7 +20,6 @@
 #include <unistd.h>
 
 #define SET_ASIDE "damaged-"
-#define IDENTITY_PREFIX "tierfs "
 #define BALLAST "ballast"
 #define BALLAST_SIZE (4 * MIB)
 #define ZFS_MAGIC 0x2fc12fc1
@@ -259,39 +258,6 @@ bool disk_find_set_aside(struct disk *disk, char *folder, size_t size)
 {
 	return io_each_entry(disk->folder, ".", match_set_aside, &(struct search){folder, size}) ==
 	       1;
-}
-
-int disk_read_identity(const char *path, struct disk_identity *out)
-{
-	char file[PATH_MAX], text[64], *end;
-
-	if (!text_format(file, sizeof(file), "%s/" DISK_IDENTITY_FILE, path))
-		return -ENAMETOOLONG;
-	int err = io_read_text(AT_FDCWD, file, text, sizeof(text));
-
-	if (err || !text_starts_with(text, IDENTITY_PREFIX))
-		return err ? err : -EUCLEAN;
-	out->owner = strtoull(text + strlen(IDENTITY_PREFIX), &end, 16);
-	out->drive = strtoull(end, &end, 16);
-	return *end == '\n' ? 0 : -EUCLEAN;
-}
-
-int disk_write_identity(struct disk *disk, const struct disk_identity *identity)
-{
-	static const char draft[] = DISK_IDENTITY_FILE ".tmp";
-	int fd = openat(disk->folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	char text[64];
-
-	if (fd < 0)
-		return -errno;
-	text_format(text, sizeof(text), IDENTITY_PREFIX "%016" PRIx64 " %016" PRIx64 "\n",
-	            identity->owner, identity->drive);
-	int err = io_write_at(fd, text, strlen(text), 0);
-
-	if (!err && (fsync(fd) || renameat(disk->folder, draft, disk->folder, DISK_IDENTITY_FILE)))
-		err = -errno;
-	close(fd);
-	return err ? err : disk_sync_path(disk, ".", fsync);
 }
 
 struct each {

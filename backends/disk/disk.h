@@ -5,6 +5,7 @@
  *   data/slabs/0-ID  a slab, with the saved bytes of many small files
  *   staging/ID.tmp   a link to a disk file, while it is being uploaded
  *   drive            its identity, once the tier has had more than one drive
+ *   generation       on an extra drive, a number that the catalog has too
  *   used-by          on an extra drive, the disk folder that had it last
  *   new-drive        made by an operator, to have a blank folder take a missing drive's place
  *   probe            see probe.h
@@ -19,6 +20,7 @@
 #define DISK_BLOCK 4096
 #define MAX_DRIVES 64
 #define DISK_IDENTITY_FILE "drive"
+#define DISK_GENERATION_FILE "generation"
 #define DISK_PROBE_FILE "probe"
 #define DISK_USER_FILE "used-by"
 #define DISK_NEW_DRIVE "new-drive"
@@ -69,8 +71,12 @@ bool disk_find_set_aside(struct disk *disk, char *folder, size_t size);
 
 /* -ENOENT if the folder, which need not be open, has none. */
 MUST_CHECK int disk_read_identity(const char *path, struct disk_identity *out);
-/* Replaces the identity in one step, durably. */
+/* Replaces the identity in one step, durably, and leaves the drive with no generation. */
 MUST_CHECK int disk_write_identity(struct disk *disk, const struct disk_identity *identity);
+/* Gives 0 if the folder, which need not be open, has none. */
+MUST_CHECK int disk_read_generation(const char *path, uint64_t *out);
+/* Replaces the generation in one step, durably. */
+MUST_CHECK int disk_write_generation(struct disk *disk, uint64_t generation);
 
 /* Gives the identity to a folder that has DISK_NEW_DRIVE, and neither data nor an identity. */
 MUST_CHECK int disk_adopt_blank(const char *path, const struct disk_identity *identity);

@@ -358,6 +358,16 @@ static int replace_with_blank(const struct engine *engine, const struct disk_dri
 	return err;
 }
 
+int drive_check_generation(const struct disk_drive *drive)
+{
+	uint64_t found;
+	int err = disk_read_generation(drive->dir, &found);
+
+	if (err || !found)
+		return err;
+	return found == drive->generations[0] || found == drive->generations[1] ? 0 : -ESTALE;
+}
+
 int drive_attach(struct engine *engine, struct disk_drive *drive, struct problem *problem)
 {
 	struct disk_identity identity;
@@ -371,7 +381,9 @@ int drive_attach(struct engine *engine, struct disk_drive *drive, struct problem
 	err = disk_open(drive->dir, "--extra-disk", -1, &disk, problem);
 	if (err)
 		return err;
-	err = drive_prepare(engine, disk, problem);
+	err = drive_check_generation(drive);
+	if (!err)
+		err = drive_prepare(engine, disk, problem);
 	if (err) {
 		disk_close(disk);
 		return err;

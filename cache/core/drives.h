@@ -23,6 +23,7 @@ struct disk_drive {
 	struct disk *disk; /* NULL if it has not been found, and then it has failed */
 	char *dir;         /* where it is, or was last; NULL if no drive has this number */
 	uint64_t id;       /* as written on it; 0 for drive 0 */
+	uint64_t generations[2]; /* it has one of these, or none; see lifecycle/generations.c */
 	unsigned number;
 	bool configured; /* the options name it */
 	bool failed;
@@ -121,10 +122,12 @@ bool drive_has_old_requests(const struct disk_drive *drive);
 int64_t drive_transfer_age(const struct disk_drive *drive);
 /* When the drive's oldest request was made, by clock_now(), abandoned or not. 0 if it has none. */
 int64_t drive_oldest_request(const struct disk_drive *drive);
+/* -ESTALE if the drive's folder is of another time than the catalog. Called unlocked. */
+MUST_CHECK int drive_check_generation(const struct disk_drive *drive);
 /*
  * Opens a drive that was not found, if its folder now has its identity or is marked as its
- * replacement, and -ENODEV otherwise. It stays failed. Called unlocked, and by one thread at a
- * time, which the drive may block.
+ * replacement, and -ENODEV otherwise. It checks the generation too. The drive stays failed. Called
+ * unlocked, and by one thread at a time, which the drive may block.
  */
 MUST_CHECK int drive_attach(struct engine *engine, struct disk_drive *drive,
                             struct problem *problem);

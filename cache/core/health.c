@@ -19,6 +19,7 @@
 	"it is missing; mount it, or for a blank replacement, create a file `" DISK_NEW_DRIVE \
 	"` in it"
 #define LEFT_OUT "no --extra-disk names it; give it again, or with a size of 0 to give it up"
+#define OTHER_TIME "it is older or newer than the catalog; restore both from one backup, or to use it as it is, remove its file `" DISK_GENERATION_FILE "`"
 #define BROKEN "it gives errors; check it, and mount it again"
 #define READ_ONLY "it refuses writes; check it, and make it writable"
 #define FROZEN "it does not answer; thaw it, or look at the kernel's log"
@@ -156,6 +157,11 @@ static void sample(struct watch *watch)
 	pthread_cond_broadcast(&engine->space_changed);
 }
 
+static const char *failure_of(int err)
+{
+	return err == -ENODEV ? MISSING : err == -ESTALE ? OTHER_TIME : BROKEN;
+}
+
 /* Waits. */
 static void probe(struct watch *watch)
 {
@@ -186,11 +192,7 @@ static void probe(struct watch *watch)
 	    (err == -EBUSY && !engine->threads_running))
 		return;
 	if (err)
-		fail(watch,
-		     read_only        ? READ_ONLY
-		     : err == -ENODEV ? MISSING
-		                      : BROKEN,
-		     read_only, err);
+		fail(watch, read_only ? READ_ONLY : failure_of(err), read_only, err);
 	else if (drive->failed && !drive_has_old_requests(drive))
 		restore(watch);
 	/* Its files would keep it from being unmounted. */

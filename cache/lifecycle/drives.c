@@ -117,7 +117,7 @@ static int recognise(struct engine *engine, const char *dir, struct disk_drive *
 static int check_unknown(struct engine *engine, struct disk *disk, const char *dir,
                          struct problem *problem)
 {
-	static const char *const names[] = {DISK_IDENTITY_FILE, NULL};
+	static const char *const names[] = {DISK_IDENTITY_FILE, DISK_GENERATION_FILE, NULL};
 	struct disk_identity identity, own;
 	char path[PATH_MAX], folder[64];
 	bool has_data = false;
@@ -221,6 +221,8 @@ int drives_open(struct engine *engine, const struct engine_config *config, struc
 	int err = catalog_each_note(engine->catalog, NOTE_KIND, read_note, engine);
 
 	if (!err)
+		err = generations_load(engine);
+	if (!err)
 		err = catalog_drive_bytes(engine->catalog, bytes);
 	for (unsigned i = 0; !err && i < MAX_DRIVES; i++)
 		drive_charge(engine, i, bytes[i]);
@@ -320,7 +322,8 @@ bool drive_forget(struct engine *engine, struct disk_drive *drive)
 	if (commit_durably(engine))
 		return false;
 	engine_unlock(engine);
-	int err = disk_erase(drive->dir, drive->id);
+	/* A drive of another time may hold what another catalog needs. */
+	int err = drive_check_generation(drive) ? 0 : disk_erase(drive->dir, drive->id);
 
 	engine_lock(engine);
 	if (err)

@@ -312,9 +312,11 @@ int engine_stop(struct engine *engine, int64_t drain)
 		if (node->state & NODE_PAGES_CHANGED && node->content.live_slots)
 			stored_facts(engine)->clean = false;
 	}
-	facts_changed(engine);
 	if (!err)
 		err = drives_sync(engine);
+	if (!err)
+		err = generations_advance(engine);
+	facts_changed(engine);
 	if (!err)
 		err = commit_durably(engine);
 	if (err)

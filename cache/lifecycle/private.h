@@ -41,6 +41,10 @@ void drives_leave_out_new(struct engine *engine);
 bool drive_forget(struct engine *engine, struct disk_drive *drive);
 /* The body of TIMER_DRAIN. Returns when to run next, or 0. Waits. */
 int64_t drain_run(struct engine *engine);
+/* Reads the generations that the extra drives may have. Call it before they are opened. */
+MUST_CHECK int generations_load(struct engine *engine);
+/* Gives each extra drive that serves a new generation. Waits. */
+MUST_CHECK int generations_advance(struct engine *engine);
 /* Refuses an extra drive of the disk folder that this one is a copy of, while that is there. */
 MUST_CHECK int drive_check_user(const struct engine *engine, const char *dir,
                                 struct problem *problem);

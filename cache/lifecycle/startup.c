@@ -75,7 +75,7 @@ static int read_memory_path(void *path, const char *name, const char *value)
  * Commits the start. On a full disk the mount goes on without that, so that files can be read and
  * deleted. Waits.
  */
-static int record_start(struct engine *engine, const char *node_note)
+static int record_start(struct engine *engine, const char *node_note, bool resuming)
 {
 	int err = commit_recovery(engine);
 
@@ -87,6 +87,9 @@ static int record_start(struct engine *engine, const char *node_note)
 		err = commit_note(engine, SETUP, "memory", memory_facts(engine->memory)->path);
 	if (!err)
 		err = drives_record(engine);
+	/* Programs are waiting for a server that resumes, so it is spared these syncs. */
+	if (!err && !resuming)
+		err = generations_advance(engine);
 	if (!err)
 		disk_take_ballast(engine->disk);
 	if (err != -ENOSPC || !stored_totals(engine)->files)
@@ -176,7 +179,7 @@ int open_tiers(struct engine *engine, const struct engine_config *config, struct
 	if (!err)
 		err = uploads_load_renames(engine);
 	if (!err)
-		err = record_start(engine, node_note);
+		err = record_start(engine, node_note, config->resumption);
 	if (cause.text[0])
 		return problem_set(problem, err, "%s", cause.text);
 	if (err)
