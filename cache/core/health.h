@@ -10,10 +10,10 @@
  *     |                                ^   ^                                                   |
  *     '-------- a probe passes --------'   '---- a probe passes, and old requests have ended --'
  *
- * W5  No thread but its own and its queue's enters a drive on behalf of `cache` files or the
- * status. W6  A read's error counts as damage only after a probe has passed since. W7  A frozen
- * drive may be in a snapshot. So work that cannot do without it waits for a while, and is refused
- * only then.
+ * W5  For `cache` files and the status, only that thread and the queue's enter a drive.
+ * W6  A read's error counts as damage only after a probe has passed since.
+ * W7  A frozen drive may be in a snapshot. So work that cannot do without it waits for a while, and
+ *     is refused only then.
  */
 #pragma once
 

@@ -13,8 +13,9 @@
  * C7  The dirty nodes stay bounded. One that has no row is forgotten once it is removed or has left
  *     memory, and when there are too many of the others, no more of their rows are loaded.
  * C8  A name that cannot be looked up is a miss in a `cache` directory, and may be given out again.
- *     Each such guess is checked before the next commit, so no name has two rows. If that would
- * lose a directory, or there are too many, the catalog stays offline until the next mount.
+ *     Each such guess is checked before the next commit, so no name has two rows. If that
+ *     would lose a directory, or there are too many, the catalog stays offline until the next
+ *     mount.
  */
 #pragma once
 

@@ -286,10 +286,9 @@ int write_back(struct engine *engine, const struct caller *caller, struct node *
 }
 
 /*
- * Writes files back in batches, and frees `inos`, which is NULL if it could not be allocated. It
- * takes inode numbers because the lists of nodes change whenever the lock is released. Waits.
+ * The files under `top` that are to be written back. It has inode numbers because the lists of
+ * nodes change whenever the lock is released.
  */
-/* The files under `top` that are to be written back. */
 struct selection {
 	const struct node *top;
 	int64_t before; /* an unsaved file is chosen if it has been so since then */
