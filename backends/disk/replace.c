@@ -45,7 +45,11 @@ static int remove_entry(void *context, int folder, const char *name)
 int disk_erase(const char *path, uint64_t drive)
 {
 	/* The identity goes last, so that what a crash leaves is still known to be this tier's. */
-	static const char *const names[] = {"data", "staging", DISK_PROBE_FILE, DISK_USER_FILE, DISK_GENERATION_FILE,
+	static const char *const names[] = {"data",
+	                                    "staging",
+	                                    DISK_PROBE_FILE,
+	                                    DISK_USER_FILE,
+	                                    DISK_GENERATION_FILE,
 	                                    DISK_IDENTITY_FILE};
 	struct disk_identity identity;
 	int err = disk_read_identity(path, &identity);

@@ -20,9 +20,9 @@
 #define MAX_WRITE_BATCHES 8
 
 struct disk_drive {
-	struct disk *disk; /* NULL if it has not been found, and then it has failed */
-	char *dir;         /* where it is, or was last; NULL if no drive has this number */
-	uint64_t id;       /* as written on it; 0 for drive 0 */
+	struct disk *disk;       /* NULL if it has not been found, and then it has failed */
+	char *dir;               /* where it is, or was last; NULL if no drive has this number */
+	uint64_t id;             /* as written on it; 0 for drive 0 */
 	uint64_t generations[2]; /* it has one of these, or none; see lifecycle/generations.c */
 	unsigned number;
 	bool configured; /* the options name it */
@@ -31,7 +31,8 @@ struct disk_drive {
 	bool readable;       /* although it has failed */
 	const char *failure; /* see drive_failure() */
 	int64_t failed_at;
-	/* How often it may have lost unsynced writes: it failed, or a sync of a slab or of all did. */
+	/* How often it may have lost unsynced writes: it failed, or a sync of a slab or of all did.
+	 */
 	uint32_t sync_failures;
 	char *former_dir; /* once it has been forgotten, for a status that is still being shown */
 	unsigned users;   /* threads that may use `disk` without the lock, besides its saves */

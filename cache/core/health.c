@@ -19,7 +19,9 @@
 	"it is missing; mount it, or for a blank replacement, create a file `" DISK_NEW_DRIVE \
 	"` in it"
 #define LEFT_OUT "no --extra-disk names it; give it again, or with a size of 0 to give it up"
-#define OTHER_TIME "it is older or newer than the catalog; restore both from one backup, or to use it as it is, remove its file `" DISK_GENERATION_FILE "`"
+#define OTHER_TIME                                                                                 \
+	"it is older or newer than the catalog; restore both from one backup, or to use it as it " \
+	"is, remove its file `" DISK_GENERATION_FILE "`"
 #define BROKEN "it gives errors; check it, and mount it again"
 #define READ_ONLY "it refuses writes; check it, and make it writable"
 #define FROZEN "it does not answer; thaw it, or look at the kernel's log"

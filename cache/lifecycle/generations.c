@@ -83,5 +83,6 @@ int generations_advance(struct engine *engine)
 		err = advance(engine, drive);
 		drive->users--;
 	}
-	return err;
+	/* A full disk must keep neither a start nor a stop from succeeding. */
+	return err == -ENOSPC ? 0 : err;
 }

@@ -23,12 +23,12 @@ struct slab {
 	uint32_t live, idle_count, taken_count;
 	uint32_t
 	        cursor; /* where the search for an idle cell starts, so that saves get neighbours */
-	unsigned punching;     /* threads */
+	unsigned punching;      /* threads */
 	uint32_t sync_failures; /* that its drive had had at the slab's last sync */
-	bool named;            /* its name was durable then */
-	bool unswept;          /* see Z3 */
-	uint64_t *idle;        /* a bitmap, or NULL while no cell is idle */
-	uint64_t taken[WORDS]; /* the cells that are live, idle, or being punched */
+	bool named;             /* its name was durable then */
+	bool unswept;           /* see Z3 */
+	uint64_t *idle;         /* a bitmap, or NULL while no cell is idle */
+	uint64_t taken[WORDS];  /* the cells that are live, idle, or being punched */
 };
 
 /* The slabs of one drive and one cell size that can give a cell. */
@@ -233,7 +233,8 @@ struct drive_request slab_sync_request(const struct engine *engine, struct slot_
 {
 	const struct slab *slab = find_slab(engine, place.slab);
 	/* After a failure the file may be a new one: it was deleted, or the drive was replaced. */
-	bool named = slab->named && slab->sync_failures == engine->drives[place.drive].sync_failures;
+	bool named =
+	        slab->named && slab->sync_failures == engine->drives[place.drive].sync_failures;
 
 	return (struct drive_request){
 	        .drive = place.drive,

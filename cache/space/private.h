@@ -82,9 +82,9 @@ struct allowance {
 struct drive_work {
 	struct allowance allowance;
 	struct page_queue loads;
-	uint64_t queued_bytes;  /* of those */
-	unsigned reading;       /* batches that the drive has in hand */
-	unsigned load_batches;  /* that are being read, or checked and copied */
+	uint64_t queued_bytes; /* of those */
+	unsigned reading;      /* batches that the drive has in hand */
+	unsigned load_batches; /* that are being read, or checked and copied */
 	bool in_syncfs;
 	bool syncfs_failed; /* from then on, each file is synced by itself */
 };

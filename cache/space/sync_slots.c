@@ -4,8 +4,8 @@
  *
  * Linux reports a failed write-back once, and then calls the bytes clean. So after a failed sync,
  * a slot counts only once it has been written again. A disk file's failure concerns that file. That
- * of a slab, a filesystem or the whole drive concerns slots that nobody has asked to sync yet. So it
- * is counted for the drive, and a slot is in doubt if the count has grown since it was written.
+ * of a slab, a filesystem or the whole drive concerns slots that nobody has asked to sync yet. So
+ * it is counted for the drive, and a slot is in doubt if the count has grown since it was written.
  */
 #include "cache/space/private.h"
 
