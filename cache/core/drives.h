@@ -31,8 +31,7 @@ struct disk_drive {
 	bool readable;       /* although it has failed */
 	const char *failure; /* see drive_failure() */
 	int64_t failed_at;
-	/* How often it may have lost unsynced writes: it failed, or a sync of a slab or of all did.
-	 */
+	/* Counts when it may have lost unsynced writes of any file: see space/sync_slots.c. */
 	uint32_t sync_failures;
 	char *former_dir; /* once it has been forgotten, for a status that is still being shown */
 	unsigned users;   /* threads that may use `disk` without the lock, besides its saves */
