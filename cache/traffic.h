@@ -35,6 +35,27 @@ MUST_CHECK int engine_top(struct engine *engine, const struct caller *caller, ui
                           void (*each)(void *context, const struct directory_use *use),
                           struct report *report);
 
+/* Up to so many directories that have settings get metrics of their own. */
+#define MAX_METERED_DIRECTORIES 256
+
+#define DIRECTORY_GAUGES(X)                                                                 \
+	X(local_bytes, "Bytes under the directory in memory or on disk, each counted once") \
+	X(remote_bytes, "Bytes under the directory that are known to be in the bucket")     \
+	X(max_size_bytes, "The directory's max-size, or 0")                                 \
+	X(remote_size_bytes, "The directory's remote-size, or 0")
+
+struct metered_directory {
+	uint64_t ino;
+	bool has_path; /* it fits, and every user could learn it by listing directories */
+	char path[256];
+	struct traffic traffic;
+	DIRECTORY_GAUGES(ENGINE_FIELD)
+};
+
+/* Returns how many there are. */
+size_t engine_metered_directories(struct engine *engine,
+                                  struct metered_directory out[MAX_METERED_DIRECTORIES]);
+
 #define CURVE_MAX_POINTS 16
 /* A curve from fewer sampled lookups than this says little. */
 #define CURVE_MIN_SAMPLES 1000

@@ -74,6 +74,15 @@ groups:
           summary: "The drive {{ $labels.dir }} of {{ $labels.instance }} has failed"
           description: Files that only it has give EIO until it returns. tierctl status says why.
 
+      - alert: TierfsDriveSlow
+        expr: tierfs_drive_silent_seconds > 0 and tierfs_drive_failed == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The drive {{ $labels.dir }} of {{ $labels.instance }} holds requests for seconds"
+          description: Look at its health, and at what else uses it.
+
       - alert: TierfsCatalogOffline
         expr: tierfs_catalog_offline == 1
         for: 1m
@@ -100,7 +109,7 @@ groups:
           description: Run tierctl check --repair, and look at the disk's health.
 
       - alert: TierfsSlowOpens
-        expr: histogram_quantile(0.99, rate(tierfs_request_duration_seconds_bucket{op="open"}[5m])) > 1
+        expr: histogram_quantile(0.99, rate(tierfs_request_duration_seconds_bucket{op=~"open|lib_get"}[5m])) > 1
         for: 10m
         labels:
           severity: warning

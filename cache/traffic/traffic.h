@@ -1,6 +1,7 @@
 /*
  * Watching what clients do, for `tierctl top`, `tierctl advise` and the metrics. directories.c
- * counts by directory, and curve.c passes a sample of the files on to simulations of the policy.
+ * counts by directory. sampling.c queues a sample of the files' uses, and curve.c gives those to
+ * simulations of the eviction policy.
  *
  * Y1  Nothing here changes what the engine does, and nothing is stored.
  * Y2  Its memory is bounded, whatever the number of files and directories.

@@ -1,10 +1,12 @@
-/* The daemon's metrics in Prometheus's text format. No file name may appear in them. */
-#include "cache/admin.h"
+/* The daemon's metrics in Prometheus's text format. Anyone may read them, so they name no file. */
+#include "cache/traffic.h"
 #include "fs/metrics/private.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 static void declare(FILE *out, const char *name, const char *type, const char *help)
 {
@@ -87,6 +89,42 @@ static void print_drives(FILE *out, const struct engine_status *engine)
 			fprintf(out, "\"} %" PRIu64 "\n", values[family]);
 		}
 	}
+}
+
+/* Two paths could look alike once escaped, and Prometheus refuses a series that comes twice. */
+static void print_directory(FILE *out, const char *name, const struct metered_directory *dir,
+                            uint64_t value)
+{
+	char escaped[4 * sizeof(dir->path)];
+
+	fprintf(out, "tierfs_%s{dir=\"", name);
+	if (dir->has_path && !strcmp(text_escape(escaped, sizeof(escaped), dir->path), dir->path)) {
+		fputc('/', out);
+		print_label_text(out, dir->path);
+	} else {
+		fprintf(out, "%" PRIu64, dir->ino);
+	}
+	fprintf(out, "\"} %" PRIu64 "\n", value);
+}
+
+/* Without memory, this scrape goes without them. */
+static void print_directories(FILE *out, struct engine *engine)
+{
+	struct metered_directory *dirs = calloc(MAX_METERED_DIRECTORIES, sizeof(*dirs));
+	size_t count = dirs ? engine_metered_directories(engine, dirs) : 0;
+
+#define FAMILY(name, type, help, field)    \
+	declare(out, name, type, help);    \
+	for (size_t i = 0; i < count; i++) \
+		print_directory(out, name, &dirs[i], dirs[i].field);
+#define X(name, help) FAMILY("directory_" #name, "gauge", help, name)
+	DIRECTORY_GAUGES(X)
+#undef X
+#define X(name, help) FAMILY("directory_" #name "_total", "counter", help, traffic.name)
+	TRAFFIC_COUNTERS(X)
+#undef X
+#undef FAMILY
+	free(dirs);
 }
 
 static void print_remote(FILE *out, const struct remote_stats *remote)
@@ -177,6 +215,7 @@ void prometheus_print(void *context, FILE *out)
 	print_drives(out, &engine);
 	print_remote(out, &engine.remote);
 	print_fleet(out, metrics->sources.fleet);
+	print_directories(out, metrics->sources.engine);
 	print_requests(out, metrics->latency);
 	print_single(out, "server_restarts_total", "counter",
 	             "Times that the server was replaced under the mount",

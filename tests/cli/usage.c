@@ -125,3 +125,66 @@ Test(usage, bad_arguments_are_named)
 	                "TBW");
 	one_complaint(run_tierctl("advise", "--endurance", "long", mount->path), 2);
 }
+
+static const char *scrape(const struct test_mount *mount)
+{
+	const char *address = json_text_at(tierctl_json("status", mount->path), "metrics");
+
+	return succeeds(run_program("curl", "-sSf", strf("http://%s/metrics", address)));
+}
+
+static const char *make_tenant(const struct test_mount *mount, const char *name)
+{
+	const char *path = in_mount(mount, "%s", name);
+
+	assert_sys(mkdir(path, 0755));
+	succeeds(run_tierctl("set", path, "class=cache", "max-size=16M"));
+	use_block(strf("%s/block", path), 2);
+	return path;
+}
+
+static const char *hits_by_inode(const char *path)
+{
+	struct stat dir;
+
+	assert_sys(stat(path, &dir));
+	return strf("\ntierfs_directory_hits_total{dir=\"%ju\"} 2\n", (uintmax_t)dir.st_ino);
+}
+
+Test(usage, directories_with_settings_have_metrics_that_name_nothing_private)
+{
+	struct test_mount *mount = mount_tierfs(.options = WORDS("--metrics", "0"));
+
+	assert_sys(mkdir(in_mount(mount, "home"), 0711));
+	make_tenant(mount, "a\"b");
+
+	const char *secret = make_tenant(mount, "home/secret"), *odd = make_tenant(mount, ODD_NAME);
+	const char *page = scrape(mount);
+
+	assert_contains(page, "\ntierfs_directory_hits_total{dir=\"/a\\\"b\"} 2\n");
+	assert_contains(page, "\ntierfs_directory_local_bytes{dir=\"/a\\\"b\"} 65536\n");
+	assert_contains(page, "\ntierfs_directory_max_size_bytes{dir=\"/a\\\"b\"} 16777216\n");
+	assert_contains(page, hits_by_inode(secret));
+	assert_contains(page, hits_by_inode(odd));
+	assert_that(!strstr(page, "secret") && !strstr(page, "/home"));
+	remove_tree(in_mount(mount, "a\"b"));
+	assert_that(!strstr(scrape(mount), "dir=\"/a"));
+}
+
+Test(usage, only_so_many_directories_have_metrics)
+{
+	const char *config = scratch_path("tierfs.conf"), *lines = "";
+	size_t series = 0;
+
+	for (unsigned i = 0; i < 300; i++)
+		lines = strf("%sset = d%u class=cache\n", lines, i);
+	write_text(config, lines);
+
+	struct test_mount *mount =
+	        mount_tierfs(.options = WORDS("--metrics", "0", "--config", config));
+
+	for (const char *at = scrape(mount); (at = strstr(at, "\ntierfs_directory_hits_total{"));
+	     at++)
+		series++;
+	assert_equal(series, 256);
+}
