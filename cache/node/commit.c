@@ -187,6 +187,7 @@ static int take_slice(struct engine *engine, struct batch *batch, size_t count)
  */
 static int take_dirty_nodes(struct engine *engine, struct batch *batch)
 {
+	const struct offline *offline = &engine->nodes->offline;
 	const size_t *dirty = &engine->nodes->commits.dirty_count;
 	size_t outrun_at = 2 * *dirty + MAX_DIRTY;
 	int err = 0;
@@ -206,6 +207,9 @@ static int take_dirty_nodes(struct engine *engine, struct batch *batch)
 	}
 	if (!err && engine->abandoned)
 		return -ESHUTDOWN;
+	/* The drive has failed between two slices, and a name may now have two nodes (C8). */
+	if (!err && (!list_empty(&offline->guesses) || offline->closed))
+		return -EIO;
 	return err ? err : take_slice(engine, batch, *dirty);
 }
 

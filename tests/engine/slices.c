@@ -1,4 +1,8 @@
 /* Work that is too long for one hold of the lock, and is done in slices while things change. */
+#include "cache/core/health.h"
+#include "cache/node/commit.h"
+#include "cache/node/tree.h"
+#include "cache/node/walk.h"
 #include "tests/engine/rig.h"
 #include "util/table.h"
 #include "util/text.h"
@@ -54,6 +58,73 @@ EngineTest(slices, a_commit_beside_renames_stores_a_tree_that_existed)
 	}
 	assert_ok(rig_rmdir(rig, "a"));
 	assert_ok(rig_rmdir(rig, "b"));
+}
+
+static void touch(void *engine, struct node *node)
+{
+	node_changed(engine, node, CHANGED_ROW);
+}
+
+static int commit_all_again_and_again(struct rig *rig)
+{
+	int err = 0;
+
+	while (!err && !enough) {
+		engine_lock(rig->engine);
+		nodes_each(rig->engine, touch, rig->engine);
+		err = unlock_and_return(rig->engine, commit(rig->engine));
+	}
+	return err;
+}
+
+static bool only_catalog_has_f(struct engine *engine)
+{
+	engine_lock(engine);
+	lookup_seam.cold = true;
+	nodes_trim(engine);
+	lookup_seam.cold = false;
+	return unlock_and_return(engine, !node_child_in_memory(engine, root_node(engine), "f"));
+}
+
+/* If a commit is between two slices, makes `f` during a brief failure of the catalog's drive. */
+static bool guess_between_slices(struct engine *engine)
+{
+	struct disk_drive *drive = &engine->drives[CATALOG_DRIVE];
+	struct node *node;
+
+	engine_lock(engine);
+	bool taking = commit_status(engine)->taking;
+
+	if (taking) {
+		drive_set_failed(engine, drive, true);
+		assert_ok(node_make_default(engine, root_node(engine), "f", S_IFREG, &node));
+		drive_set_failed(engine, drive, false);
+	}
+	return unlock_and_return(engine, taking);
+}
+
+EngineTest(slices, a_name_that_is_guessed_during_a_commit_gets_no_second_row)
+{
+	lookup_seam = (struct lookup_seam){0};
+	struct rig *rig = start_engine(.class = "cache");
+
+	/* Of two rows with one name, a lookup would find the file's, and never this one. */
+	assert_ok(rig_symlink(rig, "target", "f"));
+	assert_ok(rig_mkdir(rig, "d"));
+	rig_stop(rig);
+	rig_sync(rig_start(rig));
+	wait_until(only_catalog_has_f(rig->engine));
+	for (unsigned i = 0; i < FILES; i++)
+		assert_ok(rig_mkdir(rig, strf("d/%u", i)));
+	struct background *committer = background_start(commit_all_again_and_again, rig);
+
+	wait_until(guess_between_slices(rig->engine));
+	enough = true;
+	int err = background_result(committer);
+
+	assert_that(!err || err == -EIO, "%s", strerror(-err));
+	rig_sync(rig);
+	assert_text(rig_names(rig, ""), "d f");
 }
 
 EngineTest(slices, many_files_leave_memory_at_once)
