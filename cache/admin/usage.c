@@ -28,7 +28,7 @@ int engine_usage(struct engine *engine, uint64_t dir, struct dir_usage *out)
 
 void engine_bound_statfs(struct engine *engine, uint64_t ino, struct statvfs *numbers)
 {
-	uint64_t size = UINT64_MAX;
+	uint64_t size = UINT64_MAX, room = UINT64_MAX;
 	struct node *node;
 
 	engine_lock(engine);
@@ -36,12 +36,13 @@ void engine_bound_statfs(struct engine *engine, uint64_t ino, struct statvfs *nu
 	bool found = accounts_of(engine)->bounds && !node_get(engine, ino, &node);
 
 	each_bound (bound, found ? account_of(node) : NULL) {
-		uint64_t room = excess(bound->max_size, staying_bytes(bound));
-
 		size = min_u64(size, bound->max_size);
+		room = min_u64(room, excess(bound->max_size, staying_bytes(bound)));
 		numbers->f_blocks = size / numbers->f_frsize;
-		numbers->f_bfree = numbers->f_bavail =
-		        min_u64(numbers->f_bavail, room / numbers->f_frsize);
+		/* A disk that has less room lowers what is available, and adds nothing to the use.
+		 */
+		numbers->f_bfree = room / numbers->f_frsize;
+		numbers->f_bavail = min_u64(numbers->f_bavail, numbers->f_bfree);
 	}
 	engine_unlock(engine);
 }

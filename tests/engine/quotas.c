@@ -280,6 +280,17 @@ EngineTest(quotas, bounds_nest_and_show_in_statfs)
 	assert_error(rig_put(rig, "all/a/small", 1, 1), EDQUOT);
 }
 
+EngineTest(quotas, a_bound_larger_than_the_disk_shows_no_use_that_it_does_not_have)
+{
+	struct rig *rig = start_engine(.sets = WORDS("d max-size=1T"));
+	struct statvfs numbers;
+
+	engine_statfs(rig->engine, &numbers);
+	engine_bound_statfs(rig->engine, rig_ino(rig, "d"), &numbers);
+	assert_equal(numbers.f_bfree, numbers.f_blocks);
+	assert_that(numbers.f_bavail * numbers.f_frsize <= 128 * MIB);
+}
+
 EngineTest(quotas, renames_move_the_bytes_or_are_refused)
 {
 	struct rig *rig = start_stopped(.class = "local", .sets = WORDS("d max-size=256K"));
