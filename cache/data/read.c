@@ -111,9 +111,15 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	else
 		err = mappable ? deliver_mapping(file, offset, to) : deliver_copy(file, offset, to);
 	engine_lock(engine);
+	bool lost = err && file && memory_file_was_removed(file);
+
 	while (count)
 		page_unpin(engine, pages[--count]);
 	content_release(engine, node);
+	/* A read may have stood in the way when the removal was noticed, which happens only once.
+	 */
+	if (lost)
+		node_evict_pages(engine, node, UINT64_MAX);
 	return err;
 }
 

@@ -189,6 +189,30 @@ EngineTest(tmpfs, file_that_was_busy_when_the_folder_went_is_loaded_again)
 	wait_until(rig_verify(rig, "f0", 0, 100) == 0);
 }
 
+/* Runs in the middle of a read of f0, whose page cannot be evicted meanwhile. */
+static void lose_memory_file(void *rig, const void *data, size_t length)
+{
+	(void)data, (void)length;
+	remove_tree(((struct rig *)rig)->memory_dir);
+	rig_put_many(rig, "more", 40, 100);
+	assert_error(rig_verify(rig, "f0", 0, 100), EIO);
+	rig_sync(rig);
+}
+
+EngineTest(tmpfs, file_that_was_being_read_when_its_loss_was_noticed_is_loaded_again)
+{
+	limit_descriptors();
+	struct rig *rig = start_engine(.memory_parent = "/dev/shm");
+
+	assert_ok(rig_put(rig, "f0", 0, 100));
+	rig_sync(rig);
+	struct handle *reader = rig_opened(rig, "f0", O_RDONLY);
+
+	assert_ok(engine_read(reader, &as_root, 0, 100, lose_memory_file, rig));
+	engine_close(reader);
+	wait_until(rig_verify(rig, "f0", 0, 100) == 0);
+}
+
 /* Reading through a mapping would allocate the holes, for which there is no room. */
 EngineTest(tmpfs, that_is_full_still_lets_a_sparse_page_be_read)
 {
