@@ -271,7 +271,9 @@ EngineTest(failed_drives, a_blank_one_takes_its_place_once_it_is_marked)
 
 EngineTest(failed_drives, what_one_took_before_it_failed_is_written_again_for_an_fsync)
 {
-	struct rig *rig = start_with_drives(0);
+	/* Nothing must wait for an eviction, since the clock stands still. */
+	struct rig *rig = start_engine(.memory = 64 * MIB, .extra_disks = 2,
+	                               .sets = WORDS("own class=local"));
 
 	assert_ok(rig_put(rig, "own/witness", 1, 12 * MIB));
 	rig_fsync(rig, "own/witness");
