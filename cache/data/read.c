@@ -2,6 +2,7 @@
 #include "cache/data/private.h"
 
 #include "backends/memory/window.h"
+#include "cache/space/space.h"
 #include "cache/traffic/traffic.h"
 
 /* Below this, a copy costs less than a mapping. */
