@@ -254,6 +254,8 @@ EngineTest(dead_catalog, a_memory_tier_that_is_ahead_of_its_catalog_is_not_trust
 /* No row is in memory after a start, so each name has to be guessed. */
 static void restart_and_break(struct rig *rig)
 {
+	/* The walk that --set has queued would otherwise load the nodes in the next run. */
+	rig_sync(rig);
 	rig_stop(rig);
 	assert_that(rig_has(rig_start(rig), "kv"));
 	break_all_but_syncs(rig);
