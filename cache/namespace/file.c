@@ -114,6 +114,12 @@ static void count_read(struct handle *handle)
 	}
 }
 
+/* Whether whoever asks for the file may have resolved its name after it was removed. */
+static bool is_stale(const struct node *node)
+{
+	return node->state & NODE_VANISHED && !list_linked(&node->grace_link);
+}
+
 /* Truncates the file, or loads it if it is small enough to be checked whole. Waits. */
 static int prepare(struct handle *handle, const struct caller *caller, int flags)
 {
@@ -132,6 +138,9 @@ static int prepare(struct handle *handle, const struct caller *caller, int flags
 		attributes_mark_unsent(node, REMOTE_MTIME);
 		node_changed(engine, node, CHANGED_STATE);
 		err = content_truncate(engine, caller, node, 0);
+		/* A load that this has waited for may have found damage, and dropped the file. */
+		if (!err && is_stale(node))
+			err = -ESTALE;
 		if (!err)
 			journal_sign(engine, caller, node);
 		return err;
@@ -174,12 +183,6 @@ static void abandon_open(struct handle *handle, int err)
 	if (err == -ESTALE && node->class != CLASS_CACHE && is_linked(node) && is_synced(node))
 		index_object_lost(engine, node, err);
 	node_release(node);
-}
-
-/* Whether whoever asks for the file may have resolved its name after it was removed. */
-static bool is_stale(const struct node *node)
-{
-	return node->state & NODE_VANISHED && !list_linked(&node->grace_link);
 }
 
 int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino, int flags,

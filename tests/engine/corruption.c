@@ -153,3 +153,27 @@ EngineTest(corruption, a_disk_copy_that_an_upload_cannot_read_is_not_dropped)
 	rig_sync(rig);
 	assert_ok(sample_verify(scratch_path("remote/f"), 1, 40 * MIB));
 }
+
+static int write_anew(struct rig *rig)
+{
+	return rig_put(rig, "f", 2, KIB);
+}
+
+/* A power loss leaves such blocks, and the lookup before the open starts the load. */
+EngineTest(corruption, found_in_a_block_that_is_being_replaced_does_not_cost_the_new_one)
+{
+	struct rig *rig = start_engine(.class = "cache");
+
+	assert_ok(rig_put(rig, "f", 1, KIB));
+	rig_evict(rig, "f", TIER_DISK);
+	damage_file(rig_disk_copies(rig)[0], 5);
+	fail_syscall(SYSCALL_READ, .path = DATA_FILES, .freeze = true);
+	engine_prefetch(rig->engine, &(struct prefetch){.ino = rig_ino(rig, "f")}, 1);
+	wait_until(syscall_fault_hits());
+	struct background *writer = background_start(write_anew, rig);
+
+	wait_for_idle_threads();
+	syscall_fault_clear();
+	assert_ok(background_result(writer));
+	assert_ok(rig_verify(rig, "f", 2, KIB));
+}
