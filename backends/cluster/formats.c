@@ -13,6 +13,7 @@
 #define DEFAULT_PORT 6379
 #define MAX_DATABASE 65535
 #define MAX_ELEMENTS (2 * SLOT_COUNT)
+#define MAX_DEPTH 6 /* the stream's entries come in 5 levels of arrays */
 #define MAX_MEMBER_RECORD (8 * KIB)
 #define DIGITS "0123456789"
 #define ALPHANUMERIC DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -125,17 +126,23 @@ struct endpoint_text endpoint_text(const struct endpoint *endpoint)
 }
 
 #if HIREDIS_MAJOR >= 1
-static void limit_arrays(redisReader *reader)
-{
-	reader->maxelements = MAX_ELEMENTS;
-}
+typedef size_t element_count;
 #else
-/* This hiredis has no limit of its own, and allocates whatever an array's header asks for. */
+typedef int element_count;
+#endif
+
 static redisReplyObjectFunctions unlimited, limited;
 
-static void *create_limited_array(const redisReadTask *task, int elements)
+/* hiredis allocates whatever an array's header asks for, and frees nested ones by recursion. */
+static void *create_limited_array(const redisReadTask *task, element_count elements)
 {
-	return elements <= MAX_ELEMENTS ? unlimited.createArray(task, elements) : NULL;
+	int depth = 1;
+
+	for (const redisReadTask *outer = task->parent; outer; outer = outer->parent)
+		depth++;
+	return elements <= MAX_ELEMENTS && depth <= MAX_DEPTH
+	               ? unlimited.createArray(task, elements)
+	               : NULL;
 }
 
 static void limit_arrays(redisReader *reader)
@@ -150,7 +157,6 @@ static void limit_arrays(redisReader *reader)
 	pthread_mutex_unlock(&lock);
 	reader->fn = &limited;
 }
-#endif
 
 redisReader *reply_reader_create(void)
 {

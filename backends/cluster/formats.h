@@ -31,7 +31,7 @@ struct endpoint_text {
 
 struct endpoint_text endpoint_text(const struct endpoint *endpoint);
 
-/* A reader that refuses an array of more elements than any reply of ours has. NULL on failure. */
+/* A reader that refuses arrays that are longer or deeper than any of ours. NULL on failure. */
 redisReader *reply_reader_create(void);
 /* These take NULL too. */
 bool reply_is(const redisReply *reply, int type);

@@ -332,8 +332,8 @@ Test(cluster, speaks_tls_and_checks_the_certificate)
 
 Test(cluster, refuses_a_server_that_is_not_valkey)
 {
-	static const char *const answers[] = {"HTTP/1.1 400 Bad Request\r\n\r\n",
-	                                      "*2147483647\r\n"};
+	static const char *const answers[] = {"HTTP/1.1 400 Bad Request\r\n\r\n", "*2147483647\r\n",
+	                                      "*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n:1\r\n"};
 
 	for (size_t i = 0; i < COUNT_OF(answers); i++) {
 		struct impostor *impostor = impostor_start(answers[i]);
