@@ -113,17 +113,6 @@ static int allocate_next(struct memory_window *window)
 	return err;
 }
 
-int memory_window_fill(struct memory_window *window, uint64_t offset, void **out)
-{
-	assert_may_block();
-	int err = 0;
-
-	while (!err && window->allocated < window->end)
-		err = allocate_next(window);
-	*out = window->mapping + (offset - window->start);
-	return err;
-}
-
 int memory_window_write(struct memory_window *window, const void *data, size_t length,
                         uint64_t offset)
 {

@@ -19,7 +19,5 @@ MUST_CHECK int memory_window_open(struct memory_window *window, struct memory_fi
                                   uint64_t offset, size_t length, bool writable);
 void memory_window_close(struct memory_window *window);
 const void *memory_window_at(const struct memory_window *window, uint64_t offset);
-/* Allocates all of a writable window, and gives the address of `offset` for the caller to fill. */
-MUST_CHECK int memory_window_fill(struct memory_window *window, uint64_t offset, void **out);
 MUST_CHECK int memory_window_write(struct memory_window *window, const void *data, size_t length,
                                    uint64_t offset);

@@ -85,13 +85,20 @@ void peer_serve(struct peers *peers, const struct peer_handler *handler);
 
 /* The client. */
 
+/* Takes a range's bytes in order, at their offsets in the file. An error of its ends the get. */
+struct peer_sink {
+	int (*write)(void *context, uint64_t offset, const void *data, size_t length);
+	void *context;
+};
+
 struct peer_get {
 	uint64_t member;
 	struct peer_range range;
-	void *buffer; /* of range.length bytes; a get that fails may have written to it */
+	struct peer_sink sink; /* a get that fails may have written to it, within the range */
 	/*
 	 * Out: 0 with exactly that range; -ENOENT if the peer does not have it; -EBUSY if it may
-	 * later; -EAGAIN if it is gone or failing; -ENOMEM; or what cancel_check() returned.
+	 * later; -EAGAIN if it is gone or failing; -ENOMEM; or what the sink or cancel_check()
+	 * returned.
 	 */
 	int err;
 	uint64_t hashes[PEER_HASHES_MAX];

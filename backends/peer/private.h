@@ -56,6 +56,7 @@ struct transfer {
 
 	CURL *easy;
 	struct curl_slist *headers;
+	int sink_error;
 	uint64_t received, milestone;
 	int64_t began, due;
 };

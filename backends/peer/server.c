@@ -20,6 +20,7 @@
 #define MAX_IN_HAND 128U
 #define CONNECTION_MEMORY ((size_t)(32 * KIB))
 #define IDLE_SECONDS 30U
+#define TLS_READ_SIZE ((size_t)(256 * KIB))
 
 struct peer_server {
 	struct peers *peers;
@@ -126,10 +127,23 @@ static bool has_stopped_serving(void *context)
 	return !((struct peer_server *)context)->serving;
 }
 
-static struct MHD_Response *response_with_range(const struct peer_reply *reply, uint64_t length)
+static ssize_t read_reply(void *context, uint64_t position, char *out, size_t length)
+{
+	const struct peer_reply *reply = context;
+	ssize_t got = pread(reply->fd, out, length, (off_t)(reply->offset + position));
+
+	return got > 0 ? got : MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+static struct MHD_Response *response_with_range(const struct peers *peers, struct peer_reply *reply,
+                                                uint64_t length)
 {
 	if (reply->data || !length)
 		return borrowing(reply->data, length);
+	/* TLS rules out sendfile(), and libmicrohttpd would then read 4 KiB at a time. */
+	if (peers->certificate)
+		return MHD_create_response_from_callback(length, TLS_READ_SIZE, read_reply, reply,
+		                                         NULL);
 
 	/* A response closes its descriptor. */
 	int copy = fcntl(reply->fd, F_DUPFD_CLOEXEC, 0);
@@ -174,7 +188,7 @@ static enum MHD_Result serve(struct peer_server *server, struct MHD_Connection *
 	pthread_mutex_unlock(&server->lock);
 	peer_hashes_format(exchange->reply.hashes, exchange->reply.hash_count, hashes);
 	return respond(server, connection, MHD_HTTP_OK,
-	               response_with_range(&exchange->reply, range->length), hashes);
+	               response_with_range(server->peers, &exchange->reply, range->length), hashes);
 }
 
 /* It is called once the head has come, and again at the end. An early answer ends the connection.

@@ -63,13 +63,15 @@ static size_t on_header(char *line, size_t size, size_t count, void *context)
 static size_t on_content(char *data, size_t size, size_t count, void *context)
 {
 	struct transfer *transfer = context;
+	const struct peer_get *get = transfer->get;
 	size_t length = size * count;
 
-	if (!length || length > transfer->get->range.length - transfer->received)
+	if (!length || length > get->range.length - transfer->received)
 		return 0;
-	memcpy((char *)transfer->get->buffer + transfer->received, data, length);
+	transfer->sink_error = get->sink.write(
+	        get->sink.context, get->range.offset + transfer->received, data, length);
 	transfer->received += length;
-	return length;
+	return transfer->sink_error ? 0 : length;
 }
 
 /* The key is trusted because the cluster has named it. See tls.c. */
@@ -186,7 +188,9 @@ static void finish(struct run *run, const CURLMsg *message)
 
 	struct transfer *transfer = (struct transfer *)context;
 
-	if (!result && status == 200 && transfer->received == transfer->get->range.length)
+	if (transfer->sink_error)
+		end(run, transfer, transfer->sink_error, "");
+	else if (!result && status == 200 && transfer->received == transfer->get->range.length)
 		end(run, transfer, 0, "");
 	else if (!result && (status == 404 || status == 503))
 		end(run, transfer, status == 404 ? -ENOENT : -EBUSY, "");

@@ -43,7 +43,7 @@ static bool is_unwanted(void *context)
 	                         node->state & NODE_FROZEN || (!is_linked(node) && !node->handles));
 }
 
-static bool is_intact(const struct fetch *fetch, const struct peer_get *get)
+static bool is_intact(const struct fetch *fetch, const struct peer_get *get, const char *bytes)
 {
 	uint32_t count = pages_in(get->range.length);
 
@@ -51,10 +51,16 @@ static bool is_intact(const struct fetch *fetch, const struct peer_get *get)
 	    (fetch->checksum && get->hashes[0] && get->hashes[0] != fetch->checksum))
 		return false;
 	for (uint32_t i = 0; i < count; i++)
-		if (get->hashes[1 + i] != page_hash((const char *)get->buffer + page_offset(i),
-		                                    page_span(i, get->range.length)))
+		if (get->hashes[1 + i] !=
+		    page_hash(bytes + page_offset(i), page_span(i, get->range.length)))
 			return false;
 	return true;
+}
+
+/* The window allocates a page at a time, while the peer goes on sending. Called unlocked. */
+static int receive(void *window, uint64_t offset, const void *data, size_t length)
+{
+	return memory_window_write(window, data, length, offset);
 }
 
 /* Gets the run straight into the memory file. -EBADMSG for wrong bytes. Called unlocked. */
@@ -66,13 +72,12 @@ static int transfer(const struct fetch *fetch, struct memory_file *file, struct 
 
 	if (err)
 		return err;
-	err = memory_window_fill(&window, get->range.offset, &get->buffer);
 	const struct cancel cancel = {clock_now() + GET_TIMEOUT(fetch->engine->fleet), is_unwanted,
 	                              fetch->download};
 
-	if (!err)
-		err = peer_get(peers, get, 1, &cancel);
-	if (!err && !is_intact(fetch, get))
+	get->sink = (struct peer_sink){receive, &window};
+	err = peer_get(peers, get, 1, &cancel);
+	if (!err && !is_intact(fetch, get, memory_window_at(&window, get->range.offset)))
 		err = -EBADMSG;
 	memory_window_close(&window);
 	return err;

@@ -226,11 +226,13 @@ int64_t copies_run(struct engine *engine);
 struct range {
 	struct node *node; /* held by the caller */
 	uint32_t first, count;
-	const void *data;
+	const void *data; /* or NULL, and then the bytes are at their own offset in `fd` */
+	int fd;
 	uint64_t hashes[RANGE_PAGES];
 
 	/* The rest is range.c's own. */
 	struct page *pages[RANGE_PAGES]; /* NULL for a hole */
+	struct memory_file *acquired;    /* for `fd` */
 	struct memory_window window;
 	bool mapped;
 	void *copy;

@@ -5,8 +5,8 @@
 #include "cache/node/journal.h"
 #include "cache/space/space.h"
 
-/* Below this, a copy costs less than a mapping. */
-#define MIN_MAPPED (128 * KIB)
+/* Below this, a copy costs less than a mapping or a descriptor. */
+#define MIN_UNCOPIED (128 * KIB)
 
 static uint64_t range_length(const struct range *range)
 {
@@ -85,16 +85,24 @@ static int pin_page(struct engine *engine, const struct caller *caller, struct r
 	}
 }
 
-/* Maps the bytes, or copies them if there are few, or holes among them. Called unlocked. */
+/*
+ * Gives the file's descriptor, or maps the bytes if they are yet to be hashed. They are copied if
+ * there are few, or holes among them. Called unlocked.
+ */
 static int expose(struct range *range, struct memory_file *file, const uint32_t *lengths,
-                  uint64_t length)
+                  uint64_t length, bool hashed)
 {
 	uint64_t offset = page_offset(range->first), filled = 0;
 	int err = 0;
 
 	for (uint32_t i = 0; i < range->count; i++)
 		filled += lengths[i];
-	if (filled == length && length >= MIN_MAPPED) {
+	if (filled == length && length >= MIN_UNCOPIED && hashed) {
+		err = memory_acquire(file, &range->fd);
+		range->acquired = err ? NULL : file;
+		return err;
+	}
+	if (filled == length && length >= MIN_UNCOPIED) {
 		err = memory_window_open(&range->window, file, offset, length, false);
 		range->mapped = !err;
 		range->data = err ? NULL : memory_window_at(&range->window, offset);
@@ -114,7 +122,7 @@ int range_open(struct engine *engine, const struct caller *caller, struct range 
 	uint64_t revision = node->content.revision;
 	uint64_t length = range_length(range);
 	uint32_t lengths[RANGE_PAGES] = {0};
-	bool known[RANGE_PAGES] = {0};
+	bool known[RANGE_PAGES] = {0}, hashed = true;
 	int err = 0;
 
 	assert(range->count <= RANGE_PAGES);
@@ -125,11 +133,12 @@ int range_open(struct engine *engine, const struct caller *caller, struct range 
 	for (uint32_t i = 0; i < range->count; i++) {
 		lengths[i] = range->pages[i] ? range->pages[i]->length : 0;
 		known[i] = find_hash(node, range->first + i, &range->hashes[i]);
+		hashed &= known[i];
 	}
 	struct memory_file *file = node->content.resident ? node->content.resident->file : NULL;
 
 	engine_unlock(engine);
-	err = expose(range, file, lengths, length);
+	err = expose(range, file, lengths, length, hashed);
 	for (uint32_t i = 0; !err && i < range->count; i++)
 		if (!known[i])
 			range->hashes[i] = page_hash((const char *)range->data + page_offset(i),
@@ -152,8 +161,10 @@ void range_close(struct engine *engine, struct range *range)
 {
 	struct node *node = range->node;
 
-	if (range->mapped || range->copy) {
+	if (range->acquired || range->mapped || range->copy) {
 		engine_unlock(engine);
+		if (range->acquired)
+			memory_release(range->acquired);
 		if (range->mapped)
 			memory_window_close(&range->window);
 		free(range->copy);

@@ -4,6 +4,7 @@
  */
 #include "cache/fleet/private.h"
 
+#include "cache/data/data.h"
 #include "cache/node/offline.h"
 #include "cache/space/space.h"
 #include "util/text.h"
@@ -37,10 +38,10 @@ static bool version_parse(const char *text, struct fleet_record *out)
 	return *rest == '-' && text_copy(out->etag, sizeof(out->etag), rest + 1);
 }
 
-/* Whether the range is whole pages of a file of that size, and not too many. */
+/* Whether the range is whole pages of a file of that size, and no more than fetch.c asks for. */
 static bool is_run(const struct peer_range *range, uint64_t size)
 {
-	return range->length && range->length <= page_offset(RANGE_PAGES) && range->offset < size &&
+	return range->length && range->length <= page_offset(RUN_PAGES) && range->offset < size &&
 	       range->length <= size - range->offset && range->offset % ENGINE_PAGE == 0 &&
 	       (range->length % ENGINE_PAGE == 0 || range->offset + range->length == size);
 }
@@ -190,7 +191,8 @@ static int open_range(void *context, const struct peer_range *asked, const struc
 		return unlock_and_return(engine, err);
 	}
 	*out = (struct peer_reply){.data = reply->range.data,
-	                           .fd = -1,
+	                           .fd = reply->range.fd,
+	                           .offset = asked->offset,
 	                           .hashes = {version_checksum(node)},
 	                           .hash_count = 1 + reply->range.count,
 	                           .token = reply};

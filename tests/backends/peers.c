@@ -102,10 +102,19 @@ static void stop(struct member *member)
 	assert_equal(member->opened, member->released);
 }
 
+static int copy_to_buffer(void *buffer, uint64_t offset, const void *data, size_t length)
+{
+	memcpy((char *)buffer + offset, data, length);
+	return 0;
+}
+
+/* The buffer stands for the whole file, up to the end of the range. */
+#define into(buffer) .sink = {copy_to_buffer, buffer}
+
 static int get_one(struct member *reader, uint64_t from, const char *key)
 {
 	char buffer[1000];
-	struct peer_get get = {from, {key, "v/1", 0, sizeof(buffer), 0}, .buffer = buffer};
+	struct peer_get get = {from, {key, "v/1", 0, sizeof(buffer), 0}, into(buffer)};
 
 	return peer_get(reader->peers, &get, 1, NULL);
 }
@@ -140,13 +149,13 @@ static void read_from_both(const char *tls_file)
 		const struct peer_range range = {keys[i % 3], "v/1", i * 1000,
 		                                 i < 3 ? PAGE : (i - 3) * 999, 0};
 
-		gets[i] =
-		        (struct peer_get){1 + i % 2, range, .buffer = test_alloc(range.length + 1)};
+		gets[i] = (struct peer_get){1 + i % 2, range,
+		                            into(test_alloc(range.offset + range.length + 1))};
 	}
 	assert_ok(peer_get(reader->peers, gets, COUNT_OF(gets), NULL));
 	for (size_t i = 0; i < COUNT_OF(gets); i++) {
-		assert_that(!memcmp(gets[i].buffer, servers[i % 2]->bytes + i * 1000,
-		                    gets[i].range.length));
+		assert_that(!memcmp((char *)gets[i].sink.context + i * 1000,
+		                    servers[i % 2]->bytes + i * 1000, gets[i].range.length));
 		assert_that(gets[i].hash_count == 3 && gets[i].hashes[0] == i * 1000 &&
 		            gets[i].hashes[1] == strlen(keys[i % 3]) &&
 		            gets[i].hashes[2] == UINT64_MAX);
@@ -178,6 +187,25 @@ Test(peers, send_ranges_with_their_hashes_and_use_no_proxy)
 Test(peers, send_them_over_tls_too)
 {
 	read_from_both(strf("%s.pem", make_certificate("peer")));
+}
+
+static int refuse_bytes(void *context, uint64_t offset, const void *data, size_t length)
+{
+	(void)context, (void)offset, (void)data, (void)length;
+	return -ENOSPC;
+}
+
+Test(peers, are_not_to_blame_if_the_reader_has_no_room)
+{
+	struct test_valkey *valkey = test_valkey_start(NULL);
+	struct member *a = start_server(valkey, 1, .tls_file = NULL);
+	struct member *reader = start_reader(valkey, 2, .tls_file = NULL);
+	struct peer_get get = {1, {"file", "v/1", 0, 2 * PAGE, 0}, .sink = {refuse_bytes, NULL}};
+
+	assert_error(peer_get(reader->peers, &get, 1, NULL), ENOSPC);
+	assert_ok(get_one(reader, 1, "file"));
+	stop(reader);
+	stop(a);
 }
 
 Test(peers, with_tls_accept_only_the_key_that_the_cluster_names)
@@ -312,7 +340,7 @@ Test(peers, that_are_stuck_cost_one_deadline_and_delay_no_stop)
 	struct peer_get gets[100];
 
 	for (size_t i = 0; i < COUNT_OF(gets); i++)
-		gets[i] = (struct peer_get){1, {"key", "v/1", 0, 1, 0}, .buffer = test_alloc(1)};
+		gets[i] = (struct peer_get){1, {"key", "v/1", 0, 1, 0}, into(test_alloc(1))};
 	a->stuck = true;
 	assert_error(peer_get(reader->peers, gets, COUNT_OF(gets), NULL), EAGAIN);
 	for (size_t i = 0; i < COUNT_OF(gets); i++)
@@ -390,7 +418,7 @@ Test(peers, whose_answers_are_malformed_are_failing_and_overrun_nothing)
 		struct impostor *impostor = impostor_start(answers[i]);
 		struct member *a = start_server(valkey, i + 1, .advertise = impostor->address);
 		char buffer[] = "....kept";
-		struct peer_get get = {i + 1, {"key", "v/1", 0, 4, 0}, .buffer = buffer};
+		struct peer_get get = {i + 1, {"key", "v/1", 0, 4, 0}, into(buffer)};
 
 		assert_error(peer_get(reader->peers, &get, 1, NULL), EAGAIN);
 		assert_that(peer_is_failing(reader->peers, i + 1));
