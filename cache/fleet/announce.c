@@ -295,6 +295,34 @@ static void add_dir(struct batch *batch, const struct node *dir, const char *pat
 	add_notice(batch, path, &record);
 }
 
+/*
+ * Takes back this member's record. If that has outdated earlier versions, one of a removal takes
+ * its place, for the sake of members that are away.
+ */
+static void add_withdrawal(struct fleet *fleet, struct batch *batch, const char *path)
+{
+	const struct fleet_record removal = {.kind = RECORD_REMOVAL,
+	                                     .timestamp = invalidation_of_name(fleet, path).own};
+
+	if (removal.timestamp)
+		add_update(batch, KEY_OF_NAME, path, CLUSTER_ANNOUNCE, &removal);
+	else
+		add_update(batch, KEY_OF_NAME, path, CLUSTER_WITHDRAW, NULL);
+}
+
+/* Tells all members to drop the file's earlier versions, and to take its mode and owner. */
+static void add_file_notice(struct fleet *fleet, struct batch *batch, const struct node *node,
+                            const char *path)
+{
+	struct fleet_record record;
+
+	record_describe(node, &record);
+	if (!record.timestamp)
+		return;
+	invalidation_note_own(fleet, path, record.timestamp - 1);
+	add_notice(batch, path, &record);
+}
+
 /* With `outdates`, other members have records of earlier versions. All of theirs are dropped. */
 static void add_file(struct engine *engine, struct batch *batch, struct announcement *announcement,
                      const char *path, bool outdates)
@@ -302,8 +330,11 @@ static void add_file(struct engine *engine, struct batch *batch, struct announce
 	struct node *node = announcement->node;
 	uint64_t summary = announcement_summary(engine->fleet, node);
 	bool changed = summary != node->sharing.announced || announcement->flags & ANNOUNCE_RENEW;
+	bool notifies = announcement->flags & ANNOUNCE_NOTIFY;
 	struct fleet_record record;
 
+	if (notifies)
+		add_file_notice(engine->fleet, batch, node, path);
 	record_describe(node, &record);
 	record.flags |= is_offered(engine->fleet, node) ? RECORD_HELD : 0;
 	if (!record.checksum && !record.etag[0])
@@ -313,21 +344,11 @@ static void add_file(struct engine *engine, struct batch *batch, struct announce
 			add_ancestors(engine, batch, node);
 		add_update(batch, KEY_OF_NAME, path,
 		           outdates ? CLUSTER_ANNOUNCE_ONLY : CLUSTER_ANNOUNCE, &record);
-	} else if (summary == ANNOUNCED_NOTHING && announcement->flags & ANNOUNCE_NOTIFY) {
-		/* A version that nobody can get from here still outdates the earlier ones. */
-		const struct fleet_record removal = {.kind = RECORD_REMOVAL,
-		                                     .timestamp = record.timestamp - 1};
-
-		add_update(batch, KEY_OF_NAME, path, CLUSTER_ANNOUNCE, &removal);
-	} else if (summary == ANNOUNCED_NOTHING && node->sharing.announced != summary) {
-		add_update(batch, KEY_OF_NAME, path, CLUSTER_WITHDRAW, NULL);
+	} else if (summary == ANNOUNCED_NOTHING &&
+	           (notifies || node->sharing.announced != summary)) {
+		add_withdrawal(engine->fleet, batch, path);
 	}
 	node->sharing.announced = summary;
-	if (announcement->flags & ANNOUNCE_NOTIFY && record.timestamp) {
-		invalidation_note(engine->fleet, KEY_OF_NAME, path, strlen(path),
-		                  record.timestamp - 1, true);
-		add_notice(batch, path, &record);
-	}
 }
 
 /* `checked` is the path that the batch has asked about, or NULL. Waits. */
@@ -339,8 +360,10 @@ static void add_node(struct engine *engine, struct batch *batch, struct announce
 	char path[KEY_SIZE];
 	bool outdates = false;
 
-	/* It is checked once they have left, which finds the versions that it outdates. */
+	/* Its record waits for its writers to leave, but a notice of an earlier change does not. */
 	if (node->writers) {
+		if (announcement->flags & ANNOUNCE_NOTIFY && shared_path(engine, node, path))
+			add_file_notice(engine->fleet, batch, node, path);
 		node->sharing.announced = 0;
 		return;
 	}
@@ -378,7 +401,7 @@ static void add_path(struct engine *engine, struct batch *batch,
 	const char *path = announcement->path;
 
 	if (!record.kind) {
-		add_update(batch, KEY_OF_NAME, path, CLUSTER_WITHDRAW, NULL);
+		add_withdrawal(engine->fleet, batch, path);
 		return;
 	}
 	add_update(batch, KEY_OF_NAME, path, CLUSTER_ANNOUNCE, &record);
@@ -471,8 +494,7 @@ static void send_batch(struct engine *engine)
 
 		if (!has_room_for_notice(&batch))
 			send_built(engine, &batch);
-		/* A node that has changed since it was taken goes after what has been queued since.
-		 */
+		/* A node that has changed meanwhile goes after what has been queued since. */
 		if (!announcement->node)
 			add_path(engine, &batch, announcement);
 		else if (!announcement->again)

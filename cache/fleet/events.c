@@ -40,6 +40,9 @@ void fleet_node_changed(struct engine *engine, struct node *node, unsigned chang
 	unsigned flags = node->class == CLASS_CACHE ? stamp(engine, node) : 0;
 	bool left = changes & (CHANGED_LEFT_MEMORY | CHANGED_LEFT_DISK);
 
+	/* Notices have spared the file while it had writers (G9), who may not have changed it. */
+	if (changes & CHANGED_WRITERS && node->class == CLASS_CACHE && has_been_closed(node))
+		flags |= ANNOUNCE_CHECK;
 	/* Most changes are the end of a read, and a large file's pages are too many to look at. */
 	if (node->writers || (!flags && !left && is_announced_as_held(node)))
 		return;
@@ -58,8 +61,7 @@ void fleet_name_ending(struct engine *engine, struct node *node)
 	uint64_t announced = node->sharing.announced;
 	char path[KEY_SIZE];
 
-	/* Its object is about to be deleted or moved, and peers' records will name it for a while.
-	 */
+	/* Its object is about to be deleted or moved, and peers' records still name it. */
 	if (node->row.key)
 		fleet_version_ending(engine, node);
 	if (!is_file(node) || node->class == CLASS_LOCAL || announced == ANNOUNCED_NOTHING)
@@ -96,7 +98,7 @@ static void invalidate(struct engine *engine, struct node *node, bool orphans)
 	removal.timestamp = clock_later(clock_wall(), invalidation_of(fleet, path).here);
 	if (is_file(node))
 		removal.timestamp = clock_later(removal.timestamp, node_timestamp(node));
-	invalidation_note(fleet, KEY_OF_NAME, path, strlen(path), removal.timestamp, true);
+	invalidation_note_own(fleet, path, removal.timestamp);
 	if (is_dir(node))
 		invalidation_note(fleet, KEY_OF_TREE, path, strlen(path), removal.timestamp, true);
 	/* The record of the removal takes the place of the node's. */
@@ -106,10 +108,13 @@ static void invalidate(struct engine *engine, struct node *node, bool orphans)
 
 void fleet_note_removal(struct engine *engine, struct node *node, bool replaced)
 {
-	if (is_dir(node) ? node->class == CLASS_CACHE || node->row.text
-	                 : is_file(node) && node->class == CLASS_CACHE &&
-	                           (has_been_closed(node) || !node->writers))
-		invalidate(engine, node, !replaced && (is_dir(node) || !node->row.key));
+	bool cache = node->class == CLASS_CACHE;
+
+	/* A `keep` directory has a record if it is in a `cache` one, which takes settings. */
+	if (is_dir(node) && (cache || (node->class == CLASS_KEEP && node->row.text)))
+		invalidate(engine, node, !replaced);
+	else if (is_file(node) && cache && (has_been_closed(node) || !node->writers))
+		invalidate(engine, node, !replaced && !node->row.key);
 }
 
 /* Whether the file's name is the temporary one of a block, which is not worth a notice (G8). */
@@ -124,11 +129,14 @@ void fleet_note_rename(struct engine *engine, struct node *node)
 {
 	if (is_dir(node))
 		sweep_renamed(engine, node);
-	if (node->class != CLASS_CACHE || !(is_dir(node) || is_file(node)))
+	/* A `keep` directory may have `cache` ones under it. */
+	if (is_dir(node) && node->class != CLASS_LOCAL)
+		invalidate(engine, node, false);
+	if (!is_file(node) || node->class != CLASS_CACHE)
 		return;
-	if (is_dir(node) || !has_temporary_name(node))
-		invalidate(engine, node, is_file(node) && !node->row.key);
-	node->sharing.renamed = is_file(node);
+	if (!has_temporary_name(node))
+		invalidate(engine, node, !node->row.key);
+	node->sharing.renamed = true;
 	/* The writer uploads the old name at most, so the file is this member's own from now on. */
 	if (is_peer_copy(node) && !node->content.origin_limit)
 		node_end_peer_copy(node);

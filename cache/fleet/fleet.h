@@ -46,7 +46,8 @@
  *     disk, so that the fleet's room is not spent on duplicates.
  * G8  The stream carries no news of a new `cache` file, and one member reads the bucket's feed for
  *     all. So a member's work follows from its own clients, and from changes to existing files.
- * G9  Nothing that a member says removes a `keep` or `local` file, or one that has writers.
+ * G9  No record or notice removes a `keep` or `local` file, or one that has writers. That one is
+ *     checked when they have left.
  *
  * Read events.c and announce.c, then lookup.c, fetch.c and serve.c.
  */

@@ -37,6 +37,14 @@ void invalidation_note(struct fleet *fleet, char kind, const char *path, size_t 
 		entry->everywhere = clock_later(entry->everywhere, timestamp);
 }
 
+void invalidation_note_own(struct fleet *fleet, const char *path, int64_t timestamp)
+{
+	invalidation_note(fleet, KEY_OF_NAME, path, strlen(path), timestamp, true);
+	struct invalidation *entry = entry_for(fleet, hash_of(KEY_OF_NAME, path, strlen(path)));
+
+	entry->own = clock_later(entry->own, timestamp);
+}
+
 void invalidation_note_object(struct fleet *fleet, const struct node *node, int64_t timestamp)
 {
 	const char *key = node->row.key;
@@ -45,24 +53,29 @@ void invalidation_note_object(struct fleet *fleet, const struct node *node, int6
 	entry_for(fleet, hash_of(KEY_OF_NAME, key, strlen(key)))->object = key_hash(node->row.etag);
 }
 
-static void add_entry(struct fleet *fleet, uint64_t hash, struct invalidation *sum)
+static struct invalidation find(struct fleet *fleet, char kind, const char *path, size_t length)
 {
+	uint64_t hash = hash_of(kind, path, length);
 	const struct invalidation *entry = entry_for(fleet, hash);
 
-	if (entry->hash != hash)
-		return;
-	sum->here = clock_later(sum->here, entry->here);
-	sum->everywhere = clock_later(sum->everywhere, entry->everywhere);
-	sum->object = sum->object ? sum->object : entry->object;
+	assert_locked(fleet->engine);
+	return entry->hash == hash ? *entry : (struct invalidation){0};
+}
+
+struct invalidation invalidation_of_name(struct fleet *fleet, const char *path)
+{
+	return find(fleet, KEY_OF_NAME, path, strlen(path));
 }
 
 struct invalidation invalidation_of(struct fleet *fleet, const char *path)
 {
-	struct invalidation sum = {0};
+	struct invalidation sum = invalidation_of_name(fleet, path);
 
-	assert_locked(fleet->engine);
-	add_entry(fleet, hash_of(KEY_OF_NAME, path, strlen(path)), &sum);
-	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
-		add_entry(fleet, hash_of(KEY_OF_TREE, path, (size_t)(slash - path)), &sum);
+	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+		struct invalidation tree = find(fleet, KEY_OF_TREE, path, (size_t)(slash - path));
+
+		sum.here = clock_later(sum.here, tree.here);
+		sum.everywhere = clock_later(sum.everywhere, tree.everywhere);
+	}
 	return sum;
 }

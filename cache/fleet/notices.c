@@ -3,6 +3,7 @@
 
 #include "cache/index/index.h"
 #include "cache/node/attributes.h"
+#include "cache/node/offline.h"
 #include "cache/node/walk.h"
 
 /* The most directories that one removal takes away. Any others stay, empty. */
@@ -69,6 +70,7 @@ void notice_apply(struct engine *engine, const struct notice *notice)
 		invalidation_note(fleet, KEY_OF_TREE, path, strlen(path), record->timestamp, true);
 	struct node *node = node_at(engine, path);
 
+	fleet->rows_unchecked |= catalog_is_offline(engine);
 	if (node && is_dir(node) && record->kind == RECORD_TREE_REMOVAL) {
 		remove_tree(engine, node, record);
 	} else if (!node || node->class != CLASS_CACHE) {

@@ -37,8 +37,8 @@ struct invalidation {
 	uint64_t hash;
 	int64_t everywhere; /* because a client has removed or replaced them */
 	int64_t here;       /* no earlier; here they have expired, or the bucket has moved on */
-	uint64_t object; /* a hash of the ETag that the file had here when it was invalidated, or 0
-	                  */
+	int64_t own;        /* no later than `everywhere`; that client was this member's */
+	uint64_t object;    /* a hash of the ETag that the file had here then, or 0 */
 };
 
 /* Guarded by the engine's lock, but for the first group and the feed's duty. */
@@ -66,6 +66,7 @@ struct fleet {
 
 	/* sweep.c */
 	bool sweep_due, sweeping;
+	bool rows_unchecked; /* a notice or a sweep has found the catalog offline */
 	uint64_t swept_generation;
 	int64_t swept_at;
 	unsigned unpaused;         /* how many files it has visited since its last pause */
@@ -132,8 +133,12 @@ bool invalidate_file(struct engine *engine, struct node *node, int64_t timestamp
 /* `kind` is KEY_OF_NAME or KEY_OF_TREE. */
 void invalidation_note(struct fleet *fleet, char kind, const char *path, size_t length,
                        int64_t timestamp, bool everywhere);
+/* Notes that this member is telling the others of an invalidation of the path itself. */
+void invalidation_note_own(struct fleet *fleet, const char *path, int64_t timestamp);
 /* Notes that the file's object is among the versions that are void. */
 void invalidation_note_object(struct fleet *fleet, const struct node *node, int64_t timestamp);
+/* What is known of the path itself. */
+struct invalidation invalidation_of_name(struct fleet *fleet, const char *path);
 /* Sums up what is known of the path and of the directories above it. */
 struct invalidation invalidation_of(struct fleet *fleet, const char *path);
 

@@ -175,9 +175,8 @@ static int open_range(void *context, const struct peer_range *asked, const struc
 	engine_lock(engine);
 	struct node *node = node_at(engine, asked->key);
 
-	/* The record has outlived its file, as after a crash. A removal's record is to stay. */
-	if (!node && strlen(asked->key) < KEY_SIZE &&
-	    !invalidation_of(fleet, asked->key).everywhere)
+	/* The record has outlived its file, as after a crash. */
+	if (!node && strlen(asked->key) < KEY_SIZE)
 		announce_path(engine, asked->key, NULL);
 	if (!node || !(reply = calloc(1, sizeof(*reply))))
 		return unlock_and_return(engine, node ? -ENOMEM : -ENOENT);

@@ -14,8 +14,7 @@
 #define RELIST_DELAY (5 * SECOND)
 #define MAX_NEWS_BYTES (8 * MIB)
 #define PUBLISH_TIMEOUT SECOND
-/* The remote's identity is looked at often at first, as members that start together make several.
- */
+/* The remote's identity is read often at first, as members that start together make several. */
 #define SCOPE_MIN_PAUSE (50 * MILLISECOND)
 #define SCOPE_MAX_PAUSE (60 * SECOND)
 
@@ -179,7 +178,10 @@ static uint64_t tag(void *context)
 	return count ? page_hash(secrets[0], CLUSTER_SECRET_SIZE / 2) : 0;
 }
 
-/* Whether it is about a `cache` file that other members learn of only if they ask (G8). */
+/*
+ * Whether it is the upload of a new `cache` file, or the deletion of one that has expired or been
+ * collected here. Other members learn of those only if they ask (G8).
+ */
 static bool is_left_to_lookups(struct fleet *fleet, const struct feed_change *change)
 {
 	struct engine *engine = fleet->engine;
@@ -191,9 +193,12 @@ static bool is_left_to_lookups(struct fleet *fleet, const struct feed_change *ch
 		return false;
 	engine_lock(engine);
 	const struct node *node = key_nearest_node(engine, change->key);
+	const struct invalidation known = invalidation_of(fleet, change->key);
+	/* A deletion shows no class, and the directory that it was in may have gone. */
+	bool routine = change->object ? !invalidation_of_name(fleet, change->key).everywhere
+	                              : known.here > known.everywhere;
 
-	return unlock_and_return(engine, node && node->class == CLASS_CACHE &&
-	                                         !invalidation_of(fleet, change->key).everywhere);
+	return unlock_and_return(engine, routine && node && node->class == CLASS_CACHE);
 }
 
 static int publish(struct fleet *fleet, unsigned char *message, size_t size)

@@ -1,7 +1,7 @@
 /*
  * Sweeps: checking and announcing all that this member holds, at a bounded pace. One runs after the
- * start, whenever Valkey may have lost records or this member notices, and three times in the
- * lifetime of a record.
+ * start, whenever Valkey may have lost records or this member may have missed notices, and three
+ * times in the lifetime of a record.
  */
 #include "cache/fleet/private.h"
 
@@ -116,6 +116,7 @@ static int sweep(struct engine *engine)
 	for (size_t i = 0; !err && i < COUNT_OF(scans) && !catalog_is_offline(engine); i++)
 		err = scan_walk(engine, &engine->background, scans[i], QUEUE_NONE,
 		                &(struct position){0}, visit_on_disk, engine);
+	engine->fleet->rows_unchecked |= catalog_is_offline(engine);
 	return err;
 }
 
@@ -129,6 +130,10 @@ int64_t sweep_run(struct engine *engine)
 		return clock_now() + POLL;
 	fleet->sweeping = true;
 	walk_renamed(engine);
+	if (fleet->rows_unchecked && !catalog_is_offline(engine)) {
+		fleet->rows_unchecked = false;
+		sweep_soon(engine);
+	}
 	if (fleet->sweep_due || generation != fleet->swept_generation ||
 	    clock_now() - fleet->swept_at >= record_lifetime(engine) / 3) {
 		fleet->sweep_due = false;

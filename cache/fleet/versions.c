@@ -140,8 +140,9 @@ void timestamp_renew(struct engine *engine, struct node *node)
 	int64_t earlier = node_timestamp(node);
 	char path[KEY_SIZE];
 
+	/* A version voids all timestamps before its own, so the next one may be taken already. */
 	if (shared_path(engine, node, path))
-		earlier = clock_later(earlier, invalidation_of(engine->fleet, path).here);
+		earlier = clock_later(earlier, invalidation_of(engine->fleet, path).here + 1);
 	node_set_timestamp(node, clock_later(clock_wall(), earlier + 1));
 }
 

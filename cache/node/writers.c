@@ -62,6 +62,11 @@ void node_writer_left(struct engine *engine, struct node *node)
 		content_note_complete(engine, node);
 		node->content.complete.closed_revision = node->content.revision;
 		node->row.used = engine_time(engine);
+		/* A mount that has left its cluster may rejoin, and this version has to win then.
+		 */
+		if (!engine->fleet && node_timestamp(node))
+			node_set_timestamp(node,
+			                   clock_later(clock_wall(), node_timestamp(node) + 1));
 		/* A `cache` file has no version while it is being written, and gets one now. */
 		node_changed(engine, node,
 		             node->class == CLASS_CACHE ? CHANGED_PAGES : CHANGED_ROW);

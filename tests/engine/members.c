@@ -2,6 +2,7 @@
 
 #include "cache/fleet/private.h"
 #include "cache/index/index.h"
+#include "cache/node/offline.h"
 
 struct test_valkey *the_valkey(void)
 {
@@ -43,10 +44,11 @@ static bool has_caught_up(struct engine *engine)
 	struct fleet *fleet = engine->fleet;
 
 	engine_lock(engine);
-	return unlock_and_return(engine, fleet->steady_at && !fleet->queued && !fleet->sweep_due &&
-	                                         !fleet->sweeping && !fleet->walk_count &&
-	                                         fleet->swept_generation ==
-	                                                 cluster_generation(fleet->cluster));
+	bool swept = !fleet->sweep_due && !fleet->sweeping && !fleet->walk_count &&
+	             (!fleet->rows_unchecked || catalog_is_offline(engine)) &&
+	             fleet->swept_generation == cluster_generation(fleet->cluster);
+
+	return unlock_and_return(engine, fleet->steady_at && !fleet->queued && swept);
 }
 
 void await_announcements(struct rig *rig)
@@ -78,6 +80,16 @@ void share(struct rig *rig, const char *path, uint64_t seed, uint64_t size)
 {
 	assert_ok(rig_put(rig, path, seed, size));
 	await_announcements(rig);
+}
+
+void put_without_lookup(struct rig *rig, const char *name, uint64_t seed, uint64_t size)
+{
+	struct handle *handle;
+
+	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &handle));
+	assert_ok(rig_write_at(handle, seed, 0, size));
+	assert_ok(engine_publish(handle, &as_root, name));
+	engine_close(handle);
 }
 
 int verify_shared(struct rig *rig, const char *path, uint64_t seed, uint64_t size)

@@ -16,6 +16,8 @@ void await_announcements(struct rig *rig);
 void pass_notices(struct rig *from, struct rig *to);
 /* rig_put(), and await_announcements(). */
 void share(struct rig *rig, const char *path, uint64_t seed, uint64_t size);
+/* Puts a file into the root as libtierfs does, without asking the cluster for the name first. */
+void put_without_lookup(struct rig *rig, const char *name, uint64_t seed, uint64_t size);
 /* rig_verify() of a name that is there. A slow machine may turn a read into a miss, so it retries.
  */
 MUST_CHECK int verify_shared(struct rig *rig, const char *path, uint64_t seed, uint64_t size);

@@ -18,16 +18,6 @@ static struct rig *start_held_back(struct test_bucket *bucket)
 	return rig;
 }
 
-static void publish(struct rig *rig, const char *name, uint64_t seed, uint64_t size)
-{
-	struct handle *handle;
-
-	assert_ok(engine_create_unnamed(rig->engine, &as_root, ENGINE_ROOT, 0644, &handle));
-	assert_ok(rig_write_at(handle, seed, 0, size));
-	assert_ok(engine_publish(handle, &as_root, name));
-	engine_close(handle);
-}
-
 static void set_access(struct rig *rig, const char *path, mode_t mode, uid_t uid)
 {
 	struct attributes changed;
@@ -56,7 +46,7 @@ EngineTest(peer_blocks, are_read_from_memory_and_disk_however_they_were_written)
 	assert_ok(rig_put(a, "empty", 0, 0));
 	assert_ok(rig_put(a, "d/e/temporary", 2, BLOCK));
 	assert_ok(rig_rename(a, "d/e/temporary", "d/e/renamed", 0));
-	publish(a, "put", 3, BLOCK);
+	put_without_lookup(a, "put", 3, BLOCK);
 	assert_ok(rig_put(a, "cold", 4, 9 * MIB + 1));
 	assert_ok(rig_put(a, "sparse", 5, 1000));
 	assert_ok(rig_truncate(a, "sparse", 5 * MIB));
@@ -187,7 +177,7 @@ EngineTest(peer_blocks, follow_an_overwrite_and_an_unlink_by_any_member)
 	assert_ok(verify_shared(b, "f", 2, BLOCK));
 
 	/* A put looks nothing up, so its writer does not know that it replaces anything. */
-	publish(c, "f", 3, BLOCK);
+	put_without_lookup(c, "f", 3, BLOCK);
 	pass_notices(c, a);
 	pass_notices(c, b);
 	assert_ok(verify_shared(a, "f", 3, BLOCK));
