@@ -483,3 +483,18 @@ EngineTest(peer_blocks, are_misses_on_a_mount_that_has_left_the_cluster)
 	assert_ok(rig_put(b, "f", 2, BLOCK));
 	assert_ok(verify_shared(b, "f", 2, BLOCK));
 }
+
+EngineTest(peer_blocks, are_hits_in_a_directory_that_is_at_its_max_size)
+{
+	struct rig *a = start_cache(), *b = start_cache();
+
+	assert_ok(rig_mkdir(b, "d"));
+	rig_set(b, "d", "max-size=8M");
+	rig_put_many(b, "d/own", 8, MIB);
+	await_announcements(b);
+	rig_put_many(a, "d/f", 16, MIB);
+	await_announcements(a);
+	for (unsigned i = 0; i < 16; i++)
+		assert_ok(verify_shared(b, strf("d/f%u", i), i, MIB));
+	assert_that(counter_of(b, peer_hits) >= 16);
+}
