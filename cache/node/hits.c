@@ -2,11 +2,13 @@
 #include "cache/node/private.h"
 
 #include "cache/node/hits.h"
+#include "cache/node/offline.h"
 #include "cache/node/walk.h"
 
 void hits_save(struct engine *engine, struct node *node)
 {
-	if (!node->unsaved_hits || !is_linked(node))
+	/* A count is not worth a dirty node that no commit can take (C7). */
+	if (!node->unsaved_hits || !is_linked(node) || catalog_is_offline(engine))
 		return;
 	node->row.subdirs = (uint32_t)min_u64(hits_of(node), UINT32_MAX);
 	node->unsaved_hits = 0;

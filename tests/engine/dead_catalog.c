@@ -392,6 +392,28 @@ EngineTest(dead_catalog, the_nodes_in_memory_stay_bounded)
 	mend_drive(rig);
 }
 
+EngineTest(dead_catalog, hits_keep_no_nodes_in_memory)
+{
+	lookup_seam.cold = true;
+	struct rig *rig = start_with_kv(.disk = 256 * MIB);
+
+	rig_put_many(rig, "kv/f", BLOCKS, MIB);
+	/* The first read of a file changes its row. */
+	rig_verify_many(rig, "kv/f", BLOCKS, MIB);
+	rig_stop(rig);
+	rig_sync(rig_start(rig));
+	make_read_only(rig);
+	advance_until(SECOND, ask_status(rig));
+	rig_verify_many(rig, "kv/f", BLOCKS, MIB);
+	engine_lock(rig->engine);
+	nodes_trim(rig->engine);
+	size_t dirty = commit_status(rig->engine)->dirty_count;
+
+	engine_unlock(rig->engine);
+	assert_that(dirty < BLOCKS / 4, "%zu dirty nodes", dirty);
+	mend_drive(rig);
+}
+
 static unsigned reads;
 
 static void free_nodes_at_second_read(struct engine *engine)
