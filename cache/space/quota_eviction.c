@@ -8,6 +8,8 @@
 /* The most files that one call of bound_evict() looks at, and that it does in one hold (L5). */
 #define BATCH 1024
 #define SLICE 128
+/* A scan passes so many files that the policy knows, and then lets the policy choose one. */
+#define MAX_PASSED 64
 /* A policy has an entry for each so many bytes of its bound, within these limits. */
 #define BYTES_PER_ENTRY (32 * KIB)
 #define MIN_ENTRIES 4096
@@ -19,19 +21,25 @@
 /* How long an eviction waits for the memory of a file that is open. */
 #define DROP_TIMEOUT (100 * MILLISECOND)
 
-/* NULL if the bound has to do without. */
+/* NULL if the bound has to do without. One that has grown out of its policy gets a new one. */
 static struct policy *policy_of(struct engine *engine, struct account *bound)
 {
 	struct accounts *accounts = accounts_of(engine);
 	uint64_t entries =
 	        min_u64(max_u64(bound->max_size / BYTES_PER_ENTRY, MIN_ENTRIES), MAX_ENTRIES);
+	uint64_t all = accounts->policy_entries - bound->policy_entries + entries;
+	struct policy *policy;
 
-	if (!bound->policy && accounts->policy_entries + entries <= ALL_ENTRIES &&
-	    !policy_create((uint32_t)entries, &bound->policy)) {
-		bound->policy_entries = (uint32_t)entries;
-		accounts->policy_entries += entries;
-	}
-	return bound->policy;
+	if (entries <= 2 * (uint64_t)bound->policy_entries || all > ALL_ENTRIES ||
+	    policy_create((uint32_t)entries, &policy))
+		return bound->policy;
+	if (bound->policy)
+		account_rescan(bound, engine_time(engine));
+	policy_destroy(bound->policy);
+	bound->policy = policy;
+	bound->policy_entries = (uint32_t)entries;
+	accounts->policy_entries = all;
+	return policy;
 }
 
 void quota_note_use(struct engine *engine, const struct node *node, const struct policy_use *use)
@@ -102,10 +110,17 @@ static struct account *earliest_scan(struct account *bound)
 	return earliest;
 }
 
-/* Moves the account's cursor to its next file. Waits. */
+static bool is_within(const struct account *account, const struct account *bound)
+{
+	while (account && account != bound)
+		account = account->parent;
+	return account;
+}
+
+/* Moves the held account's cursor to its next file. Waits. */
 static void peek(struct engine *engine, struct account *account)
 {
-	struct account_scan *scan = &account_hold(account)->scan;
+	struct account_scan *scan = &account->scan;
 	struct position from = scan->cursor, found = from;
 	int err = rows_next_evictable(engine, account->ino, &found);
 
@@ -116,7 +131,23 @@ static void peek(struct engine *engine, struct account *account)
 		if (err || found.time > scan->end)
 			scan->end = 0;
 	}
-	account_release(engine, account);
+}
+
+/* Peeks from `at` on in one pass, since earliest_scan() makes a pass for each answer. Waits. */
+static void peek_all(struct engine *engine, struct account *bound, struct account *at)
+{
+	for (account_hold(at); at;) {
+		struct account *next = NULL;
+
+		if (at->scan.end && !at->scan.peeked)
+			peek(engine, at);
+		if (!engine->halting && is_within(at, bound))
+			next = account_next_within(bound, at, at->scan.below);
+		if (next)
+			account_hold(next);
+		account_release(engine, at);
+		at = next;
+	}
 }
 
 /* The scans are merged, so that the files of nested accounts come in order too. Waits. */
@@ -127,16 +158,9 @@ static uint64_t next_scanned(struct engine *engine, struct account *bound)
 			account->scan.peeked = false;
 			return account->scan.cursor.ino;
 		}
-		peek(engine, account);
+		peek_all(engine, bound, account);
 	}
 	return 0;
-}
-
-static bool is_within(const struct account *account, const struct account *bound)
-{
-	while (account && account != bound)
-		account = account->parent;
-	return account;
 }
 
 static bool is_being_dropped(const struct node *node)
@@ -176,6 +200,7 @@ struct eviction {
 	uint64_t bytes;
 	const struct node *own;
 	size_t looked_at;
+	size_t passed; /* by the scans, since a file was last evicted */
 	uint64_t freed;
 	uint64_t may_spare; /* how many more bytes of fresh files */
 	struct spared_file {
@@ -225,20 +250,34 @@ static void try_file(struct eviction *eviction, uint64_t ino, bool scanned)
 	node_refresh(engine, node);
 	uint64_t before = node->content.local_bytes;
 
-	if (!is_linked(node) || !before || !is_within(node->account, bound) ||
-	    (scanned && bound->policy && policy_holds(bound->policy, node->by_name.hash)))
+	if (!is_linked(node) || !before || !is_within(node->account, bound))
 		return;
-	if (node == eviction->own || !node_may_drop(node)) {
+	if (scanned && bound->policy && policy_holds(bound->policy, node->by_name.hash)) {
+		eviction->passed++;
+	} else if (node == eviction->own || !node_may_drop(node)) {
 		node->passed_over = true;
 	} else if (is_done(eviction)) {
 		/* Another thread has made the room during the lookup. */
 		quota_admit(engine, node);
 	} else if (!spare_if_fresh(eviction, node)) {
+		eviction->passed = 0;
 		node_give_up_copies(engine, node_hold(node));
 		eviction->freed +=
 		        is_linked(node) ? excess(before, node->content.local_bytes) : before;
 		node_release(node);
 	}
+}
+
+/* Gives the next file to try, or 0. No writer waits for a scan of all the files. Waits. */
+static uint64_t next_file(struct eviction *eviction, bool *scanned)
+{
+	struct account *bound = eviction->bound;
+	uint64_t ino = 0;
+
+	if (eviction->passed >= MAX_PASSED && bound->policy)
+		ino = policy_evict(bound->policy);
+	*scanned = !ino && (ino = next_scanned(eviction->engine, bound));
+	return ino || !bound->policy ? ino : policy_evict(bound->policy);
 }
 
 /* Ends when there is room, when the batch is full, or when no file is left. Waits. */
@@ -248,8 +287,8 @@ static void evict_files(struct eviction *eviction)
 	struct account *bound = eviction->bound;
 
 	for (; !is_done(eviction) && eviction->looked_at < BATCH; eviction->looked_at++) {
-		uint64_t scanned = next_scanned(engine, bound);
-		uint64_t ino = scanned || !bound->policy ? scanned : policy_evict(bound->policy);
+		bool scanned;
+		uint64_t ino = next_file(eviction, &scanned);
 
 		if (!ino)
 			break;

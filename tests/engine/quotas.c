@@ -1,12 +1,15 @@
 /* max-size: bounds on what a directory holds in memory and on disk. */
 #include "tests/engine/rig.h"
 
+#include "cache/node/accounts.h"
+#include "cache/node/lookup.h"
+
 #include <stdio.h>
 #include <sys/statvfs.h>
 
 #define BLOCK (64 * KIB)
 
-static struct dir_usage usage_of(struct rig *rig, const char *path)
+static struct dir_usage usage_at(struct rig *rig, const char *path)
 {
 	struct dir_usage usage;
 
@@ -14,7 +17,7 @@ static struct dir_usage usage_of(struct rig *rig, const char *path)
 	return usage;
 }
 
-#define held_by(rig, path) (usage_of(rig, path).local_bytes)
+#define held_by(rig, path) (usage_at(rig, path).local_bytes)
 
 /* The stopped clock keeps a writer's patience from running out on a slow machine. */
 #define start_stopped(...) (fake_clock_stop(), start_engine(__VA_ARGS__))
@@ -390,6 +393,52 @@ EngineTest(quotas, many_files_are_brought_down_in_batches_while_writers_go_on)
 	rig_put_many(rig, "d/new", 20, 1);
 	wait_until(held_by(rig, "d") == 100 * each);
 	assert_equal(rig_locate(rig, "d").files, 100);
+}
+
+static _Thread_local unsigned catalog_reads;
+
+static void count_read(struct engine *engine)
+{
+	(void)engine;
+	catalog_reads++;
+}
+
+EngineTest(quotas, a_write_does_not_go_through_every_file_after_a_directory_is_renamed)
+{
+	const unsigned files = 600;
+
+	lookup_seam = (struct lookup_seam){.after_read = count_read};
+	struct rig *rig = start_stopped(.sets = WORDS("d class=cache"));
+
+	rig_set(rig, "d", "max-size=64M");
+	rig_put_many(rig, "d/", files, 1);
+	assert_ok(rig_mkdir(rig, "d/tmp"));
+	rig_put_many(rig, "d/tmp/", 1, BLOCK);
+	rig_set(rig, "d", strf("max-size=%llu", (unsigned long long)held_by(rig, "d")));
+	assert_ok(rig_rename(rig, "d/tmp", "d/done", 0));
+	rig_sync(rig);
+	catalog_reads = 0;
+	assert_ok(rig_put(rig, "d/more", 1, 1));
+	assert_equal(counter_of(rig, quota_evictions), 1);
+	assert_that(catalog_reads < files / 2, "%u reads", catalog_reads);
+}
+
+EngineTest(quotas, a_bound_that_is_raised_ranks_more_files)
+{
+	struct rig *rig = start_stopped(.sets = WORDS("d class=cache"));
+
+	rig_set(rig, "d", "max-size=1M");
+	put_in_turn(rig, "d/old", 2);
+	rig_set(rig, "d", "max-size=1G");
+	put_in_turn(rig, "d/new", 2);
+	engine_lock(rig->engine);
+	uint64_t entries = accounts_of(rig->engine)->policy_entries;
+
+	engine_unlock(rig->engine);
+	assert_that(entries >= GIB / BLOCK);
+	rig_set(rig, "d", "max-size=128K");
+	wait_until(held_by(rig, "d") == 2 * BLOCK);
+	assert_text(rig_names(rig, "d"), "new0 new1");
 }
 
 EngineTest(quotas, a_bound_under_what_is_kept_warns_and_loses_nothing)
