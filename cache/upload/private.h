@@ -24,6 +24,7 @@ struct uploads {
 	struct position cursors[DISPATCHED_QUEUES];
 	int64_t restart_due;      /* when the first skipped node is due; 0 if there is none */
 	int64_t restart_allowed;  /* no restart comes before this */
+	int64_t scanned;          /* how many nodes the latest scan has looked at */
 	int64_t expedited_before; /* uploads whose delay began by then are due */
 	bool expedited;       /* somebody waits for a change that the catalog may not have yet */
 	bool checks_go_first; /* the latest job was not a check of a key in doubt */

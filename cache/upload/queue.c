@@ -12,6 +12,8 @@
 #define LARGE_FILE (64 * MIB)
 /* Even an overdue file waits this long after its close, as it may have a temporary name. */
 #define TIME_TO_RENAME (100 * MILLISECOND)
+/* Ten times what a look at a node costs, so that skipping a backlog takes a tenth of the time. */
+#define PAUSE_PER_NODE (100 * MICROSECOND)
 /* Returned by dispatch_node() to end the scan, which later resumes at the same node. */
 #define WORKERS_FULL 1
 
@@ -134,6 +136,7 @@ static int dispatch_node(void *context, struct node *node)
 {
 	struct engine *engine = context;
 
+	engine->uploads->scanned++;
 	if (!is_ready(engine, node))
 		return 0;
 	if (!order_admits(engine, node)) {
@@ -210,15 +213,15 @@ int64_t dispatch_run(struct engine *engine)
 
 	if (restart)
 		restart_scan(engine);
-	int64_t began = clock_now();
+	uploads->scanned = 0;
 	bool uncommitted = commit_status(engine)->dirty_count || commit_status(engine)->committing;
 	int err = scan_queues(engine);
 	int64_t now = clock_now();
 
-	/* Skipping a long backlog again and again must take at most a tenth of the time. */
+	/* The pause goes by the work and not by the clock, since the scan may have waited. */
 	if (restart)
 		uploads->restart_allowed =
-		        now + (int64_t)max_u64(10 * (uint64_t)(now - began), 10 * MILLISECOND);
+		        now + clock_later(uploads->scanned * PAUSE_PER_NODE, 10 * MILLISECOND);
 	/* A later commit may put rows behind the cursors, where only a restart finds them. */
 	if (stored_totals(engine)->backlog_files || uncommitted)
 		restart_scan_by(uploads, now + SECOND);
