@@ -79,7 +79,7 @@ enum queue {
 	X(uint32_t, mode)                                                                  \
 	X(uint32_t, uid)                                                                   \
 	X(uint32_t, gid)                                                                   \
-	X(uint32_t, children)                                                              \
+	X(uint32_t, children) /* a regular file stores its holding here; see holdings.c */ \
 	X(uint32_t, subdirs)  /* a regular file has its hit count here; see hits.h */      \
 	X(uint32_t, flags)    /* enum row_flag */                                          \
 	X(uint8_t, pin)       /* enum tier */                                              \
