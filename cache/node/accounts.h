@@ -57,6 +57,8 @@ struct account {
 	uint64_t planned, plan; /* the bytes that the request `plan` is about to pin */
 	bool insisting;         /* a scan for every file that can go has had to stop halfway */
 	bool warned;            /* that what cannot be evicted exceeds max_size */
+	int64_t failed_at;      /* when the upload of a `keep` file under it last failed, or 0 */
+	int64_t failing_since;  /* when that run of failures began, or a writer last made room */
 
 	/* For cache/admin/remote_size.c. */
 	int64_t collect_at;  /* 0 while it is within remote_size */

@@ -89,6 +89,30 @@ static int refuse(struct engine *engine, const struct need *need, const struct a
 	return -EDQUOT;
 }
 
+static bool uploads_are_failing(const struct account *bound)
+{
+	return bound->failed_at && clock_now() - bound->failed_at < UPLOAD_TIMEOUT / 2;
+}
+
+void quota_note_upload_failure(const struct node *node)
+{
+	if (!is_file(node) || node->live.standing != STANDING_PENDING)
+		return;
+	each_bound (bound, node->account) {
+		if (!uploads_are_failing(bound))
+			bound->failing_since = clock_now();
+		bound->failed_at = clock_now();
+	}
+}
+
+/* Other directories' uploads are worth waiting behind only while the bound's own do not fail. */
+static int64_t progress_at(struct engine *engine, const struct account *bound)
+{
+	int64_t at = engine->hooks->uploads_progress_at(engine);
+
+	return uploads_are_failing(bound) ? clock_earlier(at, bound->failing_since) : at;
+}
+
 /* Waits a moment for an upload or another user, or refuses if nothing will help. Waits. */
 static int await_others(struct engine *engine, struct need *need, const struct account *bound)
 {
@@ -100,8 +124,7 @@ static int await_others(struct engine *engine, struct need *need, const struct a
 	                 need->node->class != CLASS_CACHE && !engine->read_only;
 
 	if (uploading) {
-		need->progress_at =
-		        clock_later(need->progress_at, engine->hooks->uploads_progress_at(engine));
+		need->progress_at = clock_later(need->progress_at, progress_at(engine, bound));
 		/* A file that has just been uploaded is in use for a moment longer. */
 		need->began = clock_now();
 	}
@@ -138,7 +161,8 @@ static int await_room(struct engine *engine, struct need need)
 		uint64_t before = account_local_bytes(account_hold(bound));
 
 		if (bound_evict(engine, bound, need.bytes, need.node, true)) {
-			need.began = account_local_bytes(bound) < before ? clock_now() : need.began;
+			if (account_local_bytes(bound) < before)
+				need.began = bound->failing_since = clock_now();
 			err = cancel_check(&need.caller->cancel);
 		} else if (bound->max_size && !bound_fits(bound, need.bytes)) {
 			engine->counters.space_waits += !waited;

@@ -29,6 +29,8 @@ bool quota_has_room(const struct node *node, uint64_t bytes);
 /* Returns once it may (Q1). Gives -EDQUOT, and logs why, if it will not. Waits, unless it may. */
 MUST_CHECK int quota_await_room(struct engine *engine, const struct caller *caller,
                                 struct node *node, uint64_t bytes);
+/* An upload of the node has failed, so writers that wait for it should not do so for ever. */
+void quota_note_upload_failure(const struct node *node);
 /* Whether a client may fill so many bytes by itself. Those that it holds at once get half. */
 bool quota_allows_loan(const struct node *node, uint64_t bytes);
 /* Whether the file could take so many more if all that can be evicted were. */

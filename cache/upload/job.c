@@ -1,6 +1,7 @@
 /* Upload jobs: giving nodes to the workers, and backing off when an attempt fails. */
 #include "cache/upload/private.h"
 
+#include "cache/space/quotas.h"
 #include "cache/upload/order.h"
 #include "util/text.h"
 
@@ -34,6 +35,7 @@ static void note_failure(struct engine *engine, struct node *node, int err, cons
 		return;
 	}
 	order_note_failure(engine, node);
+	quota_note_upload_failure(node);
 	engine->counters.upload_failures++;
 	engine->uploads->failing = true;
 	if (err == -EINVAL || err == -EIO || stays_local(err))

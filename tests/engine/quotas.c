@@ -213,6 +213,35 @@ EngineTest(quotas, a_keep_writer_is_refused_once_uploads_have_stalled)
 	fake_clock_resume();
 }
 
+EngineTest(quotas, a_keep_writer_whose_uploads_fail_is_refused_while_others_upload)
+{
+	struct rig *rig =
+	        start_engine(.bucket = test_bucket_create(), .sets = WORDS("d max-size=128K"));
+	int fault = proxy_inject(rig->proxy, .kind = FAULT_REPLY, .methods = "PUT",
+	                         .target = KEY("d/"), .status = 403);
+
+	assert_ok(rig_mkdir(rig, "e"));
+	fake_clock_stop();
+	rig_put_many(rig, "d/", 2, BLOCK);
+	struct background *writer = background_start(put_one_more, rig);
+
+	for (unsigned i = 0; !background_done(writer); i++) {
+		uint64_t failures = counter_of(rig, upload_failures);
+		const char *other = strf("e/%u", i);
+
+		assert_that(i < 200, "the writer is still waiting");
+		assert_ok(rig_put(rig, other, i, 1));
+		advance_until(250 * MILLISECOND,
+		              background_done(writer) ||
+		                      (counter_of(rig, upload_failures) > failures &&
+		                       test_bucket_has(rig->bucket, other)));
+	}
+	assert_error(background_result(writer), EDQUOT);
+	proxy_remove(rig->proxy, fault);
+	fake_clock_resume();
+	rig_verify_many(rig, "d/", 2, BLOCK);
+}
+
 EngineTest(quotas, downloads_count_and_are_evicted)
 {
 	struct test_bucket *bucket = test_bucket_create();
