@@ -80,7 +80,7 @@ static int sweep_file(void *context, struct disk_name name, uint64_t length)
 	const struct sweep *sweep = context;
 	struct engine *engine = sweep->engine;
 	struct drive_request removal = {.drive = sweep->drive->number,
-	                                .request = {DISK_REMOVE, name}};
+	                                .request = {.op = DISK_REMOVE, .name = name}};
 
 	if (engine->halting || name.id >= sweep->first_id)
 		return engine->halting ? -ESHUTDOWN : 0;

@@ -118,8 +118,9 @@ size_t store_requests(const struct node *node, uint64_t drives, enum disk_op op,
 	size_t count = 0;
 
 	for (; drives; drives &= drives - 1)
-		out[count++] = (struct drive_request){.drive = (unsigned)__builtin_ctzll(drives),
-		                                      .request = {op, disk_name_of(node)}};
+		out[count++] =
+		        (struct drive_request){.drive = (unsigned)__builtin_ctzll(drives),
+		                               .request = {.op = op, .name = disk_name_of(node)}};
 	return count;
 }
 
