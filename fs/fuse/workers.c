@@ -57,7 +57,7 @@ struct workers {
 	struct list deferred; /* requests, by their retry_at */
 	unsigned count, parked;
 	unsigned unstarted; /* workers that are counted, and that the watchdog has yet to start */
-	unsigned wakeups; /* parked workers that were told to listen, and have not woken yet */
+	unsigned wakeups;   /* parked workers that were told to listen, and have not woken yet */
 	bool has_last_exited;
 	pthread_t last_exited; /* joined by the next worker to exit */
 };
