@@ -105,18 +105,6 @@ bool pool_wait_to_retry(const struct tierfs *client, int64_t began, const struct
 	return true;
 }
 
-static int open_with_retries(struct tierfs *client, int32_t others, int64_t began,
-                             const struct cancel *cancel, struct connection **out,
-                             struct problem *problem)
-{
-	int err;
-
-	do
-		err = open_once(client, others, cancel, out, problem);
-	while (err == -ENOTCONN && pool_wait_to_retry(client, began, cancel));
-	return err;
-}
-
 static struct connection *take_idle(struct tierfs *client)
 {
 	list_each (link, &client->connections) {
@@ -158,7 +146,7 @@ static int take_reserver(struct tierfs *client, const struct cancel *cancel,
 	if (*out)
 		return 0;
 
-	int err = open_with_retries(client, 0, clock_now(), cancel, out, problem);
+	int err = open_once(client, 0, cancel, out, problem);
 
 	pthread_mutex_lock(&client->lock);
 	client->reserver = err ? NULL : *out;
@@ -220,7 +208,6 @@ static int await_turn(struct tierfs *client, bool front, const struct cancel *ca
 static int take_shared(struct tierfs *client, const struct cancel *cancel, struct connection **out,
                        struct problem *problem)
 {
-	int64_t began = clock_now();
 	int err = 0;
 
 	pthread_mutex_lock(&client->lock);
@@ -231,7 +218,7 @@ static int take_shared(struct tierfs *client, const struct cancel *cancel, struc
 
 		client->opening = true;
 		pthread_mutex_unlock(&client->lock);
-		err = open_with_retries(client, others, began, cancel, out, problem);
+		err = open_once(client, others, cancel, out, problem);
 		pthread_mutex_lock(&client->lock);
 		client->opening = false;
 		wake_first_in_line(client);
@@ -244,10 +231,17 @@ static int take_shared(struct tierfs *client, const struct cancel *cancel, struc
 	return err;
 }
 
+/* A call waits for an absent daemon outside the line, so that the others can find that out too. */
 int pool_get(struct tierfs *client, bool reserver, const struct cancel *cancel,
              struct connection **out, struct problem *problem)
 {
-	return (reserver ? take_reserver : take_shared)(client, cancel, out, problem);
+	int64_t began = clock_now();
+	int err;
+
+	do
+		err = (reserver ? take_reserver : take_shared)(client, cancel, out, problem);
+	while (err == -ENOTCONN && pool_wait_to_retry(client, began, cancel));
+	return err;
 }
 
 /* Closes all but the most recently used idle connections, and after a failure the dead ones. */

@@ -233,6 +233,23 @@ Test(restarts, are_noticed_only_while_the_daemon_is_away)
 	get_samples(client, "f", 2, 3 * MIB, 1);
 }
 
+Test(restarts, are_noticed_by_a_call_beside_one_that_waits_for_ever)
+{
+	struct test_mount *mount = mount_tierfs();
+	struct tierfs_options options = {.size = sizeof(options), .reconnect_ms = TIERFS_FOREVER};
+	struct tierfs_item item = {.key = "f0"};
+	struct tierfs *client;
+
+	assert_ok(tierfs_connect(mount->path, &options, &client));
+	test_mount_kill(mount);
+	struct tierfs_job *job = submit(client, TIERFS_PUT, sample_items("f", 1, 100, 1), 1);
+
+	assert_equal(tierfs_poll(job, 100), 0);
+	wait_until(tierfs_run(client, TIERFS_EXISTS, &item, 1, 100) == -ENOTCONN);
+	test_mount_start(mount);
+	assert_ok(tierfs_wait(job, WAIT_MAX_MS));
+}
+
 Test(restarts, are_waited_out_by_a_client_that_reconnects)
 {
 	struct test_mount *mount = mount_tierfs();
