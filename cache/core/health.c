@@ -190,7 +190,7 @@ static void probe(struct watch *watch)
 	watch->probed_at = clock_now();
 	if (!err && drive->failed)
 		sample(watch);
-	if (engine->health->stopping || !drive->configured ||
+	if (engine->health->stopping || engine->abandoned || !drive->configured ||
 	    (err == -EBUSY && !engine->threads_running))
 		return;
 	if (err)
