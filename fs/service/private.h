@@ -11,7 +11,7 @@
 #include "fs/metrics/metrics.h"
 #include "util/wire.h"
 
-/* How often a key is looked up again if its file is replaced between the lookup and the open. */
+/* How often a key is looked up again if its file is replaced between the lookup and its use. */
 #define MAX_OPEN_ATTEMPTS 64
 
 enum slot_use { SLOT_READING, SLOT_EDITING, SLOT_CREATING };

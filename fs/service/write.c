@@ -318,7 +318,7 @@ int serve_allocate(struct session *session, const struct step *step)
 	return err;
 }
 
-int serve_flush(struct session *session, const struct step *step)
+static int flush_once(struct session *session, const struct step *step)
 {
 	struct attributes file;
 	int err = session_find(session, step->key, &file);
@@ -330,4 +330,13 @@ int serve_flush(struct session *session, const struct step *step)
 		return -EACCES;
 	step->result->size = (uint64_t)file.stat.st_size;
 	return engine_fsync(session->engine, &session->caller, file.stat.st_ino);
+}
+
+int serve_flush(struct session *session, const struct step *step)
+{
+	int err = -ESTALE;
+
+	for (int attempt = 0; err == -ESTALE && attempt < MAX_OPEN_ATTEMPTS; attempt++)
+		err = flush_once(session, step);
+	return err;
 }
