@@ -163,6 +163,7 @@ EngineTest(slabs, a_cell_is_not_reused_while_a_power_loss_could_bring_its_file_b
 
 	assert_ok(rig_put(rig, "anchor", 0, BLOCK));
 	for (unsigned round = 1; round <= 24; round++) {
+		watchdog_set(4 * WAIT_MAX - fake_clock_lead());
 		assert_ok(rig_put(rig, "f", round, BLOCK));
 		rig_fsync(rig, "f");
 		assert_ok(rig_unlink(rig, "f"));
@@ -184,6 +185,7 @@ EngineTest(slabs, a_reused_cell_never_serves_another_block)
 	for (unsigned round = 0; round < 12; round++) {
 		const char *old = strf("old%u", round), *new = strf("new%u", round);
 
+		watchdog_set(4 * WAIT_MAX - fake_clock_lead());
 		assert_ok(rig_put(rig, old, round, BLOCK));
 		save(rig, old);
 		rig_fsync(rig, "");
