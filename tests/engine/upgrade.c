@@ -97,6 +97,7 @@ EngineTest(upgrade, is_made_by_the_first_file_that_needs_it)
 /* Returns false if the upgrade was over before it had made that many writes and syncs. */
 static bool interrupt_after(struct rig *rig, unsigned calls, void (*crash)(struct rig *rig))
 {
+	watchdog_set(4 * WAIT_MAX - fake_clock_lead());
 	rig_start(rig);
 	fail_syscall(SYSCALL_WRITE | SYSCALL_SYNC, .path = "*/catalog.db*", .error = EIO,
 	             .skip = calls);
