@@ -174,15 +174,22 @@ EngineTest(quotas, a_library_put_counts_before_it_has_a_name)
 	assert_equal(held_by(rig, "d"), 4 * BLOCK);
 }
 
-EngineTest(quotas, a_keep_writer_waits_for_uploads)
+/* Fills a bound with files whose uploads the fault `hold` keeps back, and stops the clock. */
+static struct rig *with_full_bound(int *hold)
 {
 	struct rig *rig =
 	        start_engine(.bucket = test_bucket_create(), .sets = WORDS("d max-size=128K"));
-	int hold =
-	        proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = KEY("d/"));
 
+	*hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = KEY("d/"));
 	fake_clock_stop();
 	rig_put_many(rig, "d/", 2, BLOCK);
+	return rig;
+}
+
+EngineTest(quotas, a_keep_writer_waits_for_uploads)
+{
+	int hold;
+	struct rig *rig = with_full_bound(&hold);
 	struct background *writer = background_start(put_one_more, rig);
 
 	wait_until(counter_of(rig, space_waits) == 1);
@@ -197,13 +204,8 @@ EngineTest(quotas, a_keep_writer_waits_for_uploads)
 
 EngineTest(quotas, a_keep_writer_is_refused_once_uploads_have_stalled)
 {
-	struct rig *rig =
-	        start_engine(.bucket = test_bucket_create(), .sets = WORDS("d max-size=128K"));
-	int hold =
-	        proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = KEY("d/"));
-
-	fake_clock_stop();
-	rig_put_many(rig, "d/", 2, BLOCK);
+	int hold;
+	struct rig *rig = with_full_bound(&hold);
 	struct background *writer = background_start(put_one_more, rig);
 
 	advance_until(2 * SECOND, background_done(writer));
