@@ -117,8 +117,7 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	while (count)
 		page_unpin(engine, pages[--count]);
 	content_release(engine, node);
-	/* A read may have stood in the way when the removal was noticed, which happens only once.
-	 */
+	/* Reclaim looks at a removed file only once, and skips the pages that readers pin. */
 	if (lost)
 		node_evict_pages(engine, node, UINT64_MAX);
 	return err;

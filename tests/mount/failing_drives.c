@@ -22,7 +22,7 @@ static void thaw(void)
 	frozen = -1;
 }
 
-/* A test that hangs never ends, and the watchdog cannot kill what the filesystem holds. */
+/* The watchdog cannot kill a process in a frozen filesystem, so this thaws it if a test hangs. */
 static int thaw_before_the_watchdog(void *context)
 {
 	(void)context;
