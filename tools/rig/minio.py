@@ -1,46 +1,32 @@
 """A MinIO server with one bucket."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+from .service import Service
 from .system import (
     ACCESS_KEY,
     REGION,
     ROOT,
     SECRET_KEY,
     RigError,
-    frozen,
     run,
-    spawn,
-    unused_port,
-    wait_until,
 )
 
 
-class Minio:
+class Minio(Service):
     bucket = "rig"
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir()
-        self.folder = folder
-        self.port = unused_port()
+        super().__init__(folder)
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self.start()
 
     def start(self) -> None:
         launcher = ROOT / "tools/setup/start-minio"
-        self.process = spawn([launcher, self.folder, self.port], self.folder / "log")
-        try:
-            wait_until(self._has_bucket, "MinIO to start")
-        except BaseException:
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        self._launch("MinIO", [launcher, self.folder, self.port], self._has_bucket)
 
     @contextmanager
     def down(self) -> Iterator[None]:
@@ -50,10 +36,6 @@ class Minio:
             yield
         finally:
             self.start()
-
-    def frozen(self) -> AbstractContextManager[None]:
-        """An outage in which requests get no answer."""
-        return frozen(self.process.pid)
 
     def request(self, method: str, key: str = "") -> str:
         """Sends a request with an empty body about a key, or about the bucket."""

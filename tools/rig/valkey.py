@@ -1,37 +1,22 @@
 """A Valkey server that keeps nothing on disk."""
 
 import socket
-from contextlib import AbstractContextManager
 from pathlib import Path
 
-from .system import RigError, frozen, spawn, unused_port, wait_until
+from .service import Service
+from .system import RigError
 
 
-class Valkey:
+class Valkey(Service):
     def __init__(self, folder: Path) -> None:
-        folder.mkdir()
-        self.folder = folder
-        self.port = unused_port()
+        super().__init__(folder)
         self.url = f"valkey://127.0.0.1:{self.port}"
         self.start()
 
     def start(self) -> None:
         """After stop(), it comes back empty on the same port."""
         words: list[object] = ["valkey-server", "--bind", "127.0.0.1", "--port", self.port]
-        self.process = spawn([*words, "--save", "", "--dir", self.folder], self.folder / "log")
-        try:
-            wait_until(self._answers, "Valkey to start")
-        except BaseException:
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
-    def frozen(self) -> AbstractContextManager[None]:
-        """An outage in which commands get no answer."""
-        return frozen(self.process.pid)
+        self._launch("Valkey", [*words, "--save", "", "--dir", self.folder], self._answers)
 
     def ask(self, command: str) -> str:
         """Sends an inline command, such as FLUSHALL, and returns the reply as it came."""
