@@ -59,7 +59,7 @@ void cluster_close(struct cluster *cluster)
 	free(cluster);
 }
 
-/* If OpenSSL fails, the digest is zero. That makes a wrong hint, which does no harm (W1). */
+/* If OpenSSL fails, the digest is zero. That makes a wrong hint, which does no harm (CL1). */
 static void digest(const void *data, size_t length, unsigned char out[DIGEST_BYTES])
 {
 	unsigned char whole[SHA256_DIGEST_LENGTH] = {0};

@@ -5,13 +5,13 @@
  * A member is a mount, known by a number that is not zero. A scope is a text that joins members:
  * those of another scope share nothing with them. A holder is a member that has announced a key.
  *
- * W1  All of it is hints. Any entry may be lost, stale or forged, and every entry expires.
- * W2  A call with a batch takes one round trip to each shard, to all of them at once.
- * W3  While a shard is down, or has been silent for longer than a call would wait, the call fails
- *     at once. A thread connects again.
- * W4  Only cluster_members() does work that grows with the fleet.
- * W5  What comes from Valkey is checked before a caller sees it, but for the opaque parts, of
- *     which only the length is.
+ * CL1  All of it is hints. Any entry may be lost, stale or forged, and every entry expires.
+ * CL2  A call with a batch takes one round trip to each shard, to all of them at once.
+ * CL3  While a shard is down, or has been silent for longer than a call would wait, the call fails
+ *      at once. A thread connects again.
+ * CL4  Only cluster_members() does work that grows with the fleet.
+ * CL5  What comes from Valkey is checked before a caller sees it, but for the opaque parts, of
+ *      which only the length is.
  *
  * Beyond -ENOMEM and what cancel_check() returned, a call fails with -EAGAIN: it has not joined, or
  * a shard is down or late. A batch then still has the results of the other shards.

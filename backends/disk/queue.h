@@ -4,9 +4,9 @@
  * opening and allocating a file, a sync, a punch, a removal, and without io_uring, reads and
  * writes.
  *
- * Q1  Drives share no thread and no lock, so one that is frozen holds up only its own requests.
- * Q2  A request uses only its batch's memory, so its owner can abandon it and go on.
- * Q3  The requests of a batch run in any order, and side by side.
+ * DQ1  Drives share no thread and no lock, so one that is frozen holds up only its own requests.
+ * DQ2  A request uses only its batch's memory, so its owner can abandon it and go on.
+ * DQ3  The requests of a batch run in any order, and side by side.
  *
  * Every call is thread-safe, and none waits for the drive.
  */

@@ -2,14 +2,14 @@
  * The peers: ranged GETs between the members of a cluster, over HTTP. This is both the server of
  * this member's copies and the client of the others'. Calls block, and any thread may make them.
  *
- * Q1  Only members are served. A request is signed with the cluster's secret, names the member that
- *     it is for, and expires.
- * Q2  The bytes and their hashes are carried, not checked. The caller checks them, and reports
- *     wrong ones with peer_blame().
- * Q3  A peer that is dead, frozen or wrong costs one deadline. It is then failing: gets from it
- *     fail at once, until a thread has had an answer from it.
- * Q4  Connections, and requests inside the handler, are bounded. The rest are turned away. A
- *     peer that stops reading an answer is cut off after twice the timeout.
+ * PE1  Only members are served. A request is signed with the cluster's secret, names the member
+ *      that it is for, and expires.
+ * PE2  The bytes and their hashes are carried, not checked. The caller checks them, and reports
+ *      wrong ones with peer_blame().
+ * PE3  A peer that is dead, frozen or wrong costs one deadline. It is then failing: gets from it
+ *      fail at once, until a thread has had an answer from it.
+ * PE4  Connections, and requests inside the handler, are bounded. The rest are turned away. A
+ *      peer that stops reading an answer is cut off after twice the timeout.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * The peers that this member has used: their addresses, and which of them are failing. A thread
- * pings those, so no reader pays to learn that one is still down (Q3). An entry that nobody uses is
- * forgotten, so the work is in proportion to this member's traffic and not to the fleet.
+ * pings those, so no reader pays to learn that one is still down (PE3). An entry that nobody uses
+ * is forgotten, so the work is in proportion to this member's traffic and not to the fleet.
  */
 #include "backends/peer/private.h"
 

@@ -81,7 +81,7 @@ static const char *header(struct MHD_Connection *connection, const char *name)
 	return MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
 }
 
-/* Returns 0 if the request is to be served, or else the status that refuses it (Q1). */
+/* Returns 0 if the request is to be served, or else the status that refuses it (PE1). */
 static unsigned vet(struct peers *peers, struct MHD_Connection *connection, const char *method,
                     const char *path, struct peer_request *out)
 {
@@ -108,7 +108,7 @@ static unsigned vet(struct peers *peers, struct MHD_Connection *connection, cons
 	return out->member == cluster_self(peers->cluster) ? 0 : MHD_HTTP_MISDIRECTED_REQUEST;
 }
 
-/* Returns false if there is no handler, or it has its fill (Q4). */
+/* Returns false if there is no handler, or it has its fill (PE4). */
 static bool take_in_hand(struct peer_server *server, struct exchange *exchange)
 {
 	pthread_mutex_lock(&server->lock);

@@ -5,7 +5,7 @@
 
 static uint64_t staying_bytes(const struct account *account)
 {
-	return account_local_bytes(account) - account->total.local_bytes[STANDING_DROPPABLE];
+	return account_local_bytes(account) - account->total.local_bytes[USAGE_DROPPABLE];
 }
 
 int engine_usage(struct engine *engine, uint64_t dir, struct dir_usage *out)
@@ -20,7 +20,7 @@ int engine_usage(struct engine *engine, uint64_t dir, struct dir_usage *out)
 		return unlock_and_return(engine, err ? err : -ENODATA);
 	*out = (struct dir_usage){
 	        .local_bytes = account_local_bytes(account),
-	        .droppable_bytes = account->total.local_bytes[STANDING_DROPPABLE],
+	        .droppable_bytes = account->total.local_bytes[USAGE_DROPPABLE],
 	        .remote_bytes = account->total.remote_bytes,
 	};
 	return unlock_and_return(engine, 0);

@@ -19,7 +19,7 @@ int catalog_upgrade(struct catalog *catalog)
 
 	if (!err)
 		err = catalog_execute(catalog, catalog->writer,
-		                      "BEGIN IMMEDIATE;" PLACE_TABLES HOLDING_TABLES SET_FORMAT
+		                      "BEGIN IMMEDIATE;" PLACE_TABLES USAGE_TABLES SET_FORMAT
 		                      "COMMIT;");
 	if (err)
 		return catalog_roll_back(catalog, err);

@@ -1,7 +1,7 @@
 /* What the catalog's files share: the connections and their statements. */
 #pragma once
 
-#include "cache/catalog/holdings.h"
+#include "cache/catalog/usage.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -20,7 +20,7 @@
 	"CREATE TABLE drives (number INTEGER PRIMARY KEY, bytes INTEGER);"                     \
 	"CREATE TABLE slabs (id INTEGER PRIMARY KEY, drive INTEGER, cell_size INTEGER, cells " \
 	"BLOB);"
-#define HOLDING_TABLES                                                                   \
+#define USAGE_TABLES                                                                     \
 	"CREATE TABLE accounts (ino INTEGER PRIMARY KEY, kept INTEGER, pending INTEGER," \
 	" droppable INTEGER, remote INTEGER);"                                           \
 	"CREATE TABLE evictable (account INTEGER, used INTEGER, ino INTEGER,"            \
@@ -126,7 +126,7 @@ bool catalog_copy_bytes(void **to, const void *from, size_t size);
  */
 MUST_CHECK int update_prepare(struct catalog *catalog);
 
-/* What a transaction has yet to write to the table of accounts, and the statements for holdings. */
+/* What a transaction has yet to write to the table of accounts, and the statements for usage. */
 struct account_changes {
 	struct {
 		uint64_t account;
@@ -136,16 +136,17 @@ struct account_changes {
 	sqlite3_stmt *add_to_sums, *delete_sums, *insert_file, *delete_file;
 };
 
-/* Binds the record's holding over the column that it takes. Returns SQLite's code. */
-int holding_bind(sqlite3_stmt *statement, const struct record *record);
+/* Binds the record's usage over the column that it takes. Returns SQLite's code. */
+int file_usage_bind(sqlite3_stmt *statement, const struct record *record);
 /* Reads one, from a result that has those two columns of `nodes`. */
-struct holding holding_at(sqlite3_stmt *statement, int children, int object_size);
-/* Notes that a row with this holding is being stored, or else replaced or deleted. */
-MUST_CHECK int holdings_count(struct catalog *catalog, struct account_changes *changes,
-                              uint64_t ino, int64_t used, const struct holding *holding,
-                              bool stored);
+struct file_usage file_usage_at(sqlite3_stmt *statement, int children, int object_size);
+/* Notes that a row with this usage is being stored, or else replaced or deleted. */
+MUST_CHECK int accounts_count_row(struct catalog *catalog, struct account_changes *changes,
+                                  uint64_t ino, int64_t used, const struct file_usage *usage,
+                                  bool stored);
 /* Writes the rest, unless there has been an error, and frees the statements. */
-MUST_CHECK int holdings_end(struct catalog *catalog, struct account_changes *changes, int err);
+MUST_CHECK int accounts_end_changes(struct catalog *catalog, struct account_changes *changes,
+                                    int err);
 
 void readers_init(struct readers *readers);
 void readers_close(struct readers *readers);

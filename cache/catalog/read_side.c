@@ -57,13 +57,13 @@ static int read_record(const struct query *query, struct record *out)
 
 	if (found <= 0)
 		return found ? found : -ENOENT;
-	*out = (struct record){.row.ino = number_at(statement, 0),
-	                       .holding =
-	                               holding_at(statement, COLUMN_children, COLUMN_object_size)};
+	*out = (struct record){
+	        .row.ino = number_at(statement, 0),
+	        .usage = file_usage_at(statement, COLUMN_children, COLUMN_object_size)};
 #define X(type, column) out->row.column = (type)number_at(statement, at++);
 	ROW_NUMBERS(X)
 #undef X
-	if (out->holding.account)
+	if (out->usage.account)
 		out->row.children = 0;
 #define X(column)                                   \
 	whole &= read_blob(statement, at++, &text); \

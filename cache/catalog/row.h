@@ -79,7 +79,7 @@ enum queue {
 	X(uint32_t, mode)                                                                  \
 	X(uint32_t, uid)                                                                   \
 	X(uint32_t, gid)                                                                   \
-	X(uint32_t, children) /* a regular file stores its holding here; see holdings.c */ \
+	X(uint32_t, children) /* a regular file stores its usage here; see usage.c */      \
 	X(uint32_t, subdirs)  /* a regular file has its hit count here; see hits.h */      \
 	X(uint32_t, flags)    /* enum row_flag */                                          \
 	X(uint8_t, pin)       /* enum tier */                                              \
@@ -105,19 +105,19 @@ struct row {
 };
 
 /* Whether a file's local bytes can be given up. The last is never stored. */
-enum standing {
-	STANDING_KEPT,      /* no: it is pinned, or nothing else will have it */
-	STANDING_PENDING,   /* once it is uploaded */
-	STANDING_DROPPABLE, /* yes */
-	STANDING_OPEN,      /* not before it is closed: it is being written, or is removed */
-	STANDING_COUNT
+enum usage_kind {
+	USAGE_KEPT,      /* no: it is pinned, or nothing else will have it */
+	USAGE_PENDING,   /* once it is uploaded */
+	USAGE_DROPPABLE, /* yes */
+	USAGE_OPEN,      /* not before it is closed: it is being written, or is removed */
+	USAGE_KINDS
 };
 
-/* What a regular file counts towards the bounds above it (holdings.h). Zeroed, it is nothing. */
-struct holding {
+/* What a regular file counts towards the bounds above it (usage.h). Zeroed, it is nothing. */
+struct file_usage {
 	uint64_t account; /* the inode number of that account's directory */
 	uint64_t local_bytes, remote_bytes;
-	uint8_t standing;
+	uint8_t kind;
 	bool evictable; /* it is droppable, and under a max-size */
 };
 
@@ -126,7 +126,7 @@ struct record {
 	struct row row;
 	struct blob durable;   /* the column `stable` */
 	struct blob committed; /* the column `recorded`, and only if the row is unstable */
-	struct holding holding;
+	struct file_usage usage;
 	bool existed; /* for catalog_write(): the catalog may have this row already */
 	bool remove;  /* and the row is to be deleted, so only row.ino counts */
 };

@@ -22,7 +22,7 @@ const char catalog_schema[] =
 	CATALOG_TOTALS(SUMMARY_COLUMN) ");"
 	"CREATE TABLE notes (kind BLOB, name BLOB, value BLOB, PRIMARY KEY (kind, name));"
 	PLACE_TABLES
-	HOLDING_TABLES
+	USAGE_TABLES
 	SET_APPLICATION_ID
 	SET_FORMAT
 	"COMMIT;";

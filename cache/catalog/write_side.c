@@ -71,12 +71,12 @@ static int uncount_stored_row(struct catalog *catalog, uint64_t ino, struct sums
 
 		count_row(&sums->totals, &row, number_at(statement, 8), UINT64_MAX);
 		found = uncount_versions(statement, 9, &sums->places);
-		struct holding holding = holding_at(statement, 12, 2);
+		struct file_usage usage = file_usage_at(statement, 12, 2);
 
 		if (!found)
-			found = holdings_count(catalog, &sums->accounts, ino,
-			                       sqlite3_column_int64(statement, 11), &holding,
-			                       false);
+			found = accounts_count_row(catalog, &sums->accounts, ino,
+			                           sqlite3_column_int64(statement, 11), &usage,
+			                           false);
 	}
 	sqlite3_reset(statement);
 	return found < 0 ? found : 0;
@@ -134,7 +134,7 @@ static int run_on_record(struct catalog *catalog, sqlite3_stmt *statement,
 		failed |= bind_blob(statement, at++, row->xattrs);
 		failed |= bind_blob(statement, at++, record->durable);
 		failed |= bind_blob(statement, at, record->committed);
-		failed |= holding_bind(statement, record);
+		failed |= file_usage_bind(statement, record);
 	}
 	return failed ? -EIO : catalog_run(catalog, statement);
 }
@@ -148,8 +148,8 @@ static int write_record(struct catalog *catalog, const struct record *record, st
 	count_row(&sums->totals, &record->row, record->row.key, 1);
 	err = places_count(&sums->places, record->durable, record->committed, true);
 	if (!err)
-		err = holdings_count(catalog, &sums->accounts, record->row.ino, record->row.used,
-		                     &record->holding, true);
+		err = accounts_count_row(catalog, &sums->accounts, record->row.ino,
+		                         record->row.used, &record->usage, true);
 	if (!err && record->existed)
 		err = run_on_record(catalog, catalog->update, record);
 	if (err || (record->existed && sqlite3_changes(catalog->writer)))
@@ -189,7 +189,7 @@ int catalog_write(struct catalog *catalog, const struct record *records, size_t 
 	if (!err)
 		err = places_write(catalog, &sums.places);
 	free(sums.places.cells);
-	err = holdings_end(catalog, &sums.accounts, err);
+	err = accounts_end_changes(catalog, &sums.accounts, err);
 	if (!err)
 		err = write_summary(catalog, facts, &sums.totals);
 	if (!err)

@@ -146,7 +146,7 @@ static int recall_upload(const struct follower *follower, struct node *node)
 	return err == -ENOENT ? 0 : unless_denied(old, err);
 }
 
-/* Runs in a block. No lookup is cold once it has made a directory. */
+/* Runs in an atomic section. No lookup is cold once it has made a directory. */
 static int move_if_missed(const struct follower *follower, struct node *node)
 {
 	const struct rename_record *record = follower->record;

@@ -190,8 +190,8 @@ bool index_forget(struct engine *engine, struct node *node);
 /* Reporting this mount's own writes. */
 
 /*
- * Call before an rmdir, in a block. Gives the key of its record, with KEY_SIZE bytes, or "" if it
- * needs none. `time` is by remote_clock().
+ * Call before an rmdir, in an atomic section. Gives the key of its record, with KEY_SIZE bytes, or
+ * "" if it needs none. `time` is by remote_clock().
  */
 MUST_CHECK int removal_prepare(struct engine *engine, const struct node *dir, int64_t time,
                                char *key);

@@ -74,7 +74,7 @@ static void dir_reuse(struct engine *engine, uint64_t ino)
 	struct node *dir;
 
 	if (!node_get(engine, ino, &dir) && dir->departure && !engine->read_only &&
-	    dir_return(engine, dir) && !block_will_repeat(engine))
+	    dir_return(engine, dir) && !section_will_repeat(engine))
 		log_debug("a directory that another mount removed cannot have its name again");
 }
 

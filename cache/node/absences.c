@@ -6,7 +6,7 @@
 
 #include "util/text.h"
 
-/* More than the components of the longest path, which one block may look up. */
+/* More than the components of the longest path, which one atomic section may look up. */
 #define ABSENCES 4096
 
 struct absence {

@@ -68,8 +68,8 @@ uint64_t account_local_bytes(const struct account *account)
 {
 	uint64_t bytes = 0;
 
-	for (enum standing standing = 0; standing < STANDING_COUNT; standing++)
-		bytes += account->total.local_bytes[standing];
+	for (enum usage_kind kind = 0; kind < USAGE_KINDS; kind++)
+		bytes += account->total.local_bytes[kind];
 	return bytes;
 }
 
@@ -120,7 +120,7 @@ static void review(struct engine *engine, struct account *account)
 	account->holds_dir = hold;
 	if (account->max_size && account_local_bytes(account) > account->max_size &&
 	    !list_linked(&account->local_link) &&
-	    (account->total.local_bytes[STANDING_DROPPABLE] || !account->warned))
+	    (account->total.local_bytes[USAGE_DROPPABLE] || !account->warned))
 		account_needs_room(engine, account);
 	if (account->remote_size && account->total.remote_bytes > account->remote_size &&
 	    !list_linked(&account->remote_link) && engine->remote && !engine->read_only) {
@@ -260,7 +260,7 @@ static int take_stored(void *engine, uint64_t ino, const struct usage *usage)
 
 int accounts_read(struct engine *engine)
 {
-	accounts_of(engine)->stored = catalog_has_holdings(engine->catalog);
+	accounts_of(engine)->stored = catalog_has_usage(engine->catalog);
 	return catalog_each_account(engine->catalog, take_stored, engine);
 }
 

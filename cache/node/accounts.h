@@ -3,18 +3,18 @@
  * module only counts. cache/space/quotas.h and cache/admin/remote_size.c enforce the bounds.
  *
  *   account   the sums of one such directory. Accounts nest as their directories do.
- *   holding   what one file counts, in the account of the nearest such directory above it
+ *   usage     what one file counts, in the account of the nearest such directory above it
  *   bound     an account that has a max-size
  *   local     said of bytes in memory or on disk. A page that is in both counts once.
- *   standing  whether, and when, a file's local bytes can be given up
+ *   kind      of usage: whether, and when, a file's local bytes can be given up
  *
- * The catalog stores each file's holding with its row, and the sums with the summary. So a start
+ * The catalog stores each file's usage with its row, and the sums with the summary. So a start
  * reads the sums, and a crash leaves them matching the rows.
  *
- * M1  An account's total is the live holdings of its files in memory, the stored holdings of its
+ * M1  An account's total is the live usage of its files in memory, the stored usage of its
  *     other files, and the totals of the accounts nested in it.
- * M2  A stored holding counts the committed version, which is what loading the node gives. A node
- *     whose stored holding is out of date in any other way is dirty.
+ * M2  The stored usage counts the committed version, which is what loading the node gives. A node
+ *     whose stored usage is out of date in any other way is dirty.
  * M3  A file or an account moves to another account when it is next looked at. After a change to a
  *     directory above it, that is at the latest in the walk that settings.h describes.
  * M4  An account whose total is not zero is in memory, and holds its directory if that exists.
@@ -22,7 +22,7 @@
  */
 #pragma once
 
-#include "cache/catalog/holdings.h"
+#include "cache/catalog/usage.h"
 #include "cache/node/node.h"
 
 /* How far the search for the files that no policy knows has got in one account. */
@@ -73,7 +73,7 @@ struct accounts {
 	struct list local_due, remote_due;
 	size_t bounds;
 	uint64_t policy_entries; /* of all their policies */
-	bool stored;             /* holdings are, which they are not in a catalog of format 1 */
+	bool stored;             /* usage is stored, which it is not in a catalog of format 1 */
 	bool turned_over;        /* some account has taken in an eighth of its remote_size */
 };
 
@@ -103,7 +103,7 @@ struct account *account_next_within(const struct account *top, struct account *a
 /* Starts the scan of this account, and of those nested in it, from the beginning. */
 void account_rescan(struct account *account, int64_t end);
 
-/* Brings a file's holding up to date. changes.c and the functions of pages.c do that. */
+/* Brings a file's usage up to date. changes.c and the functions of pages.c do that. */
 void node_recount(struct engine *engine, struct node *node);
 /* Puts a new file that has no name in the account of the directory that it is meant for. */
 void node_join_account(struct engine *engine, struct node *node, const struct node *dir);
@@ -132,8 +132,8 @@ void accounts_note_walk(struct engine *engine, const struct node *dir);
 /* Call once a node has been loaded, and before it is freed. */
 void node_enter_account(struct engine *engine, struct node *node);
 void node_leave_account(struct engine *engine, struct node *node);
-/* Works out the holding to commit, once the committed version is settled, and notes it. */
-struct holding node_store_holding(struct engine *engine, struct node *node);
+/* Works out the usage to commit, once the committed version is settled, and notes it. */
+struct file_usage node_store_usage(struct engine *engine, struct node *node);
 /* What a page counts. */
 uint32_t page_local_bytes(const struct page *page);
 /* Works every total out again, from the nodes and the rows. It is for the tests. */

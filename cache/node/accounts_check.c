@@ -45,13 +45,13 @@ static int take_off(const struct audit *audit, uint64_t account, struct usage us
 	return 0;
 }
 
-static int take_row_off(void *context, uint64_t ino, const struct holding *holding)
+static int take_row_off(void *context, uint64_t ino, const struct file_usage *usage)
 {
 	const struct audit *audit = context;
 
 	return node_in_memory(audit->engine, ino)
 	               ? 0
-	               : take_off(audit, holding->account, usage_of(holding));
+	               : take_off(audit, usage->account, usage_of(usage));
 }
 
 static const char *check_file(const struct node *node)
@@ -71,8 +71,8 @@ static const char *check_file(const struct node *node)
 	if (node->account != account_of(node->parent))
 		return "is in the wrong account (M3)";
 	if (node->account && !node->handles && !node->writers && !(node->state & NODE_SENDING) &&
-	    (node->live.standing == STANDING_DROPPABLE) != node_is_droppable(node))
-		return "has the wrong standing";
+	    (node->live.kind == USAGE_DROPPABLE) != node_is_droppable(node))
+		return "has the wrong kind of usage";
 	return NULL;
 }
 
@@ -108,7 +108,7 @@ static int audit_totals(struct audit *audit)
 			err = take_off(audit, account->parent->ino, account->total);
 	/* The rows of nodes that are not in memory cannot change while the lock is held (N1). */
 	blocking_allow();
-	int read = err ? 0 : catalog_each_holding(audit->engine->catalog, take_row_off, audit);
+	int read = err ? 0 : catalog_each_file_usage(audit->engine->catalog, take_row_off, audit);
 
 	blocking_forbid();
 	/* Tests damage the catalog and its drive on purpose, and the totals are then unknown. */

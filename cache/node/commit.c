@@ -53,7 +53,7 @@ static int serialize(struct engine *engine, struct node *node, struct record *re
 	        has_content && (!content->durable || content->committed != content->durable);
 	row->disk_bytes = versions_disk_bytes(node);
 	row->droppable = row->disk_bytes && node_is_droppable(node);
-	record->holding = node_store_holding(engine, node);
+	record->usage = node_store_usage(engine, node);
 	record->existed = node->state & NODE_IN_CATALOG;
 	record->remove = !is_linked(node) && !row->key;
 	record->row.ino = row->ino;

@@ -121,7 +121,7 @@ int guesses_check_next(struct engine *engine)
 	struct wanted wanted = {guess->parent, name, guess->by_name.hash};
 
 	text_copy(name, sizeof(name), guess->name);
-	int err = node_load_outside_block(engine, &wanted);
+	int err = node_load_outside_section(engine, &wanted);
 
 	if (!err && (guess = find_guess(engine, wanted.number, name)))
 		guess_free(offline, guess);

@@ -94,7 +94,7 @@ static int read_node(struct engine *engine, const struct wanted *wanted, struct 
 		return overridden ? -ENOENT : -ENOMEM;
 	}
 	node->row = record.row;
-	node->stored = record.holding;
+	node->stored = record.usage;
 	node->content.revision = 1;
 	node->state = only_journaled ? 0 : NODE_IN_CATALOG;
 	err = node->row.parent && !node->row.name ? -EUCLEAN : load_content(engine, node, &record);

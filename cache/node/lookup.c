@@ -1,4 +1,4 @@
-/* Answering lookups, and running a block again once its cold lookup has been loaded. */
+/* Answering lookups, and running an atomic section again once its cold lookup has been loaded. */
 #include "cache/node/private.h"
 
 #include "cache/node/filter.h"
@@ -57,27 +57,27 @@ struct node *node_child_in_memory(struct engine *engine, const struct node *dir,
 	return find_in_memory(engine, &wanted);
 }
 
-/* Blocks. */
+/* Atomic sections. */
 
-void block_begin(struct engine *engine, struct block *block)
+void section_begin(struct engine *engine, struct atomic_section *section)
 {
 	struct lookups *lookups = &engine->nodes->lookups;
 
-	*block = (struct block){.engine = engine};
+	*section = (struct atomic_section){.engine = engine};
 	forbid_waits(engine);
 	if (!lookups->running)
-		lookups->running = block;
+		lookups->running = section;
 }
 
-/* From now until the block is taken off the list, N6 holds for it. */
-static void start_waiting(struct block *block)
+/* From now until the section is taken off the list, N6 holds for it. */
+static void start_waiting(struct atomic_section *section)
 {
-	struct nodes *nodes = block->engine->nodes;
+	struct nodes *nodes = section->engine->nodes;
 
-	block->trims = nodes->lookups.trims;
-	block->batch = nodes->commits.committed_batch;
-	block->next_id = nodes->facts.next_id;
-	list_append(&nodes->lookups.waiting, &block->link);
+	section->trims = nodes->lookups.trims;
+	section->batch = nodes->commits.committed_batch;
+	section->next_id = nodes->facts.next_id;
+	list_append(&nodes->lookups.waiting, &section->link);
 }
 
 /* Brings the wanted node into memory, or notes its absence. Takes over the text. Waits. */
@@ -92,43 +92,43 @@ static int resolve(struct engine *engine, const struct wanted *wanted)
 	return err;
 }
 
-struct block *block_end(struct block *block)
+struct atomic_section *section_end(struct atomic_section *section)
 {
-	struct engine *engine = block->engine;
+	struct engine *engine = section->engine;
 	struct nodes *nodes = engine->nodes;
 
 	allow_waits(engine);
-	if (nodes->lookups.running != block)
+	if (nodes->lookups.running != section)
 		return NULL;
 	nodes->lookups.running = NULL;
-	if (!block->cold) {
-		list_remove(&block->link);
+	if (!section->cold) {
+		list_remove(&section->link);
 		return NULL;
 	}
-	if (!list_linked(&block->link))
-		start_waiting(block);
-	block->cold = false;
-	block->error = resolve(engine, &block->wanted);
+	if (!list_linked(&section->link))
+		start_waiting(section);
+	section->cold = false;
+	section->error = resolve(engine, &section->wanted);
 	forbid_waits(engine);
-	nodes->lookups.running = block;
-	return block;
+	nodes->lookups.running = section;
+	return section;
 }
 
-bool block_will_repeat(const struct engine *engine)
+bool section_will_repeat(const struct engine *engine)
 {
-	const struct block *block = engine->nodes->lookups.running;
+	const struct atomic_section *section = engine->nodes->lookups.running;
 
-	return block && block->cold;
+	return section && section->cold;
 }
 
-int node_load_outside_block(struct engine *engine, const struct wanted *wanted)
+int node_load_outside_section(struct engine *engine, const struct wanted *wanted)
 {
-	struct block block = {.engine = engine};
+	struct atomic_section section = {.engine = engine};
 
-	start_waiting(&block);
+	start_waiting(&section);
 	int err = node_load(engine, wanted);
 
-	list_remove(&block.link);
+	list_remove(&section.link);
 	return err;
 }
 
@@ -138,11 +138,12 @@ bool lookups_need(const struct engine *engine, const struct node *node)
 
 	if (list_empty(waiting))
 		return false;
-	const struct block *oldest = CONTAINER_OF(waiting->next, struct block, link);
+	const struct atomic_section *oldest =
+	        CONTAINER_OF(waiting->next, struct atomic_section, link);
 
 	/* A read that a drive holds for ever must not keep every file that comes and goes. */
 	if (!is_linked(node) && !(node->state & NODE_IN_CATALOG) &&
-	    node->row.ino >= CONTAINER_OF(waiting->prev, struct block, link)->next_id)
+	    node->row.ino >= CONTAINER_OF(waiting->prev, struct atomic_section, link)->next_id)
 		return false;
 	return node->found_at >= oldest->trims || node->batch > oldest->batch;
 }
@@ -174,19 +175,19 @@ static int find_warm(struct engine *engine, const struct wanted *wanted, struct 
 	               : -EAGAIN;
 }
 
-/* Fails a cold lookup in a block, and has the block load what it wanted. */
-static int fail_cold(struct block *block, const struct wanted *wanted)
+/* Fails a cold lookup in a section, and has the section load what it wanted. */
+static int fail_cold(struct atomic_section *section, const struct wanted *wanted)
 {
-	if (block->error || block->cold)
-		return block->error ? block->error : -EAGAIN;
-	block->wanted = *wanted;
-	if (wanted->text && !(block->wanted.text = strdup(wanted->text)))
-		return block->error = -ENOMEM;
-	block->cold = true;
+	if (section->error || section->cold)
+		return section->error ? section->error : -EAGAIN;
+	section->wanted = *wanted;
+	if (wanted->text && !(section->wanted.text = strdup(wanted->text)))
+		return section->error = -ENOMEM;
+	section->cold = true;
 	return -EAGAIN;
 }
 
-/* A lookup outside a block is a block of its own. Waits. */
+/* A lookup outside a section is a section of its own. Waits. */
 static int find_cold(struct engine *engine, struct wanted wanted, struct node **out)
 {
 	/* The text may be some node's name or key, which can be freed during the wait. */
@@ -208,11 +209,11 @@ static int find_cold(struct engine *engine, struct wanted wanted, struct node **
 static int find(struct engine *engine, struct wanted wanted, struct node **out)
 {
 	assert_locked(engine);
-	struct block *block = engine->nodes->lookups.running;
+	struct atomic_section *section = engine->nodes->lookups.running;
 	int err = find_warm(engine, &wanted, out);
 
 	if (err == -EAGAIN)
-		err = block ? fail_cold(block, &wanted) : find_cold(engine, wanted, out);
+		err = section ? fail_cold(section, &wanted) : find_cold(engine, wanted, out);
 	return err == -EUCLEAN && wanted.text ? -EIO : err;
 }
 

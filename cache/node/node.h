@@ -38,7 +38,7 @@
  *     Applying them never waits, and causes no further change to be left pending for that node.
  * N3  A pointer to a node is good only until the next wait or nodes_trim(), unless the node is
  *     held or its content is busy. A lookup may wait, so whoever needs an earlier node after it
- *     holds that node, or makes both lookups in one block (lookup.h, which has N5 to N7).
+ *     holds that node, or makes both lookups in one atomic section (lookup.h, which has N5 to N7).
  * N4  Every linked node but the root has one parent, and holds it, so its path is all in memory.
  */
 #pragma once
@@ -134,9 +134,9 @@ struct node {
 	struct table_link by_ino, by_name, by_key;
 	struct list link; /* in node_lists.all */
 	struct list changed_link, dirty_link, unsaved_link, dead_slots_link, grace_link;
-	struct settings *settings;   /* of a directory that has any, stored or from the options */
-	struct account *account;     /* a directory's own, or the one that a file is in; or NULL */
-	struct holding live, stored; /* of a file: what it counts there, and what its row says */
+	struct settings *settings; /* of a directory that has any, stored or from the options */
+	struct account *account;   /* a directory's own, or the one that a file is in; or NULL */
+	struct file_usage live, stored; /* of a file: what it counts there, and what its row says */
 	struct retry_state *retry;
 	struct departure *departure; /* see departed.h */
 	struct turn turn;

@@ -4,8 +4,8 @@
 #include "util/text.h"
 
 #define SPACE " \t"
-/* This tells the facts of a catalog whose rows have holdings from those of format 1. */
-#define RULES_HOLDINGS 1
+/* This tells the facts of a catalog whose rows have usage from those of format 1. */
+#define RULES_USAGE 1
 
 static bool is_assignment(const char *word)
 {
@@ -180,7 +180,7 @@ int overrides_apply(struct engine *engine, bool make_dirs, struct problem *probl
 		settings_format(&override->settings, text);
 		rules = name_hash(name_hash(rules, override->path), text);
 	}
-	rules ^= engine->nodes->accounts.stored ? RULES_HOLDINGS : 0;
+	rules ^= engine->nodes->accounts.stored ? RULES_USAGE : 0;
 	/* Under other options, any node may have another class or belong in another queue. */
 	if (rules != engine->nodes->facts.rules)
 		dir_needs_walk(engine, engine->nodes->root);
@@ -192,10 +192,10 @@ void rules_note_upgrade(struct engine *engine)
 {
 	struct nodes *nodes = engine->nodes;
 
-	if (nodes->accounts.stored || !catalog_has_holdings(engine->catalog))
+	if (nodes->accounts.stored || !catalog_has_usage(engine->catalog))
 		return;
 	nodes->accounts.stored = true;
-	nodes->facts.rules ^= RULES_HOLDINGS;
+	nodes->facts.rules ^= RULES_USAGE;
 	dir_needs_walk(engine, nodes->root);
 }
 

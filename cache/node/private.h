@@ -31,9 +31,9 @@ struct journal {
 };
 
 struct lookups {
-	struct block *running; /* the outermost block of the thread that has the lock, or NULL */
-	struct list waiting;   /* the blocks that have waited and not ended, oldest first */
-	uint64_t trims;        /* how often nodes_trim() has been called */
+	struct atomic_section *running; /* the outermost one of the lock's holder, or NULL */
+	struct list waiting; /* the sections that have waited and not ended, oldest first */
+	uint64_t trims;      /* how often nodes_trim() has been called */
 	struct absences *absences;
 	struct filter *filter;      /* NULL until the first is built */
 	struct filter *next_filter; /* while one is being built */
@@ -119,11 +119,11 @@ MUST_CHECK bool read_begin(struct engine *engine);
 void read_end(struct engine *engine, bool unlocked);
 /*
  * Loads the wanted node with its ancestors, if there is one that is not in memory. It relies on N6,
- * so only a block that is waiting may call it. Waits.
+ * so only an atomic section that is waiting may call it. Waits.
  */
 MUST_CHECK int node_load(struct engine *engine, const struct wanted *wanted);
 /* The same for any other caller, which may ask for a name that is in memory as well. Waits. */
-MUST_CHECK int node_load_outside_block(struct engine *engine, const struct wanted *wanted);
+MUST_CHECK int node_load_outside_section(struct engine *engine, const struct wanted *wanted);
 /* Whether N6 keeps the node in memory. */
 bool lookups_need(const struct engine *engine, const struct node *node);
 MUST_CHECK int absences_create(struct engine *engine);

@@ -320,7 +320,7 @@ bool bound_evict(struct engine *engine, struct account *bound, uint64_t bytes,
 	evict_files(&eviction);
 	/* The catalog has every file that can go, also those that were in use when they came up. */
 	bool again = insist && !bound->insisting && !is_done(&eviction) &&
-	             eviction.looked_at < BATCH && bound->total.local_bytes[STANDING_DROPPABLE];
+	             eviction.looked_at < BATCH && bound->total.local_bytes[USAGE_DROPPABLE];
 
 	if (again) {
 		commit_by(engine, clock_now() + COMMIT_TIMEOUT);

@@ -8,9 +8,9 @@
 /* How long a writer waits for files that could be evicted if they were not in use. */
 #define IN_USE_TIMEOUT SECOND
 
-static uint64_t bytes_in(const struct account *account, enum standing standing)
+static uint64_t bytes_in(const struct account *account, enum usage_kind kind)
 {
-	return account->total.local_bytes[standing];
+	return account->total.local_bytes[kind];
 }
 
 bool bound_fits(const struct account *bound, uint64_t bytes)
@@ -19,7 +19,7 @@ bool bound_fits(const struct account *bound, uint64_t bytes)
 
 	return !bytes || after <= bound->max_size ||
 	       (after <= bound->ceiling &&
-	        after - bytes_in(bound, STANDING_DROPPABLE) <= bound->max_size);
+	        after - bytes_in(bound, USAGE_DROPPABLE) <= bound->max_size);
 }
 
 struct account *bound_lacking(struct account *account, uint64_t bytes, const struct node *moved)
@@ -42,7 +42,7 @@ bool quota_has_room(const struct node *node, uint64_t bytes)
 bool quota_allows_loan(const struct node *node, uint64_t bytes)
 {
 	each_bound (bound, node->account)
-		if (bytes_in(bound, STANDING_OPEN) + bytes > bound->max_size / 2)
+		if (bytes_in(bound, USAGE_OPEN) + bytes > bound->max_size / 2)
 			return false;
 	return true;
 }
@@ -50,9 +50,9 @@ bool quota_allows_loan(const struct node *node, uint64_t bytes)
 /* What no eviction and no wait will free for the file, which is in the bound or else NULL. */
 static uint64_t bytes_staying(const struct account *bound, const struct node *node)
 {
-	bool own = node && node->live.standing != STANDING_KEPT;
+	bool own = node && node->live.kind != USAGE_KEPT;
 
-	return bytes_in(bound, STANDING_KEPT) + (own ? node->live.local_bytes : 0);
+	return bytes_in(bound, USAGE_KEPT) + (own ? node->live.local_bytes : 0);
 }
 
 bool quota_could_fit(const struct node *node, uint64_t bytes)
@@ -96,7 +96,7 @@ static bool uploads_are_failing(const struct account *bound)
 
 void quota_note_upload_failure(const struct node *node)
 {
-	if (!is_file(node) || node->live.standing != STANDING_PENDING)
+	if (!is_file(node) || node->live.kind != USAGE_PENDING)
 		return;
 	each_bound (bound, node->account) {
 		if (!uploads_are_failing(bound))
@@ -117,10 +117,9 @@ static int64_t progress_at(struct engine *engine, const struct account *bound)
 static int await_others(struct engine *engine, struct need *need, const struct account *bound)
 {
 	const struct node *own = need->moves ? NULL : need->node;
-	uint64_t own_pending =
-	        own && own->live.standing == STANDING_PENDING ? own->live.local_bytes : 0;
+	uint64_t own_pending = own && own->live.kind == USAGE_PENDING ? own->live.local_bytes : 0;
 	/* A `cache` file never waits for the remote. */
-	bool uploading = bytes_in(bound, STANDING_PENDING) > own_pending &&
+	bool uploading = bytes_in(bound, USAGE_PENDING) > own_pending &&
 	                 need->node->class != CLASS_CACHE && !engine->read_only;
 
 	if (uploading) {
@@ -259,11 +258,11 @@ int quota_await_move(struct engine *engine, const struct caller *caller, struct 
 
 int quota_plan_pin(const struct node *node, uint64_t plan, struct problem *problem)
 {
-	uint64_t counted = node->live.standing == STANDING_KEPT ? node->live.local_bytes : 0;
+	uint64_t counted = node->live.kind == USAGE_KEPT ? node->live.local_bytes : 0;
 	uint64_t added = node->row.pin ? 0 : excess(round_up(node->row.size, DISK_BLOCK), counted);
 
 	each_bound (bound, node->account) {
-		uint64_t room = excess(bound->max_size, bytes_in(bound, STANDING_KEPT));
+		uint64_t room = excess(bound->max_size, bytes_in(bound, USAGE_KEPT));
 
 		bound->planned = (bound->plan == plan ? bound->planned : 0) + added;
 		bound->plan = plan;
@@ -279,12 +278,12 @@ int quota_plan_pin(const struct node *node, uint64_t plan, struct problem *probl
 
 bool quota_is_overdrawn(const struct account *bound, struct problem *out)
 {
-	return bound->max_size && bytes_in(bound, STANDING_KEPT) > bound->max_size &&
+	return bound->max_size && bytes_in(bound, USAGE_KEPT) > bound->max_size &&
 	       problem_set(out, -EDQUOT,
 	                   "max-size=%s is below the %s that are pinned or have no other copy; "
 	                   "they stay, and writes fail until there is room",
 	                   units_size(bound->max_size).text,
-	                   units_size(bytes_in(bound, STANDING_KEPT)).text);
+	                   units_size(bytes_in(bound, USAGE_KEPT)).text);
 }
 
 /* Evicts one batch. Returns when to look at the bound again, or 0. Waits. */
@@ -307,7 +306,7 @@ static int64_t trim(struct engine *engine, struct account *bound)
 		return bound->wanted ? clock_now() : 0;
 	if (more)
 		return clock_now();
-	return bytes_in(bound, STANDING_DROPPABLE) ? clock_now() + IN_USE_TIMEOUT : 0;
+	return bytes_in(bound, USAGE_DROPPABLE) ? clock_now() + IN_USE_TIMEOUT : 0;
 }
 
 int64_t quotas_run(struct engine *engine)

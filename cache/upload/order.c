@@ -169,7 +169,7 @@ static bool remote_is_full(struct engine *engine)
 	if (refused && !node_get(engine, refused, &node) && node_is_pending(node) &&
 	    keeps_failing_with(node, -EDQUOT))
 		return true;
-	if (!block_will_repeat(engine))
+	if (!section_will_repeat(engine))
 		engine->uploads->order->refused = 0;
 	return renames_lack_room(engine);
 }

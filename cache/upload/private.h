@@ -136,7 +136,10 @@ MUST_CHECK int extension_delete(struct engine *engine, const char *settings_key,
 
 /* Renames of directories (U6). */
 
-/* The rename that holds back the node's write, or the tombstone's deletion; or NULL. In a block. */
+/*
+ * The rename that holds back the node's write, or the tombstone's deletion; or NULL. Call in an
+ * atomic section.
+ */
 const struct rename *rename_before(struct engine *engine, const struct node *node);
 /* Whether no other mount sees the key, and a rename is not done until it has gone. */
 bool renames_hide_key(const struct engine *engine, const char *key);
@@ -209,7 +212,7 @@ struct holder {
 	bool busy;         /* it is being sent, or is about to move away by itself */
 };
 
-/* Call in a block. */
+/* Call in an atomic section. */
 MUST_CHECK int holder_find(struct engine *engine, const struct node *node, const char *key,
                            struct holder *out);
 /*

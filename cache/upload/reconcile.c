@@ -291,13 +291,16 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	return err && sending->call.full ? -EDQUOT : err;
 }
 
-/* Gives the key where the node belongs, or -ERESTART if it may not go now. Call in a block. */
+/*
+ * Gives the key where the node belongs, or -ERESTART if it may not go now. Call in an atomic
+ * section.
+ */
 static int key_to_send(struct engine *engine, const struct sending *sending, char key[KEY_SIZE],
                        struct problem *problem)
 {
 	const struct node *node = sending->node;
 
-	if (!is_linked(node) || rename_before(engine, node) || block_will_repeat(engine) ||
+	if (!is_linked(node) || rename_before(engine, node) || section_will_repeat(engine) ||
 	    !is_admitted(engine, node, sending->frozen.closed_at))
 		return -ERESTART;
 	int err = key_of(engine, node, key);

@@ -390,7 +390,7 @@ static bool awaits_another(struct engine *engine, const struct rename *rename)
 
 /*
  * Takes over the progress of whatever the rename waits for, so a cycle of waits makes none. Call in
- * a block.
+ * an atomic section.
  */
 static void note_progress(struct engine *engine, struct rename *rename)
 {
@@ -401,7 +401,7 @@ static void note_progress(struct engine *engine, struct rename *rename)
 
 	if (!node_get(engine, rename->awaited, &node))
 		progress_at = upload_progress_at(engine, node);
-	if (block_will_repeat(engine))
+	if (section_will_repeat(engine))
 		return;
 	rename->progress_at = clock_later(rename->progress_at, progress_at);
 	/* In the other phases it waits only for its own record, which nothing here holds back. */

@@ -124,7 +124,9 @@ bool upload_overtook_scan(const struct node *node, enum queue queue, struct posi
                           int64_t barrier);
 /* A key that is yet to be deleted or moved belongs to the tree in which it lies now. */
 bool upload_is_in_tree(const struct node *node, const struct node *top, const char *top_path);
-/* The node that this one waits for under order=safe, directly or not; or else itself. In a block.
+/*
+ * The node that this one waits for under order=safe, directly or not; or else itself. Call in an
+ * atomic section.
  */
 struct node *upload_awaited(struct engine *engine, struct node *node);
 /* Whether the node has a version to send, as opposed to waiting for its writers. */
@@ -139,8 +141,10 @@ int64_t uploads_progress_at(struct engine *engine);
 int64_t upload_progress_at(struct engine *engine, struct node *node);
 /* Why the node's upload is not done, for a message. The text is valid until the next wait. */
 const char *upload_obstacle(const struct engine *engine, const struct node *node);
-/* The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. In a
- * block. */
+/*
+ * The queued node that will overwrite a tombstone's key, which spares the deletion; or NULL. Call
+ * in an atomic section.
+ */
 struct node *deletion_successor(struct engine *engine, const struct node *tombstone);
 
 /*

@@ -26,24 +26,24 @@ void page_recount(struct engine *engine, struct page *page)
 		node_recount(engine, page->node);
 }
 
-/* The standing that follows from the row alone. */
-static enum standing stored_standing(const struct engine *engine, const struct node *node)
+/* The kind of usage that follows from the row alone. */
+static enum usage_kind stored_kind(const struct engine *engine, const struct node *node)
 {
 	if (node_is_droppable(node))
-		return STANDING_DROPPABLE;
-	return engine->remote && node->class == CLASS_KEEP && !node->row.pin ? STANDING_PENDING
-	                                                                     : STANDING_KEPT;
+		return USAGE_DROPPABLE;
+	return engine->remote && node->class == CLASS_KEEP && !node->row.pin ? USAGE_PENDING
+	                                                                     : USAGE_KEPT;
 }
 
-static enum standing live_standing(const struct engine *engine, const struct node *node)
+static enum usage_kind live_kind(const struct engine *engine, const struct node *node)
 {
 	if (!is_linked(node))
-		return STANDING_OPEN;
-	enum standing standing = stored_standing(engine, node);
+		return USAGE_OPEN;
+	enum usage_kind kind = stored_kind(engine, node);
 
-	if (standing == STANDING_PENDING && node->state & NODE_UPLOAD_BLOCKED)
-		return STANDING_KEPT;
-	return standing != STANDING_KEPT && node->writers ? STANDING_OPEN : standing;
+	if (kind == USAGE_PENDING && node->state & NODE_UPLOAD_BLOCKED)
+		return USAGE_KEPT;
+	return kind != USAGE_KEPT && node->writers ? USAGE_OPEN : kind;
 }
 
 /* Only the objects that remote-size may delete count towards it. */
@@ -55,23 +55,23 @@ static uint64_t remote_bytes(const struct node *node)
 	               : 0;
 }
 
-/* The holding to store with a version of so many bytes. Fields that say nothing stay zero. */
-static struct holding holding_to_store(const struct engine *engine, const struct node *node,
-                                       uint64_t local_bytes)
+/* The usage to store with a version of so many bytes. Fields that say nothing stay zero. */
+static struct file_usage usage_to_store(const struct engine *engine, const struct node *node,
+                                        uint64_t local_bytes)
 {
 	if (!node->account || !is_linked(node) || !accounts_of(engine)->stored)
-		return (struct holding){0};
-	struct holding holding = {
+		return (struct file_usage){0};
+	struct file_usage usage = {
 	        .local_bytes = local_bytes,
 	        .remote_bytes = remote_bytes(node),
-	        .standing = local_bytes ? stored_standing(engine, node) : 0,
+	        .kind = local_bytes ? stored_kind(engine, node) : 0,
 	        .evictable = (local_bytes || node->content.local_bytes) &&
 	                     node_is_droppable(node) && bound_of(node->account),
 	};
 
-	if (local_bytes || holding.remote_bytes || holding.evictable)
-		holding.account = node->account->ino;
-	return holding;
+	if (local_bytes || usage.remote_bytes || usage.evictable)
+		usage.account = node->account->ino;
+	return usage;
 }
 
 static uint64_t committed_bytes(const struct node *node)
@@ -84,14 +84,14 @@ static uint64_t committed_bytes(const struct node *node)
 	return bytes;
 }
 
-/* Replaces the file's live holding. */
+/* Replaces the file's live usage. */
 static void count(struct engine *engine, struct node *node, struct account *account,
-                  struct holding holding)
+                  struct file_usage usage)
 {
 	struct account *former = node->account;
-	struct usage before = usage_of(&node->live), after = usage_of(&holding);
+	struct usage before = usage_of(&node->live), after = usage_of(&usage);
 
-	node->live = holding;
+	node->live = usage;
 	if (account == former) {
 		usage_add(&after, &before, SUBTRACT);
 		account_add(engine, account, &after, 1);
@@ -103,18 +103,18 @@ static void count(struct engine *engine, struct node *node, struct account *acco
 	account_release(engine, former);
 }
 
-/* Whether the catalog's holding is out of date in more than the size of the version (M2). */
+/* Whether the catalog's usage is out of date in more than the size of the version (M2). */
 static bool needs_storing(const struct engine *engine, const struct node *node)
 {
-	const struct holding *stored = &node->stored;
+	const struct file_usage *stored = &node->stored;
 	/* A file that had no account may have a version all the same. */
 	uint64_t bytes = stored->account || !node->content.committed || !node->account
 	                         ? stored->local_bytes
 	                         : node->content.committed->count;
-	struct holding due = holding_to_store(engine, node, bytes);
+	struct file_usage due = usage_to_store(engine, node, bytes);
 
 	return due.account != stored->account || due.remote_bytes != stored->remote_bytes ||
-	       due.standing != stored->standing || due.evictable != stored->evictable;
+	       due.kind != stored->kind || due.evictable != stored->evictable;
 }
 
 void node_recount(struct engine *engine, struct node *node)
@@ -125,24 +125,24 @@ void node_recount(struct engine *engine, struct node *node)
 	bool counts = is_linked(node) || node->handles > list_linked(&node->grace_link);
 
 	count(engine, node, account,
-	      (struct holding){.local_bytes = counts ? node->content.local_bytes : 0,
-	                       .remote_bytes = remote_bytes(node),
-	                       .standing = live_standing(engine, node)});
+	      (struct file_usage){.local_bytes = counts ? node->content.local_bytes : 0,
+	                          .remote_bytes = remote_bytes(node),
+	                          .kind = live_kind(engine, node)});
 	if (!list_linked(&node->dirty_link) && needs_storing(engine, node))
 		node_mark_dirty(engine, node);
 }
 
 void node_join_account(struct engine *engine, struct node *node, const struct node *dir)
 {
-	count(engine, node, account_of(dir), (struct holding){.standing = STANDING_OPEN});
+	count(engine, node, account_of(dir), (struct file_usage){.kind = USAGE_OPEN});
 }
 
-struct holding node_store_holding(struct engine *engine, struct node *node)
+struct file_usage node_store_usage(struct engine *engine, struct node *node)
 {
 	node_recount(engine, node);
 	if (is_file(node))
 		node->stored =
-		        holding_to_store(engine, node, node->account ? committed_bytes(node) : 0);
+		        usage_to_store(engine, node, node->account ? committed_bytes(node) : 0);
 	return node->stored;
 }
 
@@ -151,7 +151,7 @@ void node_enter_account(struct engine *engine, struct node *node)
 	struct account *account =
 	        node->stored.account ? account_find(engine, node->stored.account) : NULL;
 
-	/* The account's total has the stored holding already (M1). */
+	/* The account's total has the stored usage already (M1). */
 	if (account && is_file(node)) {
 		node->account = account_hold(account);
 		node->live = node->stored;

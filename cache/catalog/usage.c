@@ -5,32 +5,32 @@
 #include <endian.h>
 
 /*
- * A regular file has no children, so that column has its holding, if any, as a blob of two
+ * A regular file has no children, so that column has its usage, if any, as a blob of two
  * little-endian words: the account and the local bytes. Those are whole blocks, which leaves their
  * low bits for the rest.
  */
-#define STANDING_MASK 3
+#define KIND_MASK 3
 #define EVICTABLE 4
 #define OBJECT_COUNTS 8 /* its remote bytes are the row's object_size */
 #define LOW_BITS 15
 
-int holding_bind(sqlite3_stmt *statement, const struct record *record)
+int file_usage_bind(sqlite3_stmt *statement, const struct record *record)
 {
-	const struct holding *holding = &record->holding;
-	uint64_t words[] = {htole64(holding->account),
-	                    htole64(holding->local_bytes | holding->standing |
-	                            (holding->evictable ? EVICTABLE : 0) |
-	                            (holding->remote_bytes ? OBJECT_COUNTS : 0))};
+	const struct file_usage *usage = &record->usage;
+	uint64_t words[] = {htole64(usage->account),
+	                    htole64(usage->local_bytes | usage->kind |
+	                            (usage->evictable ? EVICTABLE : 0) |
+	                            (usage->remote_bytes ? OBJECT_COUNTS : 0))};
 
-	if (!holding->account)
+	if (!usage->account)
 		return SQLITE_OK;
-	assert(!(holding->local_bytes & LOW_BITS) && holding->standing < STANDING_OPEN);
-	assert(!holding->remote_bytes || holding->remote_bytes == record->row.object_size);
+	assert(!(usage->local_bytes & LOW_BITS) && usage->kind < USAGE_OPEN);
+	assert(!usage->remote_bytes || usage->remote_bytes == record->row.object_size);
 	return sqlite3_bind_blob(statement, COLUMN_children + 1, words, sizeof(words),
 	                         SQLITE_TRANSIENT);
 }
 
-struct holding holding_at(sqlite3_stmt *statement, int children, int object_size)
+struct file_usage file_usage_at(sqlite3_stmt *statement, int children, int object_size)
 {
 	const void *blob = sqlite3_column_type(statement, children) == SQLITE_BLOB
 	                           ? sqlite3_column_blob(statement, children)
@@ -38,15 +38,15 @@ struct holding holding_at(sqlite3_stmt *statement, int children, int object_size
 	uint64_t words[2];
 
 	if (!blob || sqlite3_column_bytes(statement, children) != sizeof(words))
-		return (struct holding){0};
+		return (struct file_usage){0};
 	memcpy(words, blob, sizeof(words));
 	uint64_t local = le64toh(words[1]);
 
-	return (struct holding){
+	return (struct file_usage){
 	        .account = le64toh(words[0]),
 	        .local_bytes = local & ~(uint64_t)LOW_BITS,
 	        .remote_bytes = local & OBJECT_COUNTS ? number_at(statement, object_size) : 0,
-	        .standing = local & STANDING_MASK,
+	        .kind = local & KIND_MASK,
 	        .evictable = local & EVICTABLE,
 	};
 }
@@ -81,9 +81,9 @@ static int write_sums(struct catalog *catalog, struct account_changes *changes)
 	for (; !err && changes->count; changes->count--) {
 		const struct usage *usage = &changes->all[changes->count - 1].usage;
 		uint64_t numbers[] = {changes->all[changes->count - 1].account,
-		                      usage->local_bytes[STANDING_KEPT],
-		                      usage->local_bytes[STANDING_PENDING],
-		                      usage->local_bytes[STANDING_DROPPABLE], usage->remote_bytes};
+		                      usage->local_bytes[USAGE_KEPT],
+		                      usage->local_bytes[USAGE_PENDING],
+		                      usage->local_bytes[USAGE_DROPPABLE], usage->remote_bytes};
 
 		err = run(
 		        catalog,
@@ -101,16 +101,16 @@ static int write_sums(struct catalog *catalog, struct account_changes *changes)
 	return err;
 }
 
-int holdings_count(struct catalog *catalog, struct account_changes *changes, uint64_t ino,
-                   int64_t used, const struct holding *holding, bool stored)
+int accounts_count_row(struct catalog *catalog, struct account_changes *changes, uint64_t ino,
+                       int64_t used, const struct file_usage *usage, bool stored)
 {
-	uint64_t place[] = {holding->account, (uint64_t)used, ino};
-	struct usage usage = usage_of(holding);
+	uint64_t place[] = {usage->account, (uint64_t)used, ino};
+	struct usage sum = usage_of(usage);
 	size_t at = 0;
 
-	if (!holding->account || !catalog_has_holdings(catalog))
+	if (!usage->account || !catalog_has_usage(catalog))
 		return 0;
-	while (at < changes->count && changes->all[at].account != holding->account)
+	while (at < changes->count && changes->all[at].account != usage->account)
 		at++;
 	int err = at == COUNT_OF(changes->all) ? write_sums(catalog, changes) : 0;
 
@@ -118,11 +118,11 @@ int holdings_count(struct catalog *catalog, struct account_changes *changes, uin
 		return err;
 	if (at >= changes->count) {
 		at = changes->count++;
-		changes->all[at].account = holding->account;
+		changes->all[at].account = usage->account;
 		changes->all[at].usage = (struct usage){0};
 	}
-	usage_add(&changes->all[at].usage, &usage, stored ? 1 : UINT64_MAX);
-	if (!holding->evictable)
+	usage_add(&changes->all[at].usage, &sum, stored ? 1 : UINT64_MAX);
+	if (!usage->evictable)
 		return 0;
 	return stored ? run(catalog, "INSERT OR REPLACE INTO evictable VALUES (?, ?, ?)",
 	                    &changes->insert_file, place, COUNT_OF(place))
@@ -131,7 +131,7 @@ int holdings_count(struct catalog *catalog, struct account_changes *changes, uin
 	                    &changes->delete_file, place, COUNT_OF(place));
 }
 
-int holdings_end(struct catalog *catalog, struct account_changes *changes, int err)
+int accounts_end_changes(struct catalog *catalog, struct account_changes *changes, int err)
 {
 	if (!err)
 		err = write_sums(catalog, changes);
@@ -142,7 +142,7 @@ int holdings_end(struct catalog *catalog, struct account_changes *changes, int e
 	return err;
 }
 
-bool catalog_has_holdings(const struct catalog *catalog)
+bool catalog_has_usage(const struct catalog *catalog)
 {
 	return catalog->format >= CATALOG_FORMAT;
 }
@@ -153,18 +153,17 @@ int catalog_each_account(struct catalog *catalog,
 {
 	sqlite3_stmt *statement = NULL;
 
-	if (!catalog_has_holdings(catalog))
+	if (!catalog_has_usage(catalog))
 		return 0;
 	int err = prepare(catalog, catalog->writer,
 	                  "SELECT ino, kept, pending, droppable, remote FROM accounts", &statement,
 	                  NULL, 0);
 
 	while (!err && (err = catalog_step(catalog, statement)) > 0) {
-		struct usage usage = {
-		        .local_bytes = {[STANDING_KEPT] = number_at(statement, 1),
-		                        [STANDING_PENDING] = number_at(statement, 2),
-		                        [STANDING_DROPPABLE] = number_at(statement, 3)},
-		        .remote_bytes = number_at(statement, 4)};
+		struct usage usage = {.local_bytes = {[USAGE_KEPT] = number_at(statement, 1),
+		                                      [USAGE_PENDING] = number_at(statement, 2),
+		                                      [USAGE_DROPPABLE] = number_at(statement, 3)},
+		                      .remote_bytes = number_at(statement, 4)};
 
 		err = visit(context, number_at(statement, 0), &usage);
 	}
@@ -174,7 +173,7 @@ int catalog_each_account(struct catalog *catalog,
 
 int catalog_next_evictable(struct catalog *catalog, uint64_t account, struct position *position)
 {
-	if (!catalog_has_holdings(catalog))
+	if (!catalog_has_usage(catalog))
 		return -ENOENT;
 	uint64_t after[] = {account, (uint64_t)position->time, position->ino};
 	struct reader *reader = reader_take(catalog);
@@ -194,9 +193,10 @@ int catalog_next_evictable(struct catalog *catalog, uint64_t account, struct pos
 	return found > 0 ? 0 : found ? found : -ENOENT;
 }
 
-int catalog_each_holding(struct catalog *catalog,
-                         int (*visit)(void *context, uint64_t ino, const struct holding *holding),
-                         void *context)
+int catalog_each_file_usage(struct catalog *catalog,
+                            int (*visit)(void *context, uint64_t ino,
+                                         const struct file_usage *usage),
+                            void *context)
 {
 	struct reader *reader = reader_take(catalog);
 	sqlite3_stmt *statement = NULL;
@@ -204,9 +204,9 @@ int catalog_each_holding(struct catalog *catalog,
 	                  "SELECT ino, children, object_size FROM nodes", &statement, NULL, 0);
 
 	while (!err && (err = catalog_step(catalog, statement)) > 0) {
-		struct holding holding = holding_at(statement, 1, 2);
+		struct file_usage usage = file_usage_at(statement, 1, 2);
 
-		err = holding.account ? visit(context, number_at(statement, 0), &holding) : 0;
+		err = usage.account ? visit(context, number_at(statement, 0), &usage) : 0;
 	}
 	sqlite3_finalize(statement);
 	reader_give_back(catalog, reader);

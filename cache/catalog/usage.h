@@ -7,30 +7,30 @@
 
 #include "cache/catalog/catalog.h"
 
-/* A sum of holdings. */
+/* The usage of many files, summed. */
 struct usage {
-	uint64_t local_bytes[STANDING_COUNT];
+	uint64_t local_bytes[USAGE_KINDS];
 	uint64_t remote_bytes;
 };
 
 /* Adds `part` if `sign` is 1, and subtracts it if `sign` is UINT64_MAX. */
 static inline void usage_add(struct usage *usage, const struct usage *part, uint64_t sign)
 {
-	for (enum standing standing = 0; standing < STANDING_COUNT; standing++)
-		usage->local_bytes[standing] += sign * part->local_bytes[standing];
+	for (enum usage_kind kind = 0; kind < USAGE_KINDS; kind++)
+		usage->local_bytes[kind] += sign * part->local_bytes[kind];
 	usage->remote_bytes += sign * part->remote_bytes;
 }
 
-static inline struct usage usage_of(const struct holding *holding)
+static inline struct usage usage_of(const struct file_usage *usage)
 {
-	struct usage usage = {.remote_bytes = holding->remote_bytes};
+	struct usage sum = {.remote_bytes = usage->remote_bytes};
 
-	usage.local_bytes[holding->standing] = holding->local_bytes;
-	return usage;
+	sum.local_bytes[usage->kind] = usage->local_bytes;
+	return sum;
 }
 
 /* False until a catalog of format 1 has been upgraded. Any thread may ask. */
-bool catalog_has_holdings(const struct catalog *catalog);
+bool catalog_has_usage(const struct catalog *catalog);
 /* Visits the sums, without those of nested accounts. Only for the owner of the writing side. */
 MUST_CHECK int catalog_each_account(struct catalog *catalog,
                                     int (*visit)(void *context, uint64_t account,
@@ -43,7 +43,7 @@ MUST_CHECK int catalog_each_account(struct catalog *catalog,
 MUST_CHECK int catalog_next_evictable(struct catalog *catalog, uint64_t account,
                                       struct position *position);
 /* Visits every row that has an account. It reads the whole catalog, and is for checks. */
-MUST_CHECK int catalog_each_holding(struct catalog *catalog,
-                                    int (*visit)(void *context, uint64_t ino,
-                                                 const struct holding *holding),
-                                    void *context);
+MUST_CHECK int catalog_each_file_usage(struct catalog *catalog,
+                                       int (*visit)(void *context, uint64_t ino,
+                                                    const struct file_usage *usage),
+                                       void *context);
