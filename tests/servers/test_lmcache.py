@@ -73,7 +73,7 @@ class Stack:
         wait_until(emptied, "vLLM and L1 to be empty", **SLOWLY)
 
     def update_weights(self, model, mount, folder, revision):
-        """The steps of docs/frameworks.md, in its order."""
+        """The steps of docs/lmcache.md, in its order."""
         self.vllm.server.post("/pause?mode=wait")
         self.forget()
         reload = {"method": "reload_weights", "kwargs": {"weights_path": str(model)}}

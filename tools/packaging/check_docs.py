@@ -1,7 +1,8 @@
 """Usage: check_docs.py PREFIX
 
-Checks an installation's docs: each link leads to an installed file, and each of the project's
-programs that a shell example runs is installed, and is named as a user would find it.
+Checks an installation's docs: each link leads to an installed file and to a heading that it has,
+and each of the project's programs that a shell example runs is installed, and is named as a user
+would find it.
 """
 
 import os
@@ -11,7 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
-LINK = re.compile(r"]\(([^)#:]+)[)#]")
+LINK = re.compile(r"]\(([^)#:]*)(?:#([^)]+))?\)")
+HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
+CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 SHELL_BLOCK = re.compile(r"^```sh\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -19,11 +22,19 @@ def is_program(path: Path) -> bool:
     return path.is_file() and os.access(path, os.X_OK)
 
 
+def anchors(page: Path) -> set[str]:
+    """The names that GitHub gives to the page's headings."""
+    headings = HEADING.findall(CODE_BLOCK.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def broken_links(page: Path, docs: Path) -> Iterator[str]:
-    for link in LINK.findall(page.read_text()):
-        target = (page.parent / link).resolve()
+    for link, anchor in LINK.findall(CODE_BLOCK.sub("", page.read_text())):
+        target = (page.parent / link).resolve() if link else page
         if not (target.is_relative_to(docs) and target.exists()):
             yield f"links to {link}, which is not installed"
+        elif anchor and anchor not in anchors(target):
+            yield f"links to {link}#{anchor}, but no heading there has that name"
 
 
 def missing_programs(page: Path, prefix: Path, docs: Path) -> Iterator[str]:
