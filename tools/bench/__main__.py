@@ -14,6 +14,7 @@ from rig import MIB, Rig, RigError
 from . import (
     advice,
     against_peers,
+    against_shm,
     alone,
     big_machine,
     chart,
@@ -22,24 +23,23 @@ from . import (
     fleet_size,
     lock,
     machine,
+    peers,
     restarts,
     scale,
 )
 from .load import Plan
-from .tables import Skip, Table, write_block
+from .tables import Results, Skip, Table, has_block, write_block
 
 SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
-    "memory": against_peers.memory,
+    "speed": against_shm.against_shm,
+    "peers": against_peers.peers,
     "lookups": against_peers.lookups,
     "disk": against_peers.disk,
     "remote": against_peers.remote,
     "idle": against_peers.idle,
-    "modes": alone.modes,
-    "library": alone.library,
     "calls": alone.calls,
     "sustained": alone.sustained,
     "order": alone.order,
-    "latency": alone.latency,
     "sglang": alone.sglang,
     "lmcache": alone.lmcache,
     "scale": scale.scale,
@@ -97,11 +97,19 @@ def parse_arguments() -> argparse.Namespace:
     add("--files", type=positive, default=500_000, help="for scale, restarts and big (%(default)s)")
     add("--members", type=positive, default=200, help="for fleet-members (%(default)s)")
     add("--trace", type=Path, help="for advice and fleet-trace: JSON lines with hash_ids")
+    add("--peers", help=f"some of {','.join(peers.PEERS)}, or none (those on PATH)")
     add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
     options = parser.parse_args()
     options.sections = [name for given in options.sections for name in GROUPS.get(given, [given])]
     for name in set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {name!r}; see --help")
+    if options.peers is None:
+        options.peers = peers.installed()
+    else:
+        chosen = set(options.peers.lower().split(",")) - {"none"}
+        for name in chosen - set(map(str.lower, peers.PEERS)):
+            parser.error(f"--peers: there is no peer {name!r}; see --help")
+        options.peers = tuple(name for name in peers.PEERS if name.lower() in chosen)
     if not 32 <= options.mib <= 512:
         parser.error("--mib must be from 32 to 512")
     if options.members < 2:
@@ -111,21 +119,34 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def publish(docs: Path, name: str, table: Table) -> None:
+def page_of(docs: Path, name: str) -> Path:
+    """The page that has a section's block, or else the first page."""
+    pages = (page for page in sorted(docs.glob("performance*.md")) if has_block(page, name))
+    return next(pages, docs / "performance.md")
+
+
+def publish(docs: Path, name: str, table: Table, measured_on: Table) -> None:
     print(table.markdown(), flush=True)
-    write_block(docs / "performance.md", name, table.markdown(), create=True)
-    write_block(docs.parent / "README.md", name, table.markdown(), create=False)
-    if name == "memory":
+    page, text = page_of(docs, name), table.markdown()
+    if isinstance(table, Results):
         (docs / "performance.svg").write_text(chart.draw(table), encoding="utf-8")
+        text += "\n![The ratios of this table as bars](performance.svg)\n"
+        headline = f"On {machine.processors()} with {machine.kernel()}:\n\n"
+        headline += table.summary().markdown()
+        write_block(docs.parent / "README.md", name, headline, create=False)
+    write_block(page, "machine", measured_on.markdown(), create=True)
+    write_block(page, name, text, create=True)
 
 
 def main() -> None:
     options = parse_arguments()
     if os.geteuid() != 0:
         sys.exit("bench: run it as root, for the huge-page tmpfs and for passthrough")
-    missing = [name for name in ("minio", "curl", *machine.PROGRAMS) if not shutil.which(name)]
+    needed = ["curl", *machine.PROGRAMS]
+    needed += [program for name in options.peers for program in peers.PEERS[name].PROGRAMS]
+    missing = [name for name in needed if not shutil.which(name)]
     if missing:
-        sys.exit(f"bench: install {', '.join(missing)}; conda-forge has current builds")
+        sys.exit(f"bench: install {', '.join(missing)}; a peer can be left out with --peers")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: stopped"))
     plan = Plan(
         options.rounds,
@@ -134,16 +155,18 @@ def main() -> None:
         options.files,
         options.members,
         options.trace,
+        options.peers,
     )
     with Rig() as rig:
-        publish(options.docs, "machine", machine.describe(rig))
+        measured_on = machine.describe(rig)
+    print(measured_on.markdown(), flush=True)
     failed = []
     for name in options.sections or [name for name in SECTIONS if name not in ON_REQUEST]:
         os.sync()  # or this section would pay for the last one's writes
         began = time.monotonic()
         try:
             with Rig() as rig:
-                publish(options.docs, name, SECTIONS[name](rig, plan))
+                publish(options.docs, name, SECTIONS[name](rig, plan), measured_on)
             print(f"{name}: {time.monotonic() - began:.0f} s\n", flush=True)
         except Skip as why:
             print(f"{name}: skipped: {why}\n")

@@ -1,21 +1,24 @@
-"""The sections in which tierfs, rclone mount and s3fs each have a mount of one MinIO."""
+"""The sections in which the peers that are installed each have a mount of one MinIO."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from statistics import median
 
 from rig import KIB, MIB, Rig, Tierfs
 
 from .load import GB, Files, Plan, fio, speed
+from .machine import version
 from .peers import PEERS, Peer, huge_tmpfs, shm
-from .tables import Table, ratio
+from .races import LARGE, SHAPES, STEPS, ColdObject, Side, race, resident_files
+from .tables import Row, Skip, Table, Tables, Words, ratio
 
-NAMES = ("tierfs", *PEERS)
-MAX_FILES = 512
-TO_BEST_PEER = {"to the best peer": ratio("tierfs", *PEERS)}
+SHARED = "shared"
+
+
+def to_best(peers: Sequence[str]) -> dict[str, Callable[[Row], float]]:
+    return {"to the best peer": ratio("tierfs", *peers)} if peers else {}
 
 
 def mount(rig: Rig, plan: Plan, name: str, prefix: str) -> Tierfs | Peer:
@@ -25,57 +28,68 @@ def mount(rig: Rig, plan: Plan, name: str, prefix: str) -> Tierfs | Peer:
     return rig.mount("--class", "cache", **sizes, remote=True, prefix=prefix)
 
 
-class Contenders:
-    """Directories that take turns at the same work."""
-
-    def __init__(self, rig: Rig, plan: Plan, plain: dict[str, Path]) -> None:
-        self.mounts = {name: mount(rig, plan, name, prefix=name) for name in NAMES}
-        paths = {name: each.path for name, each in self.mounts.items()}
-        self.folders = {"tierfs": paths["tierfs"]} | plain | paths
-
-    def settle(self, name: str) -> None:
-        """Keeps one contender's uploads out of the next measurement."""
-        if name in self.mounts:
-            self.mounts[name].sync()
+def mount_each(rig: Rig, plan: Plan, names: Sequence[str]) -> dict[str, Tierfs | Peer]:
+    return {name: mount(rig, plan, name, prefix=name) for name in names}
 
 
-@contextmanager
-def with_memory_baselines(rig: Rig, plan: Plan) -> Iterator[Contenders]:
-    with shm() as folder:
-        yield Contenders(rig, plan, {"/dev/shm": folder, "huge-page tmpfs": huge_tmpfs(rig)})
+def share(rig: Rig, plan: Plan, write: Callable[[Tierfs | Peer], object]) -> None:
+    """Fills the prefix SHARED so that tierfs and every peer can read it."""
+    for name in ("tierfs", *(name for name in plan.peers if not PEERS[name].PLAIN_OBJECTS)):
+        writer = mount(rig, plan, name, SHARED)
+        write(writer)
+        writer.sync()
+        rig.discard(writer)
 
 
-def memory(rig: Rig, plan: Plan) -> Table:
-    """Puts, and gets of what was just put, beside /dev/shm and the peers."""
-    table = Table("GB/s", {"to /dev/shm": ratio("tierfs", "/dev/shm")} | TO_BEST_PEER)
-    with with_memory_baselines(rig, plan) as contenders:
-        for size, threads in ((64 * KIB, 1), (MIB, 1), (8 * MIB, 1), (8 * MIB, 2)):
-            for turn in range(plan.rounds):
-                files = Files(size, min(plan.total // size, MAX_FILES), threads)
-                files = files.fresh(threads * plan.rounds + turn)
-                for name, folder in contenders.folders.items():
-                    # The peers are far slower, so they get a quarter of the files.
-                    share = files._replace(number=max(files.number // 4, threads))
-                    theirs = share if name in PEERS else files
-                    results = theirs.do(folder, "put")
-                    contenders.settle(name)
-                    results |= theirs.do(folder, "check,get,remove")
-                    contenders.settle(name)
-                    for step in ("put", "get"):
-                        table.add(f"{step} {files.label}", name, speed(results[step]))
+def tuning(plan: Plan) -> Table:
+    table = Words("peer", ["version", "tuning, beside a cache folder on the disk"])
+    for name in plan.peers:
+        table.say(name, version(PEERS[name].PROGRAMS[0]), f"`{PEERS[name].TUNING}`")
     return table
+
+
+def peers(rig: Rig, plan: Plan) -> Table:
+    """The peers at the work of `speed`, as ratios to the same baselines."""
+    if not plan.peers:
+        raise Skip("no peer is on PATH")
+    table = Table("as a multiple of /dev/shm")
+    limit, mounts = huge_tmpfs(rig), mount_each(rig, plan, plan.peers)
+    with shm() as baseline:
+        for size, threads in SHAPES:
+            files = resident_files(plan, size, threads)
+            few = files._replace(number=max(min(files.number // 8, 128), threads))
+            sides = {"huge-page tmpfs": Side(limit, files)}
+            sides |= {name: Side(each.path, few, each.sync) for name, each in mounts.items()}
+            # They do not take turns, since the baseline is slower after a peer's long round.
+            [base] = race(plan, Side(baseline, files))
+            for name, side in sides.items():
+                [rates] = race(plan, side)
+                for step in STEPS:
+                    ratios = (rate / median(base[step]) for rate in rates[step])
+                    table.add(f"{files.label}, {step}", name, *ratios)
+    for each in mounts.values():
+        rig.discard(each)
+    cold = ColdObject(rig, plan, SHARED)
+    share(rig, plan, lambda writer: cold.write_through(writer.path))
+    for _ in range(plan.rounds):
+        plain = cold.plain_gets()
+        for name in plan.peers:
+            table.add(cold.label, name, cold.read_through(mount(rig, plan, name, SHARED)) / plain)
+    return Tables(table, tuning(plan))
 
 
 def lookups(rig: Rig, plan: Plan) -> Table:
     """stat of names that exist, and of names never seen before."""
-    table = Table("thousands a second", TO_BEST_PEER)
-    files = Files(64 * KIB, 32)
-    with with_memory_baselines(rig, plan) as contenders:
-        for name, folder in contenders.folders.items():
+    table = Table("thousands a second", to_best(plan.peers))
+    files, mounts = Files(64 * KIB, 32), mount_each(rig, plan, ("tierfs", *plan.peers))
+    with shm() as baseline:
+        folders = {name: each.path for name, each in mounts.items()} | {"/dev/shm": baseline}
+        for folder in folders.values():
             files.do(folder, "put")
-            contenders.settle(name)
+        for each in mounts.values():
+            each.sync()
         for _ in range(plan.rounds):
-            for name, folder in contenders.folders.items():
+            for name, folder in folders.items():
                 results = files.do(folder, "stat,miss", "--time", plan.seconds / 10)
                 for step, result in results.items():
                     table.add(step, name, result["files_per_second"] / 1000)
@@ -84,11 +98,12 @@ def lookups(rig: Rig, plan: Plan) -> Table:
 
 def disk(rig: Rig, plan: Plan) -> Table:
     """One serial reader of files that are on the local disk, beside fio."""
-    table = Table("GB/s from disk", {"to fio": ratio("tierfs", "fio")} | TO_BEST_PEER)
-    mounts = Contenders(rig, plan, {}).mounts
-    for files in (Files(MIB, plan.total // MIB), Files(8 * MIB, 2 * plan.total // (8 * MIB))):
+    others = [name for name in plan.peers if PEERS[name].CACHES_ON_DISK]
+    table = Table("GB/s from disk", {"to fio": ratio("tierfs", "fio")} | to_best(others))
+    mounts = mount_each(rig, plan, ("tierfs", *others))
+    for files in (Files(MIB, plan.total // MIB), Files(LARGE, 2 * plan.total // LARGE)):
         for each in mounts.values():
-            files.do(each.path, "put")
+            files.do(each.path, "put,get")
             each.sync()
         fio(rig.folder / "fio", "write", files.total)
         for _ in range(plan.rounds):
@@ -105,24 +120,17 @@ def disk(rig: Rig, plan: Plan) -> Table:
 
 def remote(rig: Rig, plan: Plan) -> Table:
     """One serial reader on a new mount, which looks its blocks up first as engines do."""
-    table = Table("GB/s from MinIO", TO_BEST_PEER)
-    sets = [Files(size, plan.total // size) for size in (MIB, 8 * MIB, plan.total)]
-    writer = mount(rig, plan, "tierfs", prefix="shared")
-    for files in sets:
-        files.do(writer.path, "put")
-    writer.sync()
-    rig.discard(writer)
+    table = Table("GB/s from MinIO", to_best(plan.peers))
+    sets = [Files(size, plan.total // size) for size in (MIB, LARGE)]
+    share(rig, plan, lambda writer: [files.do(writer.path, "put") for files in sets])
     for _ in range(plan.rounds):
-        for name in NAMES:
-            reader = mount(rig, plan, name, prefix="shared")
+        for name in ("tierfs", *plan.peers):
+            reader = mount(rig, plan, name, SHARED)
             for files in sets:
                 # Prefetch starts at the first lookup, so the clock runs between the steps too.
                 began = time.monotonic()
-                results = files.do(reader.path, "stat,get" if files.number > 1 else "get")
-                seconds = (
-                    time.monotonic() - began if files.number > 1 else results["get"]["seconds"]
-                )
-                table.add(f"get {files.label}", name, files.total / seconds / GB)
+                files.do(reader.path, "stat,get")
+                table.add(f"get {files.label}", name, files.total / (time.monotonic() - began) / GB)
                 files.do(reader.path, "check")
             rig.discard(reader)
     return table
@@ -136,7 +144,7 @@ def cpu_seconds(pids: set[int]) -> float:
 def idle(rig: Rig, plan: Plan) -> Table:
     """The CPU time of daemons that hold some files and are asked for nothing."""
     table = Table("idle")
-    mounts = {"tierfs, no remote": rig.mount(), **Contenders(rig, plan, {}).mounts}
+    mounts = {"tierfs, no remote": rig.mount(), **mount_each(rig, plan, ("tierfs", *plan.peers))}
     for each in mounts.values():
         Files(MIB, 16).do(each.path, "put,get")
         each.sync()

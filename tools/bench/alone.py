@@ -3,62 +3,21 @@
 import json
 import shutil
 import time
-from pathlib import Path
 
-from rig import KIB, MIB, Rig, RigError, Tierfs, program, run, wait_until
+from rig import KIB, MIB, Rig, Tierfs, program, run
 from rig.server import OFFLINE
-from rig.system import ROOT, spawn
+from rig.system import ROOT
 
-from .load import GB, Files, Plan, fio, speed
+from .load import GB, Files, Plan, fio
 from .peers import shm
+from .races import LARGE
 from .tables import Skip, Table, ratio
 
 CACHE = ("--class", "cache")
-LARGE = 8 * MIB
 
 
-def roomy_mount(rig: Rig, plan: Plan, *options: str) -> Tierfs:
-    return rig.mount(*options, memory=16 * plan.total, disk=32 * plan.total)
-
-
-def resident_files(plan: Plan, size: int) -> Files:
-    return Files(size, min(4 * plan.total // size, 2048))
-
-
-def race_shm(table: Table, plan: Plan, mount: Tierfs, files: Files, label: str) -> None:
-    with shm() as baseline:
-        sides = {"tierfs": (mount.path, files), "/dev/shm": (baseline, files._replace(api="file"))}
-        for turn in range(plan.rounds):
-            for name, (folder, theirs) in sides.items():
-                results = theirs.fresh(turn).do(folder, "put,check,get,remove")
-                for step in ("put", "get"):
-                    table.add(f"{step} {files.label}, {label}", name, speed(results[step]))
-
-
-def modes(rig: Rig, plan: Plan) -> Table:
-    """The classes and the fast paths without a remote, beside /dev/shm."""
-    table = Table("GB/s", {"to /dev/shm": ratio("tierfs", "/dev/shm")})
-    for label, options, sizes in (
-        ("`cache`", CACHE, (64 * KIB, MIB, LARGE)),
-        ("`keep`", (), (LARGE,)),
-        ("`--direct-writes`", (*CACHE, "--direct-writes"), (LARGE,)),
-        ("`--passthrough off`", (*CACHE, "--passthrough", "off"), (LARGE,)),
-    ):
-        mount = roomy_mount(rig, plan, *options)
-        for size in sizes:
-            race_shm(table, plan, mount, resident_files(plan, size), label)
-        rig.discard(mount)
-    return table
-
-
-def library(rig: Rig, plan: Plan) -> Table:
-    """libtierfs's batches, beside a loop over files in /dev/shm with the same buffers."""
-    table = Table("GB/s", {"to /dev/shm": ratio("tierfs", "/dev/shm")})
-    mount = roomy_mount(rig, plan, *CACHE)
-    for size, batch in ((64 * KIB, 512), (MIB, 64), (LARGE, 8)):
-        files = resident_files(plan, size)._replace(api="library", batch=batch)
-        race_shm(table, plan, mount, files, f"{batch} a call")
-    return table
+def roomy_mount(rig: Rig, plan: Plan, *options: str, remote: bool = False) -> Tierfs:
+    return rig.mount(*options, memory=16 * plan.total, disk=32 * plan.total, remote=remote)
 
 
 def calls(rig: Rig, plan: Plan) -> Table:
@@ -135,52 +94,6 @@ def order(rig: Rig, plan: Plan) -> Table:
                 shutil.rmtree(mount.path / "out")
                 mount.sync(600)
                 rig.discard(mount)
-    return table
-
-
-def latency(rig: Rig, plan: Plan) -> Table:
-    """A memory hit when idle, and while a writer keeps spills and uploads going."""
-    with shm() as baseline:
-        return latency_beside(baseline, rig, plan)
-
-
-def latency_beside(baseline: Path, rig: Rig, plan: Plan) -> Table:
-    table = Table("µs for a get of 1 MiB", {"busy to idle": ratio("busy", "idle")})
-    mount = rig.mount(*CACHE, memory=2 * plan.total, disk=16 * plan.total, remote=True)
-    hot, flood = Files(MIB, 16), mount.path / "flood"
-    folders = {"tierfs": mount.path, "/dev/shm": baseline}
-    for folder in folders.values():
-        hot.do(folder, "put")
-    mount.ctl("warm", "--pin", mount.path)
-
-    def measure(column: str) -> None:
-        for name, folder in folders.items():
-            result = hot.do(folder, "get", "--time", plan.seconds)["get"]
-            for percentile in ("p50", "p99"):
-                table.add(f"{name}, {percentile}", column, result[f"{percentile}_us"])
-
-    def await_more(counter: str) -> None:
-        before = mount.figure(counter)
-        wait_until(lambda: mount.figure(counter) > before, f"more {counter}")
-
-    for turn in range(plan.rounds):
-        mount.sync()
-        measure("idle")
-        flood.mkdir(exist_ok=True)
-        writer = spawn(
-            Files(LARGE, 1_000_000).fresh(turn).command(flood, "put"), rig.folder / "writer"
-        )
-        try:
-            await_more("memory_evicted_bytes")
-            await_more("uploaded_bytes")
-            measure("busy")
-            if writer.poll() is not None:
-                raise RigError(f"the writer ended: {(rig.folder / 'writer').read_text()}")
-        finally:
-            writer.terminate()
-            writer.wait()
-        # The cache may drop a file between the listing and its removal.
-        shutil.rmtree(flood, ignore_errors=True)
     return table
 
 

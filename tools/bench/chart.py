@@ -1,51 +1,51 @@
-"""The memory section as an SVG: puts beside gets, a group of bars for each size."""
+"""The table against /dev/shm as an SVG: a panel for each step, and a bar for each ratio."""
 
-from statistics import median
 from xml.sax.saxutils import escape
 
-from .tables import Row, Table, figure
+from .tables import Result, Results
 
-COLOURS = ("#0969da", "#57606a", "#afb8c1", "#d4a72c", "#c2744d")
-WIDTH, MARGIN, TOP = 840, 16, 84
-PANEL, NAMES, LONGEST = 412, 104, 250
-BAR, PITCH, HEADING = 12, 15, 34
+WIN, LOSS, INK = "#0969da", "#c2744d", "#1f2328"
+MARGIN, TOP, NAMES, PANEL, LONGEST = 16, 84, 310, 190, 150
+BAR, PITCH = 12, 22
+#: A bar ends at this ratio, so that one large ratio does not flatten the rest.
+HIGHEST = 4
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
-def group(x: float, y: float, label: str, row: Row, scale: float) -> list[str]:
-    parts = [text(x + NAMES, y - 6, label, 'font-weight="bold" font-size="12"')]
-    for at, ((name, values), colour) in enumerate(zip(row.items(), COLOURS)):
-        left, top = x + NAMES, y + at * PITCH
-        middle, low, high = (scale * pick(values) for pick in (median, min, max))
-        parts += [
-            text(left - 6, top + 10, name, 'text-anchor="end"'),
-            f'<rect x="{left}" y="{top}" width="{middle:.1f}" height="{BAR}" fill="{colour}"/>',
-            f'<path d="M{left + low:.1f} {top + BAR / 2}H{left + high:.1f}" stroke="#1f2328"/>',
-            text(left + high + 5, top + 10, figure(median(values))),
-        ]
-    return parts
+def length(ratio: float) -> float:
+    return LONGEST * min(ratio, HIGHEST) / HIGHEST
 
 
-def draw(table: Table) -> str:
-    step = HEADING + PITCH * len(table.columns)
-    height = TOP + step * len(table.rows) // 2 - HEADING + MARGIN
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"'
-        f' viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="11" fill="#1f2328">',
-        '<rect width="100%" height="100%" rx="6" fill="#fff"/>',
-        text(MARGIN, 28, "KV blocks through open, write, read and close", 'font-size="16"'),
-        text(
-            MARGIN,
-            46,
-            "GB/s, as medians and ranges. Each side has its own scale.",
-        ),
+def bar(left: float, top: float, result: Result) -> list[str]:
+    low, high = (left + length(pick(result.ratios)) for pick in (min, max))
+    size = f'width="{length(result.ratio):.1f}" height="{BAR}"'
+    return [
+        f'<rect x="{left}" y="{top}" {size} fill="{WIN if result.reaches(1) else LOSS}"/>',
+        f'<path d="M{low:.1f} {top + BAR / 2}H{high:.1f}" stroke="{INK}"/>',
+        text(max(high, left + length(1)) + 5, top + 10, f"{result.ratio:.2f}"),
     ]
-    for side, verb in enumerate(("put", "get")):
-        rows = {label: row for label, row in table.rows.items() if label.startswith(verb)}
-        highest = max(max(values) for row in rows.values() for values in row.values())
-        for at, (label, row) in enumerate(rows.items()):
-            parts += group(MARGIN + side * PANEL, TOP + at * step, label, row, LONGEST / highest)
+
+
+def draw(table: Results) -> str:
+    tops = {work: TOP + at * PITCH for at, work in enumerate(table.works)}
+    lefts = {step: NAMES + at * PANEL for at, step in enumerate(table.steps)}
+    width, height = NAMES + PANEL * len(lefts), TOP + PITCH * len(tops) + MARGIN
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+        f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11" fill="{INK}">',
+        '<rect width="100%" height="100%" rx="6" fill="#fff"/>',
+        text(MARGIN, 28, f"tierfs {table.title}", 'font-size="16"'),
+        text(MARGIN, 46, "Medians and ranges. The dashed line is the baseline; losses are orange."),
+    ]
+    for work, top in tops.items():
+        parts.append(text(NAMES - 8, top + 10, work.replace("`", ""), 'text-anchor="end"'))
+    for result in table.results:
+        parts += bar(lefts[result.step], tops[result.work], result)
+    for step, left in lefts.items():
+        line = f"M{left + length(1)} {TOP - 4}V{height - MARGIN}"
+        parts.append(text(left, TOP - 12, step, 'font-weight="bold" font-size="12"'))
+        parts.append(f'<path d="{line}" stroke="{INK}" stroke-dasharray="2 3"/>')
     return "\n".join([*parts, "</svg>\n"])

@@ -15,9 +15,10 @@ import tierfs
 from rig import MIB, Rig, RigError, Tierfs, Valkey, run, unused_port, wait_until
 from rig.system import spawn
 
-from .alone import CACHE, LARGE
+from .alone import CACHE
 from .far_bucket import far_endpoint
 from .load import GB, Files, Plan, speed
+from .races import LARGE
 from .tables import Skip, Table, Targets
 
 BUCKET_DELAY = 0.03

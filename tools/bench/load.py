@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     files: int
     members: int = 200
     trace: Path | None = None
+    peers: tuple[str, ...] = ()
 
 
 class Files(NamedTuple):

@@ -1,18 +1,30 @@
-"""What tierfs is compared with. Each peer gets its local cache, and parallel transfers."""
+"""What tierfs is compared with. Each peer is tuned for speed as its own docs advise.
+
+None may call anything but the rig's servers: each gets an explicit endpoint, the rig's environment
+turns off the instance metadata service, and JuiceFS is told not to report its usage.
+"""
 
 import http.client
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from rig import Mount, Rig, run, wait_until
-from rig.system import REGION, unused_port
+from rig.system import ACCESS_KEY, REGION, SECRET_KEY, unused_port
 
 
 class Peer(Mount):
+    PROGRAMS: tuple[str, ...]  #: its own, then any other that it needs
+    TUNING: str
+    #: Whether a file that has been read can be read again from the local disk alone.
+    CACHES_ON_DISK = True
+    #: Whether it reads the objects that others write.
+    PLAIN_OBJECTS = True
+
     def __init__(self, rig: Rig, prefix: str) -> None:
         super().__init__(rig.new_folder("peer"))
         self.minio, self.prefix = rig.minio, prefix
@@ -30,6 +42,7 @@ class Peer(Mount):
 
 
 class Rclone(Peer):
+    PROGRAMS = ("rclone",)
     TUNING = (
         "--vfs-cache-mode=full --vfs-write-back=1s --vfs-fast-fingerprint --use-server-modtime"
         " --vfs-read-chunk-size=8M --vfs-read-chunk-streams=8 --max-read-ahead=1M --transfers=16"
@@ -59,6 +72,7 @@ class Rclone(Peer):
 class S3fs(Peer):
     """Its close() waits for the upload."""
 
+    PROGRAMS = ("s3fs",)
     TUNING = "kernel_cache,max_thread_count=16,multipart_size=8,stat_cache_expire=3600"
 
     def command(self) -> list[object]:
@@ -69,7 +83,95 @@ class S3fs(Peer):
         ]
 
 
-PEERS: dict[str, type[Peer]] = {"rclone": Rclone, "s3fs": S3fs}
+class Juicefs(Peer):
+    """A rig has one volume, whatever the prefix, and its Valkey holds the metadata."""
+
+    PROGRAMS = ("juicefs", "valkey-server")
+    TUNING = (
+        "--writeback --buffer-size=1024 --max-uploads=50 --max-fuse-io=1M --open-cache=1h"
+        " --attr-cache=1h --entry-cache=1h --dir-entry-cache=1h --negative-entry-cache=1h"
+        " --backup-meta=0"
+    )
+    PLAIN_OBJECTS = False
+
+    def __init__(self, rig: Rig, prefix: str) -> None:
+        super().__init__(rig, prefix)
+        self.metadata = f"redis://127.0.0.1:{rig.valkey.port}/1"
+        run(
+            *("juicefs", "format", "--no-agent", "--no-update", "--trash-days=0"),
+            *("--storage=minio", f"--bucket={self.minio.endpoint}/{self.minio.bucket}"),
+            *("--access-key", ACCESS_KEY, "--secret-key", SECRET_KEY, self.metadata, "volume"),
+        )
+
+    def command(self) -> list[object]:
+        return [
+            *("juicefs", "mount", "--no-usage-report", "--no-agent", "--no-syslog"),
+            *("--metrics", f"127.0.0.1:{unused_port()}", "--cache-dir", self.state),
+            *(*self.TUNING.split(), self.metadata, self.path),
+        ]
+
+    @property
+    def server_pid(self) -> int:
+        """`process` only supervises this one."""
+        return int(json.loads((self.path / ".config").read_text())["Pid"])
+
+    def kill(self) -> None:
+        """A supervisor that is killed leaves its server running."""
+        self.stop()
+
+    def sync(self) -> None:
+        def is_done() -> bool:
+            return "juicefs_staging_blocks 0" in (self.path / ".stats").read_text().splitlines()
+
+        wait_until(is_done, "JuiceFS's uploads", timeout=300, pause=0.05)
+
+
+class Geesefs(Peer):
+    PROGRAMS = ("geesefs",)
+    TUNING = (
+        "--no-checksum --memory-limit=4000 --max-flushers=32 --max-parallel-parts=32"
+        " --part-sizes=25 --stat-cache-ttl=1h"
+    )
+    CACHES_ON_DISK = False  # its disk cache takes only what its memory cannot hold
+
+    def command(self) -> list[object]:
+        return [
+            *("geesefs", "-f", "--endpoint", self.minio.endpoint, "--region", REGION),
+            *("--cache", self.state, *self.TUNING.split()),
+            *(f"{self.minio.bucket}:{self.prefix}", self.path),
+        ]
+
+    def sync(self) -> None:
+        """Its fsync of a directory uploads all that is below."""
+        run("sync", self.path, timeout=300)
+
+
+class Mountpoint(Peer):
+    """Its close() waits for the upload, and only a read fills its cache."""
+
+    PROGRAMS = ("mount-s3",)
+    TUNING = "--metadata-ttl=indefinite --maximum-throughput-gbps=100"
+
+    def command(self) -> list[object]:
+        return [
+            *("mount-s3", "--foreground", "--allow-delete", "--allow-overwrite"),
+            *("--endpoint-url", self.minio.endpoint, "--region", REGION, "--force-path-style"),
+            *("--prefix", f"{self.prefix}/", "--cache", self.state, *self.TUNING.split()),
+            *(self.minio.bucket, self.path),
+        ]
+
+
+PEERS: dict[str, type[Peer]] = {
+    "JuiceFS": Juicefs,
+    "GeeseFS": Geesefs,
+    "Mountpoint": Mountpoint,
+    "rclone": Rclone,
+    "s3fs": S3fs,
+}
+
+
+def installed() -> tuple[str, ...]:
+    return tuple(name for name, peer in PEERS.items() if shutil.which(peer.PROGRAMS[0]))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 #: For each column, one value a round.
 Row = dict[str, list[float]]
@@ -95,6 +96,62 @@ class Targets(Words):
         self.say(label, figure(ours), "", "", f"at most {at_most}", met)
 
 
+class Result(NamedTuple):
+    """The rounds of one step of some work, and those of its baseline."""
+
+    work: str
+    step: str
+    ours: Sequence[float]
+    theirs: Sequence[float]
+    target: float | None = None
+    unit: str = "GB/s"
+    is_time: bool = False  #: less is better, and the target is an upper bound
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ours / theirs for ours, theirs in zip(self.ours, self.theirs)]
+
+    @property
+    def ratio(self) -> float:
+        return median(self.ratios)
+
+    def reaches(self, ratio: float) -> bool:
+        return self.ratio <= ratio if self.is_time else self.ratio >= ratio
+
+
+class Results(Table):
+    """One set of measurements, which the docs show in full and the README as ratios alone."""
+
+    def __init__(self, title: str, results: list[Result]) -> None:
+        super().__init__(title)
+        self.columns = ["", "tierfs", "baseline", "ratio", "target", "met"]
+        self.results = results
+        self.works = list(dict.fromkeys(it.work for it in results))
+        self.steps = list(dict.fromkeys(it.step for it in results))
+
+    def cells(self) -> list[list[str]]:
+        lines = []
+        for it in self.results:
+            verdict = ["", ""]
+            if it.target:
+                bound = "at most" if it.is_time else "at least"
+                verdict = [f"{bound} {it.target}", "yes" if it.reaches(it.target) else "**no**"]
+            figures = (spread(it.ours), spread(it.theirs), f"**{it.ratio:.2f}**")
+            lines.append([it.work, f"{it.step}, {it.unit}", *figures, *verdict])
+        return lines
+
+    def summary(self) -> Table:
+        """Every ratio, with a row for each work and a column for each step. Losses are bold."""
+        rows: dict[str, dict[str, str]] = defaultdict(dict)
+        for it in self.results:
+            assert it.step not in rows[it.work], f"{it.work}: {it.step} was measured twice"
+            rows[it.work][it.step] = f"{it.ratio:.2f}" if it.reaches(1) else f"**{it.ratio:.2f}**"
+        table = Words(self.title, self.steps)
+        for work, row in rows.items():
+            table.say(work, *(row.get(step, "") for step in self.steps))
+        return table
+
+
 class Tables(Table):
     """Several tables in one block."""
 
@@ -104,6 +161,10 @@ class Tables(Table):
 
     def markdown(self) -> str:
         return "\n".join(table.markdown() for table in self.tables)
+
+
+def has_block(page: Path, name: str) -> bool:
+    return f"<!-- bench:{name} -->" in page.read_text(encoding="utf-8")
 
 
 def write_block(page: Path, name: str, text: str, create: bool) -> None:

@@ -18,6 +18,7 @@ from .system import (
 
 class Minio(Service):
     bucket = "rig"
+    CURL = ("curl", "--disable", "--silent", "--show-error")
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -37,14 +38,17 @@ class Minio(Service):
         finally:
             self.start()
 
-    def request(self, method: str, key: str = "") -> str:
-        """Sends a request with an empty body about a key, or about the bucket."""
-        return run(
-            *("curl", "--disable", "--silent", "--show-error", "--fail", "--request", method),
+    def signed(self, key: str) -> list[str]:
+        """curl's words for one request about a key, or about the bucket."""
+        return [
             *("--aws-sigv4", f"aws:amz:{REGION}:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"),
-            *("--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--data", ""),
+            *("--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--fail"),
             self.endpoint + quote(f"/{self.bucket}/{key}"),
-        )
+        ]
+
+    def request(self, method: str, key: str = "") -> str:
+        """Sends a request with an empty body."""
+        return run(*self.CURL, "--request", method, "--data", "", *self.signed(key))
 
     def _has_bucket(self) -> bool:
         """Makes it. MinIO answers other requests a moment before it can store anything."""
