@@ -10,6 +10,7 @@
 #include "cache/node/walk.h"
 #include "cache/space/quotas.h"
 #include "cache/upload/upload.h"
+#include "util/text.h"
 
 struct locating {
 	struct admin_walk walk;
@@ -227,6 +228,33 @@ static void warn_if_overdrawn(const struct admin_walk *walk)
 		admin_walk_report(walk, walk->top, warning.text);
 }
 
+/* Names each assignment that an option of this mount keeps from taking effect. Waits. */
+static void warn_if_overridden(const struct admin_walk *walk, const char *assignments)
+{
+	char path[PATH_MAX], stored[SETTINGS_TEXT_SIZE], in_force[SETTINGS_TEXT_SIZE];
+	const struct settings *override =
+	        node_path(walk->top, path, sizeof(path)) ? NULL : override_for(walk->engine, path);
+	struct settings assigned = {0};
+	char warning[3 * SETTINGS_TEXT_SIZE];
+
+	if (!override || settings_parse(&assigned, assignments, NULL))
+		return;
+	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+		const char *name = settings_name(setting);
+
+		settings_value(&assigned, setting, stored, sizeof(stored));
+		settings_value(override, setting, in_force, sizeof(in_force));
+		if (!(assigned.given & override->given & 1U << setting) ||
+		    !strcmp(stored, in_force))
+			continue;
+		text_format(warning, sizeof(warning),
+		            "%s=%s is stored, but this mount's options give %s=%s, which stays in "
+		            "force; change its --class or --set",
+		            name, stored, name, in_force);
+		admin_walk_report(walk, walk->top, warning);
+	}
+}
+
 int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
                const char *assignments, struct report *report)
 {
@@ -252,7 +280,9 @@ int engine_set(struct engine *engine, const struct caller *caller, uint64_t dir,
 		err = tree_walk(engine, caller, walk.top, node_release_class, engine);
 	if (!err)
 		err = walk_changed_dirs(engine, caller);
-	if (!err)
+	if (!err) {
+		warn_if_overridden(&walk, assignments);
 		warn_if_overdrawn(&walk);
+	}
 	return admin_walk_end(&walk, err ? err : commit_durably(engine));
 }

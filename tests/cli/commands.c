@@ -80,6 +80,20 @@ Test(commands, files_move_between_the_tiers)
 	assert_ok(sample_verify(in_mount(mount, "model/a"), 1, 3 * MIB));
 }
 
+Test(commands, set_warns_if_an_option_of_the_mount_overrides_it)
+{
+	struct test_mount *mount = mount_tierfs(.options = WORDS("--class", "cache"));
+	json_t *result = tierctl_json("set", mount->path, "class=keep", "ttl=1h");
+	const json_t *findings = json_object_get(result, "findings");
+
+	assert_text(json_text_at(result, "settings.class"), "cache");
+	assert_equal(json_array_size(findings), 1);
+	assert_contains(json_text_at(json_array_get(findings, 0), "what"),
+	                "class=keep is stored, but this mount's options give class=cache");
+	result = tierctl_json("set", mount->path, "class=cache");
+	assert_equal(json_array_size(json_object_get(result, "findings")), 0);
+}
+
 Test(commands, set_refresh_and_gc)
 {
 	struct test_bucket *bucket = test_bucket_create();
@@ -88,7 +102,9 @@ Test(commands, set_refresh_and_gc)
 
 	assert_sys(mkdir(blocks, 0755));
 	succeeds(run_tierctl("set", blocks, "class=cache", "ttl=1h"));
-	assert_contains(succeeds(run_tierctl("set", blocks)), "ttl=1h           set here");
+	assert_contains(succeeds(run_tierctl("set", blocks)), "ttl=1h                    set here");
+	assert_contains(succeeds(run_tierctl("set", blocks)),
+	                "consistency=eventual      inherited");
 	assert_text(json_text_at(tierctl_json("set", blocks), "settings.class"), "cache");
 	assert_contains(one_complaint(run_tierctl("set", blocks, "class=kv"), 1),
 	                "keep, cache or local");

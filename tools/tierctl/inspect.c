@@ -101,7 +101,7 @@ static void print_settings(const json_t *result)
 
 		text_format(assignment, sizeof(assignment), "%s=%s", name,
 		            message_get_text(settings, name));
-		screen_print("%-16s %s", assignment,
+		screen_print("%-*s %s", (int)strlen("consistency=close-to-open"), assignment,
 		             is_set_here(result, name) ? "set here" : "inherited");
 	}
 }
