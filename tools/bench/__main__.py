@@ -103,19 +103,16 @@ def parse_arguments() -> argparse.Namespace:
     options.sections = [name for given in options.sections for name in GROUPS.get(given, [given])]
     for name in set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {name!r}; see --help")
-    if options.peers is None:
-        options.peers = peers.installed()
-    else:
-        chosen = set(options.peers.lower().split(",")) - {"none"}
-        for name in chosen - set(map(str.lower, peers.PEERS)):
-            parser.error(f"--peers: there is no peer {name!r}; see --help")
-        options.peers = tuple(name for name in peers.PEERS if name.lower() in chosen)
     if not 32 <= options.mib <= 512:
         parser.error("--mib must be from 32 to 512")
     if options.members < 2:
         parser.error("--members must be 2 or more")
     if not options.docs.is_dir():
         parser.error(f"--docs: {options.docs} is not a directory")
+    try:
+        options.peers = peers.choose(options.peers)
+    except (ValueError, RigError) as error:
+        parser.error(f"--peers: {error}")
     return options
 
 
@@ -142,11 +139,9 @@ def main() -> None:
     options = parse_arguments()
     if os.geteuid() != 0:
         sys.exit("bench: run it as root, for the huge-page tmpfs and for passthrough")
-    needed = ["curl", *machine.PROGRAMS]
-    needed += [program for name in options.peers for program in peers.PEERS[name].PROGRAMS]
-    missing = [name for name in needed if not shutil.which(name)]
+    missing = [name for name in ("curl", *machine.PROGRAMS) if not shutil.which(name)]
     if missing:
-        sys.exit(f"bench: install {', '.join(missing)}; a peer can be left out with --peers")
+        sys.exit(f"bench: install {', '.join(missing)}; conda-forge has current builds")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: stopped"))
     plan = Plan(
         options.rounds,

@@ -12,8 +12,13 @@ from .tables import Table, Words
 PROGRAMS = ("minio", "fio")
 
 
+def printed_by(*words: object) -> str:
+    """Both streams, since some programs print their help and version as errors."""
+    return run("/bin/sh", "-c", 'exec "$@" 2>&1', "sh", *words)
+
+
 def version(command: object) -> str:
-    return run(command, "--version").splitlines()[0]
+    return printed_by(command, "--version").splitlines()[0]
 
 
 def processors() -> str:

@@ -4,6 +4,8 @@ None may call anything but the rig's servers: each gets an explicit endpoint, th
 turns off the instance metadata service, and JuiceFS is told not to report its usage.
 """
 
+from __future__ import annotations
+
 import http.client
 import json
 import os
@@ -16,10 +18,15 @@ from pathlib import Path
 from rig import Mount, Rig, run, wait_until
 from rig.system import ACCESS_KEY, REGION, SECRET_KEY, unused_port
 
+from .machine import printed_by
+
 
 class Peer(Mount):
     PROGRAMS: tuple[str, ...]  #: its own, then any other that it needs
     TUNING: str
+    #: A version is too old for its tuning unless its help has this option.
+    NEWEST_OPTION: str
+    HELP: tuple[str, ...] = ("--help",)
     #: Whether a file that has been read can be read again from the local disk alone.
     CACHES_ON_DISK = True
     #: Whether it reads the objects that others write.
@@ -29,6 +36,16 @@ class Peer(Mount):
         super().__init__(rig.new_folder("peer"))
         self.minio, self.prefix = rig.minio, prefix
         self.minio.request("PUT", f"{prefix}/")  # s3fs refuses a prefix that does not exist
+
+    @classmethod
+    def obstacle(cls) -> str | None:
+        """Why it cannot run here."""
+        missing = [name for name in cls.PROGRAMS if not shutil.which(name)]
+        if missing:
+            return f"{missing[0]} is not on PATH"
+        if cls.NEWEST_OPTION not in printed_by(cls.PROGRAMS[0], *cls.HELP):
+            return f"this {cls.PROGRAMS[0]} is too old for {cls.NEWEST_OPTION}; install a newer one"
+        return None
 
     def sync(self) -> None:
         """Waits for the uploads."""
@@ -43,6 +60,7 @@ class Peer(Mount):
 
 class Rclone(Peer):
     PROGRAMS = ("rclone",)
+    NEWEST_OPTION, HELP = "vfs-read-chunk-streams", ("mount", "--help")
     TUNING = (
         "--vfs-cache-mode=full --vfs-write-back=1s --vfs-fast-fingerprint --use-server-modtime"
         " --vfs-read-chunk-size=8M --vfs-read-chunk-streams=8 --max-read-ahead=1M --transfers=16"
@@ -73,6 +91,7 @@ class S3fs(Peer):
     """Its close() waits for the upload."""
 
     PROGRAMS = ("s3fs",)
+    NEWEST_OPTION = "max_thread_count"
     TUNING = "kernel_cache,max_thread_count=16,multipart_size=8,stat_cache_expire=3600"
 
     def command(self) -> list[object]:
@@ -87,6 +106,7 @@ class Juicefs(Peer):
     """A rig has one volume, whatever the prefix, and its Valkey holds the metadata."""
 
     PROGRAMS = ("juicefs", "valkey-server")
+    NEWEST_OPTION, HELP = "max-fuse-io", ("mount", "--no-agent", "--help")
     TUNING = (
         "--writeback --buffer-size=1024 --max-uploads=50 --max-fuse-io=1M --open-cache=1h"
         " --attr-cache=1h --entry-cache=1h --dir-entry-cache=1h --negative-entry-cache=1h"
@@ -128,6 +148,7 @@ class Juicefs(Peer):
 
 class Geesefs(Peer):
     PROGRAMS = ("geesefs",)
+    NEWEST_OPTION = "max-parallel-parts"
     TUNING = (
         "--no-checksum --memory-limit=4000 --max-flushers=32 --max-parallel-parts=32"
         " --part-sizes=25 --stat-cache-ttl=1h"
@@ -150,6 +171,7 @@ class Mountpoint(Peer):
     """Its close() waits for the upload, and only a read fills its cache."""
 
     PROGRAMS = ("mount-s3",)
+    NEWEST_OPTION = "metadata-ttl"
     TUNING = "--metadata-ttl=indefinite --maximum-throughput-gbps=100"
 
     def command(self) -> list[object]:
@@ -170,8 +192,22 @@ PEERS: dict[str, type[Peer]] = {
 }
 
 
-def installed() -> tuple[str, ...]:
-    return tuple(name for name, peer in PEERS.items() if shutil.which(peer.PROGRAMS[0]))
+def choose(wanted: str | None) -> tuple[str, ...]:
+    """The peers of a comma-separated list, which must all be able to run, or else all that can."""
+    names = {name.lower(): name for name in PEERS}
+    words = list(names) if wanted is None else wanted.lower().split(",")
+    chosen = []
+    for word in dict.fromkeys(word for word in words if word != "none"):
+        if word not in names:
+            raise ValueError(f"there is no peer {word!r}; choose from {','.join(names)}")
+        why = PEERS[names[word]].obstacle()
+        if not why:
+            chosen.append(names[word])
+        elif wanted is None:
+            print(f"{names[word]} is left out: {why}")
+        else:
+            raise ValueError(f"{names[word]} cannot run: {why}")
+    return tuple(chosen)
 
 
 @contextmanager
