@@ -16,6 +16,7 @@ enum {
 	INIT2_DIRECT_MMAP = 1 << 4,
 	INIT2_PASSTHROUGH = 1 << 5,
 	OPEN_DIRECT = 1 << 0,
+	OPEN_KEEP_CACHE = 1 << 1,
 	OPEN_NO_FLUSH = 1 << 5,
 	OPEN_PARALLEL_WRITES = 1 << 6,
 	OPEN_PASSTHROUGH = 1 << 7,
@@ -171,6 +172,7 @@ int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
 	} reply = {
 	        .handle = open_reply->handle,
 	        .flags = (open_reply->direct ? OPEN_DIRECT | OPEN_PARALLEL_WRITES : 0) |
+	                 (open_reply->keep_cache ? OPEN_KEEP_CACHE : 0) |
 	                 (open_reply->no_flush ? OPEN_NO_FLUSH : 0) |
 	                 (open_reply->backing_id ? OPEN_PASSTHROUGH : 0),
 	        .backing_id = open_reply->backing_id,

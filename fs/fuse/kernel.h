@@ -41,7 +41,7 @@ void kernel_backing_close(int device, int id);
 struct open_reply {
 	uint64_t handle;
 	int backing_id; /* 0 for no passthrough */
-	bool direct, no_flush;
+	bool direct, keep_cache, no_flush;
 };
 
 /*
