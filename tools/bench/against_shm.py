@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rig import KIB, MIB, Rig, RigError, wait_until
+from rig import GIB, KIB, MIB, Rig, RigError, wait_until
 from rig.system import spawn
 
 from .alone import CACHE, roomy_mount
@@ -107,9 +107,8 @@ def cold_object(rig: Rig, plan: Plan) -> Result:
 
 def tail(rig: Rig, plan: Plan, baseline: Path) -> Result:
     """A hit's p99 while a writer keeps the mount spilling and uploading."""
-    mount = rig.mount(
-        *CACHE, memory=4 * plan.total, disk=8 * plan.total, remote=True, prefix="tail"
-    )
+    # An upload starts a second after the close, so the disk must hold some seconds of writes.
+    mount = rig.mount(*CACHE, memory=4 * plan.total, disk=4 * GIB, remote=True, prefix="tail")
     files, hot, flood = Files(MIB, plan.total // MIB), mount.path / "hot", mount.path / "flood"
     hot.mkdir()
     flood.mkdir()
