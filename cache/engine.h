@@ -119,6 +119,7 @@ struct caller {
 
 struct attributes {
 	struct stat stat;
+	bool in_memory;   /* a file of up to ENGINE_WHOLE_FILE that a read would not have to load */
 	bool cold;        /* its stats steer prefetching, so they should not be cached */
 	bool shared;      /* other nodes change it unannounced, so nothing about it may be cached */
 	bool provisional; /* the bucket could not be asked, so it passes for private; not cached */

@@ -58,8 +58,10 @@ void node_attributes(const struct node *node, struct attributes *out)
 	out->uncached_name = false;
 	out->shared = node_is_close_to_open(node) ||
 	              (is_dir(node) && node->parent && node_is_close_to_open(node->parent));
-	out->cold = is_file(node) && node->class == CLASS_CACHE && !node->writers &&
-	            row->size <= ENGINE_WHOLE_FILE && content_source(node) > TIER_MEMORY;
+	bool small = is_file(node) && row->size <= ENGINE_WHOLE_FILE;
+
+	out->in_memory = small && content_source(node) <= TIER_MEMORY;
+	out->cold = small && !out->in_memory && node->class == CLASS_CACHE && !node->writers;
 }
 
 bool engine_permits(const struct caller *caller, const struct stat *stat, int wanted)

@@ -97,6 +97,11 @@ int serve_locate(struct session *session, const struct step *step)
 	struct report report = {0};
 	int err = session_find_file(session, step->key, R_OK, &file);
 
+	if (!err && step->wire.op == WIRE_HINT && file.in_memory) {
+		step->result->size = (uint64_t)file.stat.st_size;
+		step->result->tier = WIRE_TIER_MEMORY;
+		return 0;
+	}
 	/* A large file is not located: that scans its pages, and a batch may hint many ranges. */
 	if (!err && step->wire.op == WIRE_HINT && (uint64_t)file.stat.st_size > ENGINE_WHOLE_FILE) {
 		queue_hint(session, &file, step);
