@@ -90,10 +90,8 @@ int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes)
 }
 
 /* The address has no device number, because that of an NFS mount changes at each boot. */
-static int dir_address(struct remote *remote, struct remote_call *call,
-                       char out[REMOTE_ADDRESS_SIZE])
+static int read_address(struct dir *dir, struct remote_call *call, void *out)
 {
-	struct dir *dir = dir_of(remote);
 	struct statfs filesystem;
 	struct stat status;
 	const char *leaf;
@@ -110,12 +108,20 @@ static int dir_address(struct remote *remote, struct remote_call *call,
 	return err;
 }
 
-static int dir_probe(struct remote *remote, struct remote_call *call)
+static int dir_address(struct remote *remote, struct remote_call *call,
+                       char out[REMOTE_ADDRESS_SIZE])
 {
-	struct dir *dir = dir_of(remote);
+	static const struct dir_operation address = {REMOTE_ADDRESS_SIZE, read_address, NULL};
+
+	return dir_run(dir_of(remote), call, &address, out);
+}
+
+static int probe_root(struct dir *dir, struct remote_call *call, void *state)
+{
 	const char *leaf;
 	int fd;
 
+	(void)state;
 	dir_begin(dir);
 	int err = dir_open_parent(dir, "", false, &fd, &leaf);
 
@@ -124,6 +130,13 @@ static int dir_probe(struct remote *remote, struct remote_call *call)
 	close(fd);
 	err = dir_check_fstab(dir, call);
 	return dir_end(dir, REMOTE_KIND_list, err, 0);
+}
+
+static int dir_probe(struct remote *remote, struct remote_call *call)
+{
+	static const struct dir_operation probe = {0, probe_root, NULL};
+
+	return dir_run(dir_of(remote), call, &probe, &(char){0});
 }
 
 /* Whether an error of a look-up means that there is no such object. */
@@ -207,18 +220,38 @@ int dir_check_unchanged(struct dir *dir, struct remote_call *call, const char *k
 	return strcmp(now.etag, object->etag) == 0 ? 0 : remote_stale(call, key);
 }
 
-static int dir_head(struct remote *remote, struct remote_call *call, const char *key,
-                    struct remote_object *out)
+/* The state of a head, or of a get of a whole object into memory. */
+struct fetch {
+	char key[REMOTE_KEY_MAX + 1];
+	uint64_t limit;
+	struct remote_object object;
+	char *data;
+};
+
+static int head_object(struct dir *dir, struct remote_call *call, void *state)
 {
-	struct dir *dir = dir_of(remote);
+	struct fetch *fetch = state;
 	int fd;
 
 	dir_begin(dir);
-	int err = dir_open_object(dir, call, key, NULL, &fd, out);
+	int err = dir_open_object(dir, call, fetch->key, NULL, &fd, &fetch->object);
 
 	if (fd >= 0)
 		close(fd);
 	return dir_end(dir, REMOTE_KIND_head, err, 0);
+}
+
+static int dir_head(struct remote *remote, struct remote_call *call, const char *key,
+                    struct remote_object *out)
+{
+	static const struct dir_operation head = {sizeof(struct fetch), head_object, NULL};
+	struct fetch fetch = {0};
+
+	text_copy(fetch.key, sizeof(fetch.key), key);
+	int err = dir_run(dir_of(remote), call, &head, &fetch);
+
+	*out = fetch.object;
+	return err;
 }
 
 struct reading {
@@ -279,11 +312,10 @@ static int deliver(struct reading *reading)
 	return err == -ESTALE && !range->etag ? -EAGAIN : err;
 }
 
-static int dir_get(struct remote *remote, struct remote_call *call,
-                   const struct remote_range *range, struct remote_object *out)
+static int get_range(struct dir *dir, struct remote_call *call, const struct remote_range *range,
+                     struct remote_object *out)
 {
-	struct reading reading = {
-	        .dir = dir_of(remote), .call = call, .range = range, .object = out};
+	struct reading reading = {.dir = dir, .call = call, .range = range, .object = out};
 
 	dir_begin(reading.dir);
 	int err = dir_open_object(reading.dir, call, range->key, range->etag, &reading.fd, out);
@@ -293,6 +325,51 @@ static int dir_get(struct remote *remote, struct remote_call *call,
 	if (reading.fd >= 0)
 		close(reading.fd);
 	return dir_end(reading.dir, REMOTE_KIND_get, err, reading.done);
+}
+
+static int keep_bytes(void *context, uint64_t offset, const void *data, size_t length)
+{
+	struct fetch *fetch = context;
+
+	if (!fetch->data && !(fetch->data = malloc(fetch->object.size)))
+		return -ENOMEM;
+	memcpy(fetch->data + offset, data, length);
+	return 0;
+}
+
+static int get_object(struct dir *dir, struct remote_call *call, void *state)
+{
+	struct fetch *fetch = state;
+	struct remote_sink sink = {keep_bytes, fetch};
+	struct remote_range range = {.key = fetch->key, .length = fetch->limit, .sink = &sink};
+
+	return get_range(dir, call, &range, &fetch->object);
+}
+
+static void discard_fetch(struct dir *dir, void *state)
+{
+	(void)dir;
+	free(((struct fetch *)state)->data);
+}
+
+/* Only a whole object, which is small, is got by a deadline. A range has a worker to itself. */
+static int dir_get(struct remote *remote, struct remote_call *call,
+                   const struct remote_range *range, struct remote_object *out)
+{
+	static const struct dir_operation get = {sizeof(struct fetch), get_object, discard_fetch};
+
+	if (range->etag || !dir_has_deadline(call))
+		return get_range(dir_of(remote), call, range, out);
+	struct fetch fetch = {.limit = range->length};
+
+	text_copy(fetch.key, sizeof(fetch.key), range->key);
+	int err = dir_run(dir_of(remote), call, &get, &fetch);
+
+	*out = fetch.object;
+	if (!err && fetch.data)
+		err = range->sink->write(range->sink->context, 0, fetch.data, out->size);
+	free(fetch.data);
+	return err;
 }
 
 static int unlink_file(int parent_fd, const char *name)

@@ -380,31 +380,72 @@ static int deliver_page(struct dir_cursor *cursor, struct remote_listing *listin
 	return 0;
 }
 
-int dir_list(struct remote *remote, struct remote_call *call, struct remote_listing *listing)
-{
-	struct dir *dir = dir_of(remote);
-	struct walk walk = {dir, listing, listing->token ? take_cursor(dir, listing->token) : NULL};
-	bool resumed = walk.cursor != NULL;
+/* The state of reading one page. */
+struct page_read {
+	char prefix[REMOTE_KEY_MAX + 1], start_after[REMOTE_KEY_MAX + 1];
+	bool shallow, resumed;
+	unsigned max_keys;
+	struct dir_cursor *cursor; /* NULL once it has failed */
+};
 
-	if (!resumed)
-		walk.cursor = calloc(1, sizeof(*walk.cursor));
-	if (!walk.cursor)
-		return -ENOMEM;
+static int read_page(struct dir *dir, struct remote_call *call, void *state)
+{
+	struct page_read *read = state;
+	struct remote_listing listing = {.prefix = read->prefix,
+	                                 .start_after =
+	                                         read->start_after[0] ? read->start_after : NULL,
+	                                 .shallow = read->shallow,
+	                                 .max_keys = read->max_keys};
+
 	dir_begin(dir);
-	int err = fill_page(&walk, call->cancel);
+	int err = fill_page(&(struct walk){dir, &listing, read->cursor}, call->cancel);
 
 	if (err) {
-		cursor_free(walk.cursor);
-		return dir_end(dir, REMOTE_KIND_list,
-		               dir_fail(dir, call, err, "list", listing->prefix), 0);
+		cursor_free(read->cursor);
+		read->cursor = NULL;
+		err = dir_fail(dir, call, err, "list", read->prefix);
 	}
-	dir_end(dir, REMOTE_KIND_list, 0, 0);
-	err = remote_cancelled(call->cancel, &call->problem);
-	if (!err)
-		err = deliver_page(walk.cursor, listing);
-	if (err ? resumed : listing->token != NULL)
-		park_cursor(dir, walk.cursor);
+	return dir_end(dir, REMOTE_KIND_list, err, 0);
+}
+
+/* After a page that was not delivered, the caller's token still names the cursor. */
+static void keep_for_retry(struct dir *dir, void *state)
+{
+	const struct page_read *read = state;
+
+	if (read->cursor && read->resumed)
+		park_cursor(dir, read->cursor);
 	else
-		cursor_free(walk.cursor);
+		cursor_free(read->cursor);
+}
+
+int dir_list(struct remote *remote, struct remote_call *call, struct remote_listing *listing)
+{
+	static const struct dir_operation list = {sizeof(struct page_read), read_page,
+	                                          keep_for_retry};
+	struct dir *dir = dir_of(remote);
+	struct page_read read = {.shallow = listing->shallow,
+	                         .max_keys = listing->max_keys,
+	                         .cursor =
+	                                 listing->token ? take_cursor(dir, listing->token) : NULL};
+
+	text_copy(read.prefix, sizeof(read.prefix), listing->prefix);
+	if (listing->start_after)
+		text_copy(read.start_after, sizeof(read.start_after), listing->start_after);
+	read.resumed = read.cursor != NULL;
+	if (!read.resumed && !(read.cursor = calloc(1, sizeof(*read.cursor))))
+		return -ENOMEM;
+	int err = dir_run(dir, call, &list, &read);
+
+	if (!err)
+		err = remote_cancelled(call->cancel, &call->problem);
+	if (!err)
+		err = deliver_page(read.cursor, listing);
+	if (err)
+		keep_for_retry(dir, &read);
+	else if (listing->token)
+		park_cursor(dir, read.cursor);
+	else
+		cursor_free(read.cursor);
 	return err;
 }

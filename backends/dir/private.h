@@ -11,6 +11,7 @@
 struct dir {
 	struct remote remote;
 	char root[PATH_MAX];
+	atomic_uint abandoned; /* the threads that dir_run() has left behind */
 
 	pthread_mutex_t lock; /* guards all below */
 	dev_t device;         /* the root's device when last seen, or 0 before that */
@@ -63,6 +64,22 @@ int dir_fail(const struct dir *dir, struct remote_call *call, int err, const cha
 /* These bracket every call, for the meter. dir_end() returns err. */
 void dir_begin(struct dir *dir);
 int dir_end(struct dir *dir, enum remote_kind kind, int err, uint64_t bytes);
+
+/* The part of a call that makes system calls. Its state points to nothing of the caller's. */
+struct dir_operation {
+	size_t state_size;
+	int (*run)(struct dir *dir, struct remote_call *call, void *state);
+	/* Optional. Frees what the state holds, if run() has ended after its caller gave up. */
+	void (*discard)(struct dir *dir, void *state);
+};
+
+bool dir_has_deadline(const struct remote_call *call);
+/*
+ * Runs an operation, but returns by the call's deadline even if the filesystem hangs. The operation
+ * then goes on with a copy of the state, and the caller's is zeroed.
+ */
+MUST_CHECK int dir_run(struct dir *dir, struct remote_call *call,
+                       const struct dir_operation *operation, void *state);
 
 MUST_CHECK int dir_put(struct remote *remote, struct remote_call *call, const char *key,
                        const struct remote_source *source, const struct remote_journal *journal,

@@ -15,6 +15,7 @@ struct remote {
 	struct remote_meter meter;
 	struct remote_guard guard;
 	atomic_bool wrong;
+	atomic_uint holds; /* of remote_hold() */
 };
 
 /* The arguments of remote_get(). */
@@ -76,6 +77,9 @@ struct remote_ops {
 /* Opens a remote of this kind. The URL must start with the kind's scheme. */
 MUST_CHECK int remote_create(const struct remote_ops *ops, const struct remote_config *config,
                              struct remote **out, struct problem *problem);
+
+/* Keeps the remote for a thread that may outlive its owner, until one more remote_close(). */
+void remote_hold(struct remote *remote);
 
 /* False if a part of the path is empty, `.` or `..`. One slash may end it. */
 bool remote_path_is_plain(const char *path);

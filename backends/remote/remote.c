@@ -101,9 +101,14 @@ int remote_create(const struct remote_ops *ops, const struct remote_config *conf
 	return err;
 }
 
+void remote_hold(struct remote *remote)
+{
+	remote->holds++;
+}
+
 void remote_close(struct remote *remote)
 {
-	if (!remote)
+	if (!remote || remote->holds--)
 		return;
 	remote->ops->close(remote);
 	meter_destroy(&remote->meter);
