@@ -20,7 +20,7 @@
 /* Before a round, the other mounts get so long to write their uses (I3), and up to as much again.
  */
 #define GATHERING (2 * SECOND)
-/* The pause after a round that has failed or has found nothing to delete. */
+/* The pause after a round that has failed, or that cannot get within the size. */
 #define RETRY_PAUSE (60 * SECOND)
 /* A mount asks for a lease at most this often in vain, however many directories are too large. */
 #define REFUSAL_PAUSE SECOND
@@ -39,6 +39,7 @@ struct round {
 	size_t cut;      /* every object in a later bin is deleted */
 	uint64_t at_cut; /* and so many bytes of those in that one */
 	uint64_t deleted;
+	uint64_t pinned_bytes;
 };
 
 static bool is_over(const struct account *account)
@@ -84,6 +85,8 @@ static int weigh(void *context, struct node *node)
 
 	if (may_delete(round, node))
 		round->bins[bin_of(round, node)] += node->row.object_size;
+	else if (is_file(node) && node->row.pin && node_is_under(node, round->account->dir))
+		round->pinned_bytes += node->live.remote_bytes;
 	return keep_up(round);
 }
 
@@ -127,6 +130,28 @@ static int make_round(struct round *round)
 	return err == ENOUGH ? 0 : err;
 }
 
+/*
+ * While what must be spared exceeds the size, the directory is over it after every round. The next
+ * round then waits as it does otherwise, for a tenth of the size to arrive, or else for a pause.
+ */
+static void note_outcome(const struct round *round)
+{
+	struct account *account = round->account;
+	bool stuck =
+	        is_over(account) && (!round->deleted || round->pinned_bytes > account->remote_size);
+
+	if (!stuck) {
+		account->stuck_until = 0;
+		return;
+	}
+	account->stuck_bytes = account->total.remote_bytes + account->remote_size / 10;
+	if (clock_now() < account->stuck_until)
+		return;
+	account->stuck_until = clock_now() + RETRY_PAUSE;
+	log_warn("%s stays over its remote-size, as the rest is pinned, open or changed",
+	         node_display_path(account->dir).text);
+}
+
 /* Returns when to make the next round, if one is still needed then. Waits. */
 static int64_t collect(struct engine *engine, struct account *account)
 {
@@ -145,12 +170,9 @@ static int64_t collect(struct engine *engine, struct account *account)
 		round->account = account;
 		err = make_round(round);
 	}
-	bool stuck = !err && !round->deleted && is_over(account);
-
-	if (stuck)
-		log_warn("%s stays over its remote-size, as the rest is pinned, open or changed",
-		         node_display_path(dir).text);
-	else if (err && err != -EBUSY && !engine->halting)
+	if (!err)
+		note_outcome(round);
+	else if (err != -EBUSY && !engine->halting)
 		log_warn("cannot keep %s within its remote-size: %s", node_display_path(dir).text,
 		         round && round->problem.text[0] ? round->problem.text : strerror(-err));
 	free(round ? round->uses.set.all : NULL);
@@ -160,7 +182,7 @@ static int64_t collect(struct engine *engine, struct account *account)
 		engine->maintenance->lease_refused_at = clock_now();
 	if (err == -EBUSY || err == -EAGAIN)
 		return lease_retry_at(engine);
-	return clock_now() + (err || stuck ? RETRY_PAUSE : GATHERING);
+	return clock_now() + (err ? RETRY_PAUSE : GATHERING);
 }
 
 /* Makes a round if one is due. Returns when to look at the account again, or 0. Waits. */
@@ -168,11 +190,15 @@ static int64_t tend(struct engine *engine, struct account *account)
 {
 	int64_t now = clock_now();
 
-	if (!is_over(account) || engine->read_only)
+	if (!is_over(account) || engine->read_only) {
+		account->stuck_until = 0;
 		return 0;
+	}
 	/* A part of the index does not tell which objects are the oldest. */
 	if (!account->collect_at || !index_is_complete(engine) || catalog_is_offline(engine))
 		return now + GATHERING + lease_jitter(engine, GATHERING);
+	if (now < account->stuck_until && account->total.remote_bytes <= account->stuck_bytes)
+		return now + GATHERING;
 	int64_t due = clock_later(account->collect_at,
 	                          engine->maintenance->lease_refused_at + REFUSAL_PAUSE);
 

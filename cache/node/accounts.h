@@ -61,7 +61,10 @@ struct account {
 	int64_t failing_since;  /* when that run of failures began, or a writer last made room */
 
 	/* For cache/admin/remote_size.c. */
-	int64_t collect_at;  /* 0 while it is within remote_size */
+	int64_t collect_at; /* 0 while it is within remote_size */
+	/* After a round that could not get within it, the next waits for this time or this size. */
+	int64_t stuck_until;
+	uint64_t stuck_bytes;
 	struct lease *lease; /* on the heap; NULL until it is first asked for */
 };
 

@@ -206,3 +206,30 @@ Test(use_record, a_set_keeps_the_latest_use_of_the_latest_files)
 	free(data);
 	free(set.all);
 }
+
+/* Each round walks the directory twice, and shows by deleting whatever is not pinned. */
+EngineTest(remote_size, pins_that_exceed_it_do_not_cause_a_round_for_each_upload)
+{
+	struct rig *rig =
+	        start_engine(.folder = scratch_folder("remote"), .sets = WORDS("kv class=cache"));
+
+	upload(rig, "kv/pinned", 11);
+	assert_ok(engine_warm(rig->engine, &as_root, rig_ino(rig, "kv"),
+	                      &(struct warm_request){.to = TIER_DISK, .pin = true},
+	                      &(struct report){0}));
+	upload(rig, "kv/first", 1);
+	fake_clock_stop();
+	rig_set(rig, "kv", "remote-size=40K");
+	advance_until(SECOND, counter_of(rig, remote_evictions) == 1);
+	assert_ok(rig_put(rig, "kv/small", 1, 100));
+	rig_sync(rig);
+	fake_clock_run_for(20 * SECOND);
+	assert_equal(counter_of(rig, remote_evictions), 1);
+	/* More than a tenth of the size is worth a round, and so is a long pause. */
+	upload(rig, "kv/large", 1);
+	fake_clock_run_for(5 * SECOND);
+	wait_until(counter_of(rig, remote_evictions) == 3);
+	assert_ok(rig_put(rig, "kv/last", 1, 100));
+	advance_until(5 * SECOND, counter_of(rig, remote_evictions) == 4);
+	fake_clock_resume();
+}
