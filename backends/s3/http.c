@@ -221,10 +221,11 @@ static size_t on_content(char *data, size_t size, size_t count, void *context)
 	int err = 0;
 
 	transfer->received += length;
-	if (is_streamed(transfer)) {
+	if (length && !transfer->burst)
 		set_waiting(transfer, false);
+	transfer->burst += length;
+	if (is_streamed(transfer)) {
 		err = transfer->receive(transfer, data, length);
-		set_waiting(transfer, true);
 	} else if (transfer->content.length + length > transfer->content_max) {
 		transfer->err = -EAGAIN;
 		return 0;
@@ -232,8 +233,20 @@ static size_t on_content(char *data, size_t size, size_t count, void *context)
 		buffer_add(&transfer->content, data, length);
 		err = transfer->content.failed ? -ENOMEM : 0;
 	}
-	note_progress(transfer, length);
 	return failed_here(transfer, err) ? 0 : length;
+}
+
+/*
+ * libcurl delivers what it has read in pieces of 16 KiB. Reading the clock and updating the shared
+ * meter for each would cost nearly as much as copying it, so that is done once for them all.
+ */
+static void end_burst(struct http_transfer *transfer)
+{
+	if (!transfer->burst)
+		return;
+	set_waiting(transfer, true);
+	note_progress(transfer, transfer->burst);
+	transfer->burst = 0;
 }
 
 static size_t on_body_wanted(char *buffer, size_t size, size_t count, void *context)
@@ -466,6 +479,9 @@ void http_step(CURLM *session, struct http_transfer *const *transfers, size_t co
 {
 	int running;
 	bool failed = curl_multi_perform(session, &running) != CURLM_OK;
+
+	for (size_t i = 0; i < count; i++)
+		end_burst(transfers[i]);
 	bool ended = end_finished(session);
 
 	for (size_t i = 0; i < count; i++)

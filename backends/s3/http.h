@@ -55,6 +55,7 @@ struct http_transfer {
 	/* Private. */
 	CURL *easy;
 	uint64_t body_at, unmarked;
+	size_t burst;      /* the bytes that the present http_step() has received */
 	int64_t marked_at; /* when the stall timer was last reset */
 	bool broken;       /* a header could not be stored */
 };
@@ -74,7 +75,8 @@ MUST_CHECK int http_add_signed_headers(struct http_transfer *transfer,
                                        const struct sigv4_request *request);
 /* A transfer that cannot start is done at once. */
 void http_start(struct http_pool *pool, CURLM *session, struct http_transfer *transfer);
-/* Advances the session's transfers. Waits up to CANCEL_POLL, unless one of them ends. */
+/* Advances the session's transfers, all of which are given. Waits up to CANCEL_POLL, unless one of
+ * them ends. */
 void http_step(CURLM *session, struct http_transfer *const *transfers, size_t count);
 /* Ends a transfer with the caller's error, unless it is done already. */
 void http_stop(CURLM *session, struct http_transfer *transfer, int err);
