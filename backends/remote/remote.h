@@ -97,8 +97,8 @@ struct remote_retagging {
 
 struct remote_sink {
 	/*
-	 * Runs on the calling thread, with an offset into the object. Never sees an error's body or
-	 * bytes outside the range, but a retry may deliver a range again.
+	 * Runs on the calling thread, with an offset into the object. Gets each byte of the range
+	 * once, in order. They are the right version's, even if the call then fails.
 	 */
 	int (*write)(void *context, uint64_t offset, const void *data, size_t length);
 	void *context;

@@ -22,8 +22,8 @@ struct transfer {
 	struct memory_file *file;
 	struct memory_window window;
 	char key[KEY_SIZE], etag[REMOTE_ETAG_SIZE];
-	uint64_t offset, length;
-	uint64_t reached, noted; /* how far the bytes have come, and had at the last progress */
+	uint64_t offset, length; /* of the pages that are still loading */
+	uint64_t reached, noted; /* the offset of the next byte, now and at the last progress */
 	bool stalled;            /* it was cancelled for lack of progress */
 	bool verify; /* the pages are hashed, so that content_fetch() can verify the file */
 	bool share;  /* they are hashed in any case, so that peers can check what they get */
@@ -72,12 +72,72 @@ int download_wait(struct engine *engine, const struct caller *caller, const stru
 	return engine_wait_for_remote(engine, ended_condition(engine, node), caller, deadline);
 }
 
+static void leave_download(struct engine *engine, struct page *page, int err)
+{
+	engine->downloading -= page->charge;
+	page->download = NULL;
+	page->tried_at = err && err != -ERESTART ? page->tried_at : 0;
+}
+
+/* Ends the load of a page that has left its download. `hash` is optional. Waits after an error. */
+static void end_page(struct engine *engine, struct page *page, uint32_t length,
+                     const uint64_t *hash, int err)
+{
+	page->hash = hash ? *hash : 0;
+	page->flags = (page->flags & ~PAGE_HASHED) | (hash ? PAGE_HASHED : 0);
+	page->flags |= err ? 0 : PAGE_IN_OBJECT;
+	page_end_load(engine, page, length, err);
+}
+
+static void wake_waiters(struct engine *engine, const struct node *node)
+{
+	pthread_cond_broadcast(&engine->space_changed);
+	pthread_cond_broadcast(&engine->downloads.any_ended);
+	pthread_cond_broadcast(ended_condition(engine, node));
+}
+
+static uint64_t hash_page(const struct transfer *transfer, uint32_t i)
+{
+	return page_hash(memory_window_at(&transfer->window, transfer->offset + page_offset(i)),
+	                 page_span(i, transfer->length));
+}
+
+/* Takes the first page out of the run, so that its reader need not wait for the rest. Unlocked. */
+static void end_first_page(struct transfer *transfer)
+{
+	struct download *download = transfer->download;
+	struct engine *engine = download->engine;
+	uint64_t hash = transfer->share ? hash_page(transfer, 0) : 0;
+
+	transfer->offset += ENGINE_PAGE;
+	transfer->length -= ENGINE_PAGE;
+	engine_lock(engine);
+	struct page *page = page_find(download->node, download->index++);
+
+	download->count--;
+	engine->counters.downloaded_bytes += ENGINE_PAGE;
+	leave_download(engine, page, 0);
+	end_page(engine, page, ENGINE_PAGE, transfer->share ? &hash : NULL, 0);
+	wake_waiters(engine, download->node);
+	engine_unlock(engine);
+}
+
+/* The last page ends with the download, and so does every page that awaits the checksum. */
 static int receive(void *context, uint64_t offset, const void *data, size_t length)
 {
 	struct transfer *transfer = context;
 
-	transfer->reached = max_u64(transfer->reached, offset + length - transfer->offset);
-	return memory_window_write(&transfer->window, data, length, offset);
+	/* A page that has left the run may have been changed or evicted since. */
+	assert(offset == transfer->reached);
+	int err = memory_window_write(&transfer->window, data, length, offset);
+
+	if (err)
+		return err;
+	transfer->reached += length;
+	while (!transfer->verify && transfer->length > ENGINE_PAGE &&
+	       transfer->reached - transfer->offset >= ENGINE_PAGE)
+		end_first_page(transfer);
+	return 0;
 }
 
 /*
@@ -129,9 +189,7 @@ static int transfer_run(struct transfer *transfer, struct remote *remote)
 	        !err && (transfer->verify || transfer->share) ? pages_in(transfer->length) : 0;
 
 	for (uint32_t i = 0; i < hashed; i++)
-		transfer->hashes[i] =
-		        page_hash(memory_window_at(window, transfer->offset + page_offset(i)),
-		                  page_span(i, transfer->length));
+		transfer->hashes[i] = hash_page(transfer, i);
 	memory_window_close(window);
 	return err;
 }
@@ -183,30 +241,18 @@ static void download_end(struct download *download, uint64_t limit, const uint64
 	struct node *node = node_hold(download->node);
 	uint32_t index = download->index, count = download->count;
 
-	for (uint32_t i = 0; i < count; i++) {
-		struct page *page = page_find(node, index + i);
-
-		engine->downloading -= page->charge;
-		page->download = NULL;
-		page->tried_at = err && err != -ERESTART ? page->tried_at : 0;
-	}
+	for (uint32_t i = 0; i < count; i++)
+		leave_download(engine, page_find(node, index + i), err);
 	free(download);
 	engine->downloads.count--;
-	for (uint32_t i = 0; i < count; i++) {
-		struct page *page = page_find(node, index + i);
-
-		page->hash = hashes ? hashes[i] : 0;
-		page->flags = (page->flags & ~PAGE_HASHED) | (hashes ? PAGE_HASHED : 0);
-		page->flags |= err ? 0 : PAGE_IN_OBJECT;
-		page_end_load(engine, page, page_span(index + i, limit), err);
-	}
+	for (uint32_t i = 0; i < count; i++)
+		end_page(engine, page_find(node, index + i), page_span(index + i, limit),
+		         hashes ? &hashes[i] : NULL, err);
 	/* Weights stay open for as long as they are served, and peers should know of them by then.
 	 */
 	if (engine->fleet && !err && node->handles && node->row.size > ENGINE_WHOLE_FILE)
 		node_changed(engine, node, CHANGED_USERS);
-	pthread_cond_broadcast(&engine->space_changed);
-	pthread_cond_broadcast(&engine->downloads.any_ended);
-	pthread_cond_broadcast(ended_condition(engine, node));
+	wake_waiters(engine, node);
 	node_release(node);
 }
 
@@ -228,7 +274,7 @@ static int request(struct download *download, struct transfer *transfer)
 {
 	struct engine *engine = download->engine;
 	struct node *node = download->node;
-	int64_t now = clock_now();
+	int64_t quick_until = clock_now() + (int64_t)(transfer->length * SECOND / QUICK_RATE);
 
 	text_copy(transfer->key, sizeof(transfer->key), node->row.key);
 	text_copy(transfer->etag, sizeof(transfer->etag), node->row.etag);
@@ -242,7 +288,7 @@ static int request(struct download *download, struct transfer *transfer)
 	engine->downloads.running--;
 	err = err ? classify_error(transfer, err) : 0;
 	engine->downloads.failing = err == -EAGAIN;
-	if (!err && (uint64_t)(clock_now() - now) < transfer->length * SECOND / QUICK_RATE)
+	if (!err && clock_now() < quick_until)
 		node->content.quick_remote = true;
 	return err;
 }
@@ -286,6 +332,8 @@ static void ask_remote(struct download *download)
 	        .file = node->content.resident->file,
 	        .offset = offset,
 	        .length = min_u64(page_offset(download->count), excess(limit, offset)),
+	        .reached = offset,
+	        .noted = offset,
 	        .verify = is_synced(node) && row->size <= ENGINE_WHOLE_FILE,
 	        .share = engine->fleet != NULL,
 	};

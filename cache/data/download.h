@@ -3,7 +3,7 @@
 
 #include "cache/node/node.h"
 
-/* One run. Its pages point to it from when it is queued until it ends. */
+/* One run. Its pages point to it from when it is queued until they have arrived or it ends. */
 struct download {
 	struct job job;
 	struct engine *engine;
@@ -19,6 +19,6 @@ struct download {
 void download_note_progress(struct download *download);
 /* Leaves a running download its first `count` pages, and queues another for the rest. */
 MUST_CHECK int download_split(struct download *download, uint32_t count);
-/* engine_wait_for_remote() for the end of one of the node's downloads. Waits. */
+/* engine_wait_for_remote() for the end of a download of the node, or of a page of one. Waits. */
 int download_wait(struct engine *engine, const struct caller *caller, const struct node *node,
                   int64_t deadline);

@@ -136,6 +136,41 @@ EngineTest(downloads, never_mix_two_versions_in_one_handle)
 	engine_close(reader);
 }
 
+static int read_start(void *handle)
+{
+	return rig_verify_at(handle, 1, 0, 100);
+}
+
+EngineTest(downloads, serve_each_page_of_a_large_object_as_soon_as_it_has_come)
+{
+	struct test_bucket *bucket = test_bucket_create();
+
+	test_bucket_put_sample(bucket, "f", 1, ENGINE_WHOLE_FILE + MIB);
+	struct rig *rig = start_engine(.bucket = bucket, .memory = 64 * MIB);
+	struct handle *reader = rig_opened(rig, "f", O_RDONLY);
+
+	/* The first run has three pages, and stops halfway. No second request begins meanwhile. */
+	fake_clock_stop();
+	int stall = inject_on_get(rig, FAULT_STALL, 1);
+	struct background *read = background_start_with(read_start, reader);
+
+	wait_until(background_done(read));
+	assert_ok(background_result(read));
+	assert_equal(proxy_hits(rig->proxy, stall), 1);
+	assert_equal(counter_of(rig, downloaded_bytes), ENGINE_PAGE);
+	/* The rest of the run must not touch the page that has left it. */
+	struct handle *writer = rig_opened(rig, "f", O_WRONLY);
+
+	assert_ok(rig_write_at(writer, 2, 0, ENGINE_PAGE));
+	proxy_heal(rig->proxy);
+	fake_clock_resume();
+	assert_ok(rig_verify_at(reader, 1, ENGINE_PAGE, 2 * ENGINE_PAGE));
+	assert_ok(rig_verify_at(reader, 2, 0, ENGINE_PAGE));
+	assert_ok(rig_unlink(rig, "f"));
+	engine_close(writer);
+	engine_close(reader);
+}
+
 static atomic_bool reader_gone;
 
 static bool is_gone(void *context)
