@@ -156,6 +156,8 @@ struct engine_watcher {
 	 * watch. */
 	bool (*is_locked)(dev_t device, uint64_t ino);
 	dev_t device;
+	/* Optional, and called locked: the file's pages are to leave that cache. */
+	void (*drop_pages)(void *context, uint64_t ino);
 };
 
 /* NULL ends the watch. */
@@ -352,6 +354,16 @@ enum route {
  */
 MUST_CHECK int engine_route(struct handle *handle, const struct passthrough *passthrough,
                             enum route *route, int *id);
+
+/* How a handle uses the kernel's page cache. */
+enum caching {
+	CACHING_NONE,   /* it need not */
+	CACHING_AFRESH, /* it must, and its open must empty that */
+	CACHING_KEEP,   /* it must, and what that holds of the file is current */
+};
+
+/* On a mount without passthrough, every handle passes through here after engine_route(). */
+enum caching engine_choose_caching(struct handle *handle);
 
 /* Atomic puts: a file is written with no name, and then appears whole. */
 

@@ -32,6 +32,7 @@ static inline void receipt_validate(struct receipt *receipt, const struct shared
 struct resumed_file {
 	uint64_t ino;
 	bool writable, readable;
+	bool cached; /* engine_choose_caching() gave it the page cache */
 	enum route route;
 	int backing_id;
 	struct handle *handle; /* set by engine_start(); NULL if the file is lost */

@@ -79,6 +79,8 @@ struct engine_hooks {
 	void (*resident_file_detached)(struct engine *engine, struct resident_file *resident);
 	/* Ends the loans that nobody uses. Returns when to call again, or 0. Waits. */
 	int64_t (*loans_test_due)(struct engine *engine, bool eager);
+	/* Ends the page cache's unused copies, or `all`. Returns likewise. Waits. */
+	int64_t (*page_cache_expire)(struct engine *engine, bool all);
 	/* A download has found the node's object gone or replaced. Waits. */
 	void (*object_lost)(struct engine *engine, struct node *node, int err);
 	/* A writer needs the disk space that uploads will free, and watches them make progress. */

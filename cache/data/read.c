@@ -78,10 +78,29 @@ static int deliver_mapping(struct memory_file *file, uint64_t offset, const stru
 	return 0;
 }
 
-/* Reads a range whose pages are resident or holes. Waits. */
-static int read_loaded(struct engine *engine, struct node *node, uint64_t offset,
-                       const struct destination *to)
+/* Counts a read, and notes what it shows about the file's copy in the kernel's page cache. */
+static void note_read(struct handle *handle, size_t length)
 {
+	struct node *node = handle->node;
+
+	traffic_count_read(handle->engine, node, handle->counted_whole ? 0 : length);
+	if (!node->content.resident)
+		return;
+	struct kernel_copy *copy = &node->content.resident->copy;
+
+	copy->emptied |= copy->charge && copy->revision == handle->emptied_revision;
+	handle->bytes_read += length;
+	if (handle->bytes_read >= node->row.size) {
+		handle->bytes_read = 0;
+		copy->read_whole_at = clock_now();
+	}
+}
+
+/* Reads a range whose pages are resident or holes. Waits. */
+static int read_loaded(struct handle *handle, uint64_t offset, const struct destination *to)
+{
+	struct engine *engine = handle->engine;
+	struct node *node = handle->node;
 	struct page *pages[2];
 	size_t length = to->length, count = 0;
 	bool mappable = length >= MIN_MAPPED_READ;
@@ -105,7 +124,7 @@ static int read_loaded(struct engine *engine, struct node *node, uint64_t offset
 	int err;
 
 	node->content.busy++;
-	traffic_count_read(engine, node, length);
+	note_read(handle, length);
 	engine_unlock(engine);
 	if (to->buffer)
 		err = copy_out(file, offset, length, to->buffer);
@@ -166,7 +185,7 @@ static int read_range(struct handle *handle, const struct caller *caller, uint64
 	}
 	to->length = min_u64(length, excess(node->row.size, offset));
 	if (!err)
-		err = read_loaded(engine, node, offset, to);
+		err = read_loaded(handle, offset, to);
 	return unlock_and_return(engine, err == -ESTALE || err == -ENOSPC ? -EIO : err);
 }
 

@@ -9,6 +9,7 @@
 #include "cache/index/index.h"
 #include "cache/index/uses.h"
 #include "cache/loan/loan.h"
+#include "cache/loan/page_cache.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
 #include "cache/node/filter.h"
@@ -50,11 +51,18 @@ static void drive_changed(struct engine *engine, const struct disk_drive *drive)
 	timer_wake(engine, TIMER_DRAIN, 0);
 }
 
+static void end_sharing(struct engine *engine, struct resident_file *resident)
+{
+	loan_drain(engine, resident);
+	page_cache_end_copy(engine, resident);
+}
+
 static const struct engine_hooks hooks = {
         .apply_changes = nodes_apply_changes,
         .node_changed = notify_modules,
-        .resident_file_detached = loan_drain,
+        .resident_file_detached = end_sharing,
         .loans_test_due = loans_test_due,
+        .page_cache_expire = page_cache_expire,
         .object_lost = index_object_lost,
         .uploads_expedite = uploads_expedite,
         .uploads_progress_at = uploads_progress_at,

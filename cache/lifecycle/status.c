@@ -5,6 +5,7 @@
 #include "cache/core/health.h"
 #include "cache/index/index.h"
 #include "cache/loan/loan.h"
+#include "cache/loan/page_cache.h"
 #include "cache/namespace/namespace.h"
 #include "cache/node/commit.h"
 #include "cache/node/offline.h"
@@ -134,6 +135,7 @@ void engine_status(struct engine *engine, struct engine_status *out)
 	        .memory_used_bytes = engine->memory_budget.used,
 	        .memory_pinned_bytes = totals->memory_pinned_bytes,
 	        .memory_lent_bytes = loans_bytes(engine),
+	        .memory_page_cache_bytes = page_cache_bytes(engine),
 	        .disk_limit_bytes = engine->disk_budget.limit,
 	        .disk_used_bytes = engine->disk_budget.used,
 	        .disk_droppable_bytes = totals->droppable_bytes,

@@ -14,12 +14,20 @@
 /* The most that are looked at in one hold of it (L5). */
 #define LOOK_BATCH 1024
 
+uint64_t unpinned_memory(const struct engine *engine)
+{
+	return excess(engine->memory_budget.limit, stored_totals(engine)->memory_pinned_bytes);
+}
+
+uint64_t memory_share(const struct engine *engine, uint64_t bytes)
+{
+	return max_u64(memory_footprint(engine, bytes),
+	               engine->memory_budget.limit / engine->memory_file_limit);
+}
+
 static uint64_t loan_charge(const struct engine *engine, const struct node *node, uint64_t bytes)
 {
-	/* With this floor, B4 also keeps loans to half of the files that memory may hold. */
-	uint64_t floor = engine->memory_budget.limit / engine->memory_file_limit;
-
-	return node->row.pin == TIER_MEMORY ? 0 : max_u64(memory_footprint(engine, bytes), floor);
+	return node->row.pin == TIER_MEMORY ? 0 : memory_share(engine, bytes);
 }
 
 bool loan_is_allowed(const struct engine *engine, const struct node *node, uint64_t bytes)
@@ -27,11 +35,9 @@ bool loan_is_allowed(const struct engine *engine, const struct node *node, uint6
 	const struct resident_file *resident = node->content.resident;
 	uint64_t more =
 	        excess(loan_charge(engine, node, bytes), resident ? resident->loan.charge : 0);
-	uint64_t unpinned =
-	        excess(engine->memory_budget.limit, stored_totals(engine)->memory_pinned_bytes);
 
 	return memory_facts(engine->memory)->leases &&
-	       (!more || engine->loans->charged + more <= unpinned / 2);
+	       (!more || engine->loans->charged + more <= unpinned_memory(engine) / 2);
 }
 
 bool loan_make_room(struct engine *engine, const struct node *node, uint64_t bytes)
@@ -349,6 +355,7 @@ int loans_create(struct engine *engine)
 		return -ENOMEM;
 	list_init(&engine->loans->cached);
 	list_init(&engine->loans->draining);
+	list_init(&engine->loans->copies);
 	return 0;
 }
 

@@ -42,7 +42,8 @@
  * B6  A loan that may be written through a mapping counts as a writer of its node. What was written
  *     is imported before the loan ends.
  *
- * Start with loan.c. The calls that begin a loan are in cache/engine.h.
+ * Start with loan.c. The calls that begin a loan are in cache/engine.h. A mount without passthrough
+ * lends the kernel nothing, and page_cache.h says what it does instead.
  */
 #pragma once
 

@@ -13,7 +13,15 @@ struct loans {
 	uint64_t charged;         /* the sum of the loans' charges (B4) */
 	uint64_t attached;        /* how many backing ids the kernel has */
 	uint64_t direct_estimate; /* the size of the last file that was written directly */
+	struct list copies;       /* in the kernel's page cache, least recently used first */
+	uint64_t copied;          /* the sum of their charges (PC3) */
 };
+
+/* Shares of memory (B4, PC3). */
+
+uint64_t unpinned_memory(const struct engine *engine);
+/* What a file of that size counts. A floor makes a share bound the number of files too. */
+uint64_t memory_share(const struct engine *engine, uint64_t bytes);
 
 /* The life of a loan. */
 

@@ -1,6 +1,7 @@
 /* Choosing how the kernel serves an open file: through the daemon, or by passthrough. */
 #include "cache/loan/private.h"
 
+#include "cache/loan/page_cache.h"
 #include "cache/traffic/traffic.h"
 
 /* A smaller file gains little, and is often one that is held open while it grows, like a log. */
@@ -163,6 +164,7 @@ void handle_unroute(struct handle *handle)
 	if (!handle->routed)
 		return;
 	if (handle->route == ROUTE_DAEMON) {
+		page_cache_remove_handle(handle);
 		node->daemon_routes--;
 		return;
 	}

@@ -3,6 +3,7 @@
 
 #include "cache/data/data.h"
 #include "cache/loan/loan.h"
+#include "cache/loan/page_cache.h"
 #include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
@@ -90,6 +91,8 @@ int handle_resume(struct engine *engine, struct node *node, struct resumed_file 
 		return err;
 	file->handle->readable = file->readable;
 	handle_reroute(file->handle, file->route, file->backing_id, passthrough);
+	if (file->cached && file->route == ROUTE_DAEMON)
+		page_cache_add_handle(file->handle);
 	return 0;
 }
 

@@ -142,6 +142,7 @@ struct resident_file {
 	uint64_t batch;         /* once dead, the commit that must come before its removal */
 	bool recorded; /* a row may point into it; once dead, one that has to be believed (C6) */
 	struct loan loan;
+	struct kernel_copy copy;
 };
 
 /*

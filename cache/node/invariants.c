@@ -122,7 +122,8 @@ static const char *check_node(const struct engine *engine, const struct node *no
 	REQUIRE(!node->parent ||
 	        (is_dir(node->parent) && is_linked(node->parent) && node->parent->row.children));
 	REQUIRE(row->parent == (node->parent ? node->parent->row.ino : 0));
-	REQUIRE(node->handles <= node->holds && node->daemon_routes <= node->handles);
+	REQUIRE(node->handles <= node->holds && node->daemon_routes <= node->handles &&
+	        node->cached_handles <= node->daemon_routes);
 	REQUIRE(!is_linked(node) || !list_linked(&node->grace_link));
 	REQUIRE(row->key || !(row->flags & (ROW_SYNCED | ROW_MOVED)));
 	REQUIRE(is_linked(node) || !row->key || row->queue || node->state & NODE_SENDING);
@@ -207,8 +208,12 @@ static const char *check_sums(const struct engine *engine, const struct sums *su
 		disk += engine->drives[i].used;
 	}
 	REQUIRE(disk == engine->disk_budget.used);
-	list_each (link, &nodes->usage.resident)
-		memory += CONTAINER_OF(link, struct resident_file, link)->bytes;
+	list_each (link, &nodes->usage.resident) {
+		const struct resident_file *resident =
+		        CONTAINER_OF(link, struct resident_file, link);
+
+		memory += resident->bytes + resident->copy.charge;
+	}
 	/* Files that are being removed this moment are on no list, and still count. */
 	REQUIRE(nodes->usage.dead_files || handles ? memory <= engine->memory_budget.used
 	                                           : memory == engine->memory_budget.used);

@@ -1,4 +1,4 @@
-/* The state of a resident file's loan. Only cache/loan/ writes it, and loan.h has its rules. */
+/* What cache/loan/ keeps in a resident file. Its headers have the rules. */
 #pragma once
 
 #include "util/list.h"
@@ -24,4 +24,16 @@ struct loan {
 	bool reallocating;     /* its pages are being replaced, and may be holes for a moment */
 	uint64_t preallocated; /* pages past this offset are charged to the writer's cgroup */
 	uint64_t times_full;   /* memory_times_full() when the writes began */
+};
+
+/* The file's copy in the kernel's page cache. */
+struct kernel_copy {
+	struct list link;  /* in loans.copies, while it has a charge */
+	uint64_t charge;   /* taken from the memory budget; 0 if there is no copy */
+	uint64_t revision; /* content.revision when the copy began */
+	int64_t used_at;
+
+	/* Reads set these two. */
+	bool emptied;          /* the kernel has dropped what it had from before that revision */
+	int64_t read_whole_at; /* when a handle last had read as many bytes as the file has, or 0 */
 };

@@ -162,13 +162,14 @@ struct node {
 	uint64_t uploaded_revision; /* content.revision, as of what was last uploaded */
 	uint32_t holds;             /* by children, handles, jobs and callers */
 	uint32_t handles;
-	uint32_t withdrawn_in;  /* the open batch when it was last withdrawn (C6), cut short */
-	uint32_t unsaved_hits;  /* see hits.h */
-	uint32_t writers;       /* writable handles, and one more while it is mapped writable */
-	uint32_t daemon_routes; /* handles whose I/O the kernel sends to the daemon */
-	uint32_t remote_fsyncs; /* callers of fsync who are waiting for its upload */
-	uint16_t state;         /* enum node_state */
-	uint16_t changes;       /* enum change: those whose consequences are yet to be applied */
+	uint32_t withdrawn_in;   /* the open batch when it was last withdrawn (C6), cut short */
+	uint32_t unsaved_hits;   /* see hits.h */
+	uint32_t writers;        /* writable handles, and one more while it is mapped writable */
+	uint32_t daemon_routes;  /* handles whose I/O the kernel sends to the daemon */
+	uint32_t cached_handles; /* of those, the ones that use the kernel's page cache */
+	uint32_t remote_fsyncs;  /* callers of fsync who are waiting for its upload */
+	uint16_t state;          /* enum node_state */
+	uint16_t changes;        /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
 	bool just_written; /* its last use was a write */
 	bool passed_over;  /* its bound has found it in use, and has yet to be offered it again */

@@ -366,6 +366,8 @@ int64_t reclaim_memory(struct engine *engine)
 	follow_tmpfs(engine);
 	int64_t grace_due = grace_expire(engine, clock_now());
 	int64_t loans_due = engine->hooks->loans_test_due(engine, shortfall(engine, false));
+	bool starving = engine->memory_budget.wanted && engine->space->memory_stuck_since;
+	int64_t copies_due = engine->hooks->page_cache_expire(engine, starving);
 	uint64_t before = engine->space->progress_seen;
 
 	memory_collect(engine);
@@ -395,6 +397,6 @@ int64_t reclaim_memory(struct engine *engine)
 	bool lowered =
 	        engine->memory_budget.limit < engine->memory_budget.size || leftovers_bytes(engine);
 
-	return earlier(earlier(earlier(spares_due, loans_due), grace_due),
+	return earlier(earlier(earlier(spares_due, loans_due), earlier(grace_due, copies_due)),
 	               lowered ? clock_now() + REMEASURE_EVERY : 0);
 }

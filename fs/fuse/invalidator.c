@@ -23,6 +23,11 @@ struct stale_name {
 	char name[NAME_MAX + 1];
 };
 
+struct inode_queue {
+	size_t count;
+	uint64_t inodes[MAX_INODES];
+};
+
 struct invalidator {
 	struct fuse_session *session;
 	struct engine *engine;
@@ -33,23 +38,33 @@ struct invalidator {
 
 	struct stoppable thread; /* its lock guards the rest; taken after the engine's */
 	bool asleep;
-	size_t inode_count, name_count;
-	uint64_t inodes[MAX_INODES];
+	struct inode_queue attributes, pages;
+	size_t name_count;
 	struct stale_name names[MAX_NAMES];
 };
+
+static void enqueue(struct invalidator *invalidator, struct inode_queue *queue, uint64_t ino)
+{
+	pthread_mutex_lock(&invalidator->thread.lock);
+	if (queue->count < MAX_INODES && !(queue->count && queue->inodes[queue->count - 1] == ino))
+		queue->inodes[queue->count++] = ino;
+	if (invalidator->asleep)
+		pthread_cond_signal(&invalidator->thread.changed);
+	pthread_mutex_unlock(&invalidator->thread.lock);
+}
 
 static void attributes_changed(void *context, uint64_t ino)
 {
 	struct invalidator *invalidator = context;
 
-	pthread_mutex_lock(&invalidator->thread.lock);
-	size_t count = invalidator->inode_count;
+	enqueue(invalidator, &invalidator->attributes, ino);
+}
 
-	if (count < MAX_INODES && !(count && invalidator->inodes[count - 1] == ino))
-		invalidator->inodes[invalidator->inode_count++] = ino;
-	if (invalidator->asleep)
-		pthread_cond_signal(&invalidator->thread.changed);
-	pthread_mutex_unlock(&invalidator->thread.lock);
+static void drop_pages(void *context, uint64_t ino)
+{
+	struct invalidator *invalidator = context;
+
+	enqueue(invalidator, &invalidator->pages, ino);
 }
 
 static void name_gone(void *context, uint64_t parent, const char *name)
@@ -87,9 +102,9 @@ void invalidator_flush(struct invalidator *invalidator)
 		uint64_t batch[BATCH];
 
 		pthread_mutex_lock(&invalidator->thread.lock);
-		count = min_u64(invalidator->inode_count, BATCH);
-		invalidator->inode_count -= count;
-		memcpy(batch, invalidator->inodes + invalidator->inode_count,
+		count = min_u64(invalidator->attributes.count, BATCH);
+		invalidator->attributes.count -= count;
+		memcpy(batch, invalidator->attributes.inodes + invalidator->attributes.count,
 		       count * sizeof(*batch));
 		pthread_mutex_unlock(&invalidator->thread.lock);
 		/*
@@ -127,22 +142,30 @@ static void *run_invalidator(void *argument)
 	pthread_mutex_lock(&invalidator->thread.lock);
 	while (!invalidator->thread.stopping) {
 		struct stale_name stale = {0};
+		struct inode_queue *pages = &invalidator->pages;
+		bool has_work = invalidator->name_count || pages->count;
 
-		invalidator->asleep = !invalidator->inode_count && !invalidator->name_count;
+		invalidator->asleep = !has_work && !invalidator->attributes.count;
 		/* The pause gathers a batch, and lets a reply that is in flight arrive first. */
-		if (!invalidator->name_count)
+		if (!has_work)
 			clock_cond_wait(&invalidator->thread.changed, &invalidator->thread.lock,
 			                invalidator->asleep ? 0 : clock_now() + MILLISECOND);
 		if (invalidator->asleep)
 			continue;
 		if (invalidator->name_count)
 			stale = invalidator->names[--invalidator->name_count];
+		uint64_t uncached = pages->count ? pages->inodes[--pages->count] : 0;
+
 		pthread_mutex_unlock(&invalidator->thread.lock);
 		invalidator_flush(invalidator);
 		if (stale.parent)
 			log_failure(fuse_lowlevel_notify_inval_entry(invalidator->session,
 			                                             stale.parent, stale.name,
 			                                             strlen(stale.name)));
+		/* This waits for the pages' locks, so only this thread may do it. */
+		if (uncached)
+			log_failure(fuse_lowlevel_notify_inval_inode(invalidator->session, uncached,
+			                                             0, 0));
 		pthread_mutex_lock(&invalidator->thread.lock);
 	}
 	pthread_mutex_unlock(&invalidator->thread.lock);
@@ -167,7 +190,7 @@ int invalidator_start(struct mount *mount, struct invalidator **out)
 	}
 	engine_watch(mount->engine,
 	             &(struct engine_watcher){attributes_changed, name_gone, invalidator, is_open,
-	                                      file_is_locked, mount->config.device});
+	                                      file_is_locked, mount->config.device, drop_pages});
 	*out = invalidator;
 	return 0;
 }

@@ -58,19 +58,21 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 		call_end(call, err);
 		return;
 	}
+	enum caching caching =
+	        mount->status.passthrough ? CACHING_NONE : engine_choose_caching(handle);
+
 	engine_handle_facts(handle, &facts);
 	call->event.served_by = file->writable ? TIER_NONE : facts.served_by;
 	file->ino = facts.ino;
 	file->backing_id = open_reply.backing_id;
 	file->route = (uint8_t)route;
+	file->cached = caching != CACHING_NONE;
 	open_reply.handle = call->slot->handle = file->entry.number;
 	handle_publish(&file->entry);
-	/*
-	 * The page cache would be a second copy in memory, but before Linux 6.6 a shared mapping
-	 * needs it. It is then dropped at each open: FOPEN_KEEP_CACHE could serve stale bytes,
-	 * because writes through libtierfs do not pass through the kernel.
-	 */
-	open_reply.direct = route != ROUTE_DIRECT && mount->connection->init.agreed.direct_mmap;
+	/* Before Linux 6.6 a shared mapping needs the page cache, so every handle then uses it. */
+	open_reply.direct = route != ROUTE_DIRECT && !file->cached &&
+	                    mount->connection->init.agreed.direct_mmap;
+	open_reply.keep_cache = caching == CACHING_KEEP;
 	open_reply.no_flush = facts.class == CLASS_CACHE || (flags & O_ACCMODE) == O_RDONLY;
 	mount_hand_over(mount);
 	int sent = kernel_reply_open(call->request, entry, &open_reply);

@@ -23,6 +23,7 @@ struct file_entry {
 	int32_t backing_id;
 	uint8_t route; /* enum route */
 	bool writable, readable;
+	bool cached; /* as in struct resumed_file; releases that lack it leave it as it was */
 	struct handle *handle; /* valid only in this process; NULL if the file was lost */
 };
 

@@ -76,6 +76,7 @@ static int list_files(struct mount *mount)
 		        .ino = file->ino,
 		        .writable = file->writable,
 		        .readable = file->readable,
+		        .cached = file->cached,
 		        .route = (enum route)file->route,
 		        .backing_id = file->backing_id,
 		};
