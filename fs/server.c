@@ -212,7 +212,7 @@ static int open_shared_memory(struct server *server, struct problem *problem)
 	                          &server->journal);
 
 	if (!err)
-		err = mount_open(inherited, &server->mount);
+		err = mount_open(inherited, server->orders.state.max_io, &server->mount);
 	if (!err && server->orders.follows)
 		err = mount_prepare_resumption(server->mount, server->journal, last_end(server),
 		                               &server->resumption);
@@ -338,15 +338,18 @@ static json_t *describe_state(struct server *server)
 	const struct paths *paths = &server->orders.paths;
 	struct state *state = &server->orders.state;
 	struct engine_status engine;
+	struct mount_status mount;
 	struct stat memory;
 
 	engine_status(server->engine, &engine);
+	mount_status(server->mount, &mount);
 	text_copy(state->mountpoint, sizeof(state->mountpoint), paths->mountpoint);
 	text_copy(state->disk_dir, sizeof(state->disk_dir), paths->disk_dir);
 	text_copy(state->memory_dir, sizeof(state->memory_dir), engine.memory_dir);
 	if (!stat(engine.memory_dir, &memory))
 		state->memory_device = memory.st_dev;
 	state->device = mount_device(server->mount);
+	state->max_io = mount.max_io;
 	state->location = *control_location(server->control);
 	return state_encode(state);
 }

@@ -1,5 +1,6 @@
 #include "fs/state.h"
 
+#include "cache/engine.h"
 #include "util/message.h"
 #include "util/mounts.h"
 #include "util/shared_log.h"
@@ -18,11 +19,21 @@
 	X("ticket", location.ticket)
 #define STATE_NUMBERS(X) X(dev_t, device) X(dev_t, memory_device) X(int64_t, started)
 
+/* What a state means if it gives no `max_io`, and the most that version 1 has room for. */
+#define DEFAULT_MAX_IO MIB
+
+static unsigned version_of(const struct state *state)
+{
+	return state->max_io > DEFAULT_MAX_IO ? 2 : 1;
+}
+
 json_t *state_encode(const struct state *state)
 {
-	json_t *object = json_pack("{si}", "version", STATE_VERSION);
+	json_t *object = json_pack("{si}", "version", (int)version_of(state));
 	int failed = 0;
 
+	if (state->max_io != DEFAULT_MAX_IO)
+		failed |= json_object_set_new(object, "max_io", message_count(state->max_io));
 #define X(name, member) failed |= json_object_set_new(object, name, message_bytes(state->member));
 	STATE_TEXTS(X)
 #undef X
@@ -38,13 +49,14 @@ json_t *state_encode(const struct state *state)
 int state_decode(const json_t *encoded, struct state *out, struct problem *problem)
 {
 	uint64_t version = message_get_count(encoded, "version");
+	uint64_t max_io = message_get_count(encoded, "max_io");
 	int failed = 0;
 
-	if (version != STATE_VERSION)
+	if (!version || version > STATE_VERSION)
 		return problem_set(
 		        problem, -EPROTO,
 		        "the running server's state has version %" PRIu64
-		        ", and this tierfs knows only %d; install a later one, or unmount "
+		        ", and this tierfs knows none after %d; install a later one, or unmount "
 		        "and mount again",
 		        version, STATE_VERSION);
 #define X(name, member)                                                          \
@@ -55,6 +67,8 @@ int state_decode(const json_t *encoded, struct state *out, struct problem *probl
 #define X(type, member) out->member = (type)message_get_count(encoded, #member);
 	STATE_NUMBERS(X)
 #undef X
+	out->max_io = max_io ? max_io : DEFAULT_MAX_IO;
+	failed |= max_io > ENGINE_PAGE || version != version_of(out);
 	return failed ? problem_set(problem, -EBADMSG, "the running server's state is malformed")
 	              : 0;
 }

@@ -8,6 +8,9 @@
  *
  * STATE_VERSION covers all of them. A release takes up the state of every earlier one, and refuses
  * a later one's while the server that has it is still running.
+ *
+ * Version 2 differs only in its slots for requests, which hold 2 MiB rather than 1. A mount that
+ * needs no such slots has version 1, so that an earlier release can still take it up.
  */
 #pragma once
 
@@ -17,12 +20,13 @@
 
 #include <jansson.h>
 
-#define STATE_VERSION 1
+#define STATE_VERSION 2
 
 struct state {
 	char mountpoint[PATH_MAX], disk_dir[PATH_MAX], memory_dir[PATH_MAX];
 	dev_t device, memory_device;
 	int64_t started;          /* the clock_now() of the mount */
+	size_t max_io;            /* see struct mount_status */
 	struct location location; /* its path is not used */
 };
 

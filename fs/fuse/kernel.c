@@ -1,5 +1,6 @@
 #include "fs/fuse/kernel.h"
 
+#include "util/io.h"
 #include "util/log.h"
 
 #include <assert.h>
@@ -30,7 +31,9 @@ struct init_request {
 struct init_reply {
 	struct fuse_out_header header;
 	uint32_t major, minor, max_readahead, flags;
-	uint32_t limits[4];
+	uint16_t max_background, congestion_threshold;
+	uint32_t max_write, time_gran;
+	uint16_t max_pages, map_alignment;
 	uint32_t flags2, max_stack_depth, rest[6];
 };
 
@@ -45,6 +48,20 @@ static_assert(KERNEL_WRITE_HEADER == sizeof(struct fuse_in_header) + sizeof(stru
 
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+#define MAX_PAGES_LIMIT "/proc/sys/fs/fuse/max_pages_limit"
+/* The limit before Linux 6.13, and the one that the module will have if it is not loaded yet. */
+#define DEFAULT_MAX_PAGES 256
+
+size_t kernel_max_io(void)
+{
+	char text[16];
+	uint64_t pages = io_read_text(AT_FDCWD, MAX_PAGES_LIMIT, text, sizeof(text))
+	                         ? 0
+	                         : strtoull(text, NULL, 10);
+
+	return min_u64((pages ? pages : DEFAULT_MAX_PAGES) * (uint64_t)getpagesize(), ENGINE_PAGE);
+}
 
 /* Points libfuse at a pipe while it answers INIT, so that flags can be added to its reply. */
 static int capture_reply(struct fuse_session *session, const struct fuse_buf *request,
@@ -75,11 +92,11 @@ static int capture_reply(struct fuse_session *session, const struct fuse_buf *re
 
 static int read_init(int device, struct kernel_init *init, size_t *length)
 {
-	struct init_request *request = calloc(1, KERNEL_BUFFER);
+	struct init_request *request = calloc(1, KERNEL_BUFFER(ENGINE_PAGE));
 
 	if (!request)
 		return -ENOMEM;
-	ssize_t got = read(device, request, KERNEL_BUFFER);
+	ssize_t got = read(device, request, KERNEL_BUFFER(ENGINE_PAGE));
 	int err = got < 0 ? -errno : request->header.opcode == FUSE_INIT ? 0 : -EPROTO;
 
 	*length = min_u64((uint64_t)got, sizeof(init->request));
@@ -88,7 +105,7 @@ static int read_init(int device, struct kernel_init *init, size_t *length)
 	return err;
 }
 
-int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
+int kernel_handshake(struct fuse_session *session, struct kernel_features wanted, size_t max_io,
                      struct kernel_init *init)
 {
 	struct kernel_features *agreed = &init->agreed;
@@ -114,6 +131,9 @@ int kernel_handshake(struct fuse_session *session, struct kernel_features wanted
 	reply.flags2 |= (agreed->direct_mmap ? INIT2_DIRECT_MMAP : 0) |
 	                (agreed->passthrough ? INIT2_PASSTHROUGH : 0);
 	reply.max_stack_depth = agreed->passthrough;
+	/* The count of pages is all that bounds a read. */
+	reply.max_pages = (uint16_t)(max_io / (size_t)getpagesize());
+	reply.max_write = (uint32_t)max_io;
 	return write(device, &reply, sizeof(reply)) < 0 ? -errno : 0;
 }
 

@@ -1,7 +1,8 @@
 /*
  * The parts of the kernel's FUSE protocol that are newer than the libfuse of most distributions:
- * passthrough, shared mappings of direct files, and parallel directory operations. They are a few
- * bits of a stable ABI, so one way of setting them serves every libfuse from 3.10 on.
+ * passthrough, shared mappings of direct files, parallel directory operations, and requests over
+ * 1 MiB. They are a few bits of a stable ABI, so one way of setting them serves every libfuse from
+ * 3.10 on.
  */
 #pragma once
 
@@ -10,9 +11,8 @@
 #define FUSE_USE_VERSION 35
 #include <fuse_lowlevel.h>
 
-#define KERNEL_MAX_IO MIB
 /* The kernel refuses to deliver requests to a buffer too small for the largest write request. */
-#define KERNEL_BUFFER (KERNEL_MAX_IO + 64 * KIB)
+#define KERNEL_BUFFER(max_io) ((max_io) + 64 * KIB)
 /* The size of the headers that come before a write's data. */
 #define KERNEL_WRITE_HEADER 80
 
@@ -27,12 +27,14 @@ struct kernel_init {
 	_Alignas(uint64_t) char request[256];
 };
 
+/* The most bytes that this machine and the engine allow in one read or write of a new mount. */
+size_t kernel_max_io(void);
 /*
  * Answers the kernel's INIT request, or if that has been done, tells only libfuse of it. Call it
  * before any worker runs.
  */
 MUST_CHECK int kernel_handshake(struct fuse_session *session, struct kernel_features wanted,
-                                struct kernel_init *init);
+                                size_t max_io, struct kernel_init *init);
 
 /* These register and unregister a backing file. */
 MUST_CHECK int kernel_backing_open(int device, int fd, int *id);

@@ -46,7 +46,6 @@ static void op_init(void *context, struct fuse_conn_info *connection)
 
 	(void)context;
 	connection->want = connection->capable & wanted;
-	connection->max_write = KERNEL_MAX_IO;
 	connection->max_background = 256;
 	connection->congestion_threshold = 192;
 	connection->time_gran = 1;
@@ -149,7 +148,8 @@ static int serve(struct mount *mount, struct problem *problem)
 	        .passthrough = config->passthrough != PASSTHROUGH_OFF,
 	        .direct_mmap = !config->page_cache,
 	};
-	int err = kernel_handshake(mount->session, wanted, &mount->connection->init);
+	int err = kernel_handshake(mount->session, wanted, mount->status.max_io,
+	                           &mount->connection->init);
 
 	if (err)
 		return problem_set(
@@ -181,18 +181,20 @@ static void free_mount(struct mount *mount)
 	free(mount);
 }
 
-int mount_open(const struct descriptors *inherited, struct mount **out)
+int mount_open(const struct descriptors *inherited, size_t max_io, struct mount **out)
 {
 	struct mount *mount = calloc(1, sizeof(*mount));
 	int device = descriptors_find(inherited, "fuse");
 
 	if (!mount)
 		return -ENOMEM;
+	mount->status.max_io = max_io ? max_io : kernel_max_io();
 	int err = shared_array_open(&mount->shared, "tierfs-connection",
 	                            descriptors_find(inherited, "connection"), CONNECTION_SIZE);
 
 	if (!err)
-		err = requests_open(&mount->requests, descriptors_find(inherited, "requests"));
+		err = requests_open(&mount->requests, descriptors_find(inherited, "requests"),
+		                    mount->status.max_io);
 	if (!err)
 		err = handle_table_open(&mount->files, "tierfs-files",
 		                        descriptors_find(inherited, "files"), FILE_ENTRY_SIZE);

@@ -66,6 +66,7 @@ struct mount_status {
 	bool passthrough, direct_writes;
 	char passthrough_why[160]; /* why passthrough is off, and how to turn it on */
 	bool page_cache;           /* reads go through the kernel's page cache */
+	size_t max_io;             /* the most bytes in one read or write from the kernel */
 	bool foreign_callers;      /* a file was opened from outside our PID namespace */
 };
 
@@ -74,8 +75,11 @@ enum server_end { SERVER_RETIRED, SERVER_DIED, SERVER_HUNG };
 
 /* A start calls these in this order. The second is only for a server that has a predecessor. */
 
-/* Takes up what mount_keep() listed in the last server. The first has an empty set. */
-MUST_CHECK int mount_open(const struct descriptors *inherited, struct mount **out);
+/*
+ * Takes up what mount_keep() listed in the last server, whose status had this `max_io`. The first
+ * has an empty set, and 0.
+ */
+MUST_CHECK int mount_open(const struct descriptors *inherited, size_t max_io, struct mount **out);
 /* Lists the open files for engine_start(), in a struct that lasts as long as the mount. */
 MUST_CHECK int mount_prepare_resumption(struct mount *mount, const struct shared_log *journal,
                                         enum server_end end, struct resumption **out);

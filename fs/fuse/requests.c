@@ -7,13 +7,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SLOT_SIZE (SHARED_ARRAY_ALIGNMENT + KERNEL_BUFFER)
+/* Version 1 of the state has slots for 1 MiB, even where the kernel sends less. */
+#define SLOT_SIZE(max_io) (SHARED_ARRAY_ALIGNMENT + KERNEL_BUFFER((max_io) > MIB ? 2 * MIB : MIB))
 /* This place in a slot page-aligns a write's data. */
 #define REQUEST_OFFSET (SHARED_ARRAY_ALIGNMENT - KERNEL_WRITE_HEADER)
 /* So many slots keep their pages. The others are needed only while many requests wait. */
 #define WARM_SLOTS 32
 
-static_assert(SLOT_SIZE == 1152 * KIB && offsetof(struct request, link) == 32,
+static_assert(SLOT_SIZE(MIB) == 1152 * KIB && SLOT_SIZE(ENGINE_PAGE) == 2176 * KIB &&
+                      offsetof(struct request, link) == 32,
               "the next release reads the slots");
 
 static _Thread_local struct request *current;
@@ -44,10 +46,12 @@ static void find_spare_slots(struct requests *requests, size_t first)
 	}
 }
 
-int requests_open(struct requests *requests, int fd)
+int requests_open(struct requests *requests, int fd, size_t max_io)
 {
-	int err = shared_array_open(&requests->array, "tierfs-requests", fd, SLOT_SIZE);
+	assert(max_io && KERNEL_BUFFER(max_io) <= SLOT_SIZE(max_io) - REQUEST_OFFSET);
+	int err = shared_array_open(&requests->array, "tierfs-requests", fd, SLOT_SIZE(max_io));
 
+	requests->max_io = max_io;
 	pthread_mutex_init(&requests->lock, NULL);
 	list_init(&requests->spare);
 	if (!err)
@@ -96,7 +100,7 @@ struct request *requests_take(struct requests *requests)
 	 * killed, it fails that request with EIO. Touching the pages beforehand prevents that.
 	 */
 	if (request && request->index < WARM_SLOTS)
-		memset(request_bytes(request), 0, KERNEL_WRITE_HEADER + KERNEL_MAX_IO);
+		memset(request_bytes(request), 0, KERNEL_WRITE_HEADER + requests->max_io);
 	return request;
 }
 
@@ -116,9 +120,9 @@ void requests_give_back(struct requests *requests, struct request *request)
 	pthread_mutex_unlock(&requests->lock);
 }
 
-int request_read(struct request *request, int device)
+int request_read(const struct requests *requests, struct request *request, int device)
 {
-	ssize_t length = read(device, request_bytes(request), KERNEL_BUFFER);
+	ssize_t length = read(device, request_bytes(request), KERNEL_BUFFER(requests->max_io));
 
 	if (length > 0) {
 		request->running = true;

@@ -39,12 +39,16 @@ struct request {
 
 struct requests {
 	struct shared_array array;
+	size_t max_io;        /* of a read or a write */
 	pthread_mutex_t lock; /* guards `spare`, and the array's growth */
 	struct list spare;    /* the slots that nobody has */
 };
 
-/* Takes up the slots that `fd` holds, or makes new ones if `fd` is negative. */
-MUST_CHECK int requests_open(struct requests *requests, int fd);
+/*
+ * Takes up the slots that `fd` holds, or makes new ones if `fd` is negative. Their size follows
+ * from `max_io`, which must be the same in every server of a mount.
+ */
+MUST_CHECK int requests_open(struct requests *requests, int fd, size_t max_io);
 void requests_close(struct requests *requests);
 /* The first slot from *index on that holds a request, or NULL. It moves *index past that slot. */
 struct request *requests_next(const struct requests *requests, size_t *index);
@@ -55,7 +59,7 @@ struct request *requests_take(struct requests *requests);
 void requests_give_back(struct requests *requests, struct request *request);
 
 /* Reads one request without blocking. -EAGAIN if there is none. */
-MUST_CHECK int request_read(struct request *request, int device);
+MUST_CHECK int request_read(const struct requests *requests, struct request *request, int device);
 void *request_bytes(const struct request *request);
 /* Carries the request out, and empties its slot unless the attempt has left it `deferred`. */
 void request_process(struct request *request, struct fuse_session *session);

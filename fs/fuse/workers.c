@@ -161,7 +161,7 @@ static int await_request(struct worker *worker, struct request **out)
 	for (bool waited = false; !workers->stopping; waited = true) {
 		struct epoll_event event;
 		eventfd_t wakes;
-		int err = request_read(worker->slot, workers->device);
+		int err = request_read(workers->config.requests, worker->slot, workers->device);
 
 		*out = err == -EAGAIN ? take_deferred(workers) : worker->slot;
 		if (err == -EAGAIN && *out)

@@ -227,6 +227,7 @@ json_t *metrics_status_json(const struct metrics *metrics, bool privileged)
 	object = add_field(object, "disks", disks_json(&now.engine));
 	object = add_field(object, "fast_paths", fast_paths_json(now.fast_paths));
 	object = add_field(object, "page_cache", json_boolean(now.mount.page_cache));
+	object = add_field(object, "max_request_bytes", message_count(now.mount.max_io));
 	object = add_field(object, "foreign_callers", json_boolean(now.mount.foreign_callers));
 	object = add_field(object, "limits", limits_json(metrics, &now.engine));
 	object = add_field(object, "counters", counters_json(&now.engine.counters));

@@ -84,13 +84,18 @@ Test(state_1, journal)
 	assert_sys(close(fd));
 }
 
-Test(state_1, as_the_keeper_has_it_and_no_later_version)
+static json_t *kept_state(void)
 {
-	json_t *kept = json_parsed(
+	return json_parsed(
 	        "{\"version\":1,\"mountpoint\":\"/mnt/%C3%A9\",\"disk_dir\":\"/d\",\"memory_dir\":"
 	        "\"/d/"
 	        "memory\",\"abstract_name\":\"tierfs-1\",\"socket_path\":\"\",\"ticket\":\"ab\","
 	        "\"device\":51,\"memory_device\":52,\"started\":7}");
+}
+
+Test(state_1, as_the_keeper_has_it_and_no_later_version)
+{
+	json_t *kept = kept_state();
 	struct problem problem;
 	struct state state;
 
@@ -101,4 +106,37 @@ Test(state_1, as_the_keeper_has_it_and_no_later_version)
 	assert_ok(json_object_set_new(kept, "version", json_integer(STATE_VERSION + 1)));
 	assert_error(state_decode(kept, &state, &problem), EPROTO);
 	assert_contains(problem.text, "install a later one");
+}
+
+static void assert_left_as_found(json_t *kept, uint64_t max_io)
+{
+	struct problem problem;
+	struct state state;
+
+	assert_ok(state_decode(kept, &state, &problem));
+	assert_equal(state.max_io, max_io);
+	json_t *left = state_encode(&state);
+
+	assert_that(json_equal(left, kept));
+	json_decref(left);
+}
+
+Test(state_1, is_what_a_mount_with_requests_of_1_mib_still_leaves)
+{
+	assert_left_as_found(kept_state(), MIB);
+}
+
+/* A server that knows only version 1 would look for the slots in the wrong places. */
+Test(state_2, is_what_larger_requests_need)
+{
+	json_t *kept = kept_state();
+	struct problem problem;
+	struct state state;
+
+	assert_ok(json_object_set_new(kept, "max_io", json_integer(2 * MIB)));
+	assert_error(state_decode(kept, &state, &problem), EBADMSG);
+	assert_ok(json_object_set_new(kept, "version", json_integer(2)));
+	assert_left_as_found(kept, 2 * MIB);
+	assert_ok(json_object_set_new(kept, "max_io", json_integer(4 * MIB)));
+	assert_error(state_decode(kept, &state, &problem), EBADMSG);
 }
