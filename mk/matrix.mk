@@ -80,18 +80,33 @@ check-matrix-oldest:
 		tools/setup/try-tiers --strict $(BUILD) 2>&1) || { echo "$$said" >&2; exit 1; }
 
 # The guest runs the ordinary build, on this machine's libraries.
-GUEST_COMMAND ?= tools/matrix/guest-checks $(ARGS)
+guest_programs = $(call smoke_programs,guest-root guest-user)
 
 matrix-tools-linux-6.1:
 	@tools/setup/packages guest
 	@tools/setup/debian-unpack $(TOOLS)/guest amd64 linux-image-amd64 busybox-static
+	@[ -e $(TOOLS)/guest/boot/vmlinuz-6.1.* ] || { echo "matrix: the guest needs Linux 6.1," \
+		"which only Debian 12's apt sources give" >&2; exit 1; }
 
 matrix-build-linux-6.1:
-	@$(MAKE) $(ALL_CORES) --silent TESTS='$(call smoke_programs,guest-root guest-user)' test-programs
+	@$(MAKE) $(ALL_CORES) --silent TESTS='$(guest_programs)' test-programs
 
 check-matrix-linux-6.1:
 	@echo '  LEG   linux-6.1'
-	@$(TEST_ENV) tools/matrix/boot-guest $(TOOLS)/guest $(BUILD) '$(GUEST_COMMAND)'
+	@$(TEST_ENV) tools/matrix/boot-guest $(TOOLS)/guest $(BUILD) \
+		'$(or $(GUEST_COMMAND),tools/matrix/guest-checks $(ARGS))' $(guest_programs)
+
+# This is no leg, as Debian keeps no kernel that is new enough for long, so it cannot be pinned.
+LATEST_KERNEL := $(foreach part,base binary modules,'?name(^linux-$(part)-[0-9][^-]*-amd64$$)')
+large_programs = $(call smoke_programs,request-sizes large-requests)
+
+.PHONY: check-large-requests
+check-large-requests: matrix-common-tools
+	@tools/setup/packages guest
+	@tools/setup/debian-unpack --suite testing $(TOOLS)/guest-latest amd64 $(LATEST_KERNEL) busybox-static
+	@$(MAKE) $(ALL_CORES) --silent TESTS='$(large_programs)' test-programs
+	@$(TEST_ENV) tools/matrix/boot-guest $(TOOLS)/guest-latest $(BUILD) \
+		'$(or $(GUEST_COMMAND),tools/matrix/guest-large-requests $(ARGS))' $(large_programs)
 
 ARM64_ROOT := $(TOOLS)/arm64
 ARM64_LIBDIRS := $(ARM64_ROOT)/usr/lib/aarch64-linux-gnu:$(ARM64_ROOT)/lib/aarch64-linux-gnu

@@ -1,6 +1,6 @@
 # Each folder tests/NAME with C files in it is the Criterion program $(BUILD)/tests/NAME.
 
-# tests/guest changes cgroups, so only the matrix runs it, in a virtual machine.
+# tests/guest changes cgroups and sysctls, so only mk/matrix.mk runs it, in a virtual machine.
 TESTS ?= $(filter-out support fuzz guest, \
 	$(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*.c)))))
 TEST_PROGRAMS = $(TESTS:%=$(BUILD)/tests/%)
