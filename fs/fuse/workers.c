@@ -32,7 +32,7 @@
 #define PAUSE_TIMEOUT (50 * MILLISECOND)
 #define STACK_SIZE MIB
 #define SPIN_TIME (150 * MICROSECOND)
-/* The mount counts as having several clients for this long after the requester changes. */
+/* Two changes of the requester within this time show several clients, for as long again. */
 #define CONCURRENT_TIME (50 * MILLISECOND)
 #define WATCHDOG_TICK (2 * MILLISECOND)
 /* The watchdog goes to sleep after this many ticks without a request. */
@@ -50,7 +50,7 @@ struct workers {
 	atomic_uint listeners, serving, last_requester;
 	atomic_uint deferred_count;     /* changed under the lock */
 	_Atomic uint64_t requests_read; /* in total, so that the watchdog can see progress */
-	_Atomic int64_t concurrent_until;
+	_Atomic int64_t requester_changed_at, concurrent_until;
 
 	pthread_mutex_t lock; /* guards the rest; taken after the engine's */
 	pthread_cond_t unpark, watchdog_wake, exited;
@@ -185,12 +185,21 @@ static int await_request(struct worker *worker, struct request **out)
 	return -ESHUTDOWN;
 }
 
+/* One change of the requester is only the next program. Clients that run together take turns. */
+static void note_other_requester(struct workers *workers)
+{
+	int64_t now = clock_now();
+
+	if (now - atomic_exchange(&workers->requester_changed_at, now) < CONCURRENT_TIME)
+		workers->concurrent_until = now + CONCURRENT_TIME;
+}
+
 static void note_request(struct workers *workers, const struct request *request)
 {
 	uint32_t requester = kernel_requester(request_bytes(request));
 
 	if (requester && atomic_exchange(&workers->last_requester, requester) != requester)
-		workers->concurrent_until = clock_now() + CONCURRENT_TIME;
+		note_other_requester(workers);
 	workers->requests_read++;
 	if (workers->watchdog_asleep) {
 		pthread_mutex_lock(&workers->lock);
