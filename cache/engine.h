@@ -264,6 +264,8 @@ MUST_CHECK int engine_open(struct engine *engine, const struct caller *caller, u
 MUST_CHECK int engine_create(struct engine *engine, const struct caller *caller, uint64_t parent,
                              const char *name, mode_t mode, struct attributes *attributes,
                              struct handle **out);
+/* A hint that a new file is about to be written. It makes the file's memory file in advance. */
+void engine_expect_write(struct engine *engine, uint64_t ino);
 void engine_close(struct handle *handle);
 /* Waits up to a second for the kernel to release the files that were closed a moment ago. */
 void engine_await_releases(struct engine *engine);

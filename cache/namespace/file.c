@@ -19,6 +19,8 @@
 #include <fcntl.h>
 
 #define READER_RELEASE_TIMEOUT (100 * MILLISECOND)
+/* Eviction cannot take an empty memory file from a writer, so few are made in advance. */
+#define MAX_EXPECTED_WRITERS 256
 
 void node_used(struct engine *engine, struct node *node, uint32_t thread, enum tier served_by)
 {
@@ -223,6 +225,31 @@ int engine_open(struct engine *engine, const struct caller *caller, uint64_t ino
 	else
 		*out = handle;
 	return unlock_and_return(engine, err);
+}
+
+void engine_expect_write(struct engine *engine, uint64_t ino)
+{
+	engine_lock(engine);
+	struct node *node = node_in_memory(engine, ino);
+
+	if (!node || !node->writers || node->content.resident || node->state & NODE_FROZEN ||
+	    handles_count(engine) > MAX_EXPECTED_WRITERS || !memory_has_room(engine, node, 0) ||
+	    resident_file_make(engine, node)) {
+		engine_unlock(engine);
+		return;
+	}
+	struct memory_file *file = node->content.resident->file;
+	int fd;
+
+	node_hold(node)->content.busy++;
+	engine_unlock(engine);
+	/* The first use creates the file. If that fails, the write tries again and reports it. */
+	if (!memory_acquire(file, &fd))
+		memory_release(file);
+	engine_lock(engine);
+	content_release(engine, node);
+	node_release(node);
+	engine_unlock(engine);
 }
 
 void engine_handle_facts(struct handle *handle, struct handle_facts *out)

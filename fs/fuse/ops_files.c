@@ -133,6 +133,8 @@ static void op_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	struct fuse_entry_param entry = entry_of(&attributes);
 
 	end_with_handle(&call, handle, O_RDWR, &entry);
+	/* This overlaps the client's wake-up, which takes as long. */
+	engine_expect_write(call.engine, entry.ino);
 }
 
 static void reply_with_bytes(void *context, const void *data, size_t length)

@@ -1,6 +1,7 @@
-/* Appends that are answered before they are copied. */
+/* Work that overlaps a client's next step: appends answered early, memory files made early. */
 #include "tests/engine/rig.h"
 
+#include <glob.h>
 #include <pthread.h>
 
 struct observer {
@@ -160,4 +161,46 @@ EngineTest(write_behind, a_rename_over_a_durable_file_saves_the_append_that_was_
 	rig_fsync(rig, "");
 	rig_cut_power(rig);
 	assert_ok(rig_verify(rig_start(rig), "old", 2, ENGINE_PAGE + sizeof(tail)));
+}
+
+static size_t count_memory_files(const struct rig *rig)
+{
+	glob_t found = {0};
+	size_t count =
+	        glob(strf("%s/*[0-9]*", rig->memory_dir), 0, NULL, &found) ? 0 : found.gl_pathc;
+
+	globfree(&found);
+	return count;
+}
+
+EngineTest(write_behind, a_memory_file_that_was_made_in_vain_goes_with_its_handle)
+{
+	struct rig *rig = start_engine(0);
+
+	/* The names are numbers in hexadecimal, and from 16 on each has a decimal digit. */
+	rig_put_many(rig, "empty", 16, 0);
+	struct handle *handle = rig_opened(rig, "f", O_WRONLY | O_CREAT);
+
+	engine_expect_write(rig->engine, rig_ino(rig, "f"));
+	assert_equal(count_memory_files(rig), 1);
+	assert_ok(rig_close(handle));
+	engine_expect_write(rig->engine, rig_ino(rig, "f"));
+	wait_until(!count_memory_files(rig));
+}
+
+EngineTest(write_behind, a_memory_file_that_was_made_early_serves_after_a_crash)
+{
+	struct rig *rig = start_engine(0);
+
+	rig_opened(rig, "f", O_RDWR | O_CREAT);
+	struct resumed_file file = {.ino = rig_ino(rig, "f"), .writable = true, .readable = true};
+
+	engine_expect_write(rig->engine, file.ino);
+	rig_crash_and_resume(rig, (struct resumption){.files = &file, .file_count = 1});
+	assert_ok(rig_truncate(rig, "f", MIB));
+	assert_that(reads_as_zeros(file.handle, 0, MIB));
+	assert_ok(rig_write_at(file.handle, 1, 0, 3 * MIB));
+	assert_ok(rig_close(file.handle));
+	rig_kill(rig);
+	assert_ok(rig_verify(rig_start(rig), "f", 1, 3 * MIB));
 }
