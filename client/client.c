@@ -6,7 +6,6 @@
 #include "util/text.h"
 #include "util/thread.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,15 +31,6 @@ static mode_t read_umask(void)
 			mask = (mode_t)strtoul(line + strlen("Umask:"), NULL, 8);
 	(void)fclose(status);
 	return mask;
-}
-
-static unsigned default_copy_threads(void)
-{
-	cpu_set_t allowed;
-
-	if (sched_getaffinity(0, sizeof(allowed), &allowed))
-		return DEFAULT_COPY_THREADS;
-	return (unsigned)min_u64((uint64_t)CPU_COUNT(&allowed), DEFAULT_COPY_THREADS);
 }
 
 static int64_t default_timeout(const struct tierfs *client)
@@ -88,7 +78,8 @@ int tierfs_connect(const char *path, const struct tierfs_options *options, struc
 	if (options)
 		client->options = *options;
 	if (!client->options.copy_threads)
-		client->options.copy_threads = default_copy_threads();
+		client->options.copy_threads =
+		        (unsigned)min_u64(thread_processors(), DEFAULT_COPY_THREADS);
 	client->umask = read_umask();
 	pthread_mutex_init(&client->lock, NULL);
 	thread_cond_init(&client->changed);

@@ -28,7 +28,7 @@ static bool needs_creating(const struct call *call, const struct tierfs_item *it
 {
 	if (is_commit(call) && (has_slot(call, item) || item->ticket == TICKET_SPENT))
 		return false;
-	return buffers_length(item) > WIRE_SMALL;
+	return buffers_length(item) > WIRE_SMALL_PUT;
 }
 
 /* Adds a step, and copies the item's bytes from `at` into the bounce buffer. */
@@ -117,7 +117,7 @@ static bool put_item(struct call *call, struct frame *frame, size_t index)
 
 	struct wire_step step = {.op = WIRE_PUT, .length = buffers_length(item)};
 
-	return step.length <= min_u64(WIRE_SMALL, frame_room(frame)) &&
+	return step.length <= min_u64(WIRE_SMALL_PUT, frame_room(frame)) &&
 	       add_bytes(call, frame, index, 0, step);
 }
 

@@ -49,6 +49,15 @@ void thread_run_parallel(const char *name, size_t count, void *(*run)(void *cont
 		pthread_join(threads[--started], NULL);
 }
 
+unsigned thread_processors(void)
+{
+	cpu_set_t allowed;
+
+	/* The call fails only if the machine has more processors than the set can hold. */
+	return sched_getaffinity(0, sizeof(allowed), &allowed) ? CPU_SETSIZE
+	                                                       : (unsigned)CPU_COUNT(&allowed);
+}
+
 static void stoppable_destroy(struct stoppable *thread)
 {
 	pthread_cond_destroy(&thread->changed);

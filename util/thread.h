@@ -26,6 +26,9 @@ MUST_CHECK int thread_start_sized(pthread_t *thread, const char *name, size_t st
 void thread_run_parallel(const char *name, size_t count, void *(*run)(void *context),
                          void *context);
 
+/* How many processors the calling thread may run on. */
+unsigned thread_processors(void);
+
 /* Initialises a condition variable whose deadlines are clock_now() values. */
 void thread_cond_init(pthread_cond_t *cond);
 

@@ -34,8 +34,9 @@
 #define WIRE_MAX_KEY 4095
 #define WIRE_MAX_FDS 64
 #define WIRE_MAX_SLOTS 1024
-/* Up to this size, a second copy costs less than passing a descriptor. */
+/* Up to these sizes, a second copy costs less than passing a descriptor to read, or to fill. */
 #define WIRE_SMALL (16 * KIB)
+#define WIRE_SMALL_PUT (128 * KIB)
 
 /* The hello has this layout in every version, so that a mismatch can be reported. */
 struct wire_hello {

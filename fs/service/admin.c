@@ -18,6 +18,7 @@ static struct wire_limits read_limits(struct session *session)
 	engine_status(session->engine, &status);
 	session->max_value_size =
 	        max_u64(status.gauges.disk_limit_bytes, status.gauges.memory_limit_bytes);
+	session->memory_size = status.gauges.memory_limit_bytes;
 	return (struct wire_limits){
 	        .max_value_size = session->max_value_size,
 	        .max_file_size = ENGINE_MAX_FILE_SIZE,

@@ -158,18 +158,20 @@ int session_find_directory(struct session *session, const char *key, int wanted,
 	return engine_permits(&session->caller, &out->stat, wanted) ? 0 : -EACCES;
 }
 
+static int open_once(struct session *session, const char *key, int flags,
+                     struct attributes *attributes, struct handle **out)
+{
+	int err = session_find_file(session, key, flags == O_RDONLY ? R_OK : W_OK, attributes);
+
+	return err ? err
+	           : engine_open(session->engine, &session->caller, attributes->stat.st_ino, flags,
+	                         out);
+}
+
 int session_open(struct session *session, const char *key, int flags, struct attributes *attributes,
                  struct handle **out)
 {
-	int err = -ESTALE;
-
-	for (int attempt = 0; err == -ESTALE && attempt < MAX_OPEN_ATTEMPTS; attempt++) {
-		err = session_find_file(session, key, flags == O_RDONLY ? R_OK : W_OK, attributes);
-		if (!err)
-			err = engine_open(session->engine, &session->caller,
-			                  attributes->stat.st_ino, flags, out);
-	}
-	return err;
+	return RETRY_IF_REPLACED(open_once(session, key, flags, attributes, out));
 }
 
 int session_may_remove(const struct session *session, const struct stat *parent,

@@ -1,5 +1,6 @@
 /*
- * The state of one client's connection. It needs no lock, as only that connection's thread uses it.
+ * The state of one client's connection. It needs no lock, as only that connection's thread uses it,
+ * apart from a run of puts.
  *
  * Nothing from the client is trusted. The client can change the shared memory at any moment, so the
  * daemon only copies to and from it. Every file that a client holds open is in one of its slots,
@@ -11,8 +12,21 @@
 #include "fs/metrics/metrics.h"
 #include "util/wire.h"
 
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
 /* How often a key is looked up again if its file is replaced between the lookup and its use. */
 #define MAX_OPEN_ATTEMPTS 64
+/* Repeats a call that looks a key up and uses its file, like TEMP_FAILURE_RETRY for -ESTALE. */
+#define RETRY_IF_REPLACED(call)                                                                    \
+	({                                                                                         \
+		int status = -ESTALE;                                                              \
+		for (int attempt = 0; status == -ESTALE && attempt < MAX_OPEN_ATTEMPTS; attempt++) \
+			status = (call);                                                           \
+		status;                                                                            \
+	})
+#define MAX_RUN_PUTS (WIRE_BOUNCE_SIZE / WIRE_SMALL)
 
 enum slot_use { SLOT_READING, SLOT_EDITING, SLOT_CREATING };
 
@@ -25,6 +39,30 @@ struct slot {
 	bool lent;   /* the client fills it through a descriptor */
 	uint64_t parent;
 	char name[NAME_MAX + 1];
+};
+
+struct put {
+	struct slot slot;
+	const struct wire_step *wire;
+	atomic_bool filled; /* until then, slot.failure belongs to the thread that has taken it */
+};
+
+struct filler {
+	pthread_t thread;
+	sem_t offered, finished; /* each is posted once for a run */
+	bool started, stopping;
+	bool busy; /* it has been offered the run, and not been recalled */
+};
+
+/* Consecutive WIRE_PUT steps of a request. It has ended when `served` reaches `count`. */
+struct put_run {
+	struct caller caller; /* a copy, as the session's changes with each step */
+	const char *bounce;
+	size_t count, served;
+	atomic_size_t taken; /* the puts before this one are being filled, or have been */
+	bool shared;         /* with the filler */
+	struct filler filler;
+	struct put puts[MAX_RUN_PUTS];
 };
 
 /* Caches the directory of the latest key, for the length of one request. */
@@ -44,7 +82,8 @@ struct session {
 	mode_t umask;
 	char base[PATH_MAX]; /* the directory that keys are relative to */
 	char *window;
-	uint64_t max_value_size; /* cached, and read again before a put is refused */
+	unsigned processors;
+	uint64_t max_value_size, memory_size; /* cached, and read again before a put is refused */
 	struct slot *slots[WIRE_MAX_SLOTS];
 	size_t slot_count;
 
@@ -59,12 +98,14 @@ struct session {
 	size_t lent_count;
 	struct prefetch hints[WIRE_MAX_STEPS];
 	size_t hint_count;
+	struct put_run run;
 };
 
 struct step {
 	struct wire_step wire;
 	const char *key;
 	struct wire_result *result;
+	size_t following; /* how many steps of the request come after it, in the same array */
 };
 
 /* Limits a transfer to one page, because lent files may leave no room in memory for two. */
@@ -106,6 +147,21 @@ MUST_CHECK int session_may_remove(const struct session *session, const struct st
 MUST_CHECK int session_may_put(struct session *session, const struct stat *parent,
                                const char *name);
 
+/* write.c: the parts of a put. */
+
+/* Opens the unnamed file that will become the step's key. */
+MUST_CHECK int put_begin(struct session *session, const struct step *step, struct slot *slot);
+MUST_CHECK int write_from_bounce(struct handle *handle, const struct caller *caller,
+                                 uint64_t offset, const char *bounce, const struct wire_step *wire);
+MUST_CHECK int put_publish(struct session *session, struct handle *handle, const char *name);
+/* put_publish(), after checking the slot's file, and the permissions once more. */
+MUST_CHECK int put_publish_slot(struct session *session, const struct slot *slot);
+
+/* put_runs.c */
+
+/* Discards the puts whose steps have not run, and ends the filler. */
+void put_runs_stop(struct put_run *run);
+
 /* events.c: reporting steps. */
 
 struct step_event {
@@ -122,8 +178,10 @@ typedef int step_handler(struct session *session, const struct step *step);
 
 /* read.c */
 step_handler serve_stat, serve_get, serve_read;
+/* put_runs.c */
+step_handler serve_put;
 /* write.c */
-step_handler serve_put, serve_create, serve_edit, serve_write, serve_publish, serve_close;
+step_handler serve_create, serve_edit, serve_write, serve_publish, serve_close;
 step_handler serve_remove, serve_allocate, serve_flush;
 /* admin.c */
 step_handler serve_limits, serve_revision, serve_locate, serve_admin;

@@ -3,6 +3,7 @@
 
 #include "fs/service/private.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #include <assert.h>
 #include <fcntl.h>
@@ -50,7 +51,7 @@ struct connection {
 	int socket;
 	struct wire_request request;
 	char body[WIRE_MAX_STEPS * sizeof(struct wire_step) + WIRE_MAX_KEY_BYTES];
-	const char *keys[WIRE_MAX_STEPS];
+	struct step steps[WIRE_MAX_STEPS];
 	struct wire_result results[WIRE_MAX_STEPS];
 	struct step_event event;
 };
@@ -140,6 +141,25 @@ static int handshake(struct connection *connection, int32_t share)
 	return err ? err : answer.status;
 }
 
+static int parse_steps(struct connection *connection)
+{
+	const struct wire_request *request = &connection->request;
+	const char *keys[WIRE_MAX_STEPS];
+	size_t count = request->step_count, size = sizeof(struct wire_step);
+
+	if (!wire_split_keys(connection->body + count * size, request->key_bytes, keys, count))
+		return -EPROTO;
+	for (size_t i = 0; i < count; i++) {
+		struct step *step = &connection->steps[i];
+
+		*step = (struct step){.key = keys[i],
+		                      .result = &connection->results[i],
+		                      .following = count - i - 1};
+		memcpy(&step->wire, connection->body + i * size, size);
+	}
+	return 0;
+}
+
 static int receive_request(struct connection *connection)
 {
 	struct wire_request *request = &connection->request;
@@ -153,10 +173,7 @@ static int receive_request(struct connection *connection)
 	size_t step_bytes = request->step_count * sizeof(struct wire_step);
 
 	err = receive_all(connection->socket, connection->body, step_bytes + request->key_bytes);
-	if (!err && !wire_split_keys(connection->body + step_bytes, request->key_bytes,
-	                             connection->keys, request->step_count))
-		err = -EPROTO;
-	return err;
+	return err ? err : parse_steps(connection);
 }
 
 static void flush_hints(struct session *session)
@@ -181,14 +198,6 @@ static int run_step(struct session *session, const struct step *step)
 	return handlers[op].serve(session, step);
 }
 
-static struct wire_step wire_step_at(const struct connection *connection, size_t index)
-{
-	struct wire_step step;
-
-	memcpy(&step, connection->body + index * sizeof(step), sizeof(step));
-	return step;
-}
-
 static bool reads_by_key(struct wire_step step)
 {
 	return step.op < WIRE_OP_COUNT && handlers[step.op].reads;
@@ -202,8 +211,8 @@ static int64_t look_ahead(struct connection *connection)
 	size_t count = 0;
 
 	for (size_t i = 0; i < connection->request.step_count; i++)
-		if (reads_by_key(wire_step_at(connection, i)))
-			keys[count++] = connection->keys[i];
+		if (reads_by_key(connection->steps[i].wire))
+			keys[count++] = connection->steps[i].key;
 	return engine_look_ahead(session->engine, &session->caller, session->base, keys, count);
 }
 
@@ -224,14 +233,13 @@ static int answer_request(struct connection *connection)
 	int64_t looked_ahead_at = look_ahead(connection);
 
 	for (size_t i = 0; i < request->step_count; i++) {
-		struct step step = {wire_step_at(connection, i), connection->keys[i],
-		                    &connection->results[i]};
+		const struct step *step = &connection->steps[i];
 
-		session->caller.looked_ahead_at = reads_by_key(step.wire) ? looked_ahead_at : 0;
-		step_event_begin(session, &step, &connection->event);
-		step.result->status = run_step(session, &step);
-		step_event_end(session, &step, &connection->event);
-		if (step.result->status == -EINTR && cancel_check(&session->caller.cancel))
+		session->caller.looked_ahead_at = reads_by_key(step->wire) ? looked_ahead_at : 0;
+		step_event_begin(session, step, &connection->event);
+		step->result->status = run_step(session, step);
+		step_event_end(session, step, &connection->event);
+		if (step->result->status == -EINTR && cancel_check(&session->caller.cancel))
 			return -ECONNRESET;
 	}
 	flush_hints(session);
@@ -250,6 +258,7 @@ static void close_lent_handles(struct session *session)
 
 static void end_session(struct session *session)
 {
+	put_runs_stop(&session->run);
 	close_lent_handles(session);
 	for (size_t i = 0; i < WIRE_MAX_SLOTS; i++)
 		if (session->slots[i])
@@ -277,6 +286,7 @@ void service_run(const struct service *service, int socket, const struct caller 
 	connection->session.metrics = service->metrics;
 	connection->session.caller = *peer;
 	connection->session.read_only = service->read_only;
+	connection->session.processors = thread_processors();
 
 	int err = handshake(connection, service->share);
 

@@ -11,21 +11,19 @@ static mode_t file_mode(const struct session *session)
 	return S_IFREG | (0666 & ~session->umask);
 }
 
-static int write_from_bounce(struct session *session, struct handle *handle, uint64_t offset,
-                             const struct wire_step *wire)
+int write_from_bounce(struct handle *handle, const struct caller *caller, uint64_t offset,
+                      const char *bounce, const struct wire_step *wire)
 {
 	int err = wire_fits(wire->at, wire->length, WIRE_BOUNCE_SIZE) ? 0 : -EMSGSIZE;
 
 	for (size_t done = 0, part; !err && done < wire->length; done += part) {
 		part = within_page(offset + done, wire->length - done);
-		err = engine_write(handle, &session->caller, offset + done,
-		                   session->bounce + wire->at + done, part);
+		err = engine_write(handle, caller, offset + done, bounce + wire->at + done, part);
 	}
 	return err;
 }
 
-/* Opens the unnamed file that will become the step's key. */
-static int begin_put(struct session *session, const struct step *step, struct slot *slot)
+int put_begin(struct session *session, const struct step *step, struct slot *slot)
 {
 	struct stat parent;
 	const char *name;
@@ -47,27 +45,12 @@ static int begin_put(struct session *session, const struct step *step, struct sl
 }
 
 /* A cancelled put is not published, as it could overwrite a newer put of the same key. */
-static int publish(struct session *session, struct handle *handle, const char *name)
+int put_publish(struct session *session, struct handle *handle, const char *name)
 {
 	int err = cancel_check(&session->caller.cancel);
 
 	session->changed = true;
 	return err ? err : engine_publish(handle, &session->caller, name);
-}
-
-int serve_put(struct session *session, const struct step *step)
-{
-	struct slot slot;
-	int err = begin_put(session, step, &slot);
-
-	if (err)
-		return err;
-	err = write_from_bounce(session, slot.handle, 0, &step->wire);
-	if (!err)
-		err = publish(session, slot.handle, slot.name);
-	engine_close(slot.handle);
-	step->result->size = slot.size;
-	return err;
 }
 
 int serve_create(struct session *session, const struct step *step)
@@ -79,7 +62,7 @@ int serve_create(struct session *session, const struct step *step)
 	bool too_many = reserving && session->slot_count >= WIRE_MAX_SLOTS / 2;
 	struct slot slot;
 	int fd = -1;
-	int err = begin_put(session, step, &slot);
+	int err = put_begin(session, step, &slot);
 
 	if (err)
 		return err;
@@ -155,7 +138,8 @@ int serve_write(struct session *session, const struct step *step)
 		return slot->failure;
 
 	int err = wire_fits(step->wire.offset, step->wire.length, slot->size)
-	                  ? write_from_bounce(session, slot->handle, step->wire.offset, &step->wire)
+	                  ? write_from_bounce(slot->handle, &session->caller, step->wire.offset,
+	                                      session->bounce, &step->wire)
 	                  : -ERANGE;
 
 	if (slot->use == SLOT_CREATING)
@@ -198,12 +182,12 @@ static int publish_copy(struct session *session, const struct slot *slot)
 		err = err ? err : copy.status;
 	}
 	if (!err)
-		err = publish(session, copy.to, slot->name);
+		err = put_publish(session, copy.to, slot->name);
 	engine_close(copy.to);
 	return err;
 }
 
-static int publish_slot(struct session *session, const struct slot *slot)
+int put_publish_slot(struct session *session, const struct slot *slot)
 {
 	struct attributes parent;
 
@@ -218,7 +202,7 @@ static int publish_slot(struct session *session, const struct slot *slot)
 	if (!err)
 		err = session_may_put(session, &parent.stat, slot->name);
 	if (!err)
-		err = publish(session, slot->handle, slot->name);
+		err = put_publish(session, slot->handle, slot->name);
 	return err == -EBUSY && slot->lent ? publish_copy(session, slot) : err;
 }
 
@@ -229,7 +213,7 @@ int serve_publish(struct session *session, const struct step *step)
 	if (!slot || slot->use != SLOT_CREATING)
 		return -EBADF;
 
-	int err = publish_slot(session, slot);
+	int err = put_publish_slot(session, slot);
 
 	step->result->size = slot->size;
 	session_free_slot(session, step->wire.slot);
@@ -334,9 +318,5 @@ static int flush_once(struct session *session, const struct step *step)
 
 int serve_flush(struct session *session, const struct step *step)
 {
-	int err = -ESTALE;
-
-	for (int attempt = 0; err == -ESTALE && attempt < MAX_OPEN_ATTEMPTS; attempt++)
-		err = flush_once(session, step);
-	return err;
+	return RETRY_IF_REPLACED(flush_once(session, step));
 }

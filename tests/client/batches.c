@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 
 /* These sizes lie on both sides of each threshold at which the bytes take another path. */
-static const size_t sizes[] = {0, 1, 16 * KIB, 16 * KIB + 1, MIB, MIB + 1, 5 * MIB + 7};
+static const size_t sizes[] = {0,   1,       16 * KIB,   16 * KIB + 1, 128 * KIB, 128 * KIB + 1,
+                               MIB, MIB + 1, 5 * MIB + 7};
 
 Test(batches, share_their_files_with_the_mount)
 {
@@ -146,6 +147,33 @@ Test(batches, let_the_last_put_of_a_key_win)
 	get_samples(client, "k", 1, 9, 2);
 	assert_ok(tierfs_put(client, items, 3));
 	get_samples(client, "k", 1, MIB, 3);
+}
+
+/* The daemon fills consecutive files of this size with two threads. */
+Test(batches, keep_their_order_and_their_results_in_a_run_of_puts)
+{
+	const size_t count = 600, size = 64 * KIB;
+	struct test_mount *mount =
+	        mount_tierfs(.memory = "32M", .options = WORDS("--class", "cache"));
+	struct tierfs *client = connect_to(mount->path);
+	struct tierfs_item *items = sample_items("k", count, size, 1);
+	struct tierfs_item *gets = blank_items("k", count, size);
+
+	assert_sys(mkdir(in_mount(mount, "dir"), 0755));
+	for (size_t i = 0; i < count; i += 5) {
+		items[i].key = i % 2 ? "dir" : "../k";
+		items[i + 1].key = items[i + 2].key;
+	}
+	assert_ok(tierfs_put(client, items, count));
+	assert_ok(tierfs_get(client, gets, count));
+	for (size_t i = 0; i < count; i += 5) {
+		assert_error(items[i].status, i % 2 ? EISDIR : EINVAL);
+		assert_statuses(items + i + 1, 4, 0);
+		assert_statuses(gets + i, 2, TIERFS_MISS);
+		assert_samples(gets + i + 2, 3, size, 1 + i + 2);
+	}
+	assert_nothing_held(mount);
+	test_mount_stop(mount);
 }
 
 static struct tierfs_item in_pieces(char *bytes, size_t size, size_t count)

@@ -241,7 +241,8 @@ static void carry_on_through_kills(const char *class)
 	struct test_mount *mount =
 	        mount_tierfs(.memory = "32M", .options = WORDS("--class", class));
 	struct tierfs *client = connect_to(mount->path);
-	struct load loads[] = {{.size = 100}, {.size = 300 * KIB}, {.size = 5 * MIB}};
+	struct load loads[] = {
+	        {.size = 100}, {.size = 300 * KIB}, {.size = 5 * MIB}, {.size = 64 * KIB}};
 	struct tierfs_item view = {.key = "viewed0"},
 	                   reservation = {.key = "reserved0", .length = MIB};
 	atomic_bool over = false;

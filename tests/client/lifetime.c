@@ -93,6 +93,20 @@ Test(deadlines, keep_a_late_put_from_overtaking_a_newer_one)
 	assert_text(folder_names(test_mount_start(mount)->path), "");
 }
 
+Test(deadlines, discard_a_whole_run_of_late_puts)
+{
+	struct test_mount *mount = mount_tierfs();
+	struct tierfs *client = connect_to(mount->path);
+
+	test_mount_freeze(mount);
+	assert_error(tierfs_run(client, TIERFS_PUT, sample_items("f", 16, 64 * KIB, 1), 16, 100),
+	             ETIMEDOUT);
+	test_mount_thaw(mount);
+	assert_nothing_held(mount);
+	test_mount_stop(mount);
+	assert_text(folder_names(test_mount_start(mount)->path), "");
+}
+
 #define RACE_SIZE (200 * KIB)
 
 struct race {

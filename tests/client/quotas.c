@@ -18,6 +18,23 @@ Test(quotas, a_batch_larger_than_the_bound_evicts_within_it)
 	test_mount_stop(mount);
 }
 
+Test(quotas, a_run_of_puts_fills_a_small_bound_in_order)
+{
+	struct test_mount *mount =
+	        mount_tierfs(.options = WORDS("--set", "own class=local max-size=1536K", "--set",
+	                                      "kv class=cache max-size=256K"));
+	struct tierfs *client = connect_to(mount->path);
+	struct tierfs_item *items = sample_items("own/", 32, 64 * KIB, 1);
+
+	put_samples(client, "kv/", 200, 64 * KIB, 1);
+	assert_equal(test_mount_counter(mount, "quota_refusals"), 0);
+	assert_ok(tierfs_put(client, items, 32));
+	assert_statuses(items + 24, 8, -EDQUOT);
+	get_samples(client, "own/", 24, 64 * KIB, 1);
+	assert_nothing_held(mount);
+	test_mount_stop(mount);
+}
+
 Test(quotas, what_does_not_fit_gets_edquot_on_every_path)
 {
 	struct test_mount *mount =
