@@ -9,9 +9,8 @@
 #define MAX_VECTORS 256
 /* A thread checks the deadline after each chunk. A chunk is one huge page. */
 #define CHUNK (2 * MIB)
-/* Starting a thread pays off only for this much data, in copies of this average size or more. */
+/* Starting a thread pays off only for this much data. */
 #define BYTES_PER_THREAD (2 * MIB)
-#define MIN_PARALLEL_COPY (256 * KIB)
 #define MAX_THREADS 16
 
 bool buffers_are_valid(const struct tierfs_item *item)

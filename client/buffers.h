@@ -5,6 +5,9 @@
 #include "util/base.h"
 #include "util/cancel.h"
 
+/* Copies are spread over threads only if they have this average size or more. */
+#define MIN_PARALLEL_COPY (256 * KIB)
+
 /* Remembers a place among the segments, so that going through an item in pieces stays linear. */
 struct cursor {
 	const struct tierfs_item *item;

@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#define SHORT_SLICE_BYTES MIB
+
 static bool is_view(const struct call *call)
 {
 	return call->plan->op == WIRE_VIEW;
@@ -39,6 +41,15 @@ static bool fill_transfers(struct call *call, struct frame *frame)
 }
 
 /*
+ * Small items take the daemon as long to open as the client to copy. Each side idles for one
+ * request of a call, so those requests are short. Large items need enough to share among threads.
+ */
+static bool slice_is_full(size_t items, uint64_t bytes)
+{
+	return bytes >= (bytes < items * MIN_PARALLEL_COPY ? SHORT_SLICE_BYTES : CALL_SLICE_BYTES);
+}
+
+/*
  * Returns the end of the items that the next request opens. The first request is short, so that
  * copying starts soon.
  */
@@ -49,7 +60,8 @@ static size_t slice_end(const struct call *call)
 	uint64_t bytes = 0;
 
 	for (size_t taken = 0;
-	     taken < max_items && bytes < CALL_SLICE_BYTES && call_seek(call, &end); taken++, end++)
+	     taken < max_items && !slice_is_full(taken, bytes) && call_seek(call, &end);
+	     taken++, end++)
 		if (!is_view(call))
 			bytes += min_u64(buffers_length(&call->items[end]), CALL_SLICE_BYTES);
 	return end;
