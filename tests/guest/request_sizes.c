@@ -30,8 +30,11 @@ static int round_trip(const char *path, uint64_t seed)
 {
 	/* A buffer that begins within a page would make the first request shorter. */
 	char *buffer = aligned_alloc(MIB, FILE_SIZE);
+
+	if (!buffer)
+		return -ENOMEM;
 	int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0644);
-	int err = fd < 0 || !buffer ? -errno : 0;
+	int err = fd < 0 ? -errno : 0;
 
 	if (!err) {
 		sample_fill(seed, 0, buffer, FILE_SIZE);
