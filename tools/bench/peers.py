@@ -24,8 +24,8 @@ from .machine import printed_by
 class Peer(Mount):
     PROGRAMS: tuple[str, ...]  #: its own, then any other that it needs
     TUNING: str
-    #: A version is too old for its tuning unless its help has this option.
-    NEWEST_OPTION: str
+    #: A version is too old for its tuning unless its help has this option, if one is named.
+    NEWEST_OPTION: str | None = None
     HELP: tuple[str, ...] = ("--help",)
     #: Whether a file that has been read can be read again from the local disk alone.
     CACHES_ON_DISK = True
@@ -43,7 +43,7 @@ class Peer(Mount):
         missing = [name for name in cls.PROGRAMS if not shutil.which(name)]
         if missing:
             return f"{missing[0]} is not on PATH"
-        if cls.NEWEST_OPTION not in printed_by(cls.PROGRAMS[0], *cls.HELP):
+        if cls.NEWEST_OPTION and cls.NEWEST_OPTION not in printed_by(cls.PROGRAMS[0], *cls.HELP):
             return f"this {cls.PROGRAMS[0]} is too old for {cls.NEWEST_OPTION}; install a newer one"
         return None
 
@@ -148,7 +148,6 @@ class Juicefs(Peer):
 
 class Geesefs(Peer):
     PROGRAMS = ("geesefs",)
-    NEWEST_OPTION = "max-parallel-parts"
     TUNING = (
         "--no-checksum --memory-limit=4000 --max-flushers=32 --max-parallel-parts=32"
         " --part-sizes=25 --stat-cache-ttl=1h"
@@ -163,8 +162,10 @@ class Geesefs(Peer):
         ]
 
     def sync(self) -> None:
-        """Its fsync of a directory uploads all that is below."""
-        run("sync", self.path, timeout=300)
+        """Goes file by file, because its fsync of a directory can hang after deletes."""
+        for path in filter(Path.is_file, self.path.rglob("*")):
+            with path.open("rb") as file:
+                os.fsync(file)
 
 
 class Mountpoint(Peer):
