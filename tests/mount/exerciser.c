@@ -2,6 +2,7 @@
  * Two kinds of load. One does to a single file what fsx does, and compares it with a copy. The
  * other puts, gets, renames and appends, with calls that fail or give another result if they are
  * made twice: O_EXCL, RENAME_NOREPLACE, RENAME_EXCHANGE, XATTR_CREATE, mkdir, unlink and O_APPEND.
+ * On a mount without passthrough, both also read files until the kernel keeps copies of them.
  */
 #include "tests/mount/exerciser.h"
 
@@ -14,6 +15,8 @@
 #define MAX_LOG (12 * MIB)
 #define NAMES 6
 #define RUNNERS 4
+/* One read makes a file hot, the next fills its copy, and the third finds that. */
+#define READS_TO_HEAT 3
 
 /* Ends the step with the line that went wrong. A thread may not use the test's assertions. */
 #define EXPECT(condition)                  \
@@ -33,6 +36,7 @@ struct runner {
 	const char *folder, *path, *temporary;
 	uint64_t random, size;
 	int fd;
+	int reader; /* a second descriptor of the file, from when that was hot, or -1 */
 	char *copy, *buffer;
 	struct block blocks[NAMES];
 	pthread_t thread;
@@ -43,6 +47,7 @@ struct runner {
 struct load {
 	struct runner runners[RUNNERS];
 	atomic_bool stopping;
+	bool heats_files;
 };
 
 static uint64_t pick(struct runner *runner, uint64_t bound)
@@ -96,8 +101,9 @@ static const char *write_range(struct runner *runner, uint64_t offset)
 static const char *compare_range(struct runner *runner, uint64_t offset, size_t length)
 {
 	size_t expected = min_u64(length, excess(runner->size, offset));
+	int fd = runner->reader < 0 ? runner->fd : runner->reader;
 
-	EXPECT(pread(runner->fd, runner->buffer, length, (off_t)offset) == (ssize_t)expected);
+	EXPECT(pread(fd, runner->buffer, length, (off_t)offset) == (ssize_t)expected);
 	EXPECT(!memcmp(runner->buffer, runner->copy + offset, expected));
 	return NULL;
 }
@@ -128,11 +134,36 @@ static const char *punch(struct runner *runner, uint64_t offset)
 	return NULL;
 }
 
+static const char *close_reader(struct runner *runner)
+{
+	EXPECT(runner->reader < 0 || !close(runner->reader));
+	runner->reader = -1;
+	return NULL;
+}
+
+/* Reads the file while it has no writer. The last reader may stay, to meet the next changes. */
+static const char *heat(struct runner *runner)
+{
+	for (int i = 0; i < READS_TO_HEAT; i++) {
+		EXPECT(!close_reader(runner));
+		EXPECT((runner->reader = open_patiently(runner->path, O_RDONLY)) >= 0);
+		const char *failure = compare_range(runner, 0, MAX_SIZE);
+
+		if (failure)
+			return failure;
+	}
+	return pick(runner, 2) ? close_reader(runner) : NULL;
+}
+
 static const char *reopen(struct runner *runner)
 {
 	bool truncating = !pick(runner, 8);
 
 	EXPECT(!close(runner->fd));
+	const char *failure = runner->load->heats_files ? heat(runner) : NULL;
+
+	if (failure)
+		return failure;
 	EXPECT((runner->fd = open_patiently(runner->path, O_RDWR | (truncating ? O_TRUNC : 0))) >=
 	       0);
 	if (truncating) {
@@ -194,6 +225,16 @@ static const char *get(const struct block *block)
 	EXPECT(!sample_verify_at(fd, block->seed, 0, block->size));
 	EXPECT(!close(fd));
 	return NULL;
+}
+
+static const char *get_repeatedly(struct runner *runner, const struct block *block)
+{
+	uint64_t count = runner->load->heats_files ? 1 + pick(runner, READS_TO_HEAT) : 1;
+	const char *failure = NULL;
+
+	while (count-- && !failure)
+		failure = get(block);
+	return failure;
 }
 
 static const char *unlink_and_read(struct block *block)
@@ -274,7 +315,7 @@ static const char *step_many_files(struct runner *runner)
 	if (kind < 11 && block->seed && other->seed)
 		return exchange(block, other);
 	if (kind < 14)
-		return get(block);
+		return get_repeatedly(runner, block);
 	if (kind < 15)
 		return list(runner);
 	EXPECT(!mkdir(runner->temporary, 0755) && !rmdir(runner->temporary));
@@ -300,11 +341,13 @@ struct load *load_start(const struct test_mount *mount, uint64_t seed)
 {
 	struct load *load = test_alloc(sizeof(*load));
 
+	load->heats_files = !test_mount_counter(mount, "passthrough.on");
 	for (size_t i = 0; i < RUNNERS; i++) {
 		struct runner *runner = &load->runners[i];
 		bool one_file = i % 2;
 
 		runner->load = load;
+		runner->reader = -1;
 		runner->step = one_file ? step_one_file : step_many_files;
 		runner->random = random_next(&seed);
 		runner->folder = in_mount(mount, "%s/%zu", i < RUNNERS / 2 ? "keep" : "cache", i);
@@ -351,6 +394,7 @@ uint64_t load_finish(struct load *load)
 			assert_ok(sample_verify(runner->path, 1, runner->size));
 		for (size_t name = 0; name < NAMES; name++)
 			assert_that(!get(&runner->blocks[name]), "%s", runner->blocks[name].path);
+		assert_that(!close_reader(runner));
 		assert_sys(close(runner->fd));
 		steps += runner->steps;
 	}

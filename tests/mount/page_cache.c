@@ -1,5 +1,5 @@
 /* Without passthrough the kernel keeps copies of hot files, and none of them is ever stale. */
-#include "tests/mount/helpers.h"
+#include "tests/mount/exerciser.h"
 
 #include <signal.h>
 #include <sys/mman.h>
@@ -73,5 +73,22 @@ Test(page_cache, shows_every_change_to_new_and_to_open_readers)
 		assert_sys(close(reader));
 	}
 	heat(mount, 4);
+	test_mount_stop(mount);
+}
+
+Test(page_cache, gives_no_wrong_byte_under_a_random_load)
+{
+	struct test_mount *mount =
+	        mount_tierfs(.memory = "32M",
+	                     .options = WORDS("--set", "keep class=keep", "--set",
+	                                      "cache class=cache", "--passthrough", "off"));
+	struct load *load = load_start(mount, test_seed());
+
+	while (test_mount_counter(mount, "page_cache_opens") < (soaking() ? 10000 : 50)) {
+		watchdog_set(4 * WAIT_MAX);
+		load_await_progress(load);
+	}
+	load_finish(load);
+	tierctl("check", mount->path);
 	test_mount_stop(mount);
 }
