@@ -76,6 +76,30 @@ Test(page_cache, shows_every_change_to_new_and_to_open_readers)
 	test_mount_stop(mount);
 }
 
+/* The kernel asks for a close-to-open file's size before each read of the page cache. */
+Test(page_cache, reads_of_an_open_file_need_no_bucket_and_stay_with_their_version)
+{
+	struct test_mount *mount = mount_bucket(.options = WORDS("--passthrough", "off"));
+	const char *path = in_mount(mount, "f");
+
+	assert_ok(sample_write(path, 1, SIZE));
+	test_mount_sync(mount);
+	heat(mount, 1);
+	int reader = opened(path, O_RDONLY);
+
+	tierctl("set", mount->path, "consistency=close-to-open");
+	test_mount_sync(mount);
+	int fault = proxy_inject(mount->config.proxy, .kind = FAULT_DELAY, .target = KEY("f"));
+
+	assert_ok(sample_verify_at(reader, 1, 0, SIZE));
+	assert_equal(proxy_hits(mount->config.proxy, fault), 0);
+	test_bucket_put_text(mount->config.bucket, "f", "new");
+	assert_text(read_text(path), "new");
+	assert_ok(sample_verify_at(reader, 1, 0, SIZE));
+	assert_sys(close(reader));
+	test_mount_stop(mount);
+}
+
 Test(page_cache, gives_no_wrong_byte_under_a_random_load)
 {
 	struct test_mount *mount =
