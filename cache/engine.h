@@ -364,7 +364,7 @@ enum caching {
 	CACHING_KEEP,   /* it must, and what that holds of the file is current */
 };
 
-/* On a mount without passthrough, every handle passes through here after engine_route(). */
+/* Follows engine_route() on a mount without passthrough. Only a reader may go without it. */
 enum caching engine_choose_caching(struct handle *handle);
 
 /* Atomic puts: a file is written with no name, and then appears whole. */

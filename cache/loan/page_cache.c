@@ -24,6 +24,12 @@ static struct resident_file *oldest_copy(const struct loans *loans)
 	               : CONTAINER_OF(loans->copies.next, struct resident_file, copy.link);
 }
 
+/* The most that all copies may take (PC3). */
+static uint64_t copies_share(const struct engine *engine)
+{
+	return unpinned_memory(engine) / 4;
+}
+
 static void note_use(struct engine *engine, struct kernel_copy *copy)
 {
 	copy->used_at = clock_now();
@@ -31,7 +37,7 @@ static void note_use(struct engine *engine, struct kernel_copy *copy)
 	list_append(&engine->loans->copies, &copy->link);
 }
 
-/* Keeps PC4. Dropping a page waits for a read of it, which only a cached handle can have begun. */
+/* Keeps PC4. A cached handle would read the pages again, and a drop would wait for its reads. */
 static void drop_if_unused(struct engine *engine, const struct node *node)
 {
 	if (!has_copy(node) && !node->cached_handles && engine->watcher.drop_pages)
@@ -60,7 +66,7 @@ void page_cache_end_copy(struct engine *engine, struct resident_file *resident)
 static bool make_room(struct engine *engine, uint64_t bytes)
 {
 	const struct loans *loans = engine->loans;
-	uint64_t share = unpinned_memory(engine) / 4;
+	uint64_t share = copies_share(engine);
 
 	for (unsigned i = 0; i < END_BATCH && bytes <= share && loans->copied + bytes > share;
 	     i++) {
@@ -127,7 +133,7 @@ enum caching engine_choose_caching(struct handle *handle)
 		page_cache_end_copy(engine, resident);
 	if (!has_copy(node))
 		copy_if_hot(engine, node);
-	if (has_copy(node) || node->cached_handles) {
+	if (has_copy(node) || (handle->writable && node->cached_handles)) {
 		page_cache_add_handle(handle);
 		caching = CACHING_AFRESH;
 	}
@@ -153,10 +159,12 @@ int64_t page_cache_expire(struct engine *engine, bool all)
 
 	for (unsigned i = 1; (oldest = oldest_copy(engine->loans)) && !engine->halting; i++) {
 		int64_t due = oldest->copy.used_at + KEPT_FOR;
+		/* The share shrinks when files are pinned, and when the budget is lowered. */
+		bool must_end = all || engine->loans->copied > copies_share(engine);
 
-		if (!all && due > clock_now())
+		if (!must_end && due > clock_now())
 			return due;
-		if (!all && oldest->node->cached_handles)
+		if (!must_end && oldest->node->cached_handles)
 			note_use(engine, &oldest->copy);
 		else
 			page_cache_end_copy(engine, oldest);

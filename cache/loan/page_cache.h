@@ -11,7 +11,7 @@
  *
  * PC1  An open keeps the page cache only if the file has no writer, and has not changed since an
  *      open emptied that. Only a read through the handle of that open shows that it has done so.
- * PC2  While a file has a cached handle, every new handle is cached too. Some kernels leave old
+ * PC2  While a file has a cached handle, every new writer is cached too. Some kernels leave old
  *      bytes in the page cache if a direct write meets a cached read.
  * PC3  A copy is charged to the memory budget. All copies together take at most a quarter of the
  *      memory that is not pinned, and they give way before a request would be refused memory.
@@ -29,7 +29,10 @@ void page_cache_add_handle(struct handle *handle);
 void page_cache_remove_handle(struct handle *handle);
 /* Ends the file's copy, if it has one. */
 void page_cache_end_copy(struct engine *engine, struct resident_file *resident);
-/* Ends the copies that have lain unused, or `all`. Returns when to call again, or 0. Waits. */
+/*
+ * Ends the copies that have lain unused or exceed their share, or `all`. Returns when to call
+ * again, or 0. Waits.
+ */
 int64_t page_cache_expire(struct engine *engine, bool all);
 /* The sum of the copies' charges. */
 uint64_t page_cache_bytes(const struct engine *engine);

@@ -58,8 +58,9 @@ static void end_with_handle(struct call *call, struct handle *handle, int flags,
 		call_end(call, err);
 		return;
 	}
-	enum caching caching =
-	        mount->status.passthrough ? CACHING_NONE : engine_choose_caching(handle);
+	/* A reader with O_DIRECT would never fill or use the copy that is charged for it. */
+	bool never_cached = mount->status.passthrough || (flags & O_DIRECT && !file->writable);
+	enum caching caching = never_cached ? CACHING_NONE : engine_choose_caching(handle);
 
 	engine_handle_facts(handle, &facts);
 	call->event.served_by = file->writable ? TIER_NONE : facts.served_by;
@@ -88,7 +89,7 @@ static void op_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_open, ino, NULL);
-	int flags = file->flags & (O_ACCMODE | O_TRUNC);
+	int flags = file->flags & (O_ACCMODE | O_TRUNC | O_DIRECT);
 
 	/* A file that has been truncated already is only opened, and still as by a writer. */
 	if (call.done)

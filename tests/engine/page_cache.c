@@ -114,6 +114,24 @@ EngineTest(page_cache, takes_in_a_writer_that_joins_its_readers_also_after_a_cra
 	assert_equal(caching, CACHING_NONE);
 }
 
+/* Readers that overlap would otherwise fill it for ever, with pages that no budget counts. */
+EngineTest(page_cache, takes_in_no_new_reader_once_the_copy_has_ended)
+{
+	struct rig *rig = start_watched();
+	enum caching caching;
+
+	put_hot(rig, "f", MIB);
+	struct handle *first = open_as_kernel(rig, "f", O_RDONLY, &caching);
+
+	rig_evict(rig, "f", TIER_DISK);
+	struct handle *second = open_as_kernel(rig, "f", O_RDONLY, &caching);
+
+	assert_equal(caching, CACHING_NONE);
+	engine_close(first);
+	assert_equal(last_dropped, rig_ino(rig, "f"));
+	engine_close(second);
+}
+
 EngineTest(page_cache, counts_against_memory_until_it_lies_unused)
 {
 	struct rig *rig = start_watched();
@@ -152,6 +170,24 @@ EngineTest(page_cache, takes_a_quarter_of_memory_and_gives_a_cooled_files_place_
 	heat(rig, "b", 3 * MIB);
 	assert_equal(gauge_of(rig, memory_page_cache_bytes), 3 * MIB);
 	assert_equal(last_dropped, rig_ino(rig, "a"));
+}
+
+EngineTest(page_cache, gives_up_what_later_pins_have_taken_from_its_quarter)
+{
+	struct rig *rig = start_watched();
+	enum caching caching;
+
+	assert_ok(rig_mkdir(rig, "pinned"));
+	assert_ok(rig_put(rig, "pinned/cold", 1, 6 * MIB));
+	put_hot(rig, "pinned/hot", 3 * MIB);
+	struct handle *reader = open_as_kernel(rig, "pinned/hot", O_RDONLY, &caching);
+
+	assert_ok(engine_warm(rig->engine, &as_root, rig_ino(rig, "pinned"),
+	                      &(struct warm_request){.to = TIER_MEMORY, .pin = true},
+	                      &(struct report){0}));
+	rig_put_many(rig, "other", 6, MIB);
+	wait_until(!gauge_of(rig, memory_page_cache_bytes));
+	engine_close(reader);
 }
 
 EngineTest(page_cache, gives_way_to_a_writer_that_has_no_other_room)

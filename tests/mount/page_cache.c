@@ -76,6 +76,22 @@ Test(page_cache, shows_every_change_to_new_and_to_open_readers)
 	test_mount_stop(mount);
 }
 
+Test(page_cache, takes_no_memory_for_readers_that_bypass_it)
+{
+	struct test_mount *mount = mount_without_passthrough();
+
+	assert_ok(sample_write(in_mount(mount, "f"), 1, SIZE));
+	wait_until(!test_mount_counter(mount, "open_files"));
+	for (int i = 0; i < 4; i++) {
+		int fd = opened(in_mount(mount, "f"), O_RDONLY | O_DIRECT);
+
+		assert_ok(sample_verify_at(fd, 1, 0, SIZE));
+		assert_sys(close(fd));
+	}
+	assert_equal(test_mount_counter(mount, "memory_page_cache_bytes"), 0);
+	test_mount_stop(mount);
+}
+
 /* The kernel asks for a close-to-open file's size before each read of the page cache. */
 Test(page_cache, reads_of_an_open_file_need_no_bucket_and_stay_with_their_version)
 {
