@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from tierfs import Buffers, Client
+from tierfs import Buffers, Client, Results
 
 logger = logging.getLogger("tierfs.plugins")
 
@@ -33,6 +33,11 @@ class Block(NamedTuple):
     name: str
     memory: Buffers
     size: int
+
+
+def _whole(blocks: Sequence[Block], results: Results) -> list[bool]:
+    """Whether each block's file was found, with the block's size."""
+    return [ok and size == b.size for b, ok, size in zip(blocks, results.ok, results.sizes)]
 
 
 class BlockCache:
@@ -66,7 +71,7 @@ class BlockCache:
         loaded = [False] * len(blocks)
         with self.forgiving():
             results = self._client.get_into([b.name for b in blocks], [b.memory for b in blocks])
-            loaded = [bool(got) and got.size == b.size for b, got in zip(blocks, results)]
+            loaded = _whole(blocks, results)
             results.check()
         return loaded
 
@@ -75,7 +80,7 @@ class BlockCache:
         stored = [False] * len(blocks)
         with self.forgiving():
             present = self._client.exists([block.name for block in blocks])
-            stored = [bool(old) and old.size == b.size for b, old in zip(blocks, present)]
+            stored = _whole(blocks, present)
             new = {at: block for at, block in enumerate(blocks) if not stored[at]}
             results = self._client.put(
                 [block.name for block in new.values()], [block.memory for block in new.values()]

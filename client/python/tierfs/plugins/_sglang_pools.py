@@ -19,7 +19,8 @@ _POOL_IDENTITY = (
 
 
 def file_name(folder: str, key: str) -> str:
-    return f"{folder}/{quote(key, safe='')}.kv"
+    # Keys are usually hex digits, which quote() takes long to leave as they are.
+    return f"{folder}/{key if key.encode().isalnum() else quote(key, safe='')}.kv"
 
 
 def flat_block(folder: str, key: str, page: Any) -> Block:
@@ -69,10 +70,9 @@ class Pool:
         each, left_over = divmod(len(segments), len(keys))
         if left_over or not each:
             raise ValueError(f"{len(segments)} buffers for {len(keys)} pages")
-        pages = (segments[at : at + each] for at in range(0, len(segments), each))
         return [
-            Block(file_name(folder, key), page, sum(segment.length for segment in page))
-            for key, page in zip(keys, pages)
+            Block(file_name(folder, key), segments[at : at + each], sum(sizes[at : at + each]))
+            for key, at in zip(keys, range(0, len(segments), each))
         ]
 
     def load(self, cache: BlockCache, folder: str, keys: Sequence[str], indices: Any) -> list[bool]:
