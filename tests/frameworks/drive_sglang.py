@@ -130,6 +130,12 @@ class File(Backend):
         return [page is not None for page in pages]
 
 
+class FastFile(Backend):
+    def __init__(self, folder, extra=None, **options):
+        with patch.dict(os.environ, SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR=str(folder)):
+            super().__init__("fast_file", extra or {}, **options)
+
+
 class Plugin(Backend):
     def __init__(self, folder, extra=None, **options):
         super().__init__("dynamic", PLUGIN | {"path": str(folder)} | (extra or {}), **options)

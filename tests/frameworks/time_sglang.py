@@ -1,5 +1,5 @@
-"""For `make bench`: time_sglang.py MOUNT PAGES ROUNDS prints the bytes a second at which SGLang's
-`file` backend and the plug-in prefetch a prompt, as {tier: {backend: [rate of each round]}}.
+"""For `make bench`: time_sglang.py MOUNT TMPFS PAGES ROUNDS prints the bytes a second at which the
+plug-in and SGLang's own backends prefetch a prompt, as {tier: {backend: [rate of each round]}}.
 """
 
 import json
@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import drive_sglang
+import torch
 from blocks import BLOCK_SIZE, block
 from tierfs import Client, Tier
 
@@ -23,18 +24,29 @@ def prefetch_rate(engine, pages):
     return pages * BLOCK_SIZE / seconds
 
 
-def main(mount, pages, rounds):
+def main(mount, tmpfs, pages, rounds):
+    torch.set_num_threads(1)  # as SGLang's scheduler does; idle workers would spin on a core
     client = Client(mount)
-    engines = {"file": drive_sglang.File(mount, pages=pages)}
-    engines["plug-in"] = drive_sglang.Plugin(mount, pages=pages)
+    on_mount = {
+        "plug-in": drive_sglang.Plugin(mount, pages=pages),
+        "`file` on the mount": drive_sglang.File(mount, pages=pages),
+    }
+    engines = on_mount | {
+        "`fast_file` on /dev/shm": drive_sglang.FastFile(tmpfs, pages=pages),
+        "the same, with 4 readers": drive_sglang.FastFile(tmpfs, {"read_workers": 4}, pages=pages),
+    }
     for engine in engines.values():
         engine.store(range(pages))
     client.sync()
+    # The kernel marks a tmpfs's pages as active during their first reads, which slows those.
+    for engine in 2 * list(engines.values()):
+        prefetch_rate(engine, pages)
     rates = {}
     for tier in (Tier.MEMORY, Tier.DISK, Tier.REMOTE):
-        rates[tier.name.lower()] = measured = {name: [] for name in engines}
+        racing = engines if tier == Tier.MEMORY else on_mount
+        rates[tier.name.lower()] = measured = {name: [] for name in racing}
         for _ in range(rounds):
-            for name, engine in engines.items():
+            for name, engine in racing.items():
                 if tier != Tier.MEMORY:
                     client.evict([""], tier).check()
                 measured[name].append(prefetch_rate(engine, pages))
@@ -42,4 +54,4 @@ def main(mount, pages, rounds):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))

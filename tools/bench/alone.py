@@ -11,7 +11,7 @@ from rig.system import ROOT
 from .load import GB, Files, Plan, fio
 from .peers import shm
 from .races import LARGE
-from .tables import Skip, Table, ratio
+from .tables import Skip, Table, Words, ratio, spread
 
 CACHE = ("--class", "cache")
 
@@ -98,20 +98,23 @@ def order(rig: Rig, plan: Plan) -> Table:
 
 
 def sglang(rig: Rig, plan: Plan) -> Table:
-    """SGLang's prefetch through the plug-in, beside its `file` backend on the same mount."""
+    """SGLang's prefetch through the plug-in, beside its own `file` and `fast_file` backends."""
     python = ROOT / "build/frameworks/env/bin/python"
     if not python.exists():
         raise Skip("`make test-frameworks` has not made its environment yet")
-    table = Table("GB/s in pages of 1 MiB", {"plug-in to `file`": ratio("plug-in", "file")})
+    table = Words("GB/s in pages of 1 MiB", ["beside", "plug-in", "baseline", "ratio"])
     mount = rig.mount(*CACHE, memory=8 * plan.total, disk=16 * plan.total, remote=True)
     script = ROOT / "tests/frameworks/time_sglang.py"
     library = f"TIERFS_LIBRARY={program('libtierfs.so')}"
-    output = run(
-        "env", library, python, script, mount.path, plan.total // MIB, plan.rounds, timeout=600
-    )
+    command = ["env", library, python, script, mount.path]
+    with shm() as tmpfs:
+        output = run(*command, tmpfs, plan.total // MIB, plan.rounds, timeout=600)
     for tier, backends in json.loads(output.splitlines()[-1]).items():
-        for backend, rates in backends.items():
-            table.add(f"from {tier}", backend, *(rate / GB for rate in rates))
+        speeds = {name: [rate / GB for rate in rates] for name, rates in backends.items()}
+        ours = speeds.pop("plug-in")
+        for name, theirs in speeds.items():
+            lead = ratio("plug-in", name)({"plug-in": ours, name: theirs})
+            table.say(f"from {tier}", name, spread(ours), spread(theirs), f"**{lead:.2f}**")
     return table
 
 
