@@ -21,8 +21,10 @@
 
 static atomic_uint shared_runs;
 
-/* The smallest puts stay single: making their files is most of their work, and takes the folder's
- * lock. */
+/*
+ * The smallest puts form no run. Most of their work is making a file, which takes the folder's
+ * lock, so two threads would only take turns.
+ */
 static size_t run_length(const struct step *first)
 {
 	size_t count = 0;
