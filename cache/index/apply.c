@@ -350,7 +350,8 @@ int index_would_change(struct engine *engine, const char *key, const struct remo
 static int fetch(struct engine *engine, const struct caller *caller, struct observation *seen,
                  struct remote_object *object)
 {
-	struct remote_call call = {.cancel = &caller->cancel, .check = REMOTE_CHECK_NONE};
+	const struct caller bounded = for_next_request(engine, caller, clock_now());
+	struct remote_call call = {.cancel = &bounded.cancel, .check = REMOTE_CHECK_NONE};
 	struct node *holder;
 
 	free(seen->body);

@@ -30,7 +30,8 @@ static int apply_extension(struct engine *engine, struct node *dir, const char *
 
 int extension_fetch(struct engine *engine, const struct caller *caller, const char *settings_key)
 {
-	struct remote_call call = {.cancel = &caller->cancel};
+	const struct caller bounded = for_next_request(engine, caller, clock_now());
+	struct remote_call call = {.cancel = &bounded.cancel};
 	char key[KEY_SIZE], *text = NULL;
 	struct remote_object object;
 	int64_t asked_at = clock_now();

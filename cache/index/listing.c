@@ -158,20 +158,21 @@ static int apply_listed_key(void *context, const char *key, const struct remote_
 	return unlock_and_return(engine, err == -EEXIST ? 0 : unless_denied(key, err));
 }
 
-/* A listing may take any time, as long as its pages keep coming. */
-static struct caller for_next_page(const struct caller *caller, int64_t last_page_at)
+struct caller for_next_request(const struct engine *engine, const struct caller *caller,
+                               int64_t answered_at)
 {
-	return caller_until(caller, caller_waiting_since(caller, last_page_at) + REMOTE_TIMEOUT);
+	if (caller->cancel.gone == engine->background.cancel.gone)
+		return *caller;
+	return caller_until(caller, caller_waiting_since(caller, answered_at) + REMOTE_TIMEOUT);
 }
 
-/* Waits. */
+/* A listing may take any time, as long as its pages keep coming. Waits. */
 static int list_pages(struct pass *pass, struct remote_listing *listing, struct problem *problem)
 {
 	struct engine *engine = pass->engine;
 	const struct caller *caller = pass->caller;
-	bool background = caller->cancel.gone == engine->background.cancel.gone;
-	struct caller bounded = for_next_page(caller, 0);
-	struct remote_call call = {.cancel = background ? &caller->cancel : &bounded.cancel};
+	struct caller bounded = for_next_request(engine, caller, 0);
+	struct remote_call call = {.cancel = &bounded.cancel};
 	int err = caller->no_remote_wait ? caller_postpone(&bounded) : 0;
 
 	if (err)
@@ -194,7 +195,7 @@ static int list_pages(struct pass *pass, struct remote_listing *listing, struct 
 		         (err = commit(engine)))
 			problem_set(problem, err, "cannot write the catalog: %s", strerror(-err));
 		nodes_trim(engine);
-		bounded = for_next_page(caller, clock_now());
+		bounded = for_next_request(engine, caller, clock_now());
 	} while (!err && listing->token && !listing->max_keys);
 	pass->reached_end = !listing->token;
 	free(listing->token);

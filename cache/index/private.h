@@ -132,6 +132,12 @@ MUST_CHECK int refresh_prefix(struct engine *engine, const struct caller *caller
 /* Applies what a listing shows, without a sweep. With max_keys, it reads only one page. Waits. */
 MUST_CHECK int list_prefix(struct engine *engine, const struct caller *caller,
                            struct remote_listing listing);
+/*
+ * The caller, with a deadline for one request of a series. It counts from `answered_at`, or from
+ * the start of the call if that is later. The engine's own work gets none.
+ */
+struct caller for_next_request(const struct engine *engine, const struct caller *caller,
+                               int64_t answered_at);
 /* Keeps every pass that is under way from taking this key for deleted (X4). */
 void passes_note_key(struct engine *engine, const char *key);
 /* Turns -EACCES into a warning, so that one unreadable key does not keep the rest from showing. */

@@ -16,11 +16,11 @@ static struct rig *start_on_folder(const char *set)
 	return start_engine(.folder = first->config.folder, .sets = WORDS(set), .refresh = DAY);
 }
 
-/* The call gives EIO while the folder hangs, and works once it is back. */
-static void assert_gives_up(int (*call)(struct rig *rig), struct rig *rig)
+/* The call gives EIO while the opens of a name hang, and works once the folder is back. */
+static void assert_gives_up_at(const char *name, int (*call)(struct rig *rig), struct rig *rig)
 {
 	fake_clock_stop();
-	fail_syscall(SYSCALL_OPEN, .path = "run", .freeze = true);
+	fail_syscall(SYSCALL_OPEN, .path = name, .freeze = true);
 	struct background *background = background_start(call, rig);
 
 	wait_until(syscall_fault_hits());
@@ -38,7 +38,7 @@ static int stat_file(struct rig *rig)
 
 EngineTest(hung_folder, a_lookup_has_a_deadline)
 {
-	assert_gives_up(stat_file, start_on_folder("run consistency=close-to-open"));
+	assert_gives_up_at("run", stat_file, start_on_folder("run consistency=close-to-open"));
 }
 
 static int refresh_run(struct rig *rig)
@@ -50,7 +50,7 @@ static int refresh_run(struct rig *rig)
 
 EngineTest(hung_folder, a_listing_has_a_deadline)
 {
-	assert_gives_up(refresh_run, start_on_folder("run class=keep"));
+	assert_gives_up_at("run", refresh_run, start_on_folder("run class=keep"));
 }
 
 static uint64_t link_ino;
@@ -67,5 +67,15 @@ EngineTest(hung_folder, a_readlink_has_a_deadline)
 	struct rig *rig = start_on_folder("run class=keep");
 
 	link_ino = rig_ino(rig, "run/link");
-	assert_gives_up(read_link, rig);
+	assert_gives_up_at("run", read_link, rig);
+}
+
+/* NFS can list a directory from its cache, and hang only when a file is opened. */
+EngineTest(hung_folder, a_read_that_a_listing_calls_for_has_a_deadline)
+{
+	struct rig *rig = start_on_folder("run class=keep");
+
+	scratch_folder("remote/.tierfs/settings/run");
+	write_text(scratch_path("remote/.tierfs/settings/run/.settings"), "class=keep\n");
+	assert_gives_up_at(".settings", refresh_run, rig);
 }
