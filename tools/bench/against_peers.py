@@ -52,6 +52,7 @@ def peers(rig: Rig, plan: Plan) -> Table:
     """The peers at the work of `speed`, as ratios to the same baselines."""
     if not plan.peers:
         raise Skip("no peer is on PATH")
+    plan = plan._replace(rounds=min(plan.rounds, 3))  # a peer's round takes many seconds
     table = Table("as a multiple of /dev/shm")
     limit, mounts = huge_tmpfs(rig), mount_each(rig, plan, plan.peers)
     with shm() as baseline:
