@@ -37,10 +37,13 @@ static void note_use(struct engine *engine, struct kernel_copy *copy)
 	list_append(&engine->loans->copies, &copy->link);
 }
 
-/* Keeps PC4. A cached handle would read the pages again, and a drop would wait for its reads. */
-static void drop_if_unused(struct engine *engine, const struct node *node)
+/* Keeps PC4. */
+static void drop_if_unused(struct engine *engine, struct node *node)
 {
-	if (!has_copy(node) && !node->cached_handles && engine->watcher.drop_pages)
+	if (!node->in_page_cache || has_copy(node) || node->daemon_routes)
+		return;
+	node->in_page_cache = false;
+	if (engine->watcher.drop_pages)
 		engine->watcher.drop_pages(engine->watcher.context, node->row.ino);
 }
 
@@ -105,16 +108,15 @@ void page_cache_add_handle(struct handle *handle)
 {
 	handle->cached = true;
 	handle->node->cached_handles++;
+	handle->node->in_page_cache = true;
 }
 
 void page_cache_remove_handle(struct handle *handle)
 {
 	struct node *node = handle->node;
 
-	if (!handle->cached)
-		return;
-	node->cached_handles--;
-	if (has_copy(node))
+	node->cached_handles -= handle->cached;
+	if (handle->cached && has_copy(node))
 		note_use(handle->engine, &node->content.resident->copy);
 	drop_if_unused(handle->engine, node);
 }

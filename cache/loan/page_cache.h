@@ -15,7 +15,9 @@
  *      bytes in the page cache if a direct write meets a cached read.
  * PC3  A copy is charged to the memory budget. All copies together take at most a quarter of the
  *      memory that is not pinned, and they give way before a request would be refused memory.
- * PC4  The kernel is told to drop pages that are not charged, once no cached handle uses them.
+ * PC4  The kernel is told to drop pages that are not charged, once it has closed the file. A drop
+ *      waits for reads in progress, even through a direct handle's mapping, and no signal ends
+ *      that wait. If the keeper were killed meanwhile, the mount would hang instead of ending.
  *
  * The call that makes a cached handle is engine_choose_caching(), in cache/engine.h.
  */
@@ -25,7 +27,7 @@
 
 /* Makes the handle a cached one. */
 void page_cache_add_handle(struct handle *handle);
-/* Undoes that for a closing handle, if it is one. */
+/* For every closing handle of ROUTE_DAEMON, once node->daemon_routes no longer counts it. */
 void page_cache_remove_handle(struct handle *handle);
 /* Ends the file's copy, if it has one. */
 void page_cache_end_copy(struct engine *engine, struct resident_file *resident);

@@ -164,8 +164,8 @@ void handle_unroute(struct handle *handle)
 	if (!handle->routed)
 		return;
 	if (handle->route == ROUTE_DAEMON) {
-		page_cache_remove_handle(handle);
 		node->daemon_routes--;
+		page_cache_remove_handle(handle);
 		return;
 	}
 	if (handle->writable && handle->route == ROUTE_DIRECT)

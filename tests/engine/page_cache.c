@@ -128,8 +128,24 @@ EngineTest(page_cache, takes_in_no_new_reader_once_the_copy_has_ended)
 
 	assert_equal(caching, CACHING_NONE);
 	engine_close(first);
-	assert_equal(last_dropped, rig_ino(rig, "f"));
 	engine_close(second);
+}
+
+/* Any handle may be mapped, and a drop would then wait for a page that comes from the remote. */
+EngineTest(page_cache, is_dropped_only_once_the_kernel_has_closed_the_file)
+{
+	struct rig *rig = start_watched();
+	enum caching caching;
+
+	assert_ok(rig_put(rig, "f", 1, MIB));
+	struct handle *direct = open_as_kernel(rig, "f", O_RDONLY, &caching);
+
+	assert_equal(caching, CACHING_NONE);
+	heat(rig, "f", MIB);
+	rig_evict(rig, "f", TIER_DISK);
+	assert_equal(last_dropped, 0);
+	engine_close(direct);
+	assert_equal(last_dropped, rig_ino(rig, "f"));
 }
 
 EngineTest(page_cache, counts_against_memory_until_it_lies_unused)
