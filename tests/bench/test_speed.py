@@ -76,3 +76,10 @@ def test_a_cold_object_is_read_whole_by_tierfs_and_by_plain_gets():
         assert not rig.mounts
     assert result.work.startswith("a cold object of 12 MiB")
     assert len(result.ratios) == 1 and result.ratio > 0
+
+
+def test_hot_files_are_timed_on_a_mount_that_is_discarded(tmp_path):
+    with Rig() as rig:
+        result = against_shm.hot_files(rig, TINY, tmp_path)
+        assert not rig.mounts
+    assert len(result.ratios) == 1 and result.ratio > 0

@@ -65,6 +65,15 @@ def from_memory(rig: Rig, plan: Plan, baseline: Path) -> Iterator[Result]:
         rig.discard(mount)
 
 
+def hot_files(rig: Rig, plan: Plan, baseline: Path) -> Result:
+    """The fourth get without passthrough, which is the first that finds its pages settled."""
+    mount = roomy_mount(rig, plan, *CACHE, "--passthrough", "off")
+    files, step = resident_files(plan, LARGE), STEPS[-1]
+    ours, theirs = race(plan, Side(mount.path, files, checks=2), Side(baseline, files, checks=2))
+    rig.discard(mount)
+    return Result(f"{files.label}, no passthrough, the fourth get", step, ours[step], theirs[step])
+
+
 def while_uploading(rig: Rig, plan: Plan, baseline: Path) -> Iterator[Result]:
     """Has fewer files, so that the wait for their uploads is no long pause."""
     mount = roomy_mount(rig, plan, *CACHE, remote=True)
@@ -139,6 +148,7 @@ def against_shm(rig: Rig, plan: Plan) -> Table:
     """Puts and gets of every kind, beside /dev/shm and their targets. The README quotes it."""
     unused = first_puts(rig, plan)  # before the others have freed any memory
     with shm() as baseline:
-        results = [*from_memory(rig, plan, baseline), *while_uploading(rig, plan, baseline), unused]
+        results = [*from_memory(rig, plan, baseline), hot_files(rig, plan, baseline)]
+        results += [*while_uploading(rig, plan, baseline), unused]
         results += [cold_object(rig, plan), tail(rig, plan, baseline)]
     return Results("against /dev/shm", results)

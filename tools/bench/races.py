@@ -25,6 +25,8 @@ class Side(NamedTuple):
     files: Files
     #: Waits for uploads, which would otherwise take their time from the next step.
     settle: Callable[[], None] = lambda: None
+    #: How often all bytes are checked between the first get and the repeated one.
+    checks: int = 1
 
 
 def resident_files(plan: Plan, size: int, threads: int = 1) -> Files:
@@ -37,7 +39,7 @@ def one_round(side: Side, turn: int) -> dict[str, float]:
     put = files.do(side.folder, "put")["put"]
     side.settle()
     first = files.do(side.folder, "get")["get"]
-    repeated = files.do(side.folder, "check,get,remove")["get"]
+    repeated = files.do(side.folder, "check," * side.checks + "get,remove")["get"]
     side.settle()
     return dict(zip(STEPS, map(speed, (put, first, repeated))))
 
