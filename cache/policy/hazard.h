@@ -9,7 +9,7 @@
 
 #include "util/base.h"
 
-#define HAZARD_GROUPS 6
+#define HAZARD_GROUPS 21
 #define HAZARD_BUCKETS 64 /* of age: two for each power of two */
 
 /* What was seen of a file at some age. The last two are censored: its next use is not known. */
@@ -28,7 +28,10 @@ struct hazard {
 
 /* Counts an event. The ranks change only with the next hazard_refresh(). */
 void hazard_observe(struct hazard *hazard, enum hazard_event event, unsigned group, uint32_t age);
-/* Recomputes the ranks for a tier of that many files, in fixed time. Old counts decay. */
-void hazard_refresh(struct hazard *hazard, uint32_t files);
+/*
+ * Recomputes the ranks for a tier of that many files, in fixed time. Old counts decay. Until a
+ * group has events enough, its rate is taken to be the overall one times its entry in `priors`.
+ */
+void hazard_refresh(struct hazard *hazard, uint32_t files, const double priors[HAZARD_GROUPS]);
 /* The most hits per unit of time that keeping such a file can yield: a Gittins index. */
 double hazard_rank(const struct hazard *hazard, unsigned group, uint32_t age);

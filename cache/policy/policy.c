@@ -1,43 +1,39 @@
 /*
  * Ranking the residents, and choosing the victim.
  *
- * Residents are on one list for each group (how often used) and size class, in the order of their
- * last use, from the cold end to the hot end. The victim is the cold end that promises the fewest
- * hits for its size.
+ * Residents are on one list for each group and size class, in the order of their last use, from the
+ * cold end to the hot end. The victim is the cold end that promises the fewest hits for its size,
+ * among those that are as old as the debt to LRU demands (shadow.h).
  *
- * A block is worthless once its predecessor is gone. So the blocks that a thread uses in a row, its
- * run, are linked tail first: each on the cold side of the one before.
+ * A block is worthless once its parent is gone. So a chain is linked tail first: each block on the
+ * cold side of its parent. A parent whose turn still comes first goes behind its child instead.
  */
 #include "cache/policy/policy.h"
 
 #include "cache/core/core.h"
-#include "cache/policy/hazard.h"
-#include "cache/policy/store.h"
+#include "cache/policy/chains.h"
+#include "cache/policy/groups.h"
+#include "cache/policy/shadow.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
-/* Groups 0 to 4 hold files used 1, 2, 3-4, 5-8 and more times. The last holds admitted ones. */
-#define GROUP_ADMITTED (HAZARD_GROUPS - 1)
-#define MANY_USES 9
-
-#define MIN_CLASS_BYTES (4 * KIB)
-#define SIZE_CLASSES 28 /* powers of two */
-
-#define GHOSTS_PER_RESIDENT 4
-/* How many client threads' runs are followed at once. */
-#define RUN_SLOTS 1024
+#define GHOSTS_PER_RESIDENT 5
 /* The least time between two refreshes of the ranks. */
 #define MIN_REFRESH_PERIOD 1024
 /* The most entries that one tick visits (E3). */
 #define MAX_SWEEP_STEP 64
 /* A file younger than this probably belongs to a request that is still running. */
 #define IN_USE_AGE 64
-/* How far down a chain the search for its tail goes (E3). */
-#define MAX_TAIL_STEPS 256
-/* A later block goes in the victim's place if it has at most this many times the value. */
-#define TAIL_MARGIN 4
+/* How far one walk along a chain goes (E3). */
+#define MAX_CHAIN_STEPS 256
+/* How many cold ends one eviction may put behind their children (E3). */
+#define MAX_DEFERRALS 4
+/* A cold end waits for a child that has at most this many times its value. */
+#define DEFERRAL_MARGIN 4
+/* No rank is above 2, so a file with this value goes only after all that are ranked. */
+#define SPARED_VALUE 3
 /* The sweep caps ages at this, so that the clock can wrap. */
 #define MAX_AGE (1U << 30)
 
@@ -49,28 +45,20 @@ enum state {
 	STATE_REMOVED,     /* a ghost that was not the policy's choice */
 };
 
-/* What a client thread did last. */
-struct run {
-	uint32_t thread;
-	uint32_t previous;            /* the entry that it used last */
-	uint32_t began_at;            /* when it last put a file at a hot end */
-	uint32_t misses, last_misses; /* since the previous use, and just before it */
-	bool wrote;                   /* the previous use was a write */
-};
-
 struct policy {
 	struct policy_store store;
 	struct policy_list ranked[SIZE_CLASSES][HAZARD_GROUPS], evict_first, ghosts;
-	uint32_t residents_at[SIZE_CLASSES];
+	uint32_t ranked_at[SIZE_CLASSES];
 	uint32_t resident_count, ghost_count;
 	double resident_bytes; /* by size class, so within a factor of 1.5 */
 	bool overflowed;
-	uint32_t in_use_age; /* IN_USE_AGE, or less if the policy sees only a sample */
+	uint32_t weight; /* how many names each stands for: 1, unless the policy sees a sample */
 
 	uint32_t now;                 /* the clock (E4) */
 	uint32_t refreshed_at, swept; /* entries up to `swept` are counted for the next refresh */
 	struct hazard hazard;
-	struct run runs[RUN_SLOTS];
+	struct chains chains;
+	struct shadow shadow;
 };
 
 static struct policy_entry *entry_at(const struct policy *policy, uint32_t index)
@@ -83,11 +71,6 @@ static bool is_resident(const struct policy_entry *entry)
 	return entry->state == STATE_RANKED || entry->state == STATE_EVICT_FIRST;
 }
 
-static double class_bytes(unsigned size_class)
-{
-	return (double)(MIN_CLASS_BYTES << size_class);
-}
-
 /* The nearest size class, so that a round size and the same with a header share a list. */
 static uint8_t size_class_of(uint64_t size)
 {
@@ -98,14 +81,9 @@ static uint8_t size_class_of(uint64_t size)
 	return size_class;
 }
 
-static unsigned group_by_uses(const struct policy_entry *entry)
-{
-	return entry->uses <= 1 ? 0 : 32 - (unsigned)__builtin_clz(entry->uses - 1U);
-}
-
 static unsigned group_of(const struct policy_entry *entry)
 {
-	return entry->admitted ? GROUP_ADMITTED : group_by_uses(entry);
+	return entry->admitted ? GROUP_ADMITTED : group_for(entry->uses, entry->request);
 }
 
 static uint32_t age_of(const struct policy *policy, const struct policy_entry *entry)
@@ -125,7 +103,7 @@ static uint32_t recent_period(const struct policy *policy)
 static struct policy_list *list_of(struct policy *policy, const struct policy_entry *entry)
 {
 	if (entry->state == STATE_RANKED)
-		return &policy->ranked[entry->size_class][group_of(entry)];
+		return &policy->ranked[entry->list_size_class][entry->list_group];
 	return entry->state == STATE_EVICT_FIRST ? &policy->evict_first : &policy->ghosts;
 }
 
@@ -137,7 +115,8 @@ static void count_entry(struct policy *policy, const struct policy_entry *entry,
 		return;
 	}
 	policy->resident_count += change;
-	policy->residents_at[entry->size_class] += change;
+	if (entry->state == STATE_RANKED)
+		policy->ranked_at[entry->list_size_class] += change;
 	policy->resident_bytes += change * class_bytes(entry->size_class);
 }
 
@@ -153,17 +132,16 @@ static void detach(struct policy *policy, uint32_t index)
 	entry->state = STATE_FREE;
 }
 
-/*
- * Puts the entry on the cold side of `hotter` and returns true, if that is on the same list.
- * Otherwise it puts the entry at the hot end.
- */
-static bool attach(struct policy *policy, uint32_t index, enum state state, uint32_t hotter)
+/* Puts the entry on the cold side of `hotter` if that is on its list, and else at the hot end. */
+static void attach(struct policy *policy, uint32_t index, enum state state, uint32_t hotter)
 {
 	struct policy_entry *entry = entry_at(policy, index);
 	const struct policy_entry *neighbour = entry_at(policy, hotter);
 
 	assert_rule(E2, entry->state == STATE_FREE);
 	entry->state = state;
+	entry->list_size_class = entry->size_class;
+	entry->list_group = group_of(entry);
 
 	struct policy_list *list = list_of(policy, entry);
 	bool beside =
@@ -171,7 +149,21 @@ static bool attach(struct policy *policy, uint32_t index, enum state state, uint
 
 	policy_store_link(&policy->store, list, index, beside ? hotter : 0);
 	count_entry(policy, entry, 1);
-	return beside;
+}
+
+/* Moves a ranked entry to the hot side of another, so that it is evicted next after that one. */
+static void move_behind(struct policy *policy, uint32_t index, uint32_t colder)
+{
+	struct policy_entry *entry = entry_at(policy, index);
+	const struct policy_entry *neighbour = entry_at(policy, colder);
+
+	assert_rule(E2, index != colder && neighbour->state == STATE_RANKED);
+	detach(policy, index);
+	entry->state = STATE_RANKED;
+	entry->list_size_class = neighbour->list_size_class;
+	entry->list_group = neighbour->list_group;
+	policy_store_link(&policy->store, list_of(policy, entry), index, neighbour->hotter);
+	count_entry(policy, entry, 1);
 }
 
 /* Puts a recently used file back among the residents, behind its parent if that is recent too. */
@@ -191,7 +183,7 @@ static void observe(struct policy *policy, const struct policy_entry *entry,
                     enum hazard_event event)
 {
 	if (entry->uses)
-		hazard_observe(&policy->hazard, event, group_by_uses(entry),
+		hazard_observe(&policy->hazard, event, group_for(entry->uses, entry->request),
 		               policy->now - entry->used_at);
 	if (entry->admitted)
 		hazard_observe(&policy->hazard, event, GROUP_ADMITTED,
@@ -203,6 +195,7 @@ static void forget(struct policy *policy, uint32_t index, enum hazard_event why)
 {
 	observe(policy, entry_at(policy, index), why);
 	detach(policy, index);
+	shadow_remove(&policy->shadow, &policy->store, index);
 	policy_store_drop(&policy->store, index);
 }
 
@@ -239,86 +232,134 @@ static void tick(struct policy *policy)
 	}
 	if (policy->swept == policy->store.reached &&
 	    policy->now - policy->refreshed_at >= period) {
-		hazard_refresh(&policy->hazard, policy->resident_count);
+		hazard_refresh(&policy->hazard, policy->resident_count, group_priors);
 		policy->refreshed_at = policy->now;
 		policy->swept = 0;
 	}
 }
 
-/* What keeping the file is worth. The lowest value is evicted first. */
-static double value_of(const struct policy *policy, const struct policy_entry *entry)
+/* What keeping a ranked file is worth. The lowest value is evicted first. */
+static double value_of(const struct policy *policy, const struct policy_entry *entry,
+                       double spared_age)
 {
-	uint32_t age = age_of(policy, entry);
-	unsigned group = group_of(entry);
-	double bytes = class_bytes(entry->size_class);
+	uint32_t age = age_of(policy, entry), in_use_age = IN_USE_AGE / policy->weight;
+	double bytes = class_bytes(entry->list_size_class);
 
 	if (entry->admitted && age < recent_period(policy))
 		return INFINITY;
 	/* One pass over a file that outweighs all the others must not flush them. */
-	if (group == 0 && bytes > policy->resident_bytes / 2)
+	if (!entry->admitted && entry->uses == 1 && bytes > policy->resident_bytes / 2)
 		return 0;
-	/* A request that is still running may need the file. This beats any rank, as none is
-	 * above 2. */
-	if (age < policy->in_use_age && (age + 1) * bytes < policy->resident_bytes / 2)
-		return 100.0 * (policy->in_use_age - age);
+	/* The file's request may still be running, or the policy has fallen back. */
+	if ((age < in_use_age && (age + 1) * bytes < policy->resident_bytes / 2) ||
+	    (age < spared_age && bytes < policy->resident_bytes / 2))
+		return SPARED_VALUE + 1 / (age + 1.0);
 
-	/* Until ranks are learnt, recency weighted by use decides. Later it is too small to matter.
+	/* Recency weighted by use decides until ranks are learnt. Later it is too small to matter.
 	 */
 	double guess =
-	        1e-6 * (entry->admitted ? 1 : 1 + group) / ((double)age + policy->resident_count);
+	        1e-6 * group_priors[entry->list_group] / ((double)age + policy->resident_count);
 
-	/* A miss mostly costs its transfer, so size counts only mildly against a file. */
-	return (hazard_rank(&policy->hazard, group, age) + guess) / sqrt(sqrt(bytes));
+	double value = hazard_rank(&policy->hazard, entry->list_group, age) + guess;
+
+	/*
+	 * A miss mostly costs its transfer, so size counts only mildly against a file. Where chains
+	 * are not known it does not count, or they would lose their larger blocks and be useless.
+	 */
+	return chains_trust_threads(&policy->chains) ? value / sqrt(sqrt(bytes)) : value;
 }
 
-/*
- * Follows a chain, which may span several lists, from the victim to the block that should go in its
- * place. It stops before a block that is used more, much more recently, or has a higher value than
- * `max_value`, since that one has readers of its own.
- */
-static uint32_t tail_of(const struct policy *policy, uint32_t index, double max_value)
+/* The cold end with the lowest value, or 0 if no file is ranked. */
+static uint32_t least_valuable(const struct policy *policy)
 {
-	uint32_t age = age_of(policy, entry_at(policy, index));
-
-	for (unsigned step = 0; step < MAX_TAIL_STEPS; step++) {
-		const struct policy_entry *entry = entry_at(policy, index);
-		const struct policy_entry *child = entry_at(policy, entry->child);
-
-		if (child->state != STATE_RANKED || child->parent != index || child->admitted ||
-		    child->uses > entry->uses ||
-		    age_of(policy, child) + recent_period(policy) < age ||
-		    value_of(policy, child) > max_value)
-			break;
-		index = entry->child;
-	}
-	return index;
-}
-
-/* The resident to evict next, or 0 if there is none. */
-static uint32_t choose_victim(const struct policy *policy)
-{
-	uint32_t victim = 0;
+	double spared_age = shadow_spared_share(&policy->shadow, policy->resident_count) *
+	                    age_of(policy, entry_at(policy, policy->shadow.oldest));
+	uint32_t least = 0;
 	double lowest = 0;
 
-	if (policy->evict_first.hottest)
-		return policy->evict_first.hottest;
 	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
-		for (unsigned group = 0; policy->residents_at[size_class] && group < HAZARD_GROUPS;
+		for (unsigned group = 0; policy->ranked_at[size_class] && group < HAZARD_GROUPS;
 		     group++) {
 			uint32_t index = policy->ranked[size_class][group].coldest;
 
 			if (!index)
 				continue;
 
-			double value = value_of(policy, entry_at(policy, index));
+			double value = value_of(policy, entry_at(policy, index), spared_age);
 
-			if (!victim || value < lowest) {
-				victim = index;
+			if (!least || value < lowest) {
+				least = index;
 				lowest = value;
 			}
 		}
 	}
-	return tail_of(policy, victim, lowest * TAIL_MARGIN);
+	return least;
+}
+
+/* The ranked block that is useless without this one, or 0. One used more has readers of its own. */
+static uint32_t dependent_of(const struct policy *policy, uint32_t index)
+{
+	const struct policy_entry *entry = entry_at(policy, index);
+	const struct policy_entry *child = entry_at(policy, entry->child);
+	bool depends = child->state == STATE_RANKED && child->parent == index &&
+	               child->needs_parent && !child->admitted && child->uses <= entry->uses;
+
+	return depends && entry->state == STATE_RANKED ? entry->child : 0;
+}
+
+/* The last block that depends on this one, or else itself. */
+static uint32_t tail_of(const struct policy *policy, uint32_t index)
+{
+	for (unsigned step = 0; step < MAX_CHAIN_STEPS && dependent_of(policy, index); step++)
+		index = dependent_of(policy, index);
+	return index;
+}
+
+/*
+ * Whether a block should stay as long as its dependent does. The dependent is never used without
+ * it, though. So if the block is worth far less, that holds for both, and the tail goes at once.
+ */
+static bool should_defer(const struct policy *policy, uint32_t index)
+{
+	uint32_t dependent = dependent_of(policy, index);
+
+	if (!dependent)
+		return false;
+
+	double value = value_of(policy, entry_at(policy, dependent), 0);
+
+	return value >= SPARED_VALUE || policy->shadow.debt > 0 ||
+	       value <= DEFERRAL_MARGIN * value_of(policy, entry_at(policy, index), 0);
+}
+
+/* Puts a block behind its dependent, and likewise those before it that are next on its list. */
+static void defer(struct policy *policy, uint32_t index)
+{
+	const struct policy_list *list = list_of(policy, entry_at(policy, index));
+
+	for (unsigned step = 0; step < MAX_CHAIN_STEPS; step++) {
+		uint32_t parent = entry_at(policy, index)->parent;
+
+		move_behind(policy, index, dependent_of(policy, index));
+		if (parent != list->coldest || dependent_of(policy, parent) != index)
+			break;
+		index = parent;
+	}
+}
+
+/* The resident to evict next, or 0 if there is none. */
+static uint32_t choose_victim(struct policy *policy)
+{
+	if (policy->evict_first.hottest)
+		return policy->evict_first.hottest;
+
+	uint32_t index = least_valuable(policy);
+
+	for (int i = 0; i < MAX_DEFERRALS && should_defer(policy, index); i++) {
+		defer(policy, index);
+		index = least_valuable(policy);
+	}
+	return tail_of(policy, index);
 }
 
 /* If the store is full, the oldest ghost makes room, or else the next victim (E1). */
@@ -339,26 +380,88 @@ static uint32_t find_or_add(struct policy *policy, uint64_t name)
 	return policy_store_add(&policy->store, name);
 }
 
-/* Threads that share a slot only break each other's runs. */
-static struct run *run_of(struct policy *policy, uint32_t thread)
+/* Takes the entry off its list and out of the shadow, and has it stand for this file. */
+static void set_file(struct policy *policy, uint32_t index, uint64_t ino, uint64_t size)
 {
-	struct run *run = &policy->runs[thread % RUN_SLOTS];
+	detach(policy, index);
+	shadow_remove(&policy->shadow, &policy->store, index);
+	entry_at(policy, index)->ino = ino;
+	entry_at(policy, index)->size_class = size_class_of(size);
+}
 
-	if (run->thread != thread)
-		*run = (struct run){.thread = thread};
-	return run;
+/* A client has wanted the entry's name. */
+static void score(struct policy *policy, const struct policy_entry *entry)
+{
+	shadow_score(&policy->shadow, is_resident(entry), entry->in_shadow, policy->resident_count);
+}
+
+/* Moves the run's blocks, from this one back, to the groups for a request of that kind. */
+static void regroup_run(struct policy *policy, const struct run *run, uint32_t index,
+                        enum request_kind request)
+{
+	for (unsigned step = 0; step < MAX_CHAIN_STEPS; step++) {
+		struct policy_entry *entry = entry_at(policy, index);
+
+		if (entry->state != STATE_RANKED || entry->uses == MANY_USES ||
+		    age_of(policy, entry) > policy->now - run->began_at)
+			break;
+		detach(policy, index);
+		entry->request = request;
+		attach(policy, index, STATE_RANKED, 0);
+		index = entry->parent;
+	}
 }
 
 /*
- * Whether this use continues the thread's chain. A read does if it follows the order in which the
- * blocks were written. Clients make the same few failed lookups before each write, so more of them
- * than last time means that the client was searching for a new chain.
+ * Adds the parent to what is known of the run's request, and returns the kind of that request.
+ * Only now is it sure whether the parent is new, as it may have been renamed after its write.
  */
-static bool continues(const struct run *run, const struct policy_entry *entry, bool write)
+static enum request_kind extend_run(struct policy *policy, struct run *run, uint32_t index)
 {
-	if (write)
-		return !run->wrote || run->misses <= run->last_misses;
-	return !run->wrote && entry->parent == run->previous;
+	struct policy_entry *parent = entry_at(policy, index);
+
+	if (!index) {
+		run->began_at = policy->now;
+		run->added = 0;
+		run->extends = false;
+		return request_kind_of(0, false);
+	}
+	run->extends |= parent->uses > 1 && parent->uses < MANY_USES;
+
+	enum request_kind before = request_kind_of(run->added, run->extends);
+
+	if (parent->uses == 1)
+		run->added += policy->weight;
+
+	enum request_kind request = request_kind_of(run->added, run->extends);
+
+	if (request != before) {
+		regroup_run(policy, run, index, request);
+	} else if (parent->request == REQUEST_ENDS_HERE && parent->state == STATE_RANKED) {
+		detach(policy, index);
+		parent->request = request;
+		attach(policy, index, STATE_RANKED, parent->needs_parent ? parent->parent : 0);
+	}
+	return request;
+}
+
+/*
+ * The files that chains are measured against. A long one can hide old files behind its
+ * young tail, so chains are cut shorter as the debt to LRU nears its limit.
+ */
+static uint32_t chain_room(const struct policy *policy)
+{
+	double share = shadow_spared_share(&policy->shadow, policy->resident_count);
+
+	return (uint32_t)(policy->resident_count * (1 - 0.8 * share * share));
+}
+
+/* A block that was put beside a parent used long ago would be evicted before its time. */
+static bool stays_linked(const struct policy *policy, const struct link *link)
+{
+	return link->parent && !link->cut &&
+	       age_of(policy, entry_at(policy, link->parent)) <=
+	               recent_period(policy) + IN_USE_AGE / policy->weight;
 }
 
 int policy_create(uint32_t max_entries, struct policy **out)
@@ -377,7 +480,7 @@ int policy_create(uint32_t max_entries, struct policy **out)
 		free(policy);
 		return err;
 	}
-	policy->in_use_age = IN_USE_AGE;
+	policy->weight = 1;
 	*out = policy;
 	return 0;
 }
@@ -396,37 +499,31 @@ bool policy_use(struct policy *policy, const struct policy_use *use)
 
 	uint32_t index = find_or_add(policy, use->name);
 	struct policy_entry *entry = entry_at(policy, index);
-	struct run *run = run_of(policy, use->thread);
-	uint32_t before = continues(run, entry, use->write) ? run->previous : 0;
-	bool follows = before != 0;
+	struct link link = chains_note_use(&policy->chains, &policy->store, index, use, policy->now,
+	                                   chain_room(policy));
+	bool trusted = chains_trust_threads(&policy->chains);
 
+	score(policy, entry);
 	observe(policy, entry, HAZARD_USED);
-	detach(policy, index);
-	entry->ino = use->ino;
-	entry->size_class = size_class_of(use->size);
+	set_file(policy, index, use->ino, use->size);
 	entry->uses = min_u64(entry->uses + 1, MANY_USES);
 	entry->used_at = policy->now;
 	entry->admitted = false;
-	if (use->write)
-		entry->parent = before;
-	if (before)
-		entry_at(policy, before)->child = index;
+	entry->request = trusted ? extend_run(policy, link.run, link.parent) : REQUEST_UNKNOWN;
+	if (trusted && link.parent && entry->uses == 1)
+		entry->request = REQUEST_ENDS_HERE;
 
-	/* A run that never ended would have each new file evicted before all the older ones. */
-	if (policy->now - run->began_at > recent_period(policy))
-		before = 0;
-	if (!attach(policy, index, STATE_RANKED, before))
-		run->began_at = policy->now;
-	run->previous = index;
-	run->wrote = use->write;
-	run->last_misses = run->misses;
-	run->misses = 0;
-	return follows;
+	entry->needs_parent = stays_linked(policy, &link);
+	if (link.parent)
+		entry_at(policy, link.parent)->child = index;
+	attach(policy, index, STATE_RANKED, entry->needs_parent ? link.parent : 0);
+	shadow_add(&policy->shadow, &policy->store, index, policy->resident_bytes);
+	return link.follows;
 }
 
 void policy_miss(struct policy *policy, uint32_t thread)
 {
-	run_of(policy, thread)->misses++;
+	chains_note_miss(&policy->chains, thread);
 }
 
 void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t size, bool cold)
@@ -442,12 +539,12 @@ void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t s
 	bool left_recently = entry->state == STATE_REMOVED && entry->ino == ino &&
 	                     age_of(policy, entry) < recent_period(policy);
 
-	detach(policy, index);
-	entry->ino = ino;
-	entry->size_class = size_class_of(size);
+	set_file(policy, index, ino, size);
 	if (cold) {
 		attach(policy, index, STATE_EVICT_FIRST, 0);
-	} else if (left_recently) {
+		return;
+	}
+	if (left_recently) {
 		attach_again(policy, index);
 	} else {
 		entry->admitted = true;
@@ -455,6 +552,7 @@ void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t s
 		attach(policy, index, STATE_RANKED, 0);
 		tick(policy);
 	}
+	shadow_add(&policy->shadow, &policy->store, index, policy->resident_bytes);
 }
 
 void policy_rename(struct policy *policy, uint64_t from, uint64_t to)
@@ -469,6 +567,7 @@ void policy_rename(struct policy *policy, uint64_t from, uint64_t to)
 		uint8_t uses = min_u64(entry->uses + entry_at(policy, replaced)->uses, MANY_USES);
 		bool ranked = entry->state == STATE_RANKED;
 
+		score(policy, entry_at(policy, replaced));
 		forget(policy, replaced, HAZARD_USED);
 		if (ranked)
 			detach(policy, index);
@@ -484,8 +583,10 @@ void policy_remove(struct policy *policy, uint64_t name, uint64_t ino)
 	uint32_t index = policy_store_find(&policy->store, name);
 	const struct policy_entry *entry = entry_at(policy, index);
 
-	if (is_resident(entry) && entry->ino == ino)
-		make_ghost(policy, index, STATE_REMOVED);
+	if (!is_resident(entry) || entry->ino != ino)
+		return;
+	shadow_remove(&policy->shadow, &policy->store, index);
+	make_ghost(policy, index, STATE_REMOVED);
 }
 
 uint64_t policy_evict(struct policy *policy)
@@ -504,7 +605,7 @@ uint64_t policy_evict(struct policy *policy)
 void policy_sample(struct policy *policy, uint64_t threshold,
                    void (*forgotten)(void *context, uint64_t ino), void *context)
 {
-	policy->in_use_age = max_u64(threshold / (UINT64_MAX / IN_USE_AGE), 1);
+	policy->weight = (uint32_t)fmin(0x1p64 / (double)threshold, IN_USE_AGE);
 	for (uint32_t index = 1; index <= policy->store.reached; index++) {
 		const struct policy_entry *entry = entry_at(policy, index);
 

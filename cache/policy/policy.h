@@ -1,13 +1,14 @@
 /*
  * The eviction policy: which file a tier gives up next. It knows that KV blocks come in chains, and
- * learns how likely a block of a given age and use count is to be used again. Each local tier has
- * one policy. It is not thread-safe, does no I/O, and knows nothing else of the engine.
+ * learns how likely a block of a given age and group is to be used again. It falls back towards LRU
+ * while that does better. Each local tier has one policy. It is not thread-safe, does no I/O, and
+ * knows nothing else of the engine.
  *
  *   name      a hash that identifies a file, and stays the same if it is dropped and written again
  *   ino       the file's inode number, which the policy only compares and hands back
  *   resident  a file that is in the tier, and may be chosen
  *   ghost     a file that has left, and is remembered so that its next use is still learnt from
- *   chain     blocks that one thread wrote in a row; each is useless without those before it
+ *   chain     the blocks of a request, in order; each is useless without those before it
  *
  * The states of a name:
  *
@@ -23,7 +24,9 @@
  *     entry is detached.
  * E3  No call takes longer as the number of files grows, since callers hold the engine's lock.
  * E4  Time is counted in uses and admissions, so the clients' speed changes no choice.
+ * E5  What the policy loses to LRU is counted as a debt, and the debt takes away its freedom.
  *
+ * chains.h finds the chains, groups.h sorts the files, hazard.h ranks them, and shadow.h keeps E5.
  * Start with choose_victim() in policy.c.
  */
 #pragma once

@@ -9,7 +9,7 @@
 /* The threshold is halved above the first count of residents, and doubled under the second. */
 #define MAX_FILES 2048
 #define MIN_FILES 256
-/* There is room for four ghosts a resident, so the policy never has to forget a resident. */
+/* Ghosts give way when the entries run out, so the policy never has to forget a resident. */
 #define MAX_ENTRIES (5 * (MAX_FILES + 2))
 /* A file takes at least this much of either tier. */
 #define MIN_CHARGE (4 * KIB)

@@ -9,17 +9,31 @@
 
 #include "util/base.h"
 
+#define MIN_CLASS_BYTES (4 * KIB)
+#define SIZE_CLASSES 28 /* powers of two */
+
 struct policy_entry {
 	uint64_t name, ino;
 	uint32_t colder, hotter;       /* on its list */
+	uint32_t older, newer;         /* in the shadow */
 	uint32_t next;                 /* in its bucket, or among the free entries */
 	uint32_t parent, child;        /* in its chain; only hints, as entries are recycled */
 	uint32_t used_at, admitted_at; /* by the policy's clock */
-	uint8_t uses;                  /* counts up to MANY_USES */
-	uint8_t size_class;
-	uint8_t state; /* enum state of policy.c; 0 while the entry is free */
-	bool admitted; /* by policy_admit(), and not used since */
+	unsigned uses : 4;             /* counts up to MANY_USES */
+	unsigned request : 3;          /* enum request_kind */
+	unsigned size_class : 5;
+	unsigned list_size_class : 5, list_group : 5; /* of a ranked one: its own, or its child's */
+	unsigned state : 3;      /* enum state of policy.c; 0 while the entry is free */
+	bool admitted : 1;       /* by policy_admit(), and not used since */
+	bool parent_guessed : 1; /* from the thread that wrote it, and not checked yet */
+	bool needs_parent : 1;   /* its last use followed its parent's */
+	bool in_shadow : 1;
 };
+
+static inline double class_bytes(unsigned size_class)
+{
+	return (double)(MIN_CLASS_BYTES << size_class);
+}
 
 struct policy_list {
 	uint32_t coldest, hottest;

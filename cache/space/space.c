@@ -7,7 +7,7 @@
 
 int space_create(struct engine *engine)
 {
-	/* A policy remembers up to four ghosts for each resident file. */
+	/* A policy remembers several ghosts for each resident file, as far as there is room. */
 	uint32_t entries = (uint32_t)min_u64(5 * engine->memory_file_limit, 1 << 25);
 	uint32_t disk_entries = (uint32_t)max_u64(entries, MIN_DISK_POLICY_ENTRIES);
 	struct space *space = engine->space = calloc(1, sizeof(*space));

@@ -96,7 +96,8 @@ Test(policy, an_extra_failed_lookup_starts_a_new_chain)
 		stat_and_write(name, 1);
 	}
 	read_bystanders();
-	EXPECT_VICTIMS(3, 2, 1, 6, 5, 4);
+	/* A chain's last block is the least likely to be used again. */
+	EXPECT_VICTIMS(3, 6, 2, 1, 5, 4);
 }
 
 Test(policy, each_thread_has_its_own_chain)
@@ -107,7 +108,7 @@ Test(policy, each_thread_has_its_own_chain)
 		stat_and_write(name + 10, 8);
 	}
 	read_bystanders();
-	EXPECT_VICTIMS(3, 2, 1, 13, 12, 11);
+	EXPECT_VICTIMS(3, 13, 2, 1, 12, 11);
 }
 
 Test(policy, a_thread_that_only_writes_still_loses_its_old_files_first)
@@ -124,7 +125,7 @@ Test(policy, the_blocks_of_a_running_request_are_spared)
 	add_bystanders();
 	for (uint64_t name = 1; name <= 4; name++)
 		stat_and_write(name, 1);
-	EXPECT_VICTIMS(1000);
+	cr_assert_geq(policy_evict(policy), 1000);
 }
 
 Test(policy, a_cold_admission_is_the_next_victim)

@@ -3,17 +3,21 @@
 
 #include <criterion/criterion.h>
 #include <math.h>
+#include <string.h>
 
 #define ACCESSES 60000
+#define LANES 4
 #define NAMES (1 << 17)
 /* The percentage points that the policy may lose to LRU on traffic where only recency matters. */
 #define NOISE 0.5
 
 /* A request reads the longest cached prefix of its chain, and writes the missing blocks. */
-static struct {
+static struct access {
 	uint32_t name;
 	bool begins_request;
+	uint8_t lane; /* a lane runs one request at a time */
 } trace[ACCESSES];
+static bool lanes_share_a_thread;
 static size_t trace_length;
 static unsigned short seed[3] = {4, 5, 6};
 
@@ -26,23 +30,46 @@ static bool add(uint32_t name, bool begins_request)
 {
 	if (trace_length == ACCESSES)
 		return false;
-	trace[trace_length].name = name % NAMES;
-	trace[trace_length++].begins_request = begins_request;
+	trace[trace_length++] = (struct access){name % NAMES, begins_request, 0};
 	return true;
+}
+
+/* Has the lanes take the requests in turn, and advance a block at a time in a random order. */
+static void interleave(void)
+{
+	static struct access serial[ACCESSES];
+	size_t next[LANES] = {0}, end[LANES] = {0}, taken = 0;
+
+	memcpy(serial, trace, sizeof(serial));
+	for (size_t done = 0; done < ACCESSES;) {
+		uint32_t lane = below(LANES);
+
+		if (next[lane] == end[lane] && taken < ACCESSES) {
+			next[lane] = taken++;
+			while (taken < ACCESSES && !serial[taken].begins_request)
+				taken++;
+			end[lane] = taken;
+		}
+		if (next[lane] < end[lane]) {
+			trace[done] = serial[next[lane]++];
+			trace[done++].lane = lane;
+		}
+	}
 }
 
 static size_t lru_hits(size_t capacity)
 {
 	size_t *last_use = calloc(NAMES, sizeof(*last_use)); /* its position + 1; 0 if not held */
 	size_t hits = 0, held = 0, oldest = 0;
-	bool unbroken = true;
+	bool unbroken[LANES] = {0};
 
 	cr_assert_not_null(last_use);
 	for (size_t i = 0; i < trace_length; i++) {
 		size_t *last = &last_use[trace[i].name];
+		bool *hit = &unbroken[trace[i].lane];
 
-		unbroken = (unbroken || trace[i].begins_request) && *last;
-		hits += unbroken;
+		*hit = (*hit || trace[i].begins_request) && *last;
+		hits += *hit;
 		held += !*last;
 		*last = i + 1;
 		for (; held > capacity; oldest++) {
@@ -60,22 +87,24 @@ static size_t policy_hits(size_t capacity)
 {
 	struct policy *policy;
 	size_t hits = 0, held = 0;
-	bool unbroken = true;
+	bool unbroken[LANES] = {0};
 
 	cr_assert_eq(policy_create(NAMES, &policy), 0);
 	for (size_t i = 0; i < trace_length; i++) {
 		uint64_t name = trace[i].name;
-		bool present = policy_holds(policy, name),
-		     reading = unbroken || trace[i].begins_request;
+		uint32_t thread = lanes_share_a_thread ? 1 : 1 + trace[i].lane;
+		bool *hit = &unbroken[trace[i].lane], present = policy_holds(policy, name);
+		bool reading = *hit || trace[i].begins_request;
 
-		unbroken = reading && present;
-		hits += unbroken;
+		*hit = reading && present;
+		hits += *hit;
 		if (reading && !present)
-			policy_miss(policy, 1);
+			policy_miss(policy, thread);
 		if (!present)
-			policy_miss(policy, 1);
-		if (unbroken || !present)
-			policy_use(policy, &(struct policy_use){name, name + 1, MIB, 1, !present});
+			policy_miss(policy, thread);
+		if (*hit || !present)
+			policy_use(policy,
+			           &(struct policy_use){name, name + 1, MIB, thread, !present});
 		for (held += !present; held > capacity; held--)
 			policy_evict(policy);
 	}
@@ -88,13 +117,25 @@ static void expect_lead(size_t capacity, double points)
 	double ours = 100.0 * policy_hits(capacity) / ACCESSES;
 	double lru = 100.0 * lru_hits(capacity) / ACCESSES;
 
-	cr_expect_geq(ours, lru + points, "holding %zu: %.1f %%, LRU %.1f %%", capacity, ours, lru);
+	cr_expect_geq(ours, lru + points, "holding %zu%s: %.1f %%, LRU %.1f %%", capacity,
+	              lanes_share_a_thread ? " on a shared thread" : "", ours, lru);
 }
 
 static void expect_no_worse(void)
 {
 	for (size_t capacity = 200; capacity <= 5000; capacity *= 5)
 		expect_lead(capacity, -NOISE);
+}
+
+/* Interleaves the requests, with a thread for each lane and then with one for all. */
+static void expect_no_worse_when_interleaved(void)
+{
+	interleave();
+	for (int shared = 0; shared < 2; shared++) {
+		lanes_share_a_thread = shared;
+		expect_lead(300, -NOISE);
+		expect_lead(700, -NOISE);
+	}
 }
 
 /* Zipf's law with an exponent of 1. */
@@ -146,6 +187,8 @@ Test(traffic, files_that_are_read_once_after_a_delay)
 		;
 	expect_lead(500, 30);
 	expect_no_worse();
+	interleave();
+	expect_lead(1000, -NOISE);
 }
 
 /* Conversations that grow a turn at a time, and this share of requests that never come back. */
@@ -184,4 +227,52 @@ Test(traffic, conversations_among_one_off_requests)
 	add_conversations(0.7);
 	expect_lead(2000, 5);
 	expect_no_worse();
+}
+
+Test(traffic, interleaved_conversations)
+{
+	add_conversations(0);
+	expect_no_worse_when_interleaved();
+}
+
+static void add_document(uint32_t number, uint32_t blocks)
+{
+	for (uint32_t i = 0; i < blocks; i++)
+		add(number * 64 + i, i == 0);
+}
+
+Test(traffic, interleaved_documents_from_a_set_that_slides)
+{
+	for (uint32_t i = 0; trace_length < ACCESSES; i++) {
+		uint32_t number = i / 5 + below(60);
+
+		add_document(number, 1 + number * 7 % 30);
+	}
+	expect_no_worse_when_interleaved();
+}
+
+/* What is learnt in the first half, that a file is dead once it is read, is wrong in the second. */
+Test(traffic, falls_back_when_what_it_has_learnt_stops_being_true)
+{
+	for (uint32_t i = 0; trace_length < ACCESSES / 2; i++) {
+		add(i + 100, true);
+		add(i, true);
+	}
+	for (uint32_t i = 0; add(ACCESSES + i / 5 + below(400), true); i++)
+		;
+	expect_lead(500, -NOISE);
+}
+
+/* Only the length of a first request tells whether it will come back. */
+Test(traffic, short_requests_that_come_back_among_longer_ones_that_do_not)
+{
+	for (uint32_t i = 0; trace_length < ACCESSES; i++) {
+		for (uint32_t block = 0; block < 5; block++)
+			add(8 * (i + 100) + block, block == 0);
+		for (uint32_t block = 0; block < 20; block++)
+			add(30000 + 20 * i + block, block == 0);
+		for (uint32_t block = 0; block < 7; block++)
+			add(8 * i + block, block == 0);
+	}
+	expect_lead(1000, 8);
 }
