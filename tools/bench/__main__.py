@@ -18,6 +18,7 @@ from . import (
     alone,
     big_machine,
     chart,
+    eviction,
     first_token,
     fleet,
     fleet_size,
@@ -44,6 +45,7 @@ SECTIONS: dict[str, Callable[[Rig, Plan], Table]] = {
     "lmcache": alone.lmcache,
     "scale": scale.scale,
     "restarts": restarts.restarts,
+    "eviction": eviction.eviction,
     "advice": advice.advice,
     "first-token": first_token.first_token,
     "big-puts": big_machine.puts,
@@ -67,6 +69,7 @@ ON_REQUEST = (
     "order",
     "scale",
     "restarts",
+    "eviction",
     "advice",
     "first-token",
     *GROUPS["big"],
@@ -96,7 +99,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=1, help="the unit of all durations (%(default)s)")
     add("--files", type=positive, default=500_000, help="for scale, restarts and big (%(default)s)")
     add("--members", type=positive, default=200, help="for fleet-members (%(default)s)")
-    add("--trace", type=Path, help="for advice and fleet-trace: JSON lines with hash_ids")
+    add("--trace", type=Path, help="for eviction, advice, fleet-trace: JSON lines with hash_ids")
     add("--peers", help=f"some of {','.join(peers.PEERS)}, or none (those on PATH)")
     add("--docs", type=Path, default=Path("docs"), help="where performance.md is (%(default)s)")
     options = parser.parse_args()
