@@ -45,7 +45,7 @@ void space_forget(struct engine *engine, const struct node *node)
 }
 
 /* A file that could not be evicted when its turn came is offered again when a user leaves. */
-static void offer_for_eviction(struct engine *engine, const struct node *node)
+static void offer_for_eviction(struct engine *engine, struct node *node)
 {
 	const struct content *content = &node->content;
 	const struct row *row = &node->row;
@@ -57,7 +57,8 @@ static void offer_for_eviction(struct engine *engine, const struct node *node)
 		             false);
 	if (content->live_slots && node_is_droppable(node))
 		policy_admit(engine->space->disk_policy, node->by_name.hash, row->ino, row->size,
-		             false);
+		             node->chosen_on_disk);
+	node->chosen_on_disk = false;
 }
 
 void space_node_changed(struct engine *engine, struct node *node, unsigned changes)

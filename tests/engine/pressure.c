@@ -254,3 +254,30 @@ EngineTest(pressure, loans_leave_room_for_a_read_across_two_pages)
 	while (count)
 		assert_sys(close(loans[--count]));
 }
+
+static int spill_old(struct rig *rig)
+{
+	rig_evict(rig, "old", TIER_DISK);
+	return 0;
+}
+
+EngineTest(pressure, a_victim_that_was_being_spilled_goes_next)
+{
+	struct rig *rig = start_engine(.memory = 8 * MIB, .disk = 8 * MIB, .class = "cache",
+	                               .disk_io = DISK_IO_THREADS);
+
+	assert_ok(rig_put(rig, "old", 1, MIB));
+	fail_syscall(SYSCALL_WRITE, .path = DATA_FILES, .freeze = true, .times = 1);
+	struct background *spill = background_start(spill_old, rig);
+
+	wait_until(syscall_fault_hits());
+	rig_put_many(rig, "f", 60, MIB);
+	syscall_fault_clear();
+	assert_ok(background_result(spill));
+	uint64_t dropped = counter_of(rig, dropped_files);
+
+	/* A stat would prefetch the file. */
+	for (unsigned i = 0; strstr(rig_names(rig, ""), "old"); i++)
+		assert_ok(rig_put(rig, strf("g%u", i), i, MIB));
+	assert_that(counter_of(rig, dropped_files) - dropped <= 6);
+}
