@@ -412,6 +412,7 @@ int engine_create(struct engine *engine, const struct caller *caller, uint64_t p
 	if (err)
 		return unlock_and_return(engine, err);
 	node->state |= NODE_WRITTEN;
+	space_note_create(engine, caller->thread);
 	node_attributes(node, attributes);
 	note_name_given(node);
 	return unlock_and_return(engine, 0);

@@ -17,14 +17,21 @@ static struct run *run_of(struct chains *chains, uint32_t thread)
 }
 
 /*
- * Whether this use continues the thread's chain. A read does if it follows the order in which the
- * blocks were written. Clients make the same few failed lookups before each write, so more of them
- * than last time means that the client was searching for a new chain.
+ * The thread has come to its next file. Clients make the same few failed lookups before each write,
+ * so more of them than last time means that the client was searching for a new chain.
  */
+static void count_misses(struct run *run)
+{
+	run->searched = run->misses > run->last_misses;
+	run->last_misses = run->misses;
+	run->misses = 0;
+}
+
+/* Whether this use continues the thread's chain. A read does if it follows the order of writes. */
 static bool continues(const struct run *run, const struct policy_entry *entry, bool write)
 {
 	if (write)
-		return !run->wrote || run->misses <= run->last_misses;
+		return !run->wrote || !run->searched;
 	return !run->wrote && entry->parent == run->previous;
 }
 
@@ -68,6 +75,12 @@ struct link chains_note_use(struct chains *chains, struct policy_store *store, u
 {
 	struct policy_entry *entry = &store->entries[index];
 	struct run *run = run_of(chains, use->thread);
+
+	if (use->write && run->unclosed)
+		run->unclosed--;
+	else
+		count_misses(run);
+
 	uint32_t parent =
 	        run->previous != index && continues(run, entry, use->write) ? run->previous : 0;
 	bool follows = parent != 0;
@@ -107,12 +120,18 @@ struct link chains_note_use(struct chains *chains, struct policy_store *store, u
 	}
 	run->previous = index;
 	run->wrote = use->write;
-	run->last_misses = run->misses;
-	run->misses = 0;
 	return (struct link){run, parent, follows, cut};
 }
 
 void chains_note_miss(struct chains *chains, uint32_t thread)
 {
 	run_of(chains, thread)->misses++;
+}
+
+void chains_note_create(struct chains *chains, uint32_t thread)
+{
+	struct run *run = run_of(chains, thread);
+
+	run->unclosed++;
+	count_misses(run);
 }

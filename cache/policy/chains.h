@@ -20,11 +20,13 @@
 struct run {
 	uint32_t thread;
 	uint32_t previous;            /* the entry that it used last */
-	uint32_t misses, last_misses; /* since the previous use, and just before it */
+	uint32_t misses, last_misses; /* since the previous file, and just before it */
+	uint32_t unclosed;            /* files that it has created, and whose uses are to come */
 	uint32_t began_at;
 	uint32_t length; /* of the chain that ends in `previous` */
 	uint32_t added;  /* the new blocks before the latest */
 	bool extends;    /* it has used blocks of an earlier request */
+	bool searched;   /* it had more misses before its latest file than before the previous */
 	bool wrote;      /* the previous use was a write */
 };
 
@@ -58,5 +60,6 @@ struct link {
 struct link chains_note_use(struct chains *chains, struct policy_store *store, uint32_t index,
                             const struct policy_use *use, uint32_t now, uint32_t files);
 void chains_note_miss(struct chains *chains, uint32_t thread);
+void chains_note_create(struct chains *chains, uint32_t thread);
 /* Whether a thread's run is one request's. */
 bool chains_trust_threads(const struct chains *chains);

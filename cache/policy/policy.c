@@ -526,6 +526,11 @@ void policy_miss(struct policy *policy, uint32_t thread)
 	chains_note_miss(&policy->chains, thread);
 }
 
+void policy_expect_write(struct policy *policy, uint32_t thread)
+{
+	chains_note_create(&policy->chains, thread);
+}
+
 void policy_admit(struct policy *policy, uint64_t name, uint64_t ino, uint64_t size, bool cold)
 {
 	uint32_t index = find_or_add(policy, name);

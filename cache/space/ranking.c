@@ -26,6 +26,13 @@ void space_note_miss(struct engine *engine, uint32_t thread)
 	policy_miss(engine->space->disk_policy, thread);
 }
 
+void space_note_create(struct engine *engine, uint32_t thread)
+{
+	assert_locked(engine);
+	policy_expect_write(engine->space->memory_policy, thread);
+	policy_expect_write(engine->space->disk_policy, thread);
+}
+
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash)
 {
 	assert_locked(engine);

@@ -164,6 +164,8 @@ uint64_t write_back_pending_files(const struct engine *engine);
 bool space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write);
 /* A lookup found nothing. */
 void space_note_miss(struct engine *engine, uint32_t thread);
+/* The thread has created a file, and has it open. */
+void space_note_create(struct engine *engine, uint32_t thread);
 /* The node has a new name. `old_hash` was its by_name.hash. */
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash);
 /* Takes the node out of both policies. */

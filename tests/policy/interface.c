@@ -100,6 +100,24 @@ Test(policy, an_extra_failed_lookup_starts_a_new_chain)
 	EXPECT_VICTIMS(3, 6, 2, 1, 5, 4);
 }
 
+Test(policy, a_close_that_is_reported_after_the_next_stat_does_not_break_a_chain)
+{
+	add_bystanders();
+	policy_miss(policy, 1);
+	for (uint64_t name = 1; name <= 6; name++) {
+		bool late = name == 3;
+
+		policy_expect_write(policy, 1);
+		if (late)
+			policy_miss(policy, 1);
+		use(name, BLOCK, 1, true);
+		if (!late)
+			policy_miss(policy, 1);
+	}
+	read_bystanders();
+	EXPECT_VICTIMS(6, 5, 4, 3, 2, 1);
+}
+
 Test(policy, each_thread_has_its_own_chain)
 {
 	add_bystanders();
