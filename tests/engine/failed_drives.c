@@ -12,14 +12,26 @@
 
 static const char *const prefixes[] = {"f", "kv/f", "own/f"};
 
-/* Each drive gets files of every class, some in slabs, and none stays in memory. */
+static const char *nth_path(const char *prefix, unsigned i)
+{
+	return strf("%s%s%u", prefix, i < FILES ? "" : "small", i % FILES);
+}
+
+static uint64_t nth_size(unsigned i)
+{
+	return i < FILES ? MIB : SMALL;
+}
+
+/*
+ * Each drive gets files of every class, some in slabs, and none stays in memory. They are saved one
+ * at a time, since a drive that is busy is passed over.
+ */
 static int fill(struct rig *rig)
 {
 	for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-		rig_put_many(rig, prefixes[i], FILES, MIB);
-		for (unsigned j = 0; j < FILES; j++) {
-			assert_ok(rig_put(rig, strf("%ssmall%u", prefixes[i], j), j, SMALL));
-			rig_evict(rig, strf("%ssmall%u", prefixes[i], j), TIER_DISK);
+		for (unsigned j = 0; j < 2 * FILES; j++) {
+			assert_ok(rig_put(rig, nth_path(prefixes[i], j), j % FILES, nth_size(j)));
+			rig_evict(rig, nth_path(prefixes[i], j), TIER_DISK);
 		}
 	}
 	rig_sync(rig);
@@ -33,8 +45,8 @@ static unsigned count_failures(struct rig *rig, const char *prefix, int allowed)
 	unsigned failures = 0;
 
 	for (unsigned i = 0; i < 2 * FILES; i++) {
-		const char *path = strf("%s%s%u", prefix, i < FILES ? "" : "small", i % FILES);
-		int err = rig_verify(rig, path, i % FILES, i < FILES ? MIB : SMALL);
+		const char *path = nth_path(prefix, i);
+		int err = rig_verify(rig, path, i % FILES, nth_size(i));
 
 		assert_that(!err || err == -allowed, "%s: %s", path, strerror(-err));
 		failures += err != 0;
