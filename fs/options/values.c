@@ -16,11 +16,14 @@ int text_list_add(struct text_list *list, const char *text)
 	if (!text)
 		return -ENOMEM;
 
-	const char **grown = reallocarray(list->items, list->count + 2, sizeof(*grown));
+	/* The room doubles whenever the count is a power of two, so that adding stays linear. */
+	if (!(list->count & (list->count - 1))) {
+		const char **grown = reallocarray(list->items, 2 * list->count + 2, sizeof(*grown));
 
-	if (!grown)
-		return -ENOMEM;
-	list->items = grown;
+		if (!grown)
+			return -ENOMEM;
+		list->items = grown;
+	}
 	list->items[list->count++] = text;
 	list->items[list->count] = NULL;
 	return 0;
