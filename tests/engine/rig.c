@@ -602,9 +602,13 @@ void rig_set(struct rig *rig, const char *path, const char *assignments)
 struct placement rig_locate(struct rig *rig, const char *path)
 {
 	struct findings *found = findings_create();
+	/* A stat may start a prefetch, which would change the answer. */
+	const struct caller observer = {.no_prefetch = true};
 	struct placement placement;
+	struct attributes file;
 
-	expect_done(engine_locate(rig->engine, &as_root, rig_ino(rig, path), &placement,
+	assert_ok(engine_resolve(rig->engine, &observer, ENGINE_ROOT, path, &file));
+	expect_done(engine_locate(rig->engine, &as_root, file.stat.st_ino, &placement,
 	                          &found->report),
 	            "locate", found);
 	return placement;
