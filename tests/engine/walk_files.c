@@ -407,9 +407,13 @@ void step_block(struct walk *walk)
 
 	trace(walk, "block %s, %s", path, kind < 4 ? "put" : kind < 7 ? "get" : "delete");
 	if (kind < 4) {
+		err = rig_put(walk->rig, temporary, (block->version + 1) * BLOCKS + index, size);
+		/* Without the catalog, a bound cannot evict the files that only that knows. */
+		if (err == -EDQUOT && gauge_of(walk->rig, catalog_offline))
+			return;
+		assert_ok(err);
 		block->oldest = ++block->version;
 		block->deleted = false;
-		assert_ok(rig_put(walk->rig, temporary, block->version * BLOCKS + index, size));
 		assert_ok(rig_rename(walk->rig, temporary, path, 0));
 	} else if (kind < 7) {
 		for (uint64_t v = block->oldest; err == -EILSEQ && v <= block->version; v++)
