@@ -608,9 +608,9 @@ struct placement rig_locate(struct rig *rig, const char *path)
 	struct attributes file;
 
 	assert_ok(engine_resolve(rig->engine, &observer, ENGINE_ROOT, path, &file));
-	expect_done(engine_locate(rig->engine, &as_root, file.stat.st_ino, &placement,
-	                          &found->report),
-	            "locate", found);
+	expect_done(
+	        engine_locate(rig->engine, &as_root, file.stat.st_ino, &placement, &found->report),
+	        "locate", found);
 	return placement;
 }
 
