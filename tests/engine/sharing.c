@@ -334,8 +334,13 @@ static void expect_cache_directories(struct rig *rig)
 	struct settings settings;
 
 	for (const char *const *dir = WORDS("empty", "full"); *dir; dir++) {
-		assert_ok(engine_settings(rig->engine, rig_ino(rig, *dir), &settings));
-		assert_equal(settings.class, CLASS_CACHE);
+		uint64_t ino = rig_ino(rig, *dir);
+
+		assert_ok(engine_settings(rig->engine, ino, &settings));
+		assert_that(settings.given & 1U << SETTING_CLASS);
+		/* A directory that has files holds its old class until a walk has seen them. */
+		wait_until(!engine_settings(rig->engine, ino, &settings) &&
+		           settings.class == CLASS_CACHE);
 	}
 }
 
