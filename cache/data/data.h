@@ -58,7 +58,7 @@ struct handle {
 	uint32_t read_ahead_pages; /* the size of the window */
 	uint32_t next_page;        /* the one that a sequential reader would read next */
 
-	uint64_t bytes_read; /* since it last had read as many as the file has */
+	uint64_t bytes_read; /* starts again from 0 when it reaches the size of the file */
 
 	int64_t failed_began, failed_at; /* of the latest read that gave -EIO */
 
@@ -69,7 +69,7 @@ struct handle {
 	uint64_t allowance;        /* memory set aside for direct writes */
 	bool cached;               /* it uses the kernel's page cache */
 	bool counted_whole;        /* the whole file was counted as read at its open */
-	uint64_t emptied_revision; /* that of the copy which its open was to empty, or 0 */
+	uint64_t emptied_revision; /* the revision at which its open emptied the page cache, or 0 */
 };
 
 /* Loading pages. */

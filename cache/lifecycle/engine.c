@@ -51,7 +51,7 @@ static void drive_changed(struct engine *engine, const struct disk_drive *drive)
 	timer_wake(engine, TIMER_DRAIN, 0);
 }
 
-static void end_sharing(struct engine *engine, struct resident_file *resident)
+static void resident_file_detached(struct engine *engine, struct resident_file *resident)
 {
 	loan_drain(engine, resident);
 	page_cache_end_copy(engine, resident);
@@ -60,7 +60,7 @@ static void end_sharing(struct engine *engine, struct resident_file *resident)
 static const struct engine_hooks hooks = {
         .apply_changes = nodes_apply_changes,
         .node_changed = notify_modules,
-        .resident_file_detached = end_sharing,
+        .resident_file_detached = resident_file_detached,
         .loans_test_due = loans_test_due,
         .page_cache_expire = page_cache_expire,
         .object_lost = index_object_lost,

@@ -172,8 +172,7 @@ struct node {
 	uint16_t changes;        /* enum change: those whose consequences are yet to be applied */
 	uint8_t class;
 	bool just_written;   /* its last use was a write */
-	bool chosen_on_disk; /* the disk tier chose it while it was leaving memory, so it goes next
-	                      */
+	bool chosen_on_disk; /* it was busy when the disk tier chose to evict it, and goes next */
 	bool passed_over;    /* its bound has found it in use, and has yet to be offered it again */
 	bool in_page_cache;  /* it has had a cached handle since its pages were last dropped */
 	bool name_never_cached; /* the kernel was told so when it last got the name */

@@ -526,7 +526,7 @@ void policy_miss(struct policy *policy, uint32_t thread)
 	chains_note_miss(&policy->chains, thread);
 }
 
-void policy_expect_write(struct policy *policy, uint32_t thread)
+void policy_note_create(struct policy *policy, uint32_t thread)
 {
 	chains_note_create(&policy->chains, thread);
 }

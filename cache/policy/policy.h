@@ -57,7 +57,7 @@ void policy_miss(struct policy *policy, uint32_t thread);
  * A thread has created a file, whose use follows at its close. The kernel reports that in the
  * background, so the misses before the next file may overtake it.
  */
-void policy_expect_write(struct policy *policy, uint32_t thread);
+void policy_note_create(struct policy *policy, uint32_t thread);
 /*
  * The file is resident without having been used: it was prefetched, or can be evicted again. `cold`
  * makes it the next victim, and otherwise it is spared for a while, to give it time to be used. A

@@ -29,8 +29,8 @@ void space_note_miss(struct engine *engine, uint32_t thread)
 void space_note_create(struct engine *engine, uint32_t thread)
 {
 	assert_locked(engine);
-	policy_expect_write(engine->space->memory_policy, thread);
-	policy_expect_write(engine->space->disk_policy, thread);
+	policy_note_create(engine->space->memory_policy, thread);
+	policy_note_create(engine->space->disk_policy, thread);
 }
 
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash)

@@ -156,7 +156,7 @@ static struct node *next_victim(struct engine *engine)
 		if (node_may_drop(node) && is_worth_dropping(engine, node) &&
 		    !fresh_spare(engine, node, TIER_DISK))
 			return node;
-		/* One that was only on its way out of memory is then no better than it was. */
+		/* A file that only a spill kept busy is offered again as the next victim. */
 		node->chosen_on_disk = node->content.busy && !node->handles &&
 		                       node_is_droppable(node) &&
 		                       !(node->state & (NODE_PREFETCHED | NODE_WARMING));

@@ -134,7 +134,7 @@ static void op_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	struct fuse_entry_param entry = entry_of(&attributes);
 
 	end_with_handle(&call, handle, O_RDWR, &entry);
-	/* This overlaps the client's wake-up, which takes as long. */
+	/* The memory file is made now, while the client is still waking up. */
 	engine_expect_write(call.engine, entry.ino);
 }
 

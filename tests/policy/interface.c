@@ -107,7 +107,7 @@ Test(policy, a_close_that_is_reported_after_the_next_stat_does_not_break_a_chain
 	for (uint64_t name = 1; name <= 6; name++) {
 		bool late = name == 3;
 
-		policy_expect_write(policy, 1);
+		policy_note_create(policy, 1);
 		if (late)
 			policy_miss(policy, 1);
 		use(name, BLOCK, 1, true);
