@@ -41,8 +41,8 @@
 #define ENGINE_GAUGES(X)                                                                           \
 	X(files, "Files, directories and links in the catalog")                                    \
 	X(open_files, "Open file handles")                                                         \
-	X(memory_limit_bytes,                                                                      \
-	  "Budget of the memory tier, lowered while its tmpfs is short of space")                  \
+	X(memory_limit_bytes, "Budget of the memory tier, lowered by a full tmpfs and by files "   \
+	                      "held from the last run")                                            \
 	X(memory_used_bytes, "Bytes in the memory tier")                                           \
 	X(memory_pinned_bytes, "Bytes pinned in memory")                                           \
 	X(memory_lent_bytes, "Bytes held by passthrough readers, mappings and views")              \

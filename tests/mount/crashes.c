@@ -67,7 +67,8 @@ Test(crashes, and_restarts_go_unnoticed_while_memory_is_resized)
 		tierctl("restart", mount->path, "--memory", round % 2 ? "24M" : "128M");
 	}
 	load_finish(load);
-	assert_equal(test_mount_counter(mount, "memory_limit_bytes"), 24 * MIB);
+	/* The last server's removed files lower the budget until it has seen them let go. */
+	wait_until(test_mount_counter(mount, "memory_limit_bytes") == 24 * MIB);
 	test_mount_stop(mount);
 }
 

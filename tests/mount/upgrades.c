@@ -155,7 +155,8 @@ Test(take_over, from_other_namespaces_goes_unnoticed)
 	show_on_failure(second->err_path);
 	succeeds(process_wait(mount->daemon));
 	load_await_progress(load);
-	assert_equal(memory_limit_of(mount), 48 * MIB);
+	/* The last server's removed files lower the budget until the load has let go of them. */
+	wait_until(memory_limit_of(mount) == 48 * MIB);
 	assert_equal(test_mount_counter(mount, "pid"), 1);
 	tierctl("restart", mount->path);
 	load_await_progress(load);
