@@ -2,8 +2,9 @@
  * Ranking the residents, and choosing the victim.
  *
  * Residents are on one list for each group and size class, in the order of their last use, from the
- * cold end to the hot end. The victim is the cold end that promises the fewest hits for its size,
- * among those that are as old as the debt to LRU demands (shadow.h).
+ * cold end to the hot end. The victim is the end that promises the fewest hits for its size, among
+ * those that are as old as the debt to LRU demands (shadow.h). Mostly that is a cold end. But where
+ * uses come after a delay, a file is worth more as it nears that age, and the hot end goes instead.
  *
  * A block is worthless once its parent is gone. So a chain is linked tail first: each block on the
  * cold side of its parent. A parent whose turn still comes first goes behind its child instead.
@@ -24,14 +25,20 @@
 #define MIN_REFRESH_PERIOD 1024
 /* The most entries that one tick visits (E3). */
 #define MAX_SWEEP_STEP 64
-/* A file younger than this probably belongs to a request that is still running. */
+/* A request is taken to run for this many ticks after it has used a file. */
 #define IN_USE_AGE 64
 /* How far one walk along a chain goes (E3). */
 #define MAX_CHAIN_STEPS 256
-/* How many cold ends one eviction may put behind their children (E3). */
+/* How many files one eviction may put behind their children (E3). */
 #define MAX_DEFERRALS 4
-/* A cold end waits for a child that has at most this many times its value. */
+/* A file waits for a child that has at most this many times its value. */
 #define DEFERRAL_MARGIN 4
+/*
+ * Ranks are estimates, so a hot end goes only if each cold end is worth this many times as much.
+ * Files that were used again come in long chains, whose ranks rest on fewer requests.
+ */
+#define HOT_END_MARGIN 1.1
+#define REUSED_HOT_END_MARGIN 1.5
 /* No rank is above 2, so a file with this value goes only after all that are ranked. */
 #define SPARED_VALUE 3
 /* The sweep caps ages at this, so that the clock can wrap. */
@@ -98,6 +105,12 @@ static uint32_t age_of(const struct policy *policy, const struct policy_entry *e
 static uint32_t recent_period(const struct policy *policy)
 {
 	return policy->resident_count / 4 + 1;
+}
+
+/* Whether the file probably belongs to a request that is still running. */
+static bool is_in_use(const struct policy *policy, const struct policy_entry *entry)
+{
+	return age_of(policy, entry) < IN_USE_AGE / policy->weight;
 }
 
 static struct policy_list *list_of(struct policy *policy, const struct policy_entry *entry)
@@ -238,11 +251,16 @@ static void tick(struct policy *policy)
 	}
 }
 
+static double rank_of(const struct policy *policy, const struct policy_entry *entry)
+{
+	return hazard_rank(&policy->hazard, entry->list_group, age_of(policy, entry));
+}
+
 /* What keeping a ranked file is worth. The lowest value is evicted first. */
 static double value_of(const struct policy *policy, const struct policy_entry *entry,
                        double spared_age)
 {
-	uint32_t age = age_of(policy, entry), in_use_age = IN_USE_AGE / policy->weight;
+	uint32_t age = age_of(policy, entry);
 	double bytes = class_bytes(entry->list_size_class);
 
 	if (entry->admitted && age < recent_period(policy))
@@ -251,7 +269,7 @@ static double value_of(const struct policy *policy, const struct policy_entry *e
 	if (!entry->admitted && entry->uses == 1 && bytes > policy->resident_bytes / 2)
 		return 0;
 	/* The file's request may still be running, or the policy has fallen back. */
-	if ((age < in_use_age && (age + 1) * bytes < policy->resident_bytes / 2) ||
+	if ((is_in_use(policy, entry) && (age + 1) * bytes < policy->resident_bytes / 2) ||
 	    (age < spared_age && bytes < policy->resident_bytes / 2))
 		return SPARED_VALUE + 1 / (age + 1.0);
 
@@ -260,7 +278,7 @@ static double value_of(const struct policy *policy, const struct policy_entry *e
 	double guess =
 	        1e-6 * group_priors[entry->list_group] / ((double)age + policy->resident_count);
 
-	double value = hazard_rank(&policy->hazard, entry->list_group, age) + guess;
+	double value = rank_of(policy, entry) + guess;
 
 	/*
 	 * A miss mostly costs its transfer, so size counts only mildly against a file. Where chains
@@ -269,31 +287,61 @@ static double value_of(const struct policy *policy, const struct policy_entry *e
 	return chains_trust_threads(&policy->chains) ? value / sqrt(sqrt(bytes)) : value;
 }
 
-/* The cold end with the lowest value, or 0 if no file is ranked. */
+/*
+ * The hottest file on the list that is not in use, if it ranks under the cold end, and otherwise 0.
+ * At most IN_USE_AGE files are in use (E3). In debt there is none, as LRU evicts only cold ends
+ * (E5).
+ */
+static uint32_t weaker_hot_end(const struct policy *policy, const struct policy_list *list)
+{
+	uint32_t index = policy->shadow.debt > 0 ? 0 : list->hottest;
+
+	while (index && is_in_use(policy, entry_at(policy, index)))
+		index = entry_at(policy, index)->colder;
+
+	double cold_rank = rank_of(policy, entry_at(policy, list->coldest));
+
+	return index && rank_of(policy, entry_at(policy, index)) < cold_rank ? index : 0;
+}
+
+struct candidate {
+	uint32_t index;
+	double value;
+};
+
+static void keep_lower(struct candidate *least, uint32_t index, double value)
+{
+	if (!least->index || value < least->value)
+		*least = (struct candidate){index, value};
+}
+
+static void weigh_ends(const struct policy *policy, const struct policy_list *list,
+                       double spared_age, struct candidate *least)
+{
+	if (!list->coldest)
+		return;
+	uint32_t index = weaker_hot_end(policy, list);
+	const struct policy_entry *cold = entry_at(policy, list->coldest);
+	const struct policy_entry *hot = entry_at(policy, index);
+	double margin = hot->uses > 1 ? REUSED_HOT_END_MARGIN : HOT_END_MARGIN;
+
+	keep_lower(least, list->coldest, value_of(policy, cold, spared_age));
+	if (index)
+		keep_lower(least, index, margin * value_of(policy, hot, spared_age));
+}
+
+/* The end of a list that has the lowest value, or 0 if no file is ranked. */
 static uint32_t least_valuable(const struct policy *policy)
 {
 	double spared_age = shadow_spared_share(&policy->shadow, policy->resident_count) *
 	                    age_of(policy, entry_at(policy, policy->shadow.oldest));
-	uint32_t least = 0;
-	double lowest = 0;
+	struct candidate least = {0};
 
-	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++)
 		for (unsigned group = 0; policy->ranked_at[size_class] && group < HAZARD_GROUPS;
-		     group++) {
-			uint32_t index = policy->ranked[size_class][group].coldest;
-
-			if (!index)
-				continue;
-
-			double value = value_of(policy, entry_at(policy, index), spared_age);
-
-			if (!least || value < lowest) {
-				least = index;
-				lowest = value;
-			}
-		}
-	}
-	return least;
+		     group++)
+			weigh_ends(policy, &policy->ranked[size_class][group], spared_age, &least);
+	return least.index;
 }
 
 /* The ranked block that is useless without this one, or 0. One used more has readers of its own. */

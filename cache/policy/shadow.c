@@ -10,7 +10,8 @@
 /* For each use. So the policy can go on losing a tenth of a point, and no more. */
 #define FORGIVEN 0.001
 /* In hits for each file of the tier: the debt at which the policy is LRU, and its most credit. */
-#define DEBT_LIMIT 0.25
+#define DEBT_LIMIT 0.125
+#define CREDIT_LIMIT 0.25
 
 void shadow_remove(struct shadow *shadow, struct policy_store *store, uint32_t index)
 {
@@ -41,13 +42,11 @@ void shadow_add(struct shadow *shadow, struct policy_store *store, uint32_t inde
 
 void shadow_score(struct shadow *shadow, bool policy_hit, bool lru_hit, uint32_t files)
 {
-	double limit = DEBT_LIMIT * files;
-
 	if (policy_hit != lru_hit)
 		shadow->debt += lru_hit ? LOSS_WEIGHT : -1;
 	if (shadow->debt > 0)
 		shadow->debt -= FORGIVEN;
-	shadow->debt = fmax(-limit, fmin(shadow->debt, limit));
+	shadow->debt = fmax(-CREDIT_LIMIT * files, fmin(shadow->debt, DEBT_LIMIT * files));
 }
 
 double shadow_spared_share(const struct shadow *shadow, uint32_t files)

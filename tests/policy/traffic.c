@@ -160,10 +160,12 @@ Test(traffic, scans_between_popular_files)
 	expect_no_worse();
 }
 
+/* LRU has no hit in a loop that does not fit. Keeping two thirds of it would hit in 66 %. */
 Test(traffic, a_loop)
 {
 	for (uint32_t i = 0; add(i % 1500, true); i++)
 		;
+	expect_lead(1000, 40);
 	expect_no_worse();
 }
 
@@ -186,6 +188,8 @@ Test(traffic, files_that_are_read_once_after_a_delay)
 	for (uint32_t i = 0; add(i + 400, true) && add(i, true); i++)
 		;
 	expect_lead(500, 30);
+	/* Not all fit until they are read, so those that have waited longest have to stay. */
+	expect_lead(300, 15);
 	expect_no_worse();
 	interleave();
 	expect_lead(1000, -NOISE);
