@@ -168,7 +168,7 @@ static int find(struct engine *engine, const struct caller *caller, struct node 
 		err = -ENOENT;
 	if (err == -ENOENT) {
 		traffic_count_miss(engine, dir);
-		space_note_miss(engine, caller->thread);
+		space_note_miss(engine, dir, caller->thread);
 	}
 	return err;
 }
@@ -412,7 +412,7 @@ int engine_create(struct engine *engine, const struct caller *caller, uint64_t p
 	if (err)
 		return unlock_and_return(engine, err);
 	node->state |= NODE_WRITTEN;
-	space_note_create(engine, caller->thread);
+	space_note_create(engine, node->parent, caller->thread);
 	node_attributes(node, attributes);
 	note_name_given(node);
 	return unlock_and_return(engine, 0);

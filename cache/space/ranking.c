@@ -19,18 +19,26 @@ bool space_note_use(struct engine *engine, const struct node *node, uint32_t thr
 	return follows;
 }
 
-void space_note_miss(struct engine *engine, uint32_t thread)
+/* Tells each policy that ranks the directory's files what the thread has done there. */
+static void tell_policies(struct engine *engine, const struct node *dir, uint32_t thread,
+                          void (*tell)(struct policy *policy, uint32_t thread))
 {
 	assert_locked(engine);
-	policy_miss(engine->space->memory_policy, thread);
-	policy_miss(engine->space->disk_policy, thread);
+	tell(engine->space->memory_policy, thread);
+	tell(engine->space->disk_policy, thread);
+	each_bound (bound, account_of(dir))
+		if (bound->policy)
+			tell(bound->policy, thread);
 }
 
-void space_note_create(struct engine *engine, uint32_t thread)
+void space_note_miss(struct engine *engine, const struct node *dir, uint32_t thread)
 {
-	assert_locked(engine);
-	policy_note_create(engine->space->memory_policy, thread);
-	policy_note_create(engine->space->disk_policy, thread);
+	tell_policies(engine, dir, thread, policy_miss);
+}
+
+void space_note_create(struct engine *engine, const struct node *dir, uint32_t thread)
+{
+	tell_policies(engine, dir, thread, policy_note_create);
 }
 
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash)

@@ -162,10 +162,10 @@ uint64_t write_back_pending_files(const struct engine *engine);
 
 /* The file was opened for reading, or written and closed. Returns whether it continues a chain. */
 bool space_note_use(struct engine *engine, const struct node *node, uint32_t thread, bool write);
-/* A lookup found nothing. */
-void space_note_miss(struct engine *engine, uint32_t thread);
-/* The thread has created a file, and has it open. */
-void space_note_create(struct engine *engine, uint32_t thread);
+/* A lookup in the directory found nothing. */
+void space_note_miss(struct engine *engine, const struct node *dir, uint32_t thread);
+/* The thread has created a file in the directory, and has it open. */
+void space_note_create(struct engine *engine, const struct node *dir, uint32_t thread);
 /* The node has a new name. `old_hash` was its by_name.hash. */
 void space_note_rename(struct engine *engine, const struct node *node, uint64_t old_hash);
 /* Takes the node out of both policies. */

@@ -71,6 +71,26 @@ EngineTest(quotas, blocks_that_are_read_again_outlast_a_stream_of_new_ones)
 	rig_verify_many(rig, "kv/hot", 4, BLOCK);
 }
 
+/* Only its extra failed lookup shows where a request begins, and the last one's chain ends. */
+EngineTest(quotas, the_requests_of_one_thread_are_evicted_in_order)
+{
+	enum { REQUESTS = 50, BLOCKS = 4 };
+	struct rig *rig = start_stopped(.sets = WORDS("kv class=cache max-size=8M"));
+	unsigned kept = 0;
+
+	for (unsigned request = 0; request < REQUESTS; request++) {
+		assert_that(!rig_has(rig, strf("kv/%u-0", request)));
+		rig_put_many(rig, strf("kv/%u-", request), BLOCKS, BLOCK);
+	}
+	for (unsigned request = 0; request < REQUESTS; request++) {
+		bool has = rig_has(rig, strf("kv/%u-0", request));
+
+		assert_that(has || !kept, "request %u went before older ones", request);
+		kept += has;
+	}
+	assert_that(kept && kept < REQUESTS);
+}
+
 EngineTest(quotas, a_block_stays_until_it_is_renamed)
 {
 	struct rig *rig = start_stopped(.sets = WORDS("kv class=cache max-size=512K"));
