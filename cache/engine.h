@@ -99,6 +99,7 @@ struct caller {
 	size_t group_count;
 	uint32_t thread;  /* the client's; eviction and prefetching follow each thread's uses */
 	bool is_kernel;   /* then the watcher is not told of the caller's changes */
+	bool has_handle;  /* it asks through an open file, so no cached name is behind the call */
 	bool no_prefetch; /* its stats are no sign of reads to come */
 	/*
 	 * A call that would wait for the remote, or for room that only the remote can free, gives

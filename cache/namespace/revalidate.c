@@ -142,8 +142,8 @@ int revalidate_cached_node(struct engine *engine, const struct caller *caller, u
 {
 	struct node *node;
 
-	if (!caller->is_kernel || !engine->remote || node_get_live(engine, ino, &node) ||
-	    !is_linked(node))
+	if (!caller->is_kernel || caller->has_handle || !engine->remote ||
+	    node_get_live(engine, ino, &node) || !is_linked(node))
 		return 0;
 	int err = revalidate_if_cached(engine, caller, node_hold(node));
 	/* A departed directory would still answer. ESTALE has the kernel look its name up. */

@@ -62,11 +62,8 @@ static void op_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	struct call call;
 
 	call_begin(&call, request, MOUNT_OP_getattr, ino, NULL);
-	/*
-	 * The kernel gives a handle when it wants the size for a read or a seek. No cached name is
-	 * behind that request, so close-to-open has nothing to ask the bucket about.
-	 */
-	call.caller.is_kernel = !file;
+	/* The kernel gives a handle when it wants the size for a read or a seek. */
+	call.caller.has_handle = file != NULL;
 	int err = engine_getattr(call.engine, &call.caller, ino, &attributes);
 
 	end_with_attributes(&call, retry_after_getattr(call.caller.thread, ino, err), &attributes);
