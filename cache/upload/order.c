@@ -249,10 +249,12 @@ bool order_admits(struct engine *engine, struct node *node)
 	struct uploads *uploads = engine->uploads;
 	bool linked = is_linked(node);
 
-	node->turn.held_by = 0;
+	/* Otherwise held_by stays until the survey has answered, since claim.c goes by it. */
 	if (node->row.queue != QUEUE_KEEP ||
-	    (linked ? is_dir(node) || !node_is_ordered(node) : !(node->row.flags & ROW_ORDERED)))
+	    (linked ? is_dir(node) || !node_is_ordered(node) : !(node->row.flags & ROW_ORDERED))) {
+		node->turn.held_by = 0;
 		return true;
+	}
 	int64_t turn = order_present_turn(engine, node);
 	bool admitted =
 	        linked ? admits_upload(engine, node, turn) : admits_deletion(engine, node, turn);

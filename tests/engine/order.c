@@ -1,4 +1,5 @@
 /* order=safe: what waits for what, and that nothing waits for ever. */
+#include "tests/engine/cold_catalog.h"
 #include "tests/engine/rig.h"
 
 #define SHARD (64 * KIB)
@@ -176,10 +177,8 @@ EngineTest(order, nothing_waits_for_a_file_that_stays_local_or_open)
 	assert_ok(rig_unlink(rig, "sparse"));
 }
 
-EngineTest(order, an_upload_gets_a_key_from_whoever_waits_for_it)
+static void take_keys_from_waiters(struct rig *rig)
 {
-	struct rig *rig = with_checkpoint();
-
 	assert_ok(rig_rename(rig, "old/marker", "old/tmp", 0));
 	assert_ok(rig_put(rig, "old/marker", 3, SHARD));
 	assert_ok(rig_rename(rig, "old/tmp", "old/moved", 0));
@@ -189,6 +188,28 @@ EngineTest(order, an_upload_gets_a_key_from_whoever_waits_for_it)
 	assert_ok(rig_rename(rig, "old/early", "old/data/f", 0));
 	rig_sync(rig);
 	assert_text(test_bucket_files(rig->bucket), "old/data/f old/marker old/moved");
+	assert_that(test_bucket_has_sample(rig->bucket, "old/moved", 2, 10));
+}
+
+EngineTest(order, an_upload_gets_a_key_from_whoever_waits_for_it)
+{
+	take_keys_from_waiters(with_checkpoint());
+}
+
+/* The dispatcher comes to the holder of the key only once the upload has looked at it. */
+EngineTest(order, an_upload_gets_a_key_from_a_waiter_that_is_not_kept_in_memory)
+{
+	make_catalog_cold();
+	struct rig *rig = with_checkpoint();
+
+	fake_clock_stop();
+	assert_ok(rig_put(rig, "old/new", 3, SHARD));
+	rig_put_many(rig, "old/small", 100, 10);
+	assert_ok(rig_rename(rig, "old/marker", "old/moved", 0));
+	assert_ok(rig_rename(rig, "old/new", "old/marker", 0));
+	fake_clock_resume();
+	rig_sync(rig);
+	assert_that(test_bucket_has_sample(rig->bucket, "old/marker", 3, SHARD));
 	assert_that(test_bucket_has_sample(rig->bucket, "old/moved", 2, 10));
 }
 
