@@ -15,6 +15,19 @@ static void end_doubt(struct engine *engine, struct node *node)
 	node_changed(engine, node, CHANGED_ROW);
 }
 
+/*
+ * Repairs the key of a node that no upload would be made for, such as a directory that its files
+ * imply. The object is deleted, or for a directory, replaced by a new marker. Waits.
+ */
+static int give_up_key(struct engine *engine, struct node *node, struct problem *problem)
+{
+	begin_sending(node);
+	int err = release_key(engine, node, problem);
+
+	end_sending(engine, node);
+	return err;
+}
+
 int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem)
 {
 	struct remote_call call = {.cancel = &engine->background.cancel};
@@ -51,7 +64,7 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	}
 	if (ours)
 		log_warn("an earlier request for %s landed late, %s", key,
-		         data_lost ? "over the only copy" : "so it is sent again");
+		         data_lost ? "over the only copy" : "and is being undone");
 	/*
 	 * Accept what the bucket has if somebody else wrote it, or if it is all that is left of a
 	 * `keep` file. An older version of a `cache` file must not come back, so that is removed
@@ -66,6 +79,8 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	}
 	if (data_lost)
 		node_remove(engine, node, true);
+	else if (is_linked(node) && !node_is_uploaded(engine, node))
+		return give_up_key(engine, node, problem);
 	else
 		node_upload_again(engine, node);
 	return 0;

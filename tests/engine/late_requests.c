@@ -67,3 +67,39 @@ EngineTest(late_requests, a_late_upload_never_brings_back_an_older_cache_version
 	rig_refresh(rig);
 	assert_text(rig_names(rig, ""), "");
 }
+
+EngineTest(late_requests, a_late_upload_of_a_file_that_has_become_local_is_deleted)
+{
+	struct rig *rig = with_bucket(NULL);
+	int late = put_with_late_first_attempt(rig, 1);
+
+	assert_ok(rig_put(rig, "f", 2, 200));
+	rig_sync(rig);
+	rig_set(rig, "", "class=local");
+	rig_sync(rig);
+	proxy_remove(rig->proxy, late);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	advance_until(SECOND, !test_bucket_has(rig->bucket, "f"));
+	assert_ok(rig_verify(rig, "f", 2, 200));
+}
+
+/* Its files imply the directory, but only its marker has its mode. */
+EngineTest(late_requests, a_marker_that_a_late_deletion_has_taken_is_written_again)
+{
+	struct rig *rig = with_bucket("keep");
+
+	assert_ok(rig_mkdir(rig, "d"));
+	rig_sync(rig);
+	int late = proxy_inject(rig->proxy, .kind = FAULT_LATE, .methods = "POST DELETE",
+	                        .except = ".tierfs", .times = 1);
+
+	assert_ok(rig_rmdir(rig, "d"));
+	rig_sync(rig);
+	assert_ok(rig_mkdir(rig, "d"));
+	assert_ok(rig_put(rig, "d/f", 1, 100));
+	rig_sync(rig);
+	assert_that(test_bucket_has(rig->bucket, "d/"));
+	proxy_remove(rig->proxy, late);
+	wait_until(proxy_in_flight(rig->proxy) == 0);
+	advance_until(SECOND, test_bucket_has(rig->bucket, "d/"));
+}
