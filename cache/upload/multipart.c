@@ -102,12 +102,27 @@ static void make_orphan(struct engine *engine, struct multipart **multipart)
 	timer_wake(engine, TIMER_MAINTENANCE, SECOND);
 }
 
-void journal_abandon(struct journal *journal)
+static void journal_abandon(struct journal *journal)
 {
 	if (journal->creating)
 		journal->creating->watch_until = clock_now() + DOUBT_LASTS;
 	make_orphan(journal->engine, &journal->creating);
 	make_orphan(journal->engine, &journal->unfinished);
+}
+
+int journal_finish(struct journal *journal, int err, struct problem *problem)
+{
+	journal_abandon(journal);
+	if (err && journal->err == -EIO)
+		return problem_set(problem, -EAGAIN, "the catalog cannot record its upload");
+	return err;
+}
+
+/* Ends a callback that has made a commit. */
+static int end_callback(struct journal *journal, int err)
+{
+	journal->err = err;
+	return unlock_and_return(journal->engine, err);
 }
 
 /* Records the key. It has at most one record without an id, so an orphaned one is taken over. */
@@ -129,7 +144,7 @@ static int journal_creating(void *context, const char *key)
 	record->orphan = false;
 	journal->creating = record;
 	text_format(since, sizeof(since), "%" PRId64, record->since);
-	return unlock_and_return(engine, commit_note_durably(engine, BY_KEY, key, since));
+	return end_callback(journal, commit_note_durably(engine, BY_KEY, key, since));
 }
 
 /* The key's record is still needed if it was an orphan's, whose upload has yet to be found. */
@@ -158,9 +173,9 @@ static int journal_began(void *context, const char *key, const char *upload_id)
 	 * Only a bucket calls journal_creating(). A folder calls this for every put, and is spared
 	 * the sync, since its listings remove the tmp files that a power loss leaves.
 	 */
-	return unlock_and_return(
-	        engine, journal->creating ? commit_note_durably(engine, BY_ID, upload_id, key)
-	                                  : commit_note(engine, BY_ID, upload_id, key));
+	return end_callback(journal, journal->creating
+	                                     ? commit_note_durably(engine, BY_ID, upload_id, key)
+	                                     : commit_note(engine, BY_ID, upload_id, key));
 }
 
 static void journal_ended(void *context, const char *upload_id)
@@ -187,7 +202,7 @@ static int journal_completing(void *context, uint64_t mark)
 	engine_lock(engine);
 	journal->patched->row.checksum = mark;
 	node_changed(engine, journal->patched, CHANGED_ROW);
-	return unlock_and_return(engine, commit_durably(engine));
+	return end_callback(journal, commit_durably(engine));
 }
 
 struct remote_journal journal_callbacks(struct journal *journal)

@@ -248,12 +248,16 @@ struct journal {
 	struct engine *engine;
 	struct multipart *creating, *unfinished;
 	struct node *patched; /* optional: the node whose object the request replaces (U7) */
+	int err;              /* of the latest callback's commit */
 };
 
 /* The callbacks to give to the remote, which calls them without the lock. */
 struct remote_journal journal_callbacks(struct journal *journal);
-/* After the request: a multipart upload that it left unfinished becomes an orphan. */
-void journal_abandon(struct journal *journal);
+/*
+ * After the request: a multipart upload that it left unfinished becomes an orphan. Returns the
+ * request's `err`, or -EAGAIN if it was the catalog that failed, which says nothing about the file.
+ */
+MUST_CHECK int journal_finish(struct journal *journal, int err, struct problem *problem);
 /* Aborts the orphans of a key, so that no completion of theirs can land later. Waits. */
 MUST_CHECK int orphans_fence(struct engine *engine, const char *key, struct problem *problem);
 /* Frees the records. The catalog keeps them for the next run. */

@@ -51,8 +51,8 @@ static bool read_from_memory(struct upload *upload, const struct extent *extent,
 }
 
 /*
- * Reads a slot. If it is damaged, the result is -ERESTART when the file has changed or can be
- * healed, and -EIO when this was the only copy. Waits.
+ * Reads a slot. If it is damaged, the result is -ERESTART when the file has changed, can be
+ * healed or has been dropped, and -EIO when it stays without a good copy. Waits.
  */
 static int read_from_disk(struct upload *upload, const struct extent *extent, struct slot slot,
                           void *buffer)
@@ -71,7 +71,7 @@ static int read_from_disk(struct upload *upload, const struct extent *extent, st
 
 	if (!page || page->slot != extent->slot || page->flags & PAGE_LOADING)
 		return -ERESTART;
-	return page_heal(engine, page) ? -ERESTART : -EIO;
+	return page_heal(engine, page) || !is_linked(upload->node) ? -ERESTART : -EIO;
 }
 
 static bool is_unchanged(const struct upload *upload)
@@ -280,8 +280,7 @@ static int put(struct upload *upload, const char *key, struct remote_source *sou
 		err = remote_put(engine->remote, call, key, source, &callbacks, out);
 	}
 	engine_lock(engine);
-	journal_abandon(&journal);
-	return err;
+	return journal_finish(&journal, err, &call->problem);
 }
 
 /* A disk file that cannot be linked, as on a full disk, is read where it is. Waits. */
@@ -383,7 +382,6 @@ int upload_copy(struct engine *engine, const struct node *node, const char *key,
 	                               out);
 
 	engine_lock(engine);
-	journal_abandon(&journal);
 	out->tags.checksum = checksum;
-	return err;
+	return journal_finish(&journal, err, &call->problem);
 }

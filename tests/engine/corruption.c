@@ -154,6 +154,39 @@ EngineTest(corruption, a_disk_copy_that_an_upload_cannot_read_is_not_dropped)
 	assert_ok(sample_verify(scratch_path("remote/f"), 1, 40 * MIB));
 }
 
+EngineTest(corruption, an_upload_that_the_catalog_cannot_record_is_not_taken_for_damaged)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST",
+	                        .target = KEY("f"), .times = 1);
+
+	assert_ok(rig_put(rig, "f", 1, 2 * MULTIPART_THRESHOLD));
+	wait_until(proxy_hits(rig->proxy, hold));
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
+	proxy_remove(rig->proxy, hold);
+	wait_until(strstr(read_text(scratch_path("engine.log")), "cannot upload f"));
+	assert_contains(read_text(scratch_path("engine.log")), "the catalog cannot record");
+	syscall_fault_clear();
+	advance_until(SECOND, test_bucket_has(rig->bucket, "f"));
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, 2 * MULTIPART_THRESHOLD));
+}
+
+EngineTest(corruption, found_by_the_upload_of_a_block_does_not_hold_up_its_deletion)
+{
+	struct rig *rig = start_engine(.class = "cache", .folder = scratch_folder("remote"));
+
+	assert_ok(rig_put(rig, "f", 1, MIB));
+	rig_evict(rig, "f", TIER_REMOTE);
+	fake_clock_stop();
+	assert_ok(rig_put(rig, "f", 2, MIB));
+	rig_evict(rig, "f", TIER_DISK);
+	for (const char **copy = rig_disk_copies(rig); *copy; copy++)
+		damage_file(*copy, 5);
+	advance_until(SECOND, !path_exists(scratch_path("remote/f")));
+	assert_that(!rig_has(rig, "f"));
+	assert_equal(counter_of(rig, upload_failures), 0);
+}
+
 static int write_anew(struct rig *rig)
 {
 	return rig_put(rig, "f", 2, KIB);
