@@ -2,6 +2,7 @@
 #include "cache/upload/private.h"
 
 #include "cache/index/index.h"
+#include "cache/node/attributes.h"
 #include "cache/node/commit.h"
 #include "cache/node/keys.h"
 #include "util/text.h"
@@ -16,16 +17,24 @@ static void end_doubt(struct engine *engine, struct node *node)
 }
 
 /*
- * Repairs the key of a node that no upload would be made for, such as a directory that its files
- * imply. The object is deleted, or for a directory, replaced by a new marker. Waits.
+ * For a node that is not uploaded, such as a file that has become `local`, or a directory that its
+ * files imply. Its row says what the key holds, as if the node had changed since, and a directory's
+ * attributes are sent again. `object` is NULL if the key holds nothing.
  */
-static int give_up_key(struct engine *engine, struct node *node, struct problem *problem)
+static int note_outdated(struct engine *engine, struct node *node,
+                         const struct remote_object *object)
 {
-	begin_sending(node);
-	int err = release_key(engine, node, problem);
-
-	end_sending(engine, node);
-	return err;
+	node_upload_again(engine, node);
+	if (is_dir(node) && !(node->row.flags & ROW_ATTRIBUTES_ASSUMED))
+		attributes_mark_unsent(node, REMOTE_ALL_ATTRIBUTES);
+	if (object)
+		return node_set_object(engine, node, object);
+	free(node->row.etag);
+	node->row.etag = NULL;
+	node->row.object_size = 0;
+	/* Some servers find no marker by a HEAD, so a second absence would prove nothing. */
+	node->row.flags &= ~ROW_MAY_VANISH;
+	return 0;
 }
 
 int reconcile_doubt(struct engine *engine, struct node *node, struct problem *problem)
@@ -64,7 +73,7 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	}
 	if (ours)
 		log_warn("an earlier request for %s landed late, %s", key,
-		         data_lost ? "over the only copy" : "and is being undone");
+		         data_lost ? "over the only copy" : "and is put right");
 	/*
 	 * Accept what the bucket has if somebody else wrote it, or if it is all that is left of a
 	 * `keep` file. An older version of a `cache` file must not come back, so that is removed
@@ -80,7 +89,7 @@ int reconcile_doubt(struct engine *engine, struct node *node, struct problem *pr
 	if (data_lost)
 		node_remove(engine, node, true);
 	else if (is_linked(node) && !node_is_uploaded(engine, node))
-		return give_up_key(engine, node, problem);
+		return note_outdated(engine, node, absent ? NULL : &object);
 	else
 		node_upload_again(engine, node);
 	return 0;

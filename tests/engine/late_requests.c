@@ -68,7 +68,7 @@ EngineTest(late_requests, a_late_upload_never_brings_back_an_older_cache_version
 	assert_text(rig_names(rig, ""), "");
 }
 
-EngineTest(late_requests, a_late_upload_of_a_file_that_has_become_local_is_deleted)
+EngineTest(late_requests, a_late_upload_of_a_file_that_has_become_local_is_noted_once)
 {
 	struct rig *rig = with_bucket(NULL);
 	int late = put_with_late_first_attempt(rig, 1);
@@ -79,8 +79,16 @@ EngineTest(late_requests, a_late_upload_of_a_file_that_has_become_local_is_delet
 	rig_sync(rig);
 	proxy_remove(rig->proxy, late);
 	wait_until(proxy_in_flight(rig->proxy) == 0);
-	advance_until(SECOND, !test_bucket_has(rig->bucket, "f"));
+	rig_refresh(rig);
+	rig_refresh(rig);
+	const char *noted = strstr(read_text(scratch_path("engine.log")), "landed late");
+
+	assert_that(noted && !strstr(noted + 1, "landed late"));
+	assert_that(test_bucket_has(rig->bucket, "f"));
 	assert_ok(rig_verify(rig, "f", 2, 200));
+	rig_set(rig, "", "class=keep");
+	rig_sync(rig);
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 2, 200));
 }
 
 /* Its files imply the directory, but only its marker has its mode. */
