@@ -117,12 +117,12 @@ static bool is_idle(const struct engine *engine, const struct node *node)
 }
 
 /*
- * Only memory says that an upload has failed or waits for another, and nodes that wait for each
- * other's keys go by that to end their wait. So such nodes stay, unless there are too many of them.
+ * Only memory says that an upload has failed, and nodes that wait for each other's keys go by that
+ * to end their wait. So such nodes stay, unless there are too many of them as well.
  */
-static bool keeps_its_obstacle(const struct node *node, size_t over)
+static bool keeps_its_failure(const struct node *node, size_t over)
 {
-	return (node->retry || node->turn.held_by) && node->row.since && over < IDLE_NODES;
+	return node->retry && node->row.since && over < IDLE_NODES;
 }
 
 /* From now on, only the catalog has the node (N7). */
@@ -178,7 +178,7 @@ void nodes_trim(struct engine *engine)
 		list_remove(&node->link);
 		if (!node->content.resident && !node->holds)
 			hits_save(engine, node);
-		if (!is_idle(engine, node) || keeps_its_obstacle(node, over)) {
+		if (!is_idle(engine, node) || keeps_its_failure(node, over)) {
 			list_append(&nodes->lists.all, &node->link);
 			offline_forget(engine, node);
 			/* If nothing else is going to commit its pages, this makes it idle. */

@@ -20,6 +20,11 @@
 #define CYCLE_AFTER SECOND
 #define MAX_CHAIN 64
 
+int blame_catalog(int err, struct problem *problem)
+{
+	return err == -EIO ? problem_set(problem, -EAGAIN, "the catalog cannot record it") : err;
+}
+
 void begin_sending(struct node *node)
 {
 	assert_rule(U1, !(node->state & NODE_SENDING));
@@ -111,7 +116,7 @@ int detach_from_object(struct engine *engine, struct node *node, struct problem 
 	/* A failed download may succeed later, so it must not block the upload as -EIO would. */
 	return err ? problem_set(problem, err == -EIO ? -EAGAIN : err,
 	                         "it has to be downloaded first: %s", strerror(-err))
-	           : commit_durably(engine);
+	           : blame_catalog(commit_durably(engine), problem);
 }
 
 int release_key(struct engine *engine, struct node *node, struct problem *problem)
@@ -139,6 +144,20 @@ int release_key(struct engine *engine, struct node *node, struct problem *proble
 	return 0;
 }
 
+static bool is_long_blocked(const struct node *node)
+{
+	const struct retry_state *retry = node->retry;
+
+	return retry && retry->blocked_since && clock_now() - retry->blocked_since > CYCLE_AFTER;
+}
+
+/* Whether O1 could make the holder wait for the node. */
+static bool may_wait_for(const struct node *holder, const struct node *node)
+{
+	return node_is_pending(holder) && node_is_ordered(holder) &&
+	       node->row.size > 2 * holder->row.size;
+}
+
 /*
  * Follows who waits for whose key, starting at the holder of the key that `node` wants. False if
  * the chain ends in a node that can move, since it will then clear itself.
@@ -148,18 +167,17 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 	char key[KEY_SIZE];
 
 	for (int hops = 0; hops < MAX_CHAIN && holder != node; hops++) {
-		const struct retry_state *retry = holder->retry;
-
 		/* One that waits for a larger file may be waiting for this very one (O3). */
-		if (holder->turn.held_by && holder->row.size < node->row.size)
+		if (holder->row.size < node->row.size && holder->turn.held_by)
 			return true;
-		/* So may the rename that moves it, if that does not begin soon. */
-		if (node->retry && node->retry->blocked_since &&
-		    clock_now() - node->retry->blocked_since > CYCLE_AFTER &&
-		    rename_before(engine, holder))
+		/*
+		 * A node forgets that wait when it leaves memory. The rename that moves it may be
+		 * waiting too. Either shows in that the holder does not begin soon.
+		 */
+		if (is_long_blocked(node) &&
+		    (may_wait_for(holder, node) || rename_before(engine, holder)))
 			return true;
-		if (holder->state & NODE_SENDING || !retry || !retry->blocked_since ||
-		    clock_now() - retry->blocked_since <= CYCLE_AFTER)
+		if (holder->state & NODE_SENDING || !is_long_blocked(holder))
 			return false;
 		/*
 		 * If no object is at the key that it wants, it waits for one above or below (U5).

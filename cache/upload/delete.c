@@ -172,7 +172,7 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		node_changed(engine, node, CHANGED_ROW);
 	}
 	/* After a power loss, the catalog must not point to an object that is gone. */
-	err = taken ? commit_durably(engine) : 0;
+	err = taken ? blame_catalog(commit_durably(engine), problem) : 0;
 	if (!err && taken)
 		deletions_vet(engine, deletions, taken, problem);
 	bool in_doubt = send_deletions(engine, deletions, taken, problem);

@@ -113,9 +113,7 @@ static void journal_abandon(struct journal *journal)
 int journal_finish(struct journal *journal, int err, struct problem *problem)
 {
 	journal_abandon(journal);
-	if (err && journal->err == -EIO)
-		return problem_set(problem, -EAGAIN, "the catalog cannot record its upload");
-	return err;
+	return err && err == journal->err ? blame_catalog(err, problem) : err;
 }
 
 /* Ends a callback that has made a commit. */

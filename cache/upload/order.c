@@ -249,12 +249,10 @@ bool order_admits(struct engine *engine, struct node *node)
 	struct uploads *uploads = engine->uploads;
 	bool linked = is_linked(node);
 
-	/* Otherwise held_by stays until the survey has answered, since claim.c goes by it. */
+	node->turn.held_by = 0;
 	if (node->row.queue != QUEUE_KEEP ||
-	    (linked ? is_dir(node) || !node_is_ordered(node) : !(node->row.flags & ROW_ORDERED))) {
-		node->turn.held_by = 0;
+	    (linked ? is_dir(node) || !node_is_ordered(node) : !(node->row.flags & ROW_ORDERED)))
 		return true;
-	}
 	int64_t turn = order_present_turn(engine, node);
 	bool admitted =
 	        linked ? admits_upload(engine, node, turn) : admits_deletion(engine, node, turn);
