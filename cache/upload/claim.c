@@ -61,12 +61,16 @@ static bool depends_on_object(const struct node *node)
 	return node->content.origin_limit || (durable && durable->origin_limit);
 }
 
-/* Slots that were filled from the object and never synced rely on it to heal them. */
+/*
+ * Slots that were filled from the object and never synced rely on it to heal them. A changed file
+ * replaces that version before an upload, but if it has moved, it may lose its key sooner.
+ */
 static bool has_unsynced_download(const struct node *node)
 {
 	const struct version *durable = node->content.durable;
 
-	return is_synced(node) && durable && version_has_slots(durable) && !durable->slots_synced;
+	return durable && version_has_slots(durable) && !durable->slots_synced &&
+	       (is_synced(node) || (node->row.flags & ROW_MOVED && durable->mirrors_object));
 }
 
 /* A symlink that was only listed has its target in its object. -ERESTART if that is gone. Waits. */

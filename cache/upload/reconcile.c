@@ -162,8 +162,13 @@ static int finish_write(struct engine *engine, struct sending *sending)
 	order_note_sent(engine, &sending->frozen, sending->key);
 	if (sending->target != node) {
 		int64_t since = sending->target->row.since;
+		struct version *durable = node->content.durable;
+		bool mirrors_copy = sending->copy && durable && durable->mirrors_object;
 
 		node_swap_keys(engine, node, sending->target);
+		/* The copy can heal the durable version, even if the file has changed since. */
+		if (mirrors_copy)
+			durable->mirrors_object = true;
 		order_pass_to_tombstone(engine, node, sending->target);
 		/* If the node was removed meanwhile, it is now the tombstone of the new key. */
 		if (!is_linked(node))

@@ -277,6 +277,54 @@ EngineTest(power, downloaded_pages_are_synced_before_their_object_is_given_up)
 	assert_ok(rig_verify(rig, "a/b", 1, MIB));
 }
 
+/* The power loss takes the file back to its download, which only the copy can heal. */
+EngineTest(power, downloaded_pages_are_healed_from_a_copy_that_a_write_overtook)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+
+	assert_ok(rig_put(rig, "f", 1, 3 * MIB));
+	download_to_disk(rig);
+	/* No write-back is to sync the download. */
+	fake_clock_stop();
+	fail_syscall(SYSCALL_SYNC, .path = "*/remote/.tierfs-tmp*", .freeze = true);
+	assert_ok(rig_rename(rig, "f", "g", 0));
+	advance_until(250 * MILLISECOND, syscall_fault_hits());
+	struct handle *writer = rig_opened(rig, "g", O_WRONLY);
+
+	assert_ok(rig_write_at(writer, 2, 0, 100));
+	syscall_fault_clear();
+	wait_until(counter_of(rig, uploads) == 2);
+	rig_fsync(rig, "");
+	/* With this seed the drive does not keep the whole download. */
+	rig->random = 1;
+	rig_cut_power(rig);
+	fake_clock_resume();
+	assert_ok(rig_verify(rig_start(rig), "g", 1, 3 * MIB));
+}
+
+/* The first attempt to give the object up leaves a durable version that seems not to need it. */
+EngineTest(power, downloaded_pages_of_a_changed_file_keep_their_object_until_a_sync)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+
+	assert_ok(rig_put(rig, "a", 1, MIB));
+	download_to_disk(rig);
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
+	assert_ok(rig_rename(rig, "a", "t", 0));
+	assert_ok(rig_mkdir(rig, "a"));
+	assert_ok(rig_rename(rig, "t", "a/b", 0));
+	advance_until(250 * MILLISECOND, syscall_fault_hits());
+	assert_ok(rig_rename(rig, "a/b", "a/c", 0));
+	rig_fsync(rig, "");
+	assert_ok(rig_write_at(rig_opened(rig, "a/c", O_WRONLY), 1, 0, 100));
+	assert_ok(rig_mkdir(rig, "a/d"));
+	fake_clock_run_for(10 * SECOND);
+	rig_fsync(rig, "");
+	rig_cut_power(rig);
+	syscall_fault_clear();
+	assert_ok(rig_verify(rig_start(rig), "a/c", 1, MIB));
+}
+
 EngineTest(power, unsaved_cache_files_are_absent_or_whole)
 {
 	struct rig *rig = start_engine(.class = "cache", .memory = 8 * MIB);
