@@ -287,63 +287,6 @@ static double value_of(const struct policy *policy, const struct policy_entry *e
 	return chains_trust_threads(&policy->chains) ? value / sqrt(sqrt(bytes)) : value;
 }
 
-/*
- * The hottest file on the list that is not in use, if it ranks under the cold end, and otherwise 0.
- * At most IN_USE_AGE files are in use (E3). In debt there is none, as LRU evicts only cold ends
- * (E5).
- */
-static uint32_t weaker_hot_end(const struct policy *policy, const struct policy_list *list)
-{
-	uint32_t index = policy->shadow.debt > 0 ? 0 : list->hottest;
-
-	while (index && is_in_use(policy, entry_at(policy, index)))
-		index = entry_at(policy, index)->colder;
-
-	double cold_rank = rank_of(policy, entry_at(policy, list->coldest));
-
-	return index && rank_of(policy, entry_at(policy, index)) < cold_rank ? index : 0;
-}
-
-struct candidate {
-	uint32_t index;
-	double value;
-};
-
-static void keep_lower(struct candidate *least, uint32_t index, double value)
-{
-	if (!least->index || value < least->value)
-		*least = (struct candidate){index, value};
-}
-
-static void weigh_ends(const struct policy *policy, const struct policy_list *list,
-                       double spared_age, struct candidate *least)
-{
-	if (!list->coldest)
-		return;
-	uint32_t index = weaker_hot_end(policy, list);
-	const struct policy_entry *cold = entry_at(policy, list->coldest);
-	const struct policy_entry *hot = entry_at(policy, index);
-	double margin = hot->uses > 1 ? REUSED_HOT_END_MARGIN : HOT_END_MARGIN;
-
-	keep_lower(least, list->coldest, value_of(policy, cold, spared_age));
-	if (index)
-		keep_lower(least, index, margin * value_of(policy, hot, spared_age));
-}
-
-/* The end of a list that has the lowest value, or 0 if no file is ranked. */
-static uint32_t least_valuable(const struct policy *policy)
-{
-	double spared_age = shadow_spared_share(&policy->shadow, policy->resident_count) *
-	                    age_of(policy, entry_at(policy, policy->shadow.oldest));
-	struct candidate least = {0};
-
-	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++)
-		for (unsigned group = 0; policy->ranked_at[size_class] && group < HAZARD_GROUPS;
-		     group++)
-			weigh_ends(policy, &policy->ranked[size_class][group], spared_age, &least);
-	return least.index;
-}
-
 /* The ranked block that is useless without this one, or 0. One used more has readers of its own. */
 static uint32_t dependent_of(const struct policy *policy, uint32_t index)
 {
@@ -361,6 +304,76 @@ static uint32_t tail_of(const struct policy *policy, uint32_t index)
 	for (unsigned step = 0; step < MAX_CHAIN_STEPS && dependent_of(policy, index); step++)
 		index = dependent_of(policy, index);
 	return index;
+}
+
+/*
+ * The hottest file on the list that is not in use, if it ranks under the cold end, and otherwise 0.
+ * Only the files of the last IN_USE_AGE ticks are passed (E3). In debt there is none, as for LRU.
+ */
+static uint32_t weaker_hot_end(const struct policy *policy, const struct policy_list *list)
+{
+	uint32_t index = policy->shadow.debt > 0 ? 0 : list->hottest;
+
+	while (index && is_in_use(policy, entry_at(policy, index)))
+		index = entry_at(policy, index)->colder;
+
+	double cold_rank = rank_of(policy, entry_at(policy, list->coldest));
+
+	return index && rank_of(policy, entry_at(policy, index)) < cold_rank ? index : 0;
+}
+
+/*
+ * Whether a hot end's rank holds for its tail, which goes in its place. It does not if the request
+ * has yet to come to the tail, or is adding it to a prefix that it has read. So the only blocks in
+ * use that go are those of a long request whose like has not been worth keeping.
+ */
+static bool speaks_for_tail(const struct policy *policy, uint32_t index)
+{
+	const struct policy_entry *head = entry_at(policy, index);
+	const struct policy_entry *tail = entry_at(policy, tail_of(policy, index));
+
+	return age_of(policy, tail) <= age_of(policy, head) &&
+	       (!is_in_use(policy, tail) || tail->uses == head->uses);
+}
+
+struct candidate {
+	uint32_t index;
+	double value;
+};
+
+static void weigh_ends(const struct policy *policy, const struct policy_list *list,
+                       double spared_age, struct candidate *least)
+{
+	if (!list->coldest)
+		return;
+	double value = value_of(policy, entry_at(policy, list->coldest), spared_age);
+
+	if (!least->index || value < least->value)
+		*least = (struct candidate){list->coldest, value};
+
+	uint32_t index = weaker_hot_end(policy, list);
+	const struct policy_entry *hot = entry_at(policy, index);
+
+	if (!index)
+		return;
+	value = value_of(policy, hot, spared_age) *
+	        (hot->uses > 1 ? REUSED_HOT_END_MARGIN : HOT_END_MARGIN);
+	if (value < least->value && speaks_for_tail(policy, index))
+		*least = (struct candidate){index, value};
+}
+
+/* The end of a list that has the lowest value, or 0 if no file is ranked. */
+static uint32_t least_valuable(const struct policy *policy)
+{
+	double spared_age = shadow_spared_share(&policy->shadow, policy->resident_count) *
+	                    age_of(policy, entry_at(policy, policy->shadow.oldest));
+	struct candidate least = {0};
+
+	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++)
+		for (unsigned group = 0; policy->ranked_at[size_class] && group < HAZARD_GROUPS;
+		     group++)
+			weigh_ends(policy, &policy->ranked[size_class][group], spared_age, &least);
+	return least.index;
 }
 
 /*

@@ -280,3 +280,43 @@ Test(traffic, short_requests_that_come_back_among_longer_ones_that_do_not)
 	}
 	expect_lead(1000, 8);
 }
+
+/* Hot ends go in such a loop. A request's first blocks are that old while it reads the others. */
+Test(traffic, hot_ends_spare_what_a_long_request_has_yet_to_read)
+{
+	enum { DOCUMENTS = 20, BLOCKS = 200, CAPACITY = 3000 };
+	uint64_t unused = (uint64_t)DOCUMENTS * BLOCKS;
+	size_t held = 0, hits = 0, lost = 0;
+	struct policy *policy;
+
+	cr_assert_eq(policy_create(NAMES, &policy), 0);
+	for (uint64_t request = 0; request < ACCESSES / BLOCKS; request++) {
+		uint64_t first = request % DOCUMENTS * BLOCKS, cached = 0;
+
+		while (cached < BLOCKS && policy_holds(policy, first + cached))
+			cached++;
+		policy_miss(policy, 1);
+		for (uint64_t name = first; name < first + BLOCKS; name++) {
+			bool present = policy_holds(policy, name);
+
+			hits += present;
+			lost += !present && name < first + cached;
+			policy_use(policy, &(struct policy_use){name, name + 1, MIB, 1, !present});
+			held += !present;
+			/* Another client's writes call for room meanwhile. */
+			if (name % 8 == 0) {
+				unused++;
+				policy_use(policy,
+				           &(struct policy_use){unused, unused + 1, MIB, 2, true});
+				held++;
+			}
+			for (; held > CAPACITY; held--)
+				policy_evict(policy);
+		}
+	}
+	policy_destroy(policy);
+	cr_expect_gt(hits, ACCESSES / 3);
+	/* A cold end can still come due just before it is read, which costs one hit in a hundred.
+	 */
+	cr_expect_lt(lost, hits / 64, "%zu lost, %zu hits", lost, hits);
+}
