@@ -33,6 +33,8 @@ static void adopt_survivors(struct walk *walk)
 {
 	struct model found = {0};
 
+	/* A file whose upload the catalog has lost comes back with the start's listing. */
+	rig_refresh(walk->rig);
 	assert_ok(walk_read_tree(walk, walk->keep_folder, &found));
 	assert_ok(walk_read_tree(walk, "l", &found));
 	const char *wrong = model_check_power_loss(&walk->model, &found);
