@@ -258,8 +258,8 @@ EngineTest(power, downloaded_pages_whose_first_sync_failed_are_written_again)
 	assert_ok(rig_verify(rig_start(rig), "f", 1, 3 * MIB));
 }
 
-/* The directory needs the file's old key, so the file has to give its object up. */
-EngineTest(power, downloaded_pages_are_synced_before_their_object_is_given_up)
+/* Moves a to a/b. The directory needs the file's old key, so the file has to give its object up. */
+static struct rig *move_download_while_syncs_fail(void)
 {
 	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
 
@@ -269,6 +269,13 @@ EngineTest(power, downloaded_pages_are_synced_before_their_object_is_given_up)
 	assert_ok(rig_rename(rig, "a", "t", 0));
 	assert_ok(rig_mkdir(rig, "a"));
 	assert_ok(rig_rename(rig, "t", "a/b", 0));
+	return rig;
+}
+
+EngineTest(power, downloaded_pages_are_synced_before_their_object_is_given_up)
+{
+	struct rig *rig = move_download_while_syncs_fail();
+
 	wait_until(syscall_fault_hits() || path_exists(scratch_path("remote/a/b")));
 	rig_fsync(rig, "");
 	rig_cut_power(rig);
@@ -305,14 +312,8 @@ EngineTest(power, downloaded_pages_are_healed_from_a_copy_that_a_write_overtook)
 /* The first attempt to give the object up leaves a durable version that seems not to need it. */
 EngineTest(power, downloaded_pages_of_a_changed_file_keep_their_object_until_a_sync)
 {
-	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+	struct rig *rig = move_download_while_syncs_fail();
 
-	assert_ok(rig_put(rig, "a", 1, MIB));
-	download_to_disk(rig);
-	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
-	assert_ok(rig_rename(rig, "a", "t", 0));
-	assert_ok(rig_mkdir(rig, "a"));
-	assert_ok(rig_rename(rig, "t", "a/b", 0));
 	advance_until(250 * MILLISECOND, syscall_fault_hits());
 	assert_ok(rig_rename(rig, "a/b", "a/c", 0));
 	rig_fsync(rig, "");
