@@ -154,41 +154,6 @@ EngineTest(corruption, a_disk_copy_that_an_upload_cannot_read_is_not_dropped)
 	assert_ok(sample_verify(scratch_path("remote/f"), 1, 40 * MIB));
 }
 
-EngineTest(corruption, an_upload_that_the_catalog_cannot_record_is_not_taken_for_damaged)
-{
-	struct rig *rig = start_engine(.bucket = test_bucket_create());
-	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST",
-	                        .target = KEY("f"), .times = 1);
-
-	assert_ok(rig_put(rig, "f", 1, 2 * MULTIPART_THRESHOLD));
-	wait_until(proxy_hits(rig->proxy, hold));
-	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
-	proxy_remove(rig->proxy, hold);
-	wait_until(strstr(read_text(scratch_path("engine.log")), "cannot upload f"));
-	assert_contains(read_text(scratch_path("engine.log")), "the catalog cannot record");
-	syscall_fault_clear();
-	advance_until(SECOND, test_bucket_has(rig->bucket, "f"));
-	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, 2 * MULTIPART_THRESHOLD));
-}
-
-EngineTest(corruption, an_upload_whose_claim_cannot_be_committed_is_soon_tried_again)
-{
-	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
-
-	fake_clock_stop();
-	assert_ok(rig_put(rig, "f", 1, KIB));
-	rig_fsync(rig, "f");
-	wait_for_idle_threads();
-	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
-	advance_until(100 * MILLISECOND, syscall_fault_hits());
-	wait_for_idle_threads();
-	syscall_fault_clear();
-	int64_t mended_at = clock_now();
-
-	advance_until(100 * MILLISECOND, counter_of(rig, uploads));
-	assert_that(clock_now() - mended_at < 50 * SECOND);
-}
-
 EngineTest(corruption, found_by_the_upload_of_a_block_does_not_hold_up_its_deletion)
 {
 	struct rig *rig = start_engine(.class = "cache", .folder = scratch_folder("remote"));

@@ -72,3 +72,38 @@ EngineTest(disk_faults, frozen_data_files_do_not_stop_what_memory_can_serve)
 	rig_cut_power(rig);
 	assert_ok(rig_verify(rig_start(rig), "unsaved", 1, MIB));
 }
+
+EngineTest(disk_faults, an_upload_that_the_catalog_cannot_record_is_not_taken_for_damaged)
+{
+	struct rig *rig = start_engine(.bucket = test_bucket_create());
+	int hold = proxy_inject(rig->proxy, .kind = FAULT_HOLD, .methods = "POST",
+	                        .target = KEY("f"), .times = 1);
+
+	assert_ok(rig_put(rig, "f", 1, 2 * MULTIPART_THRESHOLD));
+	wait_until(proxy_hits(rig->proxy, hold));
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
+	proxy_remove(rig->proxy, hold);
+	wait_until(strstr(read_text(scratch_path("engine.log")), "cannot upload f"));
+	assert_contains(read_text(scratch_path("engine.log")), "the catalog cannot record");
+	syscall_fault_clear();
+	advance_until(SECOND, test_bucket_has(rig->bucket, "f"));
+	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, 2 * MULTIPART_THRESHOLD));
+}
+
+EngineTest(disk_faults, an_upload_whose_claim_cannot_be_committed_is_soon_tried_again)
+{
+	struct rig *rig = start_engine(.folder = scratch_folder("remote"));
+
+	fake_clock_stop();
+	assert_ok(rig_put(rig, "f", 1, KIB));
+	rig_fsync(rig, "f");
+	wait_for_idle_threads();
+	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
+	advance_until(100 * MILLISECOND, syscall_fault_hits());
+	wait_for_idle_threads();
+	syscall_fault_clear();
+	int64_t mended_at = clock_now();
+
+	advance_until(100 * MILLISECOND, counter_of(rig, uploads));
+	assert_that(clock_now() - mended_at < 50 * SECOND);
+}
