@@ -53,12 +53,32 @@ static bool may_predate_run(const struct engine *engine, const struct feed_chang
 	               : age < REORDER_WINDOW;
 }
 
+/*
+ * Settings replace a directory's marker. If they still await their recheck when the marker's
+ * deletion comes, they are fetched first, or an empty directory would vanish meanwhile. Waits.
+ */
+static int fetch_new_settings(struct engine *engine, const struct feed_change *change,
+                              int64_t since)
+{
+	char path[KEY_SIZE], key[KEY_SIZE];
+
+	if (change->object || !engine->index->rechecks || !text_ends_with(change->key, "/"))
+		return 0;
+	text_copy_part(path, sizeof(path), change->key, strlen(change->key) - 1);
+	if (key_for(path, KEY_SETTINGS, key) ||
+	    !history_changed_since(engine->index->history, key_hash(key), since))
+		return 0;
+	return index_fetch(engine, &engine->background, key);
+}
+
 /* Applies a change from the feed, or has it rechecked if it may be stale. Waits. */
 static int apply_change(struct engine *engine, const struct feed_change *change)
 {
 	struct index *index = engine->index;
 	int64_t since = (int64_t)max_u64(excess((uint64_t)clock_now(), REORDER_WINDOW) + 1,
 	                                 (uint64_t)history_reach(index->history));
+
+	relist_on_error(engine, fetch_new_settings(engine, change, since));
 	bool suspect = history_changed_since(index->history, key_hash(change->key), since) ||
 	               may_predate_run(engine, change);
 	char settings_key[KEY_SIZE];

@@ -1,6 +1,9 @@
 /* The index of the bucket, and several nodes that share one bucket. */
 #include "tests/engine/rig.h"
 
+#include "cache/feed/feed.h"
+#include "cache/index/index.h"
+
 #define LISTING "list-type=2"
 #define EMPTY_PAGE "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
 
@@ -462,5 +465,28 @@ EngineTest(index, a_file_that_is_being_deleted_does_not_come_back_as_a_directory
 	                     "<Prefix>kv/f/</Prefix></CommonPrefixes></ListBucketResult>");
 	rig_refresh(rig);
 	assert_text(rig_names(rig, ""), "");
+	proxy_heal(rig->proxy);
+}
+
+/* Settings take the place of a directory's marker, and this node is slow to check them. */
+EngineTest(sharing, an_empty_directory_stays_while_another_node_gives_it_settings)
+{
+	struct test_bucket *bucket = test_bucket_create();
+	const struct feed_change settings = {".tierfs/settings/d/.settings",
+	                                     &(struct remote_object){.etag = "old"}};
+
+	test_bucket_put_text(bucket, "d/", "");
+	struct rig *rig = start_engine(.bucket = bucket, .refresh = 3600 * SECOND);
+	uint64_t changes = counter_of(rig, remote_changes);
+	int check =
+	        proxy_inject(rig->proxy, .kind = FAULT_HOLD, .target = "d/.settings", .times = 1);
+
+	test_bucket_put_text(bucket, settings.key, "class=local\n");
+	test_bucket_delete(bucket, "d/");
+	index_take_changes(rig->engine, 1, 0, &settings, 1);
+	wait_until(proxy_hits(rig->proxy, check));
+	index_take_changes(rig->engine, 1, 0, &(struct feed_change){"d/", NULL}, 1);
+	wait_until(counter_of(rig, remote_changes) > changes);
+	assert_text(rig_names(rig, ""), "d");
 	proxy_heal(rig->proxy);
 }
