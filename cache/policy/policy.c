@@ -1,20 +1,11 @@
 /*
- * Ranking the residents, and choosing the victim.
+ * The policy's entries: their states, their lists, and what each use teaches. victim.c chooses
+ * among them.
  *
  * Residents are on one list for each group and size class, in the order of their last use, from the
- * cold end to the hot end. The victim is the end that promises the fewest hits for its size, among
- * those that are as old as the debt to LRU demands (shadow.h). Mostly that is a cold end. But where
- * uses come after a delay, a file is worth more as it nears that age, and the hot end goes instead.
- *
- * A block is worthless once its parent is gone. So a chain is linked tail first: each block on the
- * cold side of its parent. A parent whose turn still comes first goes behind its child instead.
+ * cold end to the hot end. A chain is linked tail first: each block on the cold side of its parent.
  */
-#include "cache/policy/policy.h"
-
-#include "cache/core/core.h"
-#include "cache/policy/chains.h"
-#include "cache/policy/groups.h"
-#include "cache/policy/shadow.h"
+#include "cache/policy/private.h"
 
 #include <errno.h>
 #include <math.h>
@@ -25,53 +16,8 @@
 #define MIN_REFRESH_PERIOD 1024
 /* The most entries that one tick visits (E3). */
 #define MAX_SWEEP_STEP 64
-/* A request is taken to run for this many ticks after it has used a file. */
-#define IN_USE_AGE 64
-/* How far one walk along a chain goes (E3). */
-#define MAX_CHAIN_STEPS 256
-/* How many files one eviction may put behind their children (E3). */
-#define MAX_DEFERRALS 4
-/* A file waits for a child that has at most this many times its value. */
-#define DEFERRAL_MARGIN 4
-/*
- * Ranks are estimates, so a hot end goes only if each cold end is worth this many times as much.
- * Files that were used again come in long chains, whose ranks rest on fewer requests.
- */
-#define HOT_END_MARGIN 1.1
-#define REUSED_HOT_END_MARGIN 1.5
-/* No rank is above 2, so a file with this value goes only after all that are ranked. */
-#define SPARED_VALUE 3
 /* The sweep caps ages at this, so that the clock can wrap. */
 #define MAX_AGE (1U << 30)
-
-enum state {
-	STATE_FREE,
-	STATE_RANKED,      /* a resident */
-	STATE_EVICT_FIRST, /* a resident that goes before all others */
-	STATE_EVICTED,     /* a ghost */
-	STATE_REMOVED,     /* a ghost that was not the policy's choice */
-};
-
-struct policy {
-	struct policy_store store;
-	struct policy_list ranked[SIZE_CLASSES][HAZARD_GROUPS], evict_first, ghosts;
-	uint32_t ranked_at[SIZE_CLASSES];
-	uint32_t resident_count, ghost_count;
-	double resident_bytes; /* by size class, so within a factor of 1.5 */
-	bool overflowed;
-	uint32_t weight; /* how many names each stands for: 1, unless the policy sees a sample */
-
-	uint32_t now;                 /* the clock (E4) */
-	uint32_t refreshed_at, swept; /* entries up to `swept` are counted for the next refresh */
-	struct hazard hazard;
-	struct chains chains;
-	struct shadow shadow;
-};
-
-static struct policy_entry *entry_at(const struct policy *policy, uint32_t index)
-{
-	return &policy->store.entries[index];
-}
 
 static bool is_resident(const struct policy_entry *entry)
 {
@@ -91,33 +37,6 @@ static uint8_t size_class_of(uint64_t size)
 static unsigned group_of(const struct policy_entry *entry)
 {
 	return entry->admitted ? GROUP_ADMITTED : group_for(entry->uses, entry->request);
-}
-
-static uint32_t age_of(const struct policy *policy, const struct policy_entry *entry)
-{
-	return policy->now - (entry->admitted ? entry->admitted_at : entry->used_at);
-}
-
-/*
- * The age up to which a file counts as recent. It bounds how far the order on a list may differ
- * from that of last use, and how long an admitted file is spared.
- */
-static uint32_t recent_period(const struct policy *policy)
-{
-	return policy->resident_count / 4 + 1;
-}
-
-/* Whether the file probably belongs to a request that is still running. */
-static bool is_in_use(const struct policy *policy, const struct policy_entry *entry)
-{
-	return age_of(policy, entry) < IN_USE_AGE / policy->weight;
-}
-
-static struct policy_list *list_of(struct policy *policy, const struct policy_entry *entry)
-{
-	if (entry->state == STATE_RANKED)
-		return &policy->ranked[entry->list_size_class][entry->list_group];
-	return entry->state == STATE_EVICT_FIRST ? &policy->evict_first : &policy->ghosts;
 }
 
 /* Adds the entry to the policy's totals, or with a `change` of -1 takes it out. */
@@ -164,8 +83,7 @@ static void attach(struct policy *policy, uint32_t index, enum state state, uint
 	count_entry(policy, entry, 1);
 }
 
-/* Moves a ranked entry to the hot side of another, so that it is evicted next after that one. */
-static void move_behind(struct policy *policy, uint32_t index, uint32_t colder)
+void policy_move_behind(struct policy *policy, uint32_t index, uint32_t colder)
 {
 	struct policy_entry *entry = entry_at(policy, index);
 	const struct policy_entry *neighbour = entry_at(policy, colder);
@@ -251,178 +169,6 @@ static void tick(struct policy *policy)
 	}
 }
 
-static double rank_of(const struct policy *policy, const struct policy_entry *entry)
-{
-	return hazard_rank(&policy->hazard, entry->list_group, age_of(policy, entry));
-}
-
-/* What keeping a ranked file is worth. The lowest value is evicted first. */
-static double value_of(const struct policy *policy, const struct policy_entry *entry,
-                       double spared_age)
-{
-	uint32_t age = age_of(policy, entry);
-	double bytes = class_bytes(entry->list_size_class);
-
-	if (entry->admitted && age < recent_period(policy))
-		return INFINITY;
-	/* One pass over a file that outweighs all the others must not flush them. */
-	if (!entry->admitted && entry->uses == 1 && bytes > policy->resident_bytes / 2)
-		return 0;
-	/* The file's request may still be running, or the policy has fallen back. */
-	if ((is_in_use(policy, entry) && (age + 1) * bytes < policy->resident_bytes / 2) ||
-	    (age < spared_age && bytes < policy->resident_bytes / 2))
-		return SPARED_VALUE + 1 / (age + 1.0);
-
-	/* Recency weighted by use decides until ranks are learnt. Later it is too small to matter.
-	 */
-	double guess =
-	        1e-6 * group_priors[entry->list_group] / ((double)age + policy->resident_count);
-
-	double value = rank_of(policy, entry) + guess;
-
-	/*
-	 * A miss mostly costs its transfer, so size counts only mildly against a file. Where chains
-	 * are not known it does not count, or they would lose their larger blocks and be useless.
-	 */
-	return chains_trust_threads(&policy->chains) ? value / sqrt(sqrt(bytes)) : value;
-}
-
-/* The ranked block that is useless without this one, or 0. One used more has readers of its own. */
-static uint32_t dependent_of(const struct policy *policy, uint32_t index)
-{
-	const struct policy_entry *entry = entry_at(policy, index);
-	const struct policy_entry *child = entry_at(policy, entry->child);
-	bool depends = child->state == STATE_RANKED && child->parent == index &&
-	               child->needs_parent && !child->admitted && child->uses <= entry->uses;
-
-	return depends && entry->state == STATE_RANKED ? entry->child : 0;
-}
-
-/* The last block that depends on this one, or else itself. */
-static uint32_t tail_of(const struct policy *policy, uint32_t index)
-{
-	for (unsigned step = 0; step < MAX_CHAIN_STEPS && dependent_of(policy, index); step++)
-		index = dependent_of(policy, index);
-	return index;
-}
-
-/*
- * The hottest file on the list that is not in use, if it ranks under the cold end, and otherwise 0.
- * Only the files of the last IN_USE_AGE ticks are passed (E3). In debt there is none, as for LRU.
- */
-static uint32_t weaker_hot_end(const struct policy *policy, const struct policy_list *list)
-{
-	uint32_t index = policy->shadow.debt > 0 ? 0 : list->hottest;
-
-	while (index && is_in_use(policy, entry_at(policy, index)))
-		index = entry_at(policy, index)->colder;
-
-	double cold_rank = rank_of(policy, entry_at(policy, list->coldest));
-
-	return index && rank_of(policy, entry_at(policy, index)) < cold_rank ? index : 0;
-}
-
-/*
- * Whether a hot end's rank holds for its tail, which goes in its place. It does not if the request
- * has yet to come to the tail, or is adding it to a prefix that it has read. So the only blocks in
- * use that go are those of a long request whose like has not been worth keeping.
- */
-static bool speaks_for_tail(const struct policy *policy, uint32_t index)
-{
-	const struct policy_entry *head = entry_at(policy, index);
-	const struct policy_entry *tail = entry_at(policy, tail_of(policy, index));
-
-	return age_of(policy, tail) <= age_of(policy, head) &&
-	       (!is_in_use(policy, tail) || tail->uses == head->uses);
-}
-
-struct candidate {
-	uint32_t index;
-	double value;
-};
-
-static void weigh_ends(const struct policy *policy, const struct policy_list *list,
-                       double spared_age, struct candidate *least)
-{
-	if (!list->coldest)
-		return;
-	double value = value_of(policy, entry_at(policy, list->coldest), spared_age);
-
-	if (!least->index || value < least->value)
-		*least = (struct candidate){list->coldest, value};
-
-	uint32_t index = weaker_hot_end(policy, list);
-	const struct policy_entry *hot = entry_at(policy, index);
-
-	if (!index)
-		return;
-	value = value_of(policy, hot, spared_age) *
-	        (hot->uses > 1 ? REUSED_HOT_END_MARGIN : HOT_END_MARGIN);
-	if (value < least->value && speaks_for_tail(policy, index))
-		*least = (struct candidate){index, value};
-}
-
-/* The end of a list that has the lowest value, or 0 if no file is ranked. */
-static uint32_t least_valuable(const struct policy *policy)
-{
-	double spared_age = shadow_spared_share(&policy->shadow, policy->resident_count) *
-	                    age_of(policy, entry_at(policy, policy->shadow.oldest));
-	struct candidate least = {0};
-
-	for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++)
-		for (unsigned group = 0; policy->ranked_at[size_class] && group < HAZARD_GROUPS;
-		     group++)
-			weigh_ends(policy, &policy->ranked[size_class][group], spared_age, &least);
-	return least.index;
-}
-
-/*
- * Whether a block should stay as long as its dependent does. The dependent is never used without
- * it, though. So if the block is worth far less, that holds for both, and the tail goes at once.
- */
-static bool should_defer(const struct policy *policy, uint32_t index)
-{
-	uint32_t dependent = dependent_of(policy, index);
-
-	if (!dependent)
-		return false;
-
-	double value = value_of(policy, entry_at(policy, dependent), 0);
-
-	return value >= SPARED_VALUE || policy->shadow.debt > 0 ||
-	       value <= DEFERRAL_MARGIN * value_of(policy, entry_at(policy, index), 0);
-}
-
-/* Puts a block behind its dependent, and likewise those before it that are next on its list. */
-static void defer(struct policy *policy, uint32_t index)
-{
-	const struct policy_list *list = list_of(policy, entry_at(policy, index));
-
-	for (unsigned step = 0; step < MAX_CHAIN_STEPS; step++) {
-		uint32_t parent = entry_at(policy, index)->parent;
-
-		move_behind(policy, index, dependent_of(policy, index));
-		if (parent != list->coldest || dependent_of(policy, parent) != index)
-			break;
-		index = parent;
-	}
-}
-
-/* The resident to evict next, or 0 if there is none. */
-static uint32_t choose_victim(struct policy *policy)
-{
-	if (policy->evict_first.hottest)
-		return policy->evict_first.hottest;
-
-	uint32_t index = least_valuable(policy);
-
-	for (int i = 0; i < MAX_DEFERRALS && should_defer(policy, index); i++) {
-		defer(policy, index);
-		index = least_valuable(policy);
-	}
-	return tail_of(policy, index);
-}
-
 /* If the store is full, the oldest ghost makes room, or else the next victim (E1). */
 static uint32_t find_or_add(struct policy *policy, uint64_t name)
 {
@@ -435,7 +181,7 @@ static uint32_t find_or_add(struct policy *policy, uint64_t name)
 	if (policy->ghost_count) {
 		forget(policy, policy->ghosts.coldest, HAZARD_FORGOTTEN);
 	} else {
-		forget(policy, choose_victim(policy), HAZARD_FORGOTTEN);
+		forget(policy, policy_choose_victim(policy), HAZARD_FORGOTTEN);
 		policy->overflowed = true;
 	}
 	return policy_store_add(&policy->store, name);
@@ -657,7 +403,7 @@ void policy_remove(struct policy *policy, uint64_t name, uint64_t ino)
 
 uint64_t policy_evict(struct policy *policy)
 {
-	uint32_t index = choose_victim(policy);
+	uint32_t index = policy_choose_victim(policy);
 
 	if (!index)
 		return 0;

@@ -27,7 +27,7 @@
  * E5  What the policy loses to LRU is counted as a debt, and the debt takes away its freedom.
  *
  * chains.h finds the chains, groups.h sorts the files, hazard.h ranks them, and shadow.h keeps E5.
- * Start with choose_victim() in policy.c.
+ * Start with policy_choose_victim() in victim.c.
  */
 #pragma once
 

@@ -23,7 +23,7 @@ struct policy_entry {
 	unsigned request : 3;          /* enum request_kind */
 	unsigned size_class : 5;
 	unsigned list_size_class : 5, list_group : 5; /* of a ranked one: its own, or its child's */
-	unsigned state : 3;      /* enum state of policy.c; 0 while the entry is free */
+	unsigned state : 3;      /* enum state of private.h; 0 while the entry is free */
 	bool admitted : 1;       /* by policy_admit(), and not used since */
 	bool parent_guessed : 1; /* from the thread that wrote it, and not checked yet */
 	bool needs_parent : 1;   /* its last use followed its parent's */
