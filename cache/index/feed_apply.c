@@ -61,10 +61,11 @@ static int fetch_new_settings(struct engine *engine, const struct feed_change *c
                               int64_t since)
 {
 	char path[KEY_SIZE], key[KEY_SIZE];
+	enum key_kind kind;
 
-	if (change->object || !engine->index->rechecks || !text_ends_with(change->key, "/"))
+	if (change->object || !engine->index->rechecks || key_parse(change->key, path, &kind) ||
+	    kind != KEY_MARKER)
 		return 0;
-	text_copy_part(path, sizeof(path), change->key, strlen(change->key) - 1);
 	if (key_for(path, KEY_SETTINGS, key) ||
 	    !history_changed_since(engine->index->history, key_hash(key), since))
 		return 0;

@@ -49,6 +49,8 @@ void node_swap_keys(struct engine *engine, struct node *a, struct node *b);
 /* Notes which object is now at the node's key. */
 MUST_CHECK int node_set_object(struct engine *engine, struct node *node,
                                const struct remote_object *object);
+/* Records that the key holds no object. The node keeps the key, and any doubt about it. */
+void node_clear_object(struct engine *engine, struct node *node);
 /* Sets or clears ROW_MOVED, after the node's path or key has changed. */
 void key_check_place(struct engine *engine, struct node *node);
 

@@ -40,6 +40,16 @@ int node_set_object(struct engine *engine, struct node *node, const struct remot
 	return node->row.etag ? 0 : -ENOMEM;
 }
 
+void node_clear_object(struct engine *engine, struct node *node)
+{
+	assert_locked(engine);
+	free(node->row.etag);
+	node->row.etag = NULL;
+	node->row.object_size = 0;
+	node->row.flags &= ~ROW_SYNCED;
+	node_changed(engine, node, CHANGED_ROW);
+}
+
 static void copy_object_fields(struct row *to, const struct row *from)
 {
 	to->key = from->key;

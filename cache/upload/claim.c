@@ -20,7 +20,7 @@
 #define CYCLE_AFTER SECOND
 #define MAX_CHAIN 64
 
-int blame_catalog(int err, struct problem *problem)
+int classify_commit_error(int err, struct problem *problem)
 {
 	return err == -EIO ? problem_set(problem, -EAGAIN, "the catalog cannot record it") : err;
 }
@@ -120,7 +120,7 @@ int detach_from_object(struct engine *engine, struct node *node, struct problem 
 	/* A failed download may succeed later, so it must not block the upload as -EIO would. */
 	return err ? problem_set(problem, err == -EIO ? -EAGAIN : err,
 	                         "it has to be downloaded first: %s", strerror(-err))
-	           : blame_catalog(commit_durably(engine), problem);
+	           : classify_commit_error(commit_durably(engine), problem);
 }
 
 int release_key(struct engine *engine, struct node *node, struct problem *problem)
@@ -175,8 +175,8 @@ static bool is_in_cycle(struct engine *engine, const struct node *node, struct n
 		if (holder->row.size < node->row.size && holder->turn.held_by)
 			return true;
 		/*
-		 * A node forgets that wait when it leaves memory. The rename that moves it may be
-		 * waiting too. Either shows in that the holder does not begin soon.
+		 * held_by is lost when a node leaves memory, and does not show a wait for a rename.
+		 * So after a long wait, any holder that could be waiting in either way counts.
 		 */
 		if (is_long_blocked(node) &&
 		    (may_wait_for(holder, node) || rename_before(engine, holder)))

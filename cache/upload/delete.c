@@ -32,10 +32,7 @@ static void note_deleted(struct engine *engine, struct node *node)
 		node_set_key(engine, node, NULL, NULL);
 		return;
 	}
-	free(node->row.etag);
-	node->row.etag = NULL;
-	node->row.object_size = 0;
-	node->row.flags &= ~ROW_SYNCED;
+	node_clear_object(engine, node);
 	node->row.queue = QUEUE_DOUBT;
 	node->row.since = engine_time(engine);
 	node_changed(engine, node, CHANGED_ROW);
@@ -172,7 +169,7 @@ void reconcile_deletions(struct engine *engine, struct node **nodes, size_t coun
 		node_changed(engine, node, CHANGED_ROW);
 	}
 	/* After a power loss, the catalog must not point to an object that is gone. */
-	err = taken ? blame_catalog(commit_durably(engine), problem) : 0;
+	err = taken ? classify_commit_error(commit_durably(engine), problem) : 0;
 	if (!err && taken)
 		deletions_vet(engine, deletions, taken, problem);
 	bool in_doubt = send_deletions(engine, deletions, taken, problem);

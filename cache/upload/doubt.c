@@ -17,9 +17,9 @@ static void end_doubt(struct engine *engine, struct node *node)
 }
 
 /*
- * For a node that is not uploaded, such as a file that has become `local`, or a directory that its
- * files imply. Its row says what the key holds, as if the node had changed since, and a directory's
- * attributes are sent again. `object` is NULL if the key holds nothing.
+ * Records a late write for a node that is not uploaded, such as a file that has become `local`, or
+ * a directory that its files imply. The node then counts as changed, and a directory's attributes
+ * are sent again. `object` is what the key holds, or NULL.
  */
 static int note_outdated(struct engine *engine, struct node *node,
                          const struct remote_object *object)
@@ -29,9 +29,7 @@ static int note_outdated(struct engine *engine, struct node *node,
 		attributes_mark_unsent(node, REMOTE_ALL_ATTRIBUTES);
 	if (object)
 		return node_set_object(engine, node, object);
-	free(node->row.etag);
-	node->row.etag = NULL;
-	node->row.object_size = 0;
+	node_clear_object(engine, node);
 	/* Some servers find no marker by a HEAD, so a second absence would prove nothing. */
 	node->row.flags &= ~ROW_MAY_VANISH;
 	return 0;

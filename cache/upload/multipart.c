@@ -113,7 +113,7 @@ static void journal_abandon(struct journal *journal)
 int journal_finish(struct journal *journal, int err, struct problem *problem)
 {
 	journal_abandon(journal);
-	return err && err == journal->err ? blame_catalog(err, problem) : err;
+	return err && err == journal->err ? classify_commit_error(err, problem) : err;
 }
 
 /* Ends a callback that has made a commit. */

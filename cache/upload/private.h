@@ -196,8 +196,8 @@ void end_sending(struct engine *engine, struct node *node);
  * that waits for the change made at `since` then waits for the tombstone too.
  */
 void queue_tombstone(struct engine *engine, struct node *tombstone, int64_t since);
-/* For a commit's result. Its -EIO becomes -EAGAIN, or the node would count as blocked. */
-MUST_CHECK int blame_catalog(int err, struct problem *problem);
+/* Turns a commit's -EIO into -EAGAIN, so that the upload is retried and not taken for blocked. */
+MUST_CHECK int classify_commit_error(int err, struct problem *problem);
 /* Downloads and saves whatever the node has only in its object (U2). Waits. */
 MUST_CHECK int detach_from_object(struct engine *engine, struct node *node,
                                   struct problem *problem);

@@ -272,7 +272,7 @@ static int send_write(struct engine *engine, struct sending *sending, struct pro
 	int err = target->row.etag && node->class != CLASS_CACHE ? commit_durably(engine)
 	                                                         : commit(engine);
 
-	err = blame_catalog(err, &sending->call.problem);
+	err = classify_commit_error(err, &sending->call.problem);
 	/* A listing that overlaps either end of the write may show the old object. */
 	index_mark_changed(engine, sending->key);
 	if (!err && !sending->copy)
