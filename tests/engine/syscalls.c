@@ -1,6 +1,7 @@
 #include "tests/engine/syscalls.h"
 
 #include "tests/engine/drive.h"
+#include "tests/support/check.h"
 #include "util/text.h"
 
 #include <dlfcn.h>
@@ -284,12 +285,14 @@ int io_uring_submit_and_wait(struct io_uring *ring, unsigned wait_for)
 			                          request->len);
 		request->user_data = tag;
 	}
+	threads_awaiting_io += transfers > 0;
 	int submitted =
 	        NEXT(io_uring_submit_and_wait)(ring, (unsigned)max_u64(wait_for, transfers));
 
 	for (unsigned ready;
 	     ready = io_uring_cq_ready(ring), submitted >= 0 && count_tagged(ring) < transfers;)
 		NEXT(io_uring_submit_and_wait)(ring, ready + 1);
+	threads_awaiting_io -= transfers > 0;
 	for (unsigned i = 0; i < count; i++)
 		drive_end_change(drives[i], changes[i]);
 	return submitted;

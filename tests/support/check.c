@@ -27,6 +27,8 @@ static struct block *_Atomic blocks;
 static const char *shown_files[SHOWN_FILES];
 static _Atomic unsigned shown_count;
 
+_Atomic unsigned threads_awaiting_io;
+
 static bool is_foreign_setting(const char *name)
 {
 	static const char *const ours[] = {"TIERFS_BUILD", "TIERFS_SOAK", "TIERFS_SEED",

@@ -52,6 +52,8 @@ uint64_t test_seed(void);
 void tests_mostly_wait(void);
 /* For time that has to pass, as when something must not happen. Otherwise wait on a condition. */
 void let_pass(int64_t duration);
+/* How many threads of the test are blocked only until a real server or drive has done its work. */
+extern _Atomic unsigned threads_awaiting_io;
 
 /* The machinery of the macros above. */
 

@@ -197,6 +197,7 @@ static bool ask_server(struct connection *connection)
 	if (server < 0)
 		return false;
 	send_promptly(server);
+	threads_awaiting_io++;
 	bool answered = connect(server, (struct sockaddr *)&address, sizeof(address)) == 0;
 
 	/* A server may refuse a request without reading all of it, and that answer counts. */
@@ -204,6 +205,7 @@ static bool ask_server(struct connection *connection)
 	    send_all(server, last_lines, strlen(last_lines)))
 		send_all(server, request->body, request->body_size);
 	answered = answered && receive_reply(server, request, &connection->reply);
+	threads_awaiting_io--;
 	close(server);
 	return answered;
 }

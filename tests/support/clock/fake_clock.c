@@ -195,7 +195,7 @@ static bool threads_are_idle(void)
 	int busy = io_each_entry(AT_FDCWD, "/proc/self/task", is_busy, NULL);
 
 	assert_that(busy >= 0, "%s", strerror(-busy));
-	return !busy;
+	return !busy && !threads_awaiting_io;
 }
 
 void wait_for_idle_threads(void)

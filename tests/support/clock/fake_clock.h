@@ -21,9 +21,9 @@ void fake_clock_run_for(int64_t duration);
 int64_t fake_clock_lead(void);
 
 /*
- * Returns when every other thread is blocked, or after a second, because on a loaded machine they
- * may never all be at once. A thread that waits for the S3 server or io_uring counts as blocked. So
- * use this before checking that something has not happened, and wait_until() for what must happen.
+ * Returns when every other thread is blocked, and no request is with the S3 server or io_uring. It
+ * gives up after a second, because on a loaded machine that may never hold. So use this before
+ * checking that something has not happened, and wait_until() for what must happen.
  */
 void wait_for_idle_threads(void);
 
