@@ -75,8 +75,11 @@ static void delete_late(const char *server, unsigned count)
 		assert_ok(rig_unlink(late, strf("f%u", i)));
 	assert_ok(rig_put(writer, "f0", 77, 100));
 	rig_sync(writer);
-	/* An attempt whose listing has met the outage would go on with a HEAD for each key. */
-	rig_kill(late);
+	/*
+	 * An attempt whose listing has met the outage would go on with a HEAD for each key. A kill
+	 * during one would leave the keys in doubt, which costs a HEAD each too.
+	 */
+	rig_stop(late);
 	proxy_heal(late->proxy);
 	proxy_clear_log(late->proxy);
 	rig_sync(rig_start(late));
@@ -112,10 +115,13 @@ EngineTest(other_nodes, a_deletion_that_the_server_refuses_as_stale_is_looked_at
 	assert_ok(rig_verify(rig, "f", 2, 100));
 }
 
-static void replace_after_a_lost_copy(struct rig *late, const char *key)
+static int drop_copies(struct rig *rig)
 {
-	int drop = proxy_inject(late->proxy, .kind = FAULT_DROP, .header = "x-amz-copy-source");
+	return proxy_inject(rig->proxy, .kind = FAULT_DROP, .header = "x-amz-copy-source");
+}
 
+static void replace_after_a_lost_copy(struct rig *late, int drop, const char *key)
+{
 	wait_until(proxy_hits(late->proxy, drop));
 	proxy_inject(late->proxy, .kind = FAULT_DROP);
 	assert_ok(rig_unlink(late, key));
@@ -134,10 +140,13 @@ EngineTest(other_nodes, an_unanswered_copy_is_no_licence_to_delete_a_newer_versi
 
 	rig_put_many(late, "f", 2, 100);
 	rig_sync(late);
+	int drop = drop_copies(late);
+
 	set_mode(late, "f0", 0600);
-	replace_after_a_lost_copy(late, "f0");
+	replace_after_a_lost_copy(late, drop, "f0");
+	drop = drop_copies(late);
 	assert_ok(rig_rename(late, "f1", "g", 0));
-	replace_after_a_lost_copy(late, "g");
+	replace_after_a_lost_copy(late, drop, "g");
 }
 
 EngineTest(other_nodes, an_unanswered_copy_of_anothers_object_is_deleted)
@@ -238,7 +247,7 @@ static void collect_beside_keep_files(struct rig_config config)
 	assert_ok(engine_gc(collector->engine, &as_root, ENGINE_ROOT, &everything, &report));
 	assert_equal(report.tally.files, 12);
 	assert_text(rig_names(collector, ""), "d");
-	rig_verify_many(collector, "d/f", 12, 100);
+	rig_download_many(collector, "d/f", 12, 100);
 }
 
 EngineTest(other_nodes, gc_spares_keep_objects_in_a_bucket)
@@ -259,7 +268,7 @@ EngineTest(other_nodes, gc_spares_keep_objects_that_were_learnt_before_an_upgrad
 	rig_put_many(writer, "f", 12, 100);
 	rig_sync(writer);
 	rig_refresh(collector);
-	rig_verify_many(collector, "f", 12, 100);
+	rig_download_many(collector, "f", 12, 100);
 	rig_stop(collector);
 	/* These are the flags that 0.1.0 knows. */
 	edit_catalog(collector, strf("UPDATE nodes SET flags = flags & %d", ROW_ORDERED - 1));

@@ -529,6 +529,13 @@ void rig_verify_many(struct rig *rig, const char *prefix, unsigned count, uint64
 	}
 }
 
+void rig_download_many(struct rig *rig, const char *prefix, unsigned count, uint64_t size)
+{
+	fake_clock_stop();
+	rig_verify_many(rig, prefix, count, size);
+	fake_clock_resume();
+}
+
 bool reads_as_zeros(struct handle *handle, uint64_t offset, size_t length)
 {
 	char *data = memset(test_alloc(length), 1, length);

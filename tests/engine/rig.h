@@ -122,6 +122,8 @@ MUST_CHECK int rig_verify(struct rig *rig, const char *path, uint64_t seed, uint
 /* The files PREFIX0, PREFIX1 and so on, each with its number as its seed. */
 void rig_put_many(struct rig *rig, const char *prefix, unsigned count, uint64_t size);
 void rig_verify_many(struct rig *rig, const char *prefix, unsigned count, uint64_t size);
+/* The same with the clock stopped, so that no slow download makes a `cache` file a miss. */
+void rig_download_many(struct rig *rig, const char *prefix, unsigned count, uint64_t size);
 bool reads_as_zeros(struct handle *handle, uint64_t offset, size_t length);
 
 void rig_fsync(struct rig *rig, const char *path);
