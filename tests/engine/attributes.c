@@ -283,13 +283,12 @@ EngineTest(attributes, objects_that_state_none_follow_the_options)
 EngineTest(attributes, a_cache_file_is_as_private_as_its_directory_and_costs_no_request)
 {
 	struct rig *a = start_engine(.bucket = test_bucket_create(), .class = "cache");
+	int marker = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT",
+	                          .header = "x-amz-meta-mode");
 
 	assert_ok(rig_mkdir(a, "open"));
 	assert_ok(rig_mkdir(a, "mine"));
 	change(a, "mine", ALL_THREE, 0700);
-	int marker = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT",
-	                          .header = "x-amz-meta-mode");
-
 	assert_ok(rig_put(a, "mine/f", 1, 100));
 	assert_ok(rig_put(a, "open/f", 1, 100));
 	wait_until(proxy_hits(a->proxy, marker) && test_bucket_has(a->bucket, "open/f"));

@@ -10,9 +10,11 @@ EngineTest(disk_faults, short_writes_are_finished_in_every_tier_and_in_the_catal
 	rig_fsync(rig, "disk");
 	assert_that(syscall_fault_hits() >= 48);
 	fail_syscall(SYSCALL_WRITE, .path = strf("%s/*", rig->memory_dir), .partial = 1000);
+	fake_clock_stop();
 	assert_ok(rig_put(rig, "memory", 2, 100 * KIB));
 	assert_that(syscall_fault_hits() > 100);
 	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .partial = 1000);
+	fake_clock_resume();
 	rig_fsync(rig, "memory");
 	assert_that(syscall_fault_hits() > 0);
 	syscall_fault_clear();
@@ -86,7 +88,7 @@ EngineTest(disk_faults, an_upload_that_the_catalog_cannot_record_is_not_taken_fo
 	wait_until(strstr(read_text(scratch_path("engine.log")), "cannot upload f"));
 	assert_contains(read_text(scratch_path("engine.log")), "the catalog cannot record");
 	syscall_fault_clear();
-	advance_until(SECOND, test_bucket_has(rig->bucket, "f"));
+	wait_until(test_bucket_has(rig->bucket, "f"));
 	assert_that(test_bucket_has_sample(rig->bucket, "f", 1, 2 * MULTIPART_THRESHOLD));
 }
 

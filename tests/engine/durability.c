@@ -266,9 +266,11 @@ static struct rig *move_download_while_syncs_fail(void)
 	assert_ok(rig_put(rig, "a", 1, MIB));
 	download_to_disk(rig);
 	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
+	fake_clock_stop();
 	assert_ok(rig_rename(rig, "a", "t", 0));
 	assert_ok(rig_mkdir(rig, "a"));
 	assert_ok(rig_rename(rig, "t", "a/b", 0));
+	fake_clock_resume();
 	return rig;
 }
 

@@ -5,7 +5,7 @@
 #define IN_FLIGHT 8
 
 /* Puts blocks into a full cache, and renames each only after several more have been written. */
-static void put_and_rename_late(struct rig *rig)
+static int put_and_rename_late(struct rig *rig)
 {
 	for (unsigned i = 0; i < 200 + IN_FLIGHT; i++) {
 		if (i < 200)
@@ -19,6 +19,18 @@ static void put_and_rename_late(struct rig *rig)
 		for (int reads = 0; reads < 3 && rig_has(rig, strf("kv/%u", block)); reads++)
 			(void)!rig_verify(rig, strf("kv/%u", block), block, BLOCK);
 	}
+	return 0;
+}
+
+/* A block is spared only for a short time, which a slow machine must not use up. */
+static void assert_blocks_last(struct rig *rig)
+{
+	fake_clock_stop();
+	struct background *client = background_start(put_and_rename_late, rig);
+
+	advance_until(5 * MILLISECOND, background_done(client));
+	fake_clock_resume();
+	assert_ok(background_result(client));
 	assert_that(counter_of(rig, dropped_files) > 0);
 }
 
@@ -28,12 +40,12 @@ EngineTest(fresh_blocks, last_until_their_rename_when_other_files_fill_the_disk)
 	        start_engine(.memory = 8 * MIB, .disk = 8 * MIB, .sets = WORDS("kv class=cache"));
 
 	assert_ok(rig_put(rig, "checkpoint", 1, 8 * MIB));
-	put_and_rename_late(rig);
+	assert_blocks_last(rig);
 }
 
 EngineTest(fresh_blocks, last_until_their_rename_when_blocks_fill_the_disk)
 {
-	put_and_rename_late(
+	assert_blocks_last(
 	        start_engine(.memory = 8 * MIB, .disk = 8 * MIB, .sets = WORDS("kv class=cache")));
 }
 

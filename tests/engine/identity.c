@@ -261,10 +261,14 @@ EngineTest(identity, only_an_answer_that_changes_something_is_checked)
 	/* Until its first listing is over, a mount asks the bucket about each name. */
 	struct rig *fresh = rig_create(&(struct rig_config){.bucket = test_bucket_create()});
 
-	rig_stop(rig_start(fresh));
+	/* Without an identity object, the next start would begin with a listing of its own. */
+	rig_start(fresh);
+	wait_until(proxy_count(fresh->proxy, "HEAD", IDENTITY_PREFIX));
+	wait_for_idle_threads();
+	rig_stop(fresh);
 	int held = proxy_inject(fresh->proxy, .kind = FAULT_HOLD,
-	                        .target = "prefix=" TEST_PREFIX "%2F", .except = ".tierfs",
-	                        .times = 1);
+	                        .target = "list-type=2&prefix=" TEST_PREFIX "%2F",
+	                        .except = ".tierfs", .times = 1);
 
 	assert_ok(rig_try_start(fresh));
 	wait_until(proxy_hits(fresh->proxy, held));

@@ -135,21 +135,16 @@ EngineTest(io_errors, a_failed_sync_in_a_wal_checkpoint_holds_until_the_next_sta
 	rig_fsync(rig_start(rig), "d0");
 }
 
-/* Fails an fsync(), and then removes the bytes that it should have made durable. */
-static void fail_sync_of_data(struct rig *rig, const char *path)
-{
-	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
-	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, path)), EIO);
-	assert_sys(truncate(rig_disk_copies(rig)[0], 0));
-	syscall_fault_clear();
-}
-
 EngineTest(io_errors, data_whose_sync_failed_is_written_again)
 {
 	struct rig *rig = start_engine(0);
 
+	fail_syscall(SYSCALL_SYNC, .path = DATA_FILES, .error = EIO);
 	assert_ok(rig_put(rig, "f", 1, 3 * MIB));
-	fail_sync_of_data(rig, "f");
+	assert_error(engine_fsync(rig->engine, &as_root, rig_ino(rig, "f")), EIO);
+	/* The bytes that the fsync() should have made durable are lost. */
+	assert_sys(truncate(rig_disk_copies(rig)[0], 0));
+	syscall_fault_clear();
 	rig_fsync(rig, "f");
 	rig_cut_power(rig);
 	assert_ok(rig_verify(rig_start(rig), "f", 1, 3 * MIB));
@@ -214,7 +209,10 @@ EngineTest(io_errors, files_that_a_failed_syncfs_covered_are_written_again)
 	struct rig *rig = start_engine(0);
 
 	fail_syscall(SYSCALL_SYNCFS, .path = "*", .error = EIO);
+	/* Write-back must not take the files in batches that are too small for syncfs(). */
+	fake_clock_stop();
 	rig_put_many(rig, "f", 40, OWN_FILE);
+	fake_clock_resume();
 	rig_sync(rig);
 	assert_that(syscall_fault_hits() > 0);
 	assert_that(counter_of(rig, disk_written_bytes) > 40 * OWN_FILE);

@@ -18,6 +18,8 @@ static int crash_under_a_reader(struct rig *rig)
 
 	assert_ok(rig_write_at(file, 1, 0, 4 * MIB));
 	rig_fsync(rig, "model");
+	/* Write-back would save the rest, through the descriptor that the fsync() has opened. */
+	fake_clock_stop();
 	fail_syscall(SYSCALL_OPEN, .path = "data/*", .error = EROFS);
 	assert_ok(rig_write_at(file, 1, 4 * MIB, 11 * MIB));
 	assert_ok(rig_close(file));
@@ -25,6 +27,7 @@ static int crash_under_a_reader(struct rig *rig)
 
 	rig_put_many(rig, "f", 12, MIB);
 	rig_kill(rig);
+	fake_clock_resume();
 	syscall_fault_clear();
 	return reader;
 }

@@ -317,6 +317,8 @@ static unsigned count_present(struct rig *rig, unsigned first, unsigned count)
 {
 	unsigned present = 0;
 
+	/* Each pass over many names takes tens of seconds under TSan. */
+	watchdog_set(4 * WAIT_MAX);
 	marked = true;
 	reads = 0;
 	for (unsigned i = first; i < first + count; i++)

@@ -54,8 +54,10 @@ EngineTest(order, small_files_follow_larger_ones_in_and_below_their_directory)
 	struct rig *rig = with_checkpoint();
 	int held = hold(rig, "/shard");
 
+	fake_clock_stop();
 	assert_ok(rig_put(rig, "latest", 1, 5));
 	save(rig, "new");
+	fake_clock_resume();
 	assert_ok(rig_put(rig, "latest", 2, 5));
 	assert_ok(rig_symlink(rig, "new", "link"));
 	assert_ok(rig_put(rig, "new/half", 1, SHARD / 2));

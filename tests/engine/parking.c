@@ -22,11 +22,12 @@ static struct rig *start_with_cold_file(const char *class, uint64_t size)
 EngineTest(parking, an_open_that_is_made_again_downloads_once_and_counts_no_miss)
 {
 	struct rig *rig = start_with_cold_file("cache", 100);
-	uint64_t ino = rig_ino(rig, "f"), misses = counter_of(rig, misses);
 	int held = hold(rig, "GET", KEY("f")), err;
 	struct handle *handle;
 
 	fake_clock_stop();
+	uint64_t ino = rig_ino(rig, "f"); /* which starts its prefetch */
+	uint64_t misses = counter_of(rig, misses);
 	struct caller caller = impatient();
 
 	for (int i = 0; i < 1000; i++)
@@ -72,10 +73,10 @@ EngineTest(parking, an_open_fails_as_a_waiting_one_would_once_its_time_is_up)
 EngineTest(parking, a_write_that_needs_a_download_leaves_its_cache_file_whole)
 {
 	struct rig *rig = start_with_cold_file("cache", ENGINE_WHOLE_FILE + 1);
-	struct handle *handle = rig_opened(rig, "f", O_RDWR);
-	int held = hold(rig, "GET", KEY("f")), err;
 
 	fake_clock_stop();
+	struct handle *handle = rig_opened(rig, "f", O_RDWR);
+	int held = hold(rig, "GET", KEY("f")), err;
 	struct caller caller = impatient();
 
 	assert_error(engine_write(handle, &caller, ENGINE_WHOLE_FILE + 1, "x", 1), EINPROGRESS);

@@ -33,11 +33,13 @@ static int read_at(struct rig *rig, const char *path, uint64_t seed, uint64_t of
 	return err;
 }
 
+/* The caller has stopped the clock before its change, so that the upload has yet to begin. */
 static int hit_once(struct rig *rig, struct fault fault)
 {
 	fault.times = 1;
 	int number = proxy_add(rig->proxy, &fault);
 
+	fake_clock_resume();
 	advance_until(SECOND / 4, proxy_hits(rig->proxy, number));
 	return number;
 }
@@ -176,6 +178,7 @@ EngineTest(patches, a_reader_need_not_wait_for_the_answer_to_the_completion)
 {
 	struct rig *rig = with_huge_object();
 
+	fake_clock_stop();
 	write_at(rig, 1, SIZE, 10);
 	int stall = hit_once(rig, (struct fault){.kind = FAULT_STALL, COMPLETION});
 
@@ -190,6 +193,7 @@ EngineTest(patches, a_late_completion_cannot_undo_a_later_one)
 {
 	struct rig *rig = with_huge_object();
 
+	fake_clock_stop();
 	write_at(rig, 1, SIZE, 10);
 	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, COMPLETION});
 	int drop = proxy_inject(rig->proxy, .kind = FAULT_DROP, .methods = "DELETE");
@@ -208,6 +212,7 @@ EngineTest(patches, an_object_that_others_have_replaced_is_never_mixed_in)
 {
 	struct rig *rig = with_huge_object();
 
+	fake_clock_stop();
 	write_at(rig, 1, SIZE, 10);
 	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, .header = "x-amz-copy-source"});
 
@@ -272,6 +277,7 @@ EngineTest(patches, an_append_outlasts_a_chmod_that_landed_during_a_power_loss)
 	struct rig *rig = with_object_whose_etag_will_change();
 	const char *before = etag_of(rig);
 
+	fake_clock_stop();
 	make_private(rig, "f");
 	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, COMPLETION});
 
@@ -381,6 +387,7 @@ EngineTest(strays, an_upload_that_is_created_after_a_power_loss_is_aborted)
 {
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
 
+	fake_clock_stop();
 	assert_ok(rig_put(rig, "f", 1, MULTIPART_THRESHOLD));
 	int hold = hit_once(rig, (struct fault){.kind = FAULT_HOLD, CREATION});
 
@@ -397,13 +404,17 @@ EngineTest(strays, one_whose_id_was_lost_is_aborted_but_another_nodes_is_not)
 	struct rig *rig = start_engine(.bucket = test_bucket_create());
 	struct rig *other = start_engine(.bucket = rig->bucket);
 
+	fake_clock_stop();
 	assert_ok(rig_put(other, "f", 2, MULTIPART_THRESHOLD));
 	int hold = hit_once(other, (struct fault){.kind = FAULT_HOLD, COMPLETION});
 
 	proxy_inject(rig->proxy, .kind = FAULT_DROP_REPLY, CREATION, .times = 1);
 	assert_ok(rig_put(rig, "f", 1, MULTIPART_THRESHOLD));
 	rig_sync(rig);
+	/* A stop spends only a second on aborts. */
+	fake_clock_stop();
 	rig_stop(rig);
+	fake_clock_resume();
 	assert_equal(test_bucket_unfinished_uploads(rig->bucket), 1);
 	proxy_remove(other->proxy, hold);
 	rig_sync(other);

@@ -362,7 +362,8 @@ EngineTest(peer_blocks, are_found_in_the_bucket_before_any_listing_shows_them)
 	rig_sync(a);
 	await_announcements(a);
 	assert_ok(verify_shared(b, "f", 1, BLOCK));
-	assert_equal(counter_of(b, remote_hits), 1);
+	/* The lookup starts a prefetch, so the open may already count as a hit in memory. */
+	assert_equal(counter_of(b, downloaded_bytes), BLOCK);
 	share(b, "g", 2, BLOCK);
 	assert_ok(verify_shared(a, "g", 2, BLOCK));
 }

@@ -81,7 +81,7 @@ EngineTest(remote_size, spares_what_another_node_reads)
 	struct rig *reader = start_engine(.bucket = writer->bucket, .sets = WORDS(BOUND));
 
 	for (unsigned i = 0; i < 50; i++)
-		rig_verify_many(reader, "kv/hot", 1, SIZE);
+		rig_download_many(reader, "kv/hot", 1, SIZE);
 	wait_until(use_is_published(reader->bucket, "kv/hot0"));
 	assert_that(proxy_count(reader->proxy, "PUT", "/uses/") < 10);
 	rig_kill(reader);
@@ -151,7 +151,7 @@ EngineTest(remote_size, a_read_only_mount_writes_nothing)
 		test_bucket_put_sample(bucket, strf("kv/%u", i), i, SIZE);
 	struct rig *rig = start_engine(.bucket = bucket, .sets = WORDS(BOUND), .read_only = true);
 
-	rig_verify_many(rig, "kv/", 12, SIZE);
+	rig_download_many(rig, "kv/", 12, SIZE);
 	fake_clock_run_for(60 * SECOND);
 	rig_verify_many(rig, "kv/", 12, SIZE);
 	assert_equal(proxy_count(rig->proxy, WRITE_METHODS, NULL), 0);
@@ -171,7 +171,9 @@ EngineTest(remote_size, records_are_merged_and_those_of_later_versions_stay)
 	struct rig *rig =
 	        start_engine(.bucket = bucket, .sets = WORDS("kv class=cache remote-size=256K"));
 
+	fake_clock_stop();
 	assert_ok(rig_verify(rig, "kv/20", 20, SIZE));
+	fake_clock_resume();
 	wait_until(count_keys(bucket, USES_PREFIX) == 2);
 	assert_that(test_bucket_has(bucket, record_key(100)));
 	rig_stop(rig);
@@ -218,7 +220,6 @@ EngineTest(remote_size, pins_that_exceed_it_do_not_cause_a_round_for_each_upload
 	                      &(struct warm_request){.to = TIER_DISK, .pin = true},
 	                      &(struct report){0}));
 	upload(rig, "kv/first", 1);
-	fake_clock_stop();
 	rig_set(rig, "kv", "remote-size=40K");
 	advance_until(SECOND, counter_of(rig, remote_evictions) == 1);
 	assert_ok(rig_put(rig, "kv/small", 1, 100));
@@ -227,6 +228,7 @@ EngineTest(remote_size, pins_that_exceed_it_do_not_cause_a_round_for_each_upload
 	assert_equal(counter_of(rig, remote_evictions), 1);
 	/* More than a tenth of the size is worth a round, and so is a long pause. */
 	upload(rig, "kv/large", 1);
+	fake_clock_stop();
 	fake_clock_run_for(5 * SECOND);
 	wait_until(counter_of(rig, remote_evictions) == 3);
 	assert_ok(rig_put(rig, "kv/last", 1, 100));

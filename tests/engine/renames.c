@@ -122,8 +122,10 @@ EngineTest(renames, a_marker_and_a_deletion_wait_until_the_new_name_shows)
 	rig_sync(a);
 	int hold = proxy_inject(a->proxy, .kind = FAULT_HOLD, .methods = "PUT", .target = ".done");
 
+	fake_clock_stop();
 	rig_put_many(a, "tmp/f", SHARDS, 100);
 	assert_ok(rig_rename(a, "tmp", "step", 0));
+	fake_clock_resume();
 	assert_ok(rig_put(a, "latest", 2, 4));
 	assert_ok(rig_unlink(a, "old"));
 	assert_ok(rig_put(a, "witness", 3, 100));
@@ -168,6 +170,7 @@ EngineTest(renames, old_records_go_and_an_abandoned_one_gives_way_to_a_writer)
 }
 
 /* The bucket has the file `old`, and the directory `tmp` is yet to be sent. */
+/* The clock is left stopped, so that the files stay unsent. */
 static struct rig *with_unsent_directory(void)
 {
 	struct test_bucket *bucket = test_bucket_create();
@@ -176,6 +179,7 @@ static struct rig *with_unsent_directory(void)
 	test_bucket_put_sample(bucket, "step/stale", 1, 100);
 	struct rig *rig = start_engine(.bucket = bucket);
 
+	fake_clock_stop();
 	assert_ok(rig_mkdir(rig, "tmp"));
 	rig_put_many(rig, "tmp/f", SHARDS, 100);
 	return rig;
@@ -215,6 +219,7 @@ EngineTest(renames, what_waited_for_the_files_before_the_rename_waits_for_the_ne
 
 	write_marker_and_remove_old(rig);
 	assert_ok(rig_rename(rig, "tmp", "new", 0));
+	fake_clock_resume();
 	proxy_remove(rig->proxy, refusal);
 	advance_until(SECOND, proxy_hits(rig->proxy, hold));
 	assert_nothing_went_ahead(rig);
@@ -231,6 +236,7 @@ EngineTest(renames, a_marker_and_a_deletion_wait_while_the_new_name_is_cleared)
 	assert_ok(rig_unlink(rig, "step/stale"));
 	assert_ok(rig_rename(rig, "tmp", "step", 0));
 	write_marker_and_remove_old(rig);
+	fake_clock_resume();
 	wait_until(proxy_hits(rig->proxy, hold) && test_bucket_has(rig->bucket, "step/f3"));
 	assert_nothing_went_ahead(rig);
 }
@@ -242,6 +248,7 @@ EngineTest(renames, a_marker_and_a_deletion_wait_however_long_the_last_record_ta
 
 	assert_ok(rig_rename(rig, "tmp", "new", 0));
 	write_marker_and_remove_old(rig);
+	fake_clock_resume();
 	wait_until(proxy_hits(rig->proxy, refusal));
 	fake_clock_run_for(50 * SECOND);
 	assert_nothing_went_ahead(rig);

@@ -168,8 +168,10 @@ EngineTest(tiers, an_open_file_stays_readable_when_its_object_is_deleted)
 
 	assert_ok(rig_put(rig, "block", 1, 3 * MIB));
 	rig_evict(rig, "block", TIER_REMOTE);
+	fake_clock_stop();
 	struct handle *reader = rig_opened(rig, "block", O_RDONLY);
 
+	fake_clock_resume();
 	test_bucket_delete(rig->bucket, "block");
 	rig_put_many(rig, "flood", 30, MIB);
 	assert_ok(rig_verify_at(reader, 1, 0, 3 * MIB));
