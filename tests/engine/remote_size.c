@@ -80,8 +80,10 @@ EngineTest(remote_size, spares_what_another_node_reads)
 	let_dates_differ();
 	struct rig *reader = start_engine(.bucket = writer->bucket, .sets = WORDS(BOUND));
 
+	/* A slow download is a miss. A stopped clock would fall behind the dates in the bucket. */
+	wait_until(rig_verify(reader, "kv/hot0", 0, SIZE) != -ENOENT);
 	for (unsigned i = 0; i < 50; i++)
-		rig_download_many(reader, "kv/hot", 1, SIZE);
+		rig_verify_many(reader, "kv/hot", 1, SIZE);
 	wait_until(use_is_published(reader->bucket, "kv/hot0"));
 	assert_that(proxy_count(reader->proxy, "PUT", "/uses/") < 10);
 	rig_kill(reader);
