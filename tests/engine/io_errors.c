@@ -285,6 +285,9 @@ EngineTest(io_errors, a_second_writer_does_not_change_a_block_that_the_catalog_s
 
 	assert_ok(rig_put(rig, "f", 1, 1000));
 	assert_equal(gauge_of(rig, files), 1);
+	/* The failed write drops the block, and given time it would be a miss after the kill too.
+	 */
+	fake_clock_stop();
 	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .freeze = true);
 	struct background *first = background_start(overwrite_block, rig);
 
@@ -295,6 +298,7 @@ EngineTest(io_errors, a_second_writer_does_not_change_a_block_that_the_catalog_s
 	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .error = EIO);
 	assert_that(background_result(first) && background_result(second));
 	rig_kill(rig);
+	fake_clock_resume();
 	syscall_fault_clear();
 	assert_ok(rig_verify(rig_start(rig), "f", 1, 1000));
 }
