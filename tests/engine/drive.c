@@ -241,10 +241,13 @@ struct drive_change *drive_begin_change(struct drive *drive, const char *path,
 	leave(drive);
 	if (change) {
 		int fd = assert_sys(open(change->file->hard_link, O_RDONLY | O_CLOEXEC));
+		uint64_t rest = excess(size_of(change->file), offset);
 
 		change->offset = offset;
-		change->length =
-		        kind == DRIVE_TRUNCATE ? excess(size_of(change->file), offset) : length;
+		/* A punch may reach gigabytes past the end, where it changes nothing. */
+		change->length = kind == DRIVE_TRUNCATE ? rest
+		                 : kind == DRIVE_PUNCH  ? min_u64(length, rest)
+		                                        : length;
 		change->before = read_range(fd, offset, change->length);
 		assert_sys(close(fd));
 	}

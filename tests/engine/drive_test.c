@@ -96,6 +96,18 @@ Test(drive, an_unsynced_hole_punch_may_be_undone)
 	assert_equal(outcomes_of(punch), OLD | NEITHER);
 }
 
+/* The sweep of a slab punches all its free cells, most of which lie past the file's end. */
+static void punch_far_past_the_end(int fd, const char *path)
+{
+	(void)path;
+	assert_sys(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1024 * GIB));
+}
+
+Test(drive, a_hole_punch_costs_no_more_than_the_file_holds)
+{
+	assert_equal(outcomes_of(punch_far_past_the_end), OLD | NEITHER);
+}
+
 static void replace_without_syncing_folder(int fd, const char *path)
 {
 	(void)fd;
