@@ -285,8 +285,7 @@ EngineTest(io_errors, a_second_writer_does_not_change_a_block_that_the_catalog_s
 
 	assert_ok(rig_put(rig, "f", 1, 1000));
 	assert_equal(gauge_of(rig, files), 1);
-	/* The failed write drops the block, and given time it would be a miss after the kill too.
-	 */
+	/* The failed write drops the block. Given time, that drop would outlast the kill. */
 	fake_clock_stop();
 	fail_syscall(SYSCALL_WRITE, .path = CATALOG_LOG, .freeze = true);
 	struct background *first = background_start(overwrite_block, rig);

@@ -169,8 +169,7 @@ EngineTest(renames, old_records_go_and_an_abandoned_one_gives_way_to_a_writer)
 	assert_ok(rig_verify(start_engine(.folder = folder), "step/mine", 7, 100));
 }
 
-/* The bucket has the file `old`, and the directory `tmp` is yet to be sent. */
-/* The clock is left stopped, so that the files stay unsent. */
+/* The bucket has the file `old`. The clock is left stopped, so the directory `tmp` stays unsent. */
 static struct rig *with_unsent_directory(void)
 {
 	struct test_bucket *bucket = test_bucket_create();
