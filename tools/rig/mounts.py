@@ -8,7 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .system import RigError, detach, mountpoints, program, run, spawn, wait_until
+from .system import (
+    RigError,
+    children,
+    detach,
+    has_ended,
+    mountpoints,
+    program,
+    run,
+    spawn,
+    wait_until,
+)
 
 
 class Mount:
@@ -45,8 +55,11 @@ class Mount:
 
     def stop(self, how: signal.Signals = signal.SIGTERM, timeout: float = 120) -> int:
         """Ends the daemon and returns its exit status."""
+        servers = children(self.process.pid) if self.running else []
         self.process.send_signal(how)
         status = self.process.wait(timeout)
+        # The server of a killed keeper dies a moment later, and takes requests until then.
+        wait_until(lambda: all(map(has_ended, servers)), "the daemon's children to end", timeout)
         detach(self.path)
         return status
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -68,12 +68,26 @@ def spawn(words: list[object], log: Path) -> "subprocess.Popen[bytes]":
         )
 
 
-def _stands_still(pid: int) -> bool:
-    try:
-        threads = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
-    except (FileNotFoundError, ProcessLookupError):  # a thread has just ended
-        return False
-    return all(stat.rpartition(") ")[2].startswith("T") for stat in threads)
+def _tasks(folder: str) -> Iterator[tuple[int, str, int]]:
+    """The id, state and parent of each process or thread in a folder of /proc."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for name in filter(str.isdigit, os.listdir(folder)):
+            with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+                fields = Path(folder, name, "stat").read_bytes().rpartition(b") ")[2].split()
+                yield int(name), fields[0].decode(), int(fields[1])
+
+
+def _threads_are(pid: int, states: str) -> bool:
+    return all(state in states for _, state, _ in _tasks(f"/proc/{pid}/task"))
+
+
+def children(pid: int) -> list[int]:
+    return [child for child, _, parent in _tasks("/proc") if parent == pid]
+
+
+def has_ended(pid: int) -> bool:
+    """Whether the process has closed its files. It may be a zombie that nobody reaps."""
+    return _threads_are(pid, "ZX")
 
 
 @contextmanager
@@ -81,7 +95,7 @@ def frozen(pid: int) -> Iterator[None]:
     """Every thread of the process stands still for the length of the block."""
     os.kill(pid, signal.SIGSTOP)
     try:
-        wait_until(lambda: _stands_still(pid), f"process {pid} to stop")
+        wait_until(lambda: _threads_are(pid, "T"), f"process {pid} to stop")
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
