@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from rig import Mount, run, wait_until
-from rig.system import REGION
+from rig.system import REGION, RigError
 
 NEEDED = ("minio", "s3fs", "rclone", "rsync")
 MTIME = 1_600_000_000_123_456_789
@@ -149,6 +149,14 @@ def test_every_node_shows_a_tree_as_the_last_to_change_it_does(rig, tmp_path, ki
     def differences(a, b):
         return run("rsync", "-ain", "--delete", f"{a.path}/tree/", b.path / "tree")
 
+    def has_followed(a, b):
+        try:
+            return differences(a, b) == ""
+        except RigError as error:
+            if "vanished" not in str(error):
+                raise
+            return False  # a change has arrived while rsync was walking the tree
+
     fill(tmp_path)
     (tmp_path / "link").symlink_to("d/run.sh")
     (tmp_path / "deep/er").mkdir(parents=True)
@@ -163,7 +171,7 @@ def test_every_node_shows_a_tree_as_the_last_to_change_it_does(rig, tmp_path, ki
     change_all_over(second.path / "tree")
     second.sync()
     assert differences(node(), second) == ""
-    wait_until(lambda: differences(first, second) == "", "the first node to follow", timeout=20)
+    wait_until(lambda: has_followed(first, second), "the first node to follow", timeout=20)
     assert attributes(first.path / "tree/moved/private")[:3] == (0o600, 1234, 5678)
 
 
